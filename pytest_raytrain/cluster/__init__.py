@@ -1,0 +1,1 @@
+"""Starting, attaching to and checking Ray clusters."""

@@ -1,0 +1,99 @@
+"""One test's connection to a cluster.
+
+Each test is a Ray job of its own. When the job ends Ray ends its tasks, actors, objects and worker
+processes, so only what was detached is left for us to remove.
+"""
+
+import contextlib
+import copy
+import gc
+import logging
+import signal
+import threading
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import ray
+import ray.data
+from ray.job_config import JobConfig
+
+from pytest_raytrain.cluster import ray_private
+from pytest_raytrain.errors import RaytrainError
+
+
+@contextlib.contextmanager
+def connected(
+    address: str, runtime_env: Mapping[str, Any], job: JobConfig | None = None
+) -> Iterator[None]:
+    threads = set(threading.enumerate())
+    with _own_data_context(), _quiet("ray", "ray.data"):
+        try:
+            _init(address, runtime_env, job)
+            yield
+        finally:
+            ray_private.forbid_auto_init(set(threading.enumerate()) - threads)
+            # Finalisers of datasets call Ray, so they must run while it is still there.
+            gc.collect()
+            ray.shutdown()
+
+
+def _init(address: str, runtime_env: Mapping[str, Any], job: JobConfig | None) -> None:
+    on_term = signal.getsignal(signal.SIGTERM)
+    try:
+        ray.init(
+            address=address,
+            runtime_env=copy.deepcopy(dict(runtime_env)) or None,
+            job_config=job,
+            logging_level=logging.WARNING,
+        )
+    except Exception as error:
+        raise RaytrainError(f"Could not connect to Ray at {address}: {error}") from error
+    finally:
+        # Ray's handler calls sys.exit, which pytest takes for one failed test, and carries on.
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_term)
+
+
+def remove_leftovers(*, shared: bool) -> None:
+    """On a `shared` cluster, only what this job made, and not the actors that Ray's jobs share."""
+    ray_private.stop_pipelines()
+    job = ray.get_runtime_context().get_job_id()
+    for actor in ray_private.live_actors():
+        if not shared or (actor["JobID"] == job and not _is_rays_own(actor)):
+            ray_private.kill_actor(actor["ActorID"])
+    for group, creator in ray_private.live_groups():
+        if not shared or creator == job:
+            ray.util.remove_placement_group(group)
+
+
+def _is_rays_own(actor: Mapping[str, Any]) -> bool:
+    return bool(actor["IsDetached"] and ray_private.actor_module(actor).startswith("ray."))
+
+
+@contextlib.contextmanager
+def _own_data_context() -> Iterator[None]:
+    """A copy, so that a conftest's settings hold in every test and a test's own in none other."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # Ray's own, about its own defaults.
+        before = ray.data.DataContext.get_current()
+        context = before.copy()
+    context.enable_progress_bars = False
+    ray_private.set_data_context(context)
+    try:
+        yield
+    finally:
+        ray_private.set_data_context(before)
+
+
+@contextlib.contextmanager
+def _quiet(*names: str) -> Iterator[None]:
+    """Twenty lines of routine log for each round would bury the reason for a failure."""
+    levels = {logger: logger.level for logger in map(logging.getLogger, names)}
+    for logger in levels:
+        logger.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        for logger, level in levels.items():
+            logger.setLevel(level)

@@ -1,0 +1,99 @@
+"""A cluster while one test has it: where its rounds run, and what would make them wait forever."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import ray
+import ray.data
+
+from pytest_raytrain.cluster import ray_private
+from pytest_raytrain.cluster.demand import shortfall
+from pytest_raytrain.cluster.handle import Cluster
+from pytest_raytrain.cluster.node_probe import NodeProbe, node_facts
+from pytest_raytrain.cluster.shape import Shape
+from pytest_raytrain.measure.batches import Pass
+from pytest_raytrain.measure.machine import cluster_facts, local_facts
+from pytest_raytrain.measure.probe import LocalProbe, Probe
+from pytest_raytrain.process.service import Service
+
+# Long enough for Ray to report a request twice, so that a cancelled one is not blamed.
+_GRACE_S = 3
+_STORE = "object_store_memory"
+
+
+@dataclass
+class Lease:
+    shape: Shape
+    cluster: Cluster
+    devices: list[str]
+    """The names of its real GPUs."""
+    service: Service | None
+    """None if attached."""
+    _stuck_since: float | None = field(default=None, init=False)
+
+    @cached_property
+    def facts(self) -> dict[str, str]:
+        """The workers' hardware."""
+        facts = cluster_facts(node_facts()) if self.cluster.attached else local_facts()
+        if self.devices:
+            names = " + ".join(sorted(set(self.devices)))
+            facts["gpu"] = f"{self.cluster.resources.get('GPU', 0):g}x {names}"
+        return facts
+
+    def probe(self) -> Probe:
+        return NodeProbe() if self.cluster.attached else LocalProbe()
+
+    def consume(self, work: Callable[[], Pass]) -> Pass:
+        return on_gpu(work, self.shape) if self.cluster.device == "cuda" else work()
+
+    def object_store_bytes(self) -> float | None:
+        if not ray.is_initialized():
+            return None
+        total = ray.cluster_resources().get(_STORE, 0.0)
+        return max(0.0, float(total - ray.available_resources().get(_STORE, 0.0)))
+
+    def trouble(self) -> str | None:
+        """Why the test would wait forever, or None."""
+        if self.service and (failure := self.service.failure()):
+            return failure
+        reason = self._impossible_request()
+        if reason is None:
+            self._stuck_since = None
+        elif self._stuck_since is None:
+            self._stuck_since = time.monotonic()
+        elif time.monotonic() - self._stuck_since > _GRACE_S:
+            return f"A task, actor or placement group can never be scheduled: it needs {reason}."
+        return None
+
+    def _impossible_request(self) -> str | None:
+        try:
+            nodes: list[dict[str, float]] | None = self.cluster.nodes
+            if self.cluster.attached:
+                # Ray does not say whose a request is, so it is ours only if we are alone.
+                possible = ray_private.possible_nodes() if ray_private.live_jobs() == 1 else None
+                nodes = None if possible is None else [*self.cluster.nodes, *possible]
+            if nodes is None:
+                return None
+            reasons = (shortfall(request, nodes) for request in ray_private.pending_requests())
+            return next(filter(None, reasons), None)
+        except Exception:
+            return None  # A busy or closed connection costs this look. The deadline still holds.
+
+
+def on_gpu(work: Callable[[], Pass], shape: Shape) -> Pass:
+    """In a task that holds a GPU and no CPU, which Ray Data needs."""
+    # By default a GPU task gets a new process every time, which would undo the warm-up.
+    task: Any = ray.remote(num_gpus=1, num_cpus=0, max_calls=0, max_retries=0)(_with_context)
+    needs = dict.fromkeys(shape.resources, 0.001)
+    done: Pass = ray.get(
+        task.options(resources=needs).remote(work, ray.data.DataContext.get_current())
+    )
+    return done
+
+
+def _with_context(work: Callable[[], Pass], context: Any) -> Pass:
+    ray_private.set_data_context(context)
+    return work()

@@ -1,0 +1,98 @@
+"""A cluster of our own on this machine, which talks to loopback only."""
+
+import json
+import secrets
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pytest_raytrain.cluster.shape import Shape
+from pytest_raytrain.measure.machine import cpu_limit, memory_limit
+from pytest_raytrain.process.service import Service, python_module
+
+# One for the whole process, because Ray caches it. It keeps the machine's other users out.
+_TOKEN = secrets.token_hex(32)
+# Ray's own share, but of the total: what happens to be free would differ from run to run.
+_STORE_SHARE = 0.3
+_LARGEST_STORE = 200 * 10**9
+
+DRIVER_ENV = {
+    "RAY_ADDRESS": None,
+    "RAY_API_SERVER_ADDRESS": None,
+    "RAY_REDIS_ADDRESS": None,
+    "RAY_JOB_CONFIG_JSON_ENV_VAR": None,
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": _TOKEN,
+    "RAY_AUTH_TOKEN_PATH": None,
+    "RAY_USAGE_STATS_ENABLED": "0",
+}
+
+
+def node_arguments(shape: Shape) -> dict[str, Any]:
+    store = min(int(memory_limit() * _STORE_SHARE), _LARGEST_STORE)
+    return {
+        "num_cpus": (
+            max(1, int(cpu_limit()) // shape.num_nodes)
+            if shape.num_cpus is None
+            else shape.num_cpus
+        ),
+        "num_gpus": shape.num_gpus,
+        "resources": dict(shape.resources),
+        "object_store_memory": shape.object_store_memory or store // shape.num_nodes,
+    }
+
+
+class LocalCluster:
+    def __init__(self, shape: Shape, env: Mapping[str, str]) -> None:
+        self._shape = shape
+        self._node = node_arguments(shape)
+        self.service = Service("The Ray cluster")
+        folder = self.service.folder
+        # With this file in its home, Ray does not ask the clouds' metadata services where it runs.
+        (folder / "ray_bootstrap_config.yaml").write_text("{}")
+        ready = folder / "address"
+        node = dict(self._node)
+        shared = Path("/dev/shm")
+        needed = node["object_store_memory"] * shape.num_nodes
+        if shared.exists() and shutil.disk_usage(shared).free < needed:
+            node["plasma_directory"] = str(folder)
+        spec = {
+            "num_nodes": shape.num_nodes,
+            "node": node,
+            "ready": str(ready),
+            "worker_env": {"HOME": env.get("HOME", str(Path.home()))},
+        }
+        self.address = self.service.start(
+            python_module("pytest_raytrain.cluster.nodes", json.dumps(spec)),
+            _environment(env, shape, folder),
+            lambda: ready.read_text() if ready.exists() else None,
+        )
+
+    def serves(self, shape: Shape) -> bool:
+        return (
+            not shape.fresh
+            and (shape.num_nodes, shape.cuda) == (self._shape.num_nodes, self._shape.cuda)
+            and node_arguments(shape) == self._node
+            and self.service.failure() is None
+        )
+
+
+def _environment(env: Mapping[str, str], shape: Shape, folder: Path) -> dict[str, str]:
+    changed = {
+        "GLOO_SOCKET_IFNAME": "lo",
+        **env,
+        **DRIVER_ENV,
+        "HOME": str(folder),
+        # Packages from `pip install --user` are found through the real home.
+        "PYTHONUSERBASE": env.get("PYTHONUSERBASE", str(Path.home() / ".local")),
+        "RAY_TMPDIR": str(folder),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "",
+        "RAY_OVERRIDE_RESOURCES": None,
+        "PYTEST_CURRENT_TEST": None,
+    }
+    if not shape.cuda:
+        # Ray refuses more logical GPUs than this lists.
+        changed["CUDA_VISIBLE_DEVICES"] = None
+    return {name: value for name, value in changed.items() if value is not None}

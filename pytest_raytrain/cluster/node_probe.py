@@ -1,0 +1,90 @@
+"""Reading the machines of an attached cluster, where the work is done."""
+
+import os
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+import psutil
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from pytest_raytrain.gate.model import Reading
+from pytest_raytrain.measure.machine import local_facts
+from pytest_raytrain.measure.sampler import Sampler
+
+
+def _working_nodes() -> list[dict[str, Any]]:
+    """A head without CPUs or GPUs does none of the work."""
+    alive = [node for node in ray.nodes() if node["Alive"]]
+    return [node for node in alive if {"CPU", "GPU"} & node["Resources"].keys()] or alive
+
+
+def _on(node: dict[str, Any]) -> dict[str, Any]:
+    strategy = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+    return {"num_cpus": 0, "scheduling_strategy": strategy}
+
+
+def node_facts() -> list[dict[str, str]]:
+    nodes = _working_nodes()
+    facts = ray.get([ray.remote(local_facts).options(**_on(node)).remote() for node in nodes])
+    return [
+        found | {"ray_cpus": f"{node['Resources'].get('CPU', 0):g}"}
+        for found, node in zip(facts, nodes, strict=True)
+    ]
+
+
+class _NodeSampler(Sampler):
+    def __init__(self, driver: tuple[int, float]) -> None:
+        # Ours is the driver, if it is here, and Ray: several nodes may share one machine.
+        super().__init__(
+            [os.getppid()]
+            + [
+                process.pid
+                for process in psutil.process_iter(["name", "create_time"])
+                if process.info["name"] in ("raylet", "gcs_server")
+                or (process.pid, process.info["create_time"]) == driver
+            ]
+        )
+
+
+class NodeProbe:
+    def __init__(self) -> None:
+        driver = (os.getpid(), psutil.Process().create_time())
+        sampler: Any = ray.remote(_NodeSampler)
+        self._actors = [sampler.options(**_on(node)).remote(driver) for node in _working_nodes()]
+
+    def start(self) -> None:
+        self._ask("start")
+
+    def stop(self) -> Reading | None:
+        return combine([Reading(**fields) for fields in self._ask("stop")])
+
+    def close(self) -> None:
+        for actor in self._actors:
+            ray.kill(actor)
+
+    def _ask(self, method: str) -> list[Any]:
+        """A node that has gone costs its reading, not the round."""
+        answers = []
+        for answer in [getattr(actor, method).remote() for actor in self._actors]:
+            try:
+                answers.append(ray.get(answer))
+            except ray.exceptions.RayActorError:
+                continue
+        return answers
+
+
+def combine(readings: Sequence[Reading]) -> Reading | None:
+    """The typical node, each weighted by how much of the work it did."""
+    if not readings:
+        return None
+    weights = [reading.own + 0.01 for reading in readings]
+    shared = set.intersection(*(set(reading.probes) for reading in readings))
+    return Reading(
+        probes={name: fmean([r.probes[name] for r in readings], weights) for name in shared},
+        **{
+            name: round(fmean([getattr(reading, name) for reading in readings], weights), 3)
+            for name in ("cpus", "own", "busiest", "others", "steal")
+        },
+    )

@@ -1,0 +1,142 @@
+"""Gives each test the cluster it asks for, and keeps a local one running between tests."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Literal
+
+import ray
+
+from pytest_raytrain.cluster import attach, ray_private
+from pytest_raytrain.cluster.connection import connected, remove_leftovers
+from pytest_raytrain.cluster.demand import totals
+from pytest_raytrain.cluster.handle import Cluster
+from pytest_raytrain.cluster.lease import Lease
+from pytest_raytrain.cluster.local import DRIVER_ENV, LocalCluster
+from pytest_raytrain.cluster.shape import MOCK_GPU, Shape, cuda_devices
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.process.environment import environment
+from pytest_raytrain.process.watchdog import deadline, watch
+
+_IDLE_TIMEOUT_S = 15
+
+
+class ClusterPool:
+    def __init__(self, address: str | None, env: Mapping[str, str], timeout_s: float) -> None:
+        """`env` is for the workers, and fixed now so that no test's changes outlive it."""
+        self._address = address
+        self._env = dict(env)
+        self._timeout_s = timeout_s
+        self._local: LocalCluster | None = None
+
+    def lease(self, shape: Shape) -> contextlib.AbstractContextManager[Lease]:
+        if ray.is_initialized():
+            raise RaytrainError(
+                "Ray is already connected, so the cluster fixture cannot connect it. Call "
+                "ray.shutdown() where it was started; note that making a Dataset starts it too."
+            )
+        return self._attach(shape, self._address) if self._address else self._own(shape)
+
+    def close(self) -> None:
+        if self._local is not None:
+            self._local.service.stop()
+            self._local = None
+
+    @contextlib.contextmanager
+    def _own(self, shape: Shape) -> Iterator[Lease]:
+        with contextlib.ExitStack() as stack:
+            stack.callback(ray_private.reload_credentials)
+            stack.enter_context(environment(DRIVER_ENV))
+            stack.enter_context(ray_private.loopback_only())
+            ray_private.reload_credentials()
+            if shape.fresh:
+                stack.callback(self.close)
+            local = self._connect(shape, stack)
+            devices = cuda_devices() if shape.cuda else []
+            try:
+                yield Lease(shape, _describe(shape, local.address, devices), devices, local.service)
+            finally:
+                if ray.is_initialized() and local.service.failure() is None:
+                    remove_leftovers(shared=False)
+
+    def _connect(self, shape: Shape, stack: contextlib.ExitStack) -> LocalCluster:
+        """To the running cluster if it fits and has come back to rest, or else to a new one."""
+        if self._local is not None and self._local.serves(shape):
+            with contextlib.ExitStack() as attempt:
+                attempt.enter_context(_connected(self._local, shape))
+                # Again, for a test that disconnected before we could clear up after it.
+                remove_leftovers(shared=False)
+                if _becomes_idle(shape.num_nodes):
+                    stack.enter_context(attempt.pop_all())
+                    return self._local
+        self.close()
+        self._local = LocalCluster(shape, self._env)
+        stack.enter_context(_connected(self._local, shape))
+        return self._local
+
+    @contextlib.contextmanager
+    def _attach(self, shape: Shape, address: str) -> Iterator[Lease]:
+        if shape.fresh:
+            raise RaytrainError("This test needs a fresh cluster, which --raytrain-address is not.")
+        attach.check_reachable(address)
+        with contextlib.ExitStack() as stack:
+            with watch(deadline(self._timeout_s, f"Attaching to {address}")):
+                stack.enter_context(connected(address, attach.with_plugin(shape.runtime_env)))
+                present, possible = _nodes(), ray_private.possible_nodes() or []
+                attach.check_promise(shape, address, max(present, possible, key=len))
+                devices = attach.gpu_names(shape) if shape.kind in ("gpu", "a100") else []
+            if shape.cuda and not devices:
+                raise RaytrainError(
+                    f"The cluster at {address} has GPU resources, but PyTorch finds no CUDA device "
+                    "on that node. To run without one, use --mock-gpu."
+                )
+            if shape.kind == "a100" and not all("A100" in name for name in devices):
+                devices = []
+            try:
+                yield Lease(shape, _describe(shape, address, devices, attached=True), devices, None)
+            finally:
+                if ray.is_initialized():
+                    remove_leftovers(shared=True)
+
+
+def _connected(local: LocalCluster, shape: Shape) -> contextlib.AbstractContextManager[None]:
+    # The workers import what the tests can, apart from what the runtime_env brings its own copy of.
+    own_code = {"working_dir", "py_modules", "pip", "uv", "conda"} & shape.runtime_env.keys()
+    folders = [] if own_code else [str(Path(folder).absolute()) for folder in sys.path]
+    return connected(local.address, shape.runtime_env, ray_private.job_with_path(folders))
+
+
+def _nodes() -> list[dict[str, float]]:
+    return [dict(node["Resources"]) for node in ray.nodes() if node["Alive"]]
+
+
+def _becomes_idle(num_nodes: int) -> bool:
+    end = time.monotonic() + _IDLE_TIMEOUT_S
+    while len(nodes := _nodes()) == num_nodes and time.monotonic() < end:
+        free, total = ray.available_resources(), totals(nodes)
+        del total["object_store_memory"]
+        if not ray_private.live_actors() and all(free.get(k, 0) >= v for k, v in total.items()):
+            return True
+        time.sleep(0.05)
+    return False
+
+
+def _describe(shape: Shape, address: str, devices: list[str], *, attached: bool = False) -> Cluster:
+    accelerator: Literal["none", "mock", "logical", "real"] = "none"
+    if devices:
+        accelerator = "real"
+    elif shape.num_gpus:
+        accelerator = "logical"
+    elif MOCK_GPU in shape.resources:
+        accelerator = "mock"
+    nodes = _nodes()
+    return Cluster(
+        kind=shape.kind,
+        accelerator=accelerator,
+        address=address,
+        attached=attached,
+        resources=totals(nodes),
+        nodes=nodes,
+    )

@@ -1,0 +1,1 @@
+"""The data model, the statistics and baseline files. No Ray, torch or pytest."""

@@ -1,0 +1,87 @@
+"""What is measured and stored: a measurement is runs, and a run is rounds of raw readings."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
+
+FORMAT = 1
+
+Verdict = Literal["ok", "improved", "new", "inconclusive", "changed", "regressed"]
+"""From best to worst."""
+
+Better = Literal["higher", "lower"]
+
+# Far beyond any real figure, and near enough that sums and squares of them stay finite.
+LARGEST = 1e30
+Positive = Annotated[float, Field(ge=1 / LARGEST, le=LARGEST)]
+Cores = Annotated[float, Field(ge=0, le=1e6)]
+Samples = dict[str, list[Annotated[float, Field(ge=-LARGEST, le=LARGEST)]]]
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(frozen=True, strict=True, allow_inf_nan=False, extra="forbid")
+
+
+class Reading(Model):
+    """The machine during one round. CPU figures are in cores, averaged over the round."""
+
+    probes: dict[str, Positive]
+    """CPU seconds for a fixed piece of work, by its kind and the version of its library."""
+    cpus: Positive
+    own: Cores
+    busiest: Cores
+    """The one process of ours that used most."""
+    others: Cores
+    """Other programs, as far as they competed with us."""
+    steal: Cores
+
+
+class Round(Model):
+    rows: Annotated[int, Field(gt=0, le=10**30)]
+    seconds: Positive
+    batches: Annotated[int, Field(gt=0)] | None = None
+    samples: Samples = {}
+    machine: Reading | None = None
+
+
+class Run(Model):
+    rounds: Annotated[list[Round], Field(min_length=1)]
+    samples: Samples = {}
+    """Recorded outside any round."""
+    versions: dict[str, str] = {}
+    commit: str | None = None
+
+
+class Metric(Model):
+    unit: str
+    better: Better
+    adjusted: bool = False
+    """Whether it is a duration that follows the machine's speed."""
+
+
+class Measurement(Model):
+    unit: str = "rows"
+    work: dict[str, JsonValue] = {}
+    metrics: dict[str, Metric] = {}
+    runs: Annotated[list[Run], Field(min_length=1)]
+
+
+class Machine(Model):
+    """A class of machines whose figures can be compared."""
+
+    name: str
+    facts: dict[str, str] = {}
+
+
+class Key(Model):
+    """What a baseline is the baseline of."""
+
+    test: str
+    machine: Machine
+    setting: dict[str, str] = {}
+
+
+class Baseline(Model):
+    format: Literal[1] = 1
+    key: Key
+    measurement: Measurement

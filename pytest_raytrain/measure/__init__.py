@@ -1,0 +1,1 @@
+"""Timed rounds, and what the machine did during them."""

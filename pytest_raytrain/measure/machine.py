@@ -1,0 +1,93 @@
+"""This machine's hardware, as far as this process may use it."""
+
+import math
+import os
+import platform
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import psutil
+
+CGROUP = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
+
+
+def allowed_cpus() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def cpu_limit(root: Path = CGROUP, membership: Path = _MEMBERSHIP) -> float:
+    """Cores, after affinity and cgroup quotas."""
+    limits = [float(len(allowed_cpus()))]
+    for folder in _cgroups("cpu", root, membership):
+        fields = read_words(folder / "cpu.max") or (
+            read_words(folder / "cpu.cfs_quota_us") + read_words(folder / "cpu.cfs_period_us")
+        )
+        if len(fields) == 2 and fields[0].isdigit():
+            limits.append(int(fields[0]) / int(fields[1]))
+    return min(limits)
+
+
+def memory_limit(root: Path = CGROUP, membership: Path = _MEMBERSHIP) -> int:
+    """Bytes, after cgroup limits."""
+    limits = [psutil.virtual_memory().total]
+    for folder in _cgroups("memory", root, membership):
+        fields = read_words(folder / "memory.max") + read_words(folder / "memory.limit_in_bytes")
+        limits += [int(field) for field in fields if field.isdigit()]
+    return min(limits)
+
+
+def _cgroups(controller: str, root: Path, membership: Path) -> Iterator[Path]:
+    """Our cgroup and its parents, in either version: a limit may sit on any of them."""
+    for line in _read(membership).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            group = Path(path.lstrip("/"))
+            base = root / controller if controllers else root
+            yield from (base / part for part in (group, *group.parents))
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
+
+
+def read_words(path: Path) -> list[str]:
+    return _read(path).split()
+
+
+def cpu_model(cpuinfo: str) -> str:
+    """The processor without its clock speed. Clouds hide the generation from the name."""
+    fields = dict(re.findall(r"^(.+?)[ \t]*:[ \t]*(.*)$", cpuinfo.split("\n\n")[0], re.MULTILINE))
+    name = fields.get("model name") or platform.machine()
+    name = re.sub(r"\((R|TM)\)|@.*|[\d.]+ ?[GM]Hz|\bCPU\b|\bProcessor\b", " ", name)
+    numbers = ("cpu family", "model", "CPU implementer", "CPU part")
+    return " ".join([*name.split(), *(fields[key] for key in numbers if key in fields)])
+
+
+def nominal_gib(size: int) -> int:
+    """The size on the price list. The kernel keeps back a share that differs from boot to boot."""
+    sizes = [1, *(step << power for power in range(16) for step in (2, 3))]
+    return min(sizes, key=lambda gib: abs(math.log(gib * 2**30 / (size * 1.03))))
+
+
+def local_facts() -> dict[str, str]:
+    return {
+        "cpu": cpu_model(_read(Path("/proc/cpuinfo"))),
+        "cores": f"{cpu_limit():.3g}",
+        "memory": f"{nominal_gib(memory_limit())}GiB",
+    }
+
+
+def cluster_facts(nodes: Sequence[Mapping[str, str]]) -> dict[str, str]:
+    """One description of several nodes, whatever their order."""
+    kinds = sorted(Counter(tuple(sorted(node.items())) for node in nodes).items())
+    names = dict.fromkeys(name for node in nodes for name in node)
+    facts = {name: " + ".join(dict(kind).get(name, "none") for kind, _ in kinds) for name in names}
+    return facts | {"nodes": " + ".join(str(count) for _, count in kinds)}

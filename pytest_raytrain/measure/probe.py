@@ -1,0 +1,53 @@
+"""Reading the machine during a round."""
+
+import contextlib
+import json
+import os
+import subprocess
+from typing import Any, Protocol
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.gate.model import Reading
+from pytest_raytrain.process.service import python_module
+
+
+class Probe(Protocol):
+    def start(self) -> None: ...
+
+    def stop(self) -> Reading | None: ...
+
+    def close(self) -> None: ...
+
+
+class LocalProbe:
+    """This machine, through a sampler process that ends when we do."""
+
+    def __init__(self) -> None:
+        self._process = subprocess.Popen(
+            python_module("pytest_raytrain.measure.sampler", str(os.getpid())),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+        )
+
+    def start(self) -> None:
+        self._ask()
+
+    def stop(self) -> Reading:
+        return Reading(**self._ask())
+
+    def close(self) -> None:
+        with contextlib.suppress(BrokenPipeError), self._process:
+            self._process.kill()
+
+    def _ask(self) -> Any:
+        assert self._process.stdin
+        assert self._process.stdout
+        try:
+            self._process.stdin.write(b"\n")
+            self._process.stdin.flush()
+            return json.loads(self._process.stdout.readline())
+        except (BrokenPipeError, ValueError):
+            raise RaytrainError(
+                "The process that samples the machine's speed has stopped; see the test's stderr."
+            ) from None

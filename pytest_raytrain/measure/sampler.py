@@ -1,0 +1,110 @@
+"""Times a fixed piece of work again and again while a round runs.
+
+Usage: sampler.py OWNER_PID. Each line on standard input starts or ends a round, and is answered
+with a line of JSON. It is a process of its own so that it shares no GIL with the code under test.
+
+Baselines hold these timings: give a probe a new name when you change its work.
+"""
+
+import contextlib
+import io
+import itertools
+import json
+import os
+import platform
+import random
+import select
+import sys
+import threading
+import time
+from collections.abc import Callable, Collection
+from statistics import fmean
+from typing import Any
+
+import PIL
+from PIL import Image
+
+from pytest_raytrain.measure import cpu_use
+from pytest_raytrain.measure.machine import allowed_cpus
+
+_PERIOD_S = 0.05
+
+
+def _jpeg_probe() -> Callable[[], object]:
+    noise = Image.frombytes("RGB", (80, 60), random.Random(0).randbytes(80 * 60 * 3))
+    encoded = io.BytesIO()
+    noise.resize((256, 192), Image.Resampling.BICUBIC).save(encoded, "JPEG", quality=85)
+    return lambda: Image.open(io.BytesIO(encoded.getvalue())).load()
+
+
+def _python_probe() -> object:
+    table = {}
+    for number in range(2000):
+        table[number * 7 % 251] = str(number)
+    return table
+
+
+class Sampler:
+    def __init__(self, roots: Collection[int]) -> None:
+        self._roots = roots
+        self._probes = {
+            f"jpeg pillow-{PIL.__version__}": _jpeg_probe(),
+            f"python {platform.python_version()}": _python_probe,
+        }
+        for probe in self._probes.values():
+            probe()  # The first call imports and allocates.
+        self._cpus = allowed_cpus()
+        self._stop = threading.Event()
+
+    def start(self) -> None:
+        self._times: dict[str, list[float]] = {name: [] for name in self._probes}
+        self._stop.clear()
+        self._before = cpu_use.snapshot(self._roots)
+        self._thread = threading.Thread(target=self._sample, daemon=True)
+        self._thread.start()
+
+    def stop(self) -> dict[str, Any]:
+        """The fields of a `Reading`."""
+        self._stop.set()
+        self._thread.join()
+        use = cpu_use.between(self._before, cpu_use.snapshot(self._roots))
+        # A few timings of a cold probe would be noisier than the machine they are to correct for.
+        probes = {
+            name: round(_trimmed_mean(times), 8)
+            for name, times in self._times.items()
+            if len(times) >= 4 and min(times) > 0
+        }
+        return {"probes": probes, **use}
+
+    def _sample(self) -> None:
+        idle = cpu_use.idle_seconds(self._cpus)
+        while not self._stop.wait(_PERIOD_S):
+            # Cores differ in speed from moment to moment, so go where the work is being done.
+            before, idle = idle, cpu_use.idle_seconds(self._cpus)
+            busy = [max(_PERIOD_S - (b - a), 1e-4) for a, b in zip(before, idle, strict=True)]
+            with contextlib.suppress(AttributeError, OSError):
+                os.sched_setaffinity(0, random.choices(self._cpus, busy))
+            for name, probe in self._probes.items():
+                # CPU time, so that waiting behind the code under test does not count.
+                start = time.thread_time()
+                probe()
+                self._times[name].append(time.thread_time() - start)
+
+
+def _trimmed_mean(times: list[float]) -> float:
+    cut = len(times) // 10
+    return fmean(sorted(times)[cut : len(times) - cut])
+
+
+def serve(owner: int) -> None:
+    sampler = Sampler([owner])
+    steps = itertools.cycle([sampler.start, sampler.stop])
+    while os.getppid() == owner:
+        if select.select([sys.stdin], [], [], 0.5)[0]:
+            if not sys.stdin.readline():
+                return
+            print(json.dumps(next(steps)()), flush=True)
+
+
+if __name__ == "__main__":
+    serve(int(sys.argv[1]))

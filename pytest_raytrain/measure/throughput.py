@@ -1,0 +1,234 @@
+"""The object behind the `throughput` fixture."""
+
+import gc
+import json
+import math
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.gate.compare import counted_rounds, metric_value, rate
+from pytest_raytrain.gate.model import LARGEST, Better, Measurement, Metric, Round, Run
+from pytest_raytrain.measure.batches import Pass, time_batches, time_call
+from pytest_raytrain.measure.probe import Probe
+from pytest_raytrain.process.watchdog import deadline, watch
+
+BUILT_IN = {
+    "first_batch_s": Metric(unit="s", better="lower", adjusted=True),
+    "p99_batch_wait_s": Metric(unit="s", better="lower", adjusted=True),
+    "peak_object_store_bytes": Metric(unit="B", better="lower"),
+}
+
+
+class Site(Protocol):
+    """Where the work runs: this process, or a cluster."""
+
+    def probe(self) -> Probe: ...
+
+    def consume(self, work: Callable[[], Pass]) -> Pass: ...
+
+    def object_store_bytes(self) -> float | None: ...
+
+
+class Referee(Protocol):
+    """The test's side of a measurement."""
+
+    @property
+    def timeout_s(self) -> float: ...
+
+    @property
+    def warm_up(self) -> bool: ...
+
+    def begin(self) -> Site: ...
+
+    def enough(self, measurement: Measurement) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Measured:
+    """Totals over the counted rounds, as measured."""
+
+    rows: int
+    seconds: float
+    rows_per_s: float
+    rounds: int
+    batches: int | None
+    metrics: dict[str, float]
+    """The mean of each metric recorded so far."""
+
+
+class Throughput:
+    """Measures one piece of work in rounds. The gate judges it once the test's body has run."""
+
+    def __init__(self, referee: Referee) -> None:
+        self._referee = referee
+        self._started = False
+        self._measurement: Measurement | None = None
+        self._metrics: dict[str, Metric] = {}
+        self._outside: dict[str, list[float]] = {}
+        self._samples = self._outside
+
+    def __call__(
+        self,
+        fn: Callable[[], int],
+        *,
+        setup: Callable[[], object] | None = None,
+        unit: str = "rows",
+        work: Mapping[str, Any] | None = None,
+    ) -> Measured:
+        """Measure `fn`, which does one round of work and returns the rows it processed."""
+        _check_callable(fn, "throughput()")
+        return self._measure(lambda _: time_call(fn), setup, unit, work)
+
+    def ingest(
+        self,
+        make_batches: Callable[[], Iterable[Any]],
+        step_s: float = 0,
+        count: Callable[[Any], int] | None = None,
+        *,
+        setup: Callable[[], object] | None = None,
+        unit: str = "rows",
+        work: Mapping[str, Any] | None = None,
+    ) -> Measured:
+        """Measure passes over `make_batches()`, sleeping `step_s` after each batch."""
+        _check_callable(make_batches, "throughput.ingest()")
+        if not isinstance(step_s, int | float) or not 0 <= step_s < math.inf:
+            raise RaytrainError(f"step_s is a number of seconds, 0 or more; not {step_s!r}.")
+        one_pass = partial(time_batches, make_batches, step_s, count)
+        if step_s:
+            work = {"step_s": step_s, **(work or {})}
+        return self._measure(lambda site: site.consume(one_pass), setup, unit, work)
+
+    def record(self, name: str, value: float, unit: str = "", better: Better = "lower") -> None:
+        """Add a sample of your own metric, during a round or outside one."""
+        if name in BUILT_IN or not isinstance(name, str) or not name:
+            raise RaytrainError(f"{name!r} cannot name a metric of your own; choose another name.")
+        if better not in ("higher", "lower"):
+            raise RaytrainError(f'better= is "higher" or "lower", not {better!r}.')
+        try:
+            number = float(value)
+        except (TypeError, ValueError):
+            number = math.nan
+        if not abs(number) <= LARGEST:
+            raise RaytrainError(f"The metric {name} must be a finite number, not {value!r}.")
+        metric = Metric(unit=str(unit), better=better)
+        if self._metrics.setdefault(name, metric) != metric:
+            raise RaytrainError(f"The metric {name} was recorded with another unit or direction.")
+        self._samples.setdefault(name, []).append(number)
+
+    def _measure(
+        self,
+        one_pass: Callable[[Site], Pass],
+        setup: Callable[[], object] | None,
+        unit: str,
+        work: Mapping[str, Any] | None,
+    ) -> Measured:
+        if self._started:
+            raise RaytrainError("A test measures once. Parametrize it to measure several things.")
+        self._started = True
+        described = _as_json(work)
+        site = self._referee.begin()
+        rounds: list[Round] = []
+        with closing(site.probe()) as probe:
+            take = partial(self._round, one_pass, setup, site, probe)
+            if self._referee.warm_up:
+                take("The warm-up round")
+            while True:
+                rounds.append(take(f"Round {len(rounds) + 1}"))
+                bare = Measurement(unit=str(unit), work=described, runs=[Run(rounds=rounds)])
+                measurement = self._with_metrics(bare)
+                if self._referee.enough(measurement):
+                    break
+        self._measurement = measurement
+        return summarise(measurement)
+
+    def _round(
+        self,
+        one_pass: Callable[[Site], Pass],
+        setup: Callable[[], object] | None,
+        site: Site,
+        probe: Probe,
+        name: str,
+    ) -> Round:
+        samples: dict[str, list[float]] = {}
+        stored: list[float] = []
+
+        def check() -> str | None:
+            if (size := site.object_store_bytes()) is not None:
+                stored.append(size)
+            return overdue()
+
+        self._samples = samples
+        try:
+            if setup is not None:
+                with watch(deadline(self._referee.timeout_s, f"{name}'s setup")):
+                    setup()
+            # The last round's datasets sit in reference cycles, and hold their objects until now.
+            gc.collect()
+            overdue = deadline(self._referee.timeout_s, name)
+            with watch(check):
+                probe.start()
+                done = one_pass(site)
+                reading = probe.stop()
+                check()
+        finally:
+            self._samples = self._outside
+        if done.rows == 0:
+            raise RaytrainError(
+                f"{name} delivered no rows. Every round must do all the work again: "
+                "an iterator that was made only once is empty the second time."
+            )
+        built_in = done.samples | ({"peak_object_store_bytes": max(stored)} if stored else {})
+        for metric, value in built_in.items():
+            self._metrics[metric] = BUILT_IN[metric]
+            samples[metric] = [float(f"{value:.6g}")]
+        return Round(
+            rows=done.rows,
+            seconds=max(float(f"{done.seconds:.7g}"), 1e-9),
+            batches=done.batches,
+            samples=samples,
+            machine=reading,
+        )
+
+    def _with_metrics(self, measurement: Measurement) -> Measurement:
+        run = Run(rounds=measurement.runs[0].rounds, samples=self._outside)
+        return measurement.model_copy(update={"metrics": dict(self._metrics), "runs": [run]})
+
+
+def finished(throughput: Throughput) -> Measurement | None:
+    """What a test measured, with the samples it recorded afterwards."""
+    measurement = throughput._measurement
+    return measurement and throughput._with_metrics(measurement)
+
+
+def summarise(measurement: Measurement) -> Measured:
+    rounds = counted_rounds(measurement)
+    values = {name: metric_value(measurement, name) for name in measurement.metrics}
+    return Measured(
+        rows=sum(round_.rows for round_ in rounds),
+        seconds=sum(round_.seconds for round_ in rounds),
+        rows_per_s=rate(rounds),
+        rounds=len(rounds),
+        batches=sum(round_.batches or 0 for round_ in rounds) or None,
+        metrics={name: value for name, value in values.items() if value is not None},
+    )
+
+
+def _check_callable(fn: object, where: str) -> None:
+    if not callable(fn):
+        raise RaytrainError(
+            f"{where} calls its argument once a round, so it needs a function, "
+            f"not a {type(fn).__name__}. Put `lambda:` in front."
+        )
+
+
+def _as_json(work: Mapping[str, Any] | None) -> dict[str, Any]:
+    """As it will read back from a baseline, so that a tuple equals its stored list."""
+    try:
+        described: dict[str, Any] = json.loads(json.dumps({**(work or {})}, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise RaytrainError(f"work= must be a dict of plain JSON values: {error}.") from None
+    return described

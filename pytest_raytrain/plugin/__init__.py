@@ -1,0 +1,48 @@
+"""The pytest entry point.
+
+Every pytest run in the environment loads this, so it imports little and does nothing until a test
+asks for one of our fixtures or markers.
+"""
+
+from collections.abc import Generator
+
+import pytest
+
+from pytest_raytrain.plugin import options
+from pytest_raytrain.plugin.fixtures import (  # noqa: F401
+    _raytrain_lease,
+    _raytrain_pool,
+    _raytrain_store,
+    image_corpus,
+    ray_a100_cluster,
+    ray_cluster,
+    ray_cpu_cluster,
+    ray_gpu_cluster,
+    ray_mock_gpu_cluster,
+    s3_store,
+    throughput,
+)
+from pytest_raytrain.plugin.hooks import Hooks
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    options.register(parser)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(parser: pytest.Parser, args: list[str]) -> Generator[None]:
+    yield
+    options.translate_short_forms(parser, args)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        "throughput(tolerance=, min_rows_per_s=, min_rounds=, max_rounds=, name=, metrics=): "
+        "how pytest-raytrain gates this test.",
+    )
+    config.addinivalue_line(
+        "markers", "raytrain_suite(suite): run this test once for each `case` of a Suite."
+    )
+    settings = config.stash[options.SETTINGS] = options.read(config)
+    config.pluginmanager.register(Hooks(config, settings), "raytrain-hooks")

@@ -1,0 +1,93 @@
+"""All that we use of pytest-benchmark's internals. tests/test_pytest_benchmark.py covers each."""
+
+from statistics import fmean
+from types import SimpleNamespace
+from typing import Any
+
+import pytest
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.gate.compare import counted_rounds
+from pytest_raytrain.gate.model import Reading, Round
+from pytest_raytrain.report.result import Result
+
+
+def _session(config: pytest.Config) -> Any:
+    return config._benchmarksession  # type: ignore[attr-defined]
+
+
+def enable(config: pytest.Config, fixture: Any) -> None:
+    """It turns itself off under xdist. We keep the other workers still, so it may measure."""
+    fixture.disabled = False
+    _session(config).xdist_benchmark_found = False
+
+
+def mark_used(fixture: Any) -> None:
+    if fixture._mode:
+        raise RaytrainError("A test measures with `benchmark` or with `throughput`, not with both.")
+    fixture._mode = "throughput"
+
+
+def own_rounds(fixture: Any, most: int, reading: Reading | None) -> list[Round]:
+    """Its rounds, of which there may be thousands, as the mean call of each of `most` stretches."""
+    times = list(fixture.stats.stats.data) if fixture.stats else []
+    count = min(most, len(times))
+    stretches = [
+        times[i * len(times) // count : (i + 1) * len(times) // count] for i in range(count)
+    ]
+    return [Round(rows=1, seconds=max(fmean(one), 1e-12), machine=reading) for one in stretches]
+
+
+def publish(fixture: Any, result: Result) -> None:
+    """Put the rounds into its table and JSON, and our figures into `extra_info`."""
+    if fixture.stats is None and result.measurement is not None:
+        stats = fixture._make_stats(1)
+        for round_ in counted_rounds(result.measurement):
+            stats.update(round_.seconds)
+    shown = result.model_dump(mode="json", exclude={"measurement", "nodeid", "outcome", "failure"})
+    fixture.extra_info.update(shown)
+
+
+def withdraw(config: pytest.Config, fixture: Any) -> dict[str, Any] | None:
+    """Take an xdist worker's entry away, for the controller: each would overwrite the files."""
+    if fixture.stats is None:
+        return None
+    entries = _session(config).benchmarks
+    entries[:] = [entry for entry in entries if entry is not fixture.stats]
+    return {
+        "name": fixture.name,
+        "group": fixture.group,
+        "param": fixture.param,
+        "params": fixture.params and {name: _plain(v) for name, v in fixture.params.items()},
+        "extra_info": _plain(fixture.extra_info),
+        "times": list(fixture.stats.stats.data),
+    }
+
+
+def adopt(config: pytest.Config, nodeid: str, entry: dict[str, Any]) -> None:
+    from pytest_benchmark.fixture import BenchmarkFixture
+
+    session = _session(config)
+    fixture = BenchmarkFixture(
+        SimpleNamespace(name=entry["name"], nodeid=nodeid),
+        add_stats=session.benchmarks.append,
+        logger=session.logger,
+        warner=None,
+        disabled=False,
+        group=entry["group"],
+        **session.options,
+    )
+    fixture.param, fixture.params = entry["param"], entry["params"]
+    fixture.extra_info.update(entry["extra_info"])
+    stats = fixture._make_stats(1)
+    for seconds in entry["times"]:
+        stats.update(seconds)
+
+
+def _plain(value: object) -> object:
+    """xdist carries only built-in types."""
+    if isinstance(value, dict):
+        return {str(name): _plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value if type(value) in (str, int, float, bool, type(None)) else str(value)

@@ -1,0 +1,186 @@
+"""The fixtures. They depend only on private ones, since a host repo may redefine a public name.
+
+Each imports what it needs when it runs: see the entry point.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.plugin.options import EMBEDDED, SETTINGS
+
+if TYPE_CHECKING:
+    from pytest_raytrain.cluster.handle import Cluster
+    from pytest_raytrain.cluster.lease import Lease
+    from pytest_raytrain.cluster.pool import ClusterPool
+    from pytest_raytrain.cluster.shape import Shape
+    from pytest_raytrain.measure.throughput import Throughput
+    from pytest_raytrain.storage.corpus import ImageCorpus
+    from pytest_raytrain.storage.session import Storage
+    from pytest_raytrain.storage.store import S3Store
+
+    Leaser = Callable[[Shape | str], Cluster]
+
+LEASE = pytest.StashKey["Lease"]()
+STORAGE = pytest.StashKey["Storage"]()
+
+
+@pytest.fixture
+def throughput(request: pytest.FixtureRequest, benchmark: object) -> Throughput:
+    """Measures rows/s in rounds, and fails the test if that has fallen below its baseline."""
+    from pytest_raytrain.plugin.hooks import is_measured
+    from pytest_raytrain.plugin.trial import trial_of
+
+    if not is_measured(request.node):
+        raise RaytrainError(
+            "Name `throughput` among the arguments of the test or of one of its fixtures: "
+            "through getfixturevalue() it comes too late for the gate."
+        )
+    return trial_of(request.node).throughput
+
+
+@pytest.fixture(scope="session")
+def _raytrain_pool(pytestconfig: pytest.Config) -> Iterator[ClusterPool]:
+    from pytest_raytrain.cluster.pool import ClusterPool
+    from pytest_raytrain.plugin.signals import stop_on_sigterm
+
+    settings = pytestconfig.stash[SETTINGS]
+    # Only on AWS itself may workers need the instance's role.
+    offline = {} if settings.s3 == "aws" else {"AWS_EC2_METADATA_DISABLED": "true"}
+    stop_on_sigterm(pytestconfig)
+    with closing(
+        ClusterPool(settings.address, offline | dict(os.environ), settings.timeout_s)
+    ) as p:
+        yield p
+
+
+@pytest.fixture
+def _raytrain_lease(
+    request: pytest.FixtureRequest, _raytrain_pool: ClusterPool
+) -> Iterator[Leaser]:
+    from pytest_raytrain.cluster import attach, shape
+    from pytest_raytrain.plugin.pickling import sent_by_value
+
+    settings = request.config.stash[SETTINGS]
+    stash = request.node.stash
+
+    def lease(wanted: Shape | str) -> Cluster:
+        if isinstance(wanted, str):
+            wanted = (shape.promised_shape if settings.address else shape.local_shape)(wanted)
+        if wanted.kind == "gpu" and not wanted.cuda:
+            pytest.skip(f"needs a GPU, and {shape.NO_CUDA}")
+        if LEASE not in stash:
+            stack.enter_context(sent_by_value(request.node))
+            stash[LEASE] = stack.enter_context(_raytrain_pool.lease(wanted))
+            stack.callback(stash.__delitem__, LEASE)
+            uses_store = "_raytrain_store" in request.fixturenames
+            if settings.address and settings.s3 in EMBEDDED and uses_store:
+                attach.refuse_embedded_store(settings.s3)
+        held: Lease = stash[LEASE]
+        if held.shape != wanted:
+            raise RaytrainError(
+                f"This test asks for two clusters, {held.shape.kind} and {wanted.kind}, "
+                "and Ray can be connected to only one."
+            )
+        return held.cluster
+
+    with ExitStack() as stack:
+        yield lease
+
+
+@pytest.fixture
+def ray_cluster(pytestconfig: pytest.Config, _raytrain_lease: Leaser) -> Cluster:
+    """The Ray cluster that --raytrain-cluster chose; by default one with this machine's CPUs."""
+    return _raytrain_lease(pytestconfig.stash[SETTINGS].cluster)
+
+
+@pytest.fixture
+def ray_cpu_cluster(_raytrain_lease: Leaser) -> Cluster:
+    """A Ray cluster with this machine's CPUs and no GPU."""
+    return _raytrain_lease("cpu")
+
+
+@pytest.fixture
+def ray_gpu_cluster(_raytrain_lease: Leaser) -> Cluster:
+    """A Ray cluster with this machine's CUDA devices. Without one, the test is skipped."""
+    return _raytrain_lease("gpu")
+
+
+@pytest.fixture
+def ray_mock_gpu_cluster(_raytrain_lease: Leaser) -> Cluster:
+    """A Ray cluster with four MOCK_GPU resources in place of GPUs."""
+    return _raytrain_lease("mock-gpu")
+
+
+@pytest.fixture
+def ray_a100_cluster(_raytrain_lease: Leaser) -> Cluster:
+    """A Ray cluster with this machine's A100s, or with four logical ones where it has none."""
+    return _raytrain_lease("a100")
+
+
+def cluster_fixture(
+    *,
+    num_cpus: int | None = None,
+    num_gpus: int = 0,
+    resources: Mapping[str, float] | None = None,
+    num_nodes: int = 1,
+    object_store_memory: int | None = None,
+    runtime_env: Mapping[str, Any] | None = None,
+    fresh: bool = False,
+) -> Any:
+    """Make a cluster fixture, named by the variable you assign it to.
+
+    Counts are for each node, and the GPUs are logical. `fresh` starts a new cluster for every test.
+    """
+    from pytest_raytrain.cluster.shape import Shape
+
+    shape = Shape(
+        kind="custom",
+        num_cpus=num_cpus,
+        num_gpus=num_gpus,
+        resources=dict(resources or {}),
+        num_nodes=num_nodes,
+        object_store_memory=object_store_memory,
+        runtime_env=dict(runtime_env or {}),
+        fresh=fresh,
+    )
+
+    @pytest.fixture
+    def cluster(_raytrain_lease: Leaser) -> Cluster:
+        """A Ray cluster of a shape of its own."""
+        return _raytrain_lease(shape)
+
+    return cluster
+
+
+@pytest.fixture(scope="session")
+def _raytrain_store(pytestconfig: pytest.Config) -> Iterator[Storage]:
+    from pytest_raytrain.plugin.signals import stop_on_sigterm
+    from pytest_raytrain.storage.session import open_storage
+
+    settings = pytestconfig.stash[SETTINGS]
+    stop_on_sigterm(pytestconfig)
+    with open_storage(settings.s3, settings.storage) as storage:
+        pytestconfig.stash[STORAGE] = storage
+        yield storage
+
+
+@pytest.fixture(scope="session")
+def s3_store(_raytrain_store: Storage) -> S3Store:
+    """A running S3 store, with a client and a filesystem that also work inside Ray tasks."""
+    return _raytrain_store.store
+
+
+@pytest.fixture(scope="session")
+def image_corpus(pytestconfig: pytest.Config, _raytrain_store: Storage) -> ImageCorpus:
+    """Images in the store, as objects and as Parquet: generated ones, or --raytrain-images."""
+    from pytest_raytrain.plugin.suites import corpus_size
+
+    settings = pytestconfig.stash[SETTINGS]
+    return _raytrain_store.stage_images(settings.images, corpus_size(settings))

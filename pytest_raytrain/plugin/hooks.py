@@ -1,0 +1,115 @@
+"""The hooks that every run has. They hand over to heavier code once one of our tests turns up."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Generator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pytest_raytrain.plugin.options import Settings
+
+if TYPE_CHECKING:
+    from pytest_raytrain.plugin.results import Results
+
+
+def is_measured(item: pytest.Item) -> bool:
+    """A module's marker also reaches its tests that measure nothing; those are left alone."""
+    if not isinstance(item, pytest.Function):
+        return False
+    if "benchmark" not in item.fixturenames:
+        return any(marker.name == "throughput" for marker in item.own_markers)
+    return "throughput" in item.fixturenames or item.get_closest_marker("throughput") is not None
+
+
+class Hooks:
+    def __init__(self, config: pytest.Config, settings: Settings) -> None:
+        self._config = config
+        self._settings = settings
+        self._is_worker = hasattr(config, "workerinput")
+        self._results: Results | None = None
+        self._turns: Path | None = None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        if self._is_worker:
+            return
+        settings = self._settings
+        if settings.json:
+            _check_writable("--raytrain-json", settings.json, folder=False)
+        if settings.save or settings.extend:
+            _check_writable("--raytrain-baselines", settings.baselines, folder=True)
+        if settings.images and "://" not in settings.images and not Path(settings.images).exists():
+            raise pytest.UsageError(f"--raytrain-images: {settings.images} does not exist.")
+        if settings.cluster == "gpu" and not settings.address:
+            from pytest_raytrain.cluster.shape import NO_CUDA, cuda_devices
+
+            if not cuda_devices():
+                raise pytest.UsageError(
+                    f"--gpu needs a GPU, and {NO_CUDA}. To run without one, use --mock-gpu."
+                )
+        if settings.json or settings.save or settings.extend or "new" in settings.fail_on:
+            self._collect_results()
+
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if marker := metafunc.definition.get_closest_marker("raytrain_suite"):
+            from pytest_raytrain.plugin.suites import parametrize
+
+            parametrize(metafunc, marker)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, session: pytest.Session, items: list[pytest.Item]
+    ) -> Generator[None]:
+        # Before deselection, so that -k changes neither which keys clash nor which tests exist.
+        collected = list(items)
+        yield
+        measured = [item for item in collected if is_measured(item)]
+        uses_ours = any(
+            name in ("_raytrain_pool", "_raytrain_store")
+            for item in items
+            for name in getattr(item, "fixturenames", ())
+        )
+        if measured or uses_ours or self._settings.overrides:
+            from pytest_raytrain.plugin.running import Running
+
+            running = Running(session, collected, measured, items)
+            self._config.pluginmanager.register(running, "raytrain-running")
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if hasattr(report, "raytrain") and not self._is_worker:
+            self._collect_results().add(report)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        """The name of a folder for the workers' locks. Only a run that measures makes it."""
+        if self._turns is None:
+            self._turns = Path(tempfile.gettempdir()) / f"raytrain-{os.urandom(8).hex()}"
+            self._config.add_cleanup(partial(shutil.rmtree, self._turns, ignore_errors=True))
+        node.workerinput["raytrain_turns"] = str(self._turns)
+
+    def _collect_results(self) -> Results:
+        if self._results is None:
+            from pytest_raytrain.plugin.results import Results
+
+            self._results = Results(self._config)
+            self._config.pluginmanager.register(self._results, "raytrain-results")
+        return self._results
+
+
+def _check_writable(option: str, path: Path, *, folder: bool) -> None:
+    """Now, and not after an hour of measuring."""
+    existing = next(part for part in (path, *path.parents) if os.path.lexists(part))
+    if existing == path and not folder:
+        if path.is_dir():
+            raise pytest.UsageError(f"{option}: {path} is a folder.")
+        existing = path.parent
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise pytest.UsageError(
+            f"{option}: cannot write {path}, as {existing} is no writable folder."
+        )

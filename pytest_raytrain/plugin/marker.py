@@ -1,0 +1,66 @@
+"""The `throughput` marker, and the name under which a test keeps its baseline."""
+
+import difflib
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.gate.rules import MAX_ROUNDS, MIN_ROUNDS, Rules
+from pytest_raytrain.plugin.options import SETTINGS
+
+_KEYWORDS = ("tolerance", "min_rows_per_s", "min_rounds", "max_rounds", "name", "metrics")
+
+
+def _keywords(item: pytest.Item) -> dict[str, Any]:
+    """The function's marker overrides its class's and its module's, keyword by keyword."""
+    merged: dict[str, Any] = {}
+    for marker in reversed(list(item.iter_markers("throughput"))):
+        if marker.args:
+            raise RaytrainError("The throughput marker takes keywords only, as in tolerance=0.15.")
+        merged |= marker.kwargs
+    for keyword in merged.keys() - _KEYWORDS:
+        close = difflib.get_close_matches(keyword, _KEYWORDS, 1)
+        hint = f"Did you mean {close[0]}?" if close else f"It takes {', '.join(_KEYWORDS)}."
+        raise RaytrainError(f"The throughput marker has no keyword {keyword}. {hint}")
+    return {keyword: value for keyword, value in merged.items() if value is not None}
+
+
+def rules_of(item: pytest.Item) -> Rules:
+    given = _keywords(item)
+    name = given.pop("name", "-")
+    if not isinstance(name, str) or not name:
+        raise RaytrainError(f"The throughput marker's name must be a string, not {name!r}.")
+    given.setdefault("tolerance", item.config.stash[SETTINGS].tolerance)
+    # Setting one bound moves the other out of its way.
+    if isinstance(most := given.get("max_rounds"), int):
+        given.setdefault("min_rounds", max(1, min(MIN_ROUNDS, most)))
+    if isinstance(least := given.get("min_rounds"), int):
+        given.setdefault("max_rounds", max(MAX_ROUNDS, least))
+    try:
+        return Rules(**given)
+    except RaytrainError as error:
+        raise RaytrainError(f"In the throughput marker, {error}") from None
+
+
+def key_of(item: pytest.Item) -> str:
+    """Built from the test's own parts: a node id varies with the rootdir and the xdist group."""
+    names = [m.kwargs["name"] for m in item.iter_markers("throughput") if m.kwargs.get("name")]
+    if names:
+        callspec = getattr(item, "callspec", None)
+        return f"{names[0]}[{callspec.id}]" if callspec else str(names[0])
+    inner = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
+    return "::".join([file_key(item.path, item.config), *inner, item.name])
+
+
+def file_key(path: Path, config: pytest.Config) -> str:
+    package = Path(__file__).parents[1]
+    if path.is_relative_to(package):  # The bundled suite, as it is named in a checkout.
+        return path.relative_to(package).as_posix()
+    for folder in map(Path, sys.path):
+        if folder.name in ("site-packages", "dist-packages") and path.is_relative_to(folder):
+            return path.relative_to(folder).as_posix()
+    return Path(os.path.relpath(path, config.stash[SETTINGS].root)).as_posix()

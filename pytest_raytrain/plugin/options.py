@@ -1,0 +1,252 @@
+"""Options and ini keys, read once into `Settings`."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import urlsplit
+
+import pytest
+
+T = TypeVar("T")
+
+KINDS = ("cpu", "gpu", "mock-gpu", "a100")
+SCALES = ("small", "standard", "full")
+EMBEDDED = ("moto", "minio")
+_FAILABLE = ("regressed", "changed", "new", "inconclusive", "improved")
+
+_VALUES = {
+    "cluster": ("KIND", "cpu (default), gpu, mock-gpu or a100. Short: --gpu, --mock-gpu."),
+    "address": ("ADDRESS", "Use the Ray cluster at HOST:PORT, or auto, and leave it running."),
+    "scale": ("SCALE", "Size of the suites: small (default), standard or full."),
+    "s3": ("STORE", "moto (default), minio, aws, or the URL of an S3 endpoint."),
+    "storage": ("URI", "The s3://bucket/prefix under which we may write in your store."),
+    "images": ("PLACE", "Your own images: a folder or an s3:// prefix."),
+    "baselines": ("DIR", "Where baselines are kept. Default: baselines under the rootdir."),
+    "machine": ("NAME", "Name the machine class by hand."),
+    "tolerance": ("FRACTION", "The slowdown that is accepted, as 0.1 (default) or 10%%."),
+    "fail-on": ("LIST", "Verdicts that fail a test besides regressed. Default: changed."),
+    "timeout": ("SECONDS", "Deadline for one round. Default: 600."),
+    "json": ("PATH", "Write the results to this file."),
+}
+
+
+class Settings(NamedTuple):
+    cluster: str
+    address: str | None
+    scale: str
+    overrides: dict[str, str]
+    s3: str
+    storage: str | None
+    images: str | None
+    root: Path
+    """What tests are named relative to."""
+    baselines: Path
+    save: bool
+    extend: bool
+    machine: str | None
+    tolerance: float
+    fail_on: frozenset[str]
+    timeout_s: float
+    json: Path | None
+    disabled: bool
+    """--benchmark-disable: run the work once, and judge nothing."""
+
+
+SETTINGS = pytest.StashKey[Settings]()
+
+
+def register(parser: pytest.Parser) -> None:
+    group = parser.getgroup("raytrain", "Ray performance tests")
+    for name, (metavar, text) in _VALUES.items():
+        group.addoption(f"--raytrain-{name}", metavar=metavar, help=text)
+        parser.addini(_key(name), f"Default for --raytrain-{name}.", default=None)
+    group.addoption(
+        "--raytrain-set",
+        action="append",
+        metavar="KEY=VALUE",
+        help="Override a setting or an axis of a suite; commas give an axis several values.",
+    )
+    parser.addini("raytrain_set", "Defaults for --raytrain-set, one a line.", type="linelist")
+    group.addoption("--raytrain-save", action="store_true", help="Make this run the baseline.")
+    group.addoption("--raytrain-extend", action="store_true", help="Add this run to the baseline.")
+
+
+def translate_short_forms(parser: pytest.Parser, args: list[str]) -> None:
+    """Defining --gpu ourselves would abort pytest in a repo whose conftest defines it too."""
+    for flag in ("--gpu", "--mock-gpu"):
+        if flag in args and flag in parser.parse_known_and_unknown_args(args)[1]:
+            args[:] = [f"--raytrain-cluster={flag[2:]}" if arg == flag else arg for arg in args]
+
+
+def _key(name: str) -> str:
+    return "raytrain_" + name.replace("-", "_")
+
+
+def read(config: pytest.Config) -> Settings:
+    def given(name: str) -> tuple[str | None, str, Path]:
+        """The text, where it came from, and the folder that a path in it is relative to."""
+        if (text := config.getoption(_key(name))) is not None:
+            return text, f"--raytrain-{name}", config.invocation_params.dir
+        folder = config.inipath.parent if config.inipath else config.invocation_params.dir
+        return _ini(config, _key(name)), _key(name), folder
+
+    def get(name: str, parse: Callable[[str], T], default: T) -> T:
+        text, source, _ = given(name)
+        try:
+            return default if text is None else parse(text.strip())
+        except ValueError as error:
+            raise pytest.UsageError(f"{source}={text}: {error}.") from None
+
+    def path(name: str) -> Callable[[str], Path]:
+        return lambda text: given(name)[2] / Path(_filled(text)).expanduser()
+
+    def place(text: str) -> str:
+        return _s3_uri(text) if "://" in text else str(path("images")(text))
+
+    root = _project_root(config)
+    settings = Settings(
+        cluster=get("cluster", _one_of(KINDS), "cpu"),
+        address=get("address", _address, None),
+        scale=get("scale", _one_of(SCALES), "small"),
+        overrides=_overrides(config),
+        s3=get("s3", _store, "moto"),
+        storage=get("storage", _s3_uri, None),
+        images=get("images", place, None),
+        root=root,
+        baselines=get("baselines", path("baselines"), root / "baselines"),
+        save=config.getoption("raytrain_save"),
+        extend=config.getoption("raytrain_extend"),
+        machine=get("machine", _filled, None),
+        tolerance=get("tolerance", _tolerance, 0.1),
+        fail_on=get("fail-on", _verdicts, frozenset({"changed"})),
+        timeout_s=get("timeout", _seconds, 600.0),
+        json=get("json", path("json"), None),
+        disabled=config.getoption("benchmark_disable", False)
+        and not config.getoption("benchmark_enable", False),
+    )
+    _check_together(config, settings, asked_to_fail=given("fail-on")[0] is not None)
+    return settings
+
+
+def _ini(config: pytest.Config, key: str) -> str | None:
+    try:
+        value: Any = config.getini(key)
+    except TypeError as error:
+        raise pytest.UsageError(f"{error}. Put the value in quotes.") from None
+    if isinstance(value, list):
+        return ",".join(map(str, value))
+    return None if value is None else str(value)
+
+
+def _project_root(config: pytest.Config) -> Path:
+    """Without an ini file pytest's rootdir follows the working directory; a checkout does not."""
+    if config.inipath is None and not config.getoption("rootdir"):
+        for folder in (config.rootpath, *config.rootpath.parents):
+            if (folder / ".git").exists():
+                return folder
+    return config.rootpath
+
+
+def _check_together(config: pytest.Config, settings: Settings, *, asked_to_fail: bool) -> None:
+    writes = settings.save or settings.extend
+    skipped = config.getoption("benchmark_skip", False) and not config.getoption("benchmark_only")
+    embedded = settings.s3 in EMBEDDED
+    yours = "Say which store with --raytrain-s3=aws or --raytrain-s3=URL."
+    problems = {
+        "Choose one of --raytrain-save and --raytrain-extend.": settings.save and settings.extend,
+        "--benchmark-disable measures nothing, so it cannot go with --raytrain-save, "
+        "--raytrain-extend or --raytrain-fail-on. --benchmark-enable overrides it.": (
+            settings.disabled and (writes or asked_to_fail)
+        ),
+        "--benchmark-skip runs no measured test, so there would be nothing to save.": (
+            skipped and writes
+        ),
+        f"--raytrain-storage names a place in a store of yours. {yours}": (
+            embedded and settings.storage
+        ),
+        f"--raytrain-images names a place in a store of yours. {yours}": (
+            embedded and (settings.images or "").startswith("s3://")
+        ),
+    }
+    for message, found in problems.items():
+        if found:
+            raise pytest.UsageError(message)
+
+
+def _overrides(config: pytest.Config) -> dict[str, str]:
+    found = {}
+    for pair in [*config.getini("raytrain_set"), *(config.getoption("raytrain_set") or ())]:
+        key, _, value = (part.strip() for part in pair.partition("="))
+        if not key or not value:
+            raise pytest.UsageError(f"--raytrain-set {pair}: expected KEY=VALUE.")
+        found[key.replace("-", "_")] = value
+    return found
+
+
+def _one_of(choices: tuple[str, ...]) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text not in choices:
+            raise ValueError(f"{text!r} is not one of {', '.join(choices)}")
+        return text
+
+    return parse
+
+
+def _filled(text: str) -> str:
+    if not text:
+        raise ValueError("the value is empty")
+    return text
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
+
+
+def _tolerance(text: str) -> float:
+    value = _number(text[:-1]) / 100 if text.endswith("%") else _number(text)
+    if not 0 <= value < 1:
+        raise ValueError("expected a fraction under 1, such as 0.1, or a percentage, such as 10%")
+    return value
+
+
+def _seconds(text: str) -> float:
+    if not 0 < (value := _number(text)) < math.inf:
+        raise ValueError("expected a positive number of seconds")
+    return value
+
+
+def _verdicts(text: str) -> frozenset[str]:
+    return frozenset(map(_one_of(_FAILABLE), text.replace(",", " ").split()))
+
+
+def _address(text: str) -> str:
+    if "://" in text:
+        raise ValueError(
+            "Ray Data cannot run through Ray Client or the dashboard. Run pytest on a node of the "
+            "cluster, for example with `ray job submit`, and give HOST:PORT or auto"
+        )
+    parts = urlsplit(f"//{text}")
+    if text != "auto" and not (parts.hostname and parts.port):
+        raise ValueError("expected HOST:PORT or auto")
+    return text
+
+
+def _store(text: str) -> str:
+    if text in (*EMBEDDED, "aws"):
+        return text
+    parts = urlsplit(text)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("expected moto, minio, aws or an http(s):// URL")
+    if parts.username or parts.path.strip("/") or parts.query:
+        raise ValueError("expected only a scheme, a host and a port in the URL")
+    return text.rstrip("/")
+
+
+def _s3_uri(text: str) -> str:
+    if not text.startswith("s3://") or not text[5:].split("/")[0]:
+        raise ValueError("expected s3://bucket or s3://bucket/prefix")
+    return text

@@ -1,0 +1,50 @@
+"""Gathers the results from the test reports, and writes the summary and the result file."""
+
+import sys
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from pytest_raytrain.plugin import benchmark_adapter
+from pytest_raytrain.plugin.options import SETTINGS
+from pytest_raytrain.report import terminal
+from pytest_raytrain.report.result import Result, write_json
+
+
+class Results:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._settings = config.stash[SETTINGS]
+        self._results: dict[str, Result] = {}
+        self._gone: list[str] = []
+
+    def add(self, report: pytest.TestReport) -> None:
+        payload: dict[str, Any] = report.raytrain  # type: ignore[attr-defined]
+        self._results[report.nodeid] = Result.model_validate_json(payload["result"])
+        self._gone = payload["gone"]
+        if payload.get("entry"):
+            benchmark_adapter.adopt(self._config, report.nodeid, payload["entry"])
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None]:
+        try:
+            if self._settings.json and not self._config.option.collectonly:
+                ran_out = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
+                complete = ran_out and not (session.shouldstop or session.shouldfail)
+                write_json(self._settings.json, list(self._results.values()), complete=complete)
+        except OSError as error:
+            print(f"\nCould not write {self._settings.json}: {error.strerror}.", file=sys.stderr)
+            session.exitstatus = session.exitstatus or pytest.ExitCode.INTERNAL_ERROR
+        yield
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._config.option.collectonly:
+            return
+        terminalreporter.section("throughput")
+        if not self._results:
+            terminalreporter.line("No test was measured, so nothing was compared.", yellow=True)
+        width = max(100, self._config.get_terminal_writer().fullwidth)
+        for text, colour in terminal.summary(list(self._results.values()), self._gone, width):
+            terminalreporter.line(text, **({colour: True} if colour else {}))

@@ -1,0 +1,126 @@
+"""The hooks around each test, in a run that uses our fixtures. The verdict rides on the report."""
+
+from collections import defaultdict
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.plugin import benchmark_adapter
+from pytest_raytrain.plugin.fixtures import LEASE, STORAGE
+from pytest_raytrain.plugin.inventory import gone_baselines
+from pytest_raytrain.plugin.marker import key_of
+from pytest_raytrain.plugin.suites import check_overrides
+from pytest_raytrain.plugin.trial import TRIAL, trial_of
+from pytest_raytrain.plugin.turns import turn
+from pytest_raytrain.process.watchdog import watch
+from pytest_raytrain.report.result import Result
+
+
+class Running:
+    def __init__(
+        self,
+        session: pytest.Session,
+        collected: Sequence[pytest.Item],
+        measured: Sequence[pytest.Item],
+        selected: Sequence[pytest.Item],
+    ) -> None:
+        self._config = session.config
+        self._measured = set(measured)
+        self._tests = defaultdict(set)
+        for item in measured:
+            self._tests[key_of(item)].add(item.nodeid)
+        self._gone = gone_baselines(session, collected, self._tests, len(selected))
+        self._worker: dict[str, Any] | None = getattr(self._config, "workerinput", None)
+        self._turns: Path | None = None
+        if self._worker and self._measured.intersection(selected):
+            self._turns = Path(self._worker["raytrain_turns"])
+            self._turns.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._bad_override = check_overrides(self._config, collected)
+        # xdist shows a worker's usage error as a crash, so there each test says it instead.
+        if self._bad_override and not self._worker and not session.testsfailed:
+            raise pytest.UsageError(self._bad_override)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        if self._turns is None:
+            return (yield)
+        with turn(self._turns, alone=item in self._measured):
+            return (yield)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if self._bad_override:
+            raise RaytrainError(self._bad_override)
+        if item in self._measured and isinstance(item, pytest.Function):
+            if TRIAL in item.stash:
+                del item.stash[TRIAL]  # A plugin is running the test again.
+            key = trial_of(item).result.test
+            if len(sharing := self._tests[key]) > 1:
+                raise RaytrainError(
+                    f"Several tests would share the baseline {key}: {', '.join(sorted(sharing))}. "
+                    "Give each its own name= in the throughput marker."
+                )
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
+        trial = item.stash.get(TRIAL, None)
+        fixtures = getattr(item, "fixturenames", ())
+        try:
+            with ExitStack() as stack:
+                if lease := item.stash.get(LEASE, None):
+                    stack.enter_context(watch(lease.trouble))
+                if "_raytrain_store" in fixtures:
+                    stack.enter_context(watch(self._config.stash[STORAGE].trouble))
+                if trial and "benchmark" in fixtures and "throughput" not in fixtures:
+                    stack.enter_context(trial.plain_benchmark())
+                yield
+        except BaseException:
+            if trial:
+                trial.conclude(passed=False)
+            raise
+        if trial:
+            trial.conclude(passed=True)
+            if trial.result.failure:
+                pytest.fail(trial.result.failure, pytrace=False)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        error = call.excinfo and call.excinfo.value
+        if isinstance(error, RaytrainError) and report.failed and not self._config.option.fulltrace:
+            # The message is the whole story; our own frames would only hide it.
+            assert call.excinfo
+            report.longrepr = call.excinfo.getrepr(style="value", chain=False)
+        if item in self._measured and (call.when == "call" or not report.passed):
+            report.raytrain = self._payload(item, report, error)  # type: ignore[attr-defined]
+        return report
+
+    def _payload(self, item: pytest.Item, report: pytest.TestReport, error: object) -> object:
+        trial = item.stash.get(TRIAL, None)
+        result = trial.result if trial else Result(test=key_of(item), nodeid=item.nodeid)
+        changes: dict[str, object] = {"outcome": report.outcome}
+        if report.failed and not result.failure:
+            changes["failure"] = str(error or report.longreprtext)
+        if result.verdict is None and result.note is None:
+            changes["note"] = _why_not_judged(report)
+        payload = {
+            "result": result.model_copy(update=changes).model_dump_json(),
+            "gone": self._gone,
+        }
+        if self._worker and trial and trial.benchmark and report.when == "call":
+            return payload | {"entry": benchmark_adapter.withdraw(self._config, trial.benchmark)}
+        return payload
+
+
+def _why_not_judged(report: pytest.TestReport) -> str:
+    if hasattr(report, "wasxfail"):
+        return "expected to fail"
+    if report.skipped and isinstance(report.longrepr, tuple):
+        return f"skipped ({report.longrepr[2].removeprefix('Skipped: ')})"
+    return "failed before the gate"

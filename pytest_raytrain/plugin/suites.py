@@ -1,0 +1,67 @@
+"""The `raytrain_suite` marker: from --raytrain-scale and --raytrain-set to test cases."""
+
+import difflib
+from collections.abc import Sequence
+from typing import Any
+
+import pytest
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.plugin.options import SETTINGS, Settings
+from pytest_raytrain.workloads.suite import Suite
+
+# Images in each split: a round of the largest batches at that scale, without repeats.
+_CORPUS_SIZES = {"small": 1024, "standard": 4096, "full": 8192}
+
+
+def _suite(marker: pytest.Mark) -> Suite[Any]:
+    if len(marker.args) != 1 or not isinstance(marker.args[0], Suite) or marker.kwargs:
+        raise RaytrainError("The raytrain_suite marker takes one argument, a Suite.")
+    return marker.args[0]
+
+
+def parametrize(metafunc: pytest.Metafunc, marker: pytest.Mark) -> None:
+    settings = metafunc.config.stash[SETTINGS]
+    try:
+        cases = _suite(marker).cases(
+            settings.scale, settings.overrides, cuda=settings.cluster == "gpu"
+        )
+    except RaytrainError as error:
+        reason = str(error)
+    else:
+        metafunc.parametrize("case", cases, ids=str)
+        return
+    pytest.fail(reason, pytrace=False)
+
+
+def suite_setting(item: pytest.Item) -> dict[str, str]:
+    """A suite's part of a baseline's key. Other tests do not see the scale, so it is not theirs."""
+    marker = item.get_closest_marker("raytrain_suite")
+    if marker is None:
+        return {}
+    settings = item.config.stash[SETTINGS]
+    overrides = _suite(marker).parse(settings.overrides)
+    text = " ".join(f"{key}={','.join(map(str, overrides[key]))}" for key in sorted(overrides))
+    return {"scale": settings.scale} | ({"set": text} if text else {})
+
+
+def corpus_size(settings: Settings) -> int:
+    text = settings.overrides.get("images", str(_CORPUS_SIZES[settings.scale]))
+    if not text.isdecimal() or int(text) < 1:
+        raise RaytrainError(f"--raytrain-set images={text}: expected a whole number of 1 or more.")
+    return int(text)
+
+
+def check_overrides(config: pytest.Config, items: Sequence[pytest.Item]) -> str | None:
+    """A misspelt key would otherwise measure the default and pass."""
+    known = {"images" for item in items if "image_corpus" in getattr(item, "fixturenames", ())}
+    for item in items:
+        if marker := item.get_closest_marker("raytrain_suite"):
+            known.update(_suite(marker).keys)
+    for key in config.stash[SETTINGS].overrides.keys() - known:
+        if not known and not config.getoption("raytrain_set"):
+            return None  # From the ini file, for a suite that this run leaves out.
+        close = difflib.get_close_matches(key, known, 1)
+        hint = f"Did you mean {close[0]}?" if close else f"They have: {', '.join(sorted(known))}."
+        return f"--raytrain-set: the collected tests have no setting {key}. {hint * bool(known)}"
+    return None

@@ -1,0 +1,195 @@
+"""One measured test: its baseline, when it has enough rounds, and its result."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+import pytest
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.gate import noise, stopping
+from pytest_raytrain.gate.baselines import Baselines, digest, slug
+from pytest_raytrain.gate.compare import Comparison, compare
+from pytest_raytrain.gate.model import Key, Machine, Measurement, Run
+from pytest_raytrain.measure import provenance
+from pytest_raytrain.measure.batches import Pass
+from pytest_raytrain.measure.machine import local_facts
+from pytest_raytrain.measure.probe import LocalProbe, Probe
+from pytest_raytrain.measure.throughput import Site, Throughput, finished
+from pytest_raytrain.plugin import benchmark_adapter
+from pytest_raytrain.plugin.fixtures import LEASE, STORAGE
+from pytest_raytrain.plugin.marker import key_of, rules_of
+from pytest_raytrain.plugin.options import SETTINGS
+from pytest_raytrain.plugin.progress import show_progress
+from pytest_raytrain.plugin.suites import suite_setting
+from pytest_raytrain.report import judgement
+from pytest_raytrain.report.messages import number
+from pytest_raytrain.report.result import Result
+
+TRIAL = pytest.StashKey["Trial"]()
+
+
+def trial_of(item: pytest.Function) -> "Trial":
+    if TRIAL not in item.stash:
+        item.stash[TRIAL] = Trial(item)
+    return item.stash[TRIAL]
+
+
+class _ThisProcess:
+    """The site of a test without a cluster."""
+
+    def probe(self) -> Probe:
+        return LocalProbe()
+
+    def consume(self, work: Callable[[], Pass]) -> Pass:
+        return work()
+
+    def object_store_bytes(self) -> None:
+        return None
+
+
+class Trial:
+    def __init__(self, item: pytest.Function) -> None:
+        self._item = item
+        self._settings = item.config.stash[SETTINGS]
+        self._rules = rules_of(item)
+        self._baselines = Baselines(self._settings.baselines)
+        self._key: Key | None = None
+        self._before: Measurement | None = None
+        self._plain: Measurement | None = None
+        self.timeout_s = self._settings.timeout_s
+        self.warm_up = not self._settings.disabled
+        self.throughput = Throughput(self)
+        self.result = Result(test=key_of(item), nodeid=item.nodeid)
+
+    @property
+    def benchmark(self) -> Any:
+        return self._item.funcargs.get("benchmark")
+
+    def begin(self) -> Site:
+        """Before the first round, so that a damaged baseline costs no measuring."""
+        benchmark_adapter.mark_used(self.benchmark)
+        return self._load_baseline()
+
+    def enough(self, measurement: Measurement) -> bool:
+        rounds = measurement.runs[-1].rounds
+        speed = number(rounds[-1].rows / rounds[-1].seconds)
+        remark = ", disturbed" * noise.is_disturbed(rounds[-1])
+        show_progress(
+            self._item.config, f"round {len(rounds)}: {speed} {measurement.unit}/s{remark}"
+        )
+        saving = self._settings.save or self._settings.extend
+        return self._settings.disabled or stopping.enough(
+            self._before, measurement, self._rules, saving=saving
+        )
+
+    @contextmanager
+    def plain_benchmark(self) -> Iterator[None]:
+        """Around a marked test that leaves the measuring to pytest-benchmark."""
+        if self._settings.disabled:
+            yield
+            return
+        benchmark_adapter.enable(self._item.config, self.benchmark)
+        with closing(self._load_baseline().probe()) as probe:
+            probe.start()
+            yield
+            reading = probe.stop()
+        if rounds := benchmark_adapter.own_rounds(self.benchmark, self._rules.max_rounds, reading):
+            self._plain = Measurement(unit="calls", runs=[Run(rounds=rounds)])
+
+    def conclude(self, *, passed: bool) -> None:
+        """Judge and save once the test's body has run. Sets `result.failure` if the gate fails."""
+        show_progress(self._item.config, "")
+        now = self._plain or finished(self.throughput)
+        if self._settings.disabled:
+            self._update(note="not measured, because of --benchmark-disable")
+        elif now is not None:
+            self.result = judgement.with_figures(self.result, self._stamped(now))
+            try:
+                if passed:
+                    self._judge()
+            finally:
+                benchmark_adapter.enable(self._item.config, self.benchmark)
+                benchmark_adapter.publish(self.benchmark, self.result)
+        elif passed:
+            self._update(
+                note="measured nothing",
+                failure="This test is gated on throughput, but measured nothing. Call "
+                "throughput(...), throughput.ingest(...) or, with the marker, benchmark(...).",
+            )
+
+    def _judge(self) -> None:
+        now, settings = self.result.measurement, self._settings
+        assert now
+        assert self._key
+        comparison = compare(self._before, now, self._rules)
+        self.result = judgement.with_verdict(self.result, self._before, comparison, self._rules)
+        if self._before is None and (nearest := self._baselines.nearest(self._key)):
+            self._update(note=f"no baseline; {nearest}")
+        reasons = list(judgement.broken_limits(self.result, self._rules))
+        if settings.extend:
+            reasons += self._against_extending(comparison)
+        elif not settings.save:
+            reasons += judgement.failed_verdicts(
+                self.result, comparison, self._rules, settings.fail_on, "--raytrain-fail-on"
+            )
+        if reasons:
+            self._update(failure="\n".join(reasons))
+        elif settings.save or settings.extend:
+            self._baselines.save(self._key, now, extend=settings.extend)
+            quiet = noise.calm(now.runs[-1].rounds)
+            self._update(
+                saved="extended" if settings.extend and self._before else "saved",
+                note=None
+                if quiet
+                else "other programs disturbed every round; save again when quiet",
+            )
+
+    def _against_extending(self, comparison: Comparison) -> list[str]:
+        """A run joins a baseline only as more of the same. Any other would blur the gate."""
+        refused = {"changed", "improved"}
+        changes = {None: comparison.throughput, **comparison.metrics}
+        for name, change in changes.items():
+            tolerance = self._rules.tolerance_of(name)
+            if change.verdict == "inconclusive" and (change.change or 0) < -tolerance:
+                refused.add("inconclusive")
+        reasons = judgement.failed_verdicts(
+            self.result, comparison, self._rules, refused, "--raytrain-extend"
+        )
+        return reasons and ["This run was not added to the baseline.", *reasons]
+
+    def _load_baseline(self) -> Site:
+        lease = self._item.stash.get(LEASE, None)
+        setting = suite_setting(self._item)
+        if lease:
+            setting["cluster"] = lease.shape.label + "-attached" * lease.cluster.attached
+            self._update(device=lease.cluster.device, accelerator=lease.cluster.accelerator)
+        if storage := self._item.config.stash.get(STORAGE, None):
+            setting |= storage.setting(self._item.fixturenames)
+        facts = lease.facts if lease else local_facts()
+        name = self._settings.machine or _machine_name(facts)
+        self._key = Key(
+            test=self.result.test, machine=Machine(name=name, facts=facts), setting=setting
+        )
+        self._update(machine=self._key.machine, setting=setting)
+        if not self._settings.disabled:
+            self._before = self._baselines.load(self._key)
+            show_progress(self._item.config, "warming up")
+        return lease or _ThisProcess()
+
+    def _stamped(self, now: Measurement) -> Measurement:
+        stamp = {
+            "versions": provenance.versions(),
+            "commit": provenance.commit(self._settings.root),
+        }
+        return now.model_copy(update={"runs": [run.model_copy(update=stamp) for run in now.runs]})
+
+    def _update(self, **fields: object) -> None:
+        self.result = self.result.model_copy(update=fields)
+
+
+def _machine_name(facts: dict[str, str]) -> str:
+    words = f"{facts['cpu']} {facts['cores']}c {facts['memory']} {facts.get('gpu', '')}"
+    # The digest tells apart what the words leave out.
+    plain = slug(words, 200) == slug(words, 70) and "nodes" not in facts
+    return slug(words, 70) if plain else f"{slug(words, 70)}-{digest(facts, 6)}"

@@ -1,0 +1,1 @@
+"""Owning child processes, and interrupting our own."""

@@ -1,0 +1,84 @@
+"""A server in a private folder, under a supervisor."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from pytest_raytrain.errors import RaytrainError
+
+T = TypeVar("T")
+
+_START_TIMEOUT_S = 120
+# Ray adds about 70 characters to the folder for its sockets, whose paths end at 107.
+_LONGEST_TMPDIR = 16
+
+
+def python_module(name: str, *args: str) -> list[str]:
+    """The command that runs a module, without the working directory shadowing its imports."""
+    return [sys.executable, "-P", "-m", name, *args]
+
+
+class Service:
+    """Its processes and its folder end with `stop`, or with this process, however that ends."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        parent = tempfile.gettempdir()
+        if len(os.fsencode(parent)) > _LONGEST_TMPDIR:
+            parent = "/tmp"
+        self.folder = Path(tempfile.mkdtemp(prefix="raytrain-", dir=parent))
+        self._log = self.folder / "service.log"
+        self._supervisor: subprocess.Popen[bytes] | None = None
+
+    def start(
+        self, command: Sequence[str], env: Mapping[str, str], ready: Callable[[], T | None]
+    ) -> T:
+        """Run the command, and return the first answer of `ready` that is not None."""
+        supervisor = python_module(
+            "pytest_raytrain.process.supervisor", str(os.getpid()), str(self.folder)
+        )
+        try:
+            with self._log.open("wb") as log:
+                self._supervisor = subprocess.Popen(
+                    [*supervisor, *command],
+                    env=env,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                )
+            deadline = time.monotonic() + _START_TIMEOUT_S
+            while (answer := ready()) is None:
+                if failure := self.failure():
+                    raise RaytrainError(failure)
+                if time.monotonic() > deadline:
+                    raise RaytrainError(self._with_log(f"did not start in {_START_TIMEOUT_S} s"))
+                time.sleep(0.05)
+        except BaseException:
+            self.stop()
+            raise
+        return answer
+
+    def failure(self) -> str | None:
+        """Why it is no longer running, or None while it is."""
+        if self._supervisor is not None and self._supervisor.poll() is None:
+            return None
+        return self._with_log("stopped unexpectedly")
+
+    def stop(self) -> None:
+        if self._supervisor is not None:
+            self._supervisor.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._supervisor.wait(30)
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _with_log(self, what: str) -> str:
+        lines = self._log.read_text(errors="replace").splitlines() if self._log.exists() else []
+        return "\n  ".join([f"{self.name} {what}." + " Its log ends:" * bool(lines), *lines[-15:]])

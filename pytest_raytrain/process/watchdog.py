@@ -1,0 +1,80 @@
+"""Turns a wait that cannot end into an error."""
+
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from pytest_raytrain.errors import RaytrainError
+
+Check = Callable[[], str | None]
+"""Returns the reason to stop waiting, or None."""
+
+_POLL_S = 0.25
+_REPEAT_S = 5
+# SIGALRM belongs to pytest-timeout, and SIGUSR1 to job schedulers.
+_SIGNAL = signal.SIGUSR2
+
+
+def deadline(seconds: float, what: str) -> Check:
+    end = time.monotonic() + seconds
+    message = f"{what} did not finish in {seconds:g} s. If it needs longer, set --raytrain-timeout."
+    return lambda: message if time.monotonic() > end else None
+
+
+@contextmanager
+def watch(check: Check) -> Iterator[None]:
+    """Poll `check` beside the block, and raise its reason from wherever the block is waiting."""
+    if threading.current_thread() is not threading.main_thread():
+        yield  # Only the main thread can be interrupted.
+        return
+    done = threading.Event()
+    reasons: list[str] = []
+    places: list[str] = []
+    outer = signal.getsignal(_SIGNAL)
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        if reasons and not done.is_set():
+            places.append(_own_code(frame))
+            # Ray's blocking calls let this one exception through, and keep waiting on any other.
+            raise KeyboardInterrupt
+        if callable(outer):
+            outer(number, frame)
+
+    def poll() -> None:
+        while not done.wait(_REPEAT_S if reasons else _POLL_S):
+            if not reasons and (reason := check()):
+                reasons.append(reason)
+            if reasons and not done.is_set():
+                signal.pthread_kill(main, _SIGNAL)
+
+    main = threading.get_ident()
+    thread = threading.Thread(target=poll, name="raytrain-watchdog", daemon=True)
+    signal.signal(_SIGNAL, interrupt)
+    thread.start()
+    try:
+        yield
+    except BaseException:
+        if not places:
+            raise
+    finally:
+        done.set()
+        thread.join(_REPEAT_S)
+        signal.signal(_SIGNAL, outer)
+    if places:
+        raise RaytrainError(reasons[0] + places[0])
+
+
+def _own_code(frame: FrameType | None) -> str:
+    """The innermost lines of the stack that belong to the user."""
+    frames = [
+        entry
+        for entry in traceback.extract_stack(frame)
+        if not any(part in entry.filename for part in ("/lib/python", "/pytest_raytrain/", "<"))
+        and entry.name != "<module>"
+    ]
+    lines = "".join(traceback.format_list(frames[-3:])).rstrip()
+    return f"\nIt was waiting in:\n{lines}" if lines else ""

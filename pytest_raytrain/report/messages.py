@@ -1,0 +1,75 @@
+"""Why a test failed the gate: what happened, the figures, and what to do next."""
+
+from collections.abc import Sequence
+
+from pytest_raytrain.report.result import MetricResult, Result
+
+SAVE = "If this is intended, run again with --raytrain-save."
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def percent(fraction: float) -> str:
+    return f"{fraction:+.0%}".replace("-0%", "+0%") if abs(fraction) < 100 else ">100×"
+
+
+def span(interval: Sequence[float]) -> str:
+    return f"{percent(interval[0])} to {percent(interval[1])}"
+
+
+def throughput_change(result: Result) -> str:
+    assert result.change is not None
+    assert result.interval is not None
+    allowed = f"the tolerance is {100 * (result.tolerance or 0):.3g}%"
+    if result.change < 0 and result.interval[1] < 0:
+        low, high = -result.interval[1], -result.interval[0]
+        head = f"Throughput fell {-result.change:.0%} ({low:.0%} to {high:.0%}); {allowed}."
+    else:
+        head = f"Throughput changed {percent(result.change)} ({span(result.interval)}); {allowed}."
+    return "\n".join([head, *_figures(result)])
+
+
+def _figures(result: Result) -> list[str]:
+    before, now, adjusted = result.baseline, result.rows_per_s, result.adjusted_rows_per_s
+    assert before
+    assert now
+    assert adjusted
+    old = f"{plural(before.rounds, 'round')} in {plural(before.runs, 'run')}"
+    new = plural(result.rounds, "round")
+    if before.commit:
+        old += f", commit {before.commit}"
+    if abs(slower := 1 - now / adjusted) >= 0.005:
+        new += (
+            f"; {number(adjusted)} after adjusting for a machine "
+            f"{abs(slower):.0%} {'slower' if slower > 0 else 'faster'}"
+        )
+    lines = [
+        f"  baseline  {number(before.rows_per_s)} {result.unit}/s  {old}",
+        f"  now       {number(now)} {result.unit}/s  {new}",
+    ]
+    versions = result.measurement.runs[-1].versions if result.measurement else {}
+    moved = [
+        f"{name} {version} → {versions[name]}"
+        for name, version in before.versions.items()
+        if versions.get(name, version) != version
+    ]
+    return lines + [f"  versions  {', '.join(moved)}"] * bool(moved)
+
+
+def metric_change(name: str, metric: MetricResult, tolerance: float) -> str:
+    assert metric.baseline is not None
+    text = f"{name} went from {number(metric.baseline)} to {amount(metric.value, metric.unit)}"
+    if metric.change is not None and metric.interval is not None:
+        text += f": {abs(metric.change):.0%} {'worse' if metric.change < 0 else 'better'}"
+        text += f" ({span(metric.interval)})"
+    return f"{text}; the tolerance is {100 * tolerance:.3g}%."
+
+
+def amount(value: float, unit: str) -> str:
+    return f"{number(value)} {unit}".rstrip()

@@ -1,0 +1,73 @@
+"""One test's outcome, as it travels on pytest's report and stands in the result file."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from pytest_raytrain.gate.files import write_atomically
+from pytest_raytrain.gate.model import FORMAT, Better, Machine, Measurement, Model, Verdict
+
+
+class MetricResult(Model):
+    value: float
+    unit: str
+    better: Better
+    verdict: Verdict | None = None
+    """None where the metric is not gated."""
+    baseline: float | None = None
+    change: float | None = None
+    interval: list[float] | None = None
+
+
+class BaselineSummary(Model):
+    rows_per_s: float
+    rounds: int
+    runs: int
+    commit: str | None
+    versions: dict[str, str]
+
+
+class Result(Model):
+    test: str
+    nodeid: str
+    outcome: Literal["passed", "failed", "skipped"] = "passed"
+    verdict: Verdict | None = None
+    """None where the test did not get as far as the gate."""
+    note: str | None = None
+    """Why nothing was compared, or why the comparison was inconclusive."""
+    failure: str | None = None
+    saved: Literal["saved", "extended"] | None = None
+    unit: str = "rows"
+    rows: int | None = None
+    seconds: float | None = None
+    rows_per_s: float | None = None
+    adjusted_rows_per_s: float | None = None
+    batches: int | None = None
+    batches_per_s: float | None = None
+    rounds: int = 0
+    disturbed_rounds: int = 0
+    tolerance: float | None = None
+    change: float | None = None
+    interval: list[float] | None = None
+    cause: str | None = None
+    metrics: dict[str, MetricResult] = {}
+    baseline: BaselineSummary | None = None
+    machine: Machine | None = None
+    setting: dict[str, str] = {}
+    device: str | None = None
+    accelerator: str | None = None
+    measurement: Measurement | None = None
+
+    @property
+    def compared(self) -> bool:
+        return self.verdict not in (None, "new", "changed")
+
+
+def write_json(path: Path, results: Sequence[Result], *, complete: bool) -> None:
+    content = {
+        "format": FORMAT,
+        "complete": complete,
+        "results": [result.model_dump(mode="json") for result in results],
+    }
+    write_atomically(path, json.dumps(content, indent=2, allow_nan=False) + "\n")

@@ -1,0 +1,1 @@
+"""S3 stores, and the images in them."""

@@ -1,0 +1,62 @@
+"""A table of cases for each scale, which --raytrain-set can override."""
+
+import dataclasses
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic, TypeVar, get_type_hints
+
+from pydantic import TypeAdapter, ValidationError
+
+from pytest_raytrain.errors import RaytrainError
+
+Case = TypeVar("Case")
+Table = Sequence[Mapping[str, Any]]
+
+
+class Suite(Generic[Case]):
+    """`case` is a dataclass: its fields are the settings, and its `str` is the test's id.
+
+    Each row of a table sets some fields, and a list in a row stands for every one of its values.
+    `without_cuda` holds the values that fields take unless the run is --gpu.
+    """
+
+    def __init__(
+        self,
+        case: type[Case],
+        *,
+        small: Table,
+        standard: Table | None = None,
+        full: Table | None = None,
+        without_cuda: Mapping[str, Any] | None = None,
+    ) -> None:
+        if not dataclasses.is_dataclass(case):
+            raise RaytrainError(f"A Suite's case must be a dataclass, not {case!r}.")
+        self._case: type[Case] = case
+        self._tables = {"small": small, "standard": standard or small}
+        self._tables["full"] = full or self._tables["standard"]
+        self._without_cuda = dict(without_cuda or {})
+        self.keys = [field.name for field in dataclasses.fields(case)]
+
+    def parse(self, overrides: Mapping[str, str]) -> dict[str, list[Any]]:
+        """The overrides that are this suite's, as values of each field's type."""
+        types = get_type_hints(self._case)
+        parsed = {}
+        for key in [key for key in self.keys if key in overrides]:
+            try:
+                read = TypeAdapter(types[key]).validate_strings
+                parsed[key] = [read(text.strip()) for text in overrides[key].split(",")]
+            except ValidationError as error:
+                reason = error.errors()[0]["msg"]
+                raise RaytrainError(f"--raytrain-set {key}={overrides[key]}: {reason}.") from None
+        return parsed
+
+    def cases(self, scale: str, overrides: Mapping[str, str], *, cuda: bool = False) -> list[Case]:
+        fixed = ({} if cuda else self._without_cuda) | self.parse(overrides)
+        cases: list[Case] = []
+        for row in self._tables[scale]:
+            axes = {k: v if isinstance(v, list) else [v] for k, v in {**row, **fixed}.items()}
+            for values in itertools.product(*axes.values()):
+                case = self._case(**dict(zip(axes, values, strict=True)))
+                if case not in cases:
+                    cases.append(case)
+        return cases
