@@ -8,6 +8,7 @@ import contextlib
 import copy
 import gc
 import logging
+import os
 import signal
 import threading
 import warnings
@@ -17,9 +18,11 @@ from typing import Any
 import ray
 import ray.data
 from ray.job_config import JobConfig
+from ray.util import log_once
 
 from pytest_raytrain.cluster import ray_private
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.process.environment import environment
 
 
 @contextlib.contextmanager
@@ -27,7 +30,9 @@ def connected(
     address: str, runtime_env: Mapping[str, Any], job: JobConfig | None = None
 ) -> Iterator[None]:
     threads = set(threading.enumerate())
-    with _own_data_context(), _quiet("ray", "ray.data"):
+    # Ray points this at its own debugger, and leaves it so.
+    debugger = environment({"PYTHONBREAKPOINT": os.environ.get("PYTHONBREAKPOINT")})
+    with debugger, _own_data_context(), _quiet("ray", "ray.data"):
         try:
             _init(address, runtime_env, job)
             yield
@@ -44,7 +49,7 @@ def _init(address: str, runtime_env: Mapping[str, Any], job: JobConfig | None) -
         ray.init(
             address=address,
             runtime_env=copy.deepcopy(dict(runtime_env)) or None,
-            job_config=job,
+            job_config=job or JobConfig(),
             logging_level=logging.WARNING,
         )
     except Exception as error:
@@ -55,20 +60,19 @@ def _init(address: str, runtime_env: Mapping[str, Any], job: JobConfig | None) -
             signal.signal(signal.SIGTERM, on_term)
 
 
-def remove_leftovers(*, shared: bool) -> None:
-    """On a `shared` cluster, only what this job made, and not the actors that Ray's jobs share."""
-    ray_private.stop_pipelines()
+def remove_leftovers(*, of_every_job: bool = False) -> bool:
+    """Whether all of them will go. By default only this job's, without Ray's own shared actors."""
     job = ray.get_runtime_context().get_job_id()
-    for actor in ray_private.live_actors():
-        if not shared or (actor["JobID"] == job and not _is_rays_own(actor)):
-            ray_private.kill_actor(actor["ActorID"])
+    killed = [
+        ray_private.kill_actor(actor)
+        for actor in ray_private.live_actors()
+        if actor.detached
+        and (of_every_job or (actor.job == job and not actor.module.startswith("ray.")))
+    ]
     for group, creator in ray_private.live_groups():
-        if not shared or creator == job:
+        if of_every_job or creator == job:
             ray.util.remove_placement_group(group)
-
-
-def _is_rays_own(actor: Mapping[str, Any]) -> bool:
-    return bool(actor["IsDetached"] and ray_private.actor_module(actor).startswith("ray."))
+    return all(killed)
 
 
 @contextlib.contextmanager
@@ -79,6 +83,7 @@ def _own_data_context() -> Iterator[None]:
         before = ray.data.DataContext.get_current()
         context = before.copy()
     context.enable_progress_bars = False
+    log_once("ray_data_progress_manager_disabled")  # Uses up the warning that they are off.
     ray_private.set_data_context(context)
     try:
         yield

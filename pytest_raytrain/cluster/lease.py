@@ -10,7 +10,7 @@ import ray
 import ray.data
 
 from pytest_raytrain.cluster import ray_private
-from pytest_raytrain.cluster.demand import shortfall
+from pytest_raytrain.cluster.demand import shortfall, totals
 from pytest_raytrain.cluster.handle import Cluster
 from pytest_raytrain.cluster.node_probe import NodeProbe, node_facts
 from pytest_raytrain.cluster.shape import Shape
@@ -55,6 +55,14 @@ class Lease:
         total = ray.cluster_resources().get(_STORE, 0.0)
         return max(0.0, float(total - ray.available_resources().get(_STORE, 0.0)))
 
+    def waiting_for(self) -> str:
+        """To add to a missed deadline: often it is the cause."""
+        try:
+            wanted = [totals(request) for request in ray_private.pending_requests()]
+        except Exception:
+            return ""
+        return f"\nRay had yet to find resources for: {wanted[:5]}" if wanted else ""
+
     def trouble(self) -> str | None:
         """Why the test would wait forever, or None."""
         if self.service and (failure := self.service.failure()):
@@ -65,6 +73,7 @@ class Lease:
         elif self._stuck_since is None:
             self._stuck_since = time.monotonic()
         elif time.monotonic() - self._stuck_since > _GRACE_S:
+            ray_private.remove_pending_groups()  # No signal ends a wait for one, but this does.
             return f"A task, actor or placement group can never be scheduled: it needs {reason}."
         return None
 

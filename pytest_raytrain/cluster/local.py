@@ -16,6 +16,8 @@ _TOKEN = secrets.token_hex(32)
 # Ray's own share, but of the total: what happens to be free would differ from run to run.
 _STORE_SHARE = 0.3
 _LARGEST_STORE = 200 * 10**9
+_SHARED = Path("/dev/shm")
+_SMALLEST_SHARED = 2 * 2**30
 
 DRIVER_ENV = {
     "RAY_ADDRESS": None,
@@ -31,6 +33,9 @@ DRIVER_ENV = {
 
 def node_arguments(shape: Shape) -> dict[str, Any]:
     store = min(int(memory_limit() * _STORE_SHARE), _LARGEST_STORE)
+    # A smaller store in memory beats a larger one on disk, down to a point.
+    if _SHARED.exists() and (shared := shutil.disk_usage(_SHARED).total) >= _SMALLEST_SHARED:
+        store = min(store, int(0.9 * shared))
     return {
         "num_cpus": (
             max(1, int(cpu_limit()) // shape.num_nodes)
@@ -53,9 +58,8 @@ class LocalCluster:
         (folder / "ray_bootstrap_config.yaml").write_text("{}")
         ready = folder / "address"
         node = dict(self._node)
-        shared = Path("/dev/shm")
         needed = node["object_store_memory"] * shape.num_nodes
-        if shared.exists() and shutil.disk_usage(shared).free < needed:
+        if _SHARED.exists() and shutil.disk_usage(_SHARED).free < needed:
             node["plasma_directory"] = str(folder)
         spec = {
             "num_nodes": shape.num_nodes,

@@ -59,16 +59,17 @@ class ClusterPool:
                 yield Lease(shape, _describe(shape, local.address, devices), devices, local.service)
             finally:
                 if ray.is_initialized() and local.service.failure() is None:
-                    remove_leftovers(shared=False)
+                    ray_private.stop_pipelines()
+                    remove_leftovers()
 
     def _connect(self, shape: Shape, stack: contextlib.ExitStack) -> LocalCluster:
         """To the running cluster if it fits and has come back to rest, or else to a new one."""
         if self._local is not None and self._local.serves(shape):
-            with contextlib.ExitStack() as attempt:
+            # It may be dying at this very moment.
+            with contextlib.suppress(RaytrainError), contextlib.ExitStack() as attempt:
                 attempt.enter_context(_connected(self._local, shape))
-                # Again, for a test that disconnected before we could clear up after it.
-                remove_leftovers(shared=False)
-                if _becomes_idle(shape.num_nodes):
+                # Ray Data's own actors remember earlier datasets, so they go too.
+                if remove_leftovers(of_every_job=True) and _becomes_idle(shape.num_nodes):
                     stack.enter_context(attempt.pop_all())
                     return self._local
         self.close()
@@ -98,7 +99,8 @@ class ClusterPool:
                 yield Lease(shape, _describe(shape, address, devices, attached=True), devices, None)
             finally:
                 if ray.is_initialized():
-                    remove_leftovers(shared=True)
+                    ray_private.stop_pipelines()
+                    remove_leftovers()
 
 
 def _connected(local: LocalCluster, shape: Shape) -> contextlib.AbstractContextManager[None]:

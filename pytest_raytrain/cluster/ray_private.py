@@ -1,9 +1,13 @@
 """Every private API of Ray that we use. tests/test_clusters.py fails when one of them moves."""
 
 import contextlib
+import gc
 import threading
+import time
 import weakref
 from collections.abc import Iterator
+from dataclasses import dataclass
+from types import GeneratorType
 from typing import Any
 
 import ray
@@ -20,6 +24,7 @@ from ray.util.placement_group import PlacementGroup
 
 _RPC_TIMEOUT_S = 3
 _UNLIMITED_NODES = 1000
+_ITERATOR_FILE = ray.data.iterator.__file__
 _leftover_threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 _auto_init = auto_init_hook.auto_init_ray
 
@@ -50,9 +55,25 @@ def set_data_context(context: Any) -> None:
 
 
 def stop_pipelines() -> None:
-    for thread in threading.enumerate():
+    """End the passes that a test left half done. Their threads crash us if they outlive Ray."""
+    threads = [
+        thread
+        for thread in threading.enumerate()
+        if isinstance(thread, StreamingExecutor) or thread.name in ("Prefetcher", "iter_threaded")
+    ]
+    for thread in threads:
         if isinstance(thread, StreamingExecutor):
             thread.shutdown(force=True)
+    if not threads:
+        return
+    # A traceback can keep an iterator alive until some later test, or the end of the run.
+    for found in gc.get_objects():
+        if type(found) is GeneratorType and found.gi_code.co_filename == _ITERATOR_FILE:
+            with contextlib.suppress(Exception):
+                found.close()
+    end = time.monotonic() + _RPC_TIMEOUT_S
+    for thread in threads:
+        thread.join(max(0.0, end - time.monotonic()))
 
 
 def forbid_auto_init(threads: set[threading.Thread]) -> None:
@@ -64,23 +85,60 @@ def forbid_auto_init(threads: set[threading.Thread]) -> None:
 def _guarded_auto_init() -> None:
     if not ray.is_initialized() and threading.current_thread() in _leftover_threads:
         raise SystemExit  # Ends just this thread, and quietly.
-    _auto_init()
+    _auto_init()  # type: ignore[no-untyped-call]
 
 
-def live_actors() -> list[dict[str, Any]]:
-    return [actor for actor in state.actors().values() if actor["State"] != "DEAD"]
+@dataclass(frozen=True)
+class Actor:
+    id: bytes
+    job: str
+    name: str
+    namespace: str
+    detached: bool
+    module: str
 
 
-def kill_actor(actor_id: str) -> None:
-    worker.global_worker.core_worker.kill_actor(ray.ActorID.from_hex(actor_id), True)  # type: ignore[attr-defined]
+def live_actors() -> list[Actor]:
+    table = state.state._connect_and_get_accessor().get_actor_table(None, None)
+    return [
+        Actor(
+            id=record.actor_id,
+            job=record.job_id.hex(),
+            name=record.name,
+            namespace=record.ray_namespace,
+            detached=record.is_detached,
+            module=record.function_descriptor.python_function_descriptor.module_name,
+        )
+        for record in map(ActorTableData.FromString, table)
+        if record.state != ActorTableData.DEAD
+    ]
 
 
-def live_groups() -> list[tuple[PlacementGroup, str]]:
+def kill_actor(actor: Actor) -> bool:
+    """Ray kills only through a handle: one that this job holds, or one found by name."""
+    try:
+        if actor.name:
+            ray.kill(ray.get_actor(actor.name, actor.namespace))
+        else:
+            worker.global_worker.core_worker.kill_actor(ray.ActorID(actor.id), True)
+    except (ValueError, ray.exceptions.RayError):
+        return False
+    return True
+
+
+def remove_pending_groups() -> None:
+    job = ray.get_runtime_context().get_job_id()
+    for group, creator in live_groups(only="PENDING"):
+        if creator == job:
+            ray.util.remove_placement_group(group)
+
+
+def live_groups(only: str | None = None) -> list[tuple[PlacementGroup, str]]:
     """Each placement group, with the job that made it, which is the end of its id."""
     return [
         (PlacementGroup(ray.PlacementGroupID.from_hex(name)), name[-8:])  # type: ignore[attr-defined]
         for name, group in ray.util.placement_group_table().items()
-        if group["state"] != "REMOVED"
+        if group["state"] != "REMOVED" and only in (None, group["state"])
     ]
 
 
@@ -116,12 +174,5 @@ def possible_nodes() -> list[dict[str, float]] | None:
     return [
         dict(group.resources)
         for group in config.node_group_configs
-        for _ in range(_UNLIMITED_NODES if group.max_count < 0 else min(group.max_count, 1000))
+        for _ in range(_UNLIMITED_NODES if group.max_count < 0 else group.max_count)
     ]
-
-
-def actor_module(actor: dict[str, Any]) -> str:
-    """The module that defines an actor's class."""
-    record = state.state.get_actor_info(ray.ActorID.from_hex(actor["ActorID"]))  # type: ignore[attr-defined]
-    descriptor = ActorTableData.FromString(record).function_descriptor
-    return str(descriptor.python_function_descriptor.module_name)

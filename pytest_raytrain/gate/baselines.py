@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate import baseline_file
-from pytest_raytrain.gate.files import locked, write_atomically
+from pytest_raytrain.gate.files import locked, remove_drafts, write_atomically
 from pytest_raytrain.gate.model import Baseline, Key, Measurement
 
 
@@ -61,12 +61,13 @@ class Baselines:
                         "Record fewer samples, or start afresh with --raytrain-save."
                     )
                 write_atomically(path, text)
+                remove_drafts(path.parent)
         except OSError as error:
             raise RaytrainError(
                 f"The baseline {path} could not be written, and is as it was: {error.strerror}."
             ) from None
 
-    def keys(self, pattern: str = "*.json") -> Iterator[tuple[Path, Key]]:
+    def stored(self, pattern: str = "*.json") -> Iterator[tuple[Path, Key]]:
         """Every readable baseline. A damaged one is reported by the test that needs it."""
         for path in sorted(self.folder.glob(f"*/*/{pattern}")):
             try:
@@ -83,7 +84,7 @@ class Baselines:
                 _differing(other.machine.facts, key.machine.facts),
                 other.machine.name,
             )
-            for _, other in self.keys(self.path(key).name)
+            for _, other in self.stored(self.path(key).name)
         ]
         if not found:
             return None

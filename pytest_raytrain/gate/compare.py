@@ -11,10 +11,7 @@ from pytest_raytrain.gate.estimate import Estimate, estimate, level
 from pytest_raytrain.gate.model import Better, Measurement, Metric, Reading, Round, Run, Verdict
 from pytest_raytrain.gate.rules import Rules
 
-# The spread between runs of unchanged code after adjusting, in log units: for a test that only
-# sleeps, and what a test that only computes adds to it.
-RUN_SPREAD = 0.01
-RUN_SPREAD_CPU = 0.02
+_TIME_UNITS = ("s", "ms", "us", "µs", "ns", "sec", "seconds", "min")
 
 Sample = tuple[float, float, Reading | None]
 """A value, its weight, and the machine at the time."""
@@ -124,9 +121,13 @@ class _Sides:
     rules: Rules
 
     def judge_metric(self, name: str, metric: Metric, tolerance: float) -> Change:
-        sides = self if metric.adjusted else replace(self, fit=noise.Adjustment(self.fit.share))
-        return sides.judge(
-            lambda run: _samples(run, name), metric.better, tolerance, adjust=metric.adjusted
+        fit = self.fit
+        if not metric.adjusted:
+            # We cannot tell how a user's own timing follows the machine, so allow for all of it.
+            timing = metric.unit.rpartition("/")[2] in _TIME_UNITS
+            fit = noise.Adjustment(added_spread=timing * fit.share * noise.UNADJUSTED_SPREAD)
+        return replace(self, fit=fit).judge(
+            lambda run: _samples(run, name), metric.better, tolerance
         )
 
     def judge(
@@ -135,19 +136,21 @@ class _Sides:
         better: Better,
         tolerance: float,
         *,
-        adjust: bool = True,
         as_rate: bool = False,
     ) -> Change:
         """`as_rate` reports durations as their inverse, for which higher is better."""
         old, new = ([s for s in map(read, side) if s] for side in (self.before, self.now))
         if not old or not new:
             return Change("new")
+        # Ratios where they make sense; differences for a metric that is zero or negative.
         relative = all(min(s[0] for s in run) >= 0 < max(s[0] for s in run) for run in old + new)
         scale = 1.0 if relative else abs(fmean(s[0] for run in old for s in run))
+        known = [self.fit.slowdown(at) for run in old for _, _, at in run if at]
+        usual = fmean(known) if known else 0.0
         levels = [
             [
                 level(
-                    [v * math.exp(-adjust * self.fit.slowdown(at)) for v, _, at in run],
+                    [v * math.exp(usual - self.fit.slowdown(at)) if at else v for v, _, at in run],
                     [weight for _, weight, _ in run],
                     relative=relative,
                 )
@@ -155,7 +158,7 @@ class _Sides:
             ]
             for side in (old, new)
         ]
-        floor = scale * (RUN_SPREAD + RUN_SPREAD_CPU * self.fit.share)
+        floor = scale * (noise.RUN_SPREAD + self.fit.added_spread)
         found = estimate(levels[0], levels[1], floor, self.rules.looks)
         if better == "lower":
             found = replace(found, value=-found.value)

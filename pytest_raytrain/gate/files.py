@@ -11,7 +11,7 @@ from pathlib import Path
 def write_atomically(path: Path, text: str) -> None:
     path = path.resolve()  # Through a symbolic link, not over it.
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    draft = path.with_name(f".raytrain-{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("w", encoding="utf-8", newline="\n") as file:
             file.write(text)
@@ -20,6 +20,12 @@ def write_atomically(path: Path, text: str) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def remove_drafts(folder: Path) -> None:
+    """What a killed writer left. Safe only while the folder is locked."""
+    for draft in folder.glob(".raytrain-*.tmp"):
+        draft.unlink()
 
 
 @contextmanager

@@ -1,8 +1,8 @@
 """What the machine's readings say about a round. docs/gate.md has the method and its sources."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from statistics import fmean
 
 from pytest_raytrain.gate.model import Reading, Round, Run
@@ -10,11 +10,19 @@ from pytest_raytrain.gate.model import Reading, Round, Run
 # A round is disturbed when neighbours and steal cost it more than this share of its time.
 DISTURBED = 0.05
 # The largest correction for machine speed, in log units. What lies beyond only adds doubt.
-CAP = 0.25
-# How much of a correction may be wrong: our own load can slow the probes too.
-SPEED_DOUBT = 0.5
-# Log time of CPU-bound work for each unit of log probe time, best probe first.
-SLOPES = {"jpeg": 1.0, "python": 1.0}
+CAP = 0.3
+DOUBT_AT_CAP = 0.15
+# The spread between runs of unchanged code that only sleeps, in log units.
+RUN_SPREAD = 0.01
+# For each set of probes, best first: the log time of CPU-bound work for a unit of each one's log
+# time, and what being CPU-bound still adds to the spread between runs after adjusting with them.
+UNADJUSTED_SPREAD = 0.08
+CALIBRATIONS: tuple[tuple[dict[str, float], float], ...] = (
+    ({"jpeg": 1.25, "python": 0.3}, 0.012),
+    ({"jpeg": 1.7}, 0.015),
+    ({"python": 0.85}, 0.025),
+    ({}, UNADJUSTED_SPREAD),
+)
 
 
 def cpu_share(reading: Reading) -> float:
@@ -47,25 +55,17 @@ class Adjustment:
     """Takes the machine out of both sides of one comparison."""
 
     share: float = 0.0
-    probe: str | None = None
-    centre: float = 0.0
-    """The baseline's mean log probe time."""
+    slopes: dict[str, float] = field(default_factory=dict)
     net: float = 0.0
     """How much the machine alone slowed the new side, in log units, after the cap."""
     doubt: float = 0.0
     """By how much that may be wrong."""
+    added_spread: float = 0.0
+    """What the machine still adds to the spread between runs."""
 
-    def speed(self, reading: Reading) -> float:
-        if self.probe is None:
-            return 0.0
-        slope = SLOPES[self.probe.split()[0]]
-        return self.share * slope * (math.log(reading.probes[self.probe]) - self.centre)
-
-    def slowdown(self, reading: Reading | None) -> float:
-        """Log of how much longer the machine made this round than the baseline's usual one."""
-        if reading is None:
-            return 0.0
-        return _capped(self.speed(reading)) + self.share * _taken(reading)
+    def slowdown(self, reading: Reading) -> float:
+        """Log of how much the machine stretched a round, up to a constant."""
+        return self.share * (_speed(reading, self.slopes) + _taken(reading))
 
 
 def adjustment(before: Sequence[Run], now: Sequence[Run]) -> Adjustment:
@@ -74,29 +74,31 @@ def adjustment(before: Sequence[Run], now: Sequence[Run]) -> Adjustment:
         return Adjustment()
     # The smaller share, so that code which has begun to burn CPU earns no credit for it.
     share = min(fmean(map(cpu_share, old)), fmean(map(cpu_share, new)))
-    probe = _common_probe([*old, *new])
-    centre = fmean(math.log(reading.probes[probe]) for reading in old) if probe else 0.0
-    fit = Adjustment(share, probe, centre)
-    speed = fmean(map(fit.speed, new))
-    taken = share * (fmean(map(_taken, new)) - fmean(map(_taken, old)))
-    return Adjustment(
-        share,
-        probe,
-        centre,
-        net=fmean(map(fit.slowdown, new)) - fmean(map(fit.slowdown, old)),
-        doubt=SPEED_DOUBT * abs(_capped(speed)) + abs(speed - _capped(speed)) + abs(taken),
-    )
+
+    def shift(read: Callable[[Reading], float]) -> float:
+        return share * (fmean(map(read, new)) - fmean(map(read, old)))
+
+    slopes, cpu_spread = _calibration([*old, *new])
+    speed, taken = shift(lambda reading: _speed(reading, slopes)), shift(_taken)
+    kept = min(abs(speed), CAP)
+    gain = kept / abs(speed) if speed else 1.0
+    # Small corrections are the everyday drift. A large one may be our own load slowing the probes.
+    doubt = DOUBT_AT_CAP * (kept / CAP) ** 2 + (abs(speed) - kept) + abs(taken)
+    scaled = {name: gain * slope for name, slope in slopes.items()}
+    return Adjustment(share, scaled, gain * speed + taken, doubt, share * cpu_spread)
 
 
-def _capped(value: float) -> float:
-    return max(-CAP, min(CAP, value))
+def _speed(reading: Reading, slopes: dict[str, float]) -> float:
+    return sum(slope * math.log(reading.probes[name]) for name, slope in slopes.items())
 
 
 def _readings(runs: Sequence[Run]) -> list[Reading]:
     return [round_.machine for run in runs for round_ in counted(run) if round_.machine]
 
 
-def _common_probe(readings: Sequence[Reading]) -> str | None:
-    """The best probe that every round has in one version: a slower Pillow must not excuse itself."""
+def _calibration(readings: Sequence[Reading]) -> tuple[dict[str, float], float]:
+    """Only probes that every round has in one version: a slower Pillow must not excuse itself."""
     shared = set.intersection(*(set(reading.probes) for reading in readings))
-    return next((name for kind in SLOPES for name in shared if name.split()[:1] == [kind]), None)
+    names = {name.partition(" ")[0]: name for name in sorted(shared)}
+    slopes, spread = next(one for one in CALIBRATIONS if one[0].keys() <= names.keys())
+    return {names[kind]: slope for kind, slope in slopes.items()}, spread

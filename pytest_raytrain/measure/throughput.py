@@ -32,6 +32,8 @@ class Site(Protocol):
 
     def object_store_bytes(self) -> float | None: ...
 
+    def waiting_for(self) -> str: ...
+
 
 class Referee(Protocol):
     """The test's side of a measurement."""
@@ -41,6 +43,8 @@ class Referee(Protocol):
 
     @property
     def warm_up(self) -> bool: ...
+
+    def give_up(self, reason: str) -> None: ...
 
     def begin(self) -> Site: ...
 
@@ -159,17 +163,20 @@ class Throughput:
         def check() -> str | None:
             if (size := site.object_store_bytes()) is not None:
                 stored.append(size)
-            return overdue()
+            reason = overdue()
+            return reason and reason + site.waiting_for()
 
         self._samples = samples
         try:
             if setup is not None:
-                with watch(deadline(self._referee.timeout_s, f"{name}'s setup")):
+                with watch(
+                    deadline(self._referee.timeout_s, f"{name}'s setup"), self._referee.give_up
+                ):
                     setup()
             # The last round's datasets sit in reference cycles, and hold their objects until now.
             gc.collect()
             overdue = deadline(self._referee.timeout_s, name)
-            with watch(check):
+            with watch(check, self._referee.give_up):
                 probe.start()
                 done = one_pass(site)
                 reading = probe.stop()

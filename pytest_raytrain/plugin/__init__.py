@@ -13,6 +13,7 @@ from pytest_raytrain.plugin.fixtures import (  # noqa: F401
     _raytrain_lease,
     _raytrain_pool,
     _raytrain_store,
+    _raytrain_throughput,
     image_corpus,
     ray_a100_cluster,
     ray_cluster,

@@ -32,17 +32,22 @@ STORAGE = pytest.StashKey["Storage"]()
 
 
 @pytest.fixture
-def throughput(request: pytest.FixtureRequest, benchmark: object) -> Throughput:
-    """Measures rows/s in rounds, and fails the test if that has fallen below its baseline."""
-    from pytest_raytrain.plugin.hooks import is_measured
-    from pytest_raytrain.plugin.trial import trial_of
+def _raytrain_throughput(request: pytest.FixtureRequest, benchmark: object) -> Throughput:
+    from pytest_raytrain.plugin.trial import TRIAL
 
-    if not is_measured(request.node):
+    if TRIAL not in request.node.stash:
         raise RaytrainError(
             "Name `throughput` among the arguments of the test or of one of its fixtures: "
             "through getfixturevalue() it comes too late for the gate."
         )
-    return trial_of(request.node).throughput
+    found: Throughput = request.node.stash[TRIAL].throughput
+    return found
+
+
+@pytest.fixture
+def throughput(_raytrain_throughput: Throughput) -> Throughput:
+    """Measures rows/s in rounds, and fails the test if that has fallen below its baseline."""
+    return _raytrain_throughput
 
 
 @pytest.fixture(scope="session")

@@ -24,7 +24,10 @@ def is_measured(item: pytest.Item) -> bool:
         return False
     if "benchmark" not in item.fixturenames:
         return any(marker.name == "throughput" for marker in item.own_markers)
-    return "throughput" in item.fixturenames or item.get_closest_marker("throughput") is not None
+    return (
+        "_raytrain_throughput" in item.fixturenames
+        or item.get_closest_marker("throughput") is not None
+    )
 
 
 class Hooks:

@@ -26,7 +26,7 @@ def gone_baselines(
     # A suite's ids depend on its scale, its overrides and the kind of cluster.
     suites = [setting for item in collected if (setting := suite_setting(item))]
     gone = []
-    for path, key in Baselines(settings.baselines).keys():
+    for path, key in Baselines(settings.baselines).stored():
         file, separator, _ = key.test.partition("::")
         if key.test in tests:
             continue

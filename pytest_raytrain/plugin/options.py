@@ -60,7 +60,10 @@ def register(parser: pytest.Parser) -> None:
     group = parser.getgroup("raytrain", "Ray performance tests")
     for name, (metavar, text) in _VALUES.items():
         group.addoption(f"--raytrain-{name}", metavar=metavar, help=text)
-        parser.addini(_key(name), f"Default for --raytrain-{name}.", default=None)
+        # From pytest 9.2, a key in a TOML file can be a number or a string.
+        numeric = name in ("tolerance", "timeout") and pytest.version_tuple[:2] >= (9, 2)
+        kind: Any = str | float if numeric else None
+        parser.addini(_key(name), f"Default for --raytrain-{name}.", type=kind, default=None)
     group.addoption(
         "--raytrain-set",
         action="append",

@@ -20,7 +20,7 @@ class Results:
         self._gone: list[str] = []
 
     def add(self, report: pytest.TestReport) -> None:
-        payload: dict[str, Any] = report.raytrain  # type: ignore[attr-defined]
+        payload: dict[str, Any] = report.raytrain
         self._results[report.nodeid] = Result.model_validate_json(payload["result"])
         self._gone = payload["gone"]
         if payload.get("entry"):

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,9 @@ from pytest_raytrain.plugin import benchmark_adapter
 from pytest_raytrain.plugin.fixtures import LEASE, STORAGE
 from pytest_raytrain.plugin.inventory import gone_baselines
 from pytest_raytrain.plugin.marker import key_of
+from pytest_raytrain.plugin.signals import abandon_run
 from pytest_raytrain.plugin.suites import check_overrides
-from pytest_raytrain.plugin.trial import TRIAL, trial_of
+from pytest_raytrain.plugin.trial import TRIAL, Trial
 from pytest_raytrain.plugin.turns import turn
 from pytest_raytrain.process.watchdog import watch
 from pytest_raytrain.report.result import Result
@@ -36,6 +38,8 @@ class Running:
         self._gone = gone_baselines(session, collected, self._tests, len(selected))
         self._worker: dict[str, Any] | None = getattr(self._config, "workerinput", None)
         self._turns: Path | None = None
+        # While a test's body runs: the reports that it makes itself.
+        self._subtests: list[pytest.TestReport] | None = None
         if self._worker and self._measured.intersection(selected):
             self._turns = Path(self._worker["raytrain_turns"])
             self._turns.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -56,9 +60,8 @@ class Running:
         if self._bad_override:
             raise RaytrainError(self._bad_override)
         if item in self._measured and isinstance(item, pytest.Function):
-            if TRIAL in item.stash:
-                del item.stash[TRIAL]  # A plugin is running the test again.
-            key = trial_of(item).result.test
+            trial = item.stash[TRIAL] = Trial(item)
+            key = trial.result.test
             if len(sharing := self._tests[key]) > 1:
                 raise RaytrainError(
                     f"Several tests would share the baseline {key}: {', '.join(sorted(sharing))}. "
@@ -69,13 +72,17 @@ class Running:
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
         trial = item.stash.get(TRIAL, None)
         fixtures = getattr(item, "fixturenames", ())
+        give_up = partial(abandon_run, item)
+        subtests: list[pytest.TestReport] = []
         try:
             with ExitStack() as stack:
+                self._subtests = subtests
+                stack.callback(setattr, self, "_subtests", None)
                 if lease := item.stash.get(LEASE, None):
-                    stack.enter_context(watch(lease.trouble))
+                    stack.enter_context(watch(lease.trouble, give_up))
                 if "_raytrain_store" in fixtures:
-                    stack.enter_context(watch(self._config.stash[STORAGE].trouble))
-                if trial and "benchmark" in fixtures and "throughput" not in fixtures:
+                    stack.enter_context(watch(self._config.stash[STORAGE].trouble, give_up))
+                if trial and "benchmark" in fixtures and "_raytrain_throughput" not in fixtures:
                     stack.enter_context(trial.plain_benchmark())
                 yield
         except BaseException:
@@ -83,7 +90,7 @@ class Running:
                 trial.conclude(passed=False)
             raise
         if trial:
-            trial.conclude(passed=True)
+            trial.conclude(passed=not any(report.failed for report in subtests))
             if trial.result.failure:
                 pytest.fail(trial.result.failure, pytrace=False)
 
@@ -97,7 +104,9 @@ class Running:
             # The message is the whole story; our own frames would only hide it.
             assert call.excinfo
             report.longrepr = call.excinfo.getrepr(style="value", chain=False)
-        if item in self._measured and (call.when == "call" or not report.passed):
+        if self._subtests is not None:
+            self._subtests.append(report)
+        elif item in self._measured and (call.when == "call" or not report.passed):
             report.raytrain = self._payload(item, report, error)  # type: ignore[attr-defined]
         return report
 

@@ -11,7 +11,7 @@ from pytest_raytrain.plugin.options import SETTINGS, Settings
 from pytest_raytrain.workloads.suite import Suite
 
 # Images in each split: a round of the largest batches at that scale, without repeats.
-_CORPUS_SIZES = {"small": 1024, "standard": 4096, "full": 8192}
+_CORPUS_SIZES = {"small": 512, "standard": 4096, "full": 8192}
 
 
 def _suite(marker: pytest.Mark) -> Suite[Any]:

@@ -6,7 +6,6 @@ from typing import Any
 
 import pytest
 
-from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate import noise, stopping
 from pytest_raytrain.gate.baselines import Baselines, digest, slug
 from pytest_raytrain.gate.compare import Comparison, compare
@@ -21,18 +20,13 @@ from pytest_raytrain.plugin.fixtures import LEASE, STORAGE
 from pytest_raytrain.plugin.marker import key_of, rules_of
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.progress import show_progress
+from pytest_raytrain.plugin.signals import abandon_run
 from pytest_raytrain.plugin.suites import suite_setting
 from pytest_raytrain.report import judgement
 from pytest_raytrain.report.messages import number
 from pytest_raytrain.report.result import Result
 
 TRIAL = pytest.StashKey["Trial"]()
-
-
-def trial_of(item: pytest.Function) -> "Trial":
-    if TRIAL not in item.stash:
-        item.stash[TRIAL] = Trial(item)
-    return item.stash[TRIAL]
 
 
 class _ThisProcess:
@@ -46,6 +40,9 @@ class _ThisProcess:
 
     def object_store_bytes(self) -> None:
         return None
+
+    def waiting_for(self) -> str:
+        return ""
 
 
 class Trial:
@@ -65,6 +62,9 @@ class Trial:
     @property
     def benchmark(self) -> Any:
         return self._item.funcargs.get("benchmark")
+
+    def give_up(self, reason: str) -> None:
+        abandon_run(self._item, reason)
 
     def begin(self) -> Site:
         """Before the first round, so that a damaged baseline costs no measuring."""
@@ -148,8 +148,7 @@ class Trial:
     def _against_extending(self, comparison: Comparison) -> list[str]:
         """A run joins a baseline only as more of the same. Any other would blur the gate."""
         refused = {"changed", "improved"}
-        changes = {None: comparison.throughput, **comparison.metrics}
-        for name, change in changes.items():
+        for name, change in [(None, comparison.throughput), *comparison.metrics.items()]:
             tolerance = self._rules.tolerance_of(name)
             if change.verdict == "inconclusive" and (change.change or 0) < -tolerance:
                 refused.add("inconclusive")

@@ -15,6 +15,7 @@ Check = Callable[[], str | None]
 
 _POLL_S = 0.25
 _REPEAT_S = 5
+_ATTEMPTS = 12
 # SIGALRM belongs to pytest-timeout, and SIGUSR1 to job schedulers.
 _SIGNAL = signal.SIGUSR2
 
@@ -26,8 +27,11 @@ def deadline(seconds: float, what: str) -> Check:
 
 
 @contextmanager
-def watch(check: Check) -> Iterator[None]:
-    """Poll `check` beside the block, and raise its reason from wherever the block is waiting."""
+def watch(check: Check, give_up: Callable[[str], None] | None = None) -> Iterator[None]:
+    """Poll `check` beside the block, and raise its reason from wherever the block is waiting.
+
+    `give_up` is called if the block is still waiting a minute later, as native code may be.
+    """
     if threading.current_thread() is not threading.main_thread():
         yield  # Only the main thread can be interrupted.
         return
@@ -45,11 +49,18 @@ def watch(check: Check) -> Iterator[None]:
             outer(number, frame)
 
     def poll() -> None:
-        while not done.wait(_REPEAT_S if reasons else _POLL_S):
-            if not reasons and (reason := check()):
+        while not reasons:
+            if done.wait(_POLL_S):
+                return
+            if reason := check():
                 reasons.append(reason)
-            if reasons and not done.is_set():
+        for _ in range(_ATTEMPTS):
+            if not done.is_set():
                 signal.pthread_kill(main, _SIGNAL)
+            if done.wait(_REPEAT_S):
+                return
+        if give_up:
+            give_up(reasons[0])
 
     main = threading.get_ident()
     thread = threading.Thread(target=poll, name="raytrain-watchdog", daemon=True)
@@ -57,15 +68,21 @@ def watch(check: Check) -> Iterator[None]:
     thread.start()
     try:
         yield
-    except BaseException:
+    except KeyboardInterrupt:
         if not places:
+            raise
+    except Exception:
+        # The check itself may have ended the wait, by taking away what it was for.
+        done.set()
+        thread.join(_REPEAT_S)
+        if not reasons:
             raise
     finally:
         done.set()
         thread.join(_REPEAT_S)
         signal.signal(_SIGNAL, outer)
-    if places:
-        raise RaytrainError(reasons[0] + places[0])
+    if reasons:
+        raise RaytrainError(reasons[0] + "".join(places[:1]))
 
 
 def _own_code(frame: FrameType | None) -> str:

@@ -58,7 +58,7 @@ def _cells(result: Result) -> list[str]:
     change = ""
     if result.change is not None and result.interval is not None:
         change = f"{percent(result.change)} ({span(result.interval)})"
-    verdict = result.saved or result.verdict or result.outcome
+    verdict: str = result.saved or result.verdict or result.outcome
     if result.outcome == "failed" and verdict in ("ok", "improved", "new"):
         verdict += ", failed"
     return [
@@ -93,7 +93,9 @@ def _remarks(results: Sequence[Result]) -> Iterator[Line]:
         if result.note:
             reasons[result.note].append(result.test.split("::", 1)[-1])
     for reason, tests in reasons.items():
-        who = ", ".join(tests) if len(tests) <= _NAMED else plural(len(tests), "test")
+        who = (
+            ", ".join(tests) if len(tests) <= _NAMED < len(results) else plural(len(tests), "test")
+        )
         yield f"  {who}: {reason}", "yellow"
     if any(result.verdict == "new" for result in rest):
         yield "To record baselines, run again with --raytrain-save.", None

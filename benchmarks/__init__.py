@@ -1,0 +1,1 @@
+"""Measurements of the product itself. Run each with `python -m benchmarks.NAME`."""

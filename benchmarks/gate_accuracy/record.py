@@ -1,0 +1,54 @@
+"""Records separate pytest runs of the pipelines, some with a neighbour that comes and goes."""
+
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+NEIGHBOUR_EVERY = 4
+# These take turns, to keep a recording under an hour.
+EXTRAS = ("drop12", "threads", "memory")
+
+
+def record(folder: Path, runs: int) -> None:
+    """Goes on from the runs that the folder already holds."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in range(len(list(folder.glob("*.json"))), runs):
+        noisy = number % NEIGHBOUR_EVERY == NEIGHBOUR_EVERY - 1
+        path = folder / f"{number:02}-{'neighbour' if noisy else 'quiet'}.json"
+        started = time.monotonic()
+        with tempfile.TemporaryDirectory() as baselines:
+            draft = Path(baselines) / "result.json"
+            command = [
+                sys.executable,
+                "-m",
+                "pytest",
+                str(Path(__file__).with_name("pipelines.py")),
+            ]
+            command += ["-k", f"same or drop20 or {EXTRAS[number % len(EXTRAS)]}"]
+            command += ["--raytrain-save", f"--raytrain-baselines={baselines}"]
+            log = folder / "last.log"
+            with (
+                log.open("w") as output,
+                subprocess.Popen([*command, f"--raytrain-json={draft}"], stdout=output) as run,
+            ):
+                if noisy:
+                    _be_a_neighbour(run, random.Random(number))
+            if run.returncode:
+                sys.exit(f"pytest failed; see {log}")
+            path.write_bytes(draft.read_bytes())
+        print(f"{path.name}: {time.monotonic() - started:.0f} s", flush=True)
+
+
+def _be_a_neighbour(run: "subprocess.Popen[bytes]", chance: random.Random) -> None:
+    """To the run, its parent is another program. Bursts range from part of a round to a test."""
+    while run.poll() is None:
+        for busy, seconds in ((False, chance.uniform(2, 14)), (True, chance.uniform(0.3, 10))):
+            end = time.monotonic() + seconds
+            while time.monotonic() < end and run.poll() is None:
+                if busy:
+                    sum(range(100_000))
+                else:
+                    time.sleep(0.1)

@@ -1,0 +1,3 @@
+"""For the project's own tests. The plugin loads by its entry point, and the suite needs none."""
+
+pytest_plugins = ["pytester"]

@@ -1,0 +1,1 @@
+"""The bundled performance suite. The wheel carries it as `pytest_raytrain.perf_tests`."""

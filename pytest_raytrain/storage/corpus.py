@@ -1,0 +1,123 @@
+"""Images in the store, twice over: as objects in class folders, and as Parquet.
+
+The user's images are copied too. That gives the three loaders the same rows under names that all of
+them can read, and finds a damaged image before any round.
+"""
+
+import hashlib
+import io
+import itertools
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from PIL import Image, UnidentifiedImageError
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.storage.layout import SPLITS
+from pytest_raytrain.storage.sources import Source, SourceImage
+from pytest_raytrain.storage.store import S3Store, explained, list_objects
+
+ROWS_PER_FILE = 128
+_THREADS = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageCorpus:
+    """Paths are for `store.filesystem`. Both forms hold the same images in the same order."""
+
+    store: S3Store
+    classes: dict[str, int]
+    """Each class's integer id, by the name that the Parquet `label` column holds."""
+    sizes: dict[str, int]
+    """The images in each split that the data has."""
+    _listings: dict[str, list[str]] = field(default_factory=dict, repr=False, compare=False)
+
+    def resolve(self, split: str) -> str:
+        """The split itself, or the first that the data has where it lacks this one."""
+        if split not in SPLITS:
+            raise RaytrainError(f"There is no split {split!r}. Choose from {', '.join(SPLITS)}.")
+        return split if split in self.sizes else next(one for one in SPLITS if one in self.sizes)
+
+    def jpeg_root(self, split: str = "train") -> str:
+        """The folder of class folders. Each is named by its class's id."""
+        return self.store.path(f"images/jpeg/{self.resolve(split)}")
+
+    def parquet_root(self, split: str = "train") -> str:
+        return self.store.path(f"images/parquet/{self.resolve(split)}")
+
+    def jpeg_files(self, split: str = "train") -> list[str]:
+        return self._list(self.jpeg_root(split))
+
+    def parquet_files(self, split: str = "train") -> list[str]:
+        return self._list(self.parquet_root(split))
+
+    def _list(self, root: str) -> list[str]:
+        if root not in self._listings:
+            bucket, prefix = root.split("/", 1)
+            paths = [f"{bucket}/{key}" for key in list_objects(self.store, bucket, prefix)]
+            self._listings[root] = sorted(paths, key=lambda path: path.rsplit("/", 1)[1])
+        return list(self._listings[root])
+
+
+def stage(source: Source, store: S3Store) -> tuple[ImageCorpus, str]:
+    """The corpus, and a fingerprint of its content."""
+    fingerprint = hashlib.sha256()
+    sizes: dict[str, int] = {}
+    store.client  # noqa: B018 - made here, because making one is not safe from several threads
+    with ThreadPoolExecutor(_THREADS) as threads:
+        for split, images in sorted(source.splits.items()):
+            for number, chunk in enumerate(_chunks(images)):
+                first = number * ROWS_PER_FILE
+                keys = [
+                    f"images/jpeg/{split}/{source.classes[image.label]}/{index:08}.JPEG"
+                    for index, image in enumerate(chunk, first)
+                ]
+                data = list(threads.map(partial(_copy, store), chunk, keys))
+                labels = [image.label for image in chunk]
+                _put(store, f"images/parquet/{split}/{number:06}.parquet", _parquet(data, labels))
+                for label, content in zip(labels, data, strict=True):
+                    fingerprint.update(f"{split}/{label}/{len(content)}".encode() + content)
+                sizes[split] = first + len(chunk)
+    corpus = ImageCorpus(
+        store=store,
+        classes=source.classes,
+        sizes=sizes,
+    )
+    return corpus, fingerprint.hexdigest()[:10]
+
+
+def _chunks(images: Iterator[SourceImage]) -> Iterator[list[SourceImage]]:
+    while chunk := list(itertools.islice(images, ROWS_PER_FILE)):
+        yield chunk
+
+
+def _copy(store: S3Store, image: SourceImage, key: str) -> bytes:
+    data = image.read()
+    if not data:
+        raise RaytrainError(f"The image {image.origin} is empty.")
+    try:
+        with Image.open(io.BytesIO(data)) as opened:
+            opened.draft(None, (1, 1))  # Reads all of a JPEG's data, at a fraction of the cost.
+            opened.load()
+    except UnidentifiedImageError:
+        raise RaytrainError(f"The image {image.origin} is truncated, or not an image.") from None
+    except Exception as error:  # Pillow's decoders raise many kinds.
+        raise RaytrainError(f"The image {image.origin} cannot be decoded: {error}.") from None
+    _put(store, key, data)
+    return data
+
+
+def _put(store: S3Store, name: str, data: bytes) -> None:
+    with explained(store, f"write s3://{store.path(name)}"):
+        store.client.put_object(Bucket=store.bucket, Key=store.key(name), Body=data)
+
+
+def _parquet(images: list[bytes], labels: list[str]) -> bytes:
+    file = io.BytesIO()
+    # Without a dictionary, so that a repeated image costs what any other does.
+    pq.write_table(pa.table({"image": images, "label": labels}), file, use_dictionary=False)
+    return file.getvalue()

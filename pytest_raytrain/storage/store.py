@@ -1,0 +1,126 @@
+"""An S3 store, in a form that can be sent to Ray workers."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+from pyarrow import fs
+
+from pytest_raytrain.errors import RaytrainError
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+
+_CONNECT_TIMEOUT_S = 3
+_READ_TIMEOUT_S = 30
+_ATTEMPTS = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class S3Store:
+    """Write under `bucket` and `prefix`: that much is this run's own, and is removed after it."""
+
+    kind: str
+    """`moto`, `minio`, `aws` or `url`."""
+    endpoint: str | None
+    """None for AWS's own."""
+    bucket: str
+    prefix: str
+    region: str
+    access_key: str | None = field(default=None, repr=False)
+    secret_key: str | None = field(default=None, repr=False)
+    session_token: str | None = field(default=None, repr=False)
+    """On AWS these are None, and each process finds its own credentials."""
+
+    @property
+    def client(self) -> "S3Client":
+        """A boto3 client, made once in each process."""
+        return cached_client(self, _READ_TIMEOUT_S, _ATTEMPTS)
+
+    @property
+    def filesystem(self) -> fs.S3FileSystem:
+        """A pyarrow filesystem, for Ray Data's `filesystem=`."""
+        endpoint: dict[str, Any] = {}
+        if self.endpoint:
+            parts = urlsplit(self.endpoint)
+            endpoint = {"endpoint_override": parts.netloc, "scheme": parts.scheme}
+        return fs.S3FileSystem(
+            access_key=self.access_key,
+            secret_key=self.secret_key,
+            session_token=self.session_token,
+            region=self.region,
+            connect_timeout=_CONNECT_TIMEOUT_S,
+            request_timeout=_READ_TIMEOUT_S,
+            **endpoint,
+        )
+
+    def key(self, name: str = "") -> str:
+        """An object's key under our prefix, for `client`."""
+        return f"{self.prefix}/{name}"
+
+    def path(self, name: str = "") -> str:
+        """The same with the bucket in front, for `filesystem`."""
+        return f"{self.bucket}/{self.key(name)}"
+
+
+@functools.lru_cache(maxsize=8)
+def cached_client(store: S3Store, read_timeout_s: float, attempts: int) -> "S3Client":
+    embedded = store.kind in ("moto", "minio")
+    config = Config(
+        connect_timeout=_CONNECT_TIMEOUT_S,
+        read_timeout=read_timeout_s,
+        retries={"mode": "standard", "total_max_attempts": attempts},
+        max_pool_connections=16,
+        # The default "auto" mode of some profiles asks the instance's metadata service.
+        defaults_mode="legacy",  # type: ignore[arg-type]
+        s3={"addressing_style": "path"} if store.endpoint else None,
+        proxies={} if embedded else None,
+    )
+    return boto3.Session().client(
+        "s3",
+        endpoint_url=store.endpoint,
+        region_name=store.region,
+        aws_access_key_id=store.access_key,
+        aws_secret_access_key=store.secret_key,
+        aws_session_token=store.session_token,
+        config=config,
+    )
+
+
+def list_objects(store: S3Store, bucket: str, prefix: str) -> dict[str, int]:
+    """The size of every object under a folder, by key. Not `train_old/` when asked for `train`."""
+    folder = prefix.rstrip("/") + "/" if prefix.strip("/") else ""
+    with explained(store, f"list s3://{bucket}/{folder}"):
+        pages = store.client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=folder)
+        return {one["Key"]: one["Size"] for page in pages for one in page.get("Contents", ())}
+
+
+def read_object(store: S3Store, bucket: str, key: str) -> bytes:
+    with explained(store, f"read s3://{bucket}/{key}"):
+        return store.client.get_object(Bucket=bucket, Key=key)["Body"].read()
+
+
+def split_uri(uri: str) -> tuple[str, str]:
+    """Not with a URL parser: `#`, `?` and `%` are ordinary characters in a key."""
+    bucket, _, prefix = uri.removeprefix("s3://").partition("/")
+    return bucket, prefix.strip("/")
+
+
+@contextmanager
+def explained(store: S3Store, action: str) -> Iterator[None]:
+    where = f"Could not {action} at {store.endpoint or 'AWS'}"
+    try:
+        yield
+    except ClientError as error:
+        detail = error.response.get("Error", {})
+        code = detail.get("Code")
+        reason = "the bucket does not exist" if code == "NoSuchBucket" else detail.get("Message")
+        raise RaytrainError(f"{where}: {reason} ({code}).") from None
+    except BotoCoreError as error:
+        raise RaytrainError(f"{where}: {error}") from None

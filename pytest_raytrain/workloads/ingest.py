@@ -1,0 +1,87 @@
+"""One case of the image ingest suite."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.workloads.transforms import SIDE, TransformName
+
+if TYPE_CHECKING:
+    from pytest_raytrain.cluster.handle import Cluster
+    from pytest_raytrain.storage.corpus import ImageCorpus
+
+_IMAGE_BYTES = 3 * SIDE * SIDE * 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class IngestCase:
+    loader: Literal["s3_parquet", "s3_url_image", "s3_read_images"] = "s3_parquet"
+    transform: TransformName = "random_crop"
+    batch_size: int = 32
+    prefetch_batches: int = 1
+    image_columns: int = 1
+    batches: int = 32
+    step_s: float = 0.0
+    split: Literal["train", "val", "test"] = "train"
+    pin_memory: bool = False
+
+    def __post_init__(self) -> None:
+        least = {"batch_size": 1, "image_columns": 1, "batches": 1, "prefetch_batches": 0}
+        for name, smallest in (least | {"step_s": 0}).items():
+            if not smallest <= (value := getattr(self, name)) < math.inf:
+                raise RaytrainError(f"{name} must be {smallest} or more, not {value}.")
+
+    def __str__(self) -> str:
+        """Words that `-k` can select. Each number is closed, so that `cols4-` is not `cols40`."""
+        words = [self.loader, self.transform, f"bs{self.batch_size}x{self.batches}"]
+        words += [f"pf{self.prefetch_batches}", f"cols{self.image_columns}"]
+        words += [f"step{self.step_s * 1000:g}ms"] * bool(self.step_s)
+        return "-".join([*words, *["pinned"] * self.pin_memory, self.split])
+
+    @property
+    def rows(self) -> int:
+        return self.batches * self.batch_size
+
+    def prepare(self, corpus: "ImageCorpus", cluster: "Cluster") -> Callable[[], Iterable[Any]]:
+        """Check that the case can run and plan its dataset, outside any round. For `ingest`."""
+        from pytest_raytrain.workloads import loaders
+
+        if self.pin_memory and cluster.device != "cuda":
+            raise RaytrainError("pin_memory needs a CUDA device: run with --gpu.")
+        self.check_memory(cluster)
+        dataset = getattr(loaders, self.loader)(
+            corpus,
+            split=self.split,
+            rows=self.rows,
+            transform=self.transform,
+            image_columns=self.image_columns,
+        )
+        return partial(
+            dataset.iter_torch_batches,
+            batch_size=self.batch_size,
+            prefetch_batches=self.prefetch_batches,
+            drop_last=True,
+            device=cluster.device,
+            pin_memory=self.pin_memory,
+        )
+
+    def check_memory(self, cluster: "Cluster") -> None:
+        """Refuse a case that would spill to disk or be killed: neither measures the pipeline."""
+        batch = self.batch_size * self.image_columns * _IMAGE_BYTES
+        in_flight = min(self.prefetch_batches + 1, self.batches)
+        # The consumer's node holds the blocks of the batches in flight, and on its heap each of
+        # them once more as a tensor, beside one being joined and the one in use.
+        needs = {"object_store_memory": in_flight * batch, "memory": (in_flight + 2) * batch}
+        nodes = [node for node in cluster.nodes if node.get("GPU")] or cluster.nodes
+        for resource, needed in needs.items():
+            if needed > (most := max(node.get(resource, 0) for node in nodes)):
+                raise RaytrainError(
+                    f"This case needs {needed / 1e9:.1f} GB of {resource.replace('_', ' ')} on one "
+                    f"node, and the largest has {most / 1e9:.1f} GB: {in_flight} batches are in "
+                    f"flight, each of {self.batch_size} rows × {self.image_columns} images = "
+                    f"{batch / 1e9:.2f} GB. Lower batch_size, image_columns or prefetch_batches "
+                    "with --raytrain-set, or use a larger cluster."
+                )

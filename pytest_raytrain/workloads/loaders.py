@@ -1,0 +1,156 @@
+"""Three ways to read labelled images from S3 with Ray Data.
+
+Each returns a lazy Dataset with `label` (int64) and `image`, `image_1`, … (float32, 3×224×224).
+They yield the same rows, in no set order, and go round a split that has fewer than `rows`.
+"""
+
+import io
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import ray.data
+from PIL import Image
+from ray.data.datasource.partitioning import Partitioning, PartitionStyle
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.storage.corpus import ROWS_PER_FILE, ImageCorpus
+from pytest_raytrain.storage.store import S3Store, read_object
+from pytest_raytrain.workloads.transforms import image_transform
+
+Row = dict[str, Any]
+_DOWNLOAD_BATCH = 32
+
+
+def s3_parquet(
+    corpus: ImageCorpus,
+    *,
+    split: str = "train",
+    rows: int | None = None,
+    transform: str = "random_crop",
+    image_columns: int = 1,
+    label_ids: Mapping[str, int] | None = None,
+) -> ray.data.Dataset:
+    """`read_parquet`, a row limit, then a `map` that decodes each row with Pillow."""
+    prepare = _Prepare.checked(transform, image_columns, _label_ids(corpus, label_ids))
+    size = corpus.sizes[corpus.resolve(split)]
+    files = corpus.parquet_files(split)
+    laps, rest = divmod(_rows(corpus, split, rows), size)
+    whole, tail = divmod(rest, ROWS_PER_FILE)
+    # A limit keeps whichever rows come first, so the one file that it cuts is read by itself.
+    parts = [
+        ray.data.read_parquet(paths, filesystem=corpus.store.filesystem)
+        .select_columns(["image", "label"])
+        .limit(count)
+        for paths, count in (
+            (files * laps + files[:whole], size * laps + whole * ROWS_PER_FILE),
+            (files[whole : whole + 1], tail),
+        )
+        if count
+    ]
+    dataset = parts[0].union(*parts[1:]) if parts[1:] else parts[0]
+    return dataset.map(prepare.decode)
+
+
+def s3_url_image(
+    corpus: ImageCorpus,
+    *,
+    split: str = "train",
+    rows: int | None = None,
+    transform: str = "random_crop",
+    image_columns: int = 1,
+    label_ids: Mapping[str, int] | None = None,
+) -> ray.data.Dataset:
+    """`from_items` of a boto3 listing, then a `map_batches` that downloads and decodes."""
+    prepare = _Prepare.checked(transform, image_columns, _folder_ids(corpus, label_ids))
+    items = [{"path": path, "label": path.split("/")[-2]} for path in _objects(corpus, split, rows)]
+    blocks = -(-len(items) // _DOWNLOAD_BATCH)
+    download: Any = prepare.download
+    return ray.data.from_items(items, override_num_blocks=blocks).map_batches(
+        download, batch_size=_DOWNLOAD_BATCH, fn_kwargs={"store": corpus.store}
+    )
+
+
+def s3_read_images(
+    corpus: ImageCorpus,
+    *,
+    split: str = "train",
+    rows: int | None = None,
+    transform: str = "random_crop",
+    image_columns: int = 1,
+    label_ids: Mapping[str, int] | None = None,
+) -> ray.data.Dataset:
+    """`read_images`, with the class from the folder's name, then a `map` over each row."""
+    prepare = _Prepare.checked(transform, image_columns, _folder_ids(corpus, label_ids))
+    folders = Partitioning(
+        PartitionStyle.DIRECTORY,
+        base_dir=corpus.jpeg_root(split),
+        field_names=["label"],
+        filesystem=corpus.store.filesystem,
+    )
+    return ray.data.read_images(
+        _objects(corpus, split, rows),
+        filesystem=corpus.store.filesystem,
+        mode="RGB",
+        partitioning=folders,
+    ).map(prepare.from_pixels)
+
+
+@dataclass(frozen=True)
+class _Prepare:
+    """The steps that run in Ray tasks."""
+
+    transform: str
+    columns: list[str]
+    label_ids: dict[str, int]
+
+    @classmethod
+    def checked(cls, transform: str, image_columns: int, ids: dict[str, int]) -> "_Prepare":
+        image_transform(transform)
+        if image_columns < 1:
+            raise RaytrainError(f"image_columns must be 1 or more, not {image_columns}.")
+        return cls(transform, ["image", *(f"image_{n}" for n in range(1, image_columns))], ids)
+
+    def decode(self, row: Row) -> Row:
+        return self._row(Image.open(io.BytesIO(row["image"])).convert("RGB"), row["label"])
+
+    def from_pixels(self, row: Row) -> Row:
+        return self._row(Image.fromarray(row["image"]), row["label"])
+
+    def download(self, batch: Row, store: S3Store) -> Row:
+        rows = [
+            self.decode({"image": read_object(store, *path.split("/", 1)), "label": label})
+            for path, label in zip(batch["path"], batch["label"], strict=True)
+        ]
+        return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+
+    def _row(self, image: Image.Image, label: str) -> Row:
+        pixels = image_transform(self.transform)(image).numpy()
+        return {**dict.fromkeys(self.columns, pixels), "label": self.label_ids[str(label)]}
+
+
+def _rows(corpus: ImageCorpus, split: str, rows: int | None) -> int:
+    if rows is not None and rows < 1:
+        raise RaytrainError(f"rows must be 1 or more, not {rows}.")
+    return rows or corpus.sizes[corpus.resolve(split)]
+
+
+def _objects(corpus: ImageCorpus, split: str, rows: int | None) -> list[str]:
+    paths = itertools.cycle(corpus.jpeg_files(split))
+    return list(itertools.islice(paths, _rows(corpus, split, rows)))
+
+
+def _label_ids(corpus: ImageCorpus, given: Mapping[str, int] | None) -> dict[str, int]:
+    if given is None:
+        return corpus.classes
+    ids = {str(name): number for name, number in given.items()}
+    if missing := sorted(corpus.classes.keys() - ids.keys()):
+        raise RaytrainError(f"label_ids has no id for the classes {', '.join(missing[:5])}.")
+    return ids
+
+
+def _folder_ids(corpus: ImageCorpus, given: Mapping[str, int] | None) -> dict[str, int]:
+    ids = _label_ids(corpus, given)
+    return {str(folder): ids[name] for name, folder in corpus.classes.items()}

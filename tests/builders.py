@@ -1,0 +1,60 @@
+"""Measurements and image folders for the tests."""
+
+import io
+
+import numpy as np
+from PIL import Image
+
+from pytest_raytrain.gate.model import Measurement, Reading, Round, Run
+
+
+def reading(speed=1.0, own=2.0, others=0.0, steal=0.0, pillow="1", python_speed=None):
+    """`speed` is how much longer the probes took."""
+    probes = {f"jpeg pillow-{pillow}": 0.001 * speed, "python 3": 0.001 * (python_speed or speed)}
+    return Reading(probes=probes, cpus=2.0, own=own, busiest=own / 2, others=others, steal=steal)
+
+
+def run(seconds, rounds=10, rows=100, machine=None, **samples):
+    times = seconds if isinstance(seconds, list) else [seconds] * rounds
+    samples = {name: [value] for name, value in samples.items()}
+    return Run(
+        rounds=[Round(rows=rows, seconds=t, machine=machine, samples=samples) for t in times]
+    )
+
+
+def measurement(*runs, **fields):
+    return Measurement(runs=list(runs), **fields)
+
+
+def picture(seed, size=(300, 260), mode="RGB", format="JPEG"):
+    coarse = np.random.default_rng(seed).integers(0, 256, (6, 6, 3), dtype=np.uint8)
+    encoded = io.BytesIO()
+    Image.fromarray(coarse).resize(size, Image.Resampling.BICUBIC).convert(mode).save(
+        encoded, format
+    )
+    return encoded.getvalue()
+
+
+AWKWARD = {
+    "cat/upper.JPG": picture(1),
+    "cat/really a png.JPEG": picture(2, mode="RGBA", format="PNG"),
+    "cat/gray #1.jpg": picture(3, mode="L"),
+    "crème brûlée/100%25 + more.jpeg": picture(4, mode="CMYK"),
+    "crème brûlée/tiny.jpg": picture(5, size=(20, 9)),
+    "dog #2+%/é.png": picture(6, mode="P", format="PNG"),
+    "dog #2+%/images/nested.jpg": picture(7),
+}
+STRAY = {
+    "cat/.hidden.jpg": b"not an image",
+    "cat/._upper.JPG": b"a resource fork",
+    "cat/notes.txt": b"text",
+    ".git/objects/a.jpg": b"",
+    "README.md": b"text",
+}
+
+
+def write_files(folder, files):
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
+    return folder

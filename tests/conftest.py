@@ -1,0 +1,92 @@
+import json
+import os
+import sys
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# Rounds that take exactly as long as a test says, and so on no real machine.
+VIRTUAL_TIME = """
+import os, pytest
+from pytest_raytrain.measure import batches, probe
+
+@pytest.fixture
+def job(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(probe.LocalProbe, "start", lambda self: None)
+    monkeypatch.setattr(probe.LocalProbe, "stop", lambda self: None)
+    monkeypatch.setattr(batches, "clock", lambda: now[0])
+    def job():
+        now[0] += float(os.environ.get("SECONDS_A_ROUND", 1))
+        return int(os.environ.get("ROWS", 100))
+    return job
+"""
+
+
+@dataclass
+class Finished:
+    status: int
+    text: str
+    results: list
+
+    @property
+    def result(self):
+        (only,) = self.results
+        return only
+
+
+class Project:
+    """A user's repo, in which pytest runs as a real process."""
+
+    def __init__(self, pytester):
+        self.pytester = pytester
+        self.path = pytester.path
+        self.write("pytest.ini", "[pytest]\n")
+        self.write("conftest.py", VIRTUAL_TIME)
+
+    def write(self, name, text):
+        stem, extension = name.rsplit(".", 1)
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        return self.pytester.makefile("." + extension, **{stem: text})
+
+    def command(self, *args):
+        # These two only come with the project's own tools, and slow every start.
+        plugins = ["-p", "no:hypothesispytest", "-p", "no:cacheprovider"]
+        return [sys.executable, "-m", "pytest", *plugins, *map(str, args)]
+
+    def run(self, *args, prefix=(), **env):
+        report = self.path / "result.json"
+        report.unlink(missing_ok=True)
+        with pytest.MonkeyPatch.context() as patch:
+            for name, value in {"COLUMNS": 100, **env}.items():
+                patch.setenv(name, str(value))
+            command = self.command(f"--raytrain-json={report}", *args)
+            done = self.pytester.run(*prefix, *command, timeout=400)
+        results = json.loads(report.read_text())["results"] if report.exists() else []
+        return Finished(int(done.ret), "\n".join(done.outlines + done.errlines), results)
+
+    def baselines(self):
+        return {path: path.read_bytes() for path in self.path.glob("baselines/**/*.json")}
+
+
+@pytest.fixture
+def project(pytester, monkeypatch):
+    for name in [name for name in os.environ if name.startswith(("PYTEST_XDIST", "AWS_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    return Project(pytester)
+
+
+@pytest.fixture(scope="session")
+def require():
+    """A missing tool skips a test on a laptop, and fails it in CI."""
+
+    def require(found, what):
+        if not found:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+    return require

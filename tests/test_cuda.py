@@ -1,0 +1,49 @@
+"""These run wherever there is a CUDA device, and are skipped elsewhere."""
+
+from pathlib import Path
+
+import pytest
+import torch
+
+from pytest_raytrain.measure.batches import time_call
+from pytest_raytrain.workloads import IngestCase
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+@pytest.mark.throughput(max_rounds=2)
+@pytest.mark.parametrize("pin_memory", [False, True])
+def test_batches_arrive_on_the_device(throughput, ray_gpu_cluster, image_corpus, pin_memory):
+    def count(batch):
+        assert all(tensor.is_cuda for tensor in batch.values())
+        assert torch.isfinite(batch["image"]).all()
+        return len(batch["label"])
+
+    case = IngestCase(batches=2, pin_memory=pin_memory)
+    measured = throughput.ingest(case.prepare(image_corpus, ray_gpu_cluster), count=count)
+    assert measured.rows == 64 * measured.rounds
+
+
+def test_the_clock_waits_for_the_device():
+    finished = torch.cuda.Event()
+
+    def work():
+        matrix = torch.ones(8192, 8192, device="cuda")
+        for _ in range(20):
+            matrix = matrix @ matrix
+        finished.record()
+        return 1
+
+    time_call(work)
+    assert finished.query()
+
+
+def test_the_suite_runs_with_gpu(project):
+    suite = Path(__file__).parents[1] / "perf_tests"
+    sizes = [f"--raytrain-set={size}" for size in ("images=8", "batches=2", "batch_size=4")]
+    done = project.run(suite, "--gpu", "-k", "s3_parquet and (random_crop or large_crop)", *sizes)
+    assert done.status == 0
+    assert [(one["device"], "pinned" in one["test"]) for one in done.results] == [
+        ("cuda", False),
+        ("cuda", True),
+    ]

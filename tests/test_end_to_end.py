@@ -1,0 +1,41 @@
+"""The main job: images from S3 through Ray, saved, passed, slowed and failed."""
+
+TEST = """
+import os, time, pytest
+from pytest_raytrain.workloads import s3_url_image
+
+def slow(batch, seconds):
+    time.sleep(seconds)
+    return batch
+
+# Wide margins: this checks the wiring. benchmarks/gate_accuracy measures how fine the gate is.
+@pytest.mark.throughput(tolerance=0.5, max_rounds=3)
+def test_ingest(throughput, ray_cluster, image_corpus):
+    seconds = float(os.environ["DELAY"])
+    dataset = s3_url_image(image_corpus, rows=8).map_batches(slow, batch_size=8, fn_args=[seconds])
+    throughput.ingest(lambda: dataset.iter_batches(batch_size=4))
+"""
+
+
+def test_save_pass_slow_down_fail(project):
+    project.write("test_it.py", TEST)
+    small = "--raytrain-set=images=8"
+    assert project.run(small, "--raytrain-save", DELAY=0.3).status == 0
+    (baseline,) = project.baselines().values()
+    for private in (str(project.path), "127.0.0.1", "/tmp"):
+        assert private.encode() not in baseline
+
+    same = project.run(small, DELAY=0.3)
+    assert same.status == 0
+    assert same.result["change"] is not None
+    assert same.result["setting"] == {"cluster": "cpu", "store": "moto", "data": "generated-8"}
+    assert same.result["batches"] == 2 * same.result["rounds"]
+    assert same.result["metrics"].keys() == {
+        "first_batch_s",
+        "p99_batch_wait_s",
+        "peak_object_store_bytes",
+    }
+
+    slow = project.run(small, DELAY=3)
+    assert (slow.status, slow.result["verdict"]) == (1, "regressed")
+    assert "Throughput fell" in slow.text

@@ -1,0 +1,164 @@
+"""Finding a user's images, and refusing the broken ones."""
+
+import io
+from statistics import fmean
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from builders import AWKWARD, STRAY, picture, write_files
+from PIL import Image
+
+from pytest_raytrain import RaytrainError
+from pytest_raytrain.storage import generated, layout
+from pytest_raytrain.storage.places import Folder, Prefix
+from pytest_raytrain.storage.session import open_storage
+from pytest_raytrain.storage.sources import read_source
+
+
+@pytest.fixture(scope="module")
+def storage():
+    with open_storage("moto", None) as storage:
+        yield storage
+
+
+def contents(place, count=10_000):
+    source = read_source(place, count)
+    splits = {k: sorted((one.label, one.read()) for one in v) for k, v in source.splits.items()}
+    return source.classes, splits
+
+
+def parquet(**columns):
+    file = io.BytesIO()
+    pq.write_table(pa.table(columns), file)
+    return file.getvalue()
+
+
+def test_a_folder_and_a_prefix_with_awkward_names_read_alike(storage, tmp_path):
+    files = {f"train/{name}": data for name, data in (AWKWARD | STRAY).items()}
+    files["train_old/cat/old.jpg"] = picture(9)
+    write_files(tmp_path, files)
+    store = storage.store
+    for name, data in (files | {"train/cat/": b""}).items():
+        store.client.put_object(Bucket=store.bucket, Key=f"my #data/{name}", Body=data)
+    expected = (
+        {"cat": 0, "crème brûlée": 1, "dog #2+%": 2},
+        {"train": sorted((name.split("/")[0], data) for name, data in AWKWARD.items())},
+    )
+    for below in ("", "/train"):
+        assert contents(Folder(tmp_path / below.strip("/"))) == expected
+        assert contents(Prefix(store, store.bucket, f"my #data{below}")) == expected
+
+
+def test_a_listing_goes_past_a_thousand_objects(storage):
+    store = storage.store
+    for number in range(1003):
+        store.client.put_object(Bucket=store.bucket, Key=f"many/{number // 1001}/{number}.jpg")
+    source = read_source(Prefix(store, store.bucket, "many"), 5000)
+    assert (len(list(source.splits["train"])), list(source.classes)) == (1003, ["0", "1"])
+
+
+def test_a_sample_spans_the_classes(tmp_path):
+    write_files(tmp_path, {f"{label}/{n}.jpg": b"" for label in "abc" for n in range(50)})
+    sample = contents(Folder(tmp_path), 30)[1]["train"]
+    assert (len(sample), {label for label, _ in sample}) == (30, set("abc"))
+
+
+def test_a_class_may_be_called_test():
+    assert layout.class_folders(["test/a.jpg", "cat/b.jpg"]) == {
+        "train": {"cat/b.jpg": "cat", "test/a.jpg": "test"}
+    }
+
+
+@pytest.mark.parametrize(
+    ("names", "splits"),
+    [
+        (["a.parquet", "b/c.parquet", "_SUCCESS"], {"train": ["a.parquet", "b/c.parquet"]}),
+        (
+            ["data/train-00000-of-00001.parquet", "data/validation-00000-of-00001.parquet"],
+            {
+                "train": ["data/train-00000-of-00001.parquet"],
+                "val": ["data/validation-00000-of-00001.parquet"],
+            },
+        ),
+        (
+            ["train/train-0.parquet", "train_old/train-0.parquet"],
+            {"train": ["train/train-0.parquet"]},
+        ),
+        (["split=test/0.parquet"], {"test": ["split=test/0.parquet"]}),
+    ],
+)
+def test_parquet_splits(names, splits):
+    assert layout.parquet_files(names) == splits
+
+
+@pytest.mark.parametrize(
+    ("images", "labels", "classes"),
+    [
+        ([b"a", b"b"], ["dog", "cat"], {"cat": 0, "dog": 1}),
+        (
+            [{"bytes": b"a", "path": "a.jpg"}, {"bytes": b"b", "path": None}],
+            [7, 10],
+            {"7": 7, "10": 10},
+        ),
+        (
+            pa.array([b"a", b"b"], pa.large_binary()),
+            pa.array(["x", "x"]).dictionary_encode(),
+            {"x": 0},
+        ),
+    ],
+)
+def test_parquet_columns(storage, tmp_path, images, labels, classes):
+    data, store = parquet(image=images, label=labels), storage.store
+    write_files(tmp_path, {"a #1.parquet": data})
+    store.client.put_object(Bucket=store.bucket, Key="tables/a #1.parquet", Body=data)
+    places = [Folder(tmp_path), Folder(tmp_path / "a #1.parquet")]
+    places += [Prefix(store, store.bucket, key) for key in ("tables", "tables/a #1.parquet")]
+    for place in places:
+        found, splits = contents(place)
+        assert (found, sorted(data for _, data in splits["train"])) == (classes, [b"a", b"b"])
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"a/cut.jpg": picture(1)[:-900]}, r"cut\.jpg cannot be decoded: .*truncated"),
+        ({"a/cut.png": picture(1, format="PNG")[:-900]}, r"cut\.png cannot be decoded"),
+        ({"a/none.jpg": b""}, r"none\.jpg is empty"),
+        ({"a/text.jpg": b"<html>"}, r"text\.jpg is truncated, or not an image"),
+        ({"loose.jpg": picture(1)}, "Found no images among the 1 files"),
+        ({"t.parquet": parquet(img=[b"a"], label=[1])}, r"t\.parquet has no column `image`.*img"),
+        ({"t.parquet": parquet(image=[b"a"])}, "no column `label`"),
+        ({"t.parquet": parquet(image=["a.jpg"], label=[1])}, "holds string, not bytes"),
+        ({"t.parquet": parquet(image=[b"a", b"b"], label=[1, None])}, "`label` in row 1"),
+        ({"t.parquet": parquet(image=[picture(1), None], label=[1, 1])}, r"row 1 of .* is empty"),
+        ({"t.parquet": parquet(image=[b"a"], label=[1])[:-9]}, r"t\.parquet as Parquet"),
+    ],
+)
+def test_broken_data_is_an_error_that_names_it(storage, tmp_path, files, message):
+    with pytest.raises(RaytrainError, match=message):
+        storage.stage_images(str(write_files(tmp_path, files)), 10)
+
+
+def test_a_missing_bucket_is_named(storage):
+    with pytest.raises(RaytrainError, match=r"s3://nowhere/.*the bucket does not exist"):
+        storage.stage_images("s3://nowhere/images", 10)
+
+
+def test_generated_images_are_seeded_and_of_imagenets_size():
+    images = [generated.generate_image("train", index) for index in range(32)]
+    assert images[3] == generated.generate_image("train", 3) != generated.generate_image("val", 3)
+    assert len(set(images)) == 32
+    assert 90_000 < fmean(map(len, images)) < 120_000
+    sizes = [Image.open(io.BytesIO(image)).size for image in images]
+    assert fmean(width * height for width, height in sizes) == pytest.approx(500 * 375, rel=0.05)
+
+
+def test_the_cache_is_reused_and_mended(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    first, second, *_ = files = sorted(generated.generated_images(4).rglob("*.JPEG"))
+    made = first.stat().st_mtime_ns
+    generated.generated_images(4)
+    assert first.stat().st_mtime_ns == made
+    second.unlink()
+    assert sorted(generated.generated_images(4).rglob("*.JPEG")) == files

@@ -1,0 +1,94 @@
+"""The loaders against plain torchvision, on real Ray and real S3 servers."""
+
+import io
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+import sklearn
+import torch
+from builders import AWKWARD, STRAY, picture, write_files
+from PIL import Image
+from torchvision import transforms as t
+
+from pytest_raytrain.storage.session import open_storage
+from pytest_raytrain.workloads import image_transform, s3_parquet, s3_read_images, s3_url_image
+
+LOADERS = [s3_parquet, s3_url_image, s3_read_images]
+FINISH = [t.ToTensor(), t.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])]
+FLIP = t.RandomHorizontalFlip()
+PLAIN = {
+    "random_crop": [t.RandomResizedCrop(224, (0.05, 1), (0.75, 1.33)), FLIP],
+    "large_crop": [t.RandomResizedCrop(224, (0.2, 1), (0.5, 2)), FLIP],
+    "small_crop": [t.RandomResizedCrop(224, (0.05, 0.5), (0.9, 1.1)), FLIP],
+    "center_crop": [t.Resize(256), t.CenterCrop(224)],
+    "scale_up": [t.Resize(320), t.RandomCrop(224), FLIP],
+    "scale_down": [t.Resize(180), t.RandomCrop(180), t.Resize(224), FLIP],
+}
+
+
+def plain(data, name="center_crop"):
+    return t.Compose(PLAIN[name] + FINISH)(Image.open(io.BytesIO(data)).convert("RGB"))
+
+
+@pytest.mark.parametrize("name", PLAIN)
+def test_a_transform_is_plain_torchvisions(name):
+    for seed in range(5):
+        torch.manual_seed(seed)
+        ours = image_transform(name)(Image.open(io.BytesIO(picture(1))))
+        torch.manual_seed(seed)
+        assert torch.equal(ours, plain(picture(1), name))
+    assert (ours.shape, ours.dtype) == ((3, 224, 224), torch.float32)
+
+
+def delivered(dataset):
+    rows = Counter()
+    for batch in dataset.iter_torch_batches(batch_size=4):
+        assert (batch["image"].dtype, batch["label"].dtype) == (torch.float32, torch.int64)
+        assert batch.keys() == {"image", "image_1", "label"}
+        assert torch.equal(batch["image"], batch["image_1"])
+        rows.update(
+            (hash(i.numpy().tobytes()), int(k))
+            for i, k in zip(batch["image"], batch["label"], strict=True)
+        )
+    return rows
+
+
+@pytest.mark.parametrize("kind", ["moto", "minio"])
+def test_the_loaders_agree_with_torchvision_and_each_other(
+    kind, ray_cpu_cluster, tmp_path, require
+):
+    require(kind == "moto" or shutil.which("minio"), "minio on PATH")
+    photographs = Path(sklearn.__file__).parent.glob("datasets/images/*.jpg")
+    files = AWKWARD | {f"photo/{path.name}": path.read_bytes() for path in photographs}
+    ids = {"cat": 0, "crème brûlée": 1, "dog #2+%": 2, "photo": 3}
+    once = Counter(
+        (hash(plain(data).numpy().tobytes()), ids[name.split("/")[0]])
+        for name, data in files.items()
+    )
+    assert len(once) == 9
+    with open_storage(kind, None) as storage:
+        corpus = storage.stage_images(str(write_files(tmp_path, files | STRAY)), 100)
+        # More rows than there are images, from a split that the data lacks.
+        options = {"split": "val", "rows": 22, "transform": "center_crop", "image_columns": 2}
+        first, *others = [delivered(loader(corpus, **options)) for loader in LOADERS]
+    assert others == [first, first]
+    assert first.keys() == once.keys()
+    assert sorted(first.values()) == [2] * 5 + [3] * 4
+
+
+def test_the_loaders_agree_across_files_and_take_a_label_map(ray_cpu_cluster, tmp_path):
+    write_files(tmp_path, {f"{n}/a.jpg": picture(n, size=(8, 8)) for n in range(140)})
+    ids = {str(n): 1000 + n for n in range(140)}
+    with open_storage("moto", None) as storage:
+        corpus = storage.stage_images(str(tmp_path), 140)
+        datasets = [loader(corpus, rows=133, label_ids=ids) for loader in LOADERS]
+        first, *others = [
+            sorted(np.concatenate([batch["label"] for batch in one.iter_batches()]))
+            for one in datasets
+        ]
+    assert others == [first, first]
+    assert len(set(first)) == 133
+    assert set(first) < set(ids.values())

@@ -1,0 +1,117 @@
+"""The machine class, and who gets the blame for CPU use."""
+
+import os
+import subprocess
+import sys
+import time
+from contextlib import closing
+
+import pytest
+from builders import reading, write_files
+
+from pytest_raytrain.cluster.node_probe import combine
+from pytest_raytrain.measure import cpu_use, machine
+from pytest_raytrain.measure.cpu_use import Snapshot, between
+from pytest_raytrain.measure.probe import LocalProbe
+
+
+def test_the_processor_is_named_without_its_clock_speed():
+    text = "cpu family\t: 6\nmodel\t\t: 85\n"
+    text += "model name\t: Intel(R) Xeon(R) CPU @ {}GHz\ncpu MHz\t: {}\n"
+    names = {machine.cpu_model(text.format(*speeds)) for speeds in [(2.0, 1999), (2.3, 3100)]}
+    assert names == {"Intel Xeon 6 85"}
+
+
+@pytest.mark.parametrize(
+    ("gib", "nominal"), [(15.2, 16), (15.7, 16), (16, 16), (23.4, 24), (23.6, 24), (747, 768)]
+)
+def test_memory_is_its_nominal_size(gib, nominal):
+    assert machine.nominal_gib(int(gib * 2**30)) == nominal
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            "self": b"0::/a/b\n",
+            "a/b/cpu.max": b"max 100000",
+            "a/cpu.max": b"50000 100000",
+            "a/b/memory.max": b"1048576",
+        },
+        {
+            "self": b"3:cpu,cpuacct:/docker/x\n2:memory:/docker/x\n",
+            "cpu/cpu.cfs_quota_us": b"50000",
+            "cpu/cpu.cfs_period_us": b"100000",
+            "memory/memory.limit_in_bytes": b"1048576",
+        },
+    ],
+    ids=["v2", "v1"],
+)
+def test_cgroup_limits_count(tmp_path, files):
+    write_files(tmp_path, files)
+    assert machine.cpu_limit(tmp_path, tmp_path / "self") == 0.5
+    assert machine.memory_limit(tmp_path, tmp_path / "self") == 2**20
+
+
+def test_affinity_counts():
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(before)])
+    try:
+        assert float(machine.local_facts()["cores"]) <= 1
+    finally:
+        os.sched_setaffinity(0, before)
+
+
+def test_the_order_of_nodes_does_not_matter():
+    nodes = [{"cpu": "a"}, {"cpu": "b"}, {"cpu": "a"}]
+    expected = {"cpu": "a + b", "nodes": "2 + 1"}
+    assert machine.cluster_facts(nodes) == machine.cluster_facts(nodes[1:] + nodes[:1]) == expected
+
+
+def use(cpus=2, container=None, **end):
+    start = Snapshot(0, 0, 0, container=container and 0.0)
+    return between(
+        start, Snapshot(**{"clock": 10, "steal": 0, **end}, container=container), cpus, cpus
+    )
+
+
+def test_a_neighbour_is_told_from_our_own_work():
+    found = use(idle=0, ours={1: (7, 0), 2: (6, 0)}, foreign={3: (4, 3)})
+    assert (found["own"], found["busiest"]) == (1.3, 0.7)
+    assert found["others"] == pytest.approx(0.7, abs=0.01)
+
+
+def test_our_workers_that_exited_are_not_a_neighbour():
+    found = use(idle=0, ours={1: (2, 0)})
+    assert (found["own"], found["others"]) == (2, 0)
+
+
+def test_a_neighbour_on_a_machine_with_idle_cores_takes_nothing():
+    assert use(cpus=16, idle=100, ours={1: (20, 0)}, foreign={3: (40, 0)})["others"] == 0
+
+
+def test_a_neighbour_in_another_container_is_seen():
+    assert use(idle=0, ours={1: (12, 0)}, container=12.0)["others"] == pytest.approx(0.8, abs=0.01)
+
+
+def test_real_processes_are_sorted_by_their_ancestry():
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as child:
+        assert child.pid in cpu_use.snapshot([os.getpid()]).ours
+        assert os.getpid() in cpu_use.snapshot([child.pid]).foreign
+        child.communicate(b"\n")
+
+
+def test_the_probe_times_both_kinds_of_work_during_a_round():
+    with closing(LocalProbe()) as probe:
+        probe.start()
+        end = time.process_time() + 1
+        while time.process_time() < end:
+            pass
+        found = probe.stop()
+    assert sorted(name.split()[0] for name in found.probes) == ["jpeg", "python"]
+    assert found.busiest > 0
+
+
+def test_nodes_count_by_the_work_they_did():
+    found = combine([reading(2.0, own=2.0), reading(1.0, own=0.0)])
+    assert found.probes["python 3"] == pytest.approx(0.002, rel=0.01)

@@ -1,0 +1,73 @@
+"""The cases of the bundled suite."""
+
+from pathlib import Path
+
+import pytest
+
+from perf_tests.test_image_ingest import LOADERS, SUITE, TRANSFORMS
+from pytest_raytrain import Cluster, RaytrainError
+from pytest_raytrain.workloads import IngestCase
+
+PERF_TESTS = Path(__file__).parents[1] / "perf_tests"
+
+
+@pytest.mark.parametrize("loader", LOADERS)
+def test_small_covers_every_value_of_every_axis(loader):
+    cases = [case for case in SUITE.cases("small", {}, cuda=True) if case.loader == loader]
+    axes = {
+        "transform": set(TRANSFORMS),
+        "batch_size": {32, 256},
+        "prefetch_batches": {1, 4},
+        "image_columns": {1, 4},
+        "split": {"train", "val", "test"},
+        "step_s": {0, 0.05},
+        "pin_memory": {False, True},
+    }
+    assert {axis: {getattr(case, axis) for case in cases} for axis in axes} == axes
+    assert len(cases) == 6
+    assert max(case.rows for case in cases) <= 1024
+
+
+def test_full_is_the_whole_grid():
+    cases = SUITE.cases("full", {})
+    assert len(set(map(str, cases))) == 3 * 6 * 2 * 2
+    assert {(case.image_columns, case.batches, case.pin_memory) for case in cases} == {
+        (32, 32, False)
+    }
+    assert len(SUITE.cases("full", {}, cuda=True)) == 2 * len(cases)
+
+
+def test_overrides_replace_an_axis_and_merge_equal_cases():
+    cases = SUITE.cases("full", {"batch_size": "8", "transform": "scale_up, center_crop"})
+    assert len(cases) == 3 * 2 * 2
+    assert str(cases[0]) == "s3_parquet-scale_up-bs8x32-pf1-cols32-train"
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("batch_size", "many", "valid integer"),
+        ("batches", "0", "1 or more"),
+        ("split", "dev", "'val'"),
+    ],
+)
+def test_a_bad_override_is_refused(key, value, message):
+    with pytest.raises(RaytrainError, match=message):
+        SUITE.cases("small", {key: value})
+
+
+def test_a_misspelt_key_is_a_usage_error(project):
+    done = project.run(PERF_TESTS, "--collect-only", "--raytrain-set", "batchsize=8")
+    assert done.status == pytest.ExitCode.USAGE_ERROR
+    assert "no setting batchsize. Did you mean batch_size?" in done.text
+
+
+def test_a_case_that_cannot_fit_is_refused_with_the_figures():
+    node = {"object_store_memory": 2e9, "memory": 5e9}
+    cluster = Cluster(
+        kind="cpu", accelerator="none", address="", attached=False, resources=node, nodes=[node]
+    )
+    for case in SUITE.cases("small", {}):
+        case.check_memory(cluster)
+    with pytest.raises(RaytrainError, match=r"needs 9\.9 GB of object store .* has 2\.0 GB"):
+        IngestCase(batch_size=256, image_columns=32).check_memory(cluster)
