@@ -32,7 +32,16 @@ def test_batches_are_counted(batch):
 
 
 @pytest.mark.parametrize(
-    "batch", [object(), "text", 5, {}, {"a": np.zeros(2), "b": np.zeros(3)}, [np.zeros(3)] * 5]
+    "batch",
+    [
+        object(),
+        "text",
+        5,
+        {},
+        {"a": np.zeros(2), "b": np.zeros(3)},
+        [np.zeros(3)] * 5,
+        [np.zeros((3, 4, side)) for side in (5, 6)],
+    ],
 )
 def test_an_unclear_batch_asks_for_count(batch):
     with pytest.raises(RaytrainError, match="Pass count="):

@@ -185,6 +185,24 @@ def test_shortfall(bundles, reason):
     assert shortfall(bundles, [{"CPU": 2}, {"CPU": 1, "GPU": 1}]) == reason
 
 
+def test_an_impossible_request_fails_a_fixture_too_and_the_next_test_runs(project):
+    project.write(
+        "test_it.py",
+        """
+        import pytest, ray
+        def ask(**needs): return ray.get(ray.remote(lambda: 1).options(**needs).remote())
+        @pytest.fixture
+        def model(ray_cluster): return ask(num_gpus=1)
+        def test_fixture(model): pass
+        def test_body(ray_cluster): ask(resources={"disk": 1})
+        def test_next(ray_cluster): assert ask() == 1
+        """,
+    )
+    text = project.run().text
+    for part in ("1 failed, 1 passed, 1 error", "it needs 1 GPU", "it needs 1 disk"):
+        assert part in text
+
+
 @pytest.mark.parametrize("mode", ["prepend", "append", "importlib"])
 def test_functions_of_test_modules_and_conftests_run_on_workers(project, mode):
     for folder in ("a", "b"):

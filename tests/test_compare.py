@@ -174,6 +174,33 @@ def test_runs_that_disagree_widen_the_interval_and_runs_that_agree_narrow_it():
     assert width(1.0, 1.0, 1.0) < width(1.0) < width(0.85, 1.0, 1.15)
 
 
+def test_runs_that_vary_far_more_than_the_floor_are_believed():
+    before = measurement(run(0.9), run(1.0), run(1.1))
+    assert compare(before, measurement(run(1.18)), RULES).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(("accuracy", "verdict"), [(0.9, "ok"), (0.7, "regressed")])
+def test_one_sample_a_run_is_enough_to_gate(accuracy, verdict):
+    metrics = {"m": Metric(unit="", better="higher")}
+    sides = [
+        measurement(Run(rounds=run(1.0).rounds, samples={"m": [value]}), metrics=metrics)
+        for value in (0.9, accuracy)
+    ]
+    assert compare(*sides, Rules(metrics={"m": Gate()})).verdict == verdict
+
+
+def test_one_calm_round_does_not_stand_for_many_disturbed_ones():
+    loud = run(2.0, 15, machine=reading(own=1.0, others=1.0)).rounds
+    assert len(noise.counted(Run(rounds=[*loud, *run(1.0, 1).rounds]))) == 16
+    assert len(noise.counted(Run(rounds=[*loud, *run(1.0, 3).rounds]))) == 3
+
+
+def test_one_round_without_probes_does_not_blind_the_rest():
+    blind = run(1.0, 1, machine=reading().model_copy(update={"probes": {}})).rounds
+    before = Run(rounds=blind + run(1.0, machine=reading()).rounds)
+    assert judge(before, run(1.18, machine=reading())).verdict == "regressed"
+
+
 def test_repeated_looks_do_not_raise_false_alarms():
     chance = random.Random(0)
 

@@ -76,6 +76,50 @@ def test_extending_adds_a_run_and_never_absorbs_a_regression(saved):
     assert saved.baselines() == before
 
 
+def test_a_disturbed_run_does_not_replace_or_join_a_baseline(saved):
+    before = saved.baselines()
+    saved.write(
+        "test_it.py",
+        """
+        from pytest_raytrain.gate.model import Reading
+        from pytest_raytrain.measure.probe import LocalProbe
+
+        def test_job(throughput, job, monkeypatch):
+            loud = Reading(probes={}, cpus=2.0, own=1.0, busiest=1.0, others=1.0, steal=0.0)
+            monkeypatch.setattr(LocalProbe, "stop", lambda self: loud)
+            throughput(job)
+        """,
+    )
+    for option in ("--raytrain-save", "--raytrain-extend"):
+        done = saved.run(option)
+        assert (done.status, done.result["disturbed_rounds"]) == (1, 15)
+        assert "disturbed nearly every round" in done.result["failure"]
+    assert saved.baselines() == before
+
+
+def test_a_run_that_dies_leaves_no_complete_result_file(saved):
+    saved.write("test_it.py", "import os\ndef test_job(throughput): os._exit(1)")
+    for options in ([], ["-n", "1"]):
+        report = saved.write("out.json", '{"complete": true}')
+        assert saved.run(f"--raytrain-json={report}", *options).status == 1
+        assert json.loads(report.read_text())["complete"] is False
+
+
+def test_baselines_that_may_still_be_in_use_are_not_listed(project):
+    tests = "import os, pytest\n@pytest.mark.parametrize('n', os.environ['CASES'])\n"
+    project.write("test_a.py", tests + "def test_job(throughput, job, n): throughput(job)")
+    named = "@pytest.mark.throughput(name='named')\n" + ONE
+    project.write(
+        "test_b.py", "import os, pytest\npytest.importorskip(os.environ['NEEDS'])\n" + named
+    )
+    project.run("--raytrain-save", CASES="12", NEEDS="os")
+    text = project.run(CASES="1", NEEDS="absent").text
+    assert "1 baseline whose test is gone" in text
+    for path in project.baselines():
+        path.write_text(path.read_text().replace('"cores": "', '"cores": "1'))
+    assert "is gone" not in project.run(CASES="1", NEEDS="os").text
+
+
 def test_a_save_writes_only_for_tests_that_passed(saved):
     before = saved.baselines()
     saved.write("test_it.py", ONE + "    assert False\n" + ONE.replace("test_job", "test_new"))
@@ -151,6 +195,7 @@ def test_mistakes_fail_with_their_cause(project):
         def test_nothing(throughput): pass
         @mark
         def test_only_marked(): pass
+        def test_name(throughput): raise ValueError("caf\\udce9.jpg")
         def test_twice(throughput, job): throughput(job); throughput(job)
         def test_no_rows(throughput):
             once = iter([[1]])
@@ -173,13 +218,16 @@ def test_mistakes_fail_with_their_cause(project):
         def test_skipped(throughput): pass
         """,
     )
-    done = project.run("--raytrain-timeout=2", "-k", "not deselected")
+    # Or pytest itself would print the name's stray byte, which pytester cannot read.
+    escaping = {"PYTHONIOENCODING": "utf-8:backslashreplace"}
+    done = project.run("--raytrain-timeout=2", "-k", "not deselected", **escaping)
     found = {
         one["nodeid"].split("::test_")[1]: one["failure"] or one["note"] for one in done.results
     }
     expected = {
         "nothing": "measured nothing",
         "only_marked": "measured nothing",
+        "name": "caf\\udce9.jpg",
         "twice": "measures once",
         "no_rows": "Round 1 delivered no rows",
         "not_a_function": "needs a function",

@@ -68,10 +68,13 @@ def test_the_order_of_nodes_does_not_matter():
     assert machine.cluster_facts(nodes) == machine.cluster_facts(nodes[1:] + nodes[:1]) == expected
 
 
-def use(cpus=2, container=None, **end):
+def use(cpus=2, limit=None, container=None, **end):
     start = Snapshot(0, 0, 0, container=container and 0.0)
     return between(
-        start, Snapshot(**{"clock": 10, "steal": 0, **end}, container=container), cpus, cpus
+        start,
+        Snapshot(**{"clock": 10, "steal": 0, **end}, container=container),
+        cpus,
+        limit or cpus,
     )
 
 
@@ -92,6 +95,31 @@ def test_a_neighbour_on_a_machine_with_idle_cores_takes_nothing():
 
 def test_a_neighbour_in_another_container_is_seen():
     assert use(idle=0, ours={1: (12, 0)}, container=12.0)["others"] == pytest.approx(0.8, abs=0.01)
+
+
+def test_a_neighbour_that_shares_our_quota_competes_on_an_idle_host():
+    found = use(cpus=64, limit=2, idle=620, ours={1: (12, 0)}, foreign={3: (8, 0)}, container=20.0)
+    assert found["others"] == pytest.approx(0.8, abs=0.01)
+
+
+def test_workers_that_came_and_went_make_a_round_cpu_bound():
+    assert use(cpus=32, idle=280, ours={1: (1, 39)})["busiest"] == 1
+
+
+@pytest.mark.parametrize(
+    ("files", "seconds"),
+    [
+        ({"self": b"0::/\n", "cpu.max": b"max 100000", "cpu.stat": b"usage_usec 2000000"}, 2),
+        ({"self": b"0::/\n", "cpu.stat": b"usage_usec 2000000"}, None),
+        ({"self": b"3:cpu,cpuacct:/docker/x\n", "cpuacct/cpuacct.usage": b"2000000000"}, 2),
+        (
+            {"self": b"3:cpuacct:/\n", "cpuacct/cpuacct.usage": b"2", "cpuacct/release_agent": b""},
+            None,
+        ),
+    ],
+)
+def test_a_containers_own_cpu_time(tmp_path, files, seconds):
+    assert machine.cgroup_seconds(write_files(tmp_path, files), tmp_path / "self") == seconds
 
 
 def test_real_processes_are_sorted_by_their_ancestry():

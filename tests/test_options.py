@@ -1,5 +1,6 @@
 """Options, ini keys, and what a run that does not use us pays."""
 
+import os
 import subprocess
 import sys
 import zipfile
@@ -76,6 +77,8 @@ def test_an_unwritable_report_is_refused_before_the_run(project):
     done = project.run("--raytrain-json=pytest.ini/out.json")
     assert done.status == pytest.ExitCode.USAGE_ERROR
     assert "cannot write" in done.text
+    os.mkfifo(project.path / "pipe")
+    assert "not an ordinary file" in project.run("--raytrain-json=pipe").text
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without CUDA")
@@ -100,7 +103,8 @@ def test_a_run_that_does_not_use_us_loads_nothing_and_writes_nothing(project, tm
             print("loaded:", sorted(heavy & set(sys.modules)))
         """,
     )
-    project.write("test_it.py", "def test_it(): pass")
+    project.write("test_it.py", "def test_it(): pass\ndef test_left_out(throughput): pass")
+    project.write("pytest.ini", "[pytest]\naddopts = -k 'not left_out'")
     env = {"PYTHONDONTWRITEBYTECODE": "1", "TMPDIR": str(tmp_path), "HOME": str(tmp_path)}
     # Whatever pytest and pytest-benchmark leave by themselves.
     subprocess.run(project.command("-p", "no:raytrain"), env=env, capture_output=True, check=True)

@@ -16,6 +16,10 @@ from pytest_raytrain.gate.rules import Rules
 from pytest_raytrain.gate.stopping import enough
 
 RULES = Rules()
+COLUMNS = (
+    *("Test", "Measured drop", "Machine", "Saves", "Pairs", "Mean change"),
+    *("Regressed", "Inconclusive", "Ok", "Improved", "Rounds", "`median:10%` fails", "asv fails"),
+)
 
 
 @dataclass(frozen=True)
@@ -91,11 +95,7 @@ def report(folder: Path) -> None:
     if len(calm) < 5:
         raise SystemExit(f"{folder} holds {len(calm)} quiet runs, and a replay needs 5.")
     print(f"{len(runs)} runs, {len(runs) - len(calm)} of them with a neighbour.\n")
-    print(
-        "| Test | Measured drop | Machine | Saves | Pairs | Mean change | Regressed | Inconclusive | Ok ",
-        end="",
-    )
-    print("| Improved | Rounds | `median:10%` fails | asv fails |\n" + "|---" * 13 + "|")
+    print(f"| {' | '.join(COLUMNS)} |\n" + "|---" * len(COLUMNS) + "|")
     clear = []
     for test in sorted({test for run in runs for test in run.tests}):
         same = test.split("-")[0] + "-same"

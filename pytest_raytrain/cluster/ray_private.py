@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from types import GeneratorType
 from typing import Any
+from unittest import mock
 
 import ray
 import ray.data
@@ -36,13 +37,16 @@ def reload_credentials() -> None:
 
 @contextlib.contextmanager
 def loopback_only() -> Iterator[None]:
-    """Otherwise Ray swaps 127.0.0.1 for the machine's address. It reads the setting at import."""
-    before = ray_constants.ENABLE_RAY_CLUSTER
-    ray_constants.ENABLE_RAY_CLUSTER = False
-    try:
+    """Ray reads these settings at import.
+
+    The first makes it swap 127.0.0.1 for the machine's address. Under `uv run`, the second makes
+    every job upload the checkout and its workers install their own packages.
+    """
+    with (
+        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+    ):
         yield
-    finally:
-        ray_constants.ENABLE_RAY_CLUSTER = before
 
 
 def job_with_path(folders: list[str]) -> JobConfig:
@@ -120,7 +124,7 @@ def kill_actor(actor: Actor) -> bool:
         if actor.name:
             ray.kill(ray.get_actor(actor.name, actor.namespace))
         else:
-            worker.global_worker.core_worker.kill_actor(ray.ActorID(actor.id), True)
+            worker.global_worker.core_worker.kill_actor(ray.ActorID(actor.id), True)  # type: ignore[attr-defined]
     except (ValueError, ray.exceptions.RayError):
         return False
     return True
@@ -136,7 +140,7 @@ def remove_pending_groups() -> None:
 def live_groups(only: str | None = None) -> list[tuple[PlacementGroup, str]]:
     """Each placement group, with the job that made it, which is the end of its id."""
     return [
-        (PlacementGroup(ray.PlacementGroupID.from_hex(name)), name[-8:])  # type: ignore[attr-defined]
+        (PlacementGroup(ray.PlacementGroupID.from_hex(name)), name[-8:])
         for name, group in ray.util.placement_group_table().items()
         if group["state"] != "REMOVED" and only in (None, group["state"])
     ]

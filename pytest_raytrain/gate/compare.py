@@ -36,6 +36,8 @@ class Comparison:
     """Why the work counts as changed."""
     machine_slowdown: float = 0.0
     """The log slowdown that was put down to the machine."""
+    probed: bool = False
+    """Whether the two sides had a probe in common."""
 
     @property
     def verdict(self) -> Verdict:
@@ -65,8 +67,9 @@ def compare(before: Measurement | None, now: Measurement, rules: Rules) -> Compa
         return Comparison(Change("new"), dict.fromkeys(rules.metrics, Change("new")))
     if differences := _differences(before, now, rules):
         return Comparison(Change("changed"), differences=differences)
-    fit = noise.adjustment(before.runs, now.runs)
-    sides = _Sides(before.runs, now.runs, fit, rules)
+    old, new = ([noise.with_probes(run) for run in side.runs] for side in (before, now))
+    fit = noise.adjustment(old, new)
+    sides = _Sides(old, new, fit, rules)
     throughput = sides.judge(_seconds_per_row, "lower", rules.tolerance, as_rate=True)
     if _halved(before, now, rules.tolerance):
         throughput = replace(throughput, verdict="regressed", unsettled=False)
@@ -75,7 +78,7 @@ def compare(before: Measurement | None, now: Measurement, rules: Rules) -> Compa
         for name in rules.metrics
         if name in now.metrics
     }
-    return Comparison(throughput, metrics, machine_slowdown=fit.net)
+    return Comparison(throughput, metrics, machine_slowdown=fit.net, probed=bool(fit.slopes))
 
 
 def _differences(before: Measurement, now: Measurement, rules: Rules) -> list[str]:
@@ -98,7 +101,7 @@ def _differences(before: Measurement, now: Measurement, rules: Rules) -> list[st
 
 def _halved(before: Measurement, now: Measurement, tolerance: float) -> bool:
     """No reading of the machine's speed excuses half the throughput on undisturbed rounds."""
-    calm = [round_ for run in now.runs for round_ in noise.calm(run.rounds)]
+    calm = [round_ for run in now.runs if noise.was_quiet(run) for round_ in noise.counted(run)]
     return bool(calm) and rate(calm) <= min(0.5, 1 - tolerance) * rate(counted_rounds(before))
 
 
@@ -159,7 +162,9 @@ class _Sides:
             for side in (old, new)
         ]
         floor = scale * (noise.RUN_SPREAD + self.fit.added_spread)
-        found = estimate(levels[0], levels[1], floor, self.rules.looks)
+        # Fewer samples than rounds were not taken round by round, so they were judged only once.
+        looks = self.rules.looks if len(new[-1]) >= self.rules.min_rounds else 1
+        found = estimate(levels[0], levels[1], floor, looks)
         if better == "lower":
             found = replace(found, value=-found.value)
         doubt = scale * self.fit.doubt

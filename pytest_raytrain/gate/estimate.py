@@ -9,8 +9,8 @@ from scipy import special
 
 # The chance that the truth lies beyond one given end of an interval.
 ALPHA = 0.05
-# A run that has few rounds borrows this many from a prior spread.
-PRIOR_ROUNDS = 1
+# A prior tops a run's own spread up to this many degrees of freedom, and by at least one.
+LEAST_FREEDOM = 5
 PRIOR_ROUND_SPREAD = 0.03
 # The calibrated spread between runs counts as this many observed degrees of freedom.
 PRIOR_RUNS = 3
@@ -46,8 +46,9 @@ def level(values: Sequence[float], weights: Sequence[float], *, relative: bool) 
     mean = fmean(values, weights)
     unit = fmean(weights)
     squares = sum((w / unit * (v - mean)) ** 2 for v, w in zip(values, weights, strict=True))
-    freedom = len(values) - 1 + PRIOR_ROUNDS
-    spread = (squares + PRIOR_ROUNDS * (PRIOR_ROUND_SPREAD * mean) ** 2) / freedom / len(values)
+    freedom = max(len(values), LEAST_FREEDOM)
+    borrowed = freedom - (len(values) - 1)
+    spread = (squares + borrowed * (PRIOR_ROUND_SPREAD * mean) ** 2) / freedom / len(values)
     if relative:
         return Level(math.log(mean), spread / mean**2, freedom)
     return Level(mean, spread, freedom)
@@ -55,21 +56,30 @@ def level(values: Sequence[float], weights: Sequence[float], *, relative: bool) 
 
 def estimate(before: Sequence[Level], now: Sequence[Level], floor: float, looks: int) -> Estimate:
     """`floor` is the spread between runs to assume until the runs show their own."""
-    squares, freedom = PRIOR_RUNS * floor**2, PRIOR_RUNS
-    for side in (before, now):
-        if len(side) > 1:
-            excess = variance(run.mean for run in side) - fmean(run.variance for run in side)
-            squares += max(excess, 0.0) * (len(side) - 1)
-            freedom += len(side) - 1
-    between = math.sqrt(squares / freedom * (1 / len(before) + 1 / len(now)))
     return Estimate(
         value=fmean(run.mean for run in now) - fmean(run.mean for run in before),
-        run_error=float(special.ndtri(1 - ALPHA)) * between,
+        run_error=_run_error(before, now, floor) * math.sqrt(1 / len(before) + 1 / len(now)),
         before_error=_round_error(before, ALPHA),
         # Only the new side's rounds are looked at again and again. Each look shares most of its
         # rounds with the last, so the chance of one bad look grows with the log of their number.
         now_error=_round_error(now, ALPHA / (1 + math.log(looks))),
     )
+
+
+def _run_error(before: Sequence[Level], now: Sequence[Level], floor: float) -> float:
+    """The half-width for one run."""
+    squares, freedom, expected = 0.0, 0, 0.0
+    for side in (before, now):
+        if (count := len(side) - 1) > 0:
+            squares += count * variance(run.mean for run in side)
+            expected += count * fmean(run.variance for run in side)
+            freedom += count
+    excess = max(0.0, squares - expected)
+    if freedom and squares > (floor**2 + expected / freedom) * special.chdtri(freedom, ALPHA / 2):
+        # These runs vary more than the floor can explain, so it is not true of this test.
+        return float(special.stdtrit(freedom, 1 - ALPHA)) * math.sqrt(excess / freedom)
+    pooled = (PRIOR_RUNS * floor**2 + excess) / (PRIOR_RUNS + freedom)
+    return float(special.ndtri(1 - ALPHA)) * math.sqrt(pooled)
 
 
 def _round_error(side: Sequence[Level], alpha: float) -> float:

@@ -9,6 +9,7 @@ from pytest_raytrain.gate.model import Reading, Round, Run
 
 # A round is disturbed when neighbours and steal cost it more than this share of its time.
 DISTURBED = 0.05
+_ENOUGH_CALM = 3
 # The largest correction for machine speed, in log units. What lies beyond only adds doubt.
 CAP = 0.3
 DOUBT_AT_CAP = 0.15
@@ -45,9 +46,29 @@ def calm(rounds: Sequence[Round]) -> list[Round]:
     return [round_ for round_ in rounds if not is_disturbed(round_)]
 
 
+def was_quiet(run: Run) -> bool:
+    """Whether it has enough undisturbed rounds to go by them alone."""
+    count = len(calm(run.rounds))
+    return count > 0 and count >= min(_ENOUGH_CALM, len(run.rounds) - count)
+
+
 def counted(run: Run) -> list[Round]:
-    """The undisturbed rounds, or all of them where the machine was never quiet."""
-    return calm(run.rounds) or run.rounds
+    return calm(run.rounds) if was_quiet(run) else run.rounds
+
+
+def with_probes(run: Run) -> Run:
+    """Give the odd round that was too short to be probed its run's mean."""
+    probed = [r.machine.probes for r in run.rounds if r.machine and r.machine.probes]
+    if not len(run.rounds) / 2 <= len(probed) < len(run.rounds):
+        return run
+    usual = {name: fmean(one[name] for one in probed if name in one) for name in probed[0]}
+    rounds = [
+        r.model_copy(update={"machine": r.machine.model_copy(update={"probes": usual})})
+        if r.machine and not r.machine.probes
+        else r
+        for r in run.rounds
+    ]
+    return run.model_copy(update={"rounds": rounds})
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,9 @@ def _sizes(part: object, *, column: bool = False) -> set[int]:
 
 
 def _form(part: object) -> str:
-    return f"{type(part)} {getattr(part, 'shape', '')} {getattr(part, 'dtype', '')}"
+    shape = getattr(part, "shape", ())
+    # Images of different sizes are alike too.
+    return f"{type(part)} {getattr(part, 'dtype', '')} {len(shape) if len(shape) > 2 else shape}"
 
 
 def _whole(value: object, demand: str) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 
 import psutil
 
-from pytest_raytrain.measure.machine import CGROUP, allowed_cpus, cpu_limit, read_words
+from pytest_raytrain.measure.machine import allowed_cpus, cgroup_seconds, cpu_limit
 
 # The kernel counts in ticks of 10 ms, so a short round can show this much that never happened.
 _ROUNDING_S = 0.03
@@ -53,7 +53,7 @@ def snapshot(roots: Collection[int]) -> Snapshot:
         clock=time.monotonic(),
         idle=sum(idle_seconds(allowed_cpus())),
         steal=sum(getattr(cpu, "steal", 0.0) for cpu in _cpu_times(allowed_cpus())),
-        container=_container_seconds(),
+        container=cgroup_seconds(),
         ours=ours,
         foreign=times,
     )
@@ -67,13 +67,6 @@ def _cpu_times(cpus: Sequence[int]) -> list[Any]:
     every = psutil.cpu_times(percpu=True)
     # Some container runtimes show only our CPUs here, numbered from 0.
     return [every[number] for number in cpus] if max(cpus) < len(every) else every[: len(cpus)]
-
-
-def _container_seconds() -> float | None:
-    """In a container the other tenants' processes are invisible, but the total is not."""
-    # The machine's own root cgroup has no cpu.max; a container's has.
-    words = read_words(CGROUP / "cpu.stat") if (CGROUP / "cpu.max").exists() else []
-    return int(words[1]) / 1e6 if words[:1] == ["usage_usec"] else None
 
 
 def between(
@@ -90,15 +83,22 @@ def between(
     others = max(
         sum(_used(start.foreign, end.foreign)), _total(end.foreign) - _total(start.foreign)
     )
+    over_quota = 0.0
     if start.container is not None and end.container is not None:
-        others += max(0.0, busy - (end.container - start.container))
+        inside = end.container - start.container
+        if limit < cpus:  # Programs in our cgroup draw on our quota, however idle the host is.
+            over_quota = min(others, inside - sum(ours), inside - (limit - 1) * wall) - _ROUNDING_S
+        # In a container the other tenants' processes are invisible, but their total is not.
+        others += max(0.0, busy - inside)
     others = max(0.0, min(others, busy - sum(ours)))
     # While a whole core stays idle, a neighbour takes nothing from us.
-    competing = max(0.0, min(others - _ROUNDING_S, busy + steal - (cpus - 1) * wall))
+    competing = min(others - _ROUNDING_S, busy + steal - (cpus - 1) * wall)
+    # Processes that came and went within the round, such as a DataLoader's workers.
+    unseen = min(wall, busy - others - sum(ours))
     figures = {
         "own": busy - others,
-        "busiest": max(ours, default=0.0),
-        "others": competing * limit / cpus,
+        "busiest": max(0.0, unseen, *ours),
+        "others": max(0.0, competing * limit / cpus, over_quota),
         "steal": max(0.0, steal - _ROUNDING_S) * limit / cpus,
     }
     return {"cpus": limit} | {name: round(used / wall, 3) for name, used in figures.items()}

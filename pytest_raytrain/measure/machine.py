@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-CGROUP = Path("/sys/fs/cgroup")
+_CGROUP = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 
 
@@ -20,25 +20,37 @@ def allowed_cpus() -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
-def cpu_limit(root: Path = CGROUP, membership: Path = _MEMBERSHIP) -> float:
+def cpu_limit(root: Path = _CGROUP, membership: Path = _MEMBERSHIP) -> float:
     """Cores, after affinity and cgroup quotas."""
     limits = [float(len(allowed_cpus()))]
     for folder in _cgroups("cpu", root, membership):
-        fields = read_words(folder / "cpu.max") or (
-            read_words(folder / "cpu.cfs_quota_us") + read_words(folder / "cpu.cfs_period_us")
+        fields = _words(folder / "cpu.max") or (
+            _words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us")
         )
         if len(fields) == 2 and fields[0].isdigit():
             limits.append(int(fields[0]) / int(fields[1]))
     return min(limits)
 
 
-def memory_limit(root: Path = CGROUP, membership: Path = _MEMBERSHIP) -> int:
+def memory_limit(root: Path = _CGROUP, membership: Path = _MEMBERSHIP) -> int:
     """Bytes, after cgroup limits."""
     limits = [psutil.virtual_memory().total]
     for folder in _cgroups("memory", root, membership):
-        fields = read_words(folder / "memory.max") + read_words(folder / "memory.limit_in_bytes")
+        fields = _words(folder / "memory.max") + _words(folder / "memory.limit_in_bytes")
         limits += [int(field) for field in fields if field.isdigit()]
     return min(limits)
+
+
+def cgroup_seconds(root: Path = _CGROUP, membership: Path = _MEMBERSHIP) -> float | None:
+    """The CPU time that our cgroup has used, or None if that is the whole machine."""
+    for folder in _cgroups("cpuacct", root, membership):
+        # Only the machine's own root lacks cpu.max (version 2), or has release_agent (version 1).
+        if (folder / "cpu.max").exists():
+            words = _words(folder / "cpu.stat")
+            return int(words[1]) / 1e6 if words[:1] == ["usage_usec"] else None
+        if (words := _words(folder / "cpuacct.usage")) and not (folder / "release_agent").exists():
+            return int(words[0]) / 1e9
+    return None
 
 
 def _cgroups(controller: str, root: Path, membership: Path) -> Iterator[Path]:
@@ -58,7 +70,7 @@ def _read(path: Path) -> str:
         return ""
 
 
-def read_words(path: Path) -> list[str]:
+def _words(path: Path) -> list[str]:
     return _read(path).split()
 
 

@@ -17,6 +17,8 @@ from pytest_raytrain.plugin.options import Settings
 if TYPE_CHECKING:
     from pytest_raytrain.plugin.results import Results
 
+_SERVICES = frozenset({"_raytrain_pool", "_raytrain_store"})
+
 
 def is_measured(item: pytest.Item) -> bool:
     """A module's marker also reaches its tests that measure nothing; those are left alone."""
@@ -37,6 +39,7 @@ class Hooks:
         self._is_worker = hasattr(config, "workerinput")
         self._results: Results | None = None
         self._turns: Path | None = None
+        self._skipped_a_file = False
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
@@ -65,6 +68,9 @@ class Hooks:
 
             parametrize(metafunc, marker)
 
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self._skipped_a_file |= report.skipped
+
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(
         self, session: pytest.Session, items: list[pytest.Item]
@@ -73,20 +79,23 @@ class Hooks:
         collected = list(items)
         yield
         measured = [item for item in collected if is_measured(item)]
-        uses_ours = any(
-            name in ("_raytrain_pool", "_raytrain_store")
+        wanted = any(
+            is_measured(item) or not _SERVICES.isdisjoint(getattr(item, "fixturenames", ()))
             for item in items
-            for name in getattr(item, "fixturenames", ())
         )
-        if measured or uses_ours or self._settings.overrides:
+        if wanted or self._config.option.raytrain_set:
             from pytest_raytrain.plugin.running import Running
 
-            running = Running(session, collected, measured, items)
+            running = Running(
+                session, collected, measured, items, skipped_a_file=self._skipped_a_file
+            )
             self._config.pluginmanager.register(running, "raytrain-running")
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if hasattr(report, "raytrain") and not self._is_worker:
             self._collect_results().add(report)
+        elif self._results and report.when not in ("setup", "call", "teardown"):
+            self._results.crashed = True  # xdist's report for a worker that died.
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -109,8 +118,8 @@ def _check_writable(option: str, path: Path, *, folder: bool) -> None:
     """Now, and not after an hour of measuring."""
     existing = next(part for part in (path, *path.parents) if os.path.lexists(part))
     if existing == path and not folder:
-        if path.is_dir():
-            raise pytest.UsageError(f"{option}: {path} is a folder.")
+        if path.exists() and not path.is_file():
+            raise pytest.UsageError(f"{option}: {path} is not an ordinary file.")
         existing = path.parent
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise pytest.UsageError(

@@ -8,6 +8,7 @@ import pytest
 
 from pytest_raytrain.plugin import benchmark_adapter
 from pytest_raytrain.plugin.options import SETTINGS
+from pytest_raytrain.plugin.signals import stop_on_sigterm
 from pytest_raytrain.report import terminal
 from pytest_raytrain.report.result import Result, write_json
 
@@ -18,6 +19,12 @@ class Results:
         self._settings = config.stash[SETTINGS]
         self._results: dict[str, Result] = {}
         self._gone: list[str] = []
+        self.crashed = False
+        self._json = None if config.option.collectonly else self._settings.json
+        if self._json:
+            # So that a run which is killed does not leave the last one's results as its own.
+            write_json(self._json, [], complete=False)
+            stop_on_sigterm(config)
 
     def add(self, report: pytest.TestReport) -> None:
         payload: dict[str, Any] = report.raytrain
@@ -29,12 +36,14 @@ class Results:
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None]:
         try:
-            if self._settings.json and not self._config.option.collectonly:
+            if self._json:
                 ran_out = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
-                complete = ran_out and not (session.shouldstop or session.shouldfail)
-                write_json(self._settings.json, list(self._results.values()), complete=complete)
+                complete = ran_out and not (
+                    session.shouldstop or session.shouldfail or self.crashed
+                )
+                write_json(self._json, list(self._results.values()), complete=complete)
         except OSError as error:
-            print(f"\nCould not write {self._settings.json}: {error.strerror}.", file=sys.stderr)
+            print(f"\nCould not write {self._json}: {error.strerror}.", file=sys.stderr)
             session.exitstatus = session.exitstatus or pytest.ExitCode.INTERNAL_ERROR
         yield
 

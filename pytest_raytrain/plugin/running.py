@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Generator, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,13 +29,17 @@ class Running:
         collected: Sequence[pytest.Item],
         measured: Sequence[pytest.Item],
         selected: Sequence[pytest.Item],
+        *,
+        skipped_a_file: bool,
     ) -> None:
         self._config = session.config
         self._measured = set(measured)
         self._tests = defaultdict(set)
         for item in measured:
             self._tests[key_of(item)].add(item.nodeid)
-        self._gone = gone_baselines(session, collected, self._tests, len(selected))
+        self._gone = gone_baselines(
+            session, collected, self._tests, len(selected), skipped_a_file=skipped_a_file
+        )
         self._worker: dict[str, Any] | None = getattr(self._config, "workerinput", None)
         self._turns: Path | None = None
         # While a test's body runs: the reports that it makes itself.
@@ -55,8 +59,8 @@ class Running:
         with turn(self._turns, alone=item in self._measured):
             return (yield)
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
         if self._bad_override:
             raise RaytrainError(self._bad_override)
         if item in self._measured and isinstance(item, pytest.Function):
@@ -67,21 +71,19 @@ class Running:
                     f"Several tests would share the baseline {key}: {', '.join(sorted(sharing))}. "
                     "Give each its own name= in the throughput marker."
                 )
+        with _watched(item):
+            yield
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
         trial = item.stash.get(TRIAL, None)
         fixtures = getattr(item, "fixturenames", ())
-        give_up = partial(abandon_run, item)
         subtests: list[pytest.TestReport] = []
         try:
             with ExitStack() as stack:
                 self._subtests = subtests
                 stack.callback(setattr, self, "_subtests", None)
-                if lease := item.stash.get(LEASE, None):
-                    stack.enter_context(watch(lease.trouble, give_up))
-                if "_raytrain_store" in fixtures:
-                    stack.enter_context(watch(self._config.stash[STORAGE].trouble, give_up))
+                stack.enter_context(_watched(item))
                 if trial and "benchmark" in fixtures and "_raytrain_throughput" not in fixtures:
                     stack.enter_context(trial.plain_benchmark())
                 yield
@@ -115,7 +117,7 @@ class Running:
         result = trial.result if trial else Result(test=key_of(item), nodeid=item.nodeid)
         changes: dict[str, object] = {"outcome": report.outcome}
         if report.failed and not result.failure:
-            changes["failure"] = str(error or report.longreprtext)
+            changes["failure"] = _printable(str(error or report.longreprtext))
         if result.verdict is None and result.note is None:
             changes["note"] = _why_not_judged(report)
         payload = {
@@ -127,9 +129,30 @@ class Running:
         return payload
 
 
+def _watched(item: pytest.Item) -> AbstractContextManager[None]:
+    """Fail a test, or one of its fixtures, that waits on what its cluster or store cannot give."""
+    fixtures = getattr(item, "fixturenames", ())
+    uses_store = "_raytrain_store" in fixtures
+    if not uses_store and "_raytrain_lease" not in fixtures:
+        return nullcontext()
+
+    def trouble() -> str | None:
+        # Looked up each time, since during setup they do not exist yet.
+        lease = item.stash.get(LEASE, None)
+        storage = item.config.stash.get(STORAGE, None) if uses_store else None
+        return (lease.trouble() if lease else None) or (storage.trouble() if storage else None)
+
+    return watch(trouble, partial(abandon_run, item))
+
+
 def _why_not_judged(report: pytest.TestReport) -> str:
     if hasattr(report, "wasxfail"):
         return "expected to fail"
     if report.skipped and isinstance(report.longrepr, tuple):
         return f"skipped ({report.longrepr[2].removeprefix('Skipped: ')})"
     return "failed before the gate"
+
+
+def _printable(text: str) -> str:
+    """A file's name need not be valid Unicode, but JSON must be."""
+    return text.encode(errors="backslashreplace").decode()

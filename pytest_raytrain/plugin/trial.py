@@ -127,7 +127,14 @@ class Trial:
         if self._before is None and (nearest := self._baselines.nearest(self._key)):
             self._update(note=f"no baseline; {nearest}")
         reasons = list(judgement.broken_limits(self.result, self._rules))
-        if settings.extend:
+        quiet = noise.was_quiet(now.runs[-1])
+        if (settings.save or settings.extend) and self._before and not quiet:
+            reasons.append(
+                "Other programs disturbed nearly every round, and such a run would blunt the gate, "
+                f"so {self._baselines.path(self._key)} is left as it was. Run again when the "
+                "machine is quiet, or delete that file to save this run regardless."
+            )
+        elif settings.extend:
             reasons += self._against_extending(comparison)
         elif not settings.save:
             reasons += judgement.failed_verdicts(
@@ -137,12 +144,9 @@ class Trial:
             self._update(failure="\n".join(reasons))
         elif settings.save or settings.extend:
             self._baselines.save(self._key, now, extend=settings.extend)
-            quiet = noise.calm(now.runs[-1].rounds)
             self._update(
                 saved="extended" if settings.extend and self._before else "saved",
-                note=None
-                if quiet
-                else "other programs disturbed every round; save again when quiet",
+                note=None if quiet else "other programs disturbed it; save again when quiet",
             )
 
     def _against_extending(self, comparison: Comparison) -> list[str]:

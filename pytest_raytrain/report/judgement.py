@@ -88,10 +88,15 @@ def _note(result: Result, before: Measurement | None, comparison: Comparison) ->
         return f"no baseline for {', '.join(missing)}"
     if comparison.verdict != "inconclusive":
         return None
-    if result.measurement and not any(noise.calm(run.rounds) for run in result.measurement.runs):
-        return "inconclusive, as other programs disturbed every round"
-    if not any(noise.calm(run.rounds) for run in before.runs):
-        return "inconclusive, as other programs disturbed every round of the baseline"
+    if result.measurement and not all(map(noise.was_quiet, result.measurement.runs)):
+        return "inconclusive, as other programs disturbed nearly every round"
+    if not all(map(noise.was_quiet, before.runs)):
+        return "inconclusive, as other programs disturbed the baseline; save it again"
+    if not comparison.probed:
+        return (
+            "inconclusive, with the machine's speed unknown: rounds are under 0.2 s, "
+            "or both Pillow and Python differ from the baseline's"
+        )
     if abs(comparison.machine_slowdown) > 0.1:
         return "inconclusive, as the machine's speed differs from when the baseline was saved"
     return (

@@ -1,9 +1,9 @@
 """A store of the user's own. We write under one new prefix, and remove only that."""
 
 import dataclasses
-import itertools
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import boto3
 import botocore.session
@@ -18,7 +18,7 @@ from pytest_raytrain.storage.store import (
     split_uri,
 )
 
-_DELETE_AT_ONCE = 1000
+_THREADS = 16
 
 
 def connect(choice: str, storage: str | None) -> S3Store:
@@ -34,12 +34,16 @@ def connect(choice: str, storage: str | None) -> S3Store:
         store = _configured(choice, bucket, f"{parent}/{own}".lstrip("/"))
     except BotoCoreError as error:
         raise RaytrainError(f"Could not find credentials for {choice}: {error}") from None
+    return located(store, bucket, parent)
+
+
+def located(store: S3Store, bucket: str, prefix: str) -> S3Store:
+    """The store, in that bucket's region: boto3 follows a bucket there, pyarrow must be told."""
     # One impatient request, so that a dead endpoint or a missing bucket shows now.
-    with explained(store, f"list s3://{bucket}/{parent}"):
+    with explained(store, f"list s3://{bucket}/{prefix}"):
         answer = cached_client(store, 10, 1).list_objects_v2(
-            Bucket=bucket, Prefix=store.key(), MaxKeys=1
+            Bucket=bucket, Prefix=f"{prefix}/".lstrip("/"), MaxKeys=1
         )
-    # boto3 follows a bucket to its region by itself; pyarrow must be told.
     region = answer["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region")
     return dataclasses.replace(store, region=region) if region else store
 
@@ -76,11 +80,9 @@ def _configured(choice: str, bucket: str, prefix: str) -> S3Store:
 
 
 def remove_own_prefix(store: S3Store) -> None:
-    keys = iter(list_objects(store, store.bucket, store.prefix))
-    while batch := list(itertools.islice(keys, _DELETE_AT_ONCE)):
-        with explained(store, f"remove s3://{store.path()}"):
-            answer = store.client.delete_objects(
-                Bucket=store.bucket, Delete={"Objects": [{"Key": key} for key in batch]}
-            )
-        for error in answer.get("Errors", ()):
-            raise RaytrainError(f"Could not remove s3://{store.path()}: {error.get('Message')}.")
+    """One request an object: servers differ on the checksum that a batch delete needs."""
+    keys = list_objects(store, store.bucket, store.prefix)
+    with explained(store, f"remove s3://{store.path()}"), ThreadPoolExecutor(_THREADS) as threads:
+        list(
+            threads.map(lambda key: store.client.delete_object(Bucket=store.bucket, Key=key), keys)
+        )

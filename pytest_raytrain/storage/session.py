@@ -27,7 +27,9 @@ class Storage:
         if place is None:
             images = read_source(Folder(generated_images(count)), count)
         elif place.startswith("s3://"):
-            images = read_source(Prefix(self.store, *split_uri(place)), count)
+            bucket, prefix = split_uri(place)
+            theirs = external.located(self.store, bucket, prefix)
+            images = read_source(Prefix(theirs, bucket, prefix), count)
         else:
             images = read_source(Folder(Path(place)), count)
         corpus, fingerprint = stage(images, self.store)

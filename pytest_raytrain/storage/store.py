@@ -80,6 +80,8 @@ def cached_client(store: S3Store, read_timeout_s: float, attempts: int) -> "S3Cl
         # The default "auto" mode of some profiles asks the instance's metadata service.
         defaults_mode="legacy",  # type: ignore[arg-type]
         s3={"addressing_style": "path"} if store.endpoint else None,
+        # Not every S3 server takes the checksums that AWS's own does.
+        request_checksum_calculation="when_required" if store.kind == "url" else None,
         proxies={} if embedded else None,
     )
     return boto3.Session().client(
