@@ -166,6 +166,16 @@ def test_when_a_run_stops():
     assert rounds_taken(before, [1.095] * 20) < 15
 
 
+def test_a_drop_barely_beyond_the_tolerance_must_outlast_more_rounds():
+    before, unlucky = measurement(run(1.0)), [1.06, 1.18, 1.12, 1.08, 1.16]
+    assert compare(before, measurement(run(unlucky)), RULES).verdict == "regressed"
+    for rest, fails in ((1.0, False), (1.13, True)):
+        seconds = unlucky + [rest] * 10
+        taken = seconds[: rounds_taken(before, seconds)]
+        assert len(taken) > 5
+        assert (compare(before, measurement(run(taken)), RULES).verdict == "regressed") == fails
+
+
 def test_runs_that_disagree_widen_the_interval_and_runs_that_agree_narrow_it():
     def width(*seconds):
         found = compare(measurement(*map(run, seconds)), measurement(run(1.0)), RULES)

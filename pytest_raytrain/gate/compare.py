@@ -25,7 +25,7 @@ class Change:
     change: float | None = None
     interval: tuple[float, float] | None = None
     unsettled: bool = False
-    """Inconclusive, but more rounds could decide it."""
+    """More rounds could decide it, or take back a verdict that is barely beyond the tolerance."""
 
 
 @dataclass(frozen=True)
@@ -184,19 +184,19 @@ class _Sides:
             limit = math.log1p(tolerance)
         error = found.error + doubt
         verdict = _verdict(found.value, error, limit)
-        unsettled = verdict == "inconclusive" and self._could_settle(found, doubt, limit)
+        unsettled = verdict != "ok" and self._could_change(verdict, found, doubt, limit)
         if scale == 0:
             return Change(verdict, unsettled=unsettled)  # Nothing is a fraction of zero.
         interval = (fraction(found.value - error), fraction(found.value + error))
         return Change(verdict, fraction(found.value), interval, unsettled)
 
-    def _could_settle(self, found: Estimate, doubt: float, limit: float) -> bool:
-        """Whether the rounds left in the budget could plausibly end in a clear verdict."""
+    def _could_change(self, verdict: Verdict, found: Estimate, doubt: float, limit: float) -> bool:
+        """Whether the rounds left in the budget could plausibly end in another verdict."""
         done = min(1.0, len(noise.counted(self.now[-1])) / self.rules.max_rounds)
         error = replace(found, now_error=found.now_error * math.sqrt(done)).error + doubt
         reach = found.now_error * math.sqrt(1 - done)
         return any(
-            _verdict(found.value + move, error, limit) != "inconclusive" for move in (-reach, reach)
+            _verdict(found.value + move, error, limit) != verdict for move in (-reach, reach)
         )
 
 

@@ -21,4 +21,5 @@ def enough(before: Measurement | None, now: Measurement, rules: Rules, *, saving
         return False
     comparison = compare(before, now, rules)
     changes = (comparison.throughput, *comparison.metrics.values())
-    return comparison.verdict == "regressed" or not any(change.unsettled for change in changes)
+    failed = any(change.verdict == "regressed" and not change.unsettled for change in changes)
+    return failed or not any(change.unsettled for change in changes)
