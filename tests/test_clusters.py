@@ -45,6 +45,15 @@ def pool():
         yield pool
 
 
+def test_workers_import_the_same_one_of_two_modules_as_the_test(pool, tmp_path, monkeypatch):
+    for name in ("installed", "checkout"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "twin.py").write_text(f"PLACE = {name!r}")
+        monkeypatch.syspath_prepend(tmp_path / name)
+    with pool.lease(CPU):
+        assert on_worker(lambda: __import__("twin").PLACE) == "checkout"
+
+
 def test_a_cluster_is_reused_and_nothing_carries_over(pool):
     variables, block_size = (
         dict(os.environ),

@@ -51,7 +51,8 @@ def loopback_only() -> Iterator[None]:
 
 def job_with_path(folders: list[str]) -> JobConfig:
     """Workers look here for imports. Unlike PYTHONPATH, this needs no runtime_env for each."""
-    return JobConfig(_py_driver_sys_path=folders)
+    # Ray puts each in front of the last.
+    return JobConfig(_py_driver_sys_path=folders[::-1])
 
 
 def set_data_context(context: Any) -> None:
