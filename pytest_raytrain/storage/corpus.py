@@ -19,7 +19,7 @@ from PIL import Image, UnidentifiedImageError
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.storage.layout import SPLITS
 from pytest_raytrain.storage.sources import Source, SourceImage
-from pytest_raytrain.storage.store import S3Store, explained, list_objects
+from pytest_raytrain.storage.store import S3Store, explained, list_objects, read_object
 
 ROWS_PER_FILE = 128
 _THREADS = 8
@@ -61,6 +61,23 @@ class ImageCorpus:
             paths = [f"{bucket}/{key}" for key in list_objects(self.store, bucket, prefix)]
             self._listings[root] = sorted(paths, key=lambda path: path.rsplit("/", 1)[1])
         return list(self._listings[root])
+
+
+def parquet_of(corpus: ImageCorpus, split: str, rows: int) -> list[str]:
+    """Files that hold exactly these first rows of a split, going round it as often as it takes."""
+    files, store = corpus.parquet_files(split), corpus.store
+    laps, rest = divmod(rows, corpus.sizes[corpus.resolve(split)])
+    whole, tail = divmod(rest, ROWS_PER_FILE)
+    paths = files * laps + files[:whole]
+    if tail:
+        # A limit would keep whichever rows came first. A union with a second, limited read made
+        # Ray start a new worker for every pass.
+        data = pa.BufferReader(read_object(store, *files[whole].split("/", 1)))
+        head = pq.ParquetFile(data).read().slice(0, tail).to_pydict()
+        name = f"images/parquet-heads/{corpus.resolve(split)}/{whole:06}-{tail}.parquet"
+        _put(store, name, _parquet(head["image"], head["label"]))
+        paths.append(store.path(name))
+    return paths
 
 
 def stage(source: Source, store: S3Store) -> tuple[ImageCorpus, str]:

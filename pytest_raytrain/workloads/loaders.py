@@ -16,7 +16,7 @@ from PIL import Image
 from ray.data.datasource.partitioning import Partitioning, PartitionStyle
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.storage.corpus import ROWS_PER_FILE, ImageCorpus
+from pytest_raytrain.storage.corpus import ImageCorpus, parquet_of
 from pytest_raytrain.storage.store import S3Store, read_object
 from pytest_raytrain.workloads.transforms import image_transform
 
@@ -35,23 +35,11 @@ def s3_parquet(
 ) -> ray.data.Dataset:
     """`read_parquet`, a row limit, then a `map` that decodes each row with Pillow."""
     prepare = _Prepare.checked(transform, image_columns, _label_ids(corpus, label_ids))
-    size = corpus.sizes[corpus.resolve(split)]
-    files = corpus.parquet_files(split)
-    laps, rest = divmod(_rows(corpus, split, rows), size)
-    whole, tail = divmod(rest, ROWS_PER_FILE)
-    # A limit keeps whichever rows come first, so the one file that it cuts is read by itself.
-    parts = [
-        ray.data.read_parquet(paths, filesystem=corpus.store.filesystem)
-        .select_columns(["image", "label"])
-        .limit(count)
-        for paths, count in (
-            (files * laps + files[:whole], size * laps + whole * ROWS_PER_FILE),
-            (files[whole : whole + 1], tail),
-        )
-        if count
-    ]
-    dataset = parts[0].union(*parts[1:]) if parts[1:] else parts[0]
-    return dataset.map(prepare.decode)
+    count = _rows(corpus, split, rows)
+    dataset = ray.data.read_parquet(
+        parquet_of(corpus, split, count), filesystem=corpus.store.filesystem
+    )
+    return dataset.select_columns(["image", "label"]).limit(count).map(prepare.decode)
 
 
 def s3_url_image(
