@@ -10,34 +10,47 @@ if TYPE_CHECKING:
     from pytest_raytrain.cluster.handle import Cluster
     from pytest_raytrain.errors import RaytrainError
     from pytest_raytrain.gate.rules import Gate
+    from pytest_raytrain.measure.fit_details import Fit
+    from pytest_raytrain.measure.metered import metered, timed
     from pytest_raytrain.measure.throughput import Measured, Throughput
     from pytest_raytrain.plugin.fixtures import cluster_fixture
     from pytest_raytrain.storage.corpus import ImageCorpus
     from pytest_raytrain.storage.store import S3Store
+    from pytest_raytrain.train.trainers import MakeTrainer, RunOnWorkers
     from pytest_raytrain.workloads.suite import Suite
 
 __all__ = [
     "Cluster",
+    "Fit",
     "Gate",
     "ImageCorpus",
+    "MakeTrainer",
     "Measured",
     "RaytrainError",
+    "RunOnWorkers",
     "S3Store",
     "Suite",
     "Throughput",
     "cluster_fixture",
+    "metered",
+    "timed",
 ]
 
 _MODULES = {
     "Cluster": "cluster.handle",
+    "Fit": "measure.fit_details",
     "Gate": "gate.rules",
     "ImageCorpus": "storage.corpus",
+    "MakeTrainer": "train.trainers",
     "Measured": "measure.throughput",
     "RaytrainError": "errors",
+    "RunOnWorkers": "train.trainers",
     "S3Store": "storage.store",
     "Suite": "workloads.suite",
     "Throughput": "measure.throughput",
     "cluster_fixture": "plugin.fixtures",
+    "metered": "measure.metered",
+    "timed": "measure.metered",
 }
 
 

@@ -54,6 +54,16 @@ def test_workers_import_the_same_one_of_two_modules_as_the_test(pool, tmp_path, 
         assert on_worker(lambda: __import__("twin").PLACE) == "checkout"
 
 
+def test_workers_do_not_go_looking_for_another_clusters_dashboard(pool):
+    def dashboard():
+        from ray.dashboard.utils import get_address_for_submission_client
+
+        return get_address_for_submission_client(None)
+
+    with pool.lease(CPU):
+        assert on_worker(dashboard) == "http://127.0.0.1:0"
+
+
 def test_a_cluster_is_reused_and_nothing_carries_over(pool):
     variables, block_size = (
         dict(os.environ),

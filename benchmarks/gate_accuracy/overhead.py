@@ -8,6 +8,7 @@ import time
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean, stdev
+from typing import NoReturn
 
 from benchmarks.gate_accuracy.pipelines import batches
 from pytest_raytrain.cluster.lease import Lease
@@ -32,6 +33,11 @@ class _OneRound:
 
     def enough(self, measurement: Measurement) -> bool:
         return True
+
+    def fit(self, *arguments: object) -> NoReturn:
+        raise NotImplementedError("Only rounds of ingest are timed here.")
+
+    enough_fits = enough
 
 
 def _bare(_: Lease) -> float:

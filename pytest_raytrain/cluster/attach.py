@@ -88,13 +88,17 @@ def _is_loopback(host: str) -> bool:
         return host in ("localhost", socket.gethostname())
 
 
-def refuse_embedded_store(store: str) -> None:
+def other_machines() -> str | None:
+    """In words, the nodes that have neither this machine's loopback nor its disk."""
     hosts = [node["NodeManagerAddress"] for node in ray.nodes() if node["Alive"]]
-    remote = remote_hosts(hosts)
-    if remote or len(ray_private.possible_nodes() or ()) > len(hosts):
-        who = (
-            f"the nodes at {', '.join(remote)}" if remote else "the nodes that the autoscaler adds"
-        )
+    if remote := remote_hosts(hosts):
+        return f"the nodes at {', '.join(remote)}"
+    grows = len(ray_private.possible_nodes() or ()) > len(hosts)
+    return "the nodes that the autoscaler adds" if grows else None
+
+
+def refuse_embedded_store(store: str) -> None:
+    if who := other_machines():
         raise RaytrainError(
             f"The embedded {store} server listens on this machine's loopback, which {who} cannot "
             "reach. Pass --raytrain-s3=aws or an endpoint's URL, with --raytrain-storage."

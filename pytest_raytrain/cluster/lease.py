@@ -77,14 +77,19 @@ class Lease:
             return f"A task, actor or placement group can never be scheduled: it needs {reason}."
         return None
 
+    def possible_nodes(self) -> list[dict[str, float]] | None:
+        """The nodes that it has or may grow to, or None where it does not say."""
+        if not self.cluster.attached:
+            return self.cluster.nodes
+        possible = ray_private.possible_nodes()
+        return None if possible is None else [*self.cluster.nodes, *possible]
+
     def _impossible_request(self) -> str | None:
         try:
-            nodes: list[dict[str, float]] | None = self.cluster.nodes
-            if self.cluster.attached:
-                # Ray does not say whose a request is, so it is ours only if we are alone.
-                possible = ray_private.possible_nodes() if ray_private.live_jobs() == 1 else None
-                nodes = None if possible is None else [*self.cluster.nodes, *possible]
-            if nodes is None:
+            # Ray does not say whose a request is, so it is ours only if we are alone.
+            if self.cluster.attached and ray_private.live_jobs() > 1:
+                return None
+            if (nodes := self.possible_nodes()) is None:
                 return None
             reasons = (shortfall(request, nodes) for request in ray_private.pending_requests())
             return next(filter(None, reasons), None)

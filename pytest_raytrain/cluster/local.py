@@ -65,7 +65,12 @@ class LocalCluster:
             "num_nodes": shape.num_nodes,
             "node": node,
             "ready": str(ready),
-            "worker_env": {"HOME": env.get("HOME", str(Path.home()))},
+            "worker_env": {
+                "HOME": env.get("HOME", str(Path.home())),
+                # We run no dashboard. Ray Train would find another cluster's, hear from it that our
+                # controller does not exist, and take the workers' resources away.
+                "RAY_API_SERVER_ADDRESS": "http://127.0.0.1:0",
+            },
         }
         self.address = self.service.start(
             python_module("pytest_raytrain.cluster.nodes", json.dumps(spec)),

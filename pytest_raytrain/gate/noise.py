@@ -52,6 +52,11 @@ def was_quiet(run: Run) -> bool:
     return count > 0 and count >= min(_ENOUGH_CALM, len(run.rounds) - count)
 
 
+def quiet_runs(runs: Sequence[Run]) -> list[Run]:
+    """A disturbed fit is repeated, and counts only if they all were."""
+    return [run for run in runs if was_quiet(run)] or list(runs)
+
+
 def counted(run: Run) -> list[Round]:
     return calm(run.rounds) if was_quiet(run) else run.rounds
 

@@ -1,4 +1,6 @@
-"""When a run has enough rounds. Pure."""
+"""When a run has enough rounds, and a trainer enough fits. Pure."""
+
+import math
 
 from pytest_raytrain.gate import noise
 from pytest_raytrain.gate.compare import compare
@@ -23,3 +25,21 @@ def enough(before: Measurement | None, now: Measurement, rules: Rules, *, saving
     changes = (comparison.throughput, *comparison.metrics.values())
     failed = any(change.verdict == "regressed" and not change.unsettled for change in changes)
     return failed or not any(change.unsettled for change in changes)
+
+
+def enough_fits(
+    before: Measurement | None, now: Measurement, rules: Rules, *, saving: bool
+) -> bool:
+    """A fit's rounds are the train function's choice, so the budget is counted in whole fits."""
+    needed = math.ceil(rules.min_rounds / min(len(run.rounds) for run in now.runs))
+    most = (
+        needed if before is None and not saving else needed * rules.max_rounds // rules.min_rounds
+    )
+    if len(now.runs) >= most:
+        return True
+    quiet = [run for run in now.runs if noise.was_quiet(run)]
+    if len(quiet) < needed or saving:
+        return len(quiet) >= needed
+    comparison = compare(before, now.model_copy(update={"runs": quiet}), rules)
+    verdicts = {change.verdict for change in (comparison.throughput, *comparison.metrics.values())}
+    return "regressed" in verdicts or "inconclusive" not in verdicts

@@ -4,7 +4,7 @@ import math
 import numbers
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,15 +41,23 @@ def time_batches(
     start = asked = clock()
     for batch in make_batches():
         waits.append(clock() - asked)
-        rows += _whole(count(batch), "count= must return a batch's rows") if count else size(batch)
+        rows += rows_in(batch, count)
         if step_s:
             time.sleep(step_s)
         asked = time.perf_counter()
     seconds = clock() - start
+    return Pass(rows, seconds, len(waits), wait_samples(waits))
+
+
+def wait_samples(waits: Sequence[float]) -> dict[str, float]:
     samples = {"first_batch_s": waits[0]} if waits else {}
     if later := sorted(waits[1:]):
         samples["p99_batch_wait_s"] = later[math.ceil(0.99 * len(later)) - 1]
-    return Pass(rows, seconds, len(waits), samples)
+    return samples
+
+
+def rows_in(batch: object, count: Callable[[Any], int] | None) -> int:
+    return _whole(count(batch), "count= must return a batch's rows") if count else size(batch)
 
 
 def size(batch: object) -> int:

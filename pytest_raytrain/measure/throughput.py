@@ -3,24 +3,22 @@
 import gc
 import json
 import math
+import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol
 
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.gate import noise
 from pytest_raytrain.gate.compare import counted_rounds, metric_value, rate
 from pytest_raytrain.gate.model import LARGEST, Better, Measurement, Metric, Round, Run
 from pytest_raytrain.measure.batches import Pass, time_batches, time_call
+from pytest_raytrain.measure.fit_details import Fit, Fitted
+from pytest_raytrain.measure.metrics import BUILT_IN, new_round, stored
 from pytest_raytrain.measure.probe import Probe
 from pytest_raytrain.process.watchdog import deadline, watch
-
-BUILT_IN = {
-    "first_batch_s": Metric(unit="s", better="lower", adjusted=True),
-    "p99_batch_wait_s": Metric(unit="s", better="lower", adjusted=True),
-    "peak_object_store_bytes": Metric(unit="B", better="lower"),
-}
 
 
 class Site(Protocol):
@@ -50,6 +48,10 @@ class Referee(Protocol):
 
     def enough(self, measurement: Measurement) -> bool: ...
 
+    def fit(self, trainer: Any, make_s: float, site: Site, probe: Probe) -> Fitted: ...
+
+    def enough_fits(self, measurement: Measurement) -> bool: ...
+
 
 @dataclass(frozen=True)
 class Measured:
@@ -62,6 +64,8 @@ class Measured:
     batches: int | None
     metrics: dict[str, float]
     """The mean of each metric recorded so far."""
+    fits: list[Fit] = field(default_factory=list)
+    """Those of `throughput.fit` that count."""
 
 
 class Throughput:
@@ -70,10 +74,12 @@ class Throughput:
     def __init__(self, referee: Referee) -> None:
         self._referee = referee
         self._started = False
-        self._measurement: Measurement | None = None
+        self._runs: Measurement | None = None
+        """Without the samples recorded outside them."""
         self._metrics: dict[str, Metric] = {}
         self._outside: dict[str, list[float]] = {}
         self._samples = self._outside
+        self._fits: list[Fit] = []
 
     def __call__(
         self,
@@ -106,6 +112,39 @@ class Throughput:
             work = {"step_s": step_s, **(work or {})}
         return self._measure(lambda site: site.consume(one_pass), setup, unit, work)
 
+    def fit(
+        self,
+        make: Callable[[], Any],
+        *,
+        setup: Callable[[], object] | None = None,
+        unit: str = "rows",
+        work: Mapping[str, Any] | None = None,
+    ) -> Measured:
+        """Fit the trainer that `make()` returns, and measure its `metered` loop."""
+        _check_callable(make, "throughput.fit()")
+        described = _as_json(work)
+        site = self._begin()
+        done: list[Fitted] = []
+
+        def measurement(fits: list[Fitted]) -> Measurement:
+            runs, own = [one.run for one in fits], fits[0].work
+            return self._with_metrics(Measurement(unit=str(unit), work=own | described, runs=runs))
+
+        with closing(site.probe()) as probe:
+            while not done or not self._referee.enough_fits(measurement(done)):
+                name = f"Fit {len(done) + 1}"
+                self._prepare(setup, f"{name}'s setup")
+                start = time.perf_counter()
+                trainer = self._prepare(make, f"Making the trainer of {name.lower()}")
+                done.append(self._referee.fit(trainer, time.perf_counter() - start, site, probe))
+                for metric, kind in done[-1].metrics.items():
+                    self._describe(metric, kind)
+        kept = noise.quiet_runs([one.run for one in done])
+        done = [one for one in done if one.run in kept]
+        self._fits = [one.fit for one in done]
+        self._runs = measurement(done).model_copy(update={"runs": kept})
+        return self._summary()
+
     def record(self, name: str, value: float, unit: str = "", better: Better = "lower") -> None:
         """Add a sample of your own metric, during a round or outside one."""
         if name in BUILT_IN or not isinstance(name, str) or not name:
@@ -118,10 +157,25 @@ class Throughput:
             number = math.nan
         if not abs(number) <= LARGEST:
             raise RaytrainError(f"The metric {name} must be a finite number, not {value!r}.")
-        metric = Metric(unit=str(unit), better=better)
+        self._describe(name, Metric(unit=str(unit), better=better))
+        self._samples.setdefault(name, []).append(number)
+
+    def _describe(self, name: str, metric: Metric) -> None:
         if self._metrics.setdefault(name, metric) != metric:
             raise RaytrainError(f"The metric {name} was recorded with another unit or direction.")
-        self._samples.setdefault(name, []).append(number)
+
+    def _begin(self) -> Site:
+        if self._started:
+            raise RaytrainError("A test measures once. Parametrize it to measure several things.")
+        self._started = True
+        return self._referee.begin()
+
+    def _prepare(self, step: Callable[[], object] | None, name: str) -> object:
+        if step is None:
+            return None
+        with watch(deadline(self._referee.timeout_s, name), self._referee.give_up):
+            made = step()
+        return made
 
     def _measure(
         self,
@@ -130,11 +184,8 @@ class Throughput:
         unit: str,
         work: Mapping[str, Any] | None,
     ) -> Measured:
-        if self._started:
-            raise RaytrainError("A test measures once. Parametrize it to measure several things.")
-        self._started = True
         described = _as_json(work)
-        site = self._referee.begin()
+        site = self._begin()
         rounds: list[Round] = []
         with closing(site.probe()) as probe:
             take = partial(self._round, one_pass, setup, site, probe)
@@ -143,11 +194,10 @@ class Throughput:
             while True:
                 rounds.append(take(f"Round {len(rounds) + 1}"))
                 bare = Measurement(unit=str(unit), work=described, runs=[Run(rounds=rounds)])
-                measurement = self._with_metrics(bare)
-                if self._referee.enough(measurement):
+                if self._referee.enough(self._with_metrics(bare)):
                     break
-        self._measurement = measurement
-        return summarise(measurement)
+        self._runs = bare
+        return self._summary()
 
     def _round(
         self,
@@ -158,21 +208,17 @@ class Throughput:
         name: str,
     ) -> Round:
         samples: dict[str, list[float]] = {}
-        stored: list[float] = []
+        sizes: list[float] = []
 
         def check() -> str | None:
             if (size := site.object_store_bytes()) is not None:
-                stored.append(size)
+                sizes.append(size)
             reason = overdue()
             return reason and reason + site.waiting_for()
 
         self._samples = samples
         try:
-            if setup is not None:
-                with watch(
-                    deadline(self._referee.timeout_s, f"{name}'s setup"), self._referee.give_up
-                ):
-                    setup()
+            self._prepare(setup, f"{name}'s setup")
             # The last round's datasets sit in reference cycles, and hold their objects until now.
             gc.collect()
             overdue = deadline(self._referee.timeout_s, name)
@@ -183,51 +229,60 @@ class Throughput:
                 check()
         finally:
             self._samples = self._outside
-        if done.rows == 0:
-            raise RaytrainError(
-                f"{name} delivered no rows. Every round must do all the work again: "
-                "an iterator that was made only once is empty the second time."
-            )
-        built_in = done.samples | ({"peak_object_store_bytes": max(stored)} if stored else {})
+        built_in = done.samples | ({"peak_object_store_bytes": max(sizes)} if sizes else {})
         for metric, value in built_in.items():
             self._metrics[metric] = BUILT_IN[metric]
-            samples[metric] = [float(f"{value:.6g}")]
-        return Round(
+            samples[metric] = [stored(value)]
+        return new_round(
+            name,
             rows=done.rows,
-            seconds=max(float(f"{done.seconds:.7g}"), 1e-9),
+            seconds=done.seconds,
             batches=done.batches,
             samples=samples,
             machine=reading,
         )
 
     def _with_metrics(self, measurement: Measurement) -> Measurement:
-        run = Run(rounds=measurement.runs[0].rounds, samples=self._outside)
-        return measurement.model_copy(update={"metrics": dict(self._metrics), "runs": [run]})
+        *earlier, last = measurement.runs
+        samples = {
+            name: [*last.samples.get(name, ()), *self._outside.get(name, ())]
+            for name in last.samples | self._outside
+        }
+        runs = [*earlier, Run(rounds=last.rounds, samples=samples)]
+        return measurement.model_copy(update={"metrics": dict(self._metrics), "runs": runs})
+
+    def _summary(self) -> Measured:
+        assert self._runs
+        measurement = self._with_metrics(self._runs)
+        rounds = counted_rounds(measurement)
+        values = {name: metric_value(measurement, name) for name in measurement.metrics}
+        return Measured(
+            rows=sum(round_.rows for round_ in rounds),
+            seconds=sum(round_.seconds for round_ in rounds),
+            rows_per_s=rate(rounds),
+            rounds=len(rounds),
+            batches=sum(round_.batches or 0 for round_ in rounds) or None,
+            metrics={name: value for name, value in values.items() if value is not None},
+            fits=self._fits,
+        )
 
 
 def finished(throughput: Throughput) -> Measurement | None:
     """What a test measured, with the samples it recorded afterwards."""
-    measurement = throughput._measurement
-    return measurement and throughput._with_metrics(measurement)
+    return throughput._runs and throughput._with_metrics(throughput._runs)
 
 
-def summarise(measurement: Measurement) -> Measured:
-    rounds = counted_rounds(measurement)
-    values = {name: metric_value(measurement, name) for name in measurement.metrics}
-    return Measured(
-        rows=sum(round_.rows for round_ in rounds),
-        seconds=sum(round_.seconds for round_ in rounds),
-        rows_per_s=rate(rounds),
-        rounds=len(rounds),
-        batches=sum(round_.batches or 0 for round_ in rounds) or None,
-        metrics={name: value for name, value in values.items() if value is not None},
-    )
+def fit_figures(throughput: Throughput) -> list[dict[str, Any]]:
+    return [
+        {"timers": fit.timers, "workers": fit.workers, "restarts": fit.restarts}
+        for fit in throughput._fits
+    ]
 
 
 def _check_callable(fn: object, where: str) -> None:
     if not callable(fn):
         raise RaytrainError(
-            f"{where} calls its argument once a round, so it needs a function, "
+            f"{where} calls its argument again and again, so it needs a function, "
             f"not a {type(fn).__name__}. Put `lambda:` in front."
         )
 

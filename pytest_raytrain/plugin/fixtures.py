@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from pytest_raytrain.storage.corpus import ImageCorpus
     from pytest_raytrain.storage.session import Storage
     from pytest_raytrain.storage.store import S3Store
+    from pytest_raytrain.train.trainers import MakeTrainer, RunOnWorkers
 
     Leaser = Callable[[Shape | str], Cluster]
 
@@ -71,6 +73,8 @@ def _raytrain_lease(
 ) -> Iterator[Leaser]:
     from pytest_raytrain.cluster import attach, shape
     from pytest_raytrain.plugin.pickling import sent_by_value
+    from pytest_raytrain.plugin.signals import abandon_run
+    from pytest_raytrain.train.guard import guarded_fits
 
     settings = request.config.stash[SETTINGS]
     stash = request.node.stash
@@ -84,6 +88,8 @@ def _raytrain_lease(
             stack.enter_context(sent_by_value(request.node))
             stash[LEASE] = stack.enter_context(_raytrain_pool.lease(wanted))
             stack.callback(stash.__delitem__, LEASE)
+            give_up = partial(abandon_run, request.node)
+            stack.enter_context(guarded_fits(stash[LEASE], settings.timeout_s, give_up))
             uses_store = "_raytrain_store" in request.fixturenames
             if settings.address and settings.s3 in EMBEDDED and uses_store:
                 attach.refuse_embedded_store(settings.s3)
@@ -162,6 +168,39 @@ def cluster_fixture(
         return _raytrain_lease(shape)
 
     return cluster
+
+
+@pytest.fixture
+def _raytrain_trainers(
+    request: pytest.FixtureRequest, _raytrain_lease: Leaser
+) -> Iterator[MakeTrainer]:
+    from pytest_raytrain.plugin.checkpoints import checkpoint_place
+    from pytest_raytrain.train.trainers import MakeTrainer
+
+    settings, stash = request.config.stash[SETTINGS], request.node.stash
+    # The test's own cluster fixture chooses the cluster, wherever it stands among the arguments.
+    for name, definitions in request.node._fixtureinfo.name2fixturedefs.items():
+        if "_raytrain_lease" in definitions[-1].argnames and name != request.fixturename:
+            request.getfixturevalue(name)
+    if LEASE not in stash:
+        _raytrain_lease(settings.cluster)
+    with ExitStack() as stack:
+        place = cache(partial(checkpoint_place, request, stash[LEASE], stack))
+        yield MakeTrainer(stash[LEASE], place, settings.timeout_s)
+
+
+@pytest.fixture
+def make_trainer(_raytrain_trainers: MakeTrainer) -> MakeTrainer:
+    """Makes a TorchTrainer that fits the test's cluster, with a run name and storage of its own."""
+    return _raytrain_trainers
+
+
+@pytest.fixture
+def run_on_workers(_raytrain_trainers: MakeTrainer) -> RunOnWorkers:
+    """Runs a function on the workers of such a trainer, and returns each rank's value."""
+    from pytest_raytrain.train.trainers import RunOnWorkers
+
+    return RunOnWorkers(_raytrain_trainers)
 
 
 @pytest.fixture(scope="session")

@@ -50,6 +50,8 @@ class Hooks:
             _check_writable("--raytrain-json", settings.json, folder=False)
         if settings.save or settings.extend:
             _check_writable("--raytrain-baselines", settings.baselines, folder=True)
+        if settings.storage and "://" not in settings.storage:
+            _check_writable("--raytrain-storage", Path(settings.storage), folder=True)
         if settings.images and "://" not in settings.images and not Path(settings.images).exists():
             raise pytest.UsageError(f"--raytrain-images: {settings.images} does not exist.")
         if settings.cluster == "gpu" and not settings.address:

@@ -20,13 +20,13 @@ _VALUES = {
     "address": ("ADDRESS", "Use the Ray cluster at HOST:PORT, or auto, and leave it running."),
     "scale": ("SCALE", "Size of the suites: small (default), standard or full."),
     "s3": ("STORE", "moto (default), minio, aws, or the URL of an S3 endpoint."),
-    "storage": ("URI", "The s3://bucket/prefix under which we may write in your store."),
+    "storage": ("URI", "Where we may write: s3://bucket/prefix, or a folder on a shared disk."),
     "images": ("PLACE", "Your own images: a folder or an s3:// prefix."),
     "baselines": ("DIR", "Where baselines are kept. Default: baselines under the rootdir."),
     "machine": ("NAME", "Name the machine class by hand."),
     "tolerance": ("FRACTION", "The slowdown that is accepted, as 0.1 (default) or 10%%."),
     "fail-on": ("LIST", "Verdicts that fail a test besides regressed. Default: changed."),
-    "timeout": ("SECONDS", "Deadline for one round. Default: 600."),
+    "timeout": ("SECONDS", "Deadline for one round or one fit. Default: 600."),
     "json": ("PATH", "Write the results to this file."),
 }
 
@@ -104,8 +104,8 @@ def read(config: pytest.Config) -> Settings:
     def path(name: str) -> Callable[[str], Path]:
         return lambda text: given(name)[2] / Path(_filled(text)).expanduser()
 
-    def place(text: str) -> str:
-        return _s3_uri(text) if "://" in text else str(path("images")(text))
+    def place(name: str) -> Callable[[str], str]:
+        return lambda text: _s3_uri(text) if "://" in text else str(path(name)(text))
 
     root = _project_root(config)
     settings = Settings(
@@ -114,8 +114,8 @@ def read(config: pytest.Config) -> Settings:
         scale=get("scale", _one_of(SCALES), "small"),
         overrides=_overrides(config),
         s3=get("s3", _store, "moto"),
-        storage=get("storage", _s3_uri, None),
-        images=get("images", place, None),
+        storage=get("storage", place("storage"), None),
+        images=get("images", place("images"), None),
         root=root,
         baselines=get("baselines", path("baselines"), root / "baselines"),
         save=config.getoption("raytrain_save"),
@@ -166,7 +166,7 @@ def _check_together(config: pytest.Config, settings: Settings, *, asked_to_fail:
             skipped and writes
         ),
         f"--raytrain-storage names a place in a store of yours. {yours}": (
-            embedded and settings.storage
+            embedded and (settings.storage or "").startswith("s3://")
         ),
         f"--raytrain-images names a place in a store of yours. {yours}": (
             embedded and (settings.images or "").startswith("s3://")

@@ -1,5 +1,6 @@
 """The hooks around each test, in a run that uses our fixtures. The verdict rides on the report."""
 
+import traceback
 from collections import defaultdict
 from collections.abc import Generator, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
@@ -18,8 +19,9 @@ from pytest_raytrain.plugin.signals import abandon_run
 from pytest_raytrain.plugin.suites import check_overrides
 from pytest_raytrain.plugin.trial import TRIAL, Trial
 from pytest_raytrain.plugin.turns import turn
-from pytest_raytrain.process.watchdog import watch
+from pytest_raytrain.process.watchdog import own_code, watch
 from pytest_raytrain.report.result import Result
+from pytest_raytrain.train.failures import worker_tracebacks
 
 
 class Running:
@@ -47,7 +49,7 @@ class Running:
         if self._worker and self._measured.intersection(selected):
             self._turns = Path(self._worker["raytrain_turns"])
             self._turns.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._bad_override = check_overrides(self._config, collected)
+        self._bad_override = check_overrides(self._config, collected, selected)
         # xdist shows a worker's usage error as a crash, so there each test says it instead.
         if self._bad_override and not self._worker and not session.testsfailed:
             raise pytest.UsageError(self._bad_override)
@@ -106,6 +108,9 @@ class Running:
             # The message is the whole story; our own frames would only hide it.
             assert call.excinfo
             report.longrepr = call.excinfo.getrepr(style="value", chain=False)
+        if report.failed and (tracebacks := worker_tracebacks(error)):
+            # The driver's own traceback only says that it was waiting.
+            report.longrepr = f"{tracebacks}\n\nThe driver was in:\n{_own_frames(call)}"
         if self._subtests is not None:
             self._subtests.append(report)
         elif item in self._measured and (call.when == "call" or not report.passed):
@@ -117,7 +122,9 @@ class Running:
         result = trial.result if trial else Result(test=key_of(item), nodeid=item.nodeid)
         changes: dict[str, object] = {"outcome": report.outcome}
         if report.failed and not result.failure:
-            changes["failure"] = _printable(str(error or report.longreprtext))
+            changes["failure"] = _printable(
+                worker_tracebacks(error) or str(error or report.longreprtext)
+            )
         if result.verdict is None and result.note is None:
             changes["note"] = _why_not_judged(report)
         payload = {
@@ -143,6 +150,11 @@ def _watched(item: pytest.Item) -> AbstractContextManager[None]:
         return (lease.trouble() if lease else None) or (storage.trouble() if storage else None)
 
     return watch(trouble, partial(abandon_run, item))
+
+
+def _own_frames(call: pytest.CallInfo[None]) -> str:
+    assert call.excinfo
+    return own_code(traceback.extract_tb(call.excinfo.tb))
 
 
 def _why_not_judged(report: pytest.TestReport) -> str:

@@ -2,16 +2,21 @@
 
 import difflib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytest
 
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.gate.baselines import digest
 from pytest_raytrain.plugin.options import SETTINGS, Settings
 from pytest_raytrain.workloads.suite import Suite
 
 # Images in each split: a round of the largest batches at that scale, without repeats.
 _CORPUS_SIZES = {"small": 512, "standard": 4096, "full": 8192}
+
+
+class _Refused(NamedTuple):
+    reason: str
 
 
 def _suite(marker: pytest.Mark) -> Suite[Any]:
@@ -27,11 +32,15 @@ def parametrize(metafunc: pytest.Metafunc, marker: pytest.Mark) -> None:
             settings.scale, settings.overrides, cuda=settings.cluster == "gpu"
         )
     except RaytrainError as error:
-        reason = str(error)
+        # The value may be meant for another suite with that key, so it matters only if selected.
+        metafunc.parametrize("case", [_Refused(str(error))], ids=["refused"])
     else:
         metafunc.parametrize("case", cases, ids=str)
-        return
-    pytest.fail(reason, pytrace=False)
+
+
+def _refusals(items: Sequence[pytest.Item]) -> list[str]:
+    cases = [item.callspec.params.get("case") for item in items if hasattr(item, "callspec")]
+    return [case.reason for case in cases if isinstance(case, _Refused)]
 
 
 def suite_setting(item: pytest.Item) -> dict[str, str]:
@@ -41,8 +50,13 @@ def suite_setting(item: pytest.Item) -> dict[str, str]:
         return {}
     settings = item.config.stash[SETTINGS]
     overrides = _suite(marker).parse(settings.overrides)
-    text = " ".join(f"{key}={','.join(map(str, overrides[key]))}" for key in sorted(overrides))
+    text = " ".join(f"{key}={','.join(map(_shown, overrides[key]))}" for key in sorted(overrides))
     return {"scale": settings.scale} | ({"set": text} if text else {})
+
+
+def _shown(value: object) -> str:
+    """A baseline holds no path."""
+    return f"place-{digest(str(value), 6)}" if "/" in str(value) else str(value)
 
 
 def corpus_size(settings: Settings) -> int:
@@ -52,8 +66,14 @@ def corpus_size(settings: Settings) -> int:
     return int(text)
 
 
-def check_overrides(config: pytest.Config, items: Sequence[pytest.Item]) -> str | None:
+def check_overrides(
+    config: pytest.Config, items: Sequence[pytest.Item], selected: Sequence[pytest.Item]
+) -> str | None:
     """A misspelt key would otherwise measure the default and pass."""
+    # A refused case has no id for -k to match, so it may be the reason why no case is selected.
+    any_case = any(item.get_closest_marker("raytrain_suite") for item in selected)
+    if refusals := _refusals(selected if any_case else items):
+        return refusals[0]
     known = {"images" for item in items if "image_corpus" in getattr(item, "fixturenames", ())}
     for item in items:
         if marker := item.get_closest_marker("raytrain_suite"):

@@ -1,20 +1,21 @@
 """One measured test: its baseline, when it has enough rounds, and its result."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from typing import Any
 
 import pytest
 
 from pytest_raytrain.gate import noise, stopping
 from pytest_raytrain.gate.baselines import Baselines, digest, slug
-from pytest_raytrain.gate.compare import Comparison, compare
+from pytest_raytrain.gate.compare import Comparison, compare, rate
 from pytest_raytrain.gate.model import Key, Machine, Measurement, Run
 from pytest_raytrain.measure import provenance
 from pytest_raytrain.measure.batches import Pass
+from pytest_raytrain.measure.fit_details import Fitted
 from pytest_raytrain.measure.machine import local_facts
 from pytest_raytrain.measure.probe import LocalProbe, Probe
-from pytest_raytrain.measure.throughput import Site, Throughput, finished
+from pytest_raytrain.measure.throughput import Site, Throughput, finished, fit_figures
 from pytest_raytrain.plugin import benchmark_adapter
 from pytest_raytrain.plugin.fixtures import LEASE, STORAGE
 from pytest_raytrain.plugin.marker import key_of, rules_of
@@ -73,15 +74,29 @@ class Trial:
 
     def enough(self, measurement: Measurement) -> bool:
         rounds = measurement.runs[-1].rounds
-        speed = number(rounds[-1].rows / rounds[-1].seconds)
-        remark = ", disturbed" * noise.is_disturbed(rounds[-1])
-        show_progress(
-            self._item.config, f"round {len(rounds)}: {speed} {measurement.unit}/s{remark}"
-        )
+        self._show(f"round {len(rounds)}", Run(rounds=rounds[-1:]), measurement.unit)
+        return self._stops(stopping.enough, measurement)
+
+    def fit(self, trainer: Any, make_s: float, site: Site, probe: Probe) -> Fitted:
+        from pytest_raytrain.train.guard import guarded_fits
+        from pytest_raytrain.train.measuring import measure_fit
+
+        # Our own clusters come guarded.
+        leased = LEASE in self._item.stash
+        with nullcontext() if leased else guarded_fits(None, self.timeout_s, self.give_up):
+            return measure_fit(trainer, make_s, probe, site.object_store_bytes)
+
+    def enough_fits(self, measurement: Measurement) -> bool:
+        self._show(f"fit {len(measurement.runs)}", measurement.runs[-1], measurement.unit)
+        return self._stops(stopping.enough_fits, measurement)
+
+    def _show(self, name: str, run: Run, unit: str) -> None:
+        remark = "" if noise.was_quiet(run) else ", disturbed"
+        show_progress(self._item.config, f"{name}: {number(rate(run.rounds))} {unit}/s{remark}")
+
+    def _stops(self, rule: Callable[..., bool], now: Measurement) -> bool:
         saving = self._settings.save or self._settings.extend
-        return self._settings.disabled or stopping.enough(
-            self._before, measurement, self._rules, saving=saving
-        )
+        return self._settings.disabled or rule(self._before, now, self._rules, saving=saving)
 
     @contextmanager
     def plain_benchmark(self) -> Iterator[None]:
@@ -105,6 +120,7 @@ class Trial:
             self._update(note="not measured, because of --benchmark-disable")
         elif now is not None:
             self.result = judgement.with_figures(self.result, self._stamped(now))
+            self._update(fits=fit_figures(self.throughput))
             try:
                 if passed:
                     self._judge()
@@ -115,7 +131,7 @@ class Trial:
             self._update(
                 note="measured nothing",
                 failure="This test is gated on throughput, but measured nothing. Call "
-                "throughput(...), throughput.ingest(...) or, with the marker, benchmark(...).",
+                "throughput(), its ingest() or fit(), or, with the marker, benchmark().",
             )
 
     def _judge(self) -> None:
@@ -169,6 +185,9 @@ class Trial:
             self._update(device=lease.cluster.device, accelerator=lease.cluster.accelerator)
         if storage := self._item.config.stash.get(STORAGE, None):
             setting |= storage.setting(self._item.fixturenames)
+        if self._settings.storage and "_raytrain_trainers" in self._item.fixturenames:
+            in_store = self._settings.storage.startswith("s3://")
+            setting["checkpoints"] = "store" if in_store else "folder"
         facts = lease.facts if lease else local_facts()
         name = self._settings.machine or _machine_name(facts)
         self._key = Key(

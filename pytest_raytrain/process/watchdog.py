@@ -42,7 +42,7 @@ def watch(check: Check, give_up: Callable[[str], None] | None = None) -> Iterato
 
     def interrupt(number: int, frame: FrameType | None) -> None:
         if reasons and not done.is_set():
-            places.append(_own_code(frame))
+            places.append(own_code(traceback.extract_stack(frame)))
             # Ray's blocking calls let this one exception through, and keep waiting on any other.
             raise KeyboardInterrupt
         if callable(outer):
@@ -82,16 +82,16 @@ def watch(check: Check, give_up: Callable[[str], None] | None = None) -> Iterato
         thread.join(_REPEAT_S)
         signal.signal(_SIGNAL, outer)
     if reasons:
-        raise RaytrainError(reasons[0] + "".join(places[:1]))
+        where = f"\nIt was waiting in:\n{places[0]}" if places and places[0] else ""
+        raise RaytrainError(reasons[0] + where)
 
 
-def _own_code(frame: FrameType | None) -> str:
+def own_code(stack: traceback.StackSummary) -> str:
     """The innermost lines of the stack that belong to the user."""
     frames = [
         entry
-        for entry in traceback.extract_stack(frame)
+        for entry in stack
         if not any(part in entry.filename for part in ("/lib/python", "/pytest_raytrain/", "<"))
         and entry.name != "<module>"
     ]
-    lines = "".join(traceback.format_list(frames[-3:])).rstrip()
-    return f"\nIt was waiting in:\n{lines}" if lines else ""
+    return "".join(traceback.format_list(frames[-3:])).rstrip()

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
+from pydantic import JsonValue
+
 from pytest_raytrain.gate.files import write_atomically
 from pytest_raytrain.gate.model import FORMAT, Better, Machine, Measurement, Model, Verdict
 
@@ -52,6 +54,7 @@ class Result(Model):
     interval: list[float] | None = None
     cause: str | None = None
     metrics: dict[str, MetricResult] = {}
+    fits: list[dict[str, JsonValue]] = []
     baseline: BaselineSummary | None = None
     machine: Machine | None = None
     setting: dict[str, str] = {}

@@ -23,7 +23,7 @@ _THREADS = 16
 
 def connect(choice: str, storage: str | None) -> S3Store:
     """`choice` is `aws` or an endpoint's URL."""
-    if storage is None:
+    if storage is None or not storage.startswith("s3://"):
         raise RaytrainError(
             f"With --raytrain-s3={choice}, say where we may write: "
             "--raytrain-storage=s3://bucket/prefix."

@@ -1,0 +1,126 @@
+"""Keeps one rank's log while its train function runs. Standard library only."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.measure.batches import rows_in, wait_samples
+from pytest_raytrain.measure.laps import TRAIN, Lap, RankLog, Tally
+
+Batch = TypeVar("Batch")
+
+
+class Meter:
+    def __init__(self, clock: Callable[[], float], on_round: Callable[[int], object]) -> None:
+        """`on_round` hears the index of each round as it starts."""
+        self._clock = clock
+        self._on_round = on_round
+        now = clock()
+        self._round = Lap("start", now, now)
+        self._log = RankLog(before=self._round)
+        self._aside: Lap | None = None
+        self._aside_s = 0.0
+        self._round_waits: list[float] = []
+        self._aside_waits: list[float] = []
+
+    def iterate(
+        self,
+        batches: Iterable[Batch],
+        phase: str,
+        round_steps: int | None,
+        count: Callable[[Any], int] | None,
+    ) -> Iterator[Batch]:
+        if phase == TRAIN:
+            return self._train(batches, round_steps, count)
+        return self._other(batches, phase, count)
+
+    @contextmanager
+    def time(self, name: str) -> Iterator[None]:
+        timers, start = self._round.timers, self._clock()
+        yield
+        timers.setdefault(name, Tally()).add(self._clock() - start)
+
+    def finish(self) -> RankLog:
+        self._log.returned = self._clock()
+        self._end_aside(self._log.returned)
+        _sum_up(self._round, self._round_waits)
+        return self._log
+
+    def _train(
+        self, batches: Iterable[Batch], round_steps: int | None, count: Callable[[Any], int] | None
+    ) -> Iterator[Batch]:
+        asked = self._clock()
+        self._end_aside(asked)
+        # A pass is a round even if it is empty on this rank. Steps make one only once they come.
+        lap = self._round if round_steps else self._start_round(asked, 0)
+        for batch in batches:
+            got = self._clock()
+            if round_steps:
+                lap = self._round
+                if lap.batches >= lap.wanted_steps:
+                    lap = self._start_round(asked, round_steps)
+            elif lap is not self._round:
+                raise RaytrainError(
+                    "Two metered train passes overlap, so neither is a round. Wrap what combines "
+                    "them, as in metered(zip(a, b)), or give one of them another phase=."
+                )
+            self._round_waits.append(got - asked)
+            _count(lap, rows_in(batch, count), got)
+            aside_s = self._aside_s
+            yield batch
+            asked = lap.end = self._clock()
+            self._end_aside(asked)
+            lap.steps.add(asked - got - (self._aside_s - aside_s))
+
+    def _other(
+        self, batches: Iterable[Batch], phase: str, count: Callable[[Any], int] | None
+    ) -> Iterator[Batch]:
+        asked = self._clock()
+        lap = self._start_aside(phase, asked)
+        try:
+            for batch in batches:
+                got = self._clock()
+                if lap is not self._aside:  # Training went on between two of its batches.
+                    lap = self._start_aside(phase, asked)
+                self._aside_waits.append(got - asked)
+                _count(lap, rows_in(batch, count), got)
+                yield batch
+                asked = self._clock()
+                if lap is self._aside:
+                    lap.steps.add(asked - got)
+        finally:
+            if lap is self._aside:
+                self._end_aside(self._clock())
+
+    def _start_round(self, now: float, wanted_steps: int) -> Lap:
+        _sum_up(self._round, self._round_waits)
+        self._round = Lap(TRAIN, now, now, wanted_steps=wanted_steps)
+        self._log.rounds.append(self._round)
+        self._on_round(len(self._log.rounds) - 1)
+        return self._round
+
+    def _start_aside(self, phase: str, now: float) -> Lap:
+        self._end_aside(now)
+        self._aside = Lap(phase, now, now)
+        self._round.asides.append(self._aside)
+        return self._aside
+
+    def _end_aside(self, now: float) -> None:
+        if self._aside is not None:
+            self._aside.end = now
+            self._aside_s += now - self._aside.start
+            _sum_up(self._aside, self._aside_waits)
+            self._aside = None
+
+
+def _count(lap: Lap, rows: int, now: float) -> None:
+    lap.rows += rows
+    lap.batches += 1
+    lap.end = now
+
+
+def _sum_up(lap: Lap, waits: list[float]) -> None:
+    lap.waits = wait_samples(waits)
+    lap.later_waits = Tally.of(waits[1:])
+    waits.clear()

@@ -1,0 +1,38 @@
+"""The built-in metrics, and a round as it is stored."""
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.gate.model import Metric, Reading, Round
+
+SECONDS = Metric(unit="s", better="lower")
+BUILT_IN = {
+    "first_batch_s": Metric(unit="s", better="lower", adjusted=True),
+    "p99_batch_wait_s": Metric(unit="s", better="lower", adjusted=True),
+    "peak_object_store_bytes": Metric(unit="B", better="lower"),
+    "accelerator_utilisation": Metric(unit="", better="higher"),
+    "make_s": SECONDS,
+    "startup_s": SECONDS,
+    "fit_s": SECONDS,
+}
+
+
+def stored(value: float) -> float:
+    """Further digits are noise, and would only lengthen a baseline's lines."""
+    return float(f"{value:.6g}")
+
+
+def new_round(
+    name: str,
+    *,
+    rows: int,
+    seconds: float,
+    batches: int | None,
+    samples: dict[str, list[float]],
+    machine: Reading | None,
+) -> Round:
+    if rows == 0:
+        raise RaytrainError(
+            f"{name} delivered no rows. Every round must do all the work again: "
+            "an iterator that was made only once is empty the second time."
+        )
+    seconds = max(float(f"{seconds:.7g}"), 1e-9)
+    return Round(rows=rows, seconds=seconds, batches=batches, samples=samples, machine=machine)

@@ -1,0 +1,1 @@
+"""Trainers that fit the cluster, cannot hang, and are measured from inside."""

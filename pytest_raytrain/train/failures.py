@@ -1,0 +1,36 @@
+"""A failed fit, told from where it failed."""
+
+import re
+import traceback
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+_KEPT = "raytrain_traceback"
+# Our own way to the user's function: a file's line, then its indented source.
+_LEAD_IN = re.compile(r'^(  File "[^"]*/pytest_raytrain/train/.*\n(    .*\n)*)+(?=  File)', re.M)
+
+
+def keeping_traceback(train_fn: Callable[[], Any]) -> Any:
+    """In a worker. Ray sends the driver the exception, but only the two ends of its traceback."""
+    try:
+        return train_fn()
+    except Exception as error:
+        vars(error)[_KEPT] = _LEAD_IN.sub("", traceback.format_exc()).strip()
+        raise
+
+
+def worker_tracebacks(error: object) -> str | None:
+    """What the workers raised, if that is why a fit failed. Ranks that agree are shown once."""
+    failures = getattr(error, "worker_failures", None)
+    if not failures or not isinstance(failures, dict):
+        return None
+    if not any(hasattr(one, _KEPT) for one in failures.values()):
+        return str(error)
+    ranks = defaultdict(list)
+    for rank, failure in sorted(failures.items()):
+        ranks[getattr(failure, _KEPT, None) or str(failure)].append(str(rank))
+    return "\n\n".join(
+        f"The train function failed on rank{'s' * (len(some) > 1)} {', '.join(some)}:\n{text}"
+        for text, some in ranks.items()
+    )

@@ -1,0 +1,65 @@
+"""Where a trainer's workers go, and whether they can."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ray.train import ScalingConfig
+
+from pytest_raytrain.cluster.demand import Resources, require, totals
+from pytest_raytrain.cluster.handle import Cluster
+from pytest_raytrain.cluster.shape import MOCK_GPU
+from pytest_raytrain.errors import RaytrainError
+
+# Ray has no worker that reserves nothing.
+_NEXT_TO_NOTHING = {"memory": 2**20}
+_SLACK = 1e-6
+
+
+def scaling_for(
+    cluster: Cluster, num_workers: int, extra: Mapping[str, float], *, reads_data: bool
+) -> ScalingConfig:
+    """A worker holds one accelerator, or else a CPU if that leaves as many for Ray Data."""
+    use_gpu = cluster.accelerator in ("logical", "real") and extra.get("GPU") != 0
+    resources: dict[str, float] = {}
+    if cluster.accelerator == "mock":
+        resources[MOCK_GPU] = 1
+    elif not use_gpu and cluster.resources.get("CPU", 0) >= num_workers * (1 + reads_data):
+        resources["CPU"] = 1
+    resources = {name: amount for name, amount in (resources | dict(extra)).items() if amount}
+    use_gpu |= "GPU" in resources
+    return ScalingConfig(
+        num_workers=num_workers,
+        use_gpu=use_gpu,
+        resources_per_worker=resources or (None if use_gpu else dict(_NEXT_TO_NOTHING)),
+        accelerator_type="A100" if use_gpu and cluster.kind == "a100" else None,
+    )
+
+
+def check_room(scaling: Any, nodes: Sequence[Resources], *, reads_data: bool) -> None:
+    """Ray Train would wait, or retry, forever."""
+    elastic = isinstance(scaling.num_workers, tuple)
+    count, most = scaling.num_workers if elastic else (scaling.num_workers,) * 2
+    each = {name: total / most for name, total in scaling.total_resources.items() if total}
+    what = f"A trainer with {count} worker{'s' * (count != 1)}"
+    require(what, [each] * count, nodes)
+    room = [
+        min(
+            (math.floor(node.get(name, 0) / need + _SLACK) for name, need in each.items()),
+            default=count,
+        )
+        for node in nodes
+    ]
+    held, how = {
+        "STRICT_PACK": (max(room), " on one node"),
+        "STRICT_SPREAD": (sum(map(bool, room)), " on nodes of their own"),
+    }.get(scaling.placement_strategy, (sum(room), ""))
+    if held < count:
+        needs = " and ".join(f"{amount:g} {name}" for name, amount in each.items())
+        raise RaytrainError(f"{what}{how} needs {needs} for each, and there is room for {held}.")
+    cpus, taken = totals(nodes).get("CPU", 0), count * each.get("CPU", 0)
+    if reads_data and cpus - taken < 1 - _SLACK:
+        raise RaytrainError(
+            f"{what} would hold {taken:g} of the cluster's {cpus:g} CPUs, and Ray Data needs a "
+            "whole one to read its datasets. Reserve less in resources_per_worker, or add CPUs."
+        )

@@ -1,0 +1,66 @@
+"""Every private API of Ray Train that we use. The training tests fail when one moves."""
+
+import contextlib
+from typing import Any
+from unittest import mock
+
+import ray
+
+_STATS_TIMEOUT_S = 5
+_ITERATOR_STAGES = {
+    "prefetch_s": "iter_wait_s",
+    "fetch_s": "iter_get_s",
+    "block_to_batch_s": "iter_next_batch_s",
+    "format_s": "iter_format_batch_s",
+    "collate_s": "iter_collate_batch_s",
+    "finalize_s": "iter_finalize_batch_s",
+    "blocked_s": "iter_total_blocked_s",
+    "user_code_s": "iter_user_s",
+}
+
+
+def leaving_sigint_alone(trainer_cls: type) -> contextlib.AbstractContextManager[Any]:
+    """Its handler calls sys.exit, which pytest takes for one failed test, and carries on."""
+    return mock.patch.object(trainer_cls, "_register_sigint_handler", create=True)
+
+
+def shard_statistics() -> dict[str, dict[str, float]]:
+    """In a train worker, for each dataset that it read. A figure that has moved is left out."""
+    found: dict[str, dict[str, float]] = {}
+    with contextlib.suppress(Exception):
+        from ray.train.v2._internal.execution.context import get_train_context
+
+        provider: Any = get_train_context().dataset_shard_provider
+        for name, shard in provider._cached_dataset_shards.items():
+            found[name] = _statistics(shard)
+    return found
+
+
+def _statistics(shard: Any) -> dict[str, float]:
+    figures = {}
+    split = hasattr(shard, "_coord_actor")
+    for name, timer in _ITERATOR_STAGES.items():
+        with contextlib.suppress(Exception):
+            stats = shard._iter_stats if split else shard._base_dataset._raw_stats()
+            figures[name] = float(getattr(stats, timer).get())
+    with contextlib.suppress(Exception):
+        stats = (
+            ray.get(shard._coord_actor.stats.remote(), timeout=_STATS_TIMEOUT_S)
+            if split
+            else shard._base_dataset._raw_stats()
+        )
+        summary = stats.to_summary()
+        # The splitter makes no blocks of its own.
+        while not (summary.operators_stats and summary.operators_stats[-1].output_num_rows):
+            (summary,) = summary.parents
+        stages = [stage for stage in _stages(summary) if stage.earliest_start_time]
+        seconds = max(one.latest_end_time for one in stages) - min(
+            one.earliest_start_time for one in stages
+        )
+        rows = summary.operators_stats[-1].output_num_rows.sum
+        figures["producer_rows_per_s"] = float(rows / seconds)
+    return figures
+
+
+def _stages(summary: Any) -> list[Any]:
+    return [*summary.operators_stats, *(one for up in summary.parents for one in _stages(up))]

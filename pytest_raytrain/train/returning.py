@@ -1,0 +1,32 @@
+"""Every rank's return value."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import ray
+import ray.train
+from ray import cloudpickle
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.train.mailbox import open_mailbox
+from pytest_raytrain.train.wrapping import wrapped
+
+
+def values_of(trainer: Any) -> list[Any]:
+    """Fit it, and return the values in the order of the ranks."""
+    with open_mailbox() as mailbox:
+        wrapped(trainer, partial(_send_value, mailbox)).fit()
+        # After a restart, a rank's later value replaces its earlier one.
+        values = dict(ray.get(mailbox.take.remote(0)))
+    return [cloudpickle.loads(values[rank]) for rank in sorted(values)]
+
+
+def _send_value(mailbox: Any, train_fn: Callable[[], Any]) -> None:
+    value, rank = train_fn(), ray.train.get_context().get_world_rank()
+    try:
+        # As bytes, so that the mailbox need not import what the value is made of.
+        pickled = cloudpickle.dumps(value)
+    except Exception as error:
+        raise RaytrainError(f"Rank {rank}'s return value cannot be pickled: {error}.") from None
+    ray.get(mailbox.put.remote((rank, pickled)))

@@ -1,0 +1,107 @@
+"""The objects behind the `make_trainer` and `run_on_workers` fixtures."""
+
+import dataclasses
+import uuid
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ray.train import FailureConfig, RunConfig, ScalingConfig
+from ray.train.torch import TorchConfig, TorchTrainer
+
+from pytest_raytrain.cluster.lease import Lease
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.storage.store import S3Store
+from pytest_raytrain.train.guard import admitted, collective_timeout_s
+from pytest_raytrain.train.placement import scaling_for
+from pytest_raytrain.train.returning import values_of
+
+Place = S3Store | str
+"""A store, or a folder that every node has."""
+
+
+class MakeTrainer:
+    def __init__(self, lease: Lease, place: Callable[[], Place], timeout_s: float) -> None:
+        self._lease = lease
+        self._place = place
+        self._timeout_s = timeout_s
+
+    def __call__(
+        self,
+        train_fn: Callable[..., Any],
+        *,
+        num_workers: int | None = None,
+        resources_per_worker: Mapping[str, float] | None = None,
+        max_failures: int | None = None,
+        storage: S3Store | None = None,
+        trainer_cls: type = TorchTrainer,
+        scaling_config: ScalingConfig | None = None,
+        run_config: RunConfig | None = None,
+        **arguments: Any,
+    ) -> Any:
+        """A trainer fitted to the cluster. Other arguments go to `trainer_cls` as they are."""
+        cluster = self._lease.cluster
+        if scaling_config is None:
+            count = 1 if num_workers is None else num_workers
+            if type(count) is not int or count < 1:
+                raise RaytrainError(
+                    f"num_workers must be a whole number of 1 or more, not {count!r}."
+                )
+            scaling_config = scaling_for(
+                cluster,
+                count,
+                resources_per_worker or {},
+                reads_data=bool(arguments.get("datasets")),
+            )
+        elif num_workers is not None or resources_per_worker is not None:
+            raise RaytrainError(
+                "Give num_workers and resources_per_worker inside scaling_config, or without it."
+            )
+        if issubclass(trainer_cls, TorchTrainer):
+            config = arguments.get("torch_config") or TorchConfig()
+            if config.timeout_s == TorchConfig.timeout_s:
+                config = dataclasses.replace(
+                    config, timeout_s=collective_timeout_s(self._timeout_s)
+                )
+            # NCCL, Ray's choice for any GPU, needs a real one.
+            backend = config.backend or (None if cluster.device == "cuda" else "gloo")
+            arguments["torch_config"] = dataclasses.replace(config, backend=backend)
+        trainer = trainer_cls(
+            train_fn,
+            scaling_config=scaling_config,
+            run_config=self._run_config(run_config or RunConfig(), max_failures, storage),
+            **arguments,
+        )
+        # Here too, since it may be fitted in another process, such as a Tune trial.
+        return admitted(trainer, self._lease)
+
+    def _run_config(
+        self, given: RunConfig, max_failures: int | None, storage: S3Store | None
+    ) -> RunConfig:
+        """Ray resumes from whatever an earlier run of the same name left in the same place."""
+        unique = uuid.uuid4().hex[:12]
+        changes: dict[str, Any] = {}
+        if (given.name or "").startswith("ray_train_run-"):  # Ray's default, from the time.
+            changes["name"] = f"raytrain-{unique}"
+        if max_failures is not None:
+            failures = given.failure_config or FailureConfig()
+            if failures.max_failures not in (0, max_failures):
+                raise RaytrainError("Give max_failures by itself or in run_config, not in both.")
+            changes["failure_config"] = dataclasses.replace(failures, max_failures=max_failures)
+        if given.storage_filesystem is not None or given.storage_path != RunConfig().storage_path:
+            if storage is not None:
+                raise RaytrainError("Give storage= or a storage_path in run_config, not both.")
+        elif isinstance(place := storage or self._place(), S3Store):
+            changes["storage_path"] = place.path(f"checkpoints/{unique}")
+            changes["storage_filesystem"] = place.filesystem
+        else:
+            changes["storage_path"] = f"{place}/{unique}"
+        return dataclasses.replace(given, **changes)
+
+
+class RunOnWorkers:
+    def __init__(self, make_trainer: MakeTrainer) -> None:
+        self._make_trainer = make_trainer
+
+    def __call__(self, fn: Callable[..., Any], **arguments: Any) -> list[Any]:
+        """Each rank's value of `fn`, in a trainer that `make_trainer` builds from the arguments."""
+        return values_of(self._make_trainer(fn, **arguments))

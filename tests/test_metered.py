@@ -1,0 +1,274 @@
+"""From a train function's loop to rounds, on a virtual clock."""
+
+import itertools
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from builders import measurement, reading, run
+
+from pytest_raytrain import RaytrainError, metered, timed
+from pytest_raytrain.gate.compare import rate
+from pytest_raytrain.gate.rules import Rules
+from pytest_raytrain.gate.stopping import enough_fits
+from pytest_raytrain.measure import fit_details
+from pytest_raytrain.measure.fit_rounds import run_of
+from pytest_raytrain.measure.meter import Meter
+from pytest_raytrain.measure.metered import metering
+from pytest_raytrain.train.follower import Follower
+from pytest_raytrain.train.worker import Progress
+
+
+class Rank:
+    def __init__(self, number):
+        self.number, self.now = number, 0.0
+
+    def sleep(self, seconds):
+        self.now += seconds
+
+    def batches(self, count, rows=10, wait=0.0, first=None):
+        for index in range(count):
+            self.sleep(first if index == 0 and first is not None else wait)
+            yield np.zeros(rows)
+
+    def epoch(self, count, step=1.0, phase="train", **batches):
+        for _ in metered(self.batches(count, **batches), phase=phase):
+            self.sleep(step)
+
+
+def logs_of(train_fn, ranks=1):
+    logs = []
+    for rank in map(Rank, range(ranks)):
+        meter = Meter(lambda rank=rank: rank.now, lambda index: None)
+        with metering(meter):
+            train_fn(rank)
+        logs.append(meter.finish())
+    return logs
+
+
+def rounds_of(train_fn, ranks=1):
+    return run_of(logs_of(train_fn, ranks), {}, {})[0].rounds
+
+
+def shape(rounds):
+    return [(round_.rows, round_.seconds) for round_ in rounds]
+
+
+def test_the_rate_is_total_rows_over_total_time_after_the_warm_up():
+    def train(rank):
+        for seconds in (100, 10, 1):
+            rank.epoch(1, step=seconds)
+
+    rounds = rounds_of(train)
+    assert shape(rounds) == [(10, 10), (10, 1)]
+    assert round(rate(rounds), 2) == 1.82
+
+
+def test_a_lone_pass_counts():
+    assert shape(rounds_of(lambda rank: rank.epoch(3))) == [(30, 3)]
+
+
+def test_uneven_shards_add_up_over_the_slowest_ranks_time():
+    def train(rank):
+        for _ in range(3):
+            rank.epoch([5, 2, 0][rank.number])
+
+    logs = logs_of(train, ranks=3)
+    assert shape(run_of(logs, {}, {})[0].rounds) == [(70, 5), (70, 5)]
+    assert [worker["rows"] for worker in fit_details.workers(logs)] == [100, 40, 0]
+
+
+def test_a_rank_that_meters_nothing_is_left_out():
+    def train(rank):
+        for _ in range(2 * (rank.number == 0)):
+            rank.epoch(2)
+
+    assert shape(rounds_of(train, ranks=2)) == [(20, 2)]
+
+
+def test_checkpoints_count_and_validation_does_not():
+    def train(rank):
+        with timed("load"):
+            rank.sleep(7)
+        for _ in range(2):
+            rank.epoch(4, wait=0.5, first=2)
+            rank.epoch(2, step=3, phase="val", rows=6)
+            with timed("checkpoint"):
+                rank.sleep(1.5)
+
+    logs = logs_of(train, ranks=2)
+    found, metrics = run_of(logs, {}, {"startup_s": 20})
+    assert shape(found.rounds) == [(80, 4 + 3.5 + 1.5)]
+    assert found.rounds[0].samples == {
+        "first_batch_s": [2],
+        "p99_batch_wait_s": [0.5],
+        "checkpoint_s": [1.5],
+        "val_rows_per_s": [24 / 6],
+    }
+    assert found.samples == {"load_s": [7], "startup_s": [20]}
+    assert metrics["val_rows_per_s"].better == "higher"
+    totals = {name: figures["total"] for name, figures in fit_details.timers(logs).items()}
+    assert totals == {
+        **{"train.epoch": 18, "train.step": 8, "train.first_batch": 4, "train.later_batches": 3},
+        **{"val.epoch": 12, "val.step": 12, "val.first_batch": 0, "val.later_batches": 0},
+        **{"checkpoint": 3, "load": 14},
+    }
+
+
+@pytest.mark.parametrize("how", ["whole", "break", "next"])
+def test_validation_within_a_pass_is_in_neither_its_time_nor_its_steps(how):
+    def train(rank):
+        stream = metered(rank.batches(99), phase="val")
+        for _ in metered(rank.batches(3)):
+            rank.sleep(1)
+            if how == "whole":
+                rank.epoch(1, step=5, phase="val")
+            elif how == "break":
+                for _ in stream:
+                    rank.sleep(5)
+                    break
+            else:
+                next(stream)
+                rank.sleep(5)
+
+    logs = logs_of(train)
+    (only,) = run_of(logs, {}, {})[0].rounds
+    assert (only.rows, only.seconds, only.samples["val_rows_per_s"]) == (30, 3, [2])
+    assert fit_details.timers(logs)["train.step"]["max"] == 1
+
+
+def test_validating_while_another_rank_still_trains_takes_none_of_its_time_away():
+    def train(rank):
+        rank.epoch([2, 10][rank.number])
+        if rank.number == 0:
+            rank.epoch(11, phase="val")
+
+    assert shape(rounds_of(train, ranks=2)) == [(120, 10)]
+
+
+@pytest.mark.parametrize("steps", [9, 10, 11])
+def test_round_steps_cut_a_stream_and_drop_its_tail(steps):
+    def train(rank):
+        for _ in itertools.islice(metered(rank.batches(10**9, wait=1), round_steps=3), steps):
+            rank.sleep(1)
+
+    assert shape(rounds_of(train)) == [(30, 6), (30, 6)]
+
+
+def test_round_steps_run_on_across_passes():
+    def train(rank):
+        for _ in range(3):
+            for _ in metered(rank.batches(2), round_steps=3):
+                rank.sleep(1)
+
+    assert shape(rounds_of(train)) == [(30, 3)]
+
+
+def test_utilisation_is_the_worst_ranks_and_leaves_out_the_first_wait():
+    def train(rank):
+        for _ in metered(rank.batches(4, wait=rank.number, first=50)):
+            with timed("accelerator"):
+                rank.sleep(3)
+
+    assert rounds_of(train, ranks=2)[0].samples["accelerator_utilisation"] == [12 / 15]
+
+
+def test_it_stands_in_for_a_loader_that_is_wrapped_once():
+    class Loader(list):
+        sampler = "its own"
+
+    def train(rank):
+        loader = metered(Loader(["a b c", "d"]), count=lambda text: len(text.split()))
+        assert (len(loader), loader.sampler) == (2, "its own")
+        assert metered(iter([]))
+        for _ in range(3):
+            assert list(loader) == ["a b c", "d"]
+            rank.sleep(1)
+
+    assert shape(rounds_of(train)) == [(4, 1), (4, 1)]
+
+
+def twice_over_one_iterator(rank):
+    once = rank.batches(2)
+    for _ in range(2):
+        list(metered(once))
+
+
+@pytest.mark.parametrize(
+    ("train", "message"),
+    [
+        (lambda rank: None, "made no metered pass"),
+        (lambda rank: rank.epoch(2, phase="val"), "made no metered pass"),
+        (twice_over_one_iterator, "delivered no rows"),
+        (lambda rank: list(metered(rank.batches(2), round_steps=5)), "is 5, and rank 0 made 2"),
+        (lambda r: list(zip(metered(r.batches(2)), metered(r.batches(2)), strict=True)), "overlap"),
+        (lambda rank: list(metered(["text"])), "Pass count="),
+        (lambda rank: metered([], round_steps=0), "1 or more"),
+        (lambda rank: metered([], phase="val", round_steps=2), "'val' has none"),
+        (lambda rank: timed("startup").__enter__(), "another name"),
+    ],
+)
+def test_mistakes_name_their_cause(train, message):
+    with pytest.raises(RaytrainError, match=message):
+        rounds_of(train)
+
+
+def test_outside_a_test_they_pass_through_and_load_only_the_standard_library():
+    code = """
+import sys
+before = set(sys.modules)
+from pytest_raytrain import metered, timed
+batches = [object()]
+with timed("step"):
+    assert metered(batches) is batches
+print(*{name.split(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "pytest_raytrain\n"
+
+
+@pytest.mark.parametrize(
+    ("seconds", "rounds", "saving", "fits"),
+    [
+        (1.0, 5, False, 1),
+        (1.3, 5, False, 1),
+        (1.1, 5, False, 3),
+        (1.1, 5, True, 1),
+        (1, 2, True, 3),
+    ],
+)
+def test_an_unclear_verdict_fits_again(seconds, rounds, saving, fits):
+    before, one = measurement(run(1.0)), run(seconds, rounds)
+    stops = [
+        enough_fits(before, measurement(*[one] * n), Rules(), saving=saving) for n in (1, 2, 3)
+    ]
+    assert stops.index(True) + 1 == fits
+
+
+def test_a_disturbed_fit_is_repeated():
+    noisy, quiet = run(2.0, machine=reading(own=1, others=1)), run(1.0, machine=reading())
+    assert not enough_fits(None, measurement(noisy), Rules(), saving=True)
+    assert enough_fits(None, measurement(noisy, quiet), Rules(), saving=True)
+
+
+def test_the_machine_is_read_in_step_with_the_slowest_rank_of_the_last_attempt():
+    class Probe:
+        def start(self):
+            self.since = clock.now
+
+        def stop(self):
+            return self.since, clock.now
+
+    clock = Rank(0)
+    follower = Follower(Probe(), lambda: clock.now)
+    attempt = [(0, None), (1, None), (0, 0), (1, 0), (0, 1), (0, 2), (1, 1), (1, 2)]
+    for rank, index in attempt * 2:
+        clock.sleep(1)
+        follower.hear([Progress(rank, round=index)], clock.now)
+    follower.finish()
+    assert follower.restarts == 1
+    assert {index: seen.machine for index, seen in follower.seen.items()} == {
+        0: (11, 15),
+        1: (15, 16),
+    }
+    assert follower.seen[0].object_store_bytes == 15
