@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install perf test lint types constraints
+.PHONY: install recsys perf test lint types constraints
 
 install: $(INSTALLED)
 
@@ -10,6 +10,11 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
+
+# The optional TorchRec, for machines without CUDA.
+recsys: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[recsys-cpu]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --no-deps torchrec
 
 perf: $(INSTALLED)
 	$(BIN)/pytest perf_tests -k s3_parquet $(ARGS)

@@ -47,3 +47,11 @@ def test_the_suite_runs_with_gpu(project):
         ("cuda", False),
         ("cuda", True),
     ]
+
+
+def test_training_runs_with_gpu(project):
+    suite = Path(__file__).parents[1] / "perf_tests"
+    sizes = [f"--raytrain-set={size}" for size in ("images=8", "rows=64", "workers=1")]
+    done = project.run(suite, "--gpu", "--benchmark-disable", "-k", "full", *sizes)
+    assert done.status == 0
+    assert {one["device"] for one in done.results if one["outcome"] == "passed"} == {"cuda"}

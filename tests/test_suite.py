@@ -62,6 +62,18 @@ def test_a_misspelt_key_is_a_usage_error(project):
     assert "no setting batchsize. Did you mean batch_size?" in done.text
 
 
+def test_a_value_that_one_suite_refuses_matters_only_if_that_suite_is_selected(project):
+    def collect(selection, override):
+        return project.run(
+            PERF_TESTS, "--collect-only", "-q", "-k", selection, f"--raytrain-set={override}"
+        )
+
+    assert "6/" in collect("s3_parquet", "loader=s3_parquet").text
+    for done in (collect("test_ingest", "loader=torch"), collect("s3_parquet", "loader=torch")):
+        assert done.status == pytest.ExitCode.USAGE_ERROR
+        assert "loader=torch: Input should be 's3_parquet'" in done.text
+
+
 def test_a_case_that_cannot_fit_is_refused_with_the_figures():
     node = {"object_store_memory": 2e9, "memory": 5e9}
     cluster = Cluster(

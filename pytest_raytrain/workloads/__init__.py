@@ -1,19 +1,56 @@
-"""The loaders and transforms of the bundled suite. They load on first use: they need Ray."""
+"""The loaders, transforms and tasks of the bundled suites. They need Ray, so load on first use."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from pytest_raytrain.train.loaders import Loader, MockLoader, RayDataLoader, TorchLoader
+    from pytest_raytrain.train.task import Task
+    from pytest_raytrain.train.training import Training
+    from pytest_raytrain.workloads.classification import ImageClassification
     from pytest_raytrain.workloads.ingest import IngestCase
     from pytest_raytrain.workloads.loaders import s3_parquet, s3_read_images, s3_url_image
+    from pytest_raytrain.workloads.recsys import Recsys
+    from pytest_raytrain.workloads.tabular import ShuffledTabular
+    from pytest_raytrain.workloads.training_cases import ImageTrainingCase, RecsysCase, TabularCase
     from pytest_raytrain.workloads.transforms import image_transform
 
-__all__ = ["IngestCase", "image_transform", "s3_parquet", "s3_read_images", "s3_url_image"]
+__all__ = [
+    "ImageClassification",
+    "ImageTrainingCase",
+    "IngestCase",
+    "Loader",
+    "MockLoader",
+    "RayDataLoader",
+    "Recsys",
+    "RecsysCase",
+    "ShuffledTabular",
+    "TabularCase",
+    "Task",
+    "TorchLoader",
+    "Training",
+    "image_transform",
+    "s3_parquet",
+    "s3_read_images",
+    "s3_url_image",
+]
 
-_MODULES = {"IngestCase": "ingest", "image_transform": "transforms"}
+_NAMES = {
+    "train.loaders": ("Loader", "MockLoader", "RayDataLoader", "TorchLoader"),
+    "train.task": ("Task",),
+    "train.training": ("Training",),
+    "workloads.classification": ("ImageClassification",),
+    "workloads.ingest": ("IngestCase",),
+    "workloads.loaders": ("s3_parquet", "s3_read_images", "s3_url_image"),
+    "workloads.recsys": ("Recsys",),
+    "workloads.tabular": ("ShuffledTabular",),
+    "workloads.training_cases": ("ImageTrainingCase", "RecsysCase", "TabularCase"),
+    "workloads.transforms": ("image_transform",),
+}
 
 
 def __getattr__(name: str) -> object:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'loaders')}"), name)
+    for module, names in _NAMES.items():
+        if name in names:
+            return getattr(import_module(f"pytest_raytrain.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

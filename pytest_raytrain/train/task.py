@@ -1,0 +1,62 @@
+"""What the training loop asks of a task."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import ray.data
+import ray.train.torch
+import torch
+
+from pytest_raytrain.errors import RaytrainError
+
+Batch = Mapping[str, torch.Tensor]
+
+
+class Task(ABC):
+    """Data, a model, a loss and optimisers. Made on the driver, and pickled to the workers."""
+
+    backend: str | None = None
+    """For torch.distributed, where Ray's choice will not do."""
+    sharded = False
+    """Whether each rank holds other weights, and so writes a checkpoint file of its own."""
+    object_store_bytes: int | None = None
+    """The most that Ray Data may read ahead, where its own budget is too generous."""
+
+    @abstractmethod
+    def rows(self) -> dict[str, int]:
+        """The rows of an epoch, over all ranks: for `train`, and for `val` if there is one."""
+
+    @abstractmethod
+    def model(self, device: torch.device) -> torch.nn.Module: ...
+
+    @abstractmethod
+    def loss(self, model: torch.nn.Module, batch: Batch) -> torch.Tensor: ...
+
+    @abstractmethod
+    def optimisers(self, model: torch.nn.Module) -> Sequence[torch.optim.Optimizer]: ...
+
+    def dataset(self, split: str) -> ray.data.Dataset:
+        """For the `ray_data` loader. Its columns are a batch's keys."""
+        raise self._lacks("dataset", "ray_data")
+
+    def read(self, split: str, shard: int, shards: int, epoch: int) -> Iterator[Mapping[str, Any]]:
+        """For the `torch` loader: the rows of one of `shards` parts of that epoch."""
+        raise self._lacks("read", "torch")
+
+    def mock_batch(self, rows: int) -> Batch:
+        """For the `mock` loader, and for a rank that gets no batch at all."""
+        raise self._lacks("mock_batch", "mock")
+
+    def distribute(self, model: torch.nn.Module, device: torch.device) -> torch.nn.Module:
+        """DistributedDataParallel, unless you override it."""
+        return ray.train.torch.prepare_model(model, move_to_device=device)
+
+    def weights(self, model: torch.nn.Module) -> dict[str, torch.Tensor]:
+        """This rank's tensors that a checkpoint holds. They are restored in place."""
+        return dict(getattr(model, "module", model).state_dict())
+
+    def _lacks(self, method: str, loader: str) -> RaytrainError:
+        return RaytrainError(
+            f"{type(self).__name__} has no {method}(), which {loader} loading needs."
+        )

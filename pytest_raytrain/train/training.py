@@ -1,0 +1,72 @@
+"""The settings of the training loop, and the trainer that runs it."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ray.data import ExecutionResources
+from ray.train import CheckpointConfig, DataConfig, RunConfig
+from ray.train.torch import TorchConfig
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.train.loaders import Loader, RayDataLoader
+from pytest_raytrain.train.task import Task
+from pytest_raytrain.train.trainers import MakeTrainer
+
+# Seconds a row. MLPerf Storage emulates ResNet-50 on an A100 as 0.435 s for a batch of 400.
+PROFILES = {"a100-resnet50": 0.435 / 400}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    task: Task
+    loader: Loader = field(default_factory=RayDataLoader)
+    epochs: int = 6
+    batch_size: int = 32
+    val_batch_size: int = 256
+    validate_every: int = 0
+    """Steps. 0 validates at the end of each epoch."""
+    checkpoints: bool = True
+    skip_train_step: bool = False
+    skip_val_step: bool = False
+    emulate: float | Literal["a100-resnet50"] | None = None
+    """Sleep in place of the train step: so many seconds, or what that accelerator would take."""
+    seed: int = 42
+
+    def __post_init__(self) -> None:
+        for name, kind in (("task", Task), ("loader", Loader)):
+            if not isinstance(getattr(self, name), kind):
+                raise RaytrainError(
+                    f"{name} must be an instance of a {kind.__name__}, not {getattr(self, name)!r}."
+                )
+        least = {"epochs": 1, "batch_size": 1, "val_batch_size": 1, "validate_every": 0}
+        for name, smallest in least.items():
+            if type(value := getattr(self, name)) is not int or value < smallest:
+                raise RaytrainError(
+                    f"{name} must be a whole number of {smallest} or more, not {value!r}."
+                )
+        seconds = isinstance(self.emulate, int | float) and 0 < self.emulate < math.inf
+        if not seconds and self.emulate not in (None, *PROFILES):
+            raise RaytrainError(
+                f"emulate is a positive number of seconds, or one of {', '.join(PROFILES)}; "
+                f"not {self.emulate!r}."
+            )
+        if self.emulate and self.skip_train_step:
+            raise RaytrainError("A train step is emulated or skipped, not both.")
+
+    def trainer(self, make_trainer: MakeTrainer, **arguments: Any) -> Any:
+        """For `throughput.fit`. The arguments are `make_trainer`'s, such as `num_workers`."""
+        from pytest_raytrain.train.loop import Loop
+
+        if self.task.backend:
+            arguments.setdefault("torch_config", TorchConfig(backend=self.task.backend))
+        if limit := self.task.object_store_bytes:
+            options = DataConfig.default_ingest_options()
+            options.resource_limits = ExecutionResources.for_limits(object_store_memory=limit)
+            arguments.setdefault("dataset_config", DataConfig(execution_options=options))
+        arguments.setdefault(
+            "run_config", RunConfig(checkpoint_config=CheckpointConfig(num_to_keep=2))
+        )
+        return make_trainer(
+            lambda: Loop(self).run(), datasets=self.loader.datasets(self.task), **arguments
+        )

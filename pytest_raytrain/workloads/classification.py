@@ -1,0 +1,106 @@
+"""The image classification task."""
+
+import io
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import ray.data
+import torch
+from PIL import Image
+from torchvision import models
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.storage.corpus import ROWS_PER_FILE, ImageCorpus
+from pytest_raytrain.storage.store import read_object
+from pytest_raytrain.train.task import Batch, Task
+from pytest_raytrain.workloads import loaders
+from pytest_raytrain.workloads.transforms import SIDE, image_transform
+
+_TRANSFORMS = {"train": "random_crop", "val": "center_crop"}
+
+
+@dataclass(frozen=True)
+class ImageClassification(Task):
+    """A torchvision model from scratch, with cross-entropy and Adam."""
+
+    corpus: ImageCorpus
+    architecture: str = "resnet50"
+    source: Literal["parquet", "jpeg"] = "parquet"
+    train_rows: int | None = None
+    """The default is the whole split."""
+    val_rows: int | None = None
+    """0 does without validation."""
+
+    def __post_init__(self) -> None:
+        if self.architecture not in models.list_models(models):
+            raise RaytrainError(f"torchvision has no image classifier {self.architecture!r}.")
+        if self.source not in ("parquet", "jpeg"):
+            raise RaytrainError(f"source is parquet or jpeg, not {self.source!r}.")
+        if min(self.corpus.classes.values()) < 0:
+            raise RaytrainError("The images have a negative label, which no classifier can learn.")
+        for split in self.rows():  # The corpus keeps its listings, so no worker lists in a round.
+            self._files(split)
+
+    def rows(self) -> dict[str, int]:
+        return {
+            split: self._size(split) if rows is None else rows
+            for split, rows in (("train", self.train_rows), ("val", self.val_rows))
+            if split == "train" or rows != 0
+        }
+
+    def dataset(self, split: str) -> ray.data.Dataset:
+        read = loaders.s3_parquet if self.source == "parquet" else loaders.s3_read_images
+        return read(self.corpus, split=split, rows=self.rows()[split], transform=_TRANSFORMS[split])
+
+    def read(self, split: str, shard: int, shards: int, epoch: int) -> Iterator[dict[str, Any]]:
+        places = [row % self._size(split) for row in range(self.rows()[split])]
+        per_file = ROWS_PER_FILE if self.source == "parquet" else 1
+        # Whole files change places, and each shard takes one stretch, so that it reads few of them.
+        order = list(range(0, len(places), per_file))
+        random.Random(epoch).shuffle(order)
+        places = [place for first in order for place in places[first : first + per_file]]
+        own = places[shard * len(places) // shards : (shard + 1) * len(places) // shards]
+        files, transform = self._files(split), image_transform(_TRANSFORMS[split])
+        held, images = None, []
+        for number, offset in (divmod(place, per_file) for place in own):
+            if held != number:
+                held, images = number, self._images_in(files[number])
+            data, label = images[offset]
+            yield {"image": transform(Image.open(io.BytesIO(data)).convert("RGB")), "label": label}
+
+    def mock_batch(self, rows: int) -> Batch:
+        labels = torch.randint(self._classes, (rows,))
+        return {"image": torch.randn(rows, 3, SIDE, SIDE), "label": labels}
+
+    def model(self, device: torch.device) -> torch.nn.Module:
+        made: torch.nn.Module = models.get_model(self.architecture, num_classes=self._classes)
+        return made
+
+    def loss(self, model: torch.nn.Module, batch: Batch) -> torch.Tensor:
+        return torch.nn.functional.cross_entropy(model(batch["image"]), batch["label"])
+
+    def optimisers(self, model: torch.nn.Module) -> Sequence[torch.optim.Optimizer]:
+        return [torch.optim.Adam(model.parameters(), lr=1e-3)]
+
+    @property
+    def _classes(self) -> int:
+        return max(self.corpus.classes.values()) + 1
+
+    def _size(self, split: str) -> int:
+        return self.corpus.sizes[self.corpus.resolve(split)]
+
+    def _files(self, split: str) -> list[str]:
+        corpus = self.corpus
+        return (corpus.parquet_files if self.source == "parquet" else corpus.jpeg_files)(split)
+
+    def _images_in(self, path: str) -> list[tuple[bytes, int]]:
+        # boto3 and no threads, since pyarrow's own do not survive a DataLoader's fork.
+        data = read_object(self.corpus.store, *path.split("/", 1))
+        if self.source == "jpeg":
+            return [(data, int(path.split("/")[-2]))]
+        rows = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False).to_pylist()
+        return [(row["image"], self.corpus.classes[row["label"]]) for row in rows]

@@ -1,0 +1,88 @@
+"""The shuffled tabular task."""
+
+from collections.abc import Sequence
+
+import ray.data
+import torch
+from torch import nn
+
+from pytest_raytrain.storage.store import S3Store
+from pytest_raytrain.train.task import Batch, Task
+from pytest_raytrain.workloads import tables, tabular_data
+from pytest_raytrain.workloads.shuffle import read_ahead_bytes, shuffled
+from pytest_raytrain.workloads.tabular_data import COLUMNS, EMBEDDED, ONE_HOT
+
+
+class ShuffledTabular(Task):
+    """Sparse embeddings into an MLP, over rows that are shuffled for every epoch."""
+
+    backend = "gloo"  # NCCL cannot reduce sparse gradients.
+
+    def __init__(
+        self,
+        store: S3Store,
+        *,
+        files: int,
+        rows_per_file: int,
+        windows: int = 1,
+        data: str | None = None,
+        max_cardinality: int | None = None,
+    ) -> None:
+        """Writes the files, unless `data` names a folder or an s3:// prefix of your own."""
+        self._tables = (
+            tables.existing(store, data, files, COLUMNS)
+            if data
+            else tables.generated(store, "tabular", files, rows_per_file, tabular_data.table)
+        )
+        self._windows = windows
+        self.object_store_bytes = read_ahead_bytes(self._tables, COLUMNS, windows)
+        self._max_cardinality = max_cardinality
+
+    def rows(self) -> dict[str, int]:
+        return {"train": sum(self._tables.rows)}
+
+    def dataset(self, split: str) -> ray.data.Dataset:
+        return shuffled(self._tables, COLUMNS, self._windows)
+
+    def mock_batch(self, rows: int) -> Batch:
+        table = tabular_data.table(0, rows)
+        return {name: torch.tensor(table[name].to_numpy()) for name in COLUMNS}
+
+    def model(self, device: torch.device) -> nn.Module:
+        torch.set_num_threads(1)
+        return _Model(self._max_cardinality)
+
+    def loss(self, model: nn.Module, batch: Batch) -> torch.Tensor:
+        return nn.functional.huber_loss(model(batch), batch["label"].float(), delta=60)
+
+    def optimisers(self, model: nn.Module) -> Sequence[torch.optim.Optimizer]:
+        inner = model.get_submodule("module") if hasattr(model, "module") else model
+        return [
+            torch.optim.Adam(inner.get_submodule("layers").parameters(), lr=1e-3),
+            torch.optim.SparseAdam(inner.get_submodule("embeddings").parameters(), lr=1e-3),
+        ]
+
+
+class _Model(nn.Module):
+    def __init__(self, max_cardinality: int | None) -> None:
+        super().__init__()
+        self._counts = [min(count, max_cardinality or count) for count, _ in EMBEDDED.values()]
+        sizes = [size for _, size in EMBEDDED.values()]
+        self.embeddings = nn.ModuleList(
+            nn.Embedding(count, size, sparse=True)
+            for count, size in zip(self._counts, sizes, strict=True)
+        )
+        width = sum(sizes) + sum(ONE_HOT.values())
+        self.layers = nn.Sequential(nn.Linear(width, 512), nn.ReLU(), nn.Linear(512, 1))
+
+    def forward(self, batch: Batch) -> torch.Tensor:
+        parts = [
+            embed(batch[name] % count)
+            for name, embed, count in zip(EMBEDDED, self.embeddings, self._counts, strict=True)
+        ]
+        parts += [
+            nn.functional.one_hot(batch[name].long(), count).float()
+            for name, count in ONE_HOT.items()
+        ]
+        out: torch.Tensor = self.layers(torch.cat(parts, dim=1))
+        return out.squeeze(1)

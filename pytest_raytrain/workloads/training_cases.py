@@ -1,0 +1,150 @@
+"""The cases of the training suites. Light to import: every run of perf_tests collects them."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
+
+from pytest_raytrain.errors import RaytrainError
+
+if TYPE_CHECKING:
+    from pytest_raytrain.storage.corpus import ImageCorpus
+    from pytest_raytrain.storage.store import S3Store
+    from pytest_raytrain.train.task import Task
+    from pytest_raytrain.train.trainers import MakeTrainer
+
+_MAY_BE_ZERO = {
+    *("shuffle_buffer", "prefetch_batches", "loader_processes", "validate_every", "val_rows"),
+    *("step_s", "max_failures", "max_cardinality"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class _LoopCase:
+    loader: Literal["ray_data", "torch", "mock"] = "ray_data"
+    step: Literal["full", "skip", "a100-resnet50"] = "full"
+    step_s: float = 0.0
+    """Emulates a train step of this length, whatever `step` says."""
+    workers: int = 2
+    epochs: int = 6
+    batch_size: int = 32
+    val_batch_size: int = 256
+    validate_every: int = 0
+    skip_val_step: bool = False
+    shuffle_buffer: int = 0
+    prefetch_batches: int = 1
+    loader_processes: int = 1
+    checkpoints: Literal["none", "default", "s3"] = "none"
+    max_failures: int = 0
+
+    def __post_init__(self) -> None:
+        for name, value in dataclasses.asdict(self).items():
+            least = int(name not in _MAY_BE_ZERO)
+            if type(value) in (int, float) and not least <= value < math.inf:
+                raise RaytrainError(f"{name} must be {least} or more, not {value}.")
+
+    def _id(self, *own: str) -> str:
+        """Every field that is not at its default is named, so that no two cases share an id."""
+        step = f"step{self.step_s * 1000:g}ms" if self.step_s else self.step
+        words = [self.loader, *own, step, f"w{self.workers}", f"bs{self.batch_size}"]
+        named = {"loader", "step", "step_s", "workers", "batch_size", "source", "data", "windows"}
+        for field in dataclasses.fields(self):
+            if field.name not in named and (value := getattr(self, field.name)) != field.default:
+                words.append(f"{field.name}:{value}")
+        return "-".join(words)
+
+    def _maker(self, task: "Task", store: "S3Store", make: "MakeTrainer") -> Callable[[], Any]:
+        from pytest_raytrain.train.loaders import MockLoader, RayDataLoader, TorchLoader
+        from pytest_raytrain.train.training import Training
+
+        buffers = {"shuffle_buffer": self.shuffle_buffer, "prefetch_batches": self.prefetch_batches}
+        emulate = self.step_s or (self.step if self.step == "a100-resnet50" else None)
+        training = Training(
+            task=task,
+            loader={
+                "ray_data": RayDataLoader(**buffers),
+                "torch": TorchLoader(processes=self.loader_processes, **buffers),
+                "mock": MockLoader(),
+            }[self.loader],
+            epochs=self.epochs,
+            batch_size=self.batch_size,
+            val_batch_size=self.val_batch_size,
+            validate_every=self.validate_every,
+            checkpoints=self.checkpoints != "none",
+            skip_train_step=self.step == "skip" and not emulate,
+            skip_val_step=self.skip_val_step,
+            emulate=emulate,
+        )
+        return partial(
+            training.trainer,
+            make,
+            num_workers=self.workers,
+            max_failures=self.max_failures,
+            storage=store if self.checkpoints == "s3" else None,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageTrainingCase(_LoopCase):
+    source: Literal["parquet", "jpeg"] = "parquet"
+    architecture: str = "shufflenet_v2_x0_5"
+    rows: int = 128
+    val_rows: int = 0
+
+    def __str__(self) -> str:
+        return self._id(self.source)
+
+    def prepare(self, corpus: "ImageCorpus", make_trainer: "MakeTrainer") -> Callable[[], Any]:
+        """For `throughput.fit`."""
+        from pytest_raytrain.workloads.classification import ImageClassification
+
+        task = ImageClassification(corpus, self.architecture, self.source, self.rows, self.val_rows)
+        return self._maker(task, corpus.store, make_trainer)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _TableCase(_LoopCase):
+    loader: Literal["ray_data", "mock"] = "ray_data"
+    files: int = 4
+    rows_per_file: int = 25_000
+    data: str = ""
+    """A folder or an s3:// prefix of your own files."""
+    max_cardinality: int = 10_000
+    """Caps each embedding table. 0 does not."""
+
+    def _table_arguments(self) -> dict[str, Any]:
+        names = ("files", "rows_per_file", "data", "max_cardinality")
+        return {name: getattr(self, name) or None for name in names}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TabularCase(_TableCase):
+    windows: int = 1
+
+    def __str__(self) -> str:
+        return self._id("whole" if self.windows == 1 else f"windows{self.windows}")
+
+    def prepare(self, store: "S3Store", make_trainer: "MakeTrainer") -> Callable[[], Any]:
+        """Write the files, outside any round. For `throughput.fit`."""
+        from pytest_raytrain.workloads.tabular import ShuffledTabular
+
+        task = ShuffledTabular(store, windows=self.windows, **self._table_arguments())
+        return self._maker(task, store, make_trainer)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecsysCase(_TableCase):
+    rows_per_file: int = 4096
+    embedding_size: int = 16
+
+    def __str__(self) -> str:
+        return self._id()
+
+    def prepare(self, store: "S3Store", make_trainer: "MakeTrainer") -> Callable[[], Any]:
+        """Write the files and count their categories, outside any round. For `throughput.fit`."""
+        from pytest_raytrain.workloads.recsys import Recsys
+
+        task = Recsys(store, embedding_size=self.embedding_size, **self._table_arguments())
+        return self._maker(task, store, make_trainer)

@@ -1,0 +1,191 @@
+"""The training loop and its tasks, on two real ranks. Fits are slow, so each shows much."""
+
+import json
+import math
+from pathlib import Path
+
+import pytest
+import ray.train
+import torch
+
+from pytest_raytrain import RaytrainError
+from pytest_raytrain.workloads import (
+    Loader,
+    RayDataLoader,
+    Recsys,
+    ShuffledTabular,
+    Task,
+    Training,
+)
+
+pytestmark = pytest.mark.throughput(max_rounds=1)
+
+
+def rank():
+    return ray.train.get_context().get_world_rank()
+
+
+class Watched:
+    """Leaves each rank's row ids and replicated weights in a folder, and can fail once."""
+
+    folder: Path
+    fails_at = None
+    steps = 0
+
+    def loss(self, model, batch):
+        if model.training:
+            self.steps += 1
+            if (
+                self.steps == self.fails_at
+                and rank() == 0
+                and not (self.folder / "failed").exists()
+            ):
+                (self.folder / "failed").touch()
+                raise OSError("once")
+            with (self.folder / f"ids{rank()}").open("a") as file:
+                print(json.dumps(batch.get("row_id", torch.zeros(0)).tolist()), file=file)
+        return super().loss(model, batch)
+
+    def optimisers(self, model):
+        made = super().optimisers(model)
+        weights = [w for one in made for group in one.param_groups for w in group["params"]]
+        made[-1].register_step_post_hook(
+            lambda *_: torch.save([w.detach() for w in weights], self.folder / f"weights{rank()}")
+        )
+        return made
+
+    def ids(self, rank):
+        lines = (self.folder / f"ids{rank}").read_text().splitlines()
+        return [row for line in lines for row in json.loads(line)]
+
+    def ranks_agree(self):
+        first, second = (torch.load(self.folder / f"weights{rank}") for rank in (0, 1))
+        return len(first) > 0 and all(map(torch.equal, first, second))
+
+
+class Line(Task):
+    def rows(self):
+        return {"train": 70, "val": 10}
+
+    def read(self, split, shard, shards, epoch):
+        for row in range(shard, self.rows()[split], shards):
+            x = torch.tensor([math.sin(row)])
+            yield {"row_id": row, "x": x, "y": 3 * x + 1}
+
+    def model(self, device):
+        return torch.nn.Linear(1, 1)
+
+    def loss(self, model, batch):
+        return torch.nn.functional.mse_loss(model(batch["x"]), batch["y"])
+
+    def optimisers(self, model):
+        return [torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.5)]
+
+
+class Uneven(Loader):
+    """Five sevenths of the rows go to rank 0."""
+
+    def batches(self, task, split, batch_size, device):
+        rows = [row for row in task.read(split, 0, 1, 0) if (row["row_id"] % 7 >= 5) == rank()]
+        return torch.utils.data.DataLoader(rows, batch_size)
+
+
+def watched(task_cls, folder, *args, fails_at=None, **kwargs):
+    task = type("WatchedTask", (Watched, task_cls), {})(*args, **kwargs)
+    task.folder, task.fails_at = folder, fails_at
+    return task
+
+
+def test_a_task_and_a_loader_of_ones_own_with_uneven_shards_and_a_restart(
+    throughput, make_trainer, ray_mock_gpu_cluster, s3_store, tmp_path
+):
+    task = watched(Line, tmp_path, fails_at=7)
+    training = Training(task=task, loader=Uneven(), epochs=5, batch_size=10, validate_every=3)
+    measured = throughput.fit(
+        lambda: training.trainer(make_trainer, num_workers=2, max_failures=1, storage=s3_store)
+    )
+    (fit,) = measured.fits
+    epochs = fit.result.return_value
+    assert [(one["rows"], one["steps"]) for one in epochs] == [(70, 5 * n) for n in range(1, 6)]
+    for name in ("loss", "val_loss"):
+        losses = [epoch[name] for epoch in epochs]
+        assert losses == sorted(losses, reverse=True)
+        assert losses[-1] < losses[0] / 20
+    assert task.ranks_agree()
+    # One epoch before the failure, then one to warm up.
+    assert (fit.restarts, measured.rounds, measured.rows) == (1, 3, 210)
+    assert [worker["rows"] for worker in fit.workers] == [150, 60]
+    assert fit.result.checkpoint.path.startswith(s3_store.path())
+    laps = ["epoch", "step", "first_batch"]
+    assert fit.timers.keys() == {
+        *(f"{phase}.{name}" for phase in ("train", "val") for name in laps),
+        "train.later_batches",
+        *(f"checkpoint_{name}" for name in ("save", "report", "download", "load")),
+    }
+    assert all(
+        0 <= one["min"] <= one["avg"] <= one["max"] <= one["total"] < 600
+        for one in fit.timers.values()
+    )
+
+
+def test_shuffled_tabular_rows_come_once_an_epoch_in_a_new_order(
+    throughput, make_trainer, ray_mock_gpu_cluster, s3_store, tmp_path
+):
+    task = watched(
+        ShuffledTabular, tmp_path, s3_store, files=3, rows_per_file=335, max_cardinality=50
+    )
+    training = Training(task=task, epochs=3, batch_size=128, checkpoints=False)
+    (fit,) = throughput.fit(lambda: training.trainer(make_trainer, num_workers=2)).fits
+    epochs = fit.result.return_value
+    assert [(epoch["rows"], epoch["left_out"]) for epoch in epochs] == [(1004, 1)] * 3
+    ids = [task.ids(rank) for rank in (0, 1)]
+    orders = [ids[0][start : start + 502] + ids[1][start : start + 502] for start in (0, 502, 1004)]
+    assert [len(set(order) & set(range(1005))) for order in orders] == [1004] * 3
+    assert len(set(map(tuple, orders))) == 3
+    assert epochs[-1]["loss"] < epochs[0]["loss"]
+    assert task.ranks_agree()
+    statistics = fit.workers[1]["ray_data"]["train"]
+    assert statistics.keys() == {
+        *("prefetch_s", "fetch_s", "block_to_batch_s", "format_s", "collate_s", "finalize_s"),
+        *("blocked_s", "user_code_s", "producer_rows_per_s"),
+    }
+    assert all(0 <= value < math.inf for value in statistics.values())
+    assert min(statistics["user_code_s"], statistics["producer_rows_per_s"]) > 0
+
+
+def test_dlrm_learns_with_sharded_embeddings_and_resumes(
+    require, throughput, make_trainer, ray_mock_gpu_cluster, s3_store, tmp_path
+):
+    require(Recsys.unavailable() is None, "TorchRec")
+    sizes = {"files": 3, "rows_per_file": 1024, "max_cardinality": 100, "embedding_size": 8}
+    task = watched(Recsys, tmp_path, s3_store, fails_at=18, **sizes)
+    training = Training(task=task, loader=RayDataLoader(), epochs=4, batch_size=128)
+    (fit,) = throughput.fit(
+        lambda: training.trainer(make_trainer, num_workers=2, max_failures=1)
+    ).fits
+    losses = [epoch["loss"] for epoch in fit.result.return_value]
+    assert fit.restarts == 1
+    assert losses == sorted(losses, reverse=True)
+    assert task.ranks_agree()
+    with fit.result.checkpoint.as_directory() as folder:
+        saved = [torch.load(Path(folder, f"rank{rank}.pt"))[1] for rank in (0, 1)]
+    tables = [
+        {name for name in own if "embedding_bags" in name and name.count(":") == 1} for own in saved
+    ]
+    assert (len(tables[0] | tables[1]), tables[0] & tables[1]) == (26, set())
+    assert all(tables)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"task": Line}, "instance of a Task"),
+        ({"loader": "torch"}, "instance of a Loader"),
+        ({"epochs": 0}, "epochs must be"),
+        ({"emulate": "h100"}, "a100-resnet50"),
+        ({"emulate": 0.1, "skip_train_step": True}, "not both"),
+    ],
+)
+def test_bad_settings_are_refused(settings, message):
+    with pytest.raises(RaytrainError, match=message):
+        Training(**{"task": Line(), **settings})
