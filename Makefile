@@ -19,8 +19,9 @@ recsys: $(INSTALLED)
 perf: $(INSTALLED)
 	$(BIN)/pytest perf_tests -k s3_parquet $(ARGS)
 
+# The tests start Python hundreds of times, so they need the bytecode cache.
 test: $(INSTALLED)
-	$(BIN)/pytest tests $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest tests $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

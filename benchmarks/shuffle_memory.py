@@ -1,6 +1,6 @@
 """Memory under shuffled ingest at one and at ten times the rows.
 
-Usage: pytest benchmarks/shuffle_memory.py -k NAME --mock-gpu -s, one process for each case.
+Usage: pytest benchmarks/shuffle_memory.py --mock-gpu -s, with -k once and again with -k tenfold.
 """
 
 import threading

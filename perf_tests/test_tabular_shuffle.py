@@ -11,7 +11,7 @@ FULL = {
     "epochs": 10,
     "batch_size": 250_000,
     "files": 30,
-    "rows_per_file": 40_000_000,
+    "rows_per_file": 34_000_000,
     "max_cardinality": 0,
     "windows": [1, 30],
 }

@@ -79,17 +79,7 @@ def test_nothing_is_left(project, ending):
         assert json.loads((project.path / "result.json").read_text())["complete"] is False
 
 
-@pytest.mark.parametrize(
-    ("selection", "sizes", "passed"),
-    [
-        ("test_ingest and random_crop", ["batches=2"], 3),
-        ("torch-jpeg-full", ["epochs=1", "rows=9", "val_rows=4", "checkpoints=s3"], 1),
-    ],
-    ids=["ingest", "training"],
-)
-def test_the_suite_runs_on_mock_gpus_and_contacts_only_loopback(
-    project, require, selection, sizes, passed
-):
+def test_the_suites_run_on_mock_gpus_and_contact_only_loopback(project, require):
     """In a network namespace, so that an attempt could reach nothing even if it were made."""
     isolate = ["unshare", "--map-root-user", "--net"]
     tools = all(map(shutil.which, ["strace", "ip", "unshare"]))
@@ -98,12 +88,14 @@ def test_the_suite_runs_on_mock_gpus_and_contacts_only_loopback(
     calls = "trace=connect,bind,sendto,sendmsg,sendmmsg"
     prefix = [*isolate, "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     prefix += ["strace", "-f", "--seccomp-bpf", "-qq", "-s0", "-e", calls, "-o", trace]
+    selection = "(test_ingest and random_crop) or torch-jpeg-full"
+    sizes = ["batches=2", "epochs=1", "rows=9", "val_rows=4", "checkpoints=s3"]
     done = project.run(
         *(PERF_TESTS, "-k", selection, "--mock-gpu", "--benchmark-disable"),
         *(f"--raytrain-set={size}" for size in ["images=8", "batch_size=4", *sizes]),
         prefix=prefix,
     )
-    assert f" {passed} passed" in done.text
+    assert " 4 passed" in done.text
     assert {result["accelerator"] for result in done.results} == {"mock"}
     assert not list(project.path.glob("*ray*"))  # This folder was its home.
     found = re.findall(

@@ -5,6 +5,9 @@ from pathlib import Path
 import pytest
 
 from perf_tests.test_image_ingest import LOADERS, SUITE, TRANSFORMS
+from perf_tests.test_recsys import SUITE as RECSYS
+from perf_tests.test_tabular_shuffle import SUITE as TABULAR
+from perf_tests.test_training import SUITE as TRAINING
 from pytest_raytrain import Cluster, RaytrainError
 from pytest_raytrain.workloads import IngestCase
 
@@ -72,6 +75,22 @@ def test_a_value_that_one_suite_refuses_matters_only_if_that_suite_is_selected(p
     for done in (collect("test_ingest", "loader=torch"), collect("s3_parquet", "loader=torch")):
         assert done.status == pytest.ExitCode.USAGE_ERROR
         assert "loader=torch: Input should be 's3_parquet'" in done.text
+
+
+def test_overrides_reach_the_training_suites():
+    overrides = {"workers": "3", "epochs": "2", "files": "9", "windows": "3", "data": "mine/"}
+    cases = TABULAR.cases("small", overrides)
+    assert list(map(str, cases)) == [
+        f"ray_data-windows3-{step}-w3-bs5000-epochs:2-files:9" for step in ("skip", "full")
+    ]
+    assert {case.data for case in cases} == {"mine/"}
+
+
+@pytest.mark.parametrize("scale", ["small", "standard", "full"])
+def test_every_training_case_has_an_id_of_its_own(scale):
+    for suite in (TRAINING, TABULAR, RECSYS):
+        ids = list(map(str, suite.cases(scale, {})))
+        assert len(set(ids)) == len(ids) > 2
 
 
 def test_a_case_that_cannot_fit_is_refused_with_the_figures():

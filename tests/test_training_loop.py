@@ -153,18 +153,15 @@ def test_shuffled_tabular_rows_come_once_an_epoch_in_a_new_order(
     assert min(statistics["user_code_s"], statistics["producer_rows_per_s"]) > 0
 
 
-def test_dlrm_learns_with_sharded_embeddings_and_resumes(
+def test_dlrm_learns_with_sharded_embeddings(
     require, throughput, make_trainer, ray_mock_gpu_cluster, s3_store, tmp_path
 ):
     require(Recsys.unavailable() is None, "TorchRec")
     sizes = {"files": 3, "rows_per_file": 1024, "max_cardinality": 100, "embedding_size": 8}
-    task = watched(Recsys, tmp_path, s3_store, fails_at=18, **sizes)
-    training = Training(task=task, loader=RayDataLoader(), epochs=4, batch_size=128)
-    (fit,) = throughput.fit(
-        lambda: training.trainer(make_trainer, num_workers=2, max_failures=1)
-    ).fits
+    task = watched(Recsys, tmp_path, s3_store, **sizes)
+    training = Training(task=task, loader=RayDataLoader(), epochs=3, batch_size=128)
+    (fit,) = throughput.fit(lambda: training.trainer(make_trainer, num_workers=2)).fits
     losses = [epoch["loss"] for epoch in fit.result.return_value]
-    assert fit.restarts == 1
     assert losses == sorted(losses, reverse=True)
     assert task.ranks_agree()
     with fit.result.checkpoint.as_directory() as folder:

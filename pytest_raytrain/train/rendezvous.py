@@ -43,6 +43,7 @@ def _meet_at(url: str) -> None:
     @functools.wraps(plain)
     def once(**arguments: Any) -> None:
         dist.init_process_group = plain
-        plain(**arguments | {"init_method": url})
+        arguments["init_method"] = url
+        plain(**arguments)
 
     dist.init_process_group = once  # type: ignore[assignment]
