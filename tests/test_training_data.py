@@ -1,6 +1,7 @@
 """The data of the training tasks, without a trainer."""
 
 import math
+import sys
 from collections import Counter
 
 import numpy as np
@@ -12,7 +13,7 @@ from builders import picture, write_files
 from pytest_raytrain import RaytrainError
 from pytest_raytrain.storage.session import Storage
 from pytest_raytrain.train.loaders import _shuffled
-from pytest_raytrain.workloads import ImageClassification, criteo, tables, tabular_data
+from pytest_raytrain.workloads import ImageClassification, Recsys, criteo, tables, tabular_data
 from pytest_raytrain.workloads.shuffle import shuffled
 
 
@@ -70,6 +71,12 @@ def test_criteo_preprocessing(tmp_path):
     a, again, rare, null, _ = batch["sparse"][:, 0]
     assert (again, rare, {a, null}) == (a, 0, {1, 2})
     assert not batch["sparse"][:, 25].any()
+
+
+def test_without_torchrec_the_reason_says_how_to_get_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torchrec.models.dlrm", None)
+    with pytest.raises(RaytrainError, match=r"does not import .* pip install --no-deps torchrec"):
+        Recsys(None, files=1, rows_per_file=1)
 
 
 def test_generated_rows_repeat_and_keep_to_their_ranges():

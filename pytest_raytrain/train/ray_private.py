@@ -1,6 +1,7 @@
 """Every private API of Ray Train that we use. The training tests fail when one moves."""
 
 import contextlib
+import socket
 from typing import Any
 from unittest import mock
 
@@ -22,6 +23,18 @@ _ITERATOR_STAGES = {
 def leaving_sigint_alone(trainer_cls: type) -> contextlib.AbstractContextManager[Any]:
     """Its handler calls sys.exit, which pytest takes for one failed test, and carries on."""
     return mock.patch.object(trainer_cls, "_register_sigint_handler", create=True)
+
+
+def find_ports_on_loopback() -> None:
+    """In a train worker. To find a free MASTER_PORT, Ray binds to every address."""
+    from ray.train._internal import utils
+
+    def free_port(*_: object) -> int:
+        with socket.socket() as one:
+            one.bind(("127.0.0.1", 0))
+            return int(one.getsockname()[1])
+
+    vars(utils)["find_free_port"] = free_port
 
 
 def shard_statistics() -> dict[str, dict[str, float]]:

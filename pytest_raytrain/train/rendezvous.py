@@ -12,6 +12,8 @@ from typing import Any
 import torch.distributed as dist
 from ray.train.torch import TorchConfig
 
+from pytest_raytrain.train import ray_private
+
 
 def in_folder(config: TorchConfig, folder: Path) -> TorchConfig:
     """A subclass has a backend of its own, which is left alone."""
@@ -33,6 +35,7 @@ class _FileBackend(TorchConfig().backend_cls):  # type: ignore[misc]
     def on_start(self, worker_group: Any, config: _FileConfig) -> None:
         # A new file for every attempt, since a failed one leaves its entries behind.
         worker_group.execute(_meet_at, f"file://{config.folder}/ranks-{uuid.uuid4().hex}")
+        worker_group.execute(ray_private.find_ports_on_loopback)
         super().on_start(worker_group, config)
 
 
