@@ -10,6 +10,7 @@ from typing import Any
 import ray.data
 import ray.train
 import torch
+from ray import cloudpickle
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from pytest_raytrain.train.task import Batch, Task
@@ -64,6 +65,8 @@ class TorchLoader(Loader):
             batch_size=batch_size,
             num_workers=self.processes,
             persistent_workers=self.processes > 0,
+            # A fork of a Ray worker may inherit a lock that one of its many threads holds.
+            multiprocessing_context="spawn" if self.processes else None,
             prefetch_factor=max(1, self.prefetch_batches) if self.processes else None,
             pin_memory=device.type == "cuda",
         )
@@ -102,7 +105,9 @@ class _Rows(IterableDataset[Any]):
     def __init__(self, task: Task, split: str, shuffle_buffer: int) -> None:
         context = ray.train.get_context()
         self._rank, self._ranks = context.get_world_rank(), context.get_world_size()
-        self._task, self._split, self._buffer = task, split, shuffle_buffer
+        # multiprocessing's own pickle cannot carry a class from a test's module.
+        self._task = cloudpickle.dumps(task)
+        self._split, self._buffer = split, shuffle_buffer
         self._epoch = -1
 
     def __iter__(self) -> Iterator[Any]:
@@ -110,7 +115,8 @@ class _Rows(IterableDataset[Any]):
         info = get_worker_info()
         process, processes = (info.id, info.num_workers) if info else (0, 1)
         shard, shards = self._rank * processes + process, self._ranks * processes
-        rows = iter(self._task.read(self._split, shard, shards, self._epoch))
+        task: Task = cloudpickle.loads(self._task)
+        rows = iter(task.read(self._split, shard, shards, self._epoch))
         return _shuffled(rows, self._buffer) if self._buffer else rows
 
 

@@ -98,7 +98,7 @@ class ImageClassification(Task):
         return (corpus.parquet_files if self.source == "parquet" else corpus.jpeg_files)(split)
 
     def _images_in(self, path: str) -> list[tuple[bytes, int]]:
-        # boto3 and no threads, since pyarrow's own do not survive a DataLoader's fork.
+        # No threads: the DataLoader's processes are the parallelism.
         data = read_object(self.corpus.store, *path.split("/", 1))
         if self.source == "jpeg":
             return [(data, int(path.split("/")[-2]))]
