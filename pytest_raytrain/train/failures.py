@@ -8,7 +8,11 @@ from typing import Any
 
 _KEPT = "raytrain_traceback"
 # Our own way to the user's function: a file's line, then its indented source.
-_LEAD_IN = re.compile(r'^(  File "[^"]*/pytest_raytrain/train/.*\n(    .*\n)*)+(?=  File)', re.M)
+_LEAD_IN = re.compile(
+    r'^(  File "[^"]*/pytest_raytrain/train/(failures|wrapping|worker|returning)\.py.*\n'
+    r"(    .*\n)*)+(?=  File)",
+    re.M,
+)
 
 
 def keeping_traceback(train_fn: Callable[[], Any]) -> Any:
