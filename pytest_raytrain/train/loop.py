@@ -16,6 +16,10 @@ from pytest_raytrain.train.loaders import on_device
 from pytest_raytrain.train.task import Batch
 from pytest_raytrain.train.training import PROFILES, Training
 
+# The last round lasts until the train function returns. Closing a DataLoader's processes takes
+# seconds, so a finished loop stays here until its worker ends.
+_finished: list["Loop"] = []
+
 
 class Loop:
     def __init__(self, plan: Training) -> None:
@@ -43,6 +47,7 @@ class Loop:
             history.append({"epoch": len(history), **self._epoch(steps)})
             if self._plan.checkpoints:
                 self._learner.report(history)
+        _finished.append(self)
         return history
 
     def _epoch(self, steps: int) -> dict[str, Any]:
