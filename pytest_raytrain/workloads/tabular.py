@@ -8,7 +8,7 @@ from torch import nn
 
 from pytest_raytrain.storage.store import S3Store
 from pytest_raytrain.train.task import Batch, Task
-from pytest_raytrain.workloads import tables, tabular_data
+from pytest_raytrain.workloads import sparse_gradients, tables, tabular_data
 from pytest_raytrain.workloads.shuffle import read_ahead_bytes, shuffled
 from pytest_raytrain.workloads.tabular_data import COLUMNS, EMBEDDED, ONE_HOT
 
@@ -16,7 +16,7 @@ from pytest_raytrain.workloads.tabular_data import COLUMNS, EMBEDDED, ONE_HOT
 class ShuffledTabular(Task):
     """Sparse embeddings into an MLP, over rows that are shuffled for every epoch."""
 
-    backend = "gloo"  # NCCL cannot reduce sparse gradients.
+    row_id = "row_id"
 
     def __init__(
         self,
@@ -55,12 +55,20 @@ class ShuffledTabular(Task):
     def loss(self, model: nn.Module, batch: Batch) -> torch.Tensor:
         return nn.functional.huber_loss(model(batch), batch["label"].float(), delta=60)
 
+    def distribute(self, model: nn.Module, device: torch.device) -> nn.Module:
+        """Only the dense layers. The embeddings start alike, from one seed."""
+        model.layers = super().distribute(model.to(device).get_submodule("layers"), device)
+        return model
+
     def optimisers(self, model: nn.Module) -> Sequence[torch.optim.Optimizer]:
-        inner = model.get_submodule("module") if hasattr(model, "module") else model
-        return [
-            torch.optim.Adam(inner.get_submodule("layers").parameters(), lr=1e-3),
-            torch.optim.SparseAdam(inner.get_submodule("embeddings").parameters(), lr=1e-3),
-        ]
+        embeddings = list(model.get_submodule("embeddings").parameters())
+        sparse = torch.optim.SparseAdam(embeddings, lr=1e-3)
+        sparse.register_step_pre_hook(lambda *_: sparse_gradients.average(embeddings))
+        return [torch.optim.Adam(model.get_submodule("layers").parameters(), lr=1e-3), sparse]
+
+    def weights(self, model: nn.Module) -> dict[str, torch.Tensor]:
+        """Under the same names with one rank, whose layers are not wrapped."""
+        return {name.replace(".module.", "."): one for name, one in model.state_dict().items()}
 
 
 class _Model(nn.Module):

@@ -1,0 +1,28 @@
+"""Averaging sparse gradients over the ranks.
+
+DistributedDataParallel can, but in PyTorch 2.14 its sparse all-reduce on gloo corrupts the heap
+about once in a few thousand steps, and NCCL has none.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+
+def average(weights: Sequence[torch.Tensor]) -> None:
+    """One exchange for all tables. Every rank adds the parts up in the same order."""
+    own = [weight.grad.coalesce().cpu() for weight in weights if weight.grad is not None]
+    ranks: list[Any] = [None] * dist.get_world_size()
+    dist.all_gather_object(ranks, [(one.indices().numpy(), one.values().numpy()) for one in own])
+    for weight, parts in zip(weights, zip(*ranks, strict=True), strict=True):
+        indices, values = zip(*parts, strict=True)
+        weight.grad = torch.sparse_coo_tensor(
+            torch.from_numpy(np.concatenate(indices, axis=1)),
+            torch.from_numpy(np.concatenate(values)) / len(ranks),
+            weight.shape,
+            device=weight.device,
+            check_invariants=False,
+        )
