@@ -8,7 +8,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pytest_raytrain.cluster.handle import Cluster
-    from pytest_raytrain.errors import RaytrainError
+    from pytest_raytrain.errors import NotRecovered, RaytrainError
+    from pytest_raytrain.faults.cost import FaultCost
+    from pytest_raytrain.faults.ledger import EpochAudit
+    from pytest_raytrain.faults.recovery import Recovery
+    from pytest_raytrain.faults.train_faults import TrainFaults
     from pytest_raytrain.gate.rules import Gate
     from pytest_raytrain.measure.fit_details import Fit
     from pytest_raytrain.measure.metered import metered, timed
@@ -21,16 +25,21 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Cluster",
+    "EpochAudit",
+    "FaultCost",
     "Fit",
     "Gate",
     "ImageCorpus",
     "MakeTrainer",
     "Measured",
+    "NotRecovered",
     "RaytrainError",
+    "Recovery",
     "RunOnWorkers",
     "S3Store",
     "Suite",
     "Throughput",
+    "TrainFaults",
     "cluster_fixture",
     "metered",
     "timed",
@@ -38,16 +47,21 @@ __all__ = [
 
 _MODULES = {
     "Cluster": "cluster.handle",
+    "EpochAudit": "faults.ledger",
+    "FaultCost": "faults.cost",
     "Fit": "measure.fit_details",
     "Gate": "gate.rules",
     "ImageCorpus": "storage.corpus",
     "MakeTrainer": "train.trainers",
     "Measured": "measure.throughput",
+    "NotRecovered": "errors",
     "RaytrainError": "errors",
+    "Recovery": "faults.recovery",
     "RunOnWorkers": "train.trainers",
     "S3Store": "storage.store",
     "Suite": "workloads.suite",
     "Throughput": "measure.throughput",
+    "TrainFaults": "faults.train_faults",
     "cluster_fixture": "plugin.fixtures",
     "metered": "measure.metered",
     "timed": "measure.metered",

@@ -1,5 +1,16 @@
-"""The one exception that the plugin raises."""
+"""The exceptions that the plugin raises."""
+
+from typing import Any
 
 
 class RaytrainError(Exception):
     """Something the user can put right. The message names the cause and stands by itself."""
+
+
+class NotRecovered(RaytrainError):
+    """A fit failed after a fault had fired. Ray's own error is its `__cause__`."""
+
+    def __init__(self, message: str, checkpoint: Any = None) -> None:
+        super().__init__(message)
+        self.checkpoint = checkpoint
+        """The last one that Ray Train accepted, or None."""

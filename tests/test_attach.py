@@ -27,6 +27,10 @@ def test_measured(throughput, ray_cluster, s3_store):
     ray.util.placement_group([{"CPU": 0.1}], name="ours", lifetime="detached")
     throughput.ingest(lambda: ray.data.range(10).iter_batches())
 
+def test_nodes_are_spared(make_trainer, train_faults):
+    train_faults.kill_node(step=1)
+    train_faults.run(lambda: make_trainer(print))
+
 def test_mock(ray_mock_gpu_cluster): pass
 def test_a100(ray_a100_cluster): pass
 def test_gpu(ray_gpu_cluster): pass
@@ -59,7 +63,8 @@ def test_attaching_checks_the_promise_and_leaves_the_cluster_as_it_was(project, 
         monkeypatch.setattr(ray, "nodes", lambda: nodes)
         with pytest.raises(RaytrainError, match=r"nodes at worker\.invalid cannot reach"):
             attach.refuse_embedded_store("moto")
-    assert "1 passed, 4 errors" in done.text
+    assert "1 failed, 1 passed, 4 errors" in done.text
+    assert "If you may, pass --raytrain-kill-nodes" in done.text
     assert done.result["machine"]["facts"]["nodes"] == "2"
     assert done.result["setting"] == {"cluster": "cpu-attached", "store": "moto"}
     assert done.result["measurement"]["runs"][0]["rounds"][0]["machine"]["own"] > 0

@@ -11,7 +11,7 @@ import ray
 import ray.data
 
 from pytest_raytrain import RaytrainError, cluster_fixture
-from pytest_raytrain.cluster.demand import shortfall
+from pytest_raytrain.cluster.demand import shortfall, with_present
 from pytest_raytrain.cluster.lease import on_gpu
 from pytest_raytrain.cluster.pool import ClusterPool
 from pytest_raytrain.cluster.shape import A100, Shape, cuda_devices, local_shape
@@ -202,6 +202,13 @@ def test_shapes_that_differ_have_their_own_baselines():
 )
 def test_shortfall(bundles, reason):
     assert shortfall(bundles, [{"CPU": 2}, {"CPU": 1, "GPU": 1}]) == reason
+
+
+def test_a_running_node_of_an_autoscaling_cluster_counts_once():
+    head, gpu = {"CPU": 0, "memory": 9}, {"CPU": 4, "GPU": 1, "memory": 9}
+    running = [{"memory": 7, "node:a": 1}, {"CPU": 4, "GPU": 1, "memory": 8, "node:b": 1}]
+    assert with_present([head, gpu, gpu], running) == [*running, gpu]
+    assert with_present([gpu], [{"CPU": 4}]) == [{"CPU": 4}, gpu]
 
 
 def test_an_impossible_request_fails_a_fixture_too_and_the_next_test_runs(project):

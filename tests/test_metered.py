@@ -15,7 +15,7 @@ from pytest_raytrain.gate.stopping import enough_fits
 from pytest_raytrain.measure import fit_details
 from pytest_raytrain.measure.fit_rounds import run_of
 from pytest_raytrain.measure.meter import Meter
-from pytest_raytrain.measure.metered import metering
+from pytest_raytrain.measure.metered import observing
 from pytest_raytrain.train.follower import Follower
 from pytest_raytrain.train.worker import Progress
 
@@ -41,7 +41,7 @@ def logs_of(train_fn, ranks=1):
     logs = []
     for rank in map(Rank, range(ranks)):
         meter = Meter(lambda rank=rank: rank.now, lambda index: None)
-        with metering(meter):
+        with observing(meter):
             train_fn(rank)
         logs.append(meter.finish())
     return logs

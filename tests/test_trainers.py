@@ -7,22 +7,11 @@ import subprocess
 import pytest
 import ray.data
 import ray.train
-import torch.distributed
 from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchConfig, TorchTrainer
 from test_lifetime import wait_for
 
 from pytest_raytrain import RaytrainError
-
-
-def test_each_rank_returns_from_the_cluster_that_the_test_chose(run_on_workers, ray_a100_cluster):
-    def look(config):
-        held = ray.get_runtime_context().get_assigned_resources()
-        return torch.distributed.get_rank() * config["factor"], "accelerator_type:A100" in held
-
-    workers = min(2, int(ray_a100_cluster.resources["GPU"]))
-    found = run_on_workers(look, num_workers=workers, train_loop_config={"factor": 10})
-    assert found == [(0, True), (10, True)][:workers]
 
 
 def test_configs_pass_through_and_mistakes_fail_at_once(

@@ -107,6 +107,6 @@ def test_the_torch_loaders_shards_hold_every_image_once(s3_store, tmp_path, sour
 
 @pytest.mark.parametrize("size", [1, 10, 500])
 def test_a_shuffle_buffer_loses_no_row(size):
-    order = list(_shuffled(iter(range(100)), size))
+    order = list(_shuffled(iter(range(100)), size, 0))
     assert sorted(order) == list(range(100))
     assert (np.diff(order) < 0).any() == (size > 1)

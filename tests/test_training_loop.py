@@ -2,6 +2,7 @@
 
 import json
 import math
+import time
 from pathlib import Path
 
 import pytest
@@ -9,8 +10,12 @@ import ray.train
 import torch
 
 from pytest_raytrain import RaytrainError
+from pytest_raytrain.measure.meter import Meter
+from pytest_raytrain.measure.metered import observing
+from pytest_raytrain.train.loop import Loop
 from pytest_raytrain.workloads import (
     Loader,
+    MockLoader,
     RayDataLoader,
     Recsys,
     ShuffledTabular,
@@ -165,12 +170,44 @@ def test_dlrm_learns_with_sharded_embeddings(
     assert losses == sorted(losses, reverse=True)
     assert task.ranks_agree()
     with fit.result.checkpoint.as_directory() as folder:
-        saved = [torch.load(Path(folder, f"rank{rank}.pt"))[1] for rank in (0, 1)]
+        saved = [torch.load(Path(folder, f"rank{rank}.pt"))["weights"] for rank in (0, 1)]
     tables = [
         {name for name in own if "embedding_bags" in name and name.count(":") == 1} for own in saved
     ]
     assert (len(tables[0] | tables[1]), tables[0] & tables[1]) == (26, set())
     assert all(tables)
+
+
+def test_each_rank_returns_what_the_mock_loader_and_the_switches_did(
+    run_on_workers, ray_a100_cluster
+):
+    class Mocked(Line):
+        def mock_batch(self, rows):
+            return {"x": torch.ones(rows, 1), "y": torch.ones(rows, 1)}
+
+    def look(config):
+        found = {}
+        for name, value in config.items():
+            plan = {"loader": MockLoader(), "epochs": 1, "batch_size": 10, "checkpoints": False}
+            meter = Meter(time.perf_counter, lambda index: None)
+            with observing(meter):
+                (epoch,) = Loop(Training(task=Mocked(), **plan, **{name: value})).run()
+            (lap,) = meter.finish().rounds
+            computed = [key for key in ("loss", "val_loss") if epoch[key] is not None]
+            found[name] = (epoch["rows"], computed, lap.timers.get("accelerator"))
+        return rank(), list(ray.get_runtime_context().get_assigned_resources()), found
+
+    workers = min(2, int(ray_a100_cluster.resources["GPU"]))
+    config = {"skip_train_step": True, "skip_val_step": True, "emulate": "a100-resnet50"}
+    values = run_on_workers(look, num_workers=workers, train_loop_config=config)
+    assert [number for number, _, _ in values] == list(range(workers))
+    _, held, found = values[-1]
+    assert "accelerator_type:A100" in held
+    assert found["skip_train_step"] == (70, ["val_loss"], None)
+    assert found["skip_val_step"] == (70, ["loss"], None)
+    rows, computed, slept = found["emulate"]
+    assert (rows, computed, slept.count) == (70, [], math.ceil(7 / workers))
+    assert slept.total >= 70 / workers * 0.435 / 400
 
 
 @pytest.mark.parametrize(

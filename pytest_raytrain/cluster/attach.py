@@ -13,6 +13,7 @@ import ray
 from pytest_raytrain.cluster import ray_private
 from pytest_raytrain.cluster.demand import require
 from pytest_raytrain.cluster.shape import Shape, cuda_devices
+from pytest_raytrain.cluster.user_code import project_modules
 from pytest_raytrain.errors import RaytrainError
 
 _CONNECT_TIMEOUT_S = 5
@@ -31,10 +32,12 @@ def check_reachable(address: str) -> None:
         ) from None
 
 
-def with_plugin(runtime_env: Mapping[str, Any]) -> dict[str, Any]:
-    """Its workers run our loaders and probes, and need not have us installed."""
-    package = str(Path(__file__).parents[1])
-    return {**runtime_env, "py_modules": [*runtime_env.get("py_modules", ()), package]}
+def with_code(runtime_env: Mapping[str, Any], root: Path | None) -> dict[str, Any]:
+    """Its workers need have neither us nor the project under `root` installed."""
+    modules = list(runtime_env.get("py_modules", ()))
+    if root and not {"working_dir", "py_modules"} & runtime_env.keys():
+        modules = project_modules(root)
+    return {**runtime_env, "py_modules": [*modules, str(Path(__file__).parents[1])]}
 
 
 def check_promise(shape: Shape, address: str, nodes: list[dict[str, float]]) -> None:

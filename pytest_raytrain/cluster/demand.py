@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pytest_raytrain.errors import RaytrainError
 
 Resources = Mapping[str, float]
+_MEMORY = {"memory", "object_store_memory"}
 
 
 def totals(parts: Sequence[Resources]) -> dict[str, float]:
@@ -13,6 +14,23 @@ def totals(parts: Sequence[Resources]) -> dict[str, float]:
     for part in parts:
         total.update(part)
     return dict(total)
+
+
+def with_present(
+    possible: Sequence[Resources], present: Sequence[Resources]
+) -> list[dict[str, float]]:
+    """An autoscaler's nodes, where each that is running stands in for one of its own kind."""
+    to_come = list(possible)
+    for node in present:
+        # A running node has more resources than were configured, and measures its own memory.
+        kinds = [
+            one
+            for one in to_come
+            if all(node.get(name, 0) == one.get(name, 0) for name in {"CPU", "GPU", *one} - _MEMORY)
+        ]
+        if kinds:
+            to_come.remove(max(kinds, key=len))
+    return [dict(node) for node in (*present, *to_come)]
 
 
 def shortfall(bundles: Sequence[Resources], nodes: Sequence[Resources]) -> str | None:

@@ -1,7 +1,8 @@
 """A cluster while one test has it: where its rounds run, and what would make them wait forever."""
 
+import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -10,8 +11,9 @@ import ray
 import ray.data
 
 from pytest_raytrain.cluster import ray_private
-from pytest_raytrain.cluster.demand import shortfall, totals
+from pytest_raytrain.cluster.demand import shortfall, totals, with_present
 from pytest_raytrain.cluster.handle import Cluster
+from pytest_raytrain.cluster.local import REPLACING
 from pytest_raytrain.cluster.node_probe import NodeProbe, node_facts
 from pytest_raytrain.cluster.shape import Shape
 from pytest_raytrain.measure.batches import Pass
@@ -82,7 +84,21 @@ class Lease:
         if not self.cluster.attached:
             return self.cluster.nodes
         possible = ray_private.possible_nodes()
-        return None if possible is None else [*self.cluster.nodes, *possible]
+        if possible is None:
+            return None
+        return with_present(possible, self.cluster.nodes)
+
+    @contextlib.contextmanager
+    def replacing_nodes(self) -> Iterator[None]:
+        """Meanwhile a local cluster replaces a node that dies. Someone else's sees to its own."""
+        flag = self.service and self.service.folder / REPLACING
+        if flag:
+            flag.touch()
+        try:
+            yield
+        finally:
+            if flag:
+                flag.unlink(missing_ok=True)
 
     def _impossible_request(self) -> str | None:
         try:

@@ -18,6 +18,8 @@ _STORE_SHARE = 0.3
 _LARGEST_STORE = 200 * 10**9
 _SHARED = Path("/dev/shm")
 _SMALLEST_SHARED = 2 * 2**30
+# While the cluster's folder has this file, a node that dies is replaced.
+REPLACING = "replacing"
 
 DRIVER_ENV = {
     "RAY_ADDRESS": None,
@@ -65,6 +67,7 @@ class LocalCluster:
             "num_nodes": shape.num_nodes,
             "node": node,
             "ready": str(ready),
+            "replacing": str(folder / REPLACING),
             "worker_env": {
                 "HOME": env.get("HOME", str(Path.home())),
                 # We run no dashboard. Ray Train would find another cluster's, hear from it that our

@@ -1,4 +1,4 @@
-"""Starts the nodes of a local cluster, and lives as long as they all do.
+"""Starts the nodes of a local cluster, and lives as long as they all do, or are replaced.
 
 Usage: nodes.py SPEC, where SPEC is JSON from `LocalCluster`.
 """
@@ -14,7 +14,8 @@ from ray.cluster_utils import Cluster
 
 def run(spec: dict[str, Any]) -> None:
     cluster = Cluster()
-    for _ in range(spec["num_nodes"]):
+
+    def add_node() -> None:
         cluster.add_node(
             **spec["node"],
             node_ip_address="127.0.0.1",
@@ -23,12 +24,23 @@ def run(spec: dict[str, Any]) -> None:
             no_monitor=True,
             env_vars=spec["worker_env"],
         )
+
+    for _ in range(spec["num_nodes"]):
+        add_node()
     ready = Path(spec["ready"])
     ready.with_suffix(".tmp").write_text(cluster.address)
     ready.with_suffix(".tmp").replace(ready)
     while True:
         for node in cluster.list_all_nodes():
             for name, process in node.dead_processes():
+                if (
+                    name == "raylet"
+                    and node != cluster.head_node
+                    and Path(spec["replacing"]).exists()
+                ):
+                    cluster.remove_node(node, allow_graceful=False)
+                    add_node()
+                    break
                 if name in ("raylet", "gcs_server"):
                     sys.exit(f"Ray's {name} exited with status {process.returncode}.")
         time.sleep(0.25)

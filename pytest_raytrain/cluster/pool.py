@@ -24,8 +24,18 @@ _IDLE_TIMEOUT_S = 15
 
 
 class ClusterPool:
-    def __init__(self, address: str | None, env: Mapping[str, str], timeout_s: float) -> None:
-        """`env` is for the workers, and fixed now so that no test's changes outlive it."""
+    def __init__(
+        self,
+        address: str | None,
+        env: Mapping[str, str],
+        timeout_s: float,
+        root: Path | None = None,
+    ) -> None:
+        """`env` is for the workers, and fixed now so that no test's changes outlive it.
+
+        An attached cluster is sent the modules under `root`.
+        """
+        self._root = root
         self._address = address
         self._env = dict(env)
         self._timeout_s = timeout_s
@@ -84,7 +94,8 @@ class ClusterPool:
         attach.check_reachable(address)
         with contextlib.ExitStack() as stack:
             with watch(deadline(self._timeout_s, f"Attaching to {address}")):
-                stack.enter_context(connected(address, attach.with_plugin(shape.runtime_env)))
+                runtime_env = attach.with_code(shape.runtime_env, self._root)
+                stack.enter_context(connected(address, runtime_env))
                 present, possible = _nodes(), ray_private.possible_nodes() or []
                 attach.check_promise(shape, address, max(present, possible, key=len))
                 devices = attach.gpu_names(shape) if shape.kind in ("gpu", "a100") else []

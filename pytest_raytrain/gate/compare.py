@@ -68,7 +68,7 @@ def compare(before: Measurement | None, now: Measurement, rules: Rules) -> Compa
     if differences := _differences(before, now, rules):
         return Comparison(Change("changed"), differences=differences)
     old, new = ([noise.with_probes(run) for run in side.runs] for side in (before, now))
-    fit = noise.adjustment(old, new)
+    fit = noise.adjustment(old, new, fits=rules.fits)
     sides = _Sides(old, new, fit, rules)
     throughput = sides.judge(_seconds_per_row, "lower", rules.tolerance, as_rate=True)
     if _halved(before, now, rules.tolerance):
@@ -87,7 +87,7 @@ def _differences(before: Measurement, now: Measurement, rules: Rules) -> list[st
         found.append(f"unit: {before.unit} → {now.unit}")
     old, new = ([r.rows for run in side.runs for r in run.rounds] for side in (before, now))
     # Counts that vary by themselves, such as tokens, differ only once they are well apart.
-    if abs(fmean(old) - fmean(new)) > max(old) - min(old):
+    if abs(fmean(old) - fmean(new)) > max(max(old) - min(old), rules.row_slack * fmean(old)):
         found.append(f"{now.unit} a round: {fmean(old):,.10g} → {fmean(new):,.10g}")
     for name in sorted(before.work.keys() | now.work.keys()):
         if before.work.get(name, ...) != now.work.get(name, ...):

@@ -24,6 +24,11 @@ CALIBRATIONS: tuple[tuple[dict[str, float], float], ...] = (
     ({"python": 0.85}, 0.025),
     ({}, UNADJUSTED_SPREAD),
 )
+# A model's arithmetic and Ray's process starts follow the probes less closely than decoding does,
+# and a fit's rounds all share its processes. For CPU-bound fits: what that adds to the spread
+# between runs, and the part of the correction for speed that may be wrong.
+FIT_SPREAD = 0.02
+FIT_DOUBT = 0.5
 
 
 def cpu_share(reading: Reading) -> float:
@@ -94,7 +99,7 @@ class Adjustment:
         return self.share * (_speed(reading, self.slopes) + _taken(reading))
 
 
-def adjustment(before: Sequence[Run], now: Sequence[Run]) -> Adjustment:
+def adjustment(before: Sequence[Run], now: Sequence[Run], *, fits: bool = False) -> Adjustment:
     old, new = _readings(before), _readings(now)
     if not old or not new:
         return Adjustment()
@@ -110,6 +115,8 @@ def adjustment(before: Sequence[Run], now: Sequence[Run]) -> Adjustment:
     gain = kept / abs(speed) if speed else 1.0
     # Small corrections are the everyday drift. A large one may be our own load slowing the probes.
     doubt = DOUBT_AT_CAP * (kept / CAP) ** 2 + (abs(speed) - kept) + abs(taken)
+    if fits:
+        doubt, cpu_spread = doubt + FIT_DOUBT * kept, cpu_spread + FIT_SPREAD
     scaled = {name: gain * slope for name, slope in slopes.items()}
     return Adjustment(share, scaled, gain * speed + taken, doubt, share * cpu_spread)
 

@@ -37,6 +37,10 @@ class Rules:
     min_rounds: int = MIN_ROUNDS
     max_rounds: int = MAX_ROUNDS
     metrics: Mapping[str, Gate] = field(default_factory=dict)
+    fits: bool = False
+    """Whether each run is a fit."""
+    row_slack: float = 0.0
+    """By what fraction the rows of a round may differ without the work having changed."""
 
     def __post_init__(self) -> None:
         _check_number("tolerance", self.tolerance)

@@ -31,6 +31,8 @@ class Fitted:
     run: Run
     metrics: dict[str, Metric]
     work: dict[str, Any]
+    recovery: dict[str, Any] | None = None
+    """The figures of a fit under faults."""
 
 
 def timers(logs: Sequence[RankLog]) -> dict[str, dict[str, float]]:

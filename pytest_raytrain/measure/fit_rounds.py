@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate.model import Metric, Reading, Round, Run
 from pytest_raytrain.measure.laps import Lap, RankLog
+from pytest_raytrain.measure.metered import NOT_METERED
 from pytest_raytrain.measure.metrics import BUILT_IN, SECONDS, new_round, stored
 
 # The timed block that stands for an accelerator's work.
@@ -41,10 +42,7 @@ def shares(logs: Sequence[RankLog]) -> dict[int, dict[int, Share]]:
     """
     ranks = {rank: _whole(log) for rank, log in enumerate(logs) if log.rounds}
     if not ranks:
-        raise RaytrainError(
-            "The train function made no metered pass. Loop over metered(batches) inside it. If it "
-            "does, it may have resumed a finished run: give each trainer a new run name."
-        )
+        raise RaytrainError(NOT_METERED)
     count = min(map(len, ranks.values()))
     if count == 0:
         rank = min(ranks, key=lambda rank: len(ranks[rank]))

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.batches import rows_in, wait_samples
 from pytest_raytrain.measure.laps import TRAIN, Lap, RankLog, Tally
+from pytest_raytrain.measure.metered import OVERLAP, Metering
 
 Batch = TypeVar("Batch")
 
@@ -24,16 +25,10 @@ class Meter:
         self._round_waits: list[float] = []
         self._aside_waits: list[float] = []
 
-    def iterate(
-        self,
-        batches: Iterable[Batch],
-        phase: str,
-        round_steps: int | None,
-        count: Callable[[Any], int] | None,
-    ) -> Iterator[Batch]:
-        if phase == TRAIN:
-            return self._train(batches, round_steps, count)
-        return self._other(batches, phase, count)
+    def iterate(self, batches: Iterable[Batch], how: Metering) -> Iterator[Batch]:
+        if how.phase == TRAIN:
+            return self._train(batches, how.round_steps, how.count_rows)
+        return self._other(batches, how.phase, how.count_rows)
 
     @contextmanager
     def time(self, name: str) -> Iterator[None]:
@@ -61,10 +56,7 @@ class Meter:
                 if lap.batches >= lap.wanted_steps:
                     lap = self._start_round(asked, round_steps)
             elif lap is not self._round:
-                raise RaytrainError(
-                    "Two metered train passes overlap, so neither is a round. Wrap what combines "
-                    "them, as in metered(zip(a, b)), or give one of them another phase=."
-                )
+                raise RaytrainError(OVERLAP)
             self._round_waits.append(got - asked)
             _count(lap, rows_in(batch, count), got)
             aside_s = self._aside_s

@@ -1,21 +1,47 @@
 """What a train function calls. Standard library only, so that it can stay in production code."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property, partial
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.laps import TRAIN
-from pytest_raytrain.measure.meter import Meter
 
 Batch = TypeVar("Batch")
 Batches = TypeVar("Batches", bound=Iterable[Any])
 
 # With `_s`, these are the names of built-in metrics.
 _TAKEN = ("first_batch", "p99_batch_wait", "make", "startup", "fit")
+NOT_METERED = (
+    "The train function made no metered pass. Loop over metered(batches) inside it. If it "
+    "does, it may have resumed a finished run: give each trainer a new run name."
+)
+OVERLAP = (
+    "Two metered train passes overlap, so neither is a round. Wrap what combines "
+    "them, as in metered(zip(a, b)), or give one of them another phase=."
+)
+
+
+class Metering(NamedTuple):
+    """The arguments of one call of `metered`."""
+
+    phase: str
+    round_steps: int | None
+    count_rows: Callable[[Any], int] | None
+    row_ids: str | Callable[[Any], Any] | None
+
+
+class Observer(Protocol):
+    """What a test hangs on a train function's loop."""
+
+    def iterate(self, batches: Iterable[Batch], how: Metering) -> Iterator[Batch]: ...
+
+    def time(self, name: str) -> AbstractContextManager[None]: ...
+
+
 # A train worker is a process, and may draw batches in any of its threads.
-_meters: list[Meter] = []
+_observers: list[Observer] = []
 
 
 def metered(
@@ -23,10 +49,12 @@ def metered(
     phase: str = TRAIN,
     round_steps: int | None = None,
     count: Callable[[Any], int] | None = None,
+    row_ids: str | Callable[[Any], Any] | None = None,
 ) -> Batches:
-    """Under `throughput.fit`, count and time each pass over `batches`. Elsewhere, return them.
+    """Under `throughput.fit` or `train_faults.run`, follow each pass over `batches`.
 
-    A `train` pass is a round, or else every `round_steps` batches are. Other phases are kept apart.
+    Elsewhere, return them. A `train` pass is a round, or else every `round_steps` batches are.
+    Other phases are kept apart. `row_ids` is a column, or a function from a batch to its ids.
     """
     if not isinstance(phase, str) or not phase:
         raise RaytrainError(f'phase= is a name, such as "train" or "val"; not {phase!r}.')
@@ -36,10 +64,14 @@ def metered(
         )
     if round_steps and phase != TRAIN:
         raise RaytrainError(f"round_steps cuts rounds, and the phase {phase!r} has none.")
-    if not _meters:
+    if not (row_ids is None or isinstance(row_ids, str) or callable(row_ids)):
+        raise RaytrainError(
+            f"row_ids= is a column's name or a function of a batch, not {row_ids!r:.80}."
+        )
+    if not _observers:
         return batches
-    one_pass = partial(_meters[-1].iterate, batches, phase, round_steps, count)
-    return cast(Batches, _Metered(batches, one_pass))
+    how = Metering(phase, round_steps, count, row_ids)
+    return cast(Batches, _Metered(batches, partial(_observers[-1].iterate, batches, how)))
 
 
 @contextmanager
@@ -47,17 +79,17 @@ def timed(name: str) -> Iterator[None]:
     """Under `throughput.fit`, time this block as the metric `NAME_s`. Elsewhere, do nothing."""
     if not isinstance(name, str) or not name or name in _TAKEN:
         raise RaytrainError(f"{name!r} cannot name a timed block; choose another name.")
-    with _meters[-1].time(name) if _meters else nullcontext():
+    with _observers[-1].time(name) if _observers else nullcontext():
         yield
 
 
 @contextmanager
-def metering(meter: Meter) -> Iterator[None]:
-    _meters.append(meter)
+def observing(observer: Observer) -> Iterator[None]:
+    _observers.append(observer)
     try:
         yield
     finally:
-        _meters.remove(meter)
+        _observers.remove(observer)
 
 
 class _Metered(Generic[Batch]):

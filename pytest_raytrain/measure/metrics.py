@@ -2,6 +2,7 @@
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate.model import Metric, Reading, Round
+from pytest_raytrain.gate.recovery import GOODPUT, PARTS, RECOVERY
 
 SECONDS = Metric(unit="s", better="lower")
 BUILT_IN = {
@@ -12,6 +13,11 @@ BUILT_IN = {
     "make_s": SECONDS,
     "startup_s": SECONDS,
     "fit_s": SECONDS,
+    # A unit of time, so that the gate allows for the machine's speed.
+    GOODPUT: Metric(unit="s/s", better="higher"),
+    RECOVERY: Metric(unit="s", better="lower", adjusted=True),
+    **dict.fromkeys(PARTS.values(), SECONDS),
+    "steps_lost": Metric(unit="steps", better="lower"),
 }
 
 

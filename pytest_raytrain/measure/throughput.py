@@ -79,7 +79,7 @@ class Throughput:
         self._metrics: dict[str, Metric] = {}
         self._outside: dict[str, list[float]] = {}
         self._samples = self._outside
-        self._fits: list[Fit] = []
+        self._fits: list[Fitted] = []
 
     def __call__(
         self,
@@ -90,7 +90,7 @@ class Throughput:
         work: Mapping[str, Any] | None = None,
     ) -> Measured:
         """Measure `fn`, which does one round of work and returns the rows it processed."""
-        _check_callable(fn, "throughput()")
+        check_callable(fn, "throughput()")
         return self._measure(lambda _: time_call(fn), setup, unit, work)
 
     def ingest(
@@ -104,7 +104,7 @@ class Throughput:
         work: Mapping[str, Any] | None = None,
     ) -> Measured:
         """Measure passes over `make_batches()`, sleeping `step_s` after each batch."""
-        _check_callable(make_batches, "throughput.ingest()")
+        check_callable(make_batches, "throughput.ingest()")
         if not isinstance(step_s, int | float) or not 0 <= step_s < math.inf:
             raise RaytrainError(f"step_s is a number of seconds, 0 or more; not {step_s!r}.")
         one_pass = partial(time_batches, make_batches, step_s, count)
@@ -121,7 +121,7 @@ class Throughput:
         work: Mapping[str, Any] | None = None,
     ) -> Measured:
         """Fit the trainer that `make()` returns, and measure its `metered` loop."""
-        _check_callable(make, "throughput.fit()")
+        check_callable(make, "throughput.fit()")
         described = _as_json(work)
         site = self._begin()
         done: list[Fitted] = []
@@ -140,9 +140,8 @@ class Throughput:
                 for metric, kind in done[-1].metrics.items():
                     self._describe(metric, kind)
         kept = noise.quiet_runs([one.run for one in done])
-        done = [one for one in done if one.run in kept]
-        self._fits = [one.fit for one in done]
-        self._runs = measurement(done).model_copy(update={"runs": kept})
+        self._fits = [one for one in done if one.run in kept]
+        self._runs = measurement(self._fits).model_copy(update={"runs": kept})
         return self._summary()
 
     def record(self, name: str, value: float, unit: str = "", better: Better = "lower") -> None:
@@ -263,7 +262,7 @@ class Throughput:
             rounds=len(rounds),
             batches=sum(round_.batches or 0 for round_ in rounds) or None,
             metrics={name: value for name, value in values.items() if value is not None},
-            fits=self._fits,
+            fits=[one.fit for one in self._fits],
         )
 
 
@@ -272,14 +271,16 @@ def finished(throughput: Throughput) -> Measurement | None:
     return throughput._runs and throughput._with_metrics(throughput._runs)
 
 
-def fit_figures(throughput: Throughput) -> list[dict[str, Any]]:
-    return [
-        {"timers": fit.timers, "workers": fit.workers, "restarts": fit.restarts}
-        for fit in throughput._fits
-    ]
+def fit_figures(throughput: Throughput) -> dict[str, list[dict[str, Any]]]:
+    """Two fields of the result."""
+    plain = [one.fit for one in throughput._fits if not one.recovery]
+    return {
+        "fits": [{"timers": f.timers, "workers": f.workers, "restarts": f.restarts} for f in plain],
+        "recoveries": [one.recovery for one in throughput._fits if one.recovery],
+    }
 
 
-def _check_callable(fn: object, where: str) -> None:
+def check_callable(fn: object, where: str) -> None:
     if not callable(fn):
         raise RaytrainError(
             f"{where} calls its argument again and again, so it needs a function, "

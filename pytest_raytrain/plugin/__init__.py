@@ -10,6 +10,7 @@ import pytest
 
 from pytest_raytrain.plugin import options
 from pytest_raytrain.plugin.fixtures import (  # noqa: F401
+    _raytrain_any_lease,
     _raytrain_lease,
     _raytrain_pool,
     _raytrain_store,
@@ -25,6 +26,7 @@ from pytest_raytrain.plugin.fixtures import (  # noqa: F401
     run_on_workers,
     s3_store,
     throughput,
+    train_faults,
 )
 from pytest_raytrain.plugin.hooks import Hooks
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from pytest_raytrain.cluster.lease import Lease
     from pytest_raytrain.cluster.pool import ClusterPool
     from pytest_raytrain.cluster.shape import Shape
+    from pytest_raytrain.faults.train_faults import TrainFaults
     from pytest_raytrain.measure.throughput import Throughput
     from pytest_raytrain.storage.corpus import ImageCorpus
     from pytest_raytrain.storage.session import Storage
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 
 LEASE = pytest.StashKey["Lease"]()
 STORAGE = pytest.StashKey["Storage"]()
+AFTER_BODY = pytest.StashKey[Callable[[], None]]()
+"""A fixture's check that is to fail the test itself, and not its teardown."""
 
 
 @pytest.fixture
@@ -61,10 +64,9 @@ def _raytrain_pool(pytestconfig: pytest.Config) -> Iterator[ClusterPool]:
     # Only on AWS itself may workers need the instance's role.
     offline = {} if settings.s3 == "aws" else {"AWS_EC2_METADATA_DISABLED": "true"}
     stop_on_sigterm(pytestconfig)
-    with closing(
-        ClusterPool(settings.address, offline | dict(os.environ), settings.timeout_s)
-    ) as p:
-        yield p
+    env = offline | dict(os.environ)
+    with closing(ClusterPool(settings.address, env, settings.timeout_s, settings.root)) as pool:
+        yield pool
 
 
 @pytest.fixture
@@ -171,22 +173,27 @@ def cluster_fixture(
 
 
 @pytest.fixture
+def _raytrain_any_lease(request: pytest.FixtureRequest, _raytrain_lease: Leaser) -> Lease:
+    """The test's own cluster fixture chooses, wherever it stands among the arguments."""
+    for name, definitions in request.node._fixtureinfo.name2fixturedefs.items():
+        if "_raytrain_lease" in definitions[-1].argnames and name != request.fixturename:
+            request.getfixturevalue(name)
+    if LEASE not in request.node.stash:
+        _raytrain_lease(request.config.stash[SETTINGS].cluster)
+    lease: Lease = request.node.stash[LEASE]
+    return lease
+
+
+@pytest.fixture
 def _raytrain_trainers(
-    request: pytest.FixtureRequest, _raytrain_lease: Leaser
+    request: pytest.FixtureRequest, _raytrain_any_lease: Lease
 ) -> Iterator[MakeTrainer]:
     from pytest_raytrain.plugin.checkpoints import checkpoint_place
     from pytest_raytrain.train.trainers import MakeTrainer
 
-    settings, stash = request.config.stash[SETTINGS], request.node.stash
-    # The test's own cluster fixture chooses the cluster, wherever it stands among the arguments.
-    for name, definitions in request.node._fixtureinfo.name2fixturedefs.items():
-        if "_raytrain_lease" in definitions[-1].argnames and name != request.fixturename:
-            request.getfixturevalue(name)
-    if LEASE not in stash:
-        _raytrain_lease(settings.cluster)
     with ExitStack() as stack:
-        place = cache(partial(checkpoint_place, request, stash[LEASE], stack))
-        yield MakeTrainer(stash[LEASE], place, settings.timeout_s)
+        place = cache(partial(checkpoint_place, request, _raytrain_any_lease, stack))
+        yield MakeTrainer(_raytrain_any_lease, place, request.config.stash[SETTINGS].timeout_s)
 
 
 @pytest.fixture
@@ -201,6 +208,25 @@ def run_on_workers(_raytrain_trainers: MakeTrainer) -> RunOnWorkers:
     from pytest_raytrain.train.trainers import RunOnWorkers
 
     return RunOnWorkers(_raytrain_trainers)
+
+
+@pytest.fixture
+def train_faults(request: pytest.FixtureRequest, _raytrain_any_lease: Lease) -> TrainFaults:
+    """Injects faults into a fit, and audits its recovery. With `throughput`, that is gated."""
+    from pytest_raytrain.faults.injecting import Ground
+    from pytest_raytrain.faults.train_faults import TrainFaults, check_all_ran
+    from pytest_raytrain.plugin.trial import TRIAL
+
+    stash = request.config.stash
+    ground = Ground(
+        _raytrain_any_lease,
+        lambda: stash.get(STORAGE, None) if "_raytrain_store" in request.fixturenames else None,
+        stash[SETTINGS].kill_nodes,
+    )
+    trial = request.node.stash.get(TRIAL, None)
+    faults = TrainFaults(ground, trial and trial.fit_under_faults)
+    request.node.stash[AFTER_BODY] = partial(check_all_ran, faults)
+    return faults
 
 
 @pytest.fixture(scope="session")

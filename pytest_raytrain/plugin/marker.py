@@ -9,6 +9,7 @@ from typing import Any
 import pytest
 
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.gate import recovery
 from pytest_raytrain.gate.rules import MAX_ROUNDS, MIN_ROUNDS, Rules
 from pytest_raytrain.plugin.options import SETTINGS
 
@@ -29,17 +30,22 @@ def _keywords(item: pytest.Item) -> dict[str, Any]:
     return {keyword: value for keyword, value in merged.items() if value is not None}
 
 
-def rules_of(item: pytest.Item) -> Rules:
+def rules_of(item: pytest.Item, *, under_faults: bool = False) -> Rules:
     given = _keywords(item)
     name = given.pop("name", "-")
     if not isinstance(name, str) or not name:
         raise RaytrainError(f"The throughput marker's name must be a string, not {name!r}.")
-    given.setdefault("tolerance", item.config.stash[SETTINGS].tolerance)
+    tolerance = item.config.stash[SETTINGS].tolerance
+    usual_min, usual_max = MIN_ROUNDS, MAX_ROUNDS
+    if under_faults:
+        tolerance = max(tolerance, recovery.TOLERANCE)
+        usual_min, usual_max = recovery.MIN_FITS, recovery.MAX_FITS
+    given.setdefault("tolerance", tolerance)
     # Setting one bound moves the other out of its way.
-    if isinstance(most := given.get("max_rounds"), int):
-        given.setdefault("min_rounds", max(1, min(MIN_ROUNDS, most)))
+    if isinstance(most := given.get("max_rounds", usual_max), int):
+        given.setdefault("min_rounds", max(1, min(usual_min, most)))
     if isinstance(least := given.get("min_rounds"), int):
-        given.setdefault("max_rounds", max(MAX_ROUNDS, least))
+        given.setdefault("max_rounds", max(usual_max, least))
     try:
         return Rules(**given)
     except RaytrainError as error:

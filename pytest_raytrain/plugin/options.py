@@ -49,6 +49,7 @@ class Settings(NamedTuple):
     fail_on: frozenset[str]
     timeout_s: float
     json: Path | None
+    kill_nodes: bool
     disabled: bool
     """--benchmark-disable: run the work once, and judge nothing."""
 
@@ -73,6 +74,9 @@ def register(parser: pytest.Parser) -> None:
     parser.addini("raytrain_set", "Defaults for --raytrain-set, one a line.", type="linelist")
     group.addoption("--raytrain-save", action="store_true", help="Make this run the baseline.")
     group.addoption("--raytrain-extend", action="store_true", help="Add this run to the baseline.")
+    text = "Let train_faults kill nodes of the cluster at --raytrain-address."
+    group.addoption("--raytrain-kill-nodes", action="store_true", help=text)
+    parser.addini("raytrain_kill_nodes", text, type="bool", default=False)
 
 
 def translate_short_forms(parser: pytest.Parser, args: list[str]) -> None:
@@ -125,6 +129,7 @@ def read(config: pytest.Config) -> Settings:
         fail_on=get("fail-on", _verdicts, frozenset({"changed"})),
         timeout_s=get("timeout", _seconds, 600.0),
         json=get("json", path("json"), None),
+        kill_nodes=config.getoption("raytrain_kill_nodes") or _flag(config, "raytrain_kill_nodes"),
         disabled=config.getoption("benchmark_disable", False)
         and not config.getoption("benchmark_enable", False),
     )
@@ -140,6 +145,13 @@ def _ini(config: pytest.Config, key: str) -> str | None:
     if isinstance(value, list):
         return ",".join(map(str, value))
     return None if value is None else str(value)
+
+
+def _flag(config: pytest.Config, key: str) -> bool:
+    try:
+        return bool(config.getini(key))
+    except (TypeError, ValueError) as error:
+        raise pytest.UsageError(f"{key}: expected true or false ({error}).") from None
 
 
 def _project_root(config: pytest.Config) -> Path:

@@ -12,7 +12,7 @@ import pytest
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.plugin import benchmark_adapter
-from pytest_raytrain.plugin.fixtures import LEASE, STORAGE
+from pytest_raytrain.plugin.fixtures import AFTER_BODY, LEASE, STORAGE
 from pytest_raytrain.plugin.inventory import gone_baselines
 from pytest_raytrain.plugin.marker import key_of
 from pytest_raytrain.plugin.signals import abandon_run
@@ -89,6 +89,8 @@ class Running:
                 if trial and "benchmark" in fixtures and "_raytrain_throughput" not in fixtures:
                     stack.enter_context(trial.plain_benchmark())
                 yield
+                if check := item.stash.get(AFTER_BODY, None):
+                    check()
         except BaseException:
             if trial:
                 trial.conclude(passed=False)

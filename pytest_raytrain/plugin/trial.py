@@ -1,12 +1,13 @@
 """One measured test: its baseline, when it has enough rounds, and its result."""
 
+import dataclasses
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from typing import Any
 
 import pytest
 
-from pytest_raytrain.gate import noise, stopping
+from pytest_raytrain.gate import noise, recovery, stopping
 from pytest_raytrain.gate.baselines import Baselines, digest, slug
 from pytest_raytrain.gate.compare import Comparison, compare, rate
 from pytest_raytrain.gate.model import Key, Machine, Measurement, Run
@@ -55,6 +56,8 @@ class Trial:
         self._key: Key | None = None
         self._before: Measurement | None = None
         self._plain: Measurement | None = None
+        self._fit_under_faults: Callable[[Any, Probe], Fitted] | None = None
+        self._has_faults = False
         self.timeout_s = self._settings.timeout_s
         self.warm_up = not self._settings.disabled
         self.throughput = Throughput(self)
@@ -70,7 +73,11 @@ class Trial:
     def begin(self) -> Site:
         """Before the first round, so that a damaged baseline costs no measuring."""
         benchmark_adapter.mark_used(self.benchmark)
-        return self._load_baseline()
+        site = self._load_baseline()
+        if self._fit_under_faults:
+            rules = rules_of(self._item, under_faults=True)
+            self._rules = recovery.rules_for(rules, self._before, faults=self._has_faults)
+        return site
 
     def enough(self, measurement: Measurement) -> bool:
         rounds = measurement.runs[-1].rounds
@@ -81,10 +88,24 @@ class Trial:
         from pytest_raytrain.train.guard import guarded_fits
         from pytest_raytrain.train.measuring import measure_fit
 
+        self._rules = dataclasses.replace(self._rules, fits=True)
+        if self._fit_under_faults:
+            return self._fit_under_faults(trainer, probe)
         # Our own clusters come guarded.
         leased = LEASE in self._item.stash
         with nullcontext() if leased else guarded_fits(None, self.timeout_s, self.give_up):
             return measure_fit(trainer, make_s, probe, site.object_store_bytes)
+
+    def fit_under_faults(
+        self,
+        make: Callable[[], Any],
+        fit: Callable[[Any, Probe], Fitted],
+        *,
+        has_faults: bool,
+        **arguments: Any,
+    ) -> None:
+        self._fit_under_faults, self._has_faults = fit, has_faults
+        self.throughput.fit(make, **arguments)
 
     def enough_fits(self, measurement: Measurement) -> bool:
         self._show(f"fit {len(measurement.runs)}", measurement.runs[-1], measurement.unit)
@@ -120,7 +141,7 @@ class Trial:
             self._update(note="not measured, because of --benchmark-disable")
         elif now is not None:
             self.result = judgement.with_figures(self.result, self._stamped(now))
-            self._update(fits=fit_figures(self.throughput))
+            self._update(**fit_figures(self.throughput))
             try:
                 if passed:
                     self._judge()
@@ -131,7 +152,8 @@ class Trial:
             self._update(
                 note="measured nothing",
                 failure="This test is gated on throughput, but measured nothing. Call "
-                "throughput(), its ingest() or fit(), or, with the marker, benchmark().",
+                "throughput(), its ingest() or fit(), train_faults.run(), or, with the marker, "
+                "benchmark().",
             )
 
     def _judge(self) -> None:

@@ -3,13 +3,16 @@
 import contextlib
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
+
+import psutil
 
 from pytest_raytrain.errors import RaytrainError
 
@@ -71,6 +74,22 @@ class Service:
         if self._supervisor is not None and self._supervisor.poll() is None:
             return None
         return self._with_log("stopped unexpectedly")
+
+    @contextlib.contextmanager
+    def pausing(self) -> Iterator[Callable[[bool], None]]:
+        """A switch that suspends and resumes its processes. They run again after the block."""
+        assert self._supervisor
+        processes = psutil.Process(self._supervisor.pid).children(recursive=True)
+
+        def pause(paused: bool) -> None:
+            for process in processes:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.send_signal(signal.SIGSTOP if paused else signal.SIGCONT)
+
+        try:
+            yield pause
+        finally:
+            pause(False)
 
     def stop(self) -> None:
         if self._supervisor is not None:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from pytest_raytrain.gate import noise
 from pytest_raytrain.gate.compare import Comparison, counted_rounds, metric_value, rate
 from pytest_raytrain.gate.model import Measurement
+from pytest_raytrain.gate.recovery import RECOVERY
 from pytest_raytrain.gate.rules import Rules
 from pytest_raytrain.report import messages
 from pytest_raytrain.report.messages import amount, number
@@ -40,13 +41,15 @@ def with_figures(result: Result, now: Measurement) -> Result:
 def with_verdict(
     result: Result, before: Measurement | None, comparison: Comparison, rules: Rules
 ) -> Result:
-    metrics = dict(result.metrics)
+    metrics = {
+        name: metric.model_copy(update={"baseline": before and metric_value(before, name)})
+        for name, metric in result.metrics.items()
+    }
     for name, change in comparison.metrics.items():
         if name in metrics:
             metrics[name] = metrics[name].model_copy(
                 update={
                     "verdict": change.verdict,
-                    "baseline": before and metric_value(before, name),
                     "change": change.change,
                     "interval": change.interval and list(change.interval),
                 }
@@ -148,6 +151,8 @@ def failed_verdicts(
                 if metric.verdict == "new"
                 else messages.metric_change(name, metric, rules.tolerance_of(name))
             )
+            if name == RECOVERY:
+                reasons += messages.recovery_parts(result)
     if reasons and not {"regressed", "changed"} & set(verdicts):
         reasons.append(f"The verdict is {verdicts[0]}, which {option} does not accept.")
     if set(verdicts) - {"inconclusive"}:

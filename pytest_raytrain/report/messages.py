@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from pytest_raytrain.gate.recovery import PARTS
 from pytest_raytrain.report.result import MetricResult, Result
 
 SAVE = "If this is intended, run again with --raytrain-save."
@@ -69,6 +70,19 @@ def metric_change(name: str, metric: MetricResult, tolerance: float) -> str:
         text += f": {abs(metric.change):.0%} {'worse' if metric.change < 0 else 'better'}"
         text += f" ({span(metric.interval)})"
     return f"{text}; the tolerance is {100 * tolerance:.3g}%."
+
+
+def recovery_parts(result: Result) -> list[str]:
+    """The part that grew most comes first."""
+    parts = [
+        (
+            metric.baseline - metric.value,
+            f"  {part:<9} {metric.baseline:.1f} → {metric.value:.1f} s",
+        )
+        for part, name in PARTS.items()
+        if (metric := result.metrics.get(name)) and metric.baseline is not None
+    ]
+    return [line for _, line in sorted(parts)]
 
 
 def amount(value: float, unit: str) -> str:

@@ -55,6 +55,7 @@ class Result(Model):
     cause: str | None = None
     metrics: dict[str, MetricResult] = {}
     fits: list[dict[str, JsonValue]] = []
+    recoveries: list[dict[str, JsonValue]] = []
     baseline: BaselineSummary | None = None
     machine: Machine | None = None
     setting: dict[str, str] = {}

@@ -5,6 +5,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from pytest_raytrain.gate.recovery import GOODPUT, PARTS, RECOVERY
 from pytest_raytrain.report.messages import number, percent, plural, span
 from pytest_raytrain.report.result import Result
 
@@ -19,6 +20,9 @@ def summary(results: Sequence[Result], gone: Sequence[str], width: int = 100) ->
     if measured:
         yield from _table(measured, width)
         yield "", None
+    if recovered := [result for result in measured if RECOVERY in result.metrics]:
+        yield from _recoveries(recovered, width)
+        yield "", None
     for text, colour in _remarks(results):
         for line in textwrap.wrap(text, width, subsequent_indent="    ", break_on_hyphens=False):
             yield line, colour
@@ -27,9 +31,15 @@ def summary(results: Sequence[Result], gone: Sequence[str], width: int = 100) ->
         yield from ((f"  {path}", None) for path in gone)
 
 
-def _table(results: Sequence[Result], width: int) -> Iterator[Line]:
+def _names(results: Sequence[Result]) -> tuple[str, list[str]]:
+    """What the tests' names have in common, and the rest of each."""
     shared = os.path.commonprefix([result.test for result in results])  # noqa: RUF071
     cut = max(shared.rfind("[") + 1, shared.rfind("::") + 2 if "::" in shared else 0)
+    end = "]" if shared[:cut].endswith("[") else ""
+    return shared[:cut].rstrip("[:"), [one.test[cut:].removesuffix(end) for one in results]
+
+
+def _table(results: Sequence[Result], width: int) -> Iterator[Line]:
     header = ["rows/s", "adjusted", "baseline", "change", "verdict"]
     rows = [_cells(result) for result in results]
     used = [index for index in range(len(header)) if any(row[index] for row in rows)]
@@ -38,12 +48,11 @@ def _table(results: Sequence[Result], width: int) -> Iterator[Line]:
     def join(row: Sequence[str]) -> str:
         return "  ".join([*(row[i].rjust(widths[i]) for i in used[:-1]), row[-1]])
 
-    in_brackets = shared[:cut].endswith("[")
-    names = [r.test[cut:].removesuffix("]" if in_brackets else "") for r in results]
+    shared, names = _names(results)
     room = max(4, width - sum(widths.values()) - 2 * len(used))
     column = max(4, *(len(name) if len(name) <= room else 0 for name in names))
-    if cut:
-        yield shared[:cut].rstrip("[:"), None
+    if shared:
+        yield shared, None
     yield f"{'test':<{column}}  {join(header)}", "bold"
     for result, name, row in zip(results, names, rows, strict=True):
         colour = "red" if result.outcome == "failed" else _COLOURS.get(result.verdict or "")
@@ -51,6 +60,25 @@ def _table(results: Sequence[Result], width: int) -> Iterator[Line]:
             yield name, colour
             name = ""
         yield f"{name:<{column}}  {join(row)}", colour
+
+
+def _recoveries(results: Sequence[Result], width: int) -> Iterator[Line]:
+    """The mean of each test's faults, in seconds."""
+    columns = {"recovery": RECOVERY, **PARTS, "steps lost": "steps_lost", "goodput": GOODPUT}
+    header = "  ".join(columns)
+    _, names = _names(results)
+    column = max(10, *(len(name) if len(name) + len(header) + 2 <= width else 0 for name in names))
+    yield f"{'in seconds':<{column}}  {header}", "bold"
+    for result, name in zip(results, names, strict=True):
+        if len(name) > column:
+            yield name, None
+            name = ""
+        cells = []
+        for title, metric in columns.items():
+            form = {GOODPUT: ".0%", "steps_lost": ".3g"}.get(metric, ".1f")
+            text = format(result.metrics[metric].value, form) if metric in result.metrics else ""
+            cells.append(text.rjust(len(title)))
+        yield f"{name:<{column}}  {'  '.join(cells)}", None
 
 
 def _cells(result: Result) -> list[str]:

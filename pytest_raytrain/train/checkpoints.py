@@ -11,43 +11,47 @@ import ray.train
 import torch
 
 from pytest_raytrain.measure.metered import timed
+from pytest_raytrain.train.resuming import Position
 from pytest_raytrain.train.task import Task
 
 
 @dataclass(frozen=True)
 class Learner:
-    """What a rank has learnt. Without a model, a checkpoint holds only the history."""
+    """What a rank has learnt. Without a model, a checkpoint holds only the positions."""
 
     task: Task
     model: torch.nn.Module | None = None
     optimisers: Sequence[torch.optim.Optimizer] = ()
 
-    def report(self, history: list[dict[str, Any]]) -> None:
+    def report(self, position: Position, metrics: dict[str, Any]) -> None:
         """Every rank must call it."""
-        writes = self.task.sharded or ray.train.get_context().get_world_rank() == 0
+        rank = ray.train.get_context().get_world_rank()
         with tempfile.TemporaryDirectory() as folder:
             with timed("checkpoint_save"):
-                if writes:
+                torch.save(vars(position), Path(folder) / f"position{rank:06}.pt")
+                if self.task.sharded or rank == 0:
                     states = [optimiser.state_dict() for optimiser in self.optimisers]
-                    torch.save((history, self._weights(), states), self._file(folder))
+                    torch.save(
+                        {"weights": self._weights(), "optimisers": states}, self._file(folder)
+                    )
             with timed("checkpoint_report"):
-                checkpoint = ray.train.Checkpoint.from_directory(folder) if writes else None
-                ray.train.report(history[-1], checkpoint)
+                ray.train.report(metrics, ray.train.Checkpoint.from_directory(folder))
 
-    def resume(self) -> list[dict[str, Any]]:
-        """The history up to the last checkpoint, if there is one."""
+    def resume(self) -> list[Position]:
+        """Where each rank stood at the last checkpoint. Empty if there is none."""
         if (checkpoint := ray.train.get_checkpoint()) is None:
             return []
         with ExitStack() as stack:
             with timed("checkpoint_download"):
                 folder = stack.enter_context(checkpoint.as_directory())
             with timed("checkpoint_load"), torch.no_grad():
-                history, weights, states = torch.load(self._file(folder), map_location="cpu")
+                saved = torch.load(self._file(folder), map_location="cpu")
                 for name, tensor in self._weights().items():
-                    tensor.copy_(weights[name])
-                for optimiser, state in zip(self.optimisers, states, strict=True):
+                    tensor.copy_(saved["weights"][name])
+                for optimiser, state in zip(self.optimisers, saved["optimisers"], strict=True):
                     optimiser.load_state_dict(state)
-        return list(history)
+                files = sorted(Path(folder).glob("position*.pt"))
+                return [Position(**torch.load(file, map_location="cpu")) for file in files]
 
     def _weights(self) -> dict[str, torch.Tensor]:
         return {} if self.model is None else self.task.weights(self.model)

@@ -3,14 +3,14 @@
 import re
 import traceback
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 _KEPT = "raytrain_traceback"
 # Our own way to the user's function: a file's line, then its indented source.
 _LEAD_IN = re.compile(
-    r'^(  File "[^"]*/pytest_raytrain/train/(failures|wrapping|worker|returning)\.py.*\n'
-    r"(    .*\n)*)+(?=  File)",
+    r'^(  File "[^"]*/pytest_raytrain/(train/(failures|wrapping|worker|returning)|faults/witness)'
+    r"\.py.*\n(    .*\n)*)+(?=  File)",
     re.M,
 )
 
@@ -31,6 +31,10 @@ def worker_tracebacks(error: object) -> str | None:
         return None
     if not any(hasattr(one, _KEPT) for one in failures.values()):
         return str(error)
+    return rank_tracebacks(failures)
+
+
+def rank_tracebacks(failures: Mapping[int, BaseException]) -> str:
     ranks = defaultdict(list)
     for rank, failure in sorted(failures.items()):
         ranks[getattr(failure, _KEPT, None) or str(failure)].append(str(rank))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import ray.data
 import ray.train
 import torch
@@ -17,6 +18,9 @@ from pytest_raytrain.train.task import Batch, Task
 
 
 class Loader(ABC):
+    repeatable = False
+    """Whether a rank gets the same batches in the same order when an epoch is begun again."""
+
     def datasets(self, task: Task) -> dict[str, ray.data.Dataset]:
         """On the driver: what Ray Train is to split among the workers."""
         return {}
@@ -25,7 +29,10 @@ class Loader(ABC):
     def batches(
         self, task: Task, split: str, batch_size: int, device: torch.device
     ) -> Iterable[Batch]:
-        """On a worker, once for each split: its batches on `device`, to be iterated every epoch."""
+        """On a worker, once for each split: its batches on `device`, to be iterated every epoch.
+
+        If that has a `set_epoch`, the loop calls it before each train pass.
+        """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +59,8 @@ class RayDataLoader(Loader):
 
 @dataclass(frozen=True, kw_only=True)
 class TorchLoader(Loader):
+    repeatable = True
+
     processes: int = 1
     """The DataLoader's, for each rank."""
     shuffle_buffer: int = 0
@@ -60,8 +69,9 @@ class TorchLoader(Loader):
     def batches(
         self, task: Task, split: str, batch_size: int, device: torch.device
     ) -> Iterable[Batch]:
+        rows = _Rows(task, split, self.shuffle_buffer * (split == "train"))
         loader = DataLoader(
-            _Rows(task, split, self.shuffle_buffer * (split == "train")),
+            rows,
             batch_size=batch_size,
             num_workers=self.processes,
             persistent_workers=self.processes > 0,
@@ -69,13 +79,17 @@ class TorchLoader(Loader):
             multiprocessing_context="spawn" if self.processes else None,
             prefetch_factor=max(1, self.prefetch_batches) if self.processes else None,
             pin_memory=device.type == "cuda",
+            # Or it would draw from the model's, at moments that differ after a restart.
+            generator=torch.Generator(),
         )
-        return _Passes(lambda: (on_device(batch, device) for batch in loader))
+        return _Passes(lambda: (on_device(batch, device) for batch in loader), rows.set_epoch)
 
 
 @dataclass(frozen=True)
 class MockLoader(Loader):
     """One preallocated batch, again and again: the rate that no loader can beat."""
+
+    repeatable = True
 
     def batches(
         self, task: Task, split: str, batch_size: int, device: torch.device
@@ -94,13 +108,14 @@ def on_device(batch: Batch, device: torch.device) -> Batch:
 @dataclass(frozen=True)
 class _Passes:
     one_pass: Callable[[], Iterator[Batch]]
+    set_epoch: Callable[[int], None]
 
     def __iter__(self) -> Iterator[Batch]:
         return self.one_pass()
 
 
 class _Rows(IterableDataset[Any]):
-    """Each of a DataLoader's processes has a copy, and they all count the same epochs."""
+    """Each of a DataLoader's processes has a copy, and counts on from the epoch it began in."""
 
     def __init__(self, task: Task, split: str, shuffle_buffer: int) -> None:
         context = ray.train.get_context()
@@ -108,20 +123,27 @@ class _Rows(IterableDataset[Any]):
         # multiprocessing's own pickle cannot carry a class from a test's module.
         self._task = cloudpickle.dumps(task)
         self._split, self._buffer = split, shuffle_buffer
-        self._epoch = -1
+        self._epoch = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self._epoch = epoch
 
     def __iter__(self) -> Iterator[Any]:
-        self._epoch += 1
+        epoch, self._epoch = self._epoch, self._epoch + 1
         info = get_worker_info()
         process, processes = (info.id, info.num_workers) if info else (0, 1)
         shard, shards = self._rank * processes + process, self._ranks * processes
+        seed = epoch * shards + shard
+        if info:  # Random transforms come out the same when the epoch is begun again.
+            for set_seed in (torch.manual_seed, np.random.seed, random.seed):
+                set_seed(seed)
         task: Task = cloudpickle.loads(self._task)
-        rows = iter(task.read(self._split, shard, shards, self._epoch))
-        return _shuffled(rows, self._buffer) if self._buffer else rows
+        rows = iter(task.read(self._split, shard, shards, epoch))
+        return _shuffled(rows, self._buffer, seed) if self._buffer else rows
 
 
-def _shuffled(rows: Iterator[Any], size: int) -> Iterator[Any]:
-    chance = random.Random()
+def _shuffled(rows: Iterator[Any], size: int, seed: int) -> Iterator[Any]:
+    chance = random.Random(seed)
     held = list(itertools.islice(rows, size))
     for row in rows:
         place = chance.randrange(size)

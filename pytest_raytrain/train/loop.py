@@ -1,20 +1,24 @@
 """The one training loop, as a rank runs it."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import ray.train.torch
 import torch
 import torch.distributed as dist
 
+from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.batches import size
 from pytest_raytrain.measure.fit_rounds import ACCELERATOR
 from pytest_raytrain.measure.metered import metered, timed
 from pytest_raytrain.train.checkpoints import Learner
-from pytest_raytrain.train.loaders import on_device
+from pytest_raytrain.train.loaders import MockLoader, on_device
+from pytest_raytrain.train.resuming import Position, after_batches, share_of, without_rows
 from pytest_raytrain.train.task import Batch
 from pytest_raytrain.train.training import PROFILES, Training
+
+Select = Callable[[Iterable[Batch]], Iterator[Batch]]
 
 # The last round lasts until the train function returns. Closing a DataLoader's processes takes
 # seconds, so a finished loop stays here until its worker ends.
@@ -41,31 +45,62 @@ class Loop:
 
     def run(self) -> list[dict[str, Any]]:
         """A summary of each epoch, the same on every rank."""
-        history = self._learner.resume()
-        while len(history) < self._plan.epochs:
-            steps = history[-1]["steps"] if history else 0
-            history.append({"epoch": len(history), **self._epoch(steps)})
+        at, select = self._resume()
+        while len(at.history) < self._plan.epochs:
+            at = Position([*at.history, self._epoch(at, select)], at.steps)
+            select = iter
             if self._plan.checkpoints:
-                self._learner.report(history)
+                self._checkpoint(at, at.history[-1])
         _finished.append(self)
-        return history
+        return at.history
 
-    def _epoch(self, steps: int) -> dict[str, Any]:
-        every, val_loss = self._plan.validate_every, None
-        totals = self._zeros()
-        for batch, rows in self._in_step("train"):
-            totals += self._weighted(self._train_step(batch, rows), rows)
-            steps += 1
-            if every and steps % every == 0:
-                val_loss = self._validate()
-        loss, rows = self._mean(totals)
+    def _resume(self) -> tuple[Position, Select]:
+        """Where to go on, and what picks the batches that are left of that epoch."""
+        if not (saved := self._learner.resume()):
+            return Position(), iter
+        rank, ranks = dist.get_rank(), dist.get_world_size()
+        at = share_of(saved, rank, ranks)
+        at.restore_random_states(self._device)
+        if not any(one.batches for one in saved):
+            return at, iter
+        if self._task.row_id and (trained := [ids for one in saved for ids in one.ids]):
+            column, ids, rows = self._task.row_id, torch.cat(trained), self._plan.batch_size
+            return at, lambda batches: without_rows(batches, column, ids, rows)
+        if len(saved) != ranks:
+            raise RaytrainError(
+                f"The checkpoint counts the batches of {len(saved)} ranks, so {ranks} cannot "
+                "resume from it in the middle of an epoch."
+            )
+        return at, lambda batches: after_batches(batches, at, self._device)
+
+    def _epoch(self, at: Position, select: Select) -> dict[str, Any]:
+        plan, epoch = self._plan, len(at.history)
+        if set_epoch := getattr(self._batches["train"], "set_epoch", None):
+            set_epoch(epoch)
+        at.totals = at.totals.to(self._device)
+        for batch, rows in self._in_step("train", select):
+            at.totals += self._weighted(self._train_step(batch, rows), rows)
+            at.steps += 1
+            at.batches += bool(rows)
+            if plan.checkpoint_every and not plan.loader.repeatable and batch and rows:
+                at.ids.append(batch[str(self._task.row_id)].to("cpu", copy=True))
+            if plan.validate_every and at.steps % plan.validate_every == 0:
+                at.val_loss = self._validate()
+            if plan.checkpoint_every and at.steps % plan.checkpoint_every == 0:
+                self._checkpoint(at, {"epoch": epoch, "steps": at.steps})
+        loss, rows = self._mean(at.totals)
         return {
-            "steps": steps,
+            "epoch": epoch,
+            "steps": at.steps,
             "rows": rows,
             "left_out": self._rows["train"] - rows,
             "loss": loss if self._trains else None,
-            "val_loss": val_loss if every else self._validate(),
+            "val_loss": at.val_loss if plan.validate_every else self._validate(),
         }
+
+    def _checkpoint(self, at: Position, metrics: dict[str, Any]) -> None:
+        at.keep_random_states(self._device)
+        self._learner.report(at, metrics)
 
     def _train_step(self, batch: Batch | None, rows: int) -> torch.Tensor | None:
         if (emulate := self._plan.emulate) and rows:
@@ -97,19 +132,27 @@ class Loop:
         batch = batch or on_device(self._task.mock_batch(batch_size), self._device)
         return self._task.loss(self._learner.model, batch)
 
-    def _in_step(self, split: str) -> Iterator[tuple[Batch | None, int]]:
+    def _in_step(self, split: str, select: Select = iter) -> Iterator[tuple[Batch | None, int]]:
         """Each batch with its rows, until every rank has run out.
 
         A rank that runs out early repeats its last batch as one of no rows. It then still joins the
         others' collectives and optimiser steps, so nobody hangs and the replicas stay equal.
         """
-        batches: Iterable[Batch] = metered(self._batches[split], phase=split)
-        batch = None
-        for batch in batches:
+        last = None
+
+        def loaded() -> Iterator[Batch]:
+            nonlocal last
+            for batch in self._batches[split]:
+                last = batch  # Also one that is passed over: after a restart, all may be.
+                yield batch
+
+        # The mock loader's rows are made up.
+        ids = None if isinstance(self._plan.loader, MockLoader) else self._task.row_id
+        for batch in metered(select(loaded()), phase=split, row_ids=ids):
             self._anyone(True)
             yield batch, size(batch)
         while self._anyone(False):
-            yield batch, 0
+            yield last, 0
 
     def _anyone(self, has_batch: bool) -> bool:
         flag = torch.tensor(int(has_batch), device=self._device)

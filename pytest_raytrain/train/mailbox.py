@@ -30,16 +30,20 @@ class _Mailbox:
         return messages + [self._queue.get_nowait() for _ in range(self._queue.qsize())]
 
 
+def open_mailbox() -> contextlib.AbstractContextManager[Any]:
+    return beside_driver(_Mailbox)
+
+
 @contextlib.contextmanager
-def open_mailbox() -> Iterator[Any]:
-    """An actor beside the driver, so that it outlives any worker's node."""
+def beside_driver(cls: type, *args: Any) -> Iterator[Any]:
+    """An actor on the driver's node, so that it outlives any worker's."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    actor: Any = ray.remote(_Mailbox)
-    mailbox = actor.options(num_cpus=0, scheduling_strategy=here).remote()
+    remote: Any = ray.remote(cls)
+    actor = remote.options(num_cpus=0, scheduling_strategy=here).remote(*args)
     try:
-        yield mailbox
+        yield actor
     finally:
-        ray.kill(mailbox)
+        ray.kill(actor)
 
 
 def clock_offset(mailbox: Any) -> float:

@@ -33,6 +33,8 @@ def scaling_for(
         use_gpu=use_gpu,
         resources_per_worker=resources or (None if use_gpu else dict(_NEXT_TO_NOTHING)),
         accelerator_type="A100" if use_gpu and cluster.kind == "a100" else None,
+        # A test has several nodes on one machine only to have its workers on them.
+        placement_strategy="SPREAD" if cluster.nodes[1:] and not cluster.attached else "PACK",
     )
 
 

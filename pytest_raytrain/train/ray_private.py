@@ -1,11 +1,15 @@
 """Every private API of Ray Train that we use. The training tests fail when one moves."""
 
 import contextlib
+import inspect
 import socket
+from collections.abc import Callable
 from typing import Any
 from unittest import mock
 
 import ray
+import ray.train
+from ray.train.v2._internal.execution.context import get_train_context
 
 _STATS_TIMEOUT_S = 5
 _ITERATOR_STAGES = {
@@ -37,12 +41,49 @@ def find_ports_on_loopback() -> None:
     vars(utils)["find_free_port"] = free_port
 
 
+Upload = Callable[[Any, str], Any]
+Report = Callable[[Upload | None], None]
+
+
+def around_reports(
+    around: Callable[[bool, Report], None],
+) -> contextlib.AbstractContextManager[Any]:
+    """In a train worker: every `ray.train.report`, however the caller imported it.
+
+    `around` hears whether there is a checkpoint, and makes the report, maybe with its own upload.
+    """
+    plain = get_train_context().report
+
+    def report(*args: Any, **kwargs: Any) -> None:
+        given = inspect.signature(plain).bind(*args, **kwargs).arguments
+
+        def make(upload: Upload | None) -> None:
+            if upload:
+                given["checkpoint_upload_fn"] = upload
+                given["checkpoint_upload_mode"] = ray.train.CheckpointUploadMode.SYNC
+            plain(**given)
+
+        around(given.get("checkpoint") is not None, make)
+
+    return mock.patch.object(get_train_context(), "report", report)
+
+
+def hearing_get_checkpoint(hear: Callable[[Any], None]) -> contextlib.AbstractContextManager[Any]:
+    """In a train worker: every checkpoint that `ray.train.get_checkpoint` returns."""
+    plain: Callable[[], Any] = get_train_context().get_checkpoint
+
+    def get_checkpoint() -> Any:
+        if (checkpoint := plain()) is not None:
+            hear(checkpoint)
+        return checkpoint
+
+    return mock.patch.object(get_train_context(), "get_checkpoint", get_checkpoint)
+
+
 def shard_statistics() -> dict[str, dict[str, float]]:
     """In a train worker, for each dataset that it read. A figure that has moved is left out."""
     found: dict[str, dict[str, float]] = {}
     with contextlib.suppress(Exception):
-        from ray.train.v2._internal.execution.context import get_train_context
-
         provider: Any = get_train_context().dataset_shard_provider
         for name, shard in provider._cached_dataset_shards.items():
             found[name] = _statistics(shard)

@@ -20,6 +20,8 @@ class Task(ABC):
     """For torch.distributed, where Ray's choice will not do."""
     sharded = False
     """Whether each rank holds other weights, and so writes a checkpoint file of its own."""
+    row_id: str | None = None
+    """The key of a train batch that holds a whole number, different for each row of an epoch."""
     object_store_bytes: int | None = None
     """The most that Ray Data may read ahead, where its own budget is too generous."""
 
@@ -41,7 +43,7 @@ class Task(ABC):
         raise self._lacks("dataset", "ray_data")
 
     def read(self, split: str, shard: int, shards: int, epoch: int) -> Iterator[Mapping[str, Any]]:
-        """For the `torch` loader: the rows of one of `shards` parts of that epoch."""
+        """For the `torch` loader: the rows of one of `shards` parts of that epoch, always alike."""
         raise self._lacks("read", "torch")
 
     def mock_batch(self, rows: int) -> Batch:

@@ -1,6 +1,7 @@
 """The settings of the training loop, and the trainer that runs it."""
 
 import math
+import warnings
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -27,6 +28,8 @@ class Training:
     validate_every: int = 0
     """Steps. 0 validates at the end of each epoch."""
     checkpoints: bool = True
+    checkpoint_every: int = 0
+    """Steps between checkpoints, beside the one at the end of each epoch."""
     skip_train_step: bool = False
     skip_val_step: bool = False
     emulate: float | Literal["a100-resnet50"] | None = None
@@ -39,7 +42,8 @@ class Training:
                 raise RaytrainError(
                     f"{name} must be an instance of a {kind.__name__}, not {getattr(self, name)!r}."
                 )
-        least = {"epochs": 1, "batch_size": 1, "val_batch_size": 1, "validate_every": 0}
+        least = dict.fromkeys(["epochs", "batch_size", "val_batch_size"], 1)
+        least |= dict.fromkeys(["validate_every", "checkpoint_every"], 0)
         for name, smallest in least.items():
             if type(value := getattr(self, name)) is not int or value < smallest:
                 raise RaytrainError(
@@ -53,6 +57,14 @@ class Training:
             )
         if self.emulate and self.skip_train_step:
             raise RaytrainError("A train step is emulated or skipped, not both.")
+        if self.checkpoint_every and not self.checkpoints:
+            raise RaytrainError("checkpoint_every needs checkpoints.")
+        if self.checkpoint_every and not (self.loader.repeatable or self.task.row_id):
+            raise RaytrainError(
+                f"checkpoint_every cannot resume {type(self.task).__name__} in the middle of an "
+                f"epoch: {type(self.loader).__name__} does not repeat its order, and the task has "
+                "no row_id by which to find the rows that are left."
+            )
 
     def trainer(self, make_trainer: MakeTrainer, **arguments: Any) -> Any:
         """For `throughput.fit`. The arguments are `make_trainer`'s, such as `num_workers`."""
@@ -61,7 +73,9 @@ class Training:
         if self.task.backend:
             arguments.setdefault("torch_config", TorchConfig(backend=self.task.backend))
         if limit := self.task.object_store_bytes:
-            options = DataConfig.default_ingest_options()
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", DeprecationWarning)  # Ray's, about its defaults.
+                options = DataConfig.default_ingest_options()
             options.resource_limits = ExecutionResources.for_limits(object_store_memory=limit)
             arguments.setdefault("dataset_config", DataConfig(execution_options=options))
         arguments.setdefault(

@@ -10,7 +10,7 @@ import ray.train
 from pytest_raytrain.measure.batches import clock
 from pytest_raytrain.measure.laps import RankLog
 from pytest_raytrain.measure.meter import Meter
-from pytest_raytrain.measure.metered import metering
+from pytest_raytrain.measure.metered import observing
 from pytest_raytrain.train import ray_private
 from pytest_raytrain.train.mailbox import clock_offset
 
@@ -31,7 +31,7 @@ def run_metered(mailbox: Any, train_fn: Callable[[], Any]) -> Any:
     meter = Meter(
         lambda: clock() + offset, lambda index: mailbox.put.remote(Progress(rank, round=index))
     )
-    with metering(meter):
+    with observing(meter):
         value = train_fn()
     log = meter.finish()
     mailbox.put.remote(Progress(rank, round=len(log.rounds)))

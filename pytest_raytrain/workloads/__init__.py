@@ -12,7 +12,12 @@ if TYPE_CHECKING:
     from pytest_raytrain.workloads.loaders import s3_parquet, s3_read_images, s3_url_image
     from pytest_raytrain.workloads.recsys import Recsys
     from pytest_raytrain.workloads.tabular import ShuffledTabular
-    from pytest_raytrain.workloads.training_cases import ImageTrainingCase, RecsysCase, TabularCase
+    from pytest_raytrain.workloads.training_cases import (
+        ImageTrainingCase,
+        RecoveryCase,
+        RecsysCase,
+        TabularCase,
+    )
     from pytest_raytrain.workloads.transforms import image_transform
 
 __all__ = [
@@ -22,6 +27,7 @@ __all__ = [
     "Loader",
     "MockLoader",
     "RayDataLoader",
+    "RecoveryCase",
     "Recsys",
     "RecsysCase",
     "ShuffledTabular",
@@ -44,7 +50,7 @@ _NAMES = {
     "workloads.loaders": ("s3_parquet", "s3_read_images", "s3_url_image"),
     "workloads.recsys": ("Recsys",),
     "workloads.tabular": ("ShuffledTabular",),
-    "workloads.training_cases": ("ImageTrainingCase", "RecsysCase", "TabularCase"),
+    "workloads.training_cases": ("ImageTrainingCase", "RecoveryCase", "RecsysCase", "TabularCase"),
     "workloads.transforms": ("image_transform",),
 }
 

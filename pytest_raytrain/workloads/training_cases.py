@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 _MAY_BE_ZERO = {
     *("shuffle_buffer", "prefetch_batches", "loader_processes", "validate_every", "val_rows"),
-    *("step_s", "max_failures", "max_cardinality"),
+    *("step_s", "max_failures", "max_cardinality", "checkpoint_every"),
+}
+_IN_EVERY_ID = {
+    *("loader", "step", "step_s", "workers", "batch_size", "source", "data", "windows", "fault"),
 }
 
 
@@ -37,6 +40,7 @@ class _LoopCase:
     prefetch_batches: int = 1
     loader_processes: int = 1
     checkpoints: Literal["none", "default", "s3"] = "none"
+    checkpoint_every: int = 0
     max_failures: int = 0
 
     def __post_init__(self) -> None:
@@ -49,9 +53,11 @@ class _LoopCase:
         """Every field that is not at its default is named, so that no two cases share an id."""
         step = f"step{self.step_s * 1000:g}ms" if self.step_s else self.step
         words = [self.loader, *own, step, f"w{self.workers}", f"bs{self.batch_size}"]
-        named = {"loader", "step", "step_s", "workers", "batch_size", "source", "data", "windows"}
         for field in dataclasses.fields(self):
-            if field.name not in named and (value := getattr(self, field.name)) != field.default:
+            if (
+                field.name not in _IN_EVERY_ID
+                and (value := getattr(self, field.name)) != field.default
+            ):
                 words.append(f"{field.name}:{value}")
         return "-".join(words)
 
@@ -73,6 +79,7 @@ class _LoopCase:
             val_batch_size=self.val_batch_size,
             validate_every=self.validate_every,
             checkpoints=self.checkpoints != "none",
+            checkpoint_every=self.checkpoint_every,
             skip_train_step=self.step == "skip" and not emulate,
             skip_val_step=self.skip_val_step,
             emulate=emulate,
@@ -132,6 +139,34 @@ class TabularCase(_TableCase):
 
         task = ShuffledTabular(store, windows=self.windows, **self._table_arguments())
         return self._maker(task, store, make_trainer)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecoveryCase(TabularCase):
+    fault: Literal[
+        "raise_error",
+        "kill_worker",
+        "kill_node",
+        "kill_during_checkpoint",
+        "kill_data_task",
+        "straggle",
+        "s3_outage",
+        "s3_slowdown",
+    ] = "kill_worker"
+    fault_step: int = 60
+    fault_s: float = 3.0
+    """How long a straggler or a fault of the store lasts."""
+    loader: Literal["ray_data"] = "ray_data"
+    epochs: int = 3
+    batch_size: int = 500
+    rows_per_file: int = 10_000
+    windows: int = 2
+    checkpoints: Literal["default", "s3"] = "s3"
+    checkpoint_every: int = 16
+    max_failures: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.fault}-{super().__str__()}"
 
 
 @dataclass(frozen=True, kw_only=True)

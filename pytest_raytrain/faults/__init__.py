@@ -1,0 +1,1 @@
+"""Injecting faults into a fit, and auditing its recovery."""

@@ -1,0 +1,166 @@
+"""What each fault cost, and the fit as a whole. Pure."""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
+
+from pytest_raytrain.faults.timeline import Attempt, Firing, Timeline
+
+
+@dataclass(frozen=True, kw_only=True)
+class FaultCost:
+    fault: str
+    step: int
+    """The one that it fired at."""
+    at_s: float
+    """Since training began."""
+    recovery_s: float
+    """Until the first new step. After a restart, the sum of the five parts below."""
+    restarted: bool = False
+    detect_s: float = 0.0
+    restart_s: float = 0.0
+    download_s: float = 0.0
+    load_s: float = 0.0
+    replay_s: float = 0.0
+    steps_lost: int = 0
+    rows_per_s_before: float | None = None
+    rows_per_s_after: float | None = None
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Of the history that the final model kept, over the time of all attempts."""
+
+    rows: int
+    batches: int
+    seconds: float
+    goodput: float
+
+
+def totals(timeline: Timeline) -> Totals:
+    kept = timeline.kept()
+    draws = [
+        draw
+        for attempt, marks in kept
+        for rank, mark in marks.items()
+        for draw in attempt.tracks[rank].draws[: mark.steps]
+    ]
+    # The least of the ranks, since the others' steps include their wait for it.
+    productive = sum(
+        min((mark.productive_s for mark in marks.values() if mark.steps), default=0.0)
+        for _, marks in kept
+    )
+    seconds = _end(timeline) - _start(timeline)
+    return Totals(sum(one.rows for one in draws), len(draws), seconds, min(1, productive / seconds))
+
+
+def costs(timeline: Timeline) -> list[FaultCost]:
+    firings = sorted(timeline.firings.values(), key=lambda firing: firing.at)
+    found = [_cost(timeline, firing) for firing in firings]
+    draws = [draw for one in timeline.attempts for t in one.tracks.values() for draw in t.draws]
+    # The calm stretches run from the first batch or a recovery, to the next fault or the end.
+    recovered = [firing.at + cost.recovery_s for firing, cost in zip(firings, found, strict=True)]
+    starts = accumulate([min((draw.at for draw in draws), default=math.inf), *recovered], max)
+    rates = []
+    for start, stop in zip(starts, [*(one.at for one in firings), _end(timeline)], strict=True):
+        rows = sum(draw.rows for draw in draws if start <= draw.at < stop)
+        rates.append(rows / (stop - start) if rows else None)
+    return [
+        replace(cost, rows_per_s_before=before, rows_per_s_after=after)
+        for cost, (before, after) in zip(found, pairwise(rates), strict=True)
+    ]
+
+
+def blamed(timeline: Timeline, attempt: int) -> Firing | None:
+    """The fault that ended this attempt, if it failed."""
+    if fatal := timeline.attempts[attempt].fatal:
+        return fatal
+    suspects = [
+        firing
+        for firing in timeline.firings.values()
+        if firing.attempt == attempt and _outlasts(timeline, firing)
+    ]
+    return max(suspects, key=lambda firing: firing.at, default=None)
+
+
+def _outlasts(timeline: Timeline, firing: Firing) -> bool:
+    """Whether no step followed it; or, after a task's death, no end of the pass."""
+    track = timeline.attempts[firing.attempt].tracks.get(firing.rank)
+    after = [draw for draw in track.draws if draw.at >= firing.until] if track else []
+    if track and after and timeline.faults[firing.number].kind == "kill_data_task":
+        return after[0].in_pass == track.passes - 1 and after[0].in_pass not in track.exhausted
+    return not after
+
+
+def _longest_stall(attempt: Attempt, since: float) -> float:
+    """Between two batches of a rank, in the rest of the pass."""
+    stalls = [0.0]
+    for track in attempt.tracks.values():
+        after = [draw for draw in track.draws if draw.at >= since]
+        moments = [since, *(draw.at for draw in after if draw.in_pass == after[0].in_pass)]
+        stalls += [later - earlier for earlier, later in pairwise(moments)]
+    return max(stalls)
+
+
+def _cost(timeline: Timeline, firing: Firing) -> FaultCost:
+    attempt, later = timeline.attempts[firing.attempt], timeline.attempts[firing.attempt + 1 :]
+    cost = FaultCost(
+        fault=str(timeline.faults[firing.number]),
+        step=firing.step,
+        at_s=firing.at - _start(timeline),
+        recovery_s=0.0,
+    )
+    if not later or blamed(timeline, firing.attempt) is not firing:
+        if timeline.faults[firing.number].kind == "kill_data_task":
+            # Batches that were ready come first, so the next one says nothing.
+            return replace(cost, recovery_s=_longest_stall(attempt, firing.at))
+        draws = attempt.tracks[firing.rank].draws
+        over = _end(timeline) if not later else attempt.noticed or firing.until
+        end = next((draw.at for draw in draws if draw.at >= firing.until), over)
+        return replace(cost, recovery_s=max(end, firing.until) - firing.at)
+
+    new_step = timeline.reached(attempt, firing.rank)
+    again, end = next(
+        (one, back) for one in later if (back := _back_at(timeline, one, firing.rank, new_step))
+    )
+    tracks = again.tracks.values()
+    began = max(track.began for track in tracks)
+    ready = max(track.ready or 0.0 for track in tracks) or end
+    # No step can be taken until every rank has a batch.
+    end = max([end, *(track.draws[0].at for track in tracks if track.draws)])
+    moments = accumulate([firing.at, attempt.noticed or firing.at, began, ready, end], max)
+    detect, restart, restore, replay = (after - before for before, after in pairwise(moments))
+    download = min(restore, max(track.download_s for track in tracks))
+    return replace(
+        cost,
+        recovery_s=detect + restart + restore + replay,
+        restarted=True,
+        detect_s=detect,
+        restart_s=restart,
+        download_s=download,
+        load_s=restore - download,
+        replay_s=replay,
+        steps_lost=max(0, new_step - timeline.steps_at(again.resumed, firing.rank)),
+    )
+
+
+def _back_at(timeline: Timeline, attempt: Attempt, rank: int, step: int) -> float | None:
+    """When this attempt took up that step, met the next fault, or had nothing left to do."""
+    index = max(0, step - timeline.steps_at(attempt.resumed, rank))
+    track = attempt.tracks.get(rank, attempt.tracks.get(0))
+    if track and index < len(track.draws):
+        return track.draws[index].at
+    if attempt.fatal:
+        return attempt.fatal.at
+    return _end(timeline) if attempt is timeline.attempts[-1] else None
+
+
+def _start(timeline: Timeline) -> float:
+    """When the slowest rank first asked for a batch: starting the trainer is no fault's cost."""
+    asked = ([t.ready for t in one.tracks.values() if t.ready] for one in timeline.attempts)
+    first_firing = min((firing.at for firing in timeline.firings.values()), default=math.inf)
+    return min(max(next(filter(None, asked))), first_firing)
+
+
+def _end(timeline: Timeline) -> float:
+    return max(track.returned or 0.0 for track in timeline.attempts[-1].tracks.values())

@@ -1,0 +1,71 @@
+"""The faults of an embedded store. Its process is paused, which works alike for moto and MinIO."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from pytest_raytrain.faults.link import Link
+from pytest_raytrain.faults.plan import STORE, Fault
+from pytest_raytrain.faults.timeline import Timeline
+from pytest_raytrain.process.service import Service
+
+_POLL_S = 0.05
+_WAIT_S = 0.1
+# A slowed server runs for this long between its pauses: less than most requests take.
+_SLICE_S = 0.002
+
+
+@contextlib.contextmanager
+def store_faults(link: Link, faults: list[Fault], server: Service, port: int) -> Iterator[None]:
+    done = threading.Event()
+
+    def direct() -> None:
+        while not done.wait(_POLL_S):
+            if (number := link.ask(Timeline.next_armed, STORE)) is not None:
+                _disturb(link, number, faults[number], server, port, done)
+
+    with ThreadPoolExecutor(1, "raytrain-outages") as thread:
+        directing = thread.submit(direct)
+        try:
+            yield
+        finally:
+            done.set()
+        directing.result()
+
+
+def _disturb(
+    link: Link, number: int, fault: Fault, server: Service, port: int, done: threading.Event
+) -> None:
+    """Its time starts with the first request, since an outage that nobody meets tests nothing."""
+    with server.pausing() as pause:
+        pause(True)
+
+        def let_run() -> None:
+            pause(False)
+            time.sleep(_SLICE_S)
+            pause(True)
+
+        while not done.wait(_WAIT_S) and not _request_waits(port):
+            let_run()  # A request that it had already taken must end, or no other would come.
+        if done.is_set() or not link.ask(Timeline.fire_armed, STORE):
+            return
+        end = time.monotonic() + (fault.seconds or 0)
+        while (left := end - time.monotonic()) > 0:
+            if done.wait(min(left, _SLICE_S * (fault.factor - 1)) if fault.factor else left):
+                break
+            let_run()
+    link.ask(Timeline.lasted, number)
+
+
+def _request_waits(port: int) -> bool:
+    """Whether the kernel holds a connection or bytes for that port, which nobody has taken."""
+    sockets = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+    established, listening = "01", "0A"
+    return any(
+        int(local.split(":")[1], 16) == port and int(queues.split(":")[1], 16) > 0
+        for _, local, _, state, queues, *_ in sockets
+        if state in (established, listening)
+    )

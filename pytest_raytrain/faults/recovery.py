@@ -1,0 +1,95 @@
+"""What `train_faults.run` returns, and how the gate gets it. Pure."""
+
+import dataclasses
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.faults.cost import FaultCost, Totals
+from pytest_raytrain.faults.ledger import EpochAudit, Ledger
+from pytest_raytrain.gate.model import Metric, Reading, Run
+from pytest_raytrain.gate.recovery import GOODPUT, PARTS, RECOVERY
+from pytest_raytrain.measure.metrics import BUILT_IN, new_round, stored
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recovery:
+    """A fit that came through its faults."""
+
+    result: Any = field(repr=False)
+    """Ray Train's own `Result`."""
+    restarts: int
+    faults: list[FaultCost] = field(repr=False)
+    rows: int
+    seconds: float
+    goodput: float
+    _ledger: Ledger | None = field(repr=False)
+
+    @property
+    def epochs(self) -> list[EpochAudit]:
+        if self._ledger is None:
+            raise RaytrainError(
+                "There is no ledger, as the train batches came without ids. "
+                'Pass metered(batches, row_ids="column"), or give your Task a row_id.'
+            )
+        return self._ledger.epochs
+
+    @property
+    def lost(self) -> dict[int, list[Hashable]]:
+        """By epoch, for those that lost any: the rows that the final model never saw in it."""
+        found = {number: epoch.lost for number, epoch in enumerate(self.epochs) if epoch.lost}
+        if not found and self._ledger and not self._ledger.knows_every_row:
+            raise RaytrainError(
+                "No epoch was whole and without a fault, so the ledger cannot know what one should "
+                "hold. Pass its ids to train_faults.run as rows=, or train for one more epoch."
+            )
+        return found
+
+    @property
+    def repeated(self) -> dict[int, list[Hashable]]:
+        """By epoch, for those that repeated any: the rows that it saw more than once."""
+        return {number: one.repeated for number, one in enumerate(self.epochs) if one.repeated}
+
+
+def has_wrong_rows(recovery: Recovery) -> bool:
+    return bool(recovery._ledger) and any(one.lost or one.repeated for one in recovery.epochs)
+
+
+def figures(recovery: Recovery) -> dict[str, Any]:
+    """For the result file, which holds counts and no ids."""
+    epochs = recovery._ledger and [
+        {"rows": one.rows} | {n: len(getattr(one, n)) for n in ("lost", "repeated", "left_out")}
+        for one in recovery.epochs
+    ]
+    return {
+        "restarts": recovery.restarts,
+        "seconds": recovery.seconds,
+        "goodput": recovery.goodput,
+        "faults": [dataclasses.asdict(cost) for cost in recovery.faults],
+        "epochs": epochs,
+    }
+
+
+def run_of(
+    totals: Totals, costs: list[FaultCost], machine: Reading | None
+) -> tuple[Run, dict[str, Metric]]:
+    """The whole fit is one round."""
+    # Beside a restart, a fault that training rode out would only blur the mean. Goodput has it.
+    costs = [cost for cost in costs if cost.restarted] or costs
+    samples = {GOODPUT: [totals.goodput]}
+    if costs:
+        samples[RECOVERY] = [cost.recovery_s for cost in costs]
+    if costs and costs[0].restarted:
+        samples["steps_lost"] = [cost.steps_lost for cost in costs]
+        for part, name in PARTS.items():
+            samples[name] = [getattr(cost, f"{part}_s") for cost in costs]
+    round_ = new_round(
+        "The fit",
+        rows=totals.rows,
+        seconds=totals.seconds,
+        batches=totals.batches,
+        samples={name: list(map(stored, values)) for name, values in samples.items()},
+        machine=machine,
+    )
+    return Run(rounds=[round_]), {name: BUILT_IN[name] for name in samples}

@@ -1,0 +1,224 @@
+"""What happened in a fit, over all its attempts. Pure: workers tell it, and it has the clock."""
+
+import time
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pytest_raytrain.faults.plan import FATAL, Fault
+
+
+class Worker(NamedTuple):
+    group: str
+    """The same for all ranks of one attempt."""
+    rank: int
+
+
+class Draw(NamedTuple):
+    """A train batch, as the loop got it."""
+
+    at: float
+    in_pass: int
+    rows: int
+    ids: Sequence[Hashable] | None
+
+
+class Mark(NamedTuple):
+    """How far a rank had come in its attempt when it reported, or returned."""
+
+    steps: int
+    passes: int
+    mid_pass: bool
+    productive_s: float
+
+
+@dataclass
+class Track:
+    """One rank in one attempt."""
+
+    began: float
+    download_s: float = 0.0
+    ready: float | None = None
+    """When it first asked for a batch."""
+    passes: int = 0
+    exhausted: set[int] = field(default_factory=set)
+    """The passes whose batches ran out."""
+    draws: list[Draw] = field(default_factory=list)
+    reports: list[Mark] = field(default_factory=list)
+    last: Mark | None = None
+    returned: float | None = None
+
+    @property
+    def marks(self) -> list[Mark]:
+        return [*self.reports, self.last] if self.last else self.reports
+
+
+class Saved(NamedTuple):
+    """A checkpoint that Ray Train has accepted."""
+
+    attempt: int
+    report: int
+
+
+@dataclass
+class Attempt:
+    tracks: dict[int, Track] = field(default_factory=dict)
+    resumed: Saved | None = None
+    reports: int = 0
+    noticed: float | None = None
+    """When Ray Train saw it fail."""
+    failure: str = ""
+    fatal: "Firing | None" = None
+
+
+@dataclass
+class Firing:
+    number: int
+    """Of the fault."""
+    attempt: int
+    rank: int
+    step: int
+    at: float
+    until: float
+
+
+class Timeline:
+    def __init__(self, faults: Sequence[Fault], clock: Callable[[], float] = time.monotonic):
+        self.faults = list(faults)
+        self.attempts: list[Attempt] = []
+        self.firings: dict[int, Firing] = {}
+        self.misfires: dict[int, str] = {}
+        self.armed: list[int] = []
+        """Faults whose step has come, and which wait for a task or a request to strike."""
+        self.checkpoints: dict[str, Saved] = {}
+        self.latest_checkpoint: str | None = None
+        self._clock = clock
+        self._groups: dict[str, int] = {}
+
+    def began(self, who: Worker) -> None:
+        if who.group not in self._groups:
+            self._groups[who.group] = len(self.attempts)
+            self.attempts.append(Attempt())
+        self._attempt(who).tracks[who.rank] = Track(self._clock())
+
+    def opened(self, who: Worker, path: str, download_s: float) -> None:
+        """The last checkpoint that any rank opens before training is the one resumed from."""
+        attempt = self._attempt(who)
+        if self._track(who).ready is None:
+            self._track(who).download_s += download_s
+        if path in self.checkpoints and all(one.ready is None for one in attempt.tracks.values()):
+            attempt.resumed = self.checkpoints[path]
+
+    def ready(self, who: Worker) -> tuple[int, dict[int, Fault]]:
+        """The step that this rank starts from, and the faults still to come."""
+        self._track(who).ready = self._clock()
+        to_come = {n: fault for n, fault in enumerate(self.faults) if not self._spent(n)}
+        return self.steps_at(self._attempt(who).resumed, who.rank), to_come
+
+    def began_pass(self, who: Worker) -> None:
+        self._track(who).passes += 1
+
+    def ran_out(self, who: Worker, in_pass: int) -> None:
+        self._track(who).exhausted.add(in_pass)
+
+    def drew(self, who: Worker, rows: int, ids: Sequence[Hashable] | None) -> None:
+        attempt, track = self._attempt(who), self._track(who)
+        track.draws.append(Draw(self._clock(), track.passes - 1, rows, ids))
+        if attempt.fatal and attempt.fatal.rank == who.rank:
+            attempt.fatal = None  # The train function caught the error.
+
+    def reported(self, who: Worker, mark: Mark) -> None:
+        self._track(who).reports.append(mark)
+
+    def returned(self, who: Worker, mark: Mark) -> None:
+        self._track(who).last, self._track(who).returned = mark, self._clock()
+
+    def accepted(self, path: str | None) -> None:
+        """Ray Train has had the next report from every rank."""
+        attempt = self.attempts[-1]
+        if path is not None:
+            self.checkpoints[path] = Saved(len(self.attempts) - 1, attempt.reports)
+            self.latest_checkpoint = path
+        attempt.reports += 1
+
+    def awaits_reports(self, who: Worker, made: int) -> bool:
+        attempt = self._attempt(who)
+        return attempt.reports < made and not attempt.fatal and attempt.noticed is None
+
+    def failed(self, failure: str) -> None:
+        if self.attempts and self.attempts[-1].noticed is None:
+            self.attempts[-1].noticed, self.attempts[-1].failure = self._clock(), failure
+
+    def claim(self, number: int, who: Worker) -> bool | None:
+        """Whether this rank is to fire the fault now. None: not now, but ask again."""
+        attempt, fatal = self._attempt(who), self.faults[number].kind in FATAL
+        if self._spent(number):
+            return False
+        # A fault in an attempt that is already dying would be lost in the other's recovery.
+        if attempt.fatal or attempt.noticed is not None:
+            return None
+        firing = self._fire(number, self._groups[who.group], who.rank)
+        if fatal:
+            attempt.fatal = firing
+        return True
+
+    def arm(self, number: int) -> None:
+        if not self._spent(number):
+            self.armed.append(number)
+
+    def next_armed(self, kinds: Collection[str]) -> int | None:
+        return next((number for number in self.armed if self.faults[number].kind in kinds), None)
+
+    def fire_armed(self, kinds: Collection[str]) -> bool:
+        attempt = self.attempts[-1] if self.attempts else None
+        number = self.next_armed(kinds)
+        if number is None or not attempt or attempt.fatal or attempt.noticed is not None:
+            return False
+        self.armed.remove(number)
+        self._fire(number, len(self.attempts) - 1, 0)
+        return True
+
+    def misfired(self, why: str) -> None:
+        """The fault that was to end this attempt has failed itself."""
+        if fatal := self.attempts[-1].fatal:
+            self.misfires[fatal.number] = why
+
+    def lasted(self, number: int) -> None:
+        self.firings[number].until = self._clock()
+
+    def steps_at(self, saved: Saved | None, rank: int) -> int:
+        """The steps that this rank has behind it at a checkpoint."""
+        steps = 0
+        while saved is not None:
+            attempt = self.attempts[saved.attempt]
+            steps += attempt.tracks.get(rank, attempt.tracks[0]).reports[saved.report].steps
+            saved = attempt.resumed
+        return steps
+
+    def reached(self, attempt: Attempt, rank: int) -> int:
+        drawn = len(attempt.tracks[rank].draws) if rank in attempt.tracks else 0
+        return self.steps_at(attempt.resumed, rank) + drawn
+
+    def kept(self) -> list[tuple[Attempt, dict[int, Mark]]]:
+        """The history of the final model: each attempt in it, and where that was left off."""
+        attempt = self.attempts[-1]
+        parts = [(attempt, {rank: one.last for rank, one in attempt.tracks.items() if one.last})]
+        while (saved := attempt.resumed) is not None:
+            attempt = self.attempts[saved.attempt]
+            marks = {rank: one.reports[saved.report] for rank, one in attempt.tracks.items()}
+            parts.append((attempt, marks))
+        return parts[::-1]
+
+    def _fire(self, number: int, attempt: int, rank: int) -> Firing:
+        now, step = self._clock(), self.reached(self.attempts[attempt], rank)
+        self.firings[number] = Firing(number, attempt, rank, step, now, now)
+        return self.firings[number]
+
+    def _spent(self, number: int) -> bool:
+        return number in self.firings or number in self.armed
+
+    def _attempt(self, who: Worker) -> Attempt:
+        return self.attempts[self._groups[who.group]]
+
+    def _track(self, who: Worker) -> Track:
+        return self._attempt(who).tracks[who.rank]

@@ -1,0 +1,202 @@
+"""A train worker's side of a fit under faults: tells what it draws, and fires what is due."""
+
+import itertools
+import time
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from typing import Any, TypeVar
+
+import ray
+import ray.train
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.faults import strikes
+from pytest_raytrain.faults.downloads import hearing_downloads
+from pytest_raytrain.faults.link import Link
+from pytest_raytrain.faults.plan import FATAL, STORE, Fault
+from pytest_raytrain.faults.timeline import Mark, Timeline, Worker
+from pytest_raytrain.measure.batches import clock, rows_in
+from pytest_raytrain.measure.laps import TRAIN
+from pytest_raytrain.measure.metered import OVERLAP, Metering, observing
+from pytest_raytrain.train import ray_private
+
+Batch = TypeVar("Batch")
+
+# Five seconds in all: an asynchronous upload may well be cut short.
+_POLL_S, _REPORT_POLLS = 0.02, 250
+
+
+def run_witnessed(link: Link, spared_nodes: Collection[str], train_fn: Callable[[], Any]) -> Any:
+    context = ray.get_runtime_context()
+    who = Worker(str(context.get_placement_group_id()), ray.train.get_context().get_world_rank())
+    witness = Witness(link, who, node_may_die=context.get_node_id() not in spared_nodes)
+    with (
+        observing(witness),
+        ray_private.around_reports(witness.report),
+        ray_private.hearing_get_checkpoint(witness.opened),
+        hearing_downloads(witness.opened),
+    ):
+        value = train_fn()
+    witness.finish()
+    return value
+
+
+class Witness:
+    def __init__(self, link: Link, who: Worker, *, node_may_die: bool) -> None:
+        self._link, self._who = link, who
+        self._node_may_die = node_may_die
+        self._first_step: int | None = None
+        self._to_come: dict[int, Fault] = {}
+        self._steps = self._passes = self._reports = 0
+        self._open_pass: int | None = None
+        self._productive_s = 0.0
+        self._working_since: float | None = None
+        self._straggling: dict[int, Iterator[float]] = {}
+        """By fault: the delays still to come, one a step."""
+        link.ask(Timeline.began, who)
+
+    def iterate(self, batches: Iterable[Batch], how: Metering) -> Iterator[Batch]:
+        return self._train(batches, how) if how.phase == TRAIN else self._other(batches)
+
+    def time(self, name: str) -> AbstractContextManager[None]:
+        return self._unproductive() if name.startswith("checkpoint") else nullcontext()
+
+    def opened(self, checkpoint: Any, download_s: float = 0.0) -> None:
+        self._link.ask(Timeline.opened, self._who, checkpoint.path, download_s)
+
+    def report(self, has_checkpoint: bool, report: ray_private.Report) -> None:
+        with self._unproductive():
+            # Waits, so that every row which the checkpoint has learnt is in the ledger before it.
+            self._link.ask(Timeline.reported, self._who, self._mark())
+            torn = has_checkpoint and any(
+                fault.kind == "kill_during_checkpoint" and self._claim(number)
+                for number, fault in self._due()
+            )
+            report(partial(self._kill, strikes.tear_checkpoint) if torn else None)
+            self._reports += 1
+
+    def finish(self) -> None:
+        self._rest()
+        self._link.ask(Timeline.returned, self._who, self._mark())
+
+    def _train(self, batches: Iterable[Batch], how: Metering) -> Iterator[Batch]:
+        self._rest()
+        if self._first_step is None:
+            self._first_step, self._to_come = self._link.ask(Timeline.ready, self._who)
+        own = self._open_pass = self._passes
+        self._passes += 1
+        self._link.tell(Timeline.began_pass, self._who)
+        try:
+            for batch in batches:
+                if self._open_pass != own:
+                    raise RaytrainError(OVERLAP)
+                self._strike()
+                ids = None if how.row_ids is None else ids_in(batch, how.row_ids)
+                self._link.tell(Timeline.drew, self._who, rows_in(batch, how.count_rows), ids)
+                self._steps += 1
+                self._working_since = clock()
+                yield batch
+                self._rest()
+            self._link.tell(Timeline.ran_out, self._who, own)
+        finally:
+            if self._open_pass == own:
+                self._rest()
+                self._open_pass = None
+
+    def _other(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        with self._unproductive():
+            yield from batches
+
+    def _strike(self) -> None:
+        for number, fault in self._due():
+            if fault.kind in ("kill_data_task", *STORE):
+                self._link.ask(Timeline.arm, number)
+                del self._to_come[number]
+            elif fault.kind == "kill_during_checkpoint" or not self._claim(number):
+                continue
+            elif fault.kind == "straggle":
+                self._straggling[number] = itertools.repeat(fault.seconds or 0, fault.steps or 0)
+            elif fault.kind == "raise_error":
+                raise fault.error or RuntimeError(f"Injected by train_faults.{fault}")
+            else:
+                self._kill(strikes.kill_node if fault.kind == "kill_node" else strikes.die)
+        for number, delays in self._straggling.items():
+            if delay := next(delays, 0):
+                time.sleep(delay)
+                self._link.tell(Timeline.lasted, number)
+
+    def _kill(self, strike: Callable[..., None], *args: Any) -> None:
+        try:
+            strike(*args)
+        except Exception as error:
+            # The restart that follows must not pass for this fault's.
+            self._link.ask(Timeline.misfired, repr(error))
+            raise
+
+    def _due(self) -> list[tuple[int, Fault]]:
+        step = (self._first_step or 0) + self._steps
+        return [
+            (number, fault)
+            for number, fault in self._to_come.items()
+            if fault.step <= step
+            and (
+                self._node_may_die
+                if fault.kind == "kill_node"
+                else (fault.rank or 0) == self._who.rank
+            )
+        ]
+
+    def _claim(self, number: int) -> bool:
+        if self._to_come[number].kind in FATAL:
+            self._let_reports_arrive()
+        granted = self._link.ask(Timeline.claim, number, self._who)
+        if granted is not None:
+            del self._to_come[number]
+        return bool(granted)
+
+    def _let_reports_arrive(self) -> None:
+        """Or Ray Train's next poll would decide which checkpoint the restart gets."""
+        for _ in range(_REPORT_POLLS):
+            if not self._link.ask(Timeline.awaits_reports, self._who, self._reports):
+                return
+            time.sleep(_POLL_S)
+
+    def _mark(self) -> Mark:
+        return Mark(self._steps, self._passes, self._open_pass is not None, self._productive_s)
+
+    def _rest(self) -> None:
+        if self._working_since is not None:
+            self._productive_s += clock() - self._working_since
+            self._working_since = None
+
+    @contextmanager
+    def _unproductive(self) -> Iterator[None]:
+        step = self._steps if self._working_since is not None else None
+        self._rest()
+        try:
+            yield
+        finally:
+            if step == self._steps and self._open_pass is not None:
+                self._working_since = clock()
+
+
+def ids_in(batch: Any, row_ids: str | Callable[[Any], Any]) -> list[Hashable]:
+    """As plain values: a tensor of one id does not equal another as a key."""
+    try:
+        found = batch[row_ids] if isinstance(row_ids, str) else row_ids(batch)
+    except (LookupError, TypeError) as error:
+        raise RaytrainError(f"row_ids= finds no ids in a train batch: {error!r}.") from error
+    ids = _plain(found)
+    if not isinstance(ids, tuple):
+        raise RaytrainError(f"row_ids= must give an id for each row, not {found!r:.80}.")
+    return list(ids)
+
+
+def _plain(value: Any) -> Any:
+    for method in ("to_pylist", "tolist"):
+        if hasattr(value, method):
+            value = getattr(value, method)()
+    if isinstance(value, str | bytes) or not isinstance(value, Iterable):
+        return value
+    return tuple(item if type(item) in (int, str) else _plain(item) for item in value)
