@@ -8,7 +8,7 @@ from pytest_raytrain.workloads import ImageTrainingCase
 SMALL: list[dict[str, object]] = [
     {"loader": "ray_data", "val_rows": 32, "checkpoints": "s3"},
     {"loader": "ray_data", "source": "jpeg", "step": "skip", "shuffle_buffer": 64},
-    {"loader": "ray_data", "step": "a100-resnet50", "rows": 256},
+    {"loader": "ray_data", "source": "jpeg", "step": "a100-resnet50", "rows": 256},
     {"loader": "torch", "source": "jpeg", "val_rows": 32, "checkpoints": "default"},
     {"loader": "torch", "step": "skip", "shuffle_buffer": 64, "rows": 512},
     {"loader": "mock"},

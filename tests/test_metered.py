@@ -9,7 +9,7 @@ import pytest
 from builders import measurement, reading, run
 
 from pytest_raytrain import RaytrainError, metered, timed
-from pytest_raytrain.gate.compare import rate
+from pytest_raytrain.gate.compare import compare, rate
 from pytest_raytrain.gate.rules import Rules
 from pytest_raytrain.gate.stopping import enough_fits
 from pytest_raytrain.measure import fit_details
@@ -231,7 +231,7 @@ print(*{name.split(".")[0] for name in set(sys.modules) - before} - sys.stdlib_m
     ("seconds", "rounds", "saving", "fits"),
     [
         (1.0, 5, False, 1),
-        (1.3, 5, False, 1),
+        (1.3, 5, False, 2),
         (1.1, 5, False, 3),
         (1.1, 5, True, 1),
         (1, 2, True, 3),
@@ -243,6 +243,20 @@ def test_an_unclear_verdict_fits_again(seconds, rounds, saving, fits):
         enough_fits(before, measurement(*[one] * n), Rules(), saving=saving) for n in (1, 2, 3)
     ]
     assert stops.index(True) + 1 == fits
+
+
+def test_a_fit_is_not_failed_for_a_machine_that_only_the_probes_found_faster():
+    before = measurement(run(1.0, 5, machine=reading()))
+    now = measurement(*[run(1.02, 5, machine=reading(speed=0.92))] * 2)
+    verdicts = [compare(before, now, Rules(fits=fits)).verdict for fits in (False, True)]
+    assert verdicts == ["regressed", "inconclusive"]
+
+
+def test_no_more_fits_are_made_where_only_the_baseline_is_unclear():
+    before = measurement(run([0.5, 1.5, 0.6, 1.4, 1.0]))
+    assert compare(before, measurement(run(1.0, 5)), Rules()).verdict == "inconclusive"
+    assert enough_fits(before, measurement(run(1.0, 5)), Rules(), saving=False)
+    assert not enough_fits(before, measurement(run(1.15, 5)), Rules(), saving=False)
 
 
 def test_a_disturbed_fit_is_repeated():

@@ -3,8 +3,8 @@
 import math
 
 from pytest_raytrain.gate import noise
-from pytest_raytrain.gate.compare import compare
-from pytest_raytrain.gate.model import Measurement
+from pytest_raytrain.gate.compare import Change, compare
+from pytest_raytrain.gate.model import Measurement, Run
 from pytest_raytrain.gate.rules import Rules
 
 
@@ -37,9 +37,28 @@ def enough_fits(
     )
     if len(now.runs) >= most:
         return True
-    quiet = [run for run in now.runs if noise.was_quiet(run)]
-    if len(quiet) < needed or saving:
-        return len(quiet) >= needed
-    comparison = compare(before, now.model_copy(update={"runs": quiet}), rules)
-    verdicts = {change.verdict for change in (comparison.throughput, *comparison.metrics.values())}
-    return "regressed" in verdicts or "inconclusive" not in verdicts
+    quiet = noise.quiet_runs(now.runs)
+    if len(quiet) < needed or not noise.was_quiet(quiet[0]):
+        return False
+    if saving:
+        return True
+    changes = _gated(before, now, quiet, rules)
+    if any(change.verdict == "regressed" for change in changes.values()):
+        return len(quiet) > needed  # One unlucky fit is not to fail a test.
+    # Where the baseline is what leaves the verdict open, more of the same would not close it.
+    at_best = _gated(before, now, (quiet * most)[:most], rules)
+    return not any(
+        change.verdict == "inconclusive"
+        and (
+            at_best[name].verdict != "inconclusive"
+            or (change.change or 0) < -rules.tolerance_of(name) / 2
+        )
+        for name, change in changes.items()
+    )
+
+
+def _gated(
+    before: Measurement | None, now: Measurement, runs: list[Run], rules: Rules
+) -> dict[str | None, Change]:
+    comparison = compare(before, now.model_copy(update={"runs": runs}), rules)
+    return {None: comparison.throughput} | comparison.metrics
