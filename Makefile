@@ -19,9 +19,10 @@ recsys: $(INSTALLED)
 perf: $(INSTALLED)
 	$(BIN)/pytest perf_tests -k s3_parquet $(ARGS)
 
-# The tests start Python hundreds of times, so they need the bytecode cache.
+# The tests start Python hundreds of times, so they need the bytecode cache. They often wait for Ray,
+# so three at a time keep two cores busy. The tests of one file share a cluster.
 test: $(INSTALLED)
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest tests $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest tests -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""Measurements and image folders for the tests."""
+"""Measurements, image folders and a test file for the tests."""
 
 import io
 
@@ -6,6 +6,8 @@ import numpy as np
 from PIL import Image
 
 from pytest_raytrain.gate.model import Measurement, Reading, Round, Run
+
+ONE = "def test_job(throughput, job):\n    throughput(job)\n"
 
 
 def reading(speed=1.0, own=2.0, others=0.0, steal=0.0, pillow="1", python_speed=None):

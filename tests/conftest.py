@@ -1,13 +1,45 @@
 import json
 import os
 import sys
+from contextlib import nullcontext
 from dataclasses import dataclass
+from unittest import mock
 
 import pytest
+from builders import ONE
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# Each of these actors is a new process that imports Ray Data, and no test depends on them.
+os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")
+os.environ.setdefault("RAY_DATA_PARQUET_FOOTER_NUM_ACTORS", "1")
+
+# These go first, so that the workers of a parallel run end together.
+SLOWEST = [
+    "docs",
+    "faults",
+    "lifetime",
+    "remote_workers",
+    "trainers",
+    "training_loop",
+    "end_to_end",
+]
+SLOWEST += ["resuming", "gate_runs", "clusters", "loaders", "attach"]
+
+
+def pytest_collection_modifyitems(items):
+    order = {f"test_{name}": place for place, name in enumerate(SLOWEST)}
+    items.sort(key=lambda item: order.get(item.path.stem, len(order)))
+
+
+def pytest_configure(config):
+    # Our own measured tests assert no speed, so the others need not wait for them.
+    no_turns = mock.patch("pytest_raytrain.plugin.running.turn", return_value=nullcontext())
+    no_turns.start()
+    config.add_cleanup(no_turns.stop)
+
 
 # Rounds that take exactly as long as a test says, and so on no real machine.
 VIRTUAL_TIME = """
@@ -65,7 +97,7 @@ class Project:
             for name, value in {"COLUMNS": 100, **env}.items():
                 patch.setenv(name, str(value))
             command = self.command(f"--raytrain-json={report}", *args)
-            done = self.pytester.run(*prefix, *command, timeout=400)
+            done = self.pytester.run(*prefix, *command, timeout=900)
         results = json.loads(report.read_text())["results"] if report.exists() else []
         return Finished(int(done.ret), "\n".join(done.outlines + done.errlines), results)
 
@@ -79,6 +111,13 @@ def project(pytester, monkeypatch):
         monkeypatch.delenv(name)
     monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
     return Project(pytester)
+
+
+@pytest.fixture
+def saved(project):
+    project.write("test_it.py", ONE)
+    assert project.run("--raytrain-save").result["saved"] == "saved"
+    return project
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ def slow(batch, seconds):
     return batch
 
 # Wide margins: this checks the wiring. benchmarks/gate_accuracy measures how fine the gate is.
-@pytest.mark.throughput(tolerance=0.5, max_rounds=3)
+@pytest.mark.throughput(tolerance=0.5, max_rounds=2)
 def test_ingest(throughput, ray_cluster, image_corpus):
     seconds = float(os.environ["DELAY"])
     dataset = s3_url_image(image_corpus, rows=8).map_batches(slow, batch_size=8, fn_args=[seconds])
@@ -20,12 +20,12 @@ def test_ingest(throughput, ray_cluster, image_corpus):
 def test_save_pass_slow_down_fail(project):
     project.write("test_it.py", TEST)
     small = "--raytrain-set=images=8"
-    assert project.run(small, "--raytrain-save", DELAY=0.3).status == 0
+    assert project.run(small, "--raytrain-save", DELAY=1.5).status == 0
     (baseline,) = project.baselines().values()
     for private in (str(project.path), "127.0.0.1", "/tmp"):
         assert private.encode() not in baseline
 
-    same = project.run(small, DELAY=0.3)
+    same = project.run(small, DELAY=1.5)
     assert same.status == 0
     assert same.result["change"] is not None
     assert same.result["setting"] == {"cluster": "cpu", "store": "moto", "data": "generated-8"}
@@ -36,6 +36,6 @@ def test_save_pass_slow_down_fail(project):
         "peak_object_store_bytes",
     }
 
-    slow = project.run(small, DELAY=3)
+    slow = project.run(small, DELAY=9)
     assert (slow.status, slow.result["verdict"]) == (1, "regressed")
     assert "Throughput fell" in slow.text

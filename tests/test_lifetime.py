@@ -7,6 +7,7 @@ import re
 import shutil
 import signal
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -48,20 +49,31 @@ def alive(pid):
         return False
 
 
+@pytest.fixture
+def short_tmp():
+    """Short enough for Ray's sockets, or the plugin would use /tmp itself."""
+    with tempfile.TemporaryDirectory(prefix="", dir="/tmp") as folder:
+        yield folder
+
+
 @pytest.mark.parametrize("ending", ["failure", "SIGINT", "SIGTERM", "SIGKILL", "SIGKILL-xdist"])
-def test_nothing_is_left(project, ending):
+def test_nothing_is_left(project, short_tmp, ending):
     project.write("test_it.py", TESTS)
     name, _, xdist = ending.partition("-")
-    folders = set(Path("/tmp").glob("raytrain-*/service.log"))
+
+    def logs():
+        return list(Path(short_tmp).glob("raytrain-*/service.log"))
+
     with subprocess.Popen(
         project.command("--raytrain-json=result.json", *["-n", "1"] * bool(xdist)),
-        env={**os.environ, "ENDING": ending, "TMPDIR": "/tmp"},
+        env={**os.environ, "ENDING": ending, "TMPDIR": short_tmp},
         start_new_session=True,
         # A shell starts its background jobs with Ctrl-C ignored.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     ) as run:
         try:
             assert wait_for((project.path / "pids").exists)
+            assert len(logs()) == 2 or name == "failure"
             if xdist:
                 run.kill()  # The controller alone: its workers must notice.
             elif name != "failure":
@@ -72,7 +84,7 @@ def test_nothing_is_left(project, ending):
     pids = json.loads((project.path / "pids").read_text())
     assert len(pids) > 8
     assert wait_for(lambda: not any(map(alive, pids)), 60)
-    assert wait_for(lambda: set(Path("/tmp").glob("raytrain-*/service.log")) <= folders, 60)
+    assert wait_for(lambda: not logs(), 60)
     assert (project.path / "second").exists() == (name == "failure")
     assert status == {"failure": 1, "SIGKILL": -9}.get(name, pytest.ExitCode.INTERRUPTED)
     if name in ("SIGINT", "SIGTERM"):

@@ -1,0 +1,103 @@
+"""Saving, extending and finding baselines, through real pytest runs."""
+
+from builders import ONE
+
+
+def test_extending_adds_a_run_and_never_absorbs_a_regression(saved):
+    assert saved.run("--raytrain-extend").result["saved"] == "extended"
+    before = saved.baselines()
+    for change in ({"SECONDS_A_ROUND": 1.3}, {"SECONDS_A_ROUND": 0.5}, {"ROWS": 7}):
+        done = saved.run("--raytrain-extend", "--raytrain-fail-on=", **change)
+        assert (done.status, done.result["baseline"]["runs"]) == (1, 2)
+        assert "not added to the baseline" in done.text
+    assert saved.baselines() == before
+
+
+def test_a_disturbed_run_does_not_replace_or_join_a_baseline(saved):
+    before = saved.baselines()
+    saved.write(
+        "test_it.py",
+        """
+        from pytest_raytrain.gate.model import Reading
+        from pytest_raytrain.measure.probe import LocalProbe
+
+        def test_job(throughput, job, monkeypatch):
+            loud = Reading(probes={}, cpus=2.0, own=1.0, busiest=1.0, others=1.0, steal=0.0)
+            monkeypatch.setattr(LocalProbe, "stop", lambda self: loud)
+            throughput(job)
+        """,
+    )
+    for option in ("--raytrain-save", "--raytrain-extend"):
+        done = saved.run(option)
+        assert (done.status, done.result["disturbed_rounds"]) == (1, 15)
+        assert "disturbed nearly every round" in done.result["failure"]
+    assert saved.baselines() == before
+
+
+def test_baselines_that_may_still_be_in_use_are_not_listed(project):
+    tests = "import os, pytest\n@pytest.mark.parametrize('n', os.environ['CASES'])\n"
+    project.write("test_a.py", tests + "def test_job(throughput, job, n): throughput(job)")
+    named = "@pytest.mark.throughput(name='named')\n" + ONE
+    project.write(
+        "test_b.py", "import os, pytest\npytest.importorskip(os.environ['NEEDS'])\n" + named
+    )
+    project.run("--raytrain-save", CASES="12", NEEDS="os")
+    text = project.run(CASES="1", NEEDS="absent").text
+    assert "1 baseline whose test is gone" in text
+    for path in project.baselines():
+        path.write_text(path.read_text().replace('"cores": "', '"cores": "1'))
+    assert "is gone" not in project.run(CASES="1", NEEDS="os").text
+
+
+def test_a_save_writes_only_for_tests_that_passed(saved):
+    before = saved.baselines()
+    saved.write("test_it.py", ONE + "    assert False\n" + ONE.replace("test_job", "test_new"))
+    assert saved.run("--raytrain-save", SECONDS_A_ROUND=2).status == 1
+    after = saved.baselines()
+    assert len(after) == 2
+    assert after.items() > before.items()
+
+
+def test_a_damaged_baseline_fails_its_test_and_is_not_overwritten(saved):
+    (path,) = saved.baselines()
+    path.write_text('{"format": 99}')
+    for options in ([], ["--raytrain-save"]):
+        done = saved.run(*options)
+        assert done.status == 1
+        assert f"{path} cannot be used: it has format 99" in done.text
+    assert path.read_text() == '{"format": 99}'
+
+
+def test_baselines_whose_test_is_gone_are_listed_after_a_full_run(saved):
+    (path,) = saved.baselines()
+    saved.write("test_it.py", ONE.replace("test_job", "test_a") + ONE.replace("test_job", "test_b"))
+    assert path.name in saved.run().text
+    assert path.name not in saved.run("-k", "test_a").text
+    assert path.name not in saved.run("test_it.py::test_a").text
+
+
+def test_the_key_is_the_same_from_any_directory_and_survives_a_rename(project, monkeypatch):
+    (project.path / "pytest.ini").unlink()
+    (project.path / ".git").mkdir()
+    named = "import pytest\n@pytest.mark.throughput(name='kept')\n" + ONE.replace(
+        "test_job", "test_old"
+    )
+    project.write("sub/test_it.py", named + ONE)
+    project.run("--raytrain-save")
+    project.write("sub/test_it.py", named.replace("test_old", "test_new") + ONE)
+    monkeypatch.chdir(project.path / "sub")
+    found = {one["test"]: one["verdict"] for one in project.run("--confcutdir=..").results}
+    assert found == {"kept": "ok", "sub/test_it.py::test_job": "ok"}
+
+
+def test_a_failed_subtest_keeps_its_test_from_being_saved(project):
+    project.write(
+        "test_it.py",
+        """
+        def test_job(throughput, job, subtests):
+            throughput(job)
+            with subtests.test():
+                assert False
+        """,
+    )
+    assert (project.run("--raytrain-save").status, project.baselines()) == (1, {})
