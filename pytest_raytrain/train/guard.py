@@ -54,6 +54,8 @@ def guarded_fits(
     @functools.wraps(plain_fit)
     def fit(trainer: Any) -> Any:
         trainer = wrapped(admitted(trainer, lease), keeping_traceback)
+        if lease and lease.cluster.accelerator == "logical":
+            trainer = wrapped(trainer, ray_private.on_cpu)
         overdue = deadline(timeout_s, "The fit")
 
         def check() -> str | None:

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import socket
+import sys
 from collections.abc import Callable
 from typing import Any
 from unittest import mock
@@ -27,6 +28,18 @@ _ITERATOR_STAGES = {
 def leaving_sigint_alone(trainer_cls: type) -> contextlib.AbstractContextManager[Any]:
     """Its handler calls sys.exit, which pytest takes for one failed test, and carries on."""
     return mock.patch.object(trainer_cls, "_register_sigint_handler", create=True)
+
+
+def on_cpu(train_fn: Callable[[], Any]) -> Any:
+    """In a train worker that holds a logical GPU, which Ray would hand to torch as `cuda`."""
+    if "ray.train.torch" not in sys.modules:
+        return train_fn()
+    from ray.air._internal import device_manager
+
+    with mock.patch.object(
+        device_manager, "_torch_device_manager", device_manager.CPUTorchDeviceManager()
+    ):
+        return train_fn()
 
 
 def find_ports_on_loopback() -> None:
