@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 from xml.etree import ElementTree
 
@@ -235,6 +236,14 @@ def test_under_xdist_nothing_else_runs_during_a_round(project):
     spans = [(kind, float(start), float(end)) for kind, start, end in lines]
     for kind, start, end in spans:
         assert kind == "other" or sum(a < end and start < b for _, a, b in spans) == 1
+
+
+def test_an_xdist_worker_without_a_measured_test_does_not_say_that_none_ran(project):
+    project.write("test_a.py", "def test_a(): pass\ndef test_b(): pass")
+    project.write("test_b.py", ONE)
+    done = project.run("-n", "2", "--dist", "loadfile", "-v")
+    assert re.search(r"gw1.* PASSED test_b.py", done.text)
+    assert "automatically disabled" not in done.text
 
 
 def test_progress_shows_on_a_terminal_only(saved):

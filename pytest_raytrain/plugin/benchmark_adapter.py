@@ -19,6 +19,11 @@ def _session(config: pytest.Config) -> Any:
 def enable(config: pytest.Config, fixture: Any) -> None:
     """It turns itself off under xdist. We keep the other workers still, so it may measure."""
     fixture.disabled = False
+    take_back_warning(config)
+
+
+def take_back_warning(config: pytest.Config) -> None:
+    """The first xdist worker says that nothing was measured, whichever worker has the tests."""
     _session(config).xdist_benchmark_found = False
 
 

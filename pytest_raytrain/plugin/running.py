@@ -49,6 +49,9 @@ class Running:
         if self._worker and self._measured.intersection(selected):
             self._turns = Path(self._worker["raytrain_turns"])
             self._turns.mkdir(mode=0o700, parents=True, exist_ok=True)
+            others = [item for item in selected if item not in self._measured]
+            if not any("benchmark" in getattr(item, "fixturenames", ()) for item in others):
+                benchmark_adapter.take_back_warning(self._config)
         self._bad_override = check_overrides(self._config, collected, selected)
         # xdist shows a worker's usage error as a crash, so there each test says it instead.
         if self._bad_override and not self._worker and not session.testsfailed:
