@@ -102,6 +102,7 @@ def test_the_suites_run_on_mock_gpus_and_contact_only_loopback(project, require)
     prefix += ["strace", "-f", "--seccomp-bpf", "-qq", "-s0", "-e", calls, "-o", trace]
     selection = "(test_ingest and random_crop) or torch-jpeg-full"
     sizes = ["batches=2", "epochs=1", "rows=9", "val_rows=4", "checkpoints=s3"]
+    sizes += ["loader_processes=0"]
     done = project.run(
         *(PERF_TESTS, "-k", selection, "--mock-gpu", "--benchmark-disable"),
         *(f"--raytrain-set={size}" for size in ["images=8", "batch_size=4", *sizes]),

@@ -16,14 +16,16 @@ from pytest_raytrain.cluster.user_code import project_modules
 PACKAGE = Path(pytest_raytrain.__file__).parent
 
 TESTS = """
-import pytest, ray, ray.train
+import ray.data
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from mine import steps
 from pytest_raytrain import metered
-from pytest_raytrain.workloads import RecoveryCase, s3_url_image
+from pytest_raytrain.workloads import RecoveryCase
 
-def test_ingest(throughput, ray_cluster, image_corpus):
-    dataset = s3_url_image(image_corpus, rows=8).map_batches(steps.check_origin)
+def test_ingest(throughput, ray_cluster, s3_store):
+    ray.data.range(8).write_csv(s3_store.path("rows"), filesystem=s3_store.filesystem)
+    rows = ray.data.read_csv(s3_store.path("rows"), filesystem=s3_store.filesystem)
+    dataset = rows.map_batches(steps.check_origin)
     throughput.ingest(lambda: dataset.iter_batches(batch_size=4))
 
 def test_training(throughput, make_trainer):
@@ -75,7 +77,7 @@ def test_the_plugin_and_the_project_reach_workers_that_cannot_import_them(
     try:
         (cluster.service.folder / local.REPLACING).touch()  # As KubeRay starts a new pod.
         options = [f"--raytrain-address={cluster.address}", "--mock-gpu", "--benchmark-disable"]
-        done = project.run(*options, "--raytrain-kill-nodes", "--raytrain-set=images=8", **ENV)
+        done = project.run(*options, "--raytrain-kill-nodes", **ENV)
     finally:
         cluster.service.stop()
     assert " 3 passed" in done.text
