@@ -35,10 +35,9 @@ def on_cpu(train_fn: Callable[[], Any]) -> Any:
     if "ray.train.torch" not in sys.modules:
         return train_fn()
     from ray.air._internal import device_manager
+    from ray.air._internal.device_manager.cpu import CPUTorchDeviceManager
 
-    with mock.patch.object(
-        device_manager, "_torch_device_manager", device_manager.CPUTorchDeviceManager()
-    ):
+    with mock.patch.object(device_manager, "_torch_device_manager", CPUTorchDeviceManager()):
         return train_fn()
 
 
