@@ -5,7 +5,7 @@ import pytest
 from pytest_raytrain import Cluster, ImageCorpus, Suite, Throughput
 from pytest_raytrain.workloads import IngestCase
 
-LOADERS = ["s3_parquet", "s3_url_image", "s3_read_images"]
+LOADERS = ["s3_parquet", "s3_url_image", "s3_read_images", "s3_tuned"]
 TRANSFORMS = ["random_crop", "large_crop", "small_crop", "center_crop", "scale_up", "scale_down"]
 
 # Six cases a loader, which between them have every value of every axis.

@@ -6,22 +6,31 @@ import pytest
 import torch
 
 from pytest_raytrain.measure.batches import time_call
-from pytest_raytrain.workloads import IngestCase
+from pytest_raytrain.workloads import IngestCase, normalise_images
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
 @pytest.mark.throughput(max_rounds=2)
 @pytest.mark.parametrize("pin_memory", [False, True])
-def test_batches_arrive_on_the_device(throughput, ray_gpu_cluster, image_corpus, pin_memory):
+@pytest.mark.parametrize("loader", ["s3_parquet", "s3_tuned"])
+def test_batches_arrive_on_the_device(
+    throughput, ray_gpu_cluster, image_corpus, loader, pin_memory
+):
     def count(batch):
         assert all(tensor.is_cuda for tensor in batch.values())
         assert torch.isfinite(batch["image"]).all()
         return len(batch["label"])
 
-    case = IngestCase(batches=2, pin_memory=pin_memory)
+    case = IngestCase(loader=loader, batches=2, pin_memory=pin_memory)
     measured = throughput.ingest(case.prepare(image_corpus, ray_gpu_cluster), count=count)
     assert measured.rows == 64 * measured.rounds
+
+
+def test_the_device_normalises_as_the_cpu_does():
+    pixels = torch.randint(256, (4, 3, 8, 8), dtype=torch.uint8)
+    here, there = (normalise_images({"image": one})["image"] for one in (pixels, pixels.cuda()))
+    torch.testing.assert_close(there.cpu(), here)
 
 
 def test_the_clock_waits_for_the_device():

@@ -108,7 +108,7 @@ def test_the_suites_run_on_mock_gpus_and_contact_only_loopback(project, require)
         *(f"--raytrain-set={size}" for size in ["images=8", "batch_size=4", *sizes]),
         prefix=prefix,
     )
-    assert " 4 passed" in done.text
+    assert " 5 passed" in done.text
     assert {result["accelerator"] for result in done.results} == {"mock"}
     assert not list(project.path.glob("*ray*"))  # This folder was its home.
     found = re.findall(

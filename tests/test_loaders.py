@@ -6,15 +6,28 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import sklearn
 import torch
 from builders import AWKWARD, STRAY, picture, write_files
 from PIL import Image
 from torchvision import transforms as t
+from torchvision.transforms import v2
 
+from pytest_raytrain import RaytrainError
 from pytest_raytrain.storage.session import open_storage
-from pytest_raytrain.workloads import image_transform, s3_parquet, s3_read_images, s3_url_image
+from pytest_raytrain.workloads import (
+    TunedImages,
+    image_transform,
+    normalise_images,
+    s3_parquet,
+    s3_read_images,
+    s3_tuned,
+    s3_url_image,
+)
+from pytest_raytrain.workloads.pixels import decode_image, pixel_transform
 
 LOADERS = [s3_parquet, s3_url_image, s3_read_images]
 FINISH = [t.ToTensor(), t.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])]
@@ -43,6 +56,43 @@ def test_a_transform_is_plain_torchvisions(name):
     assert (ours.shape, ours.dtype) == ((3, 224, 224), torch.float32)
 
 
+# One step of a byte, after normalising.
+STEP = 1.001 / 255 / 0.224
+PHOTOGRAPHS = sorted(Path(sklearn.__file__).parent.glob("datasets/images/*.jpg"))
+
+
+@pytest.mark.parametrize("name", PLAIN)
+def test_the_tuned_transform_gives_the_same_tensor_for_the_same_random_numbers(name, monkeypatch):
+    # The same crops, but where one side has no room to move, it draws one number less.
+    steps = [v2.RandomCrop(s.size) if isinstance(s, t.RandomCrop) else s for s in PLAIN[name]]
+    monkeypatch.setitem(PLAIN, name, steps)
+    images = [*AWKWARD.values(), *(path.read_bytes() for path in PHOTOGRAPHS)]
+    for seed, data in enumerate(images * 3):
+        torch.manual_seed(seed)
+        tuned = normalise_images({"image": pixel_transform(name)(decode_image(data))[None]})
+        torch.manual_seed(seed)
+        error = tuned["image"][0] - plain(data, name)
+        assert error.abs().max() <= 2 * STEP
+        assert error.mean().abs() < STEP / 4
+
+
+def test_the_tuned_loader_reads_files_of_ones_own_and_explains_bad_ones(ray_cpu_cluster, tmp_path):
+    def batches(name, **columns):
+        pq.write_table(pa.table(columns), tmp_path / name)
+        return TunedImages([tmp_path / name]).iter_torch_batches(batch_size=100)
+
+    wrapped = [{"bytes": picture(1, size=(8, 8)), "path": "a"}] * 150
+    good = batches("good", image=wrapped, label=range(150))
+    for _ in range(2):
+        assert sorted(torch.cat([batch["label"] for batch in good]).tolist()) == list(range(150))
+    with pytest.raises(RaytrainError, match="nameless has no column label"):
+        list(batches("nameless", image=wrapped))
+    with pytest.raises(Exception, match="'cat' needs an integer id"):
+        list(batches("named", image=wrapped[:1], label=["cat"]))
+    with pytest.raises(RaytrainError, match="needs a list of Parquet files"):
+        TunedImages("folder/")
+
+
 def delivered(dataset):
     rows = Counter()
     for batch in dataset.iter_torch_batches(batch_size=4):
@@ -61,8 +111,7 @@ def test_the_loaders_agree_with_torchvision_and_each_other(
     kind, ray_cpu_cluster, tmp_path, require
 ):
     require(kind == "moto" or shutil.which("minio"), "minio on PATH")
-    photographs = Path(sklearn.__file__).parent.glob("datasets/images/*.jpg")
-    files = AWKWARD | {f"photo/{path.name}": path.read_bytes() for path in photographs}
+    files = AWKWARD | {f"photo/{path.name}": path.read_bytes() for path in PHOTOGRAPHS}
     ids = {"cat": 0, "crème brûlée": 1, "dog #2+%": 2, "photo": 3}
     once = Counter(
         (hash(plain(data).numpy().tobytes()), ids[name.split("/")[0]])
@@ -74,6 +123,15 @@ def test_the_loaders_agree_with_torchvision_and_each_other(
         # More rows than there are images, from a split that the data lacks.
         options = {"split": "val", "rows": 22, "transform": "center_crop", "image_columns": 2}
         first, *others = [delivered(loader(corpus, **options)) for loader in LOADERS]
+        (tuned,) = s3_tuned(corpus, **options).iter_torch_batches(batch_size=22)
+    expected = [(plain(data), ids[name.split("/")[0]]) for name, data in files.items()]
+    assert first == Counter(
+        (hash(pixels.numpy().tobytes()), label)
+        for image, given in zip(tuned["image_1"], tuned["label"], strict=True)
+        for pixels, label in expected
+        if label == given and (image - pixels).abs().max() <= 2 * STEP
+    )
+    assert (tuned["image"].dtype, tuned["label"].dtype) == (torch.float32, torch.int64)
     assert others == [first, first]
     assert first.keys() == once.keys()
     assert sorted(first.values()) == [2] * 5 + [3] * 4
@@ -85,10 +143,11 @@ def test_the_loaders_agree_across_files_and_take_a_label_map(ray_cpu_cluster, tm
     with open_storage("moto", None) as storage:
         corpus = storage.stage_images(str(tmp_path), 140)
         datasets = [loader(corpus, rows=133, label_ids=ids) for loader in LOADERS]
+        datasets.append(s3_tuned(corpus, rows=133, label_ids=ids).dataset)
         first, *others = [
             sorted(np.concatenate([batch["label"] for batch in one.iter_batches()]))
             for one in datasets
         ]
-    assert others == [first, first]
+    assert others == [first] * 3
     assert len(set(first)) == 133
     assert set(first) < set(ids.values())

@@ -11,7 +11,9 @@ from perf_tests.test_training import SUITE as TRAINING
 from pytest_raytrain import Cluster, RaytrainError
 from pytest_raytrain.workloads import IngestCase
 
-PERF_TESTS = Path(__file__).parents[1] / "perf_tests"
+FILES = [
+    Path(__file__).parents[1] / f"perf_tests/test_{n}.py" for n in ("image_ingest", "training")
+]
 
 
 @pytest.mark.parametrize("loader", LOADERS)
@@ -33,7 +35,7 @@ def test_small_covers_every_value_of_every_axis(loader):
 
 def test_full_is_the_whole_grid():
     cases = SUITE.cases("full", {})
-    assert len(set(map(str, cases))) == 3 * 6 * 2 * 2
+    assert len(set(map(str, cases))) == 4 * 6 * 2 * 2
     assert {(case.image_columns, case.batches, case.pin_memory) for case in cases} == {
         (32, 32, False)
     }
@@ -42,7 +44,7 @@ def test_full_is_the_whole_grid():
 
 def test_overrides_replace_an_axis_and_merge_equal_cases():
     cases = SUITE.cases("full", {"batch_size": "8", "transform": "scale_up, center_crop"})
-    assert len(cases) == 3 * 2 * 2
+    assert len(cases) == 4 * 2 * 2
     assert str(cases[0]) == "s3_parquet-scale_up-bs8x32-pf1-cols32-train"
 
 
@@ -60,7 +62,7 @@ def test_a_bad_override_is_refused(key, value, message):
 
 
 def test_a_misspelt_key_is_a_usage_error(project):
-    done = project.run(PERF_TESTS, "--collect-only", "--raytrain-set", "batchsize=8")
+    done = project.run(*FILES, "--collect-only", "--raytrain-set", "batchsize=8")
     assert done.status == pytest.ExitCode.USAGE_ERROR
     assert "no setting batchsize. Did you mean batch_size?" in done.text
 
@@ -68,7 +70,7 @@ def test_a_misspelt_key_is_a_usage_error(project):
 def test_a_value_that_one_suite_refuses_matters_only_if_that_suite_is_selected(project):
     def collect(selection, override):
         return project.run(
-            PERF_TESTS, "--collect-only", "-q", "-k", selection, f"--raytrain-set={override}"
+            *FILES, "--collect-only", "-q", "-k", selection, f"--raytrain-set={override}"
         )
 
     assert "6/" in collect("s3_parquet", "loader=s3_parquet").text

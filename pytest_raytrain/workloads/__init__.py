@@ -9,7 +9,8 @@ if TYPE_CHECKING:
     from pytest_raytrain.train.training import Training
     from pytest_raytrain.workloads.classification import ImageClassification
     from pytest_raytrain.workloads.ingest import IngestCase
-    from pytest_raytrain.workloads.loaders import s3_parquet, s3_read_images, s3_url_image
+    from pytest_raytrain.workloads.loaders import s3_parquet, s3_read_images, s3_tuned, s3_url_image
+    from pytest_raytrain.workloads.pixels import normalise_images
     from pytest_raytrain.workloads.recsys import Recsys
     from pytest_raytrain.workloads.tabular import ShuffledTabular
     from pytest_raytrain.workloads.training_cases import (
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
         TabularCase,
     )
     from pytest_raytrain.workloads.transforms import image_transform
+    from pytest_raytrain.workloads.tuned import TunedImages
 
 __all__ = [
     "ImageClassification",
@@ -35,9 +37,12 @@ __all__ = [
     "Task",
     "TorchLoader",
     "Training",
+    "TunedImages",
     "image_transform",
+    "normalise_images",
     "s3_parquet",
     "s3_read_images",
+    "s3_tuned",
     "s3_url_image",
 ]
 
@@ -47,11 +52,13 @@ _NAMES = {
     "train.training": ("Training",),
     "workloads.classification": ("ImageClassification",),
     "workloads.ingest": ("IngestCase",),
-    "workloads.loaders": ("s3_parquet", "s3_read_images", "s3_url_image"),
+    "workloads.loaders": ("s3_parquet", "s3_read_images", "s3_tuned", "s3_url_image"),
+    "workloads.pixels": ("normalise_images",),
     "workloads.recsys": ("Recsys",),
     "workloads.tabular": ("ShuffledTabular",),
     "workloads.training_cases": ("ImageTrainingCase", "RecoveryCase", "RecsysCase", "TabularCase"),
     "workloads.transforms": ("image_transform",),
+    "workloads.tuned": ("TunedImages",),
 }
 
 

@@ -18,7 +18,7 @@ _IMAGE_BYTES = 3 * SIDE * SIDE * 4
 
 @dataclass(frozen=True, kw_only=True)
 class IngestCase:
-    loader: Literal["s3_parquet", "s3_url_image", "s3_read_images"] = "s3_parquet"
+    loader: Literal["s3_parquet", "s3_url_image", "s3_read_images", "s3_tuned"] = "s3_parquet"
     transform: TransformName = "random_crop"
     batch_size: int = 32
     prefetch_batches: int = 1

@@ -1,6 +1,6 @@
-"""Three ways to read labelled images from S3 with Ray Data.
+"""Ways to read labelled images from S3 with Ray Data: Ray's three references, and a tuned one.
 
-Each returns a lazy Dataset with `label` (int64) and `image`, `image_1`, … (float32, 3×224×224).
+Each is lazy, and its batches have `label` (int64) and `image`, `image_1`, … (float32, 3×224×224).
 They yield the same rows, in no set order, and go round a split that has fewer than `rows`.
 """
 
@@ -18,7 +18,8 @@ from ray.data.datasource.partitioning import Partitioning, PartitionStyle
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.storage.corpus import ImageCorpus, parquet_of
 from pytest_raytrain.storage.store import S3Store, read_object
-from pytest_raytrain.workloads.transforms import image_transform
+from pytest_raytrain.workloads.transforms import image_column_names, image_transform
+from pytest_raytrain.workloads.tuned import TunedImages
 
 Row = dict[str, Any]
 _DOWNLOAD_BATCH = 32
@@ -86,6 +87,25 @@ def s3_read_images(
     ).map(prepare.from_pixels)
 
 
+def s3_tuned(
+    corpus: ImageCorpus,
+    *,
+    split: str = "train",
+    rows: int | None = None,
+    transform: str = "random_crop",
+    image_columns: int = 1,
+    label_ids: Mapping[str, int] | None = None,
+) -> TunedImages:
+    """The files of `s3_parquet`, each read and decoded in one streaming task."""
+    return TunedImages(
+        parquet_of(corpus, split, _rows(corpus, split, rows)),
+        filesystem=corpus.store.filesystem,
+        transform=transform,
+        image_columns=image_columns,
+        label_ids=_label_ids(corpus, label_ids),
+    )
+
+
 @dataclass(frozen=True)
 class _Prepare:
     """The steps that run in Ray tasks."""
@@ -97,9 +117,7 @@ class _Prepare:
     @classmethod
     def checked(cls, transform: str, image_columns: int, ids: dict[str, int]) -> "_Prepare":
         image_transform(transform)
-        if image_columns < 1:
-            raise RaytrainError(f"image_columns must be 1 or more, not {image_columns}.")
-        return cls(transform, ["image", *(f"image_{n}" for n in range(1, image_columns))], ids)
+        return cls(transform, image_column_names(image_columns), ids)
 
     def decode(self, row: Row) -> Row:
         return self._row(Image.open(io.BytesIO(row["image"])).convert("RGB"), row["label"])

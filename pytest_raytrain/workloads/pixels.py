@@ -1,0 +1,72 @@
+"""Decoding and transforming images as uint8 tensors, and normalising them a batch at a time."""
+
+import contextlib
+import functools
+import io
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.workloads.transforms import MEAN, STD, geometry
+
+_JPEG = b"\xff\xd8\xff"
+
+
+def decode_image(data: bytes) -> torch.Tensor:
+    """RGB, 3×H×W, with the pixels that Pillow gives."""
+    if not isinstance(data, bytes):
+        raise RaytrainError(f"The image column must hold encoded bytes, not {data!r:.60}.")
+    if data.startswith(_JPEG):
+        # Pillow reads more, explains the rest better, and stands in once torchvision has dropped
+        # this decoder, which it calls deprecated.
+        with contextlib.suppress(RuntimeError, ImportError), warnings.catch_warnings():
+            from torchvision.io import decode_jpeg
+
+            warnings.simplefilter("ignore", DeprecationWarning)
+            image: torch.Tensor = decode_jpeg(torch.frombuffer(bytearray(data), dtype=torch.uint8))
+            if len(image) in (1, 3):  # The two convert CMYK differently.
+                return image.expand(3, -1, -1)
+    return torch.from_numpy(np.array(Image.open(io.BytesIO(data)).convert("RGB"))).permute(2, 0, 1)
+
+
+@functools.cache
+def pixel_transform(name: str) -> Callable[[torch.Tensor], torch.Tensor]:
+    """The crops and flips of `image_transform`. Version 2 resizes uint8 without converting it."""
+    from torchvision.transforms import v2
+
+    composed: Callable[[torch.Tensor], torch.Tensor] = v2.Compose(geometry(name, v2))
+    return composed
+
+
+def normalise_images(batch: Mapping[str, Any]) -> dict[str, Any]:
+    """The batch with its uint8 images as normalised float32, on the device where they are."""
+    return {
+        name: _normalised(column) if _holds_pixels(column) else column
+        for name, column in batch.items()
+    }
+
+
+def _holds_pixels(column: object) -> bool:
+    return isinstance(column, torch.Tensor) and (column.dtype, column.ndim) == (torch.uint8, 4)
+
+
+def _normalised(pixels: torch.Tensor) -> torch.Tensor:
+    scale, shift = _coefficients(pixels.device)
+    if not pixels.is_cpu:
+        return torch.addcmul(shift, pixels, scale)
+    # An image at a time stays in the cache, and torch's threads would spin on the decoders' cores.
+    floats, times, plus = np.empty(pixels.shape, np.float32), scale.numpy(), shift.numpy()
+    for image, out in zip(pixels.numpy(), floats, strict=True):
+        np.add(np.multiply(image, times, out=out), plus, out=out)
+    return torch.from_numpy(floats)
+
+
+@functools.cache
+def _coefficients(device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
+    mean, std = (torch.tensor(values, device=device).view(3, 1, 1) for values in (MEAN, STD))
+    return 1 / (255 * std), -mean / std

@@ -1,0 +1,130 @@
+"""Images from Parquet, as fast as Ray Data can bring them.
+
+One task reads a file and decodes it in a stream of small blocks. Pixels stay uint8 until the
+consumer, so a quarter of the bytes go through the object store and to the GPU.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import ray.data
+import torch
+from pyarrow import fs
+from ray.data.block import BlockMetadata
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.workloads.pixels import decode_image, normalise_images, pixel_transform
+from pytest_raytrain.workloads.transforms import SIDE, image_column_names
+
+_COLUMNS = ["image", "label"]
+_BLOCK_ROWS = 64
+# A core idles for up to a tenth of a second between two tasks, but a long task is slow to redo.
+_MOST_FILES_A_TASK = 16
+
+
+class TunedImages:
+    """Parquet files with the columns `image` (encoded bytes) and `label`."""
+
+    def __init__(
+        self,
+        files: Sequence[str],
+        *,
+        filesystem: fs.FileSystem | None = None,
+        transform: str = "random_crop",
+        image_columns: int = 1,
+        label_ids: Mapping[str, int] | None = None,
+    ) -> None:
+        """Without `label_ids`, the labels must be integers."""
+        if isinstance(files, str) or not (paths := list(map(str, files))):
+            raise RaytrainError(f"TunedImages needs a list of Parquet files, not {files!r}.")
+        pixel_transform(transform)
+        ids = None if label_ids is None else {str(name): n for name, n in label_ids.items()}
+        decoder: Any = _Decoder(transform, image_column_names(image_columns), ids)
+        cpus = max(1, int(ray.cluster_resources().get("CPU", 1))) if ray.is_initialized() else 1
+        tasks = min(len(paths), cpus * math.ceil(len(paths) / cpus / _MOST_FILES_A_TASK))
+        source = _ImagesSource([paths[first::tasks] for first in range(tasks)], filesystem)
+        encoded = ray.data.read_datasource(source, override_num_blocks=tasks)
+        # With a batch size, Ray would not fuse the two into one task.
+        self.dataset = encoded.map_batches(decoder.decode, batch_size=None, batch_format="pyarrow")
+        """Its images are uint8. For a trainer, whose workers then call `normalise_images`."""
+        context = self.dataset.context
+        # Ray holds a task's output back until it has a block of this size.
+        context.target_max_block_size = _BLOCK_ROWS * 3 * SIDE * SIDE
+        # With reservation on, a pass runs one task at a time for its first second.
+        context.op_resource_reservation_enabled = False
+
+    def iter_torch_batches(self, **arguments: Any) -> Iterable[dict[str, torch.Tensor]]:
+        """Takes the arguments of Ray's method, and yields what the reference loaders do."""
+        return _Normalised(self.dataset.iter_torch_batches(**arguments))
+
+
+@dataclass(frozen=True)
+class _Normalised:
+    batches: Iterable[Any]
+
+    def __iter__(self) -> Iterator[dict[str, torch.Tensor]]:
+        return (normalise_images(batch) for batch in self.batches)
+
+
+class _ImagesSource(ray.data.Datasource):
+    """Unlike `read_parquet`, it lists nothing, and starts no actors to read the files' footers."""
+
+    def __init__(self, groups: list[list[str]], filesystem: fs.FileSystem | None) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._groups, self._filesystem = groups, filesystem
+
+    def get_name(self) -> str:
+        return "EncodedImages"
+
+    def estimate_inmemory_data_size(self) -> None:
+        return None
+
+    def get_read_tasks(self, parallelism: int, *_: Any, **__: Any) -> list[ray.data.ReadTask]:
+        unknown = BlockMetadata(num_rows=None, size_bytes=None, input_files=None, exec_stats=None)
+        return [
+            ray.data.ReadTask(partial(_read, paths, self._filesystem), unknown)
+            for paths in self._groups
+        ]
+
+
+def _read(paths: list[str], filesystem: fs.FileSystem | None) -> Iterator[pa.Table]:
+    for path in paths:
+        with pq.ParquetFile(path, filesystem=filesystem, pre_buffer=False) as file:
+            if missing := set(_COLUMNS) - set(file.schema_arrow.names):
+                raise RaytrainError(f"{path} has no column {' or '.join(sorted(missing))}.")
+            # No threads: the tasks are the parallelism.
+            for batch in file.iter_batches(_BLOCK_ROWS, columns=_COLUMNS, use_threads=False):
+                yield pa.Table.from_batches([batch])
+
+
+@dataclass(frozen=True)
+class _Decoder:
+    transform: str
+    columns: list[str]
+    label_ids: dict[str, int] | None
+
+    def decode(self, table: pa.Table) -> Iterator[dict[str, Any]]:
+        for first in range(0, len(table), _BLOCK_ROWS):
+            yield self._block(table.slice(first, _BLOCK_ROWS))
+
+    def _block(self, table: pa.Table) -> dict[str, Any]:
+        transform = pixel_transform(self.transform)
+        pixels = torch.empty((len(table), 3, SIDE, SIDE), dtype=torch.uint8)
+        for row, image in enumerate(table["image"].to_pylist()):
+            # Hugging Face's files wrap the bytes.
+            data = image["bytes"] if isinstance(image, dict) else image
+            pixels[row] = transform(decode_image(data))
+        labels = np.array([self._id(label) for label in table["label"].to_pylist()], np.int64)
+        return {**dict.fromkeys(self.columns, pixels.numpy()), "label": labels}
+
+    def _id(self, label: object) -> int:
+        found = label if self.label_ids is None else self.label_ids.get(str(label))
+        if not isinstance(found, int):
+            raise RaytrainError(f"The label {label!r} needs an integer id: give one in label_ids.")
+        return found
