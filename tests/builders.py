@@ -5,7 +5,7 @@ import io
 import numpy as np
 from PIL import Image
 
-from pytest_raytrain.gate.model import Measurement, Reading, Round, Run
+from pytest_raytrain.gate.model import Measurement, Reading, Round, Run, Stages
 
 ONE = "def test_job(throughput, job):\n    throughput(job)\n"
 
@@ -22,6 +22,15 @@ def run(seconds, rounds=10, rows=100, machine=None, **samples):
     return Run(
         rounds=[Round(rows=rows, seconds=t, machine=machine, samples=samples) for t in times]
     )
+
+
+def staged(seconds, costs):
+    """Five rounds of 100 rows. A stage's name gives its kind."""
+    read = {name: cost for name, cost in costs.items() if name.startswith("Read")}
+    consumer = {name: cost for name, cost in costs.items() if name in ("collate", "step")}
+    rest = {name: cost for name, cost in costs.items() if name not in read | consumer}
+    stages = Stages(read=read, preprocess=rest, consumer=consumer, starved=seconds)
+    return Run(rounds=[Round(rows=100, seconds=seconds, stages=stages)] * 5)
 
 
 def measurement(*runs, **fields):

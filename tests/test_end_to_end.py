@@ -1,5 +1,7 @@
 """The main job: images from S3 through Ray, saved, passed, slowed and failed."""
 
+import re
+
 TEST = """
 import os, time, pytest
 from pytest_raytrain.workloads import s3_url_image
@@ -34,8 +36,12 @@ def test_save_pass_slow_down_fail(project):
         "first_batch_s",
         "p99_batch_wait_s",
         "peak_object_store_bytes",
+        "spilled_bytes",
+        "store_cpu_share",
     }
+    assert (same.result["bound"], same.result["cause"]) == ("preprocessing", None)
 
     slow = project.run(small, DELAY=9)
     assert (slow.status, slow.result["verdict"]) == (1, "regressed")
     assert "Throughput fell" in slow.text
+    assert re.search(r"cause     \S*MapBatches\(slow\): [\d.]+ → [\d.]+ s a row", slow.text)

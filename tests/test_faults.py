@@ -169,6 +169,7 @@ def test_a_slower_restore_fails_the_gate_as_does_a_fault_that_never_fired(projec
     assert (metrics["recovery_s"]["verdict"], metrics["goodput"]["verdict"]) == ("regressed",) * 2
     lines = done.result["failure"].partition("recovery_s went from")[2].splitlines()
     assert lines[1].split()[:3] == ["load", "0.0", "→"]
+    assert done.result["cause"].startswith("recovery, load: 0.0 → ")
     assert " 3 failed" in done.text
     assert "recovery  detect  restart  download  load  replay  steps lost  goodput" in done.text
     assert "kill_worker(step=4, rank=0) never fired: rank 0 made 4 steps" in done.text

@@ -16,6 +16,7 @@ from pytest_raytrain.measure import fit_details
 from pytest_raytrain.measure.fit_rounds import run_of
 from pytest_raytrain.measure.meter import Meter
 from pytest_raytrain.measure.metered import observing
+from pytest_raytrain.measure.usage import Usage
 from pytest_raytrain.train.follower import Follower
 from pytest_raytrain.train.worker import Progress
 
@@ -114,6 +115,28 @@ def test_checkpoints_count_and_validation_does_not():
         **{"val.epoch": 12, "val.step": 12, "val.first_batch": 0, "val.later_batches": 0},
         **{"checkpoint": 3, "load": 14},
     }
+
+
+def test_each_second_of_a_round_goes_to_one_stage():
+    def loader(rank):
+        for batch in rank.batches(2, wait=1):
+            with timed("decode"):
+                rank.sleep(2)
+            yield batch
+
+    def train(rank):
+        for _ in metered(loader(rank)):
+            rank.sleep(4 + 10 * rank.number)  # As if it waited for the other.
+            with timed("save"):
+                rank.sleep(0.5)
+                with timed("upload"):
+                    rank.sleep(8 * (rank.number == 0))
+            rank.epoch(1, step=100, phase="val")
+        rank.sleep(0.25)
+
+    (only,) = rounds_of(train, ranks=2)
+    assert only.stages.consumer == {"step": 8, "upload": 16, "save": 1, "outside the loop": 0.25}
+    assert (only.stages.preprocess, only.stages.starved) == ({"decode": 8}, 6)
 
 
 @pytest.mark.parametrize("how", ["whole", "break", "next"])
@@ -274,7 +297,7 @@ def test_the_machine_is_read_in_step_with_the_slowest_rank_of_the_last_attempt()
             return self.since, clock.now
 
     clock = Rank(0)
-    follower = Follower(Probe(), lambda: clock.now)
+    follower = Follower(Probe(), Usage(), lambda: clock.now)
     attempt = [(0, None), (1, None), (0, 0), (1, 0), (0, 1), (0, 2), (1, 1), (1, 2)]
     for rank, index in attempt * 2:
         clock.sleep(1)
@@ -285,4 +308,4 @@ def test_the_machine_is_read_in_step_with_the_slowest_rank_of_the_last_attempt()
         0: (11, 15),
         1: (15, 16),
     }
-    assert follower.seen[0].object_store_bytes == 15
+    assert follower.seen[0].samples == {"peak_object_store_bytes": 15}

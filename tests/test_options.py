@@ -100,6 +100,7 @@ def test_a_run_that_does_not_use_us_loads_nothing_and_writes_nothing(project, tm
 
         def pytest_unconfigure():
             heavy = {"ray", "torch", "numpy", "scipy", "pydantic", "boto3", "pyarrow", "PIL"}
+            heavy |= {"matplotlib", "jinja2"}
             print("loaded:", sorted(heavy & set(sys.modules)))
         """,
     )
@@ -122,5 +123,5 @@ def test_the_wheel_carries_the_suite(tmp_path):
     subprocess.run(build, check=True, capture_output=True)
     names = zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
     assert "pytest_raytrain/perf_tests/test_image_ingest.py" in names
-    assert "pytest_raytrain/py.typed" in names
+    assert {"pytest_raytrain/py.typed", "pytest_raytrain/report/page.html.jinja"} <= set(names)
     assert all(name.startswith("pytest_raytrain") for name in names)

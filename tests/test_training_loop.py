@@ -12,6 +12,7 @@ import torch
 from pytest_raytrain import RaytrainError
 from pytest_raytrain.measure.meter import Meter
 from pytest_raytrain.measure.metered import observing
+from pytest_raytrain.measure.throughput import finished
 from pytest_raytrain.train.loop import Loop
 from pytest_raytrain.workloads import (
     Loader,
@@ -156,6 +157,10 @@ def test_shuffled_tabular_rows_come_once_an_epoch_in_a_new_order(
     }
     assert all(0 <= value < math.inf for value in statistics.values())
     assert min(statistics["user_code_s"], statistics["producer_rows_per_s"]) > 0
+    for round_ in finished(throughput).runs[0].rounds:
+        assert any("Shuffle" in name for name in round_.stages.preprocess)
+        assert round_.stages.consumer.keys() >= {"fetch", "collate", "step"}
+        assert round_.samples.keys() >= {"spilled_bytes", "store_cpu_share"}
 
 
 def test_dlrm_learns_with_sharded_embeddings(

@@ -5,7 +5,7 @@ import math
 import os
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from statistics import fmean, stdev
 from typing import NoReturn
@@ -16,6 +16,7 @@ from pytest_raytrain.cluster.pool import ClusterPool
 from pytest_raytrain.cluster.shape import local_shape
 from pytest_raytrain.gate.model import Measurement
 from pytest_raytrain.measure.throughput import Throughput
+from pytest_raytrain.measure.usage import Usage
 from pytest_raytrain.process.watchdog import watch
 
 
@@ -24,6 +25,7 @@ class _OneRound:
     lease: Lease
     timeout_s: float = 60
     warm_up: bool = False
+    usage: Usage = field(default_factory=Usage)
 
     def give_up(self, reason: str) -> None:
         sys.exit(reason)

@@ -57,6 +57,12 @@ class Lease:
         total = ray.cluster_resources().get(_STORE, 0.0)
         return max(0.0, float(total - ray.available_resources().get(_STORE, 0.0)))
 
+    def spilled_bytes(self) -> float | None:
+        try:
+            return ray_private.spilled_bytes()
+        except Exception:
+            return None  # A busy node costs this figure, not the round.
+
     def waiting_for(self) -> str:
         """To add to a missed deadline: often it is the cause."""
         try:

@@ -13,7 +13,7 @@ from unittest import mock
 
 import ray
 import ray.data
-from ray._private import auto_init_hook, ray_constants, state, worker
+from ray._private import auto_init_hook, internal_api, ray_constants, state, worker
 from ray._private.authentication_test_utils import reset_auth_token_state
 from ray.core.generated.autoscaler_pb2 import (  # type: ignore[attr-defined]
     GetClusterResourceStateReply,
@@ -145,6 +145,12 @@ def live_groups(only: str | None = None) -> list[tuple[PlacementGroup, str]]:
         for name, group in ray.util.placement_group_table().items()
         if group["state"] != "REMOVED" and only in (None, group["state"])
     ]
+
+
+def spilled_bytes() -> float:
+    """By all nodes, since they started."""
+    reply = internal_api.get_memory_info_reply(state.state, timeout_seconds=_RPC_TIMEOUT_S)
+    return float(reply.store_stats.spilled_bytes_total)
 
 
 def live_jobs() -> int:

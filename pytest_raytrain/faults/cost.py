@@ -35,6 +35,8 @@ class Totals:
     batches: int
     seconds: float
     goodput: float
+    waited_s: float
+    """For batches."""
 
 
 def totals(timeline: Timeline) -> Totals:
@@ -46,12 +48,12 @@ def totals(timeline: Timeline) -> Totals:
         for draw in attempt.tracks[rank].draws[: mark.steps]
     ]
     # The least of the ranks, since the others' steps include their wait for it.
-    productive = sum(
-        min((mark.productive_s for mark in marks.values() if mark.steps), default=0.0)
-        for _, marks in kept
-    )
+    stepped = [[mark for mark in marks.values() if mark.steps] for _, marks in kept]
+    productive = sum(min(mark.productive_s for mark in marks) for marks in stepped if marks)
+    waited = sum(min(mark.waited_s for mark in marks) for marks in stepped if marks)
     seconds = _end(timeline) - _start(timeline)
-    return Totals(sum(one.rows for one in draws), len(draws), seconds, min(1, productive / seconds))
+    rows = sum(one.rows for one in draws)
+    return Totals(rows, len(draws), seconds, min(1, productive / seconds), waited)
 
 
 def costs(timeline: Timeline) -> list[FaultCost]:

@@ -11,6 +11,7 @@ from pytest_raytrain.faults.ledger import EpochAudit, Ledger
 from pytest_raytrain.gate.model import Metric, Reading, Run
 from pytest_raytrain.gate.recovery import GOODPUT, PARTS, RECOVERY
 from pytest_raytrain.measure.metrics import BUILT_IN, new_round, stored
+from pytest_raytrain.measure.spent import CONSUMER, STEP, WAITED
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,9 +73,13 @@ def figures(recovery: Recovery) -> dict[str, Any]:
 
 
 def run_of(
-    totals: Totals, costs: list[FaultCost], machine: Reading | None
+    totals: Totals, costs: list[FaultCost], machine: Reading | None, ranks: int = 1
 ) -> tuple[Run, dict[str, Metric]]:
     """The whole fit is one round."""
+    step_s = totals.goodput * totals.seconds
+    restarts_s = sum(cost.recovery_s for cost in costs if cost.restarted)
+    spent = {STEP: step_s, WAITED: totals.waited_s, (CONSUMER, "recovery"): restarts_s}
+    spent[CONSUMER, "checkpoints and the rest"] = totals.seconds - sum(spent.values())
     # Beside a restart, a fault that training rode out would only blur the mean. Goodput has it.
     costs = [cost for cost in costs if cost.restarted] or costs
     samples = {GOODPUT: [totals.goodput]}
@@ -91,5 +96,6 @@ def run_of(
         batches=totals.batches,
         samples={name: list(map(stored, values)) for name, values in samples.items()},
         machine=machine,
+        spent=[spent] * ranks,
     )
     return Run(rounds=[round_]), {name: BUILT_IN[name] for name in samples}

@@ -30,6 +30,7 @@ class Mark(NamedTuple):
     passes: int
     mid_pass: bool
     productive_s: float
+    waited_s: float = 0.0
 
 
 @dataclass

@@ -124,10 +124,11 @@ class TrainFaults:
                 _ledger=ledger.audit(timeline, expected),
             )
             done.append(recovery)
+            ranks = len(timeline.attempts[0].tracks)
             return Fitted(
                 Fit(result, {}, [], recovery.restarts),
-                *run_of(totals, costs, machine),
-                work={"workers": len(timeline.attempts[0].tracks), "faults": [*map(str, faults)]},
+                *run_of(totals, costs, machine, ranks),
+                work={"workers": ranks, "faults": [*map(str, faults)]},
                 recovery=figures(recovery),
             )
 

@@ -50,7 +50,7 @@ class Witness:
         self._to_come: dict[int, Fault] = {}
         self._steps = self._passes = self._reports = 0
         self._open_pass: int | None = None
-        self._productive_s = 0.0
+        self._productive_s = self._waited_s = 0.0
         self._working_since: float | None = None
         self._straggling: dict[int, Iterator[float]] = {}
         """By fault: the delays still to come, one a step."""
@@ -88,7 +88,9 @@ class Witness:
         self._passes += 1
         self._link.tell(Timeline.began_pass, self._who)
         try:
+            asked = clock()
             for batch in batches:
+                self._waited_s += clock() - asked
                 if self._open_pass != own:
                     raise RaytrainError(OVERLAP)
                 self._strike()
@@ -98,6 +100,7 @@ class Witness:
                 self._working_since = clock()
                 yield batch
                 self._rest()
+                asked = clock()
             self._link.tell(Timeline.ran_out, self._who, own)
         finally:
             if self._open_pass == own:
@@ -163,7 +166,8 @@ class Witness:
             time.sleep(_POLL_S)
 
     def _mark(self) -> Mark:
-        return Mark(self._steps, self._passes, self._open_pass is not None, self._productive_s)
+        mid_pass = self._open_pass is not None
+        return Mark(self._steps, self._passes, mid_pass, self._productive_s, self._waited_s)
 
     def _rest(self) -> None:
         if self._working_since is not None:

@@ -14,6 +14,7 @@ Better = Literal["higher", "lower"]
 # Far beyond any real figure, and near enough that sums and squares of them stay finite.
 LARGEST = 1e30
 Positive = Annotated[float, Field(ge=1 / LARGEST, le=LARGEST)]
+Seconds = Annotated[float, Field(ge=0, le=LARGEST)]
 Cores = Annotated[float, Field(ge=0, le=1e6)]
 Samples = dict[str, list[Annotated[float, Field(ge=-LARGEST, le=LARGEST)]]]
 
@@ -36,12 +37,25 @@ class Reading(Model):
     steal: Cores
 
 
+class Stages(Model):
+    """Where a round's time went, in seconds, by the name of each stage."""
+
+    read: dict[str, Seconds] = {}
+    preprocess: dict[str, Seconds] = {}
+    """Both over all tasks."""
+    consumer: dict[str, Seconds] = {}
+    starved: Seconds = 0.0
+    """The wait for the producers. Both for one rank."""
+    ranks: Annotated[int, Field(gt=0, le=10**9)] = 1
+
+
 class Round(Model):
     rows: Annotated[int, Field(gt=0, le=10**30)]
     seconds: Positive
     batches: Annotated[int, Field(gt=0)] | None = None
     samples: Samples = {}
     machine: Reading | None = None
+    stages: Stages | None = None
 
 
 class Run(Model):

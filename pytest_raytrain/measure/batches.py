@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.measure.ray_private import tapped
+from pytest_raytrain.measure.spent import OUTSIDE, RUNNING, STEP, WAITED, YIELDED, Spent
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,7 @@ class Pass:
     seconds: float
     batches: int | None = None
     samples: dict[str, float] = field(default_factory=dict)
+    spent: Spent = field(default_factory=dict)
 
 
 def clock() -> float:
@@ -28,25 +31,38 @@ def clock() -> float:
 
 
 def time_call(fn: Callable[[], object]) -> Pass:
-    start = clock()
-    rows = fn()
-    seconds = clock() - start
-    return Pass(_whole(rows, "The measured function must return the rows it processed"), seconds)
+    with tapped() as tap:
+        start = clock()
+        returned = fn()
+        seconds = clock() - start
+        spent = tap.mark()()
+    if spent:
+        running, step = spent.get(RUNNING, 0.0), spent.get(YIELDED, 0.0)
+        spent |= {STEP: step, WAITED: running - step, OUTSIDE: seconds - max(running, step)}
+    rows = _whole(returned, "The measured function must return the rows it processed")
+    return Pass(rows, seconds, spent=spent)
 
 
 def time_batches(
     make_batches: Callable[[], Iterable[Any]], step_s: float, count: Callable[[Any], int] | None
 ) -> Pass:
-    rows, waits = 0, []
-    start = asked = clock()
-    for batch in make_batches():
-        waits.append(clock() - asked)
-        rows += rows_in(batch, count)
-        if step_s:
-            time.sleep(step_s)
-        asked = time.perf_counter()
-    seconds = clock() - start
-    return Pass(rows, seconds, len(waits), wait_samples(waits))
+    rows, waits, stepping = 0, [], 0.0
+    with tapped() as tap:
+        start = asked = clock()
+        for batch in make_batches():
+            got = clock()
+            waits.append(got - asked)
+            rows += rows_in(batch, count)
+            if step_s:
+                time.sleep(step_s)
+            asked = time.perf_counter()
+            stepping += asked - got
+        seconds = clock() - start
+        spent = tap.mark()()
+    # What a generator around Ray Data's iterator does with a batch is part of the step.
+    step = min(seconds, max(stepping, spent.get(YIELDED, 0.0)))
+    spent |= {STEP: step, WAITED: seconds - step}
+    return Pass(rows, seconds, len(waits), wait_samples(waits), spent)
 
 
 def wait_samples(waits: Sequence[float]) -> dict[str, float]:

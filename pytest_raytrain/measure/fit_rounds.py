@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate.model import Metric, Reading, Round, Run
 from pytest_raytrain.measure.laps import Lap, RankLog
 from pytest_raytrain.measure.metered import NOT_METERED
 from pytest_raytrain.measure.metrics import BUILT_IN, SECONDS, new_round, stored
+from pytest_raytrain.measure.spent import OUTSIDE, Spent
 
 # The timed block that stands for an accelerator's work.
 ACCELERATOR = "accelerator"
@@ -19,7 +20,8 @@ class Seen:
     """What the driver saw of a round."""
 
     machine: Reading | None = None
-    object_store_bytes: float | None = None
+    samples: Mapping[str, float] = field(default_factory=dict)
+    """Of built-in metrics."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,10 @@ class Share:
     @property
     def seconds(self) -> float:
         return self.until - self.lap.start - sum(one.end - one.start for one in self.lap.asides)
+
+    @property
+    def spent(self) -> Spent:
+        return self.lap.spent | {OUTSIDE: self.seconds - self.lap.charged_s}
 
 
 def shares(logs: Sequence[RankLog]) -> dict[int, dict[int, Share]]:
@@ -89,6 +95,7 @@ def run_of(
                 batches=sum(lap.batches for lap in laps),
                 samples=described(_figures(parts, asides, outside)),
                 machine=outside.machine,
+                spent=[part.spent for part in parts if part.lap.rows],
             )
         )
     once = described(_timers([log.before for log in logs]))
@@ -134,9 +141,8 @@ def _figures(
     ]
     if used:
         yield "accelerator_utilisation", BUILT_IN["accelerator_utilisation"], min(1.0, *used)
-    if outside.object_store_bytes is not None:
-        name = "peak_object_store_bytes"
-        yield name, BUILT_IN[name], outside.object_store_bytes
+    for name, value in outside.samples.items():
+        yield name, BUILT_IN[name], value
 
 
 def _timers(laps: Sequence[Lap]) -> Iterator[tuple[str, Metric, float]]:

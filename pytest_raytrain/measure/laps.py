@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from pytest_raytrain.measure.spent import Spent
+
 TRAIN = "train"
 
 
@@ -68,6 +70,9 @@ class Lap:
     asides: list["Lap"] = field(default_factory=list)
     """The passes of other phases that came before the next round."""
     timers: dict[str, Tally] = field(default_factory=dict)
+    spent: Spent = field(default_factory=dict)
+    charged_s: float = 0.0
+    """Its time in waits, steps and timed blocks."""
 
 
 @dataclass

@@ -1,14 +1,19 @@
 """The built-in metrics, and a round as it is stored."""
 
+from collections.abc import Sequence
+
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate.model import Metric, Reading, Round
+from pytest_raytrain.gate.model import Metric, Reading, Round, Stages
 from pytest_raytrain.gate.recovery import GOODPUT, PARTS, RECOVERY
+from pytest_raytrain.measure.spent import Spent, by_kind, starved
 
 SECONDS = Metric(unit="s", better="lower")
 BUILT_IN = {
     "first_batch_s": Metric(unit="s", better="lower", adjusted=True),
     "p99_batch_wait_s": Metric(unit="s", better="lower", adjusted=True),
     "peak_object_store_bytes": Metric(unit="B", better="lower"),
+    "spilled_bytes": Metric(unit="B", better="lower"),
+    "store_cpu_share": Metric(unit="", better="lower"),
     "accelerator_utilisation": Metric(unit="", better="higher"),
     "make_s": SECONDS,
     "startup_s": SECONDS,
@@ -34,11 +39,31 @@ def new_round(
     batches: int | None,
     samples: dict[str, list[float]],
     machine: Reading | None,
+    spent: Sequence[Spent],
 ) -> Round:
+    """`spent` has an entry for each rank that consumed."""
     if rows == 0:
         raise RaytrainError(
             f"{name} delivered no rows. Every round must do all the work again: "
             "an iterator that was made only once is empty the second time."
         )
     seconds = max(float(f"{seconds:.7g}"), 1e-9)
-    return Round(rows=rows, seconds=seconds, batches=batches, samples=samples, machine=machine)
+    return Round(
+        rows=rows,
+        seconds=seconds,
+        batches=batches,
+        samples=samples,
+        machine=machine,
+        stages=_stages(spent) if any(spent) else None,
+    )
+
+
+def _stages(ranks: Sequence[Spent]) -> Stages:
+    def short(seconds: float) -> float:
+        return float(f"{max(0.0, seconds):.4g}")
+
+    kinds = {
+        kind: {name: short(seconds) for name, seconds in own.items() if seconds > 0}
+        for kind, own in by_kind(ranks).items()
+    }
+    return Stages(**kinds, starved=short(min(map(starved, ranks))), ranks=len(ranks))

@@ -18,6 +18,7 @@ from pytest_raytrain.measure.batches import Pass, time_batches, time_call
 from pytest_raytrain.measure.fit_details import Fit, Fitted
 from pytest_raytrain.measure.metrics import BUILT_IN, new_round, stored
 from pytest_raytrain.measure.probe import Probe
+from pytest_raytrain.measure.usage import Usage
 from pytest_raytrain.process.watchdog import deadline, watch
 
 
@@ -41,6 +42,9 @@ class Referee(Protocol):
 
     @property
     def warm_up(self) -> bool: ...
+
+    @property
+    def usage(self) -> Usage: ...
 
     def give_up(self, reason: str) -> None: ...
 
@@ -222,13 +226,15 @@ class Throughput:
             gc.collect()
             overdue = deadline(self._referee.timeout_s, name)
             with watch(check, self._referee.give_up):
+                self._referee.usage.start()
                 probe.start()
                 done = one_pass(site)
                 reading = probe.stop()
+                used = self._referee.usage.stop()
                 check()
         finally:
             self._samples = self._outside
-        built_in = done.samples | ({"peak_object_store_bytes": max(sizes)} if sizes else {})
+        built_in = done.samples | used | ({"peak_object_store_bytes": max(sizes)} if sizes else {})
         for metric, value in built_in.items():
             self._metrics[metric] = BUILT_IN[metric]
             samples[metric] = [stored(value)]
@@ -239,6 +245,7 @@ class Throughput:
             batches=done.batches,
             samples=samples,
             machine=reading,
+            spent=[done.spent],
         )
 
     def _with_metrics(self, measurement: Measurement) -> Measurement:

@@ -46,8 +46,10 @@ class Hooks:
         if self._is_worker:
             return
         settings = self._settings
-        if settings.json:
-            _check_writable("--raytrain-json", settings.json, folder=False)
+        reports = {"json": settings.json, "markdown": settings.markdown, "html": settings.html}
+        for name, path in reports.items():
+            if path:
+                _check_writable(f"--raytrain-{name}", path, folder=False)
         if settings.save or settings.extend:
             _check_writable("--raytrain-baselines", settings.baselines, folder=True)
         if settings.storage and "://" not in settings.storage:
@@ -61,7 +63,7 @@ class Hooks:
                 raise pytest.UsageError(
                     f"--gpu needs a GPU, and {NO_CUDA}. To run without one, use --mock-gpu."
                 )
-        if settings.json or settings.save or settings.extend or "new" in settings.fail_on:
+        if any(reports.values()) or settings.save or settings.extend or "new" in settings.fail_on:
             self._collect_results()
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
@@ -85,6 +87,8 @@ class Hooks:
             is_measured(item) or not _SERVICES.isdisjoint(getattr(item, "fixturenames", ()))
             for item in items
         )
+        if any(map(is_measured, items)) and not self._is_worker:
+            self._expect_results()
         if wanted or self._config.option.raytrain_set:
             from pytest_raytrain.plugin.running import Running
 
@@ -92,6 +96,12 @@ class Hooks:
                 session, collected, measured, items, skipped_a_file=self._skipped_a_file
             )
             self._config.pluginmanager.register(running, "raytrain-running")
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self) -> None:
+        """Only the workers know whether a test is measured. If so, they have made this folder."""
+        if self._turns and self._turns.exists():
+            self._expect_results()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if hasattr(report, "raytrain") and not self._is_worker:
@@ -106,6 +116,11 @@ class Hooks:
             self._turns = Path(tempfile.gettempdir()) / f"raytrain-{os.urandom(8).hex()}"
             self._config.add_cleanup(partial(shutil.rmtree, self._turns, ignore_errors=True))
         node.workerinput["raytrain_turns"] = str(self._turns)
+
+    def _expect_results(self) -> None:
+        if self._settings.release:
+            _check_writable("TEST_OUTPUT_JSON", self._settings.release, folder=False)
+            self._collect_results().expect_results()
 
     def _collect_results(self) -> Results:
         if self._results is None:

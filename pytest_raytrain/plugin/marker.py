@@ -1,7 +1,9 @@
 """The `throughput` marker, and the name under which a test keeps its baseline."""
 
+import dataclasses
 import difflib
 import os
+import reprlib
 import sys
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate import recovery
 from pytest_raytrain.gate.rules import MAX_ROUNDS, MIN_ROUNDS, Rules
 from pytest_raytrain.plugin.options import SETTINGS
+from pytest_raytrain.report.messages import printable
 
 _KEYWORDS = ("tolerance", "min_rows_per_s", "min_rounds", "max_rounds", "name", "metrics")
 
@@ -60,6 +63,25 @@ def key_of(item: pytest.Item) -> str:
         return f"{names[0]}[{callspec.id}]" if callspec else str(names[0])
     inner = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
     return "::".join([file_key(item.path, item.config), *inner, item.name])
+
+
+def params_of(item: pytest.Item) -> dict[str, str]:
+    """The test's parameters as text. A dataclass, such as a suite's case, gives its fields."""
+    found: dict[str, str] = {}
+    callspec = getattr(item, "callspec", None)
+    for name, value in (callspec.params if callspec else {}).items():
+        values = {name: value}
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            values = {one.name: getattr(value, one.name) for one in dataclasses.fields(value)}
+        found |= {key: printable(_shown(one)) for key, one in values.items()}
+    return found
+
+
+def _shown(value: object) -> str:
+    if isinstance(name := getattr(value, "__name__", None), str):
+        return name
+    text = reprlib.repr(value) if isinstance(value, list | tuple | dict | set) else str(value)
+    return text[:80]
 
 
 def file_key(path: Path, config: pytest.Config) -> str:

@@ -1,6 +1,7 @@
 """Options and ini keys, read once into `Settings`."""
 
 import math
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -28,6 +29,8 @@ _VALUES = {
     "fail-on": ("LIST", "Verdicts that fail a test besides regressed. Default: changed."),
     "timeout": ("SECONDS", "Deadline for one round or one fit. Default: 600."),
     "json": ("PATH", "Write the results to this file."),
+    "markdown": ("PATH", "Write a report for a pull request or a job's summary."),
+    "html": ("PATH", "Write a report with charts, as one page."),
 }
 
 
@@ -49,6 +52,10 @@ class Settings(NamedTuple):
     fail_on: frozenset[str]
     timeout_s: float
     json: Path | None
+    markdown: Path | None
+    html: Path | None
+    release: Path | None
+    """Where Ray's release tests want their figures."""
     kill_nodes: bool
     disabled: bool
     """--benchmark-disable: run the work once, and judge nothing."""
@@ -111,7 +118,7 @@ def read(config: pytest.Config) -> Settings:
     def place(name: str) -> Callable[[str], str]:
         return lambda text: _s3_uri(text) if "://" in text else str(path(name)(text))
 
-    root = _project_root(config)
+    root, release = _project_root(config), os.environ.get("TEST_OUTPUT_JSON")
     settings = Settings(
         cluster=get("cluster", _one_of(KINDS), "cpu"),
         address=get("address", _address, None),
@@ -129,6 +136,9 @@ def read(config: pytest.Config) -> Settings:
         fail_on=get("fail-on", _verdicts, frozenset({"changed"})),
         timeout_s=get("timeout", _seconds, 600.0),
         json=get("json", path("json"), None),
+        markdown=get("markdown", path("markdown"), None),
+        html=get("html", path("html"), None),
+        release=config.invocation_params.dir / release if release else None,
         kill_nodes=config.getoption("raytrain_kill_nodes") or _flag(config, "raytrain_kill_nodes"),
         disabled=config.getoption("benchmark_disable", False)
         and not config.getoption("benchmark_enable", False),
@@ -168,7 +178,11 @@ def _check_together(config: pytest.Config, settings: Settings, *, asked_to_fail:
     skipped = config.getoption("benchmark_skip", False) and not config.getoption("benchmark_only")
     embedded = settings.s3 in EMBEDDED
     yours = "Say which store with --raytrain-s3=aws or --raytrain-s3=URL."
+    files = (settings.json, settings.markdown, settings.html, settings.release)
+    reports = [os.path.realpath(path) for path in files if path]
     problems = {
+        "Two of --raytrain-json, --raytrain-markdown, --raytrain-html and TEST_OUTPUT_JSON name "
+        "the same file.": len(set(reports)) < len(reports),
         "Choose one of --raytrain-save and --raytrain-extend.": settings.save and settings.extend,
         "--benchmark-disable measures nothing, so it cannot go with --raytrain-save, "
         "--raytrain-extend or --raytrain-fail-on. --benchmark-enable overrides it.": (

@@ -1,4 +1,4 @@
-"""Gathers the results from the test reports, and writes the summary and the result file."""
+"""Gathers the results from the test reports, and writes the summary and the report files."""
 
 import sys
 from collections.abc import Generator
@@ -6,11 +6,11 @@ from typing import Any
 
 import pytest
 
-from pytest_raytrain.plugin import benchmark_adapter
+from pytest_raytrain.plugin import benchmark_adapter, report_files
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.signals import stop_on_sigterm
 from pytest_raytrain.report import terminal
-from pytest_raytrain.report.result import Result, write_json
+from pytest_raytrain.report.result import Result
 
 
 class Results:
@@ -20,11 +20,26 @@ class Results:
         self._results: dict[str, Result] = {}
         self._gone: list[str] = []
         self.crashed = False
-        self._json = None if config.option.collectonly else self._settings.json
-        if self._json:
-            # So that a run which is killed does not leave the last one's results as its own.
-            write_json(self._json, [], complete=False)
-            stop_on_sigterm(config)
+        self._files: list[report_files.ReportFile] = []
+        for file in report_files.asked_for(self._settings):
+            self._open(file)
+
+    def expect_results(self) -> None:
+        """Only a run with a measured test takes over the file that the environment names."""
+        if (file := report_files.release_file(self._settings)) and file not in self._files:
+            self._open(file)
+
+    def _open(self, file: report_files.ReportFile) -> None:
+        """Written now, so that a run which is killed does not leave the last one's as its own."""
+        if self._config.option.collectonly:
+            return
+        try:
+            file.write([], complete=False, last=False)
+        except OSError as error:
+            message = f"{file.option}: cannot write {file.path}: {error.strerror}."
+            raise pytest.UsageError(message) from None
+        self._files.append(file)
+        stop_on_sigterm(self._config)
 
     def add(self, report: pytest.TestReport) -> None:
         payload: dict[str, Any] = report.raytrain
@@ -32,18 +47,25 @@ class Results:
         self._gone = payload["gone"]
         if payload.get("entry"):
             benchmark_adapter.adopt(self._config, report.nodeid, payload["entry"])
+        self._write(complete=False, last=False)
+
+    def _write(self, *, complete: bool, last: bool) -> list[str]:
+        """What went wrong. One file's failure costs no other."""
+        failures = []
+        for file in self._files:
+            try:
+                file.write(list(self._results.values()), complete=complete, last=last)
+            except Exception as error:
+                reason = error.strerror if isinstance(error, OSError) else repr(error)
+                failures.append(f"Could not write {file.path}: {reason}.")
+        return failures
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None]:
-        try:
-            if self._json:
-                ran_out = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
-                complete = ran_out and not (
-                    session.shouldstop or session.shouldfail or self.crashed
-                )
-                write_json(self._json, list(self._results.values()), complete=complete)
-        except OSError as error:
-            print(f"\nCould not write {self._json}: {error.strerror}.", file=sys.stderr)
+        ran_out = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
+        complete = ran_out and not (session.shouldstop or session.shouldfail or self.crashed)
+        for failure in self._write(complete=complete, last=True):
+            print(f"\n{failure}", file=sys.stderr)
             session.exitstatus = session.exitstatus or pytest.ExitCode.INTERNAL_ERROR
         yield
 

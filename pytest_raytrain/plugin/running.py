@@ -20,6 +20,7 @@ from pytest_raytrain.plugin.suites import check_overrides
 from pytest_raytrain.plugin.trial import TRIAL, Trial
 from pytest_raytrain.plugin.turns import turn
 from pytest_raytrain.process.watchdog import own_code, watch
+from pytest_raytrain.report.messages import printable
 from pytest_raytrain.report.result import Result
 from pytest_raytrain.train.failures import worker_tracebacks
 
@@ -127,7 +128,7 @@ class Running:
         result = trial.result if trial else Result(test=key_of(item), nodeid=item.nodeid)
         changes: dict[str, object] = {"outcome": report.outcome}
         if report.failed and not result.failure:
-            changes["failure"] = _printable(
+            changes["failure"] = printable(
                 worker_tracebacks(error) or str(error or report.longreprtext)
             )
         if result.verdict is None and result.note is None:
@@ -168,8 +169,3 @@ def _why_not_judged(report: pytest.TestReport) -> str:
     if report.skipped and isinstance(report.longrepr, tuple):
         return f"skipped ({report.longrepr[2].removeprefix('Skipped: ')})"
     return "failed before the gate"
-
-
-def _printable(text: str) -> str:
-    """A file's name need not be valid Unicode, but JSON must be."""
-    return text.encode(errors="backslashreplace").decode()

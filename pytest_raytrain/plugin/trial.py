@@ -17,9 +17,10 @@ from pytest_raytrain.measure.fit_details import Fitted
 from pytest_raytrain.measure.machine import local_facts
 from pytest_raytrain.measure.probe import LocalProbe, Probe
 from pytest_raytrain.measure.throughput import Site, Throughput, finished, fit_figures
+from pytest_raytrain.measure.usage import Usage
 from pytest_raytrain.plugin import benchmark_adapter
 from pytest_raytrain.plugin.fixtures import LEASE, STORAGE
-from pytest_raytrain.plugin.marker import key_of, rules_of
+from pytest_raytrain.plugin.marker import key_of, params_of, rules_of
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.progress import show_progress
 from pytest_raytrain.plugin.signals import abandon_run
@@ -60,8 +61,9 @@ class Trial:
         self._has_faults = False
         self.timeout_s = self._settings.timeout_s
         self.warm_up = not self._settings.disabled
+        self.usage = Usage()
         self.throughput = Throughput(self)
-        self.result = Result(test=key_of(item), nodeid=item.nodeid)
+        self.result = Result(test=key_of(item), nodeid=item.nodeid, params=params_of(item))
 
     @property
     def benchmark(self) -> Any:
@@ -94,7 +96,7 @@ class Trial:
         # Our own clusters come guarded.
         leased = LEASE in self._item.stash
         with nullcontext() if leased else guarded_fits(None, self.timeout_s, self.give_up):
-            return measure_fit(trainer, make_s, probe, site.object_store_bytes)
+            return measure_fit(trainer, make_s, probe, self.usage, site.object_store_bytes)
 
     def fit_under_faults(
         self,
@@ -205,8 +207,11 @@ class Trial:
         if lease:
             setting["cluster"] = lease.shape.label + "-attached" * lease.cluster.attached
             self._update(device=lease.cluster.device, accelerator=lease.cluster.accelerator)
+            self.usage.spilled_bytes = lease.spilled_bytes
         if storage := self._item.config.stash.get(STORAGE, None):
             setting |= storage.setting(self._item.fixturenames)
+            if storage.service and "store" in setting:
+                self.usage.store_cpu_s = storage.service.cpu_seconds
         if self._settings.storage and "_raytrain_trainers" in self._item.fixturenames:
             in_store = self._settings.storage.startswith("s3://")
             setting["checkpoints"] = "store" if in_store else "folder"

@@ -75,6 +75,15 @@ class Service:
             return None
         return self._with_log("stopped unexpectedly")
 
+    def cpu_seconds(self) -> float | None:
+        """What its processes have used, or None once they have gone."""
+        assert self._supervisor
+        try:
+            processes = psutil.Process(self._supervisor.pid).children(recursive=True)
+            return sum(sum(process.cpu_times()[:2]) for process in processes)
+        except psutil.Error:
+            return None
+
     @contextlib.contextmanager
     def pausing(self) -> Iterator[Callable[[bool], None]]:
         """A switch that suspends and resumes its processes. They run again after the block."""

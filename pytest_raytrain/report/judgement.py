@@ -3,14 +3,15 @@
 import math
 from collections.abc import Collection, Iterator
 
-from pytest_raytrain.gate import noise
+from pytest_raytrain.gate import noise, stages
 from pytest_raytrain.gate.compare import Comparison, counted_rounds, metric_value, rate
 from pytest_raytrain.gate.model import Measurement
 from pytest_raytrain.gate.recovery import RECOVERY
 from pytest_raytrain.gate.rules import Rules
 from pytest_raytrain.report import messages
+from pytest_raytrain.report.cause import explain
 from pytest_raytrain.report.messages import amount, number
-from pytest_raytrain.report.result import BaselineSummary, MetricResult, Result
+from pytest_raytrain.report.result import BaselineSummary, MetricResult, Result, StageResult
 
 
 def with_figures(result: Result, now: Measurement) -> Result:
@@ -33,6 +34,11 @@ def with_figures(result: Result, now: Measurement) -> Result:
                 for name, metric in now.metrics.items()
                 if (value := values[name]) is not None
             },
+            "bound": stages.bound(rounds),
+            "stages": {
+                name: StageResult(kind=cost.kind, s_per_row=cost.seconds)
+                for name, cost in stages.mean_costs(rounds).items()
+            },
             "measurement": now,
         }
     )
@@ -54,7 +60,7 @@ def with_verdict(
                     "interval": change.interval and list(change.interval),
                 }
             )
-    found = comparison.throughput
+    found, now = comparison.throughput, result.measurement
     adjusted = (result.rows_per_s or 0) * math.exp(comparison.machine_slowdown)
     return result.model_copy(
         update={
@@ -65,9 +71,22 @@ def with_verdict(
             "interval": found.interval and list(found.interval),
             "adjusted_rows_per_s": None if found.change is None else adjusted,
             "metrics": metrics,
+            "stages": _beside(result.stages, before) if before else result.stages,
+            "cause": before and now and explain(before, now, comparison, rules.tolerance),
             "baseline": before and _summary(before),
         }
     )
+
+
+def _beside(own: dict[str, StageResult], before: Measurement) -> dict[str, StageResult]:
+    return own | {
+        name: StageResult(
+            kind=own[name].kind if name in own else cost.kind,
+            s_per_row=own[name].s_per_row if name in own else 0.0,
+            baseline=cost.seconds,
+        )
+        for name, cost in stages.mean_costs(counted_rounds(before)).items()
+    }
 
 
 def _summary(before: Measurement) -> BaselineSummary:
@@ -75,6 +94,7 @@ def _summary(before: Measurement) -> BaselineSummary:
     return BaselineSummary(
         rows_per_s=rate(rounds),
         rounds=len(rounds),
+        round_rates=[round_.rows / round_.seconds for round_ in rounds],
         runs=len(before.runs),
         commit=before.runs[-1].commit,
         versions=before.runs[-1].versions,
@@ -153,6 +173,8 @@ def failed_verdicts(
             )
             if name == RECOVERY:
                 reasons += messages.recovery_parts(result)
+    if result.cause and reasons:
+        reasons += messages.cause(result)
     if reasons and not {"regressed", "changed"} & set(verdicts):
         reasons.append(f"The verdict is {verdicts[0]}, which {option} does not accept.")
     if set(verdicts) - {"inconclusive"}:

@@ -12,6 +12,17 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
 
 
+def duration_scale(seconds: float) -> tuple[float, str]:
+    """The factor and the unit in which this duration reads best."""
+    scales = [(1.0, "s"), (1e3, "ms"), (1e6, "µs"), (1e9, "ns")]
+    return next((scale for scale in scales if seconds * scale[0] >= 1), scales[-1])
+
+
+def printable(text: str) -> str:
+    """A file's name need not be valid Unicode, but a report must be."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
@@ -50,17 +61,15 @@ def _figures(result: Result) -> list[str]:
             f"; {number(adjusted)} after adjusting for a machine "
             f"{abs(slower):.0%} {'slower' if slower > 0 else 'faster'}"
         )
-    lines = [
+    return [
         f"  baseline  {number(before.rows_per_s)} {result.unit}/s  {old}",
         f"  now       {number(now)} {result.unit}/s  {new}",
     ]
-    versions = result.measurement.runs[-1].versions if result.measurement else {}
-    moved = [
-        f"{name} {version} → {versions[name]}"
-        for name, version in before.versions.items()
-        if versions.get(name, version) != version
-    ]
-    return lines + [f"  versions  {', '.join(moved)}"] * bool(moved)
+
+
+def cause(result: Result) -> list[str]:
+    lines = [f"  cause     {result.cause}"] * bool(result.cause)
+    return lines + [f"  bound by  {result.bound}"] * bool(result.stages)
 
 
 def metric_change(name: str, metric: MetricResult, tolerance: float) -> str:

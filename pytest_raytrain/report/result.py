@@ -2,13 +2,12 @@
 
 import json
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Literal
 
 from pydantic import JsonValue
 
-from pytest_raytrain.gate.files import write_atomically
 from pytest_raytrain.gate.model import FORMAT, Better, Machine, Measurement, Model, Verdict
+from pytest_raytrain.gate.stages import Kind
 
 
 class MetricResult(Model):
@@ -22,9 +21,16 @@ class MetricResult(Model):
     interval: list[float] | None = None
 
 
+class StageResult(Model):
+    kind: Kind
+    s_per_row: float
+    baseline: float | None = None
+
+
 class BaselineSummary(Model):
     rows_per_s: float
     rounds: int
+    round_rates: list[float]
     runs: int
     commit: str | None
     versions: dict[str, str]
@@ -33,6 +39,7 @@ class BaselineSummary(Model):
 class Result(Model):
     test: str
     nodeid: str
+    params: dict[str, str] = {}
     outcome: Literal["passed", "failed", "skipped"] = "passed"
     verdict: Verdict | None = None
     """None where the test did not get as far as the gate."""
@@ -53,6 +60,8 @@ class Result(Model):
     change: float | None = None
     interval: list[float] | None = None
     cause: str | None = None
+    bound: Kind | None = None
+    stages: dict[str, StageResult] = {}
     metrics: dict[str, MetricResult] = {}
     fits: list[dict[str, JsonValue]] = []
     recoveries: list[dict[str, JsonValue]] = []
@@ -68,10 +77,10 @@ class Result(Model):
         return self.verdict not in (None, "new", "changed")
 
 
-def write_json(path: Path, results: Sequence[Result], *, complete: bool) -> None:
+def render(results: Sequence[Result], *, complete: bool) -> str:
     content = {
         "format": FORMAT,
         "complete": complete,
         "results": [result.model_dump(mode="json") for result in results],
     }
-    write_atomically(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
+    return json.dumps(content, indent=2, allow_nan=False) + "\n"

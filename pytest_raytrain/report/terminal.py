@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from pytest_raytrain.gate.recovery import GOODPUT, PARTS, RECOVERY
-from pytest_raytrain.report.messages import number, percent, plural, span
+from pytest_raytrain.report import run
+from pytest_raytrain.report.messages import plural
 from pytest_raytrain.report.result import Result
 
 Line = tuple[str, str | None]
@@ -16,6 +17,15 @@ _NAMED = 3
 
 
 def summary(results: Sequence[Result], gone: Sequence[str], width: int = 100) -> Iterator[Line]:
+    for text, colour in _lines(results, width):
+        text = run.plain(text)
+        yield from ((text[at : at + width], colour) for at in range(0, len(text) or 1, width))
+    if gone:  # Whole, to be pasted.
+        yield f"{plural(len(gone), 'baseline')} whose test is gone, to delete:", "yellow"
+        yield from ((f"  {path}", None) for path in gone)
+
+
+def _lines(results: Sequence[Result], width: int) -> Iterator[Line]:
     measured = [result for result in results if result.rows_per_s is not None]
     if measured:
         yield from _table(measured, width)
@@ -26,12 +36,9 @@ def summary(results: Sequence[Result], gone: Sequence[str], width: int = 100) ->
     for text, colour in _remarks(results):
         for line in textwrap.wrap(text, width, subsequent_indent="    ", break_on_hyphens=False):
             yield line, colour
-    if gone:
-        yield f"{plural(len(gone), 'baseline')} whose test is gone, to delete:", "yellow"
-        yield from ((f"  {path}", None) for path in gone)
 
 
-def _names(results: Sequence[Result]) -> tuple[str, list[str]]:
+def short_names(results: Sequence[Result]) -> tuple[str, list[str]]:
     """What the tests' names have in common, and the rest of each."""
     shared = os.path.commonprefix([result.test for result in results])  # noqa: RUF071
     cut = max(shared.rfind("[") + 1, shared.rfind("::") + 2 if "::" in shared else 0)
@@ -40,15 +47,15 @@ def _names(results: Sequence[Result]) -> tuple[str, list[str]]:
 
 
 def _table(results: Sequence[Result], width: int) -> Iterator[Line]:
-    header = ["rows/s", "adjusted", "baseline", "change", "verdict"]
-    rows = [_cells(result) for result in results]
+    header = list(run.cells(results[0]))
+    rows = [list(run.cells(result).values()) for result in results]
     used = [index for index in range(len(header)) if any(row[index] for row in rows)]
     widths = {index: max(len(row[index]) for row in [header, *rows]) for index in used}
 
     def join(row: Sequence[str]) -> str:
         return "  ".join([*(row[i].rjust(widths[i]) for i in used[:-1]), row[-1]])
 
-    shared, names = _names(results)
+    shared, names = short_names(results)
     room = max(4, width - sum(widths.values()) - 2 * len(used))
     column = max(4, *(len(name) if len(name) <= room else 0 for name in names))
     if shared:
@@ -66,7 +73,7 @@ def _recoveries(results: Sequence[Result], width: int) -> Iterator[Line]:
     """The mean of each test's faults, in seconds."""
     columns = {"recovery": RECOVERY, **PARTS, "steps lost": "steps_lost", "goodput": GOODPUT}
     header = "  ".join(columns)
-    _, names = _names(results)
+    _, names = short_names(results)
     column = max(10, *(len(name) if len(name) + len(header) + 2 <= width else 0 for name in names))
     yield f"{'in seconds':<{column}}  {header}", "bold"
     for result, name in zip(results, names, strict=True):
@@ -81,41 +88,13 @@ def _recoveries(results: Sequence[Result], width: int) -> Iterator[Line]:
         yield f"{name:<{column}}  {'  '.join(cells)}", None
 
 
-def _cells(result: Result) -> list[str]:
-    unit = "" if result.unit == "rows" else f" {result.unit}/s"
-    change = ""
-    if result.change is not None and result.interval is not None:
-        change = f"{percent(result.change)} ({span(result.interval)})"
-    verdict: str = result.saved or result.verdict or result.outcome
-    if result.outcome == "failed" and verdict in ("ok", "improved", "new"):
-        verdict += ", failed"
-    return [
-        number(result.rows_per_s or 0) + unit,
-        number(result.adjusted_rows_per_s) if result.adjusted_rows_per_s else "",
-        number(result.baseline.rows_per_s) if result.baseline else "",
-        change,
-        verdict,
-    ]
-
-
 def _remarks(results: Sequence[Result]) -> Iterator[Line]:
-    machines = dict.fromkeys(result.machine.name for result in results if result.machine)
-    if machines:
-        yield f"Machine class: {', '.join(machines)}", None
-    for kind in ("mock", "logical"):
-        if count := sum(result.accelerator == kind for result in results):
-            yield f"{plural(count, 'test')} ran on {kind} GPUs, with batches on the CPU.", None
+    yield from ((text, None) for text in run.circumstances(results))
     if saved := sum(result.saved is not None for result in results):
         yield f"Wrote {plural(saved, 'baseline')}.", "green"
     rest = [result for result in results if not result.saved]
-    missed = [result for result in rest if not result.compared]
-    if missed and len(missed) == len(results):
-        yield (
-            "Nothing was compared with a baseline, so this run shows no regression or lack of one.",
-            "yellow",
-        )
-    elif missed:
-        yield f"{len(missed)} of {plural(len(results), 'test')} not compared.", "yellow"
+    if results:
+        yield from ((text, "yellow") for text in run.warnings(results, complete=True))
     reasons = defaultdict(list)
     for result in results:
         if result.note:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from pytest_raytrain.measure.fit_rounds import Seen
 from pytest_raytrain.measure.laps import RankLog
 from pytest_raytrain.measure.probe import Probe
+from pytest_raytrain.measure.usage import Usage
 from pytest_raytrain.train.worker import Progress
 
 # Rounds shorter than this share a reading: each one costs a walk over all processes.
@@ -13,8 +14,11 @@ _SHORTEST_S = 0.3
 
 
 class Follower:
-    def __init__(self, probe: Probe, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(
+        self, probe: Probe, usage: Usage, clock: Callable[[], float] = time.monotonic
+    ) -> None:
         self._probe = probe
+        self._usage = usage
         self._clock = clock
         self._first: int | None = None
         """The first round that the running probe covers."""
@@ -48,13 +52,15 @@ class Follower:
             self._cut(slowest)
             self._first, self._since, self._peak = slowest, self._clock(), object_store_bytes
             self._probe.start()
+            self._usage.start()
 
     def finish(self) -> None:
         self._cut(min(self._rounds.values(), default=0))
 
     def _cut(self, until: int) -> None:
         if self._first is not None:
-            seen = Seen(self._probe.stop(), self._peak)
+            peak = {} if self._peak is None else {"peak_object_store_bytes": self._peak}
+            seen = Seen(self._probe.stop(), self._usage.stop(until - self._first) | peak)
             self.seen |= dict.fromkeys(range(self._first, until), seen)
             self._first = None
 

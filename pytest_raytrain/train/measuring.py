@@ -13,6 +13,7 @@ from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure import fit_details, fit_rounds
 from pytest_raytrain.measure.fit_details import Fit, Fitted
 from pytest_raytrain.measure.probe import Probe
+from pytest_raytrain.measure.usage import Usage
 from pytest_raytrain.train.follower import Follower
 from pytest_raytrain.train.mailbox import clock_offset, open_mailbox
 from pytest_raytrain.train.worker import run_metered
@@ -23,14 +24,18 @@ _ANSWER_S = 30
 
 
 def measure_fit(
-    trainer: Any, make_s: float, probe: Probe, object_store_bytes: Callable[[], float | None]
+    trainer: Any,
+    make_s: float,
+    probe: Probe,
+    usage: Usage,
+    object_store_bytes: Callable[[], float | None],
 ) -> Fitted:
     if not ray.is_initialized():
         raise RaytrainError(
             "throughput.fit needs a cluster, and starts none. "
             "Add make_trainer or ray_cluster to the test's arguments."
         )
-    follower, done = Follower(probe), threading.Event()
+    follower, done = Follower(probe, usage), threading.Event()
 
     def follow() -> None:
         while True:

@@ -11,6 +11,7 @@ from pytest_raytrain.measure.batches import clock
 from pytest_raytrain.measure.laps import RankLog
 from pytest_raytrain.measure.meter import Meter
 from pytest_raytrain.measure.metered import observing
+from pytest_raytrain.measure.ray_private import tapped
 from pytest_raytrain.train import ray_private
 from pytest_raytrain.train.mailbox import clock_offset
 
@@ -28,12 +29,13 @@ def run_metered(mailbox: Any, train_fn: Callable[[], Any]) -> Any:
     rank = ray.train.get_context().get_world_rank()
     offset = clock_offset(mailbox)
     ray.get(mailbox.put.remote(Progress(rank)))
-    meter = Meter(
-        lambda: clock() + offset, lambda index: mailbox.put.remote(Progress(rank, round=index))
-    )
-    with observing(meter):
-        value = train_fn()
-    log = meter.finish()
+    with tapped() as tap:
+        meter = Meter(
+            lambda: clock() + offset, lambda n: mailbox.put.remote(Progress(rank, round=n)), tap
+        )
+        with observing(meter):
+            value = train_fn()
+        log = meter.finish()
     mailbox.put.remote(Progress(rank, round=len(log.rounds)))
     log.ray_data = ray_private.shard_statistics()
     ray.get(mailbox.put.remote(Progress(rank, log=log)))

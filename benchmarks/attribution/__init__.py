@@ -1,0 +1,1 @@
+"""Whether a failure names the stage that was slowed."""

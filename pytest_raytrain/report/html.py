@@ -1,0 +1,50 @@
+"""The results as one page that loads nothing and runs no script."""
+
+from collections.abc import Sequence
+from importlib import resources
+
+import jinja2
+
+from pytest_raytrain.report import messages, run
+from pytest_raytrain.report.axes import axes
+from pytest_raytrain.report.result import Result
+from pytest_raytrain.report.terminal import short_names
+
+
+def render(results: Sequence[Result], *, complete: bool, drawn: bool = True) -> str:
+    """Without `drawn` it has no charts, which take a while."""
+    sweeps = axes(results)
+    results = run.worst_first(results)
+    shared, names = short_names(results) if results else ("", [])
+    pictures: dict[str, object] = {"changes": None, "tests": {}, "sweeps": {}}
+    if drawn and results:
+        from pytest_raytrain.report import charts
+
+        compared = [pair for pair in zip(results, names, strict=True) if pair[0].interval]
+        with charts.drawing():
+            pictures = {
+                "changes": compared
+                and charts.changes([one for one, _ in compared], [name for _, name in compared]),
+                "tests": {
+                    result.nodeid: [charts.rounds_and_stages(result)]
+                    + ([charts.timeline(result.recoveries)] if result.recoveries else [])
+                    for result in results
+                    if result.measurement
+                },
+                "sweeps": {function: charts.along(own) for function, own in sweeps.items()},
+            }
+    rows = [run.cells(result) for result in results]
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {"plain": run.plain, "amount": messages.amount}
+    template = resources.files(__package__).joinpath("page.html.jinja").read_text("utf-8")
+    return environment.from_string(template).render(
+        title=f"{run.TITLE}: {run.headline(results)}",
+        warnings=run.warnings(results, complete=complete),
+        circumstances=run.circumstances(results),
+        shared=shared,
+        columns=[name for name in rows[0] if any(row[name] for row in rows)] if rows else [],
+        tests=list(zip(results, names, rows, strict=True)),
+        pictures=pictures,
+    )

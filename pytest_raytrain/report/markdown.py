@@ -1,0 +1,63 @@
+"""The results for a pull request or a job's summary, regressions first."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from pytest_raytrain.report import run
+from pytest_raytrain.report.result import Result
+
+# A comment on GitHub holds 65,536 characters.
+_FAILURE_CHARACTERS = 2000
+
+
+def render(results: Sequence[Result], *, complete: bool) -> str:
+    results = run.worst_first(results)
+    blocks = [f"## {run.TITLE}: {run.headline(results)}"]
+    blocks += [f"**{text}**" for text in run.warnings(results, complete=complete)]
+    for result in results:
+        if result.outcome == "failed":
+            blocks += [f"### {_code(result.test)}", _fenced(result.failure or "It failed.")]
+    if results:
+        blocks.append("\n".join(_table(results)))
+    if notes := [f"- {_code(one.test)}: {_text(one.note)}" for one in results if one.note]:
+        blocks.append("\n".join(notes))
+    return "\n\n".join([*blocks, *map(_text, run.circumstances(results))]) + "\n"
+
+
+def _table(results: Sequence[Result]) -> Iterator[str]:
+    rows = [run.cells(result) for result in results]
+    columns = [name for name in rows[0] if any(row[name] for row in rows)]
+    yield f"| test | {' | '.join(columns)} |"
+    yield "|---|" + "".join("---|" if n in ("bound by", "verdict") else "--:|" for n in columns)
+    for result, row in zip(results, rows, strict=True):
+        texts = [_text(row[name]) for name in columns]
+        if result.outcome == "failed":
+            texts[-1] = f"**{texts[-1]}**"
+        # A table is cut at each bar before its code is read.
+        cells = [cell.replace("|", r"\|") for cell in (_code(result.test), *texts)]
+        yield f"| {' | '.join(cells)} |"
+
+
+def _code(text: str) -> str:
+    """Nothing in code is markup, a mention or a link."""
+    text = run.plain(text)
+    ticks = _ticks(text, 1)
+    pad = " " * ("`" in text)
+    return f"{ticks}{pad}{text}{pad}{ticks}"
+
+
+def _text(text: str) -> str:
+    safe = re.fullmatch(r"[A-Za-z0-9 ,.;:()%+/×→-]*", text) and not re.search(r"://|www\.", text)
+    return text if safe else _code(text)
+
+
+def _fenced(text: str) -> str:
+    text = run.plain(text, keep="\n")
+    if len(text) > _FAILURE_CHARACTERS:
+        text = f"{text[: _FAILURE_CHARACTERS // 2]}\n…\n{text[-_FAILURE_CHARACTERS // 2 :]}"
+    ticks = _ticks(text, 3)
+    return f"{ticks}text\n{text}\n{ticks}"
+
+
+def _ticks(text: str, least: int) -> str:
+    return "`" * max([least, *(len(found) + 1 for found in re.findall("`+", text))])

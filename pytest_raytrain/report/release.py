@@ -1,0 +1,31 @@
+"""The results in the format of Ray's own release tests."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+from pytest_raytrain.report.result import Result
+
+
+def render(results: Sequence[Result], *, complete: bool) -> str:
+    passed = complete and bool(results) and all(one.outcome != "failed" for one in results)
+    metrics = [
+        {
+            "perf_metric_name": f"{result.test}:{name}",
+            "perf_metric_value": value,
+            "perf_metric_type": kind,
+        }
+        for result in results
+        for name, value, kind in _figures(result)
+    ]
+    return json.dumps({"success": int(passed), "perf_metrics": metrics}, indent=2) + "\n"
+
+
+def _figures(result: Result) -> Iterator[tuple[str, float, str]]:
+    """The format knows only rates and durations."""
+    if result.rows_per_s is not None:
+        yield f"{result.unit}_per_s", result.rows_per_s, "THROUGHPUT"
+    for name, metric in result.metrics.items():
+        if metric.better == "higher" and metric.unit.endswith("/s"):
+            yield name, metric.value, "THROUGHPUT"
+        elif metric.better == "lower" and metric.unit in ("s", "ms", "us", "µs", "ns"):
+            yield name, metric.value, "LATENCY"

@@ -1,0 +1,79 @@
+"""What every report says of a run as a whole, and in which order it lists the tests. Pure."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from typing import get_args
+
+from pytest_raytrain.gate.model import Verdict
+from pytest_raytrain.report.messages import number, percent, plural, span
+from pytest_raytrain.report.result import Result
+
+TITLE = "Throughput"
+INCOMPLETE = "The run was cut short, and this report holds only the tests that finished."
+NOTHING_COMPARED = (
+    "Nothing was compared with a baseline, so this run shows no regression or lack of one."
+)
+
+
+def status(result: Result) -> str:
+    word: str = result.saved or result.verdict or result.outcome
+    failed = result.outcome == "failed" and word in ("ok", "improved", "new", "inconclusive")
+    return word + ", failed" * failed
+
+
+def worst_first(results: Sequence[Result]) -> list[Result]:
+    """Regressions, the largest first; then other failures; then the rest by verdict."""
+
+    def place(result: Result) -> tuple[bool, bool, int, float]:
+        verdict = None if result.saved else result.verdict
+        rank = get_args(Verdict).index(verdict) if verdict else -1
+        return verdict != "regressed", result.outcome != "failed", -rank, result.change or 0.0
+
+    return sorted(results, key=place)
+
+
+def headline(results: Sequence[Result]) -> str:
+    counts = Counter(map(status, worst_first(results)))
+    return "; ".join(f"{count} {word}" for word, count in counts.items()) or "no test was measured"
+
+
+def warnings(results: Sequence[Result], *, complete: bool) -> list[str]:
+    found = [INCOMPLETE] * (not complete)
+    missed = sum(not (result.compared or result.saved) for result in results)
+    if missed == len(results):
+        return [*found, NOTHING_COMPARED]
+    return found + [f"{missed} of {plural(len(results), 'test')} not compared."] * bool(missed)
+
+
+def circumstances(results: Sequence[Result]) -> list[str]:
+    machines = dict.fromkeys(result.machine.name for result in results if result.machine)
+    found = [f"Machine class: {', '.join(machines)}"] * bool(machines)
+    for kind in ("mock", "logical"):
+        if count := sum(result.accelerator == kind for result in results):
+            found.append(f"{plural(count, 'test')} ran on {kind} GPUs, with batches on the CPU.")
+    return found
+
+
+def cells(result: Result) -> dict[str, str]:
+    """A test's line in a table, by column."""
+    unit = "" if result.unit == "rows" else f" {result.unit}/s"
+    change = ""
+    if result.change is not None and result.interval is not None:
+        change = f"{percent(result.change)} ({span(result.interval)})"
+    return {
+        "rows/s": "" if result.rows_per_s is None else number(result.rows_per_s) + unit,
+        "adjusted": number(result.adjusted_rows_per_s) if result.adjusted_rows_per_s else "",
+        "baseline": number(result.baseline.rows_per_s) if result.baseline else "",
+        "change": change,
+        "bound by": result.bound or "",
+        "verdict": status(result),
+    }
+
+
+def plain(text: str, keep: str = "") -> str:
+    """Control characters, and those that turn text round, are spelt out."""
+    return "".join(
+        ascii(one)[1:-1] if unicodedata.category(one)[0] == "C" and one not in keep else one
+        for one in text
+    )

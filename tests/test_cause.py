@@ -1,0 +1,122 @@
+"""From the stages of two measurements to a cause and a bound."""
+
+from types import SimpleNamespace
+
+import pytest
+from builders import measurement, reading, staged
+
+from pytest_raytrain.gate import stages
+from pytest_raytrain.gate.compare import compare
+from pytest_raytrain.gate.model import Metric, Round, Run, Stages
+from pytest_raytrain.gate.rules import Gate, Rules
+from pytest_raytrain.measure.ray_private import block_costs
+from pytest_raytrain.report.cause import explain
+
+USUAL = {"ReadCSV": 0.2, "Map(decode)": 0.5, "collate": 0.1, "step": 0.2}
+
+
+def cause(before, now, rules=None):
+    before, now = (side if hasattr(side, "runs") else measurement(side) for side in (before, now))
+    return explain(before, now, compare(before, now, rules or Rules()), 0.1)
+
+
+@pytest.mark.parametrize("stage", USUAL)
+def test_the_stage_that_grew_is_named(stage):
+    found = cause(staged(1.0, USUAL), staged(1.4, USUAL | {stage: USUAL[stage] + 0.4}))
+    assert found == f"{stage}: {USUAL[stage] * 10:g} → {USUAL[stage] * 10 + 4:g} ms a row"
+
+
+def test_no_cause_is_given_where_nothing_got_slower():
+    assert cause(staged(1.0, USUAL), staged(1.02, USUAL | {"collate": 0.5})) is None
+
+
+@pytest.mark.parametrize(
+    ("now", "why"),
+    [
+        (USUAL, "none grew"),
+        (USUAL | {"collate": 0.15}, "none grew"),
+        ({name: 1.4 * seconds for name, seconds in USUAL.items()}, "none grew"),
+        (USUAL | {"ReadCSV": 0.4, "step": 0.42}, "several grew, step: 2 → 4.2 ms a row and Read"),
+    ],
+)
+def test_it_says_so_where_no_stage_stands_out(now, why):
+    assert cause(staged(1.0, USUAL), staged(1.4, now)).startswith(f"no single stage: {why}")
+
+
+def test_a_stage_that_always_swings_is_not_blamed():
+    def swinging(seconds, reads):
+        return Run(rounds=[staged(seconds, USUAL | {"ReadCSV": s}).rounds[0] for s in reads])
+
+    found = cause(swinging(1.0, [0.1, 0.9] * 3), swinging(1.3, [0.2, 1.2] * 3))
+    assert found.startswith("no single stage")
+
+
+def test_a_little_more_in_many_tasks_does_not_outweigh_the_step():
+    wide = USUAL | {"Map(decode)": 60.0}
+    now = wide | {"Map(decode)": 66.0, "step": 0.7}
+    assert cause(staged(1.0, wide), staged(1.5, now)).startswith("step: ")
+
+
+def test_a_new_stage_is_blamed_and_a_renamed_one_is_not():
+    added = USUAL | {"Map(blur)": 0.4}
+    assert cause(staged(1.0, USUAL), staged(1.4, added)) == "Map(blur): new → 4 ms a row"
+    renamed = {"ReadCSV": 0.2, "Map(load)": 0.5, "collate": 0.1, "step": 0.6}
+    assert cause(staged(1.0, USUAL), staged(1.4, renamed)).startswith("step: ")
+
+
+def test_a_baseline_without_stages_is_said_to_lack_them():
+    bare = Run(rounds=[Round(rows=100, seconds=1.0)] * 5)
+    assert "the baseline has no stages" in cause(bare, staged(1.5, USUAL))
+
+
+def test_what_else_changed_follows_the_stage():
+    def side(seconds, decode, spilled, share, **stamp):
+        run = staged(seconds, USUAL | {"Map(decode)": decode})
+        samples = {"spilled_bytes": [spilled], "store_cpu_share": [share]}
+        return run.model_copy(update={"samples": samples, **stamp})
+
+    before = side(1.0, 0.51, 0.0, 0.1, commit="1a2b3c4", versions={"ray": "2", "pillow": "12.3"})
+    now = side(1.3, 0.74, 3e8, 0.3, commit="5d6e7f8", versions={"ray": "2", "pillow": "13.0"})
+    assert cause(before, now).split("; ") == [
+        "Map(decode): 5.1 → 7.4 ms a row",
+        "spilled a round 0 → 300 MB",
+        "the S3 store's share of the CPU 10% → 30%",
+        "pillow 12.3 → 13.0",
+        "commit 1a2b3c4 → 5d6e7f8",
+    ]
+
+
+def test_a_metric_that_regressed_alone_blames_no_stage():
+    def side(loss, collate):
+        run = staged(1.0, USUAL | {"collate": collate})
+        run = run.model_copy(update={"samples": {"loss": [loss]}})
+        return measurement(run, metrics={"loss": Metric(unit="", better="lower")})
+
+    found = cause(side(1.0, 0.1), side(2.0, 0.3), Rules(metrics={"loss": Gate()}))
+    assert found == "no single stage: throughput held"
+
+
+@pytest.mark.parametrize(
+    ("fields", "machine", "bound"),
+    [
+        ({"read": {"R": 1.2}, "preprocess": {"M": 0.6}, "starved": 0.9}, None, "reading"),
+        ({"read": {"R": 0.5}, "preprocess": {"M": 1.3}, "starved": 0.9}, None, "preprocessing"),
+        ({"read": {"R": 1.2}, "consumer": {"step": 0.8}, "starved": 0.2}, None, "consumer"),
+        # A loader other than Ray Data shows only whether the machine computed meanwhile.
+        ({"starved": 0.9}, reading(own=1.9), "preprocessing"),
+        ({"starved": 0.9}, reading(own=0.1), "reading"),
+        (None, None, "consumer"),
+    ],
+)
+def test_what_bound_a_round(fields, machine, bound):
+    found = fields and Stages(**fields)
+    assert stages.bound([Round(rows=1, seconds=1.0, machine=machine, stages=found)]) == bound
+
+
+def test_fused_operators_share_a_blocks_time_as_far_as_ray_tells():
+    names = ["ReadCSV", "Map(f)"]
+    block = SimpleNamespace(wall_time_s=7.0, block_ser_time_s=1.0, stage_time_s=(2.0, 3.0, 1.0))
+    assert block_costs(names, block) == {("read", "ReadCSV"): 2, ("preprocess", "Map(f)"): 6}
+    older = SimpleNamespace(wall_time_s=7.0)
+    assert block_costs(names, older) == {("preprocess", "ReadCSV->Map(f)"): 7}
+    assert block_costs(["ReadCSV", "SplitBlocks(4)"], older) == {("read", "ReadCSV"): 7}

@@ -1,0 +1,163 @@
+"""The reports, from results and from real pytest runs."""
+
+import json
+import shutil
+import signal
+import subprocess
+from html.parser import HTMLParser
+
+import pytest
+from builders import ONE, measurement, staged
+from markdown_it import MarkdownIt
+
+from pytest_raytrain.gate.compare import compare
+from pytest_raytrain.gate.rules import Rules
+from pytest_raytrain.report import html, judgement, markdown, terminal
+from pytest_raytrain.report.axes import axes
+from pytest_raytrain.report.result import Result
+
+HOSTILE = r"<img src=x onerror=alert(1)> | `a` **b** [c](http://d) @e $\frac$ {{ 7*7 }} &amp; 日本"
+FAULT = {"fault": "kill_worker(step=3)", "at_s": 1.0, "recovery_s": 5.0, "restarted": True}
+FAULT |= {f"{part}_s": 1.0 for part in ("detect", "restart", "download", "load", "replay")}
+REPORTS = ["--raytrain-markdown=out/a.md", "--raytrain-html=out/a.html"]
+
+
+def result(name, seconds, stage="Map(decode)", unit="rows", **fields):
+    before, now = (measurement(staged(s, {stage: s}), unit=unit) for s in (1.0, seconds))
+    found = judgement.with_figures(Result(test=name, nodeid=name, **fields), now)
+    found = judgement.with_verdict(found, before, compare(before, now, Rules()), Rules())
+    failed = {"outcome": "failed", "failure": f"```\n{found.cause}"}
+    return found.model_copy(update=failed if found.verdict == "regressed" else {})
+
+
+RESULTS = [
+    result("t.py::test_a[fine]", 1.0, params={HOSTILE: "fine"}),
+    Result(test="t.py::test_b", nodeid="b", outcome="skipped", note=f"skipped ({HOSTILE})"),
+    result("t.py::test_c[\x1b[2J\n]", 1.3, recoveries=[{"seconds": 9.0, "faults": [FAULT]}]),
+    result(f"t.py::test_a[{HOSTILE}]", 2.0, stage=HOSTILE, params={HOSTILE: HOSTILE}),
+    result("t.py::test_d[" + "long-" * 40 + "]", 1.0, unit="<b>|"),
+]
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.texts, self.links = [], [], []
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.links += [value for name, value in attributes if name.endswith(("href", "src"))]
+
+    def handle_data(self, data):
+        self.texts += [data.strip()] * bool(data.strip())
+
+
+def test_the_terminal_table_fits_100_columns_and_holds_no_control_character():
+    lines = [text for text, _ in terminal.summary(RESULTS, [])]
+    assert max(map(len, lines)) == 100
+    assert all(line.isprintable() for line in lines)
+    assert "long-" * 40 in "".join(lines)
+    assert any(line.split()[-2:] == ["preprocessing", "regressed"] for line in lines if line)
+
+
+def test_markdown_has_regressions_first_and_names_as_plain_text():
+    text = markdown.render(RESULTS, complete=True)
+    page = Page(MarkdownIt("commonmark").enable("table").render(text))
+    assert page.texts[0] == "Throughput: 2 regressed; 2 ok; 1 skipped"
+    names = [one for one in page.texts if one.startswith("t.py::")]
+    assert names[:4] == [f"t.py::test_a[{HOSTILE}]", r"t.py::test_c[\x1b[2J\n]"] * 2
+    assert f"skipped ({HOSTILE})" in page.texts
+    assert not {"img", "a", "b"} & set(page.tags)
+    assert page.tags.count("td") == 5 * page.tags.count("th")
+    assert sum(one.startswith("-50% (-5") for one in page.texts) == 1
+
+
+def test_the_page_has_every_chart_and_loads_nothing():
+    page = Page(html.render(RESULTS, complete=True))
+    # The changes, four tests, a recovery, and one function's parameters.
+    assert page.tags.count("svg") == 7
+    assert all(link.startswith("#") for link in page.links)
+    assert not {"img", "script", "link", "b"} & set(page.tags)
+    assert f"t.py::test_a[{HOSTILE}]" in page.texts
+    for label in ("baseline", "Map(decode)", "replay", "kill_worker(step=3)", "fine", "<b>|/s"):
+        assert label in page.texts
+
+
+def test_a_browser_draws_the_page(tmp_path, require):
+    browser = shutil.which("chromium") or shutil.which("google-chrome")
+    isolate = ["unshare", "--map-root-user", "--net"]  # It would look up its maker's hosts.
+    require(browser and not subprocess.run([*isolate, "true"]).returncode, "chromium and unshare")
+    probe = "<script>document.title = [...document.querySelectorAll('svg')].map(" + (
+        "one => one.getBBox().width > 100 && one.getBoundingClientRect().right <= innerWidth)"
+    )
+    page = html.render(RESULTS, complete=True).replace("default-src 'none';", "")
+    (tmp_path / "a.html").write_text(f"{page}{probe}</script>")
+    options = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking"]
+    command = [*isolate, browser, *options, f"--user-data-dir={tmp_path}", "--dump-dom", "a.html"]
+    shown = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    assert f"<title>{','.join(['true'] * 7)}</title>" in shown.stdout
+
+
+def test_a_line_joins_only_tests_that_differ_in_one_parameter():
+    grid = [(size, kind) for size in ("256", "32") for kind in "ab"][:3]
+    results = [
+        result(f"t[{size}-{kind}]", 100 / int(size), params={"size": size, "kind": kind, "n": "1"})
+        for size, kind in grid
+    ]
+    by_size, by_kind = axes(results)["t"]
+    assert (by_size.values, by_size.series) == (
+        ["32", "256"],
+        [{"256": 256, "32": 32}, {"256": 256}],
+    )
+    assert by_kind.name == "kind"
+
+
+def test_a_run_writes_every_report(saved):
+    summary = saved.write("summary.md", "An earlier command's summary.")
+    release = saved.path / "release.json"
+    options = [f"--raytrain-markdown={summary}", REPORTS[1], "-W", "error", "-n", "1"]
+    env = {"GITHUB_STEP_SUMMARY": summary, "TEST_OUTPUT_JSON": release}
+    assert saved.run(*options, SECONDS_A_ROUND=2, **env).status == 1
+    text = summary.read_text()
+    assert text.startswith("An earlier command's summary.\n## Throughput: 1 regressed\n")
+    assert (text.count("## Throughput"), "cut short" in text) == (1, False)
+    assert Page((saved.path / "out/a.html").read_text()).tags.count("svg") == 2
+    assert json.loads(release.read_text())["success"] == 0
+
+    saved.run(TEST_OUTPUT_JSON=release)
+    figure = {"name": "test_it.py::test_job:rows_per_s", "value": 100, "type": "THROUGHPUT"}
+    figures = [{f"perf_metric_{key}": value for key, value in figure.items()}]
+    assert json.loads(release.read_text()) == {"success": 1, "perf_metrics": figures}
+
+    saved.write("test_it.py", "def test_unrelated(): pass")
+    saved.run(TEST_OUTPUT_JSON=release)
+    assert json.loads(release.read_text())["perf_metrics"] == figures
+
+
+def test_a_report_that_cannot_be_written_is_refused_before_any_test(project):
+    project.write("test_it.py", "def test_job(throughput): open('ran', 'w').close()")
+    for options, env, message in [
+        (["--raytrain-html=test_it.py/a.html"], {}, "is no writable folder"),
+        ([f"--raytrain-markdown={'a' * 300}/b"], {}, "--raytrain-markdown: cannot write"),
+        (["--raytrain-markdown=a", "--raytrain-html=./a"], {}, "name the same file"),
+        ([], {"TEST_OUTPUT_JSON": "."}, "TEST_OUTPUT_JSON: "),
+        (["-n", "1"], {"TEST_OUTPUT_JSON": "."}, "TEST_OUTPUT_JSON: "),
+    ]:
+        done = project.run(*options, **env)
+        assert (done.status, message in done.text) == (pytest.ExitCode.USAGE_ERROR, True)
+    assert not (project.path / "ran").exists()
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_run_reports_what_finished(project, how):
+    stop = f"def test_stop(throughput): os.kill(os.getpid(), {int(how)}); time.sleep(60)"
+    project.write("test_it.py", f"import os, time\n{ONE}{stop}")
+    done = project.run(*REPORTS, TEST_OUTPUT_JSON="release.json")
+    assert done.result["rows_per_s"] == 100
+    for name in ("a.md", "a.html"):
+        text = (project.path / "out" / name).read_text()
+        assert "test_it.py::test_job" in text
+        assert "The run was cut short" in text
+    release = json.loads((project.path / "release.json").read_text())
+    assert (release["success"], len(release["perf_metrics"])) == (0, 1)

@@ -1,0 +1,114 @@
+"""The stages of a user's own pipelines, on real Ray. Sleeps give each a least cost."""
+
+import time
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import ray.data
+from ray.data.block import BlockMetadata
+from ray.data.collate_fn import NumpyBatchCollateFn
+
+from pytest_raytrain import cluster_fixture
+from pytest_raytrain.gate import stages
+from pytest_raytrain.measure.batches import time_batches, time_call
+from pytest_raytrain.measure.metrics import new_round
+from pytest_raytrain.measure.throughput import finished
+
+SLOW_S = 1.5
+FUSED_APART = "per_stage_map_timing" in ray.data.DataContext.__dataclass_fields__
+
+small_store = cluster_fixture(object_store_memory=80 * 2**20)
+
+
+class SlowDatasource(ray.data.Datasource):
+    def __init__(self, seconds):
+        super().__init__()
+        self.seconds = seconds
+
+    def estimate_inmemory_data_size(self):
+        return None
+
+    def get_read_tasks(self, *_, **__):
+        def read():
+            time.sleep(self.seconds)
+            return [pa.table({"id": range(8)})]
+
+        return [ray.data.ReadTask(read, BlockMetadata(8, None, None, None))]
+
+
+class Collate(NumpyBatchCollateFn):
+    def __init__(self, seconds):
+        self.seconds = seconds
+
+    def __call__(self, batch):
+        time.sleep(self.seconds)
+        return batch
+
+
+def pipeline(read=0, work=0):
+    def decode(batch):
+        time.sleep(work)
+        return batch
+
+    source = ray.data.read_datasource(SlowDatasource(read), override_num_blocks=1)
+    return source.map_batches(decode, batch_size=None)
+
+
+def round_of(done):
+    fields = {"rows": done.rows, "seconds": done.seconds, "spent": [done.spent]}
+    return new_round("", batches=None, samples={}, machine=None, **fields)
+
+
+def seconds_of(round_):
+    return {name: cost.seconds * round_.rows for name, cost in stages.costs(round_).items()}
+
+
+def test_each_stage_of_an_ingest_gets_its_own_time(ray_cpu_cluster):
+    if not FUSED_APART:
+        pytest.skip("this Ray does not time fused operators apart")
+
+    def measure(read=0, work=0, collate=0, step=0):
+        batches = pipeline(read, work).iter_torch_batches(batch_size=8, collate_fn=Collate(collate))
+        return round_of(time_batches(lambda: batches, step, None))
+
+    measure()
+    for slowed, stage, bound in [
+        ("read", "ReadSlow", "reading"),
+        ("work", "MapBatches(decode)", "preprocessing"),
+        ("collate", "collate", "consumer"),
+        ("step", "step", "consumer"),
+    ]:
+        round_ = measure(**{slowed: SLOW_S})
+        seconds = seconds_of(round_)
+        assert seconds.keys() >= {"fetch", "batch", "format", "copy to device"}
+        assert [name for name in seconds if seconds[name] >= 0.99 * SLOW_S] == [stage]
+        assert stages.bound([round_]) == bound
+    assert not hasattr(type(pipeline().iterator())._to_ref_bundle_iterator, "__wrapped__")
+
+
+def test_every_way_to_run_a_dataset_counts_an_operator_once_a_round(ray_cpu_cluster):
+    dataset = pipeline(work=0.5)
+    (shard,) = dataset.streaming_split(1)
+    ways = [
+        lambda: time_call(lambda: dataset.limit(8).materialize().count()),
+        *[lambda: time_batches(shard.iter_batches, 0, None)] * 2,
+    ]
+    for way in ways:
+        round_ = round_of(way())
+        (seconds,) = [s for name, s in seconds_of(round_).items() if "(decode)" in name]
+        assert 0.5 <= seconds <= sum(round_.stages.preprocess.values()) * 1.001 <= round_.seconds
+
+
+@pytest.mark.throughput(max_rounds=1)
+def test_spilling_and_the_stores_cpu_are_recorded(throughput, small_store, s3_store):
+    def job():
+        held = [ray.put(np.zeros(30 * 2**20, np.uint8)) for _ in range(4)]
+        for _ in range(20):
+            s3_store.client.put_object(Bucket=s3_store.bucket, Key=s3_store.key("a"), Body=b"")
+        return len(held)
+
+    metrics = throughput(job).metrics
+    assert metrics["spilled_bytes"] >= 30 * 2**20
+    assert 0 < metrics["store_cpu_share"] < 1
+    assert finished(throughput).runs[0].rounds[0].stages is None
