@@ -10,6 +10,7 @@ import torch
 
 from pytest_raytrain import RaytrainError
 from pytest_raytrain.measure import batches
+from pytest_raytrain.measure.spent import STEP, WAITED
 from pytest_raytrain.process.watchdog import deadline, watch
 
 
@@ -70,7 +71,8 @@ def test_the_first_wait_is_reported_apart_and_stays_in_the_total(monkeypatch):
             yield "ab"
 
     samples = {"first_batch_s": 5, "p99_batch_wait_s": 2}
-    assert batches.time_batches(stream, 10, len) == batches.Pass(6, 38, 3, samples)
+    spent = {STEP: 30, WAITED: 8}
+    assert batches.time_batches(stream, 10, len) == batches.Pass(6, 38, 3, samples, spent)
 
 
 def test_the_outer_of_two_watchdogs_gets_its_say():

@@ -85,6 +85,12 @@ def test_the_tuned_loader_reads_files_of_ones_own_and_explains_bad_ones(ray_cpu_
     good = batches("good", image=wrapped, label=range(150))
     for _ in range(2):
         assert sorted(torch.cat([batch["label"] for batch in good]).tolist()) == list(range(150))
+    images = TunedImages([tmp_path / "good"])
+    (half,) = images.iter_torch_batches(batch_size=150, dtypes={"image": torch.float16})
+    assert (half["image"].dtype, half["label"].dtype) == (torch.float16, torch.int64)
+    assert -3 < half["image"].min() < 0 < half["image"].max() < 3
+    with pytest.raises(RaytrainError, match="before they are normalised"):
+        images.iter_torch_batches(collate_fn=dict)
     with pytest.raises(RaytrainError, match="nameless has no column label"):
         list(batches("nameless", image=wrapped))
     with pytest.raises(Exception, match="'cat' needs an integer id"):

@@ -98,6 +98,8 @@ def test_every_way_to_run_a_dataset_counts_an_operator_once_a_round(ray_cpu_clus
         round_ = round_of(way())
         (seconds,) = [s for name, s in seconds_of(round_).items() if "(decode)" in name]
         assert 0.5 <= seconds <= sum(round_.stages.preprocess.values()) * 1.001 <= round_.seconds
+    done = dataset.materialize()
+    assert round_of(time_batches(done.limit(4).iter_batches, 0, None)).stages.preprocess == {}
 
 
 @pytest.mark.throughput(max_rounds=1)

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import inspect
 import threading
 import time
 import weakref
@@ -26,6 +27,7 @@ from ray.util.placement_group import PlacementGroup
 _RPC_TIMEOUT_S = 3
 _UNLIMITED_NODES = 1000
 _ITERATOR_FILE = ray.data.iterator.__file__
+_ITERATOR_THREADS = ("Prefetcher", "iter_threaded", "map_tp_")
 _leftover_threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 _auto_init = auto_init_hook.auto_init_ray
 
@@ -64,7 +66,7 @@ def stop_pipelines() -> None:
     threads = [
         thread
         for thread in threading.enumerate()
-        if isinstance(thread, StreamingExecutor) or thread.name in ("Prefetcher", "iter_threaded")
+        if isinstance(thread, StreamingExecutor) or thread.name.startswith(_ITERATOR_THREADS)
     ]
     for thread in threads:
         if isinstance(thread, StreamingExecutor):
@@ -149,7 +151,9 @@ def live_groups(only: str | None = None) -> list[tuple[PlacementGroup, str]]:
 
 def spilled_bytes() -> float:
     """By all nodes, since they started."""
-    reply = internal_api.get_memory_info_reply(state.state, timeout_seconds=_RPC_TIMEOUT_S)
+    ask: Any = internal_api.get_memory_info_reply
+    can_hurry = "timeout_seconds" in inspect.signature(ask).parameters  # Not in Ray 2.55.
+    reply = ask(state.state, **({"timeout_seconds": _RPC_TIMEOUT_S} if can_hurry else {}))
     return float(reply.store_stats.spilled_bytes_total)
 
 

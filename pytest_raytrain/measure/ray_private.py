@@ -107,10 +107,14 @@ class Tap:
         with contextlib.suppress(Exception):
             named: Counter[str] = Counter()
             for operator in executor._topology:
+                if type(operator).__name__ == "LimitOperator":
+                    continue  # It passes on its input's blocks, with the time that made them.
                 for title, blocks in operator.get_stats().items():
+                    if not operator.name.startswith(title):  # A shuffle's `map`, or its `reduce`.
+                        own = operator.name.rpartition("->")[2]
+                        title = title if title.startswith(own) else f"{own} {title}"
                     names = [_numbered(name, named) for name in title.split("->")]
                     for stats in filter(None, (block.exec_stats for block in list(blocks))):
-                        # A limit passes on its input's blocks, with the time that made them.
                         if (span := (stats.start_time_s, stats.end_time_s)) not in self._counted:
                             self._counted.add(span)
                             add(self._spent, block_costs(names, stats))

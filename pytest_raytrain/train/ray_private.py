@@ -97,7 +97,8 @@ def shard_statistics() -> dict[str, dict[str, float]]:
     found: dict[str, dict[str, float]] = {}
     with contextlib.suppress(Exception):
         provider: Any = get_train_context().dataset_shard_provider
-        for name, shard in provider._cached_dataset_shards.items():
+        shards = vars(provider).get("_cached_dataset_shards") or provider._dataset_iterators
+        for name, shard in shards.items():
             found[name] = _statistics(shard)
     return found
 

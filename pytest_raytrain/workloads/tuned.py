@@ -22,6 +22,8 @@ from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.workloads.pixels import decode_image, normalise_images, pixel_transform
 from pytest_raytrain.workloads.transforms import SIDE, image_column_names
 
+Dtypes = torch.dtype | Mapping[str, torch.dtype] | None
+
 _COLUMNS = ["image", "label"]
 _BLOCK_ROWS = 64
 # A core idles for up to a tenth of a second between two tasks, but a long task is slow to redo.
@@ -59,17 +61,28 @@ class TunedImages:
         # With reservation on, a pass runs one task at a time for its first second.
         context.op_resource_reservation_enabled = False
 
-    def iter_torch_batches(self, **arguments: Any) -> Iterable[dict[str, torch.Tensor]]:
+    def iter_torch_batches(
+        self, *, dtypes: Dtypes = None, **arguments: Any
+    ) -> Iterable[dict[str, torch.Tensor]]:
         """Takes the arguments of Ray's method, and yields what the reference loaders do."""
-        return _Normalised(self.dataset.iter_torch_batches(**arguments))
+        if arguments.get("collate_fn") is not None:
+            raise RaytrainError(
+                "A collate_fn would get the images before they are normalised. "
+                "Iterate `.dataset` with it, and call normalise_images yourself."
+            )
+        return _Normalised(self.dataset.iter_torch_batches(**arguments), dtypes)
 
 
 @dataclass(frozen=True)
 class _Normalised:
     batches: Iterable[Any]
+    dtypes: Dtypes
 
     def __iter__(self) -> Iterator[dict[str, torch.Tensor]]:
-        return (normalise_images(batch) for batch in self.batches)
+        for batch in map(normalise_images, self.batches):
+            given = self.dtypes
+            wanted = given if isinstance(given, Mapping) else dict.fromkeys(batch, given)
+            yield {name: one.to(wanted.get(name) or one.dtype) for name, one in batch.items()}
 
 
 class _ImagesSource(ray.data.Datasource):
