@@ -20,16 +20,9 @@ STARTUP = str(Path(__file__).with_name("startup"))
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), STARTUP]))
 
 # These go first, so that the workers of a parallel run end together.
-SLOWEST = [
-    "docs",
-    "faults",
-    "lifetime",
-    "remote_workers",
-    "trainers",
-    "training_loop",
-    "end_to_end",
-]
-SLOWEST += ["resuming", "gate_runs", "clusters", "loaders", "attach"]
+SLOWEST = ["installed", "faults", "training_loop", "lifetime", "remote_workers", "trainers"]
+SLOWEST += ["host", "clusters", "resuming", "end_to_end", "loaders", "gate_runs", "sides", "attach"]
+SLOWEST += ["against", "reports", "saving_runs", "stages"]
 
 
 def pytest_collection_modifyitems(items):
@@ -80,6 +73,15 @@ class Project:
     def __init__(self, pytester):
         self.pytester = pytester
         self.path = pytester.path
+        self.python = sys.executable
+        # These only come with the project's own tools, and slow every start.
+        self.without = [
+            "hypothesispytest",
+            "cacheprovider",
+            "pytest_cov",
+            "timeout",
+            "random_order",
+        ]
         self.write("pytest.ini", "[pytest]\n")
         self.write("conftest.py", VIRTUAL_TIME)
 
@@ -89,9 +91,8 @@ class Project:
         return self.pytester.makefile("." + extension, **{stem: text})
 
     def command(self, *args):
-        # These two only come with the project's own tools, and slow every start.
-        plugins = ["-p", "no:hypothesispytest", "-p", "no:cacheprovider"]
-        return [sys.executable, "-m", "pytest", *plugins, *map(str, args)]
+        plugins = [f"-pno:{name}" for name in self.without]
+        return [str(self.python), "-m", "pytest", *plugins, *map(str, args)]
 
     def run(self, *args, prefix=(), **env):
         report = self.path / "result.json"
@@ -120,6 +121,15 @@ def project(pytester, monkeypatch):
 def saved(project):
     project.write("test_it.py", ONE)
     assert project.run("--raytrain-save").result["saved"] == "saved"
+    return project
+
+
+@pytest.fixture
+def repo(project, tmp_path, monkeypatch):
+    """To be committed, for a comparison. Its tests note in a log which code they ran."""
+    monkeypatch.setenv("LOG", str(tmp_path / "log"))
+    ignored = ["__pycache__/", "*.egg-info/", "build/", "/result.json", "/std*", "/runpytest*"]
+    (project.path / ".gitignore").write_text("\n".join(ignored))
     return project
 
 

@@ -1,4 +1,4 @@
-"""The manual's examples run, and its reference is whole."""
+"""The manual's links hold, and its reference is whole. tests/installed runs its examples."""
 
 import re
 from pathlib import Path
@@ -8,17 +8,19 @@ from pytest_raytrain import workloads
 from pytest_raytrain.report.result import Result
 
 ROOT = Path(__file__).parents[1]
+LINK = r"\]\(([^):]+)\)"
 REFERENCE = (ROOT / "docs/reference.md").read_text()
 
 
-def test_the_examples_run(project):
-    pages = "".join(path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
-    examples = re.findall(r"```python\n(.*?)```", pages, re.DOTALL)
-    for number, example in enumerate(examples):
-        project.write(f"test_example_{number}.py", example)
-    done = project.run("--benchmark-disable", "--raytrain-set=images=8")
-    assert done.status == 0
-    assert int(re.search(r"(\d+) passed", done.text)[1]) >= len(examples) > 5
+def test_every_link_leads_to_a_file_and_a_heading():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), ROOT / "examples/README.md"]:
+        for name, _, anchor in (link.partition("#") for link in re.findall(LINK, page.read_text())):
+            target = page.parent / name if name else page
+            assert target.exists(), (page.name, name)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+                assert anchor in anchors, (page.name, name, anchor)
 
 
 def test_the_reference_has_every_public_name(project):

@@ -3,8 +3,7 @@
 import re
 
 TEST = """
-import os, time, pytest
-from pytest_raytrain.workloads import s3_url_image
+import os, time, pytest, ray.data
 
 def slow(batch, seconds):
     time.sleep(seconds)
@@ -14,7 +13,9 @@ def slow(batch, seconds):
 @pytest.mark.throughput(tolerance=0.5, max_rounds=2)
 def test_ingest(throughput, ray_cluster, image_corpus):
     seconds = float(os.environ["DELAY"])
-    dataset = s3_url_image(image_corpus, rows=8).map_batches(slow, batch_size=8, fn_args=[seconds])
+    files, filesystem = image_corpus.jpeg_files(), image_corpus.store.filesystem
+    images = ray.data.read_images(files, filesystem=filesystem, size=(8, 8), override_num_blocks=1)
+    dataset = images.map_batches(slow, batch_size=8, fn_args=[seconds])
     throughput.ingest(lambda: dataset.iter_batches(batch_size=4))
 """
 
@@ -41,7 +42,7 @@ def test_save_pass_slow_down_fail(project):
     }
     assert (same.result["bound"], same.result["cause"]) == ("preprocessing", None)
 
-    slow = project.run(small, DELAY=9)
+    slow = project.run(small, DELAY=10)
     assert (slow.status, slow.result["verdict"]) == (1, "regressed")
     assert "Throughput fell" in slow.text
     assert re.search(r"cause     \S*MapBatches\(slow\): [\d.]+ → [\d.]+ s a row", slow.text)

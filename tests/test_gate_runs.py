@@ -241,7 +241,19 @@ def test_under_xdist_nothing_else_runs_during_a_round(project):
 def test_an_xdist_worker_without_a_measured_test_does_not_say_that_none_ran(project):
     project.write("test_a.py", "def test_a(): pass\ndef test_b(): pass")
     project.write("test_b.py", ONE)
-    done = project.run("-n", "2", "--dist", "loadfile", "-v")
+    project.write(
+        "in_order.py",
+        """
+        import os, time
+
+        # The first worker to be ready gets the larger file.
+        def pytest_testnodeready(): open("ready", "w").close()
+
+        while os.environ.get("PYTEST_XDIST_WORKER") == "gw1" and not os.path.exists("ready"):
+            time.sleep(0.05)
+        """,
+    )
+    done = project.run("-n", "2", "--dist", "loadfile", "-v", "-p", "in_order")
     assert re.search(r"gw1.* PASSED test_b.py", done.text)
     assert "automatically disabled" not in done.text
 

@@ -100,7 +100,8 @@ def test_the_suites_run_on_mock_gpus_and_contact_only_loopback(project, require)
     calls = "trace=connect,bind,sendto,sendmsg,sendmmsg"
     prefix = [*isolate, "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     prefix += ["strace", "-f", "--seccomp-bpf", "-qq", "-s0", "-e", calls, "-o", trace]
-    selection = "(test_ingest and random_crop) or torch-jpeg-full"
+    # pyarrow, boto3 and torch.distributed each open their own sockets.
+    selection = "(random_crop and (s3_parquet or s3_url_image)) or torch-jpeg-full"
     sizes = ["batches=2", "epochs=1", "rows=9", "val_rows=4", "checkpoints=s3"]
     sizes += ["loader_processes=0"]
     done = project.run(
@@ -108,7 +109,7 @@ def test_the_suites_run_on_mock_gpus_and_contact_only_loopback(project, require)
         *(f"--raytrain-set={size}" for size in ["images=8", "batch_size=4", *sizes]),
         prefix=prefix,
     )
-    assert " 5 passed" in done.text
+    assert " 3 passed" in done.text
     assert {result["accelerator"] for result in done.results} == {"mock"}
     assert not list(project.path.glob("*ray*"))  # This folder was its home.
     found = re.findall(

@@ -2,16 +2,11 @@
 
 import os
 import subprocess
-import sys
-import zipfile
-from pathlib import Path
 
 import pytest
 import torch
 
 from pytest_raytrain.plugin.options import SETTINGS
-
-ROOT = Path(__file__).parents[1]
 
 
 @pytest.fixture
@@ -34,6 +29,8 @@ def settings(pytester):
         ("--raytrain-storage=s3://bucket", "Say which store"),
         ("--raytrain-images=s3://bucket", "Say which store"),
         ("--raytrain-save --raytrain-extend", "Choose one"),
+        ("--raytrain-against=main --raytrain-save", "store nothing"),
+        ("--raytrain-against=", "the value is empty"),
         ("--benchmark-disable --raytrain-save", "measures nothing"),
         ("--benchmark-disable --raytrain-fail-on=new", "measures nothing"),
     ],
@@ -116,12 +113,3 @@ def test_a_run_that_does_not_use_us_loads_nothing_and_writes_nothing(project, tm
         assert b"throughput" not in done.stdout
         assert set(project.path.rglob("*")) == before
         assert [path for path in tmp_path.iterdir() if "pytest-of" not in path.name] == []
-
-
-def test_the_wheel_carries_the_suite(tmp_path):
-    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, ROOT]
-    subprocess.run(build, check=True, capture_output=True)
-    names = zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist()
-    assert "pytest_raytrain/perf_tests/test_image_ingest.py" in names
-    assert {"pytest_raytrain/py.typed", "pytest_raytrain/report/page.html.jinja"} <= set(names)
-    assert all(name.startswith("pytest_raytrain") for name in names)

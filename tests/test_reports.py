@@ -61,6 +61,32 @@ def test_the_terminal_table_fits_100_columns_and_holds_no_control_character():
     assert any(line.split()[-2:] == ["preprocessing", "regressed"] for line in lines if line)
 
 
+def test_a_slower_test_that_passes_still_shows_its_cause():
+    unsure = result("t", 1.3).model_copy(update={"outcome": "passed", "failure": None})
+    lines = "".join(text for text, _ in terminal.summary([unsure], []))
+    for text in (lines, markdown.render([unsure], complete=True)):
+        assert "it looks slower: Map(decode): 10 → 13 ms a row" in text
+
+
+def test_parameters_are_shown_without_printing_an_object_of_the_users(project):
+    project.write(
+        "test_it.py",
+        """
+        import dataclasses, pytest
+
+        class Unprintable:
+            __str__ = __repr__ = None
+
+        Case = dataclasses.make_dataclass("Case", ["size", "step"])
+
+        @pytest.mark.parametrize("case, thing, name", [(Case((2, 3), Case), Unprintable(), "")])
+        def test_job(throughput, job, case, thing, name): throughput(job)
+        """,
+    )
+    expected = {"size": "(2, 3)", "step": "Case", "thing": "thing0", "name": "''"}
+    assert project.run().result["params"] == expected
+
+
 def test_markdown_has_regressions_first_and_names_as_plain_text():
     text = markdown.render(RESULTS, complete=True)
     page = Page(MarkdownIt("commonmark").enable("table").render(text))
@@ -116,11 +142,12 @@ def test_a_line_joins_only_tests_that_differ_in_one_parameter():
 def test_a_run_writes_every_report(saved):
     summary = saved.write("summary.md", "An earlier command's summary.")
     release = saved.path / "release.json"
-    options = [f"--raytrain-markdown={summary}", REPORTS[1], "-W", "error", "-n", "1"]
+    saved.write("test_it.py", ONE + "    open('summary.md', 'a').write('The test adds this.')\n")
+    options = [f"--raytrain-markdown={summary}", REPORTS[1], "-W", "error::UserWarning", "-n", "1"]
     env = {"GITHUB_STEP_SUMMARY": summary, "TEST_OUTPUT_JSON": release}
     assert saved.run(*options, SECONDS_A_ROUND=2, **env).status == 1
     text = summary.read_text()
-    assert text.startswith("An earlier command's summary.\n## Throughput: 1 regressed\n")
+    assert text.startswith("An earlier command's summary.The test adds this.\n## Throughput: 1 reg")
     assert (text.count("## Throughput"), "cut short" in text) == (1, False)
     assert Page((saved.path / "out/a.html").read_text()).tags.count("svg") == 2
     assert json.loads(release.read_text())["success"] == 0
@@ -129,6 +156,10 @@ def test_a_run_writes_every_report(saved):
     figure = {"name": "test_it.py::test_job:rows_per_s", "value": 100, "type": "THROUGHPUT"}
     figures = [{f"perf_metric_{key}": value for key, value in figure.items()}]
     assert json.loads(release.read_text()) == {"success": 1, "perf_metrics": figures}
+
+    saved.write("test_it.py", ONE + "def test_unmeasured(): assert False")
+    saved.run(TEST_OUTPUT_JSON=release)
+    assert json.loads(release.read_text()) == {"success": 0, "perf_metrics": figures}
 
     saved.write("test_it.py", "def test_unrelated(): pass")
     saved.run(TEST_OUTPUT_JSON=release)

@@ -27,6 +27,7 @@ COPIES = {
     "sleep": {"same": 1.0, "drop20": 1.345},
     "mixed": {"same": 1.0, "drop20": 1.375},
 }
+DROP10 = {"cpu": 1.18, "sleep": 1.14, "mixed": 1.15}
 
 
 @functools.cache
@@ -87,9 +88,11 @@ def _spinning(threads: int) -> Iterator[None]:
 
 
 def batches(pipeline: str, copy: str) -> Any:
+    work = DROP10[pipeline] if copy == "drop10" else COPIES[pipeline][copy]
+
     def step(batch: dict[str, Any]) -> dict[str, Any]:
         with _spinning(8 if copy == "threads" else 0):
-            WORK[pipeline](len(batch["id"]) * COPIES[pipeline][copy])
+            WORK[pipeline](len(batch["id"]) * work)
         if copy == "memory":
             for _ in range(3):
                 _ballast().copy()
@@ -107,4 +110,10 @@ def batches(pipeline: str, copy: str) -> Any:
     ("pipeline", "copy"), [(name, copy) for name, copies in COPIES.items() for copy in copies]
 )
 def test_pipeline(throughput: Throughput, ray_cluster: Cluster, pipeline: str, copy: str) -> None:
+    assert throughput.ingest(lambda: batches(pipeline, copy)).rows % ROWS == 0
+
+
+@pytest.mark.parametrize("copy", ["same", "drop10"])
+@pytest.mark.parametrize("pipeline", list(DROP10))
+def test_side(throughput: Throughput, ray_cluster: Cluster, pipeline: str, copy: str) -> None:
     assert throughput.ingest(lambda: batches(pipeline, copy)).rows % ROWS == 0

@@ -25,7 +25,7 @@ def record(folder: Path, runs: int) -> None:
                 sys.executable,
                 "-m",
                 "pytest",
-                str(Path(__file__).with_name("pipelines.py")),
+                f"{Path(__file__).with_name('pipelines.py')}::test_pipeline",
             ]
             command += ["-k", f"same or drop20 or {EXTRAS[number % len(EXTRAS)]}"]
             command += ["--raytrain-save", f"--raytrain-baselines={baselines}"]

@@ -11,9 +11,9 @@ _LARGEST_UNUSED_BYTES = 10_000_000
 def project_modules(root: Path) -> list[str]:
     """The top-level modules and packages under `root` that are imported, or could be."""
     root = root.resolve()
-    found = {name: path for name, path in _imported() if _is_own(path, root)}
+    found = {name: path for name, path in _imported() if is_own(path, root)}
     for folder in (Path(entry).resolve() for entry in sys.path):
-        if _is_own(folder, root) and folder.is_dir():
+        if is_own(folder, root) and folder.is_dir():
             for path in sorted(folder.iterdir()):
                 if path.stem not in sys.modules and _importable(path):
                     found.setdefault(path.stem, path)
@@ -36,7 +36,7 @@ def _imported() -> Iterator[tuple[str, Path]]:
             yield name, Path(spec.origin).resolve()
 
 
-def _is_own(path: Path, root: Path) -> bool:
+def is_own(path: Path, root: Path) -> bool:
     """A virtual environment often lies inside the project."""
     if not path.is_relative_to(root) or {"site-packages", "dist-packages"} & set(path.parts):
         return False

@@ -41,6 +41,8 @@ def pytest_load_initial_conftests(parser: pytest.Parser, args: list[str]) -> Gen
     options.translate_short_forms(parser, args)
 
 
+# First, since a comparison changes options that other plugins act on when they are configured.
+@pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
@@ -50,5 +52,23 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "raytrain_suite(suite): run this test once for each `case` of a Suite."
     )
-    settings = config.stash[options.SETTINGS] = options.read(config)
+    settings = options.read(config)
+    if settings.is_side or settings.against or settings.against_python:
+        settings = _compare(config, settings)
+    config.stash[options.SETTINGS] = settings
     config.pluginmanager.register(Hooks(config, settings), "raytrain-hooks")
+
+
+def _compare(config: pytest.Config, settings: options.Settings) -> options.Settings:
+    if config.pluginmanager.has_plugin("xdist"):  # Only one test is measured at a time anyway.
+        config.option.dist, config.option.tx, config.option.numprocesses = "no", [], 0
+    if settings.is_side:
+        from pytest_raytrain.plugin.side import AsSide
+
+        side = AsSide(config, config.getoption("raytrain_side"))
+        config.pluginmanager.register(side, "raytrain-side")
+        return side.settings(settings)
+    from pytest_raytrain.plugin.comparing import Comparing
+
+    config.pluginmanager.register(Comparing(config), "raytrain-comparing")
+    return settings

@@ -49,8 +49,25 @@ def publish(fixture: Any, result: Result) -> None:
         stats = fixture._make_stats(1)
         for round_ in counted_rounds(result.measurement):
             stats.update(round_.seconds)
-    shown = result.model_dump(mode="json", exclude={"measurement", "nodeid", "outcome", "failure"})
-    fixture.extra_info.update(shown)
+    fixture.extra_info.update(_shown(result))
+
+
+def entry_for(name: str, result: Result) -> dict[str, Any] | None:
+    """For `adopt`, of a test that other processes measured."""
+    if result.measurement is None:
+        return None
+    return {
+        "name": name,
+        "group": None,
+        "param": name.partition("[")[2][:-1] or None,
+        "params": result.params or None,
+        "extra_info": _shown(result),
+        "times": [round_.seconds for round_ in counted_rounds(result.measurement)],
+    }
+
+
+def _shown(result: Result) -> dict[str, Any]:
+    return result.model_dump(mode="json", exclude={"measurement", "nodeid", "outcome", "failure"})
 
 
 def withdraw(config: pytest.Config, fixture: Any) -> dict[str, Any] | None:

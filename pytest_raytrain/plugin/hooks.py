@@ -63,7 +63,8 @@ class Hooks:
                 raise pytest.UsageError(
                     f"--gpu needs a GPU, and {NO_CUDA}. To run without one, use --mock-gpu."
                 )
-        if any(reports.values()) or settings.save or settings.extend or "new" in settings.fail_on:
+        must_compare = "new" in settings.fail_on or settings.against or settings.against_python
+        if any(reports.values()) or settings.save or settings.extend or must_compare:
             self._collect_results()
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:

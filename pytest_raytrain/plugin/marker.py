@@ -3,9 +3,10 @@
 import dataclasses
 import difflib
 import os
-import reprlib
 import sys
-from pathlib import Path
+from enum import Enum
+from pathlib import Path, PurePath
+from types import FunctionType
 from typing import Any
 
 import pytest
@@ -68,20 +69,26 @@ def key_of(item: pytest.Item) -> str:
 def params_of(item: pytest.Item) -> dict[str, str]:
     """The test's parameters as text. A dataclass, such as a suite's case, gives its fields."""
     found: dict[str, str] = {}
-    callspec = getattr(item, "callspec", None)
-    for name, value in (callspec.params if callspec else {}).items():
-        values = {name: value}
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            values = {one.name: getattr(value, one.name) for one in dataclasses.fields(value)}
-        found |= {key: printable(_shown(one)) for key, one in values.items()}
+    if callspec := getattr(item, "callspec", None):
+        for name, value in callspec.params.items():
+            values = {name: value}
+            if dataclasses.is_dataclass(value) and not isinstance(value, type):
+                values = {
+                    one.name: getattr(value, one.name, None) for one in dataclasses.fields(value)
+                }
+            numbered = f"{name}{callspec.indices.get(name, '')}"
+            found |= {key: printable(_shown(one) or numbered)[:80] for key, one in values.items()}
     return found
 
 
-def _shown(value: object) -> str:
-    if isinstance(name := getattr(value, "__name__", None), str):
-        return name
-    text = reprlib.repr(value) if isinstance(value, list | tuple | dict | set) else str(value)
-    return text[:80]
+def _shown(value: object) -> str | None:
+    """Printing an object of the user's may be slow, or start a dataset."""
+    plain = str | int | float | Enum | PurePath | None
+    if isinstance(value, tuple | list) and all(isinstance(one, plain) for one in value):
+        return repr(value)
+    if isinstance(value, FunctionType | type):
+        return value.__name__
+    return str(value) or "''" if isinstance(value, plain) else None
 
 
 def file_key(path: Path, config: pytest.Config) -> str:

@@ -1,5 +1,6 @@
 """Options and ini keys, read once into `Settings`."""
 
+import argparse
 import math
 import os
 from collections.abc import Callable
@@ -28,6 +29,8 @@ _VALUES = {
     "tolerance": ("FRACTION", "The slowdown that is accepted, as 0.1 (default) or 10%%."),
     "fail-on": ("LIST", "Verdicts that fail a test besides regressed. Default: changed."),
     "timeout": ("SECONDS", "Deadline for one round or one fit. Default: 600."),
+    "against": ("REF", "Compare with this git ref, here and now, in place of stored baselines."),
+    "against-python": ("PATH", "Compare with the environment of this Python."),
     "json": ("PATH", "Write the results to this file."),
     "markdown": ("PATH", "Write a report for a pull request or a job's summary."),
     "html": ("PATH", "Write a report with charts, as one page."),
@@ -51,6 +54,8 @@ class Settings(NamedTuple):
     tolerance: float
     fail_on: frozenset[str]
     timeout_s: float
+    against: str | None
+    against_python: Path | None
     json: Path | None
     markdown: Path | None
     html: Path | None
@@ -59,6 +64,8 @@ class Settings(NamedTuple):
     kill_nodes: bool
     disabled: bool
     """--benchmark-disable: run the work once, and judge nothing."""
+    is_side: bool
+    """Whether a comparison started this run, and is to judge it."""
 
 
 SETTINGS = pytest.StashKey[Settings]()
@@ -84,6 +91,7 @@ def register(parser: pytest.Parser) -> None:
     text = "Let train_faults kill nodes of the cluster at --raytrain-address."
     group.addoption("--raytrain-kill-nodes", action="store_true", help=text)
     parser.addini("raytrain_kill_nodes", text, type="bool", default=False)
+    group.addoption("--raytrain-side", help=argparse.SUPPRESS)
 
 
 def translate_short_forms(parser: pytest.Parser, args: list[str]) -> None:
@@ -103,7 +111,9 @@ def read(config: pytest.Config) -> Settings:
         if (text := config.getoption(_key(name))) is not None:
             return text, f"--raytrain-{name}", config.invocation_params.dir
         folder = config.inipath.parent if config.inipath else config.invocation_params.dir
-        return _ini(config, _key(name)), _key(name), folder
+        text = _ini(config, _key(name))
+        # So that `-o raytrain_against=` switches off what the ini file asks for.
+        return (text or None) if name.startswith("against") else text, _key(name), folder
 
     def get(name: str, parse: Callable[[str], T], default: T) -> T:
         text, source, _ = given(name)
@@ -135,6 +145,8 @@ def read(config: pytest.Config) -> Settings:
         tolerance=get("tolerance", _tolerance, 0.1),
         fail_on=get("fail-on", _verdicts, frozenset({"changed"})),
         timeout_s=get("timeout", _seconds, 600.0),
+        against=get("against", _filled, None),
+        against_python=get("against-python", path("against-python"), None),
         json=get("json", path("json"), None),
         markdown=get("markdown", path("markdown"), None),
         html=get("html", path("html"), None),
@@ -142,6 +154,7 @@ def read(config: pytest.Config) -> Settings:
         kill_nodes=config.getoption("raytrain_kill_nodes") or _flag(config, "raytrain_kill_nodes"),
         disabled=config.getoption("benchmark_disable", False)
         and not config.getoption("benchmark_enable", False),
+        is_side=config.getoption("raytrain_side") is not None,
     )
     _check_together(config, settings, asked_to_fail=given("fail-on")[0] is not None)
     return settings
@@ -187,6 +200,10 @@ def _check_together(config: pytest.Config, settings: Settings, *, asked_to_fail:
         "--benchmark-disable measures nothing, so it cannot go with --raytrain-save, "
         "--raytrain-extend or --raytrain-fail-on. --benchmark-enable overrides it.": (
             settings.disabled and (writes or asked_to_fail)
+        ),
+        "--raytrain-against and --raytrain-against-python measure both sides and store nothing, so "
+        "they cannot go with --raytrain-save, --raytrain-extend or --benchmark-disable.": (
+            (settings.against or settings.against_python) and (writes or settings.disabled)
         ),
         "--benchmark-skip runs no measured test, so there would be nothing to save.": (
             skipped and writes

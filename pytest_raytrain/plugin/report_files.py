@@ -17,24 +17,26 @@ class Render(Protocol):
     def __call__(self, results: Sequence[Result], *, complete: bool) -> str: ...
 
 
-@dataclass(frozen=True)
+@dataclass
 class ReportFile:
     option: str
     path: Path
     render: Render
     sketch: Render | None = None
     """A quicker form, for while the run goes on."""
-    after: int | None = None
-    """The bytes that are someone else's, in a file that is only added to."""
+    shared: bool = False
+    """Whether others write to it too."""
+    _written: bytes = b""
 
     def write(self, results: Sequence[Result], *, complete: bool, last: bool) -> None:
         text = (self.render if last else self.sketch or self.render)(results, complete=complete)
-        if self.after is None:
+        if not self.shared:
             write_atomically(self.path, text)
             return
-        with self.path.open("ab") as file:
-            file.truncate(self.after)
-            file.write(("\n" * bool(self.after) + text).encode())
+        theirs = self.path.read_bytes() if self.path.exists() else b""
+        before, _, after = theirs.rpartition(self._written) if self._written else (theirs, b"", b"")
+        self._written = f"\n{text}".encode()
+        self.path.write_bytes(before + after + self._written)
 
 
 def asked_for(settings: Settings) -> Iterator[ReportFile]:
@@ -42,9 +44,8 @@ def asked_for(settings: Settings) -> Iterator[ReportFile]:
         yield ReportFile("--raytrain-json", settings.json, result.render)
     if path := settings.markdown:
         summary = os.environ.get("GITHUB_STEP_SUMMARY")
-        shared = summary and Path(summary).resolve() == path.resolve() and path.exists()
-        after = path.stat().st_size if shared else None
-        yield ReportFile("--raytrain-markdown", path, markdown.render, after=after)
+        shared = summary is not None and Path(summary).resolve() == path.resolve()
+        yield ReportFile("--raytrain-markdown", path, markdown.render, shared=shared)
     if settings.html:
         from pytest_raytrain.report import html
 

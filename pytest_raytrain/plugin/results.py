@@ -21,12 +21,14 @@ class Results:
         self._gone: list[str] = []
         self.crashed = False
         self._files: list[report_files.ReportFile] = []
+        self._release: report_files.ReportFile | None = None
         for file in report_files.asked_for(self._settings):
             self._open(file)
 
     def expect_results(self) -> None:
         """Only a run with a measured test takes over the file that the environment names."""
-        if (file := report_files.release_file(self._settings)) and file not in self._files:
+        if self._release is None and (file := report_files.release_file(self._settings)):
+            self._release = file
             self._open(file)
 
     def _open(self, file: report_files.ReportFile) -> None:
@@ -49,12 +51,13 @@ class Results:
             benchmark_adapter.adopt(self._config, report.nodeid, payload["entry"])
         self._write(complete=False, last=False)
 
-    def _write(self, *, complete: bool, last: bool) -> list[str]:
+    def _write(self, *, complete: bool, last: bool, passed: bool = False) -> list[str]:
         """What went wrong. One file's failure costs no other."""
         failures = []
         for file in self._files:
+            whole = complete and (passed or file is not self._release)
             try:
-                file.write(list(self._results.values()), complete=complete, last=last)
+                file.write(list(self._results.values()), complete=whole, last=last)
             except Exception as error:
                 reason = error.strerror if isinstance(error, OSError) else repr(error)
                 failures.append(f"Could not write {file.path}: {reason}.")
@@ -64,7 +67,7 @@ class Results:
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None]:
         ran_out = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
         complete = ran_out and not (session.shouldstop or session.shouldfail or self.crashed)
-        for failure in self._write(complete=complete, last=True):
+        for failure in self._write(complete=complete, last=True, passed=not exitstatus):
             print(f"\n{failure}", file=sys.stderr)
             session.exitstatus = session.exitstatus or pytest.ExitCode.INTERNAL_ERROR
         yield

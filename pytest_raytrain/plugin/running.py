@@ -19,6 +19,7 @@ from pytest_raytrain.plugin.signals import abandon_run
 from pytest_raytrain.plugin.suites import check_overrides
 from pytest_raytrain.plugin.trial import TRIAL, Trial
 from pytest_raytrain.plugin.turns import turn
+from pytest_raytrain.process.environment import despite_imports
 from pytest_raytrain.process.watchdog import own_code, watch
 from pytest_raytrain.report.messages import printable
 from pytest_raytrain.report.result import Result
@@ -77,7 +78,7 @@ class Running:
                     f"Several tests would share the baseline {key}: {', '.join(sorted(sharing))}. "
                     "Give each its own name= in the throughput marker."
                 )
-        with _watched(item):
+        with despite_imports(), _watched(item):
             yield
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -89,6 +90,7 @@ class Running:
             with ExitStack() as stack:
                 self._subtests = subtests
                 stack.callback(setattr, self, "_subtests", None)
+                stack.enter_context(despite_imports())
                 stack.enter_context(_watched(item))
                 if trial and "benchmark" in fixtures and "_raytrain_throughput" not in fixtures:
                     stack.enter_context(trial.plain_benchmark())

@@ -70,6 +70,8 @@ def check_overrides(
     config: pytest.Config, items: Sequence[pytest.Item], selected: Sequence[pytest.Item]
 ) -> str | None:
     """A misspelt key would otherwise measure the default and pass."""
+    if config.stash[SETTINGS].is_side:
+        return None  # The comparison has checked them, and this side may lack a newer key.
     # A refused case has no id for -k to match, so it may be the reason why no case is selected.
     any_case = any(item.get_closest_marker("raytrain_suite") for item in selected)
     if refusals := _refusals(selected if any_case else items):

@@ -145,7 +145,7 @@ class Trial:
             self.result = judgement.with_figures(self.result, self._stamped(now))
             self._update(**fit_figures(self.throughput))
             try:
-                if passed:
+                if passed and not self._settings.is_side:
                     self._judge()
             finally:
                 benchmark_adapter.enable(self._item.config, self.benchmark)

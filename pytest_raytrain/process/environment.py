@@ -1,6 +1,7 @@
 """Changing environment variables for a while."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -14,6 +15,19 @@ def environment(changes: Mapping[str, str | None]) -> Iterator[None]:
         yield
     finally:
         _apply(before)
+
+
+@contextmanager
+def despite_imports() -> Iterator[None]:
+    """Importing Ray and torchvision sets these to their defaults. Take that back."""
+    defaults = {"RAY_CLIENT_MODE": r"0", "TORCHINDUCTOR_CACHE_DIR": r".*/torchinductor_[^/]*"}
+    absent = defaults.keys() - os.environ.keys()
+    try:
+        yield
+    finally:
+        for name in absent:
+            if re.fullmatch(defaults[name], os.environ.get(name, "")):
+                del os.environ[name]
 
 
 def _apply(changes: Mapping[str, str | None]) -> None:

@@ -114,12 +114,15 @@ def _note(result: Result, before: Measurement | None, comparison: Comparison) ->
     if result.measurement and not all(map(noise.was_quiet, result.measurement.runs)):
         return "inconclusive, as other programs disturbed nearly every round"
     if not all(map(noise.was_quiet, before.runs)):
-        return "inconclusive, as other programs disturbed the baseline; save it again"
+        advice = "" if result.against else "; save it again"
+        return f"inconclusive, as other programs disturbed the baseline{advice}"
     if not comparison.probed:
         return (
             "inconclusive, with the machine's speed unknown: rounds are under 0.2 s, "
             "or both Pillow and Python differ from the baseline's"
         )
+    if result.against:
+        return "inconclusive; longer rounds, or more of them (min_rounds), narrow the interval"
     if abs(comparison.machine_slowdown) > 0.1:
         return "inconclusive, as the machine's speed differs from when the baseline was saved"
     return (
@@ -178,5 +181,5 @@ def failed_verdicts(
     if reasons and not {"regressed", "changed"} & set(verdicts):
         reasons.append(f"The verdict is {verdicts[0]}, which {option} does not accept.")
     if set(verdicts) - {"inconclusive"}:
-        reasons.append(messages.SAVE)
+        reasons.append(messages.ACCEPT if result.against else messages.SAVE)
     return reasons

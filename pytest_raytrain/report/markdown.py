@@ -13,13 +13,14 @@ _FAILURE_CHARACTERS = 2000
 def render(results: Sequence[Result], *, complete: bool) -> str:
     results = run.worst_first(results)
     blocks = [f"## {run.TITLE}: {run.headline(results)}"]
-    blocks += [f"**{text}**" for text in run.warnings(results, complete=complete)]
+    blocks += [f"**{_text(text)}**" for text in run.warnings(results, complete=complete)]
     for result in results:
         if result.outcome == "failed":
             blocks += [f"### {_code(result.test)}", _fenced(result.failure or "It failed.")]
     if results:
         blocks.append("\n".join(_table(results)))
-    if notes := [f"- {_code(one.test)}: {_text(one.note)}" for one in results if one.note]:
+    remarks = {result.test: run.remark(result) for result in results}
+    if notes := [f"- {_code(test)}: {_text(text)}" for test, text in remarks.items() if text]:
         blocks.append("\n".join(notes))
     return "\n\n".join([*blocks, *map(_text, run.circumstances(results))]) + "\n"
 

@@ -6,6 +6,7 @@ from pytest_raytrain.gate.recovery import PARTS
 from pytest_raytrain.report.result import MetricResult, Result
 
 SAVE = "If this is intended, run again with --raytrain-save."
+ACCEPT = "If this is intended, deselect the test for this one change."
 
 
 def number(value: float) -> str:

@@ -7,7 +7,7 @@ from pytest_raytrain.report.result import Result
 
 
 def render(results: Sequence[Result], *, complete: bool) -> str:
-    passed = complete and bool(results) and all(one.outcome != "failed" for one in results)
+    """`complete` stands for a whole run in which nothing failed."""
     metrics = [
         {
             "perf_metric_name": f"{result.test}:{name}",
@@ -17,7 +17,10 @@ def render(results: Sequence[Result], *, complete: bool) -> str:
         for result in results
         for name, value, kind in _figures(result)
     ]
-    return json.dumps({"success": int(passed), "perf_metrics": metrics}, indent=2) + "\n"
+    return (
+        json.dumps({"success": int(complete and bool(metrics)), "perf_metrics": metrics}, indent=2)
+        + "\n"
+    )
 
 
 def _figures(result: Result) -> Iterator[tuple[str, float, str]]:

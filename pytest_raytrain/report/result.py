@@ -36,6 +36,15 @@ class BaselineSummary(Model):
     versions: dict[str, str]
 
 
+class Against(Model):
+    """The other side of a comparison, whose runs then stand for the baseline."""
+
+    name: str
+    commit: str | None
+    uncompared_dependencies: list[str]
+    """The files that list other dependencies there, though both sides ran in one environment."""
+
+
 class Result(Model):
     test: str
     nodeid: str
@@ -66,6 +75,7 @@ class Result(Model):
     fits: list[dict[str, JsonValue]] = []
     recoveries: list[dict[str, JsonValue]] = []
     baseline: BaselineSummary | None = None
+    against: Against | None = None
     machine: Machine | None = None
     setting: dict[str, str] = {}
     device: str | None = None

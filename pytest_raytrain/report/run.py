@@ -7,7 +7,7 @@ from typing import get_args
 
 from pytest_raytrain.gate.model import Verdict
 from pytest_raytrain.report.messages import number, percent, plural, span
-from pytest_raytrain.report.result import Result
+from pytest_raytrain.report.result import Against, Result
 
 TITLE = "Throughput"
 INCOMPLETE = "The run was cut short, and this report holds only the tests that finished."
@@ -40,6 +40,12 @@ def headline(results: Sequence[Result]) -> str:
 
 def warnings(results: Sequence[Result], *, complete: bool) -> list[str]:
     found = [INCOMPLETE] * (not complete)
+    if (other := _other_side(results)) and other.uncompared_dependencies:
+        found.append(
+            f"The other side has a different {', '.join(other.uncompared_dependencies[:5])}, but "
+            "both ran in this environment, so an upgrade was not compared. To compare it, pass "
+            "--raytrain-against-python."
+        )
     missed = sum(not (result.compared or result.saved) for result in results)
     if missed == len(results):
         return [*found, NOTHING_COMPARED]
@@ -49,10 +55,23 @@ def warnings(results: Sequence[Result], *, complete: bool) -> list[str]:
 def circumstances(results: Sequence[Result]) -> list[str]:
     machines = dict.fromkeys(result.machine.name for result in results if result.machine)
     found = [f"Machine class: {', '.join(machines)}"] * bool(machines)
+    if other := _other_side(results):
+        commit = f" ({other.commit})" if other.commit else ""
+        found.append(f"The baseline is {other.name}{commit}, measured in turn with this code.")
     for kind in ("mock", "logical"):
         if count := sum(result.accelerator == kind for result in results):
             found.append(f"{plural(count, 'test')} ran on {kind} GPUs, with batches on the CPU.")
     return found
+
+
+def remark(result: Result) -> str | None:
+    """A test that looks slower and passes has no failure to carry its cause."""
+    cause = result.cause and not result.failure and f"it looks slower: {result.cause}"
+    return "; ".join(text for text in (result.note, cause) if text) or None
+
+
+def _other_side(results: Sequence[Result]) -> Against | None:
+    return next((result.against for result in results if result.against), None)
 
 
 def cells(result: Result) -> dict[str, str]:

@@ -97,13 +97,15 @@ def _remarks(results: Sequence[Result]) -> Iterator[Line]:
         yield from ((text, "yellow") for text in run.warnings(results, complete=True))
     reasons = defaultdict(list)
     for result in results:
-        if result.note:
-            reasons[result.note].append(result.test.split("::", 1)[-1])
+        if remark := run.remark(result):
+            reasons[remark].append(result.test.split("::", 1)[-1])
     for reason, tests in reasons.items():
         who = (
             ", ".join(tests) if len(tests) <= _NAMED < len(results) else plural(len(tests), "test")
         )
         yield f"  {who}: {reason}", "yellow"
+    if any(result.against for result in results):
+        return
     if any(result.verdict == "new" for result in rest):
         yield "To record baselines, run again with --raytrain-save.", None
     if improved := sum(result.verdict == "improved" for result in rest):

@@ -1,0 +1,33 @@
+# For hosted runners, whose hardware differs from job to job: measure both sides in this one.
+name: Throughput against the base branch
+
+on: pull_request
+
+permissions:
+  contents: read
+
+jobs:
+  throughput:
+    runs-on: ubuntu-latest
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - name: Install
+        env:
+          # A repository variable, such as git+https://YOUR-HOST/pytest-raytrain.git@TAG
+          PLUGIN: ${{ vars.PYTEST_RAYTRAIN }}
+        run: pip install "$PLUGIN" --editable .
+      - name: Compare
+        run: >
+          pytest --raytrain-against="origin/$GITHUB_BASE_REF"
+          --raytrain-markdown="$GITHUB_STEP_SUMMARY" --raytrain-html=throughput.html
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: throughput
+          path: throughput.html

@@ -1,0 +1,40 @@
+# For a runner of your own, which is always the same kind of machine.
+name: Throughput against stored baselines
+
+on:
+  pull_request:
+  # Run it by hand to record baselines, and commit the artifact as baselines/.
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  throughput:
+    runs-on: [self-hosted, linux]
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - name: Install
+        env:
+          # A repository variable, such as git+https://YOUR-HOST/pytest-raytrain.git@TAG
+          PLUGIN: ${{ vars.PYTEST_RAYTRAIN }}
+        run: |
+          python3 -m venv "$RUNNER_TEMP/venv"
+          "$RUNNER_TEMP/venv/bin/pip" install "$PLUGIN" --editable .
+          echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
+      - name: Compare
+        if: github.event_name == 'pull_request'
+        run: >
+          pytest --raytrain-fail-on=new,changed
+          --raytrain-markdown="$GITHUB_STEP_SUMMARY" --raytrain-html=throughput.html
+      - name: Record
+        if: github.event_name == 'workflow_dispatch'
+        run: pytest --raytrain-save && pytest --raytrain-extend && pytest --raytrain-extend
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: throughput
+          path: |
+            throughput.html
+            baselines/

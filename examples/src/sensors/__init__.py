@@ -1,0 +1,1 @@
+"""Learns a line from noisy sensor readings."""

@@ -1,0 +1,1 @@
+"""Running the tests on another git ref or in another environment."""

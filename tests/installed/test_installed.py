@@ -1,0 +1,88 @@
+"""The package as others get it: from a wheel or a git URL, in a repo that is not ours."""
+
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from environments import commit_all, environment, git, install
+
+ROOT = Path(__file__).parents[2]
+WHERE = """
+import pytest_raytrain, sys
+
+def test_where(throughput):
+    assert pytest_raytrain.__file__.startswith(sys.prefix)
+    throughput(lambda: 1)
+"""
+
+
+@pytest.fixture(scope="module")
+def checkout(tmp_path_factory):
+    """The working tree, committed."""
+    folder = tmp_path_factory.mktemp("checkout")
+    for name in git(ROOT, "ls-files", "--cached", "--others", "--exclude-standard").splitlines():
+        if (ROOT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    commit_all(folder)
+    return folder
+
+
+@pytest.fixture
+def downstream(project, tmp_path):
+    for name in ("conftest.py", "pytest.ini"):
+        (project.path / name).unlink()
+    project.python = environment(tmp_path / "venv", with_plugin=False)
+    return project
+
+
+@pytest.fixture(scope="module")
+def wheel(checkout, tmp_path_factory):
+    """Through an sdist, as an index would serve it."""
+    folder = tmp_path_factory.mktemp("dist")
+    build = [sys.executable, "-m", "build", "--no-isolation", "-o", folder, checkout]
+    subprocess.run(build, check=True, capture_output=True)
+    return next(folder.glob("*.whl"))
+
+
+def test_the_manuals_examples_run(downstream, wheel):
+    install(downstream.python, wheel)
+    pages = "".join(path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    examples = re.findall(r"```python\n(.*?)```", pages, re.DOTALL)
+    for number, example in enumerate(examples):
+        downstream.write(f"test_example_{number}.py", example)
+    done = downstream.run("--benchmark-disable", "--raytrain-set=images=8")
+    assert done.status == 0
+    assert int(re.search(r"(\d+) passed", done.text)[1]) >= len(examples) > 5
+
+
+def test_the_wheel_runs_the_bundled_suite_with_the_users_baselines(downstream, wheel):
+    install(downstream.python, wheel)
+    names = zipfile.ZipFile(wheel).namelist()
+    assert "pytest_raytrain/py.typed" in names
+    assert all(name.startswith("pytest_raytrain") for name in names)
+    suite = ["--pyargs", "pytest_raytrain.perf_tests", "-k", "s3_tuned and random_crop"]
+    suite += ["--raytrain-set=images=8", "--raytrain-set=batches=1"]
+    done = downstream.run(*suite, "--raytrain-save", "--raytrain-html=page.html")
+    assert (done.status, len(downstream.baselines())) == (0, 1)
+    assert done.result["test"].startswith("perf_tests/test_image_ingest.py::test_ingest[s3_tuned")
+    assert "<svg" in (downstream.path / "page.html").read_text()
+
+
+def test_the_example_runs_on_an_install_from_a_git_url(downstream, checkout):
+    shutil.copytree(checkout / "examples", downstream.path, dirs_exist_ok=True)
+    downstream.write("tests/test_where.py", WHERE)
+    install(downstream.python, f"git+{checkout.as_uri()}", "--editable", downstream.path)
+    done = downstream.run("--benchmark-disable")
+    assert (done.status, " 4 passed" in done.text) == (0, True)
+
+
+def test_the_examples_workflows_pass_actionlint(require):
+    require(shutil.which("actionlint"), "actionlint")
+    workflows = list(ROOT.glob("examples/.github/workflows/*.yml"))
+    assert len(workflows) == 2
+    subprocess.run(["actionlint", *workflows], check=True)

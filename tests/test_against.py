@@ -1,0 +1,172 @@
+"""--raytrain-against, through real repositories, installs and pytest runs."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from builders import measurement, reading, run
+from environments import commit_all, git
+from test_lifetime import alive, wait_for
+
+from pytest_raytrain.against.repository import Repository, files_in
+from pytest_raytrain.gate.alternation import enough_pairs
+from pytest_raytrain.gate.rules import Rules
+
+TESTS = """
+import os, pytest
+import mine
+
+def timing(monkeypatch, seconds):
+    monkeypatch.setenv("SECONDS_A_ROUND", str(seconds))
+
+def test_slowed(throughput, job, monkeypatch):
+    timing(monkeypatch, mine.SECONDS)
+    with open(os.environ["LOG"], "a") as log:
+        print(mine.SECONDS, file=log)
+    throughput(job)
+
+def test_same(throughput, job): throughput(job)
+
+def test_not_measured(): pass
+"""
+
+
+def verdicts(done):
+    return {one["test"].partition("::test_")[2]: one["verdict"] for one in done.results}
+
+
+def state(folder):
+    """pytest-benchmark's `git describe` refreshes the index in any run, so read what it holds."""
+    return git(folder, "ls-files", "--stage"), {
+        name: ((folder / name).read_bytes(), (folder / name).stat().st_mtime_ns)
+        for name in files_in(folder)
+        if not re.search(r"__pycache__|^(std|result\.json|\.git/index)", name)
+    }
+
+
+def test_a_ref_and_the_working_tree_take_turns(repo, tmp_path):
+    broken = "\ndef test_{}(throughput, job):\n    throughput(job)\n    assert {}\n"
+    repo.write("mine.py", "SECONDS = 1")
+    repo.write("requirements.txt", "ray==1")
+    repo.write("test_unrelated.py", "import a_module_that_is_gone")
+    known = TESTS.partition("def test_same")[0].partition("def test_slowed")[2]
+    known = f"\n@pytest.mark.xfail(strict=True)\ndef test_known{known}"
+    fixed = "\nclass TestFixed:\n    @pytest.mark.parametrize('n', {})\n"
+    fixed += "    def test_fixed(self, throughput, job, n): throughput(job)\n"
+    rest = broken.format("dies", 1) + broken.format("broken", 1) + fixed.format(1)
+    repo.write("test_it.py", TESTS + known + rest)
+    commit_all(repo.path)
+    repo.write("mine.py", "SECONDS = 2")
+    git(repo.path, "add", "mine.py")
+    repo.write("requirements.txt", "ray==2")
+    rest = broken.format("dies", "os._exit(7)") + broken.format("broken", "1 == 2")
+    repo.write("test_it.py", TESTS + known + rest + fixed.format([1]))
+    repo.write("test_new.py", "def test_new(throughput, job): throughput(job)")
+    before = state(repo.path)
+
+    reports = [f"--junitxml={tmp_path}/junit.xml", f"--benchmark-json={tmp_path}/rounds.json"]
+    files = ["test_it.py", f"{repo.path}/test_new.py::test_new"]
+    done = repo.run("--raytrain-against=main", "-n", "2", *reports, *files)
+    assert (tmp_path / "log").read_text().split() == list("11222211")
+    expected = {"slowed": "regressed", "same": "ok", "known": "regressed", "new": "new"}
+    expected |= dict.fromkeys(["dies", "broken", "fixed[1]"])
+    assert (done.status, verdicts(done)) == (1, expected)
+    assert "4 failed, 3 passed, 1 xfailed" in done.text
+    slowed, _, _, dies, broken, fixed, new = done.results
+    assert "During this test, pytest ended with status 7" in dies["failure"]
+    assert (slowed["change"], slowed["baseline"]["runs"]) == (pytest.approx(-0.5), 2)
+    assert slowed["against"]["commit"] == git(repo.path, "rev-parse", "--short=7", "HEAD")
+    assert "did not pass on main" in fixed["failure"]
+    assert "assert 1 == 2" in broken["failure"]
+    assert new["note"] == "main has no such test"
+    assert "different requirements.txt, but both ran in this environment" in done.text
+    assert "--raytrain-save" not in done.text
+    assert len(list(ElementTree.parse(tmp_path / "junit.xml").iter("testcase"))) == 8
+    assert len(json.loads((tmp_path / "rounds.json").read_text())["benchmarks"]) == 4
+    assert state(repo.path) == before
+
+
+def test_what_cannot_be_compared_says_what_to_do(repo, tmp_path):
+    def refusal(*options):
+        done = repo.run(*options)
+        assert done.status == pytest.ExitCode.USAGE_ERROR
+        return done.text
+
+    assert "not a git repository" in refusal("--raytrain-against=main")
+    repo.write("mine.py", "SECONDS = 1")
+    pinned = f"import sys\nsys.path.insert(0, {str(repo.path)!r})\n"
+    repo.write("test_it.py", pinned + TESTS)
+    commit_all(repo.path)
+    assert "imported mine from the working tree" in refusal("--raytrain-against=main")
+    assert "no branch, tag or commit mian. Check" in refusal("--raytrain-against=mian")
+    assert "there is no program" in refusal("--raytrain-against-python=nowhere")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
+    text = refusal(f"--raytrain-against-python={tmp_path}/bare/bin/python")
+    assert "No module named pytest\nThat environment needs pytest-raytrain" in text
+    git(tmp_path, "clone", "--depth=1", repo.path.as_uri(), "shallow")
+    assert "fetch-depth: 0" in refusal("--raytrain-against=HEAD~1", tmp_path / "shallow")
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_nothing_is_left_of_a_comparison_that_is_cut_short(repo, tmp_path, how):
+    repo.write(
+        "test_it.py",
+        """
+        import os, time
+        def test_job(throughput):
+            with open(os.environ["LOG"], "w") as log:
+                print(os.getpid(), os.getcwd(), file=log)
+            time.sleep(600)
+        """,
+    )
+    commit_all(repo.path)
+    log = tmp_path / "log"
+    with subprocess.Popen(
+        repo.command("--raytrain-against=HEAD"),
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    ) as outer:
+        assert wait_for(lambda: log.exists() and log.read_text().endswith("\n"))
+        os.kill(outer.pid, how)
+    pid, copy = log.read_text().split()
+    assert wait_for(lambda: not alive(int(pid)) and not Path(copy).parents[1].exists(), 60)
+
+
+def test_an_export_has_submodules_and_what_an_archive_leaves_out(tmp_path):
+    for name in ("inner", "outer"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "a.py").write_text("old")
+        (tmp_path / name / ".gitattributes").write_text("a.py export-ignore")
+        commit_all(tmp_path / name)
+    git(tmp_path / "outer", "submodule", "add", tmp_path / "inner", "vendor/inner")
+    commit_all(tmp_path / "outer")
+    (tmp_path / "outer/vendor/inner/a.py").write_text("new")
+    repository = Repository.around(tmp_path / "outer/vendor")
+    repository.export(repository.commit_of("main"), tmp_path / "copy")
+    found = {name for name in files_in(tmp_path / "copy") if ".git" not in name}
+    assert found == {"a.py", "vendor/inner/a.py"}
+    assert (tmp_path / "copy/vendor/inner/a.py").read_text() == "old"
+
+
+@pytest.mark.parametrize(
+    ("now", "pairs"),
+    [
+        (run(1.0, 5), 2),
+        (run(1.5, 5), 2),
+        (run(1.06, 5), 6),
+        (run(1.0, 5, rows=7), 2),
+        (run(1.0, 5, machine=reading(own=1, others=1)), 6),
+    ],
+    ids=["same", "much-slower", "marginal", "changed", "disturbed"],
+)
+def test_more_pairs_are_run_while_the_verdict_is_unclear(now, pairs):
+    sides = [measurement(run(1.0, 5))], [measurement(now)]
+    stops = [
+        enough_pairs(*(side * n for side in sides), Rules(tolerance=0.05)) for n in range(1, 7)
+    ]
+    assert stops.index(True) + 1 == pairs
