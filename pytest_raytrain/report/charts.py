@@ -58,7 +58,7 @@ def changes(results: Sequence[Result], names: Sequence[str]) -> str:
         axes.plot(result.interval or [], [row, row], color=colour, linewidth=2)
         axes.plot([result.change or 0], [row], "o", color=colour)
     axes.axvline(0, color=_GREY, linewidth=0.8)
-    axes.set_yticks(range(len(results)), [_label(name, 70) for name in names])
+    axes.set_yticks(range(len(results)), [_label(name.split("::", 1)[-1], 70) for name in names])
     axes.set_ylim(len(results) - 0.4, -0.6)
     # One wild interval must not squeeze the others flat.
     ends = [end for result in results for end in result.interval or ()]
@@ -161,7 +161,8 @@ def timeline(recoveries: Sequence[dict[str, Any]]) -> str:
                 start += seconds
             axes.plot([fault["at_s"]], [row - 0.33], "v", color="black", markersize=5)
             if len(fit["faults"]) <= 4:
-                axes.text(fault["at_s"], row - 0.29, "   " + _label(fault["fault"], 50), fontsize=8)
+                label, at = _label(fault["fault"], 50), (fault["at_s"], row - 0.33)
+                axes.annotate(label, at, (6, -2), textcoords="offset points", fontsize=8)
     axes.set_yticks(range(len(recoveries)), [f"fit {n + 1}" for n in range(len(recoveries))])
     axes.set(title="Recovery", xlabel="Seconds", ylim=(len(recoveries) - 0.6, -0.65))
     figure.legend(legend.values(), legend, loc="outside upper right", ncols=len(legend))

@@ -48,7 +48,7 @@ def _code(text: str) -> str:
 
 
 def _text(text: str) -> str:
-    safe = re.fullmatch(r"[A-Za-z0-9 ,.;:()%+/×→-]*", text) and not re.search(r"://|www\.", text)
+    safe = re.fullmatch(r"[A-Za-z0-9 ,.;:'()%+/×→-]*", text) and not re.search(r"://|www\.", text)
     return text if safe else _code(text)
 
 
