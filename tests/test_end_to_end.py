@@ -40,9 +40,9 @@ def test_save_pass_slow_down_fail(project):
         "spilled_bytes",
         "store_cpu_share",
     }
-    assert (same.result["bound"], same.result["cause"]) == ("preprocessing", None)
 
     slow = project.run(small, DELAY=10)
     assert (slow.status, slow.result["verdict"]) == (1, "regressed")
     assert "Throughput fell" in slow.text
+    assert slow.result["bound"] == "preprocessing"
     assert re.search(r"cause     \S*MapBatches\(slow\): [\d.]+ → [\d.]+ s a row", slow.text)

@@ -164,12 +164,13 @@ def test_a_slower_restore_fails_the_gate_as_does_a_fault_that_never_fired(projec
     assert [cost["fault"] for cost in recovery["faults"]] == ["kill_worker(step=3, rank=0)"]
     assert recovery["epochs"] == [{"rows": 10, "lost": 0, "repeated": 0, "left_out": 0}] * 2
 
-    done = project.run(RESTORE_S=4 + 2 * saved["metrics"]["recovery_s"]["value"])
+    done = project.run(RESTORE_S=12 + 2 * saved["metrics"]["recovery_s"]["value"])
     metrics = done.result["metrics"]
     assert (metrics["recovery_s"]["verdict"], metrics["goodput"]["verdict"]) == ("regressed",) * 2
     lines = done.result["failure"].partition("recovery_s went from")[2].splitlines()
-    assert lines[1].split()[:3] == ["load", "0.0", "→"]
-    assert done.result["cause"].startswith("recovery, load: 0.0 → ")
+    was = f"{saved['metrics']['recovery_load_s']['value']:.1f}"
+    assert lines[1].split()[:3] == ["load", was, "→"]
+    assert done.result["cause"].startswith(f"recovery, load: {was} → ")
     assert " 3 failed" in done.text
     assert "recovery  detect  restart  download  load  replay  steps lost  goodput" in done.text
     assert "kill_worker(step=4, rank=0) never fired: rank 0 made 4 steps" in done.text

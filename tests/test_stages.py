@@ -15,7 +15,6 @@ from pytest_raytrain.measure.batches import time_batches, time_call
 from pytest_raytrain.measure.metrics import new_round
 from pytest_raytrain.measure.throughput import finished
 
-SLOW_S = 1.5
 FUSED_APART = "per_stage_map_timing" in ray.data.DataContext.__dataclass_fields__
 
 small_store = cluster_fixture(object_store_memory=80 * 2**20)
@@ -73,16 +72,17 @@ def test_each_stage_of_an_ingest_gets_its_own_time(ray_cpu_cluster):
         return round_of(time_batches(lambda: batches, step, None))
 
     measure()
+    slow_s = 1.5 + 4 * measure().seconds  # Well above what a busy machine adds.
     for slowed, stage, bound in [
         ("read", "ReadSlow", "reading"),
         ("work", "MapBatches(decode)", "preprocessing"),
         ("collate", "collate", "consumer"),
         ("step", "step", "consumer"),
     ]:
-        round_ = measure(**{slowed: SLOW_S})
+        round_ = measure(**{slowed: slow_s})
         seconds = seconds_of(round_)
         assert seconds.keys() >= {"fetch", "batch", "format", "copy to device"}
-        assert [name for name in seconds if seconds[name] >= 0.99 * SLOW_S] == [stage]
+        assert [name for name in seconds if seconds[name] >= 0.99 * slow_s] == [stage]
         assert stages.bound([round_]) == bound
     assert not hasattr(type(pipeline().iterator())._to_ref_bundle_iterator, "__wrapped__")
 
