@@ -20,9 +20,9 @@ perf: $(INSTALLED)
 	$(BIN)/pytest perf_tests -k s3_parquet $(ARGS)
 
 # The tests start Python hundreds of times, so they need the bytecode cache. They often wait for Ray,
-# so four at a time keep two cores busy. The tests of one file share a cluster.
+# so three at a time keep two cores busy. The tests of one file share a cluster.
 test: $(INSTALLED)
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest tests --ignore=tests/installed -n 4 --dist loadfile --no-loadscope-reorder $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest tests --ignore=tests/installed -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # The package as others get it: from a wheel or a git URL, and in repos that are not ours.
 package: $(INSTALLED)
