@@ -18,6 +18,9 @@ A100 = "accelerator_type:A100"
 four_cpus = cluster_fixture(num_cpus=4)
 four_gpus = cluster_fixture(num_cpus=4, num_gpus=4, resources={"extra": 4})
 four_a100s = cluster_fixture(num_cpus=4, num_gpus=4, resources={A100: 4})
+needs_return_values = pytest.mark.skipif(
+    not hasattr(ray.train.Result, "return_value"), reason="this Ray discards return values"
+)
 
 
 def rank() -> int:
@@ -71,16 +74,14 @@ def test_workers_get_their_rank_config_cpus_and_share_of_the_data(
 def test_metrics_reach_the_caller_and_a_slow_worker_ends_on_the_last_checkpoint(
     four_cpus: Cluster, make_trainer: MakeTrainer
 ) -> None:
-    def train() -> str:
+    def train() -> None:
         for step in range(3):
             time.sleep(0.5 * rank())
             report_with_checkpoint(step)
         ray.train.report({"step": "dropped, as it has no checkpoint"})
-        return f"from rank {rank()}"
 
     result = make_trainer(train, num_workers=2).fit()
     assert result.metrics == {"step": 2}
-    assert result.return_value == "from rank 0"
     with result.checkpoint.as_directory() as folder:
         steps = {path.name: path.read_text() for path in Path(folder).glob("rank*")}
     assert steps == {"rank0": "2", "rank1": "2"}
@@ -93,6 +94,15 @@ def test_a_loop_with_two_parameters_is_refused(
         make_trainer(lambda config, extra: None).fit()
 
 
+@needs_return_values
+def test_the_result_has_the_first_ranks_return_value(
+    four_cpus: Cluster, make_trainer: MakeTrainer
+) -> None:
+    result = make_trainer(lambda: f"from rank {rank()}", num_workers=2).fit()
+    assert result.return_value == "from rank 0"
+
+
+@needs_return_values
 def test_an_unpicklable_return_value_does_not_hang_the_run(
     four_cpus: Cluster, make_trainer: MakeTrainer
 ) -> None:
@@ -112,6 +122,7 @@ def test_unequal_numbers_of_reports_end_in_an_error(
         make_trainer(train, num_workers=2).fit()
 
 
+@needs_return_values
 def test_a_tune_sweep_overrides_the_config_and_leaves_the_original_alone(
     four_cpus: Cluster, make_trainer: MakeTrainer, tmp_path: Path
 ) -> None:

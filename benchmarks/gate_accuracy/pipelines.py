@@ -15,6 +15,7 @@ import ray.data
 from PIL import Image
 
 from pytest_raytrain import Cluster, Throughput
+from pytest_raytrain.cluster.ray_private import switch_off_reservation
 from pytest_raytrain.gate.rules import MAX_ROUNDS
 
 BLOCKS = 8
@@ -98,8 +99,7 @@ def batches(pipeline: str, copy: str) -> Any:
                 _ballast().copy()
         return batch
 
-    # With reservation on, Ray Data runs one task at a time for a pass's first second.
-    ray.data.DataContext.get_current().op_resource_reservation_enabled = False
+    switch_off_reservation(ray.data.DataContext.get_current())
     rows = ray.data.range(ROWS, override_num_blocks=BLOCKS)
     return rows.map_batches(step, batch_size=None).iter_batches(batch_size=32)
 

@@ -45,6 +45,8 @@ def connected(
 
 def _init(address: str, runtime_env: Mapping[str, Any], job: JobConfig | None) -> None:
     on_term = signal.getsignal(signal.SIGTERM)
+    # Uses up Ray 2.55's warning about a later release, which `filterwarnings = error` would raise.
+    log_once("ray_accel_env_var_override_on_zero")
     try:
         ray.init(
             address=address,

@@ -20,6 +20,7 @@ from ray.core.generated.autoscaler_pb2 import (  # type: ignore[attr-defined]
     GetClusterResourceStateReply,
 )
 from ray.core.generated.gcs_pb2 import ActorTableData  # type: ignore[attr-defined]
+from ray.data._internal.execution import backpressure_policy as policies
 from ray.data._internal.execution.streaming_executor import StreamingExecutor
 from ray.job_config import JobConfig
 from ray.util.placement_group import PlacementGroup
@@ -59,6 +60,15 @@ def job_with_path(folders: list[str]) -> JobConfig:
 
 def set_data_context(context: Any) -> None:
     ray.data.DataContext._set_current(context)
+
+
+def switch_off_reservation(context: Any) -> None:
+    """With it on, a pass runs one task at a time for its first second."""
+    context.op_resource_reservation_enabled = False
+    # This policy then has nothing to do, and in Ray 2.55 it crashes.
+    key = policies.ENABLED_BACKPRESSURE_POLICIES_CONFIG_KEY
+    enabled = context.get_config(key, policies.ENABLED_BACKPRESSURE_POLICIES)
+    context.set_config(key, [one for one in enabled if "ResourceBudget" not in one.__name__])
 
 
 def stop_pipelines() -> None:

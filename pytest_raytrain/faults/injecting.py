@@ -21,6 +21,7 @@ from pytest_raytrain.faults.timeline import Timeline
 from pytest_raytrain.faults.witness import run_witnessed
 from pytest_raytrain.storage.session import Storage
 from pytest_raytrain.train.failures import rank_tracebacks, worker_tracebacks
+from pytest_raytrain.train.returning import result_of
 from pytest_raytrain.train.wrapping import wrapped
 
 _HEAD = "node:__internal_head__"
@@ -53,7 +54,7 @@ def fit_under(faults: list[Fault], trainer: Any, ground: Ground) -> tuple[Any, T
         if "kill_data_task" in kinds:
             trainer.datasets = _with_mortal_tasks(trainer.datasets, link)
         try:
-            result = trainer.fit()
+            result = result_of(trainer)
         except Exception as error:
             if not (timeline := _so_far(link)) or not timeline.firings:
                 raise

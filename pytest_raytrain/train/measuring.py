@@ -16,6 +16,7 @@ from pytest_raytrain.measure.probe import Probe
 from pytest_raytrain.measure.usage import Usage
 from pytest_raytrain.train.follower import Follower
 from pytest_raytrain.train.mailbox import clock_offset, open_mailbox
+from pytest_raytrain.train.returning import result_of
 from pytest_raytrain.train.worker import run_metered
 from pytest_raytrain.train.wrapping import wrapped
 
@@ -51,7 +52,7 @@ def measure_fit(
         following = thread.submit(follow)
         start = time.perf_counter()
         try:
-            result = trainer.fit()
+            result = result_of(trainer)
         finally:
             fit_s = time.perf_counter() - start
             done.set()

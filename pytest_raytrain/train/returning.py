@@ -1,4 +1,4 @@
-"""Every rank's return value."""
+"""What the ranks' train functions return."""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,11 +15,30 @@ from pytest_raytrain.train.wrapping import wrapped
 
 def values_of(trainer: Any) -> list[Any]:
     """Fit it, and return the values in the order of the ranks."""
+    return _fit(trainer, _send_value)[1]
+
+
+def result_of(trainer: Any) -> Any:
+    """Fit it. The result has rank 0's `return_value`, also on a Ray that would discard that."""
+    if hasattr(ray.train.Result, "return_value"):
+        return trainer.fit()
+    result, values = _fit(trainer, _send_first_value)
+    result.return_value = values[0]
+    return result
+
+
+def _fit(trainer: Any, send: Callable[[Any, Callable[[], Any]], None]) -> tuple[Any, list[Any]]:
     with open_mailbox() as mailbox:
-        wrapped(trainer, partial(_send_value, mailbox)).fit()
+        result = wrapped(trainer, partial(send, mailbox)).fit()
         # After a restart, a rank's later value replaces its earlier one.
         values = dict(ray.get(mailbox.take.remote(0)))
-    return [cloudpickle.loads(values[rank]) for rank in sorted(values)]
+    return result, [cloudpickle.loads(values[rank]) for rank in sorted(values)]
+
+
+def _send_first_value(mailbox: Any, train_fn: Callable[[], Any]) -> None:
+    value = train_fn()
+    if ray.train.get_context().get_world_rank() == 0:
+        _send_value(mailbox, lambda: value)
 
 
 def _send_value(mailbox: Any, train_fn: Callable[[], Any]) -> None:

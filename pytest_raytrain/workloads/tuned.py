@@ -18,6 +18,7 @@ import torch
 from pyarrow import fs
 from ray.data.block import BlockMetadata
 
+from pytest_raytrain.cluster.ray_private import switch_off_reservation
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.workloads.pixels import decode_image, normalise_images, pixel_transform
 from pytest_raytrain.workloads.transforms import SIDE, image_column_names
@@ -58,8 +59,7 @@ class TunedImages:
         context = self.dataset.context
         # Ray holds a task's output back until it has a block of this size.
         context.target_max_block_size = _BLOCK_ROWS * 3 * SIDE * SIDE
-        # With reservation on, a pass runs one task at a time for its first second.
-        context.op_resource_reservation_enabled = False
+        switch_off_reservation(context)
 
     def iter_torch_batches(
         self, *, dtypes: Dtypes = None, **arguments: Any
