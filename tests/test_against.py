@@ -10,7 +10,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from builders import measurement, reading, run
+from builders import measurement, reading, run, write_files
 from environments import commit_all, git
 from test_lifetime import alive, wait_for
 
@@ -90,6 +90,49 @@ def test_a_ref_and_the_working_tree_take_turns(repo, tmp_path):
     assert len(list(ElementTree.parse(tmp_path / "junit.xml").iter("testcase"))) == 8
     assert len(json.loads((tmp_path / "rounds.json").read_text())["benchmarks"]) == 4
     assert state(repo.path) == before
+
+
+HOOKS = """
+def pytest_runtest_setup(item):
+    if "other_gpu" in item.fixturenames or item.function.__name__ == "test_unwanted":
+        pytest.skip("by the host")
+"""
+HABITS = """
+import mine, os, pytest
+now = [0.0]
+
+@pytest.mark.throughput
+@pytest.mark.benchmark(timer=lambda: now[0])
+def test_plain(benchmark, job):
+    benchmark.pedantic(lambda: now.insert(0, now[0] + mine.SECONDS), rounds=10)
+
+def test_unwanted(throughput): pass
+
+@pytest.mark.xfail(run=False)
+def test_would_crash(throughput): open(os.environ["LOG"], "w").close()
+
+@pytest.mark.xfail(raises=KeyError)
+def test_known_error(throughput): raise KeyError
+"""
+
+
+def test_a_hosts_hooks_marks_and_plain_benchmarks_hold_in_a_comparison(repo, tmp_path):
+    repo.write("conftest.py", (repo.path / "conftest.py").read_text() + HOOKS)
+    repo.write("test_it.py", HABITS)
+    repo.write("mine.py", "SECONDS = 1")
+    commit_all(repo.path)
+    repo.write("mine.py", "SECONDS = 2")
+    done = repo.run("--raytrain-against=HEAD")
+    assert [one["outcome"] for one in done.results] == ["failed", "skipped", "skipped", "skipped"]
+    assert done.results[0]["change"] == pytest.approx(-0.5)
+    assert not (tmp_path / "log").exists()
+
+
+def test_an_environment_that_is_not_ignored_is_no_part_of_the_project(tmp_path):
+    write_files(tmp_path, {"mine.py": b""})
+    commit_all(tmp_path)
+    write_files(tmp_path, {"new.py": b"", "env/lib/python3.11/site-packages/ray/setup.py": b""})
+    assert Repository.around(tmp_path).files() == ["mine.py", "new.py"]
 
 
 def test_what_cannot_be_compared_says_what_to_do(repo, tmp_path):

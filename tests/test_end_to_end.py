@@ -31,6 +31,7 @@ def test_save_pass_slow_down_fail(project):
     same = project.run(small, DELAY=1.5)
     assert same.status == 0
     assert same.result["change"] is not None
+    same.result["setting"].pop("object_store", None)  # Where /dev/shm is small.
     assert same.result["setting"] == {"cluster": "cpu", "store": "moto", "data": "generated-8"}
     assert same.result["batches"] == 2 * same.result["rounds"]
     assert same.result["metrics"].keys() == {

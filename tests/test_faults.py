@@ -154,6 +154,9 @@ def test_too_late(train_faults, make):
 
 def test_not_run(train_faults):
     train_faults.kill_worker(step=1)
+
+@pytest.mark.throughput
+def test_only_marked(train_faults): pass
 """
 
 
@@ -165,13 +168,15 @@ def test_a_slower_restore_fails_the_gate_as_does_a_fault_that_never_fired(projec
     assert recovery["epochs"] == [{"rows": 10, "lost": 0, "repeated": 0, "left_out": 0}] * 2
 
     done = project.run(RESTORE_S=12 + 2 * saved["metrics"]["recovery_s"]["value"])
-    metrics = done.result["metrics"]
+    gated, marked = done.results
+    metrics = gated["metrics"]
     assert (metrics["recovery_s"]["verdict"], metrics["goodput"]["verdict"]) == ("regressed",) * 2
-    lines = done.result["failure"].partition("recovery_s went from")[2].splitlines()
+    lines = gated["failure"].partition("recovery_s went from")[2].splitlines()
     was = f"{saved['metrics']['recovery_load_s']['value']:.1f}"
     assert lines[1].split()[:3] == ["load", was, "→"]
-    assert done.result["cause"].startswith(f"recovery, load: {was} → ")
+    assert gated["cause"].startswith(f"recovery, load: {was} → ")
     assert " 3 failed" in done.text
+    assert marked["failure"].endswith("Add `throughput` to the test's arguments.")
     assert "recovery  detect  restart  download  load  replay  steps lost  goodput" in done.text
     assert "kill_worker(step=4, rank=0) never fired: rank 0 made 4 steps" in done.text
     assert "kill_worker(step=1, rank=0) never fired: ask for faults first" in done.text

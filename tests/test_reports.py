@@ -14,7 +14,8 @@ from pytest_raytrain.gate.compare import compare
 from pytest_raytrain.gate.rules import Rules
 from pytest_raytrain.report import html, judgement, markdown, terminal
 from pytest_raytrain.report.axes import axes
-from pytest_raytrain.report.result import Result
+from pytest_raytrain.report.release import render as render_release
+from pytest_raytrain.report.result import MetricResult, Result
 
 HOSTILE = r"<img src=x onerror=alert(1)> | `a` **b** [c](http://d) @e $\frac$ {{ 7*7 }} &amp; 日本"
 FAULT = {"fault": "kill_worker(step=3)", "at_s": 1.0, "recovery_s": 5.0, "restarted": True}
@@ -137,6 +138,16 @@ def test_a_line_joins_only_tests_that_differ_in_one_parameter():
         [{"256": 256, "32": 32}, {"256": 256}],
     )
     assert by_kind.name == "kind"
+
+
+def test_the_release_file_has_rates_and_durations_in_any_unit_of_time():
+    kinds = {"min": "lower", "B": "lower", "rows/sec": "higher", "seconds": "higher"}
+    metrics = {unit: MetricResult(value=1.0, unit=unit, better=way) for unit, way in kinds.items()}
+    text = render_release([Result(test="t", nodeid="t", metrics=metrics)], complete=True)
+    found = [
+        (m["perf_metric_name"], m["perf_metric_type"]) for m in json.loads(text)["perf_metrics"]
+    ]
+    assert found == [("t:min", "LATENCY"), ("t:rows/sec", "THROUGHPUT")]
 
 
 def test_a_run_writes_every_report(saved):

@@ -42,8 +42,7 @@ def test_we_write_and_remove_only_our_own_prefix(theirs, kind, monkeypatch):
         assert len(added) == 2
         assert all(key.startswith(ours.store.key()) for key in added)
         assert ours.store.prefix.startswith("scratch/raytrain-")
-        shown = f"{ours.store} {ours.setting(['_raytrain_store', 'image_corpus'])}"
-        assert "very-secret" not in shown
+        assert "very-secret" not in repr(ours)
     assert list_objects(theirs, theirs.bucket, "") == before
 
 

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import metadata
 from pathlib import Path, PurePath
+from urllib.parse import unquote, urlsplit
 
 from pytest_raytrain.cluster.user_code import is_own
 from pytest_raytrain.errors import RaytrainError
@@ -71,7 +72,7 @@ def _sources_of_builds(top: Path, files: Sequence[str], *, strict: bool) -> Iter
             for cut in range(len(parts))
             if "/".join(parts[cut:]) in installed
         )
-        is_ours = f"{origin['url']}/".startswith(f"{top.as_uri()}/") and "dir_info" in origin
+        is_ours = "dir_info" in origin and _has_code(origin["url"], top, files)
         folder, count = (folders.most_common(1) or [("", 0)])[0]
         if count and (is_ours or 2 * count >= len(installed)):
             yield folder
@@ -80,6 +81,14 @@ def _sources_of_builds(top: Path, files: Sequence[str], *, strict: bool) -> Iter
                 f"{build.name} is installed from this repository, where its files have other "
                 "names, so both sides would run that one build. Lay it out as it is imported."
             )
+
+
+def _has_code(url: str, top: Path, files: Iterable[str]) -> bool:
+    """A folder in the tree may still be another project's: a clone, or one that is ignored."""
+    folder = Path(unquote(urlsplit(url).path)).resolve()
+    return folder.is_relative_to(top) and any(
+        name.endswith(".py") and (top / name).is_relative_to(folder) for name in files
+    )
 
 
 def imported_from(top: Path) -> list[str]:

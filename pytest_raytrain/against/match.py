@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any
 
 from pydantic import ValidationError
@@ -23,6 +24,8 @@ OTHER, OURS = 0, 1
 class Match:
     blank: Result
     """Only the test's names."""
+    file: str
+    """As both sides name it, wherever it is installed."""
     rules: Rules
     rules_under_faults: Rules
     _runs: tuple[list[Result], list[Result]] = field(default_factory=lambda: ([], []))
@@ -47,7 +50,7 @@ class Match:
         errors = [
             text
             for place, text in answer.uncollected.items()
-            if place in ("", ".") or self.blank.nodeid.startswith((f"{place}/", f"{place}::"))
+            if PurePath(self.file).is_relative_to(place)
         ]
         if result and result.outcome == "passed" and result.measurement:
             self._runs[side].append(result)

@@ -14,6 +14,7 @@ class Request(BaseModel):
     settings: dict[str, JsonValue]
     """Those that both sides must share, whatever their ini files say."""
     root: str
+    tree: str
     folder: str
     """For the run's own files."""
     forbidden: str | None = None

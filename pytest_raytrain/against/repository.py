@@ -6,6 +6,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_raytrain.cluster.user_code import is_own
 from pytest_raytrain.errors import RaytrainError
 
 _DEPENDENCIES = re.compile(
@@ -58,9 +59,11 @@ class Repository:
                 Repository(self.top / name).export(fields.split()[1], folder / name)
 
     def files(self) -> list[str]:
-        """Those that are tracked, or could be."""
+        """Those that are tracked, or could be. An environment that is not ignored is left out."""
         names = self._git("ls-files", "-z", "--cached", "--others", "--exclude-standard")
-        return sorted(set(filter(None, names.split("\0"))))
+        return sorted(
+            {name for name in names.split("\0") if name and is_own(self.top / name, self.top)}
+        )
 
     def other_dependencies(self, export: Path) -> list[str]:
         """The files that list dependencies, and differ between an export and the working tree."""

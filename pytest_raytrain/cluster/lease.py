@@ -34,6 +34,8 @@ class Lease:
     """The names of its real GPUs."""
     service: Service | None
     """None if attached."""
+    objects_on_disk: bool = False
+    """Whether /dev/shm was too small for the object store."""
     _stuck_since: float | None = field(default=None, init=False)
 
     @cached_property

@@ -61,7 +61,8 @@ class LocalCluster:
         ready = folder / "address"
         node = dict(self._node)
         needed = node["object_store_memory"] * shape.num_nodes
-        if _SHARED.exists() and shutil.disk_usage(_SHARED).free < needed:
+        self.objects_on_disk = _SHARED.exists() and shutil.disk_usage(_SHARED).free < needed
+        if self.objects_on_disk:
             node["plasma_directory"] = str(folder)
         spec = {
             "num_nodes": shape.num_nodes,

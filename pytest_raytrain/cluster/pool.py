@@ -66,7 +66,8 @@ class ClusterPool:
             local = self._connect(shape, stack)
             devices = cuda_devices() if shape.cuda else []
             try:
-                yield Lease(shape, _describe(shape, local.address, devices), devices, local.service)
+                cluster = _describe(shape, local.address, devices)
+                yield Lease(shape, cluster, devices, local.service, local.objects_on_disk)
             finally:
                 if ray.is_initialized() and local.service.failure() is None:
                     ray_private.stop_pipelines()

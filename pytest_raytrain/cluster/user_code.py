@@ -6,6 +6,7 @@ from pathlib import Path
 
 # A package that no test has imported may well be data, and is not worth a slow upload.
 _LARGEST_UNUSED_BYTES = 10_000_000
+_PREFIXES = {Path(prefix).resolve() for prefix in (sys.prefix, sys.base_prefix)}
 
 
 def project_modules(root: Path) -> list[str]:
@@ -40,8 +41,7 @@ def is_own(path: Path, root: Path) -> bool:
     """A virtual environment often lies inside the project."""
     if not path.is_relative_to(root) or {"site-packages", "dist-packages"} & set(path.parts):
         return False
-    environments = [Path(prefix).resolve() for prefix in (sys.prefix, sys.base_prefix)]
-    return not any(path.is_relative_to(one) for one in environments if not root.is_relative_to(one))
+    return not any(path.is_relative_to(one) for one in _PREFIXES if not root.is_relative_to(one))
 
 
 def _importable(path: Path) -> bool:

@@ -8,10 +8,17 @@ from typing import get_args
 
 from pytest_raytrain.gate import noise
 from pytest_raytrain.gate.estimate import Estimate, estimate, level
-from pytest_raytrain.gate.model import Better, Measurement, Metric, Reading, Round, Run, Verdict
+from pytest_raytrain.gate.model import (
+    TIME_UNITS,
+    Better,
+    Measurement,
+    Metric,
+    Reading,
+    Round,
+    Run,
+    Verdict,
+)
 from pytest_raytrain.gate.rules import Rules
-
-_TIME_UNITS = ("s", "ms", "us", "µs", "ns", "sec", "seconds", "min")
 
 Sample = tuple[float, float, Reading | None]
 """A value, its weight, and the machine at the time."""
@@ -127,7 +134,7 @@ class _Sides:
         fit = self.fit
         if not metric.adjusted:
             # We cannot tell how a user's own timing follows the machine, so allow for all of it.
-            timing = metric.unit.rpartition("/")[2] in _TIME_UNITS
+            timing = metric.unit.rpartition("/")[2] in TIME_UNITS
             fit = noise.Adjustment(added_spread=timing * fit.share * noise.UNADJUSTED_SPREAD)
         return replace(self, fit=fit).judge(
             lambda run: _samples(run, name), metric.better, tolerance

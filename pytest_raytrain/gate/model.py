@@ -10,6 +10,7 @@ Verdict = Literal["ok", "improved", "new", "inconclusive", "changed", "regressed
 """From best to worst."""
 
 Better = Literal["higher", "lower"]
+TIME_UNITS = ("s", "ms", "us", "µs", "ns", "sec", "seconds", "min")
 
 # Far beyond any real figure, and near enough that sums and squares of them stay finite.
 LARGEST = 1e30

@@ -12,13 +12,16 @@ from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate import alternation
 from pytest_raytrain.plugin import benchmark_adapter
 from pytest_raytrain.plugin.hooks import is_measured
-from pytest_raytrain.plugin.marker import key_of, params_of, rules_of
+from pytest_raytrain.plugin.marker import file_key, key_of, params_of, rules_of
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.sides import Sides
 from pytest_raytrain.plugin.signals import stop_on_sigterm
 from pytest_raytrain.process.service import Service
 from pytest_raytrain.report.messages import plural
 from pytest_raytrain.report.result import Against, Result
+
+_OF_FUNCTIONS = {"callspec", "cls", "fixturenames", "funcargs", "function", "instance", "module"}
+_OF_FUNCTIONS |= {"obj", "originalname"}
 
 
 class Compared(pytest.Item):
@@ -29,6 +32,12 @@ class Compared(pytest.Item):
         self.original = original
         self.own_markers += [mark for mark in original.own_markers if mark.name == "xfail"]
         self.result = Result(test=key_of(original), nodeid=self.nodeid, params=params_of(original))
+
+    def __getattr__(self, name: str) -> Any:
+        """A host's hooks may take every item for a test function."""
+        if name in _OF_FUNCTIONS:
+            return getattr(self.original, name)
+        raise AttributeError(name)
 
     def runtest(self) -> None:
         if self.result.outcome == "skipped":
@@ -61,7 +70,9 @@ class Comparing:
             session.items[place] = stand_in
             try:
                 rules = rules_of(item), rules_of(item, under_faults=True)
-                self._matches[stand_in] = Match(stand_in.result, *rules)
+                self._matches[stand_in] = Match(
+                    stand_in.result, file_key(item.path, item.config), *rules
+                )
             except RaytrainError as error:
                 failed = {"outcome": "failed", "failure": str(error)}
                 stand_in.result = stand_in.result.model_copy(update=failed)

@@ -65,7 +65,7 @@ def _raytrain_pool(pytestconfig: pytest.Config) -> Iterator[ClusterPool]:
     offline = {} if settings.s3 == "aws" else {"AWS_EC2_METADATA_DISABLED": "true"}
     stop_on_sigterm(pytestconfig)
     env = offline | dict(os.environ)
-    with closing(ClusterPool(settings.address, env, settings.timeout_s, settings.root)) as pool:
+    with closing(ClusterPool(settings.address, env, settings.timeout_s, settings.code)) as pool:
         yield pool
 
 
@@ -224,6 +224,10 @@ def train_faults(request: pytest.FixtureRequest, _raytrain_any_lease: Lease) -> 
         stash[SETTINGS].kill_nodes,
     )
     trial = request.node.stash.get(TRIAL, None)
+    if trial and "_raytrain_throughput" not in request.fixturenames:
+        raise RaytrainError(
+            "The marker alone does not gate a recovery. Add `throughput` to the test's arguments."
+        )
     faults = TrainFaults(ground, trial and trial.fit_under_faults)
     request.node.stash[AFTER_BODY] = partial(check_all_ran, faults)
     return faults

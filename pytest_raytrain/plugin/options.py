@@ -47,6 +47,8 @@ class Settings(NamedTuple):
     images: str | None
     root: Path
     """What tests are named relative to."""
+    code: Path
+    """The modules under it are sent to an attached cluster."""
     baselines: Path
     save: bool
     extend: bool
@@ -138,6 +140,7 @@ def read(config: pytest.Config) -> Settings:
         storage=get("storage", place("storage"), None),
         images=get("images", place("images"), None),
         root=root,
+        code=root,
         baselines=get("baselines", path("baselines"), root / "baselines"),
         save=config.getoption("raytrain_save"),
         extend=config.getoption("raytrain_extend"),

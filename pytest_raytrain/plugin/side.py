@@ -16,7 +16,7 @@ from pytest_raytrain.against.protocol import Answer, Outcome, Request
 from pytest_raytrain.against.side import ANSWER
 from pytest_raytrain.gate.files import write_atomically
 from pytest_raytrain.plugin.hooks import is_measured
-from pytest_raytrain.plugin.marker import key_of
+from pytest_raytrain.plugin.marker import file_key, key_of
 from pytest_raytrain.plugin.options import Settings
 from pytest_raytrain.report.messages import printable
 
@@ -48,6 +48,8 @@ class AsSide:
         return own._replace(
             **shared,
             root=Path(self._request.root),
+            # Or code beside the rootdir would be the workers' own install, on both sides.
+            code=Path(self._request.tree),
             baselines=Path(self._request.folder, "baselines"),
             json=None,
             markdown=None,
@@ -59,13 +61,18 @@ class AsSide:
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         wanted = set(self._request.tests)
         items[:] = [item for item in items if is_measured(item) and key_of(item) in wanted]
-        # Only the comparison knows whether a test failed as expected.
         for node in {node for item in items for node in item.listchain()}:
-            node.own_markers[:] = [mark for mark in node.own_markers if mark.name != "xfail"]
+            node.own_markers[:] = [mark for mark in node.own_markers if not _awaits_verdict(mark)]
 
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
         if report.failed:
-            self._answer.uncollected[report.nodeid] = printable(report.longreprtext)
+            place = file_key(collector.path, collector.config)
+            self._answer.uncollected[place] = printable(report.longreprtext)
+        return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if payload := getattr(report, "raytrain", None):
@@ -90,6 +97,11 @@ class AsSide:
         if tree := self._request.forbidden:
             self._answer.strays = imported_from(Path(tree))
         write_atomically(Path(self._request.folder, ANSWER), self._answer.model_dump_json())
+
+
+def _awaits_verdict(mark: pytest.Mark) -> bool:
+    """Only the comparison can settle an xfail, unless that names an error or forbids the run."""
+    return mark.name == "xfail" and mark.kwargs.get("run", True) and not mark.kwargs.get("raises")
 
 
 def _die_with(parent: int) -> None:

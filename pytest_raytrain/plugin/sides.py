@@ -112,6 +112,7 @@ class Sides:
                 ],
                 settings={field: getattr(self._settings, field) for field in _SHARED},
                 root=str(there(self._settings.root)),
+                tree=str(tree),
                 folder=str(folder),
                 forbidden=None if tree == self._top else str(self._top),
             ),

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Sequence
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import pytest
@@ -43,20 +44,25 @@ def _refusals(items: Sequence[pytest.Item]) -> list[str]:
     return [case.reason for case in cases if isinstance(case, _Refused)]
 
 
-def suite_setting(item: pytest.Item) -> dict[str, str]:
+def suite_setting(item: pytest.Function) -> dict[str, str]:
     """A suite's part of a baseline's key. Other tests do not see the scale, so it is not theirs."""
     marker = item.get_closest_marker("raytrain_suite")
     if marker is None:
         return {}
     settings = item.config.stash[SETTINGS]
-    overrides = _suite(marker).parse(settings.overrides)
-    text = " ".join(f"{key}={','.join(map(_shown, overrides[key]))}" for key in sorted(overrides))
-    return {"scale": settings.scale} | ({"set": text} if text else {})
+    suite, case = _suite(marker), item.callspec.params["case"]
+    keys = sorted(settings.overrides.keys() & suite.keys)
+    # Overrides may merely select a case that the scale has anyway.
+    if not keys or case in suite.cases(settings.scale, {}, cuda=settings.cluster == "gpu"):
+        return {"scale": settings.scale}
+    text = " ".join(f"{key}={_shown(getattr(case, key))}" for key in keys)
+    return {"scale": settings.scale, "set": text}
 
 
 def _shown(value: object) -> str:
-    """A baseline holds no path."""
-    return f"place-{digest(str(value), 6)}" if "/" in str(value) else str(value)
+    """Text may be a host or a path. Of a path only the end counts, as a checkout may move."""
+    plain = isinstance(value, int | float | None)
+    return str(value) if plain else digest(PurePath(str(value)).name, 6)
 
 
 def corpus_size(settings: Settings) -> int:

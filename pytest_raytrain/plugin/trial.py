@@ -8,23 +8,22 @@ from typing import Any
 import pytest
 
 from pytest_raytrain.gate import noise, recovery, stopping
-from pytest_raytrain.gate.baselines import Baselines, digest, slug
+from pytest_raytrain.gate.baselines import Baselines
 from pytest_raytrain.gate.compare import Comparison, compare, rate
-from pytest_raytrain.gate.model import Key, Machine, Measurement, Run
+from pytest_raytrain.gate.model import Key, Measurement, Run
 from pytest_raytrain.measure import provenance
 from pytest_raytrain.measure.batches import Pass
 from pytest_raytrain.measure.fit_details import Fitted
-from pytest_raytrain.measure.machine import local_facts
 from pytest_raytrain.measure.probe import LocalProbe, Probe
 from pytest_raytrain.measure.throughput import Site, Throughput, finished, fit_figures
 from pytest_raytrain.measure.usage import Usage
 from pytest_raytrain.plugin import benchmark_adapter
 from pytest_raytrain.plugin.fixtures import LEASE, STORAGE
+from pytest_raytrain.plugin.keys import baseline_key
 from pytest_raytrain.plugin.marker import key_of, params_of, rules_of
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.progress import show_progress
 from pytest_raytrain.plugin.signals import abandon_run
-from pytest_raytrain.plugin.suites import suite_setting
 from pytest_raytrain.report import judgement
 from pytest_raytrain.report.messages import number
 from pytest_raytrain.report.result import Result
@@ -203,24 +202,14 @@ class Trial:
 
     def _load_baseline(self) -> Site:
         lease = self._item.stash.get(LEASE, None)
-        setting = suite_setting(self._item)
         if lease:
-            setting["cluster"] = lease.shape.label + "-attached" * lease.cluster.attached
             self._update(device=lease.cluster.device, accelerator=lease.cluster.accelerator)
             self.usage.spilled_bytes = lease.spilled_bytes
-        if storage := self._item.config.stash.get(STORAGE, None):
-            setting |= storage.setting(self._item.fixturenames)
-            if storage.service and "store" in setting:
-                self.usage.store_cpu_s = storage.service.cpu_seconds
-        if self._settings.storage and "_raytrain_trainers" in self._item.fixturenames:
-            in_store = self._settings.storage.startswith("s3://")
-            setting["checkpoints"] = "store" if in_store else "folder"
-        facts = lease.facts if lease else local_facts()
-        name = self._settings.machine or _machine_name(facts)
-        self._key = Key(
-            test=self.result.test, machine=Machine(name=name, facts=facts), setting=setting
-        )
-        self._update(machine=self._key.machine, setting=setting)
+        self._key = baseline_key(self._item)
+        storage = self._item.config.stash.get(STORAGE, None)
+        if storage and storage.service and "store" in self._key.setting:
+            self.usage.store_cpu_s = storage.service.cpu_seconds
+        self._update(machine=self._key.machine, setting=self._key.setting)
         if not self._settings.disabled:
             self._before = self._baselines.load(self._key)
             show_progress(self._item.config, "warming up")
@@ -235,10 +224,3 @@ class Trial:
 
     def _update(self, **fields: object) -> None:
         self.result = self.result.model_copy(update=fields)
-
-
-def _machine_name(facts: dict[str, str]) -> str:
-    words = f"{facts['cpu']} {facts['cores']}c {facts['memory']} {facts.get('gpu', '')}"
-    # The digest tells apart what the words leave out.
-    plain = slug(words, 200) == slug(words, 70) and "nodes" not in facts
-    return slug(words, 70) if plain else f"{slug(words, 70)}-{digest(facts, 6)}"

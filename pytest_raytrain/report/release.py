@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 
+from pytest_raytrain.gate.model import TIME_UNITS
 from pytest_raytrain.report.result import Result
 
 
@@ -28,7 +29,8 @@ def _figures(result: Result) -> Iterator[tuple[str, float, str]]:
     if result.rows_per_s is not None:
         yield f"{result.unit}_per_s", result.rows_per_s, "THROUGHPUT"
     for name, metric in result.metrics.items():
-        if metric.better == "higher" and metric.unit.endswith("/s"):
+        _, per, last = metric.unit.rpartition("/")
+        if metric.better == "higher" and per and last in TIME_UNITS:
             yield name, metric.value, "THROUGHPUT"
-        elif metric.better == "lower" and metric.unit in ("s", "ms", "us", "µs", "ns"):
+        elif metric.better == "lower" and metric.unit in TIME_UNITS:
             yield name, metric.value, "LATENCY"

@@ -101,3 +101,4 @@ def test_the_plugin_lives_with_it(project, require, tmp_path):
     )
     assert (done.status, " 5 passed" in done.text, len(project.baselines())) == (0, True, 2)
     assert "CHANGED" not in done.text
+    assert [result["setting"]["object_store"] for result in done.results] == ["disk"] * 2

@@ -13,7 +13,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          fetch-depth: 0
+          fetch-depth: 2
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
@@ -23,8 +23,10 @@ jobs:
           PLUGIN: ${{ vars.PYTEST_RAYTRAIN }}
         run: pip install "$PLUGIN" --editable .
       - name: Compare
+        # The checkout is the pull request merged into its base, so its first parent is exactly that
+        # base. By the time of a re-run, origin/main may have moved on.
         run: >
-          pytest --raytrain-against="origin/$GITHUB_BASE_REF"
+          pytest --raytrain-against=HEAD^1
           --raytrain-markdown="$GITHUB_STEP_SUMMARY" --raytrain-html=throughput.html
       - uses: actions/upload-artifact@v4
         if: always()

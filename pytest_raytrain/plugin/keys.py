@@ -1,0 +1,52 @@
+"""The key of a test's baseline. Users have stored these: another key is a baseline lost."""
+
+from urllib.parse import urlsplit
+
+import pytest
+
+from pytest_raytrain.gate.baselines import digest, slug
+from pytest_raytrain.gate.model import Key, Machine
+from pytest_raytrain.measure.machine import local_facts
+from pytest_raytrain.plugin.fixtures import LEASE, STORAGE
+from pytest_raytrain.plugin.marker import key_of
+from pytest_raytrain.plugin.options import SETTINGS
+from pytest_raytrain.plugin.suites import suite_setting
+
+
+def baseline_key(item: pytest.Function) -> Key:
+    """Once its fixtures are set up. It holds no host name or path."""
+    lease = item.stash.get(LEASE, None)
+    facts = lease.facts if lease else local_facts()
+    name = item.config.stash[SETTINGS].machine or machine_name(facts)
+    return Key(test=key_of(item), machine=Machine(name=name, facts=facts), setting=_setting(item))
+
+
+def _setting(item: pytest.Function) -> dict[str, str]:
+    settings, fixtures = item.config.stash[SETTINGS], item.fixturenames
+    setting = suite_setting(item)
+    if lease := item.stash.get(LEASE, None):
+        setting["cluster"] = lease.shape.label + "-attached" * lease.cluster.attached
+        if lease.objects_on_disk:
+            setting["object_store"] = "disk"
+    if settings.storage and "_raytrain_trainers" in fixtures:
+        setting["checkpoints"] = "store" if settings.storage.startswith("s3://") else "folder"
+    if "_raytrain_store" in fixtures or setting.get("checkpoints") == "store":
+        setting["store"] = store_name(settings.s3)
+    storage = item.config.stash.get(STORAGE, None)
+    if storage and storage.data and "image_corpus" in fixtures:
+        setting["data"] = storage.data
+    return setting
+
+
+def store_name(choice: str) -> str:
+    """The port is left out, since a server that a job starts often gets a new one."""
+    if not (host := urlsplit(choice).hostname):
+        return choice
+    return "url-local" if host in ("localhost", "127.0.0.1", "::1") else f"url-{digest(host, 6)}"
+
+
+def machine_name(facts: dict[str, str]) -> str:
+    words = f"{facts['cpu']} {facts['cores']}c {facts['memory']} {facts.get('gpu', '')}"
+    # The digest tells apart what the words leave out.
+    plain = slug(words, 200) == slug(words, 70) and "nodes" not in facts
+    return slug(words, 70) if plain else f"{slug(words, 70)}-{digest(facts, 6)}"
