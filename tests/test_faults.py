@@ -104,8 +104,9 @@ def test_a_node_is_replaced_and_the_store_comes_back(
     train_faults.s3_outage(step=5, seconds=1.5)
     train_faults.s3_slowdown(step=9, seconds=1)
     train_faults.kill_node(step=17)
+    # Ray 2.55 may put part of the restart on the lost node, and count that as a failure too.
     recovery = train_faults.run(
-        maker(make_trainer, in_order, 4, max_failures=1, storage=s3_store), rows=100, epochs=4
+        maker(make_trainer, in_order, 4, max_failures=2, storage=s3_store), rows=100, epochs=4
     )
     assert (recovery.restarts, recovery.rows, recovery.lost, recovery.repeated) == (1, 400, {}, {})
     straggler, outage, slowdown, node = recovery.faults

@@ -163,7 +163,8 @@ class RecoveryCase(TabularCase):
     windows: int = 2
     checkpoints: Literal["default", "s3"] = "s3"
     checkpoint_every: int = 16
-    max_failures: int = 1
+    max_failures: int = 2
+    """Ray 2.55 may put part of a restart on the node that was just lost, and count that too."""
 
     def __str__(self) -> str:
         return f"{self.fault}-{super().__str__()}"
