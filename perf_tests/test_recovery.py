@@ -1,6 +1,7 @@
 """Every fault, in the middle of an epoch of shuffled rows, with checkpoints in S3."""
 
 import pytest
+import ray
 
 from pytest_raytrain import (
     Cluster,
@@ -17,6 +18,8 @@ RESTARTING = ["raise_error", "kill_worker", "kill_during_checkpoint", "kill_node
 LASTING = ["straggle", "s3_outage", "s3_slowdown"]
 EVERY = {"fault": ["kill_data_task", *LASTING, *RESTARTING]}
 STANDARD = {"rows_per_file": 250_000, "batch_size": 1000, "fault_step": 750, "fault_s": 10.0}
+# Ray 2.55 may send part of a restart to the node that was just lost, and then restart again.
+RESTARTS_A_NODE = 1 if tuple(map(int, ray.__version__.split(".")[:2])) >= (2, 61) else 2
 
 SUITE = Suite(
     RecoveryCase,
@@ -56,6 +59,7 @@ def test_recovery(
         rows=None if case.data else case.files * case.rows_per_file,
         epochs=case.epochs,
     )
-    assert recovery.restarts == (case.fault in RESTARTING)
+    least = int(case.fault in RESTARTING)
+    assert least <= recovery.restarts <= (RESTARTS_A_NODE if case.fault == "kill_node" else least)
     assert not recovery.lost
     assert not recovery.repeated

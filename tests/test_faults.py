@@ -13,6 +13,7 @@ import ray.train
 from pyarrow import fs
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
+from perf_tests.test_recovery import RESTARTS_A_NODE
 from pytest_raytrain import NotRecovered, RaytrainError, cluster_fixture, metered
 from pytest_raytrain.faults.plan import FATAL
 
@@ -104,11 +105,10 @@ def test_a_node_is_replaced_and_the_store_comes_back(
     train_faults.s3_outage(step=5, seconds=1.5)
     train_faults.s3_slowdown(step=9, seconds=1)
     train_faults.kill_node(step=17)
-    # Ray 2.55 may put part of the restart on the lost node, and count that as a failure too.
-    recovery = train_faults.run(
-        maker(make_trainer, in_order, 4, max_failures=2, storage=s3_store), rows=100, epochs=4
-    )
-    assert (recovery.restarts, recovery.rows, recovery.lost, recovery.repeated) == (1, 400, {}, {})
+    make = maker(make_trainer, in_order, 4, max_failures=RESTARTS_A_NODE, storage=s3_store)
+    recovery = train_faults.run(make, rows=100, epochs=4)
+    assert 1 <= recovery.restarts <= RESTARTS_A_NODE
+    assert (recovery.rows, recovery.lost, recovery.repeated) == (400, {}, {})
     straggler, outage, slowdown, node = recovery.faults
     assert [cost.restarted for cost in recovery.faults] == [
         cost.fault.startswith(FATAL) for cost in recovery.faults

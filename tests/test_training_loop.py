@@ -49,7 +49,7 @@ class Watched:
                 (self.folder / "failed").touch()
                 raise OSError("once")
             with (self.folder / f"ids{rank()}").open("a") as file:
-                print(json.dumps(batch.get("row_id", torch.zeros(0)).tolist()), file=file)
+                file.write(json.dumps(batch.get("row_id", torch.zeros(0)).tolist()) + "\n")
         return super().loss(model, batch)
 
     def optimisers(self, model):

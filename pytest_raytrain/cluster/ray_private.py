@@ -20,6 +20,7 @@ from ray.core.generated.autoscaler_pb2 import (  # type: ignore[attr-defined]
     GetClusterResourceStateReply,
 )
 from ray.core.generated.gcs_pb2 import ActorTableData  # type: ignore[attr-defined]
+from ray.data._internal.block_batching.util import WaitBlockPrefetcher
 from ray.data._internal.execution import backpressure_policy as policies
 from ray.data._internal.execution.streaming_executor import StreamingExecutor
 from ray.job_config import JobConfig
@@ -88,6 +89,8 @@ def stop_pipelines() -> None:
         if type(found) is GeneratorType and found.gi_code.co_filename == _ITERATOR_FILE:
             with contextlib.suppress(Exception):
                 found.close()
+        elif type(found) is WaitBlockPrefetcher:
+            found.stop()  # Ray 2.55 stops it only at the end of a whole pass.
     end = time.monotonic() + _RPC_TIMEOUT_S
     for thread in threads:
         thread.join(max(0.0, end - time.monotonic()))

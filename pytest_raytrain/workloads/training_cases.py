@@ -164,7 +164,7 @@ class RecoveryCase(TabularCase):
     checkpoints: Literal["default", "s3"] = "s3"
     checkpoint_every: int = 16
     max_failures: int = 2
-    """Ray 2.55 may put part of a restart on the node that was just lost, and count that too."""
+    """On Ray 2.55 a lost node can cost two."""
 
     def __str__(self) -> str:
         return f"{self.fault}-{super().__str__()}"

@@ -27,7 +27,7 @@ def pytest_runtest_protocol(item):
     return value
 """
 TESTS = """
-import os, shutil, warnings, boto3, pytest, ray, ray.data
+import gc, os, shutil, warnings, boto3, pytest, ray, ray.data
 from pytest_raytrain import metered
 from pytest_raytrain.workloads import s3_tuned
 
@@ -47,6 +47,7 @@ def test_own_ray(turn, monkeypatch):
         assert ray.get(ray.remote(lambda: os.environ["AWS_PROFILE"]).remote()) == "work"
     finally:
         ray.shutdown()
+        gc.collect()  # Ray 2.55 leaves files open, which would be a warning in some later test.
 
 def test_ingest(throughput, ray_cpu_cluster, image_corpus):
     images = s3_tuned(image_corpus)

@@ -9,6 +9,7 @@ from pathlib import Path
 from test_attach import ENV
 
 import pytest_raytrain
+from perf_tests.test_recovery import RESTARTS_A_NODE
 from pytest_raytrain.cluster import local
 from pytest_raytrain.cluster.shape import Shape
 from pytest_raytrain.cluster.user_code import project_modules
@@ -16,7 +17,7 @@ from pytest_raytrain.cluster.user_code import project_modules
 PACKAGE = Path(pytest_raytrain.__file__).parent
 
 TESTS = """
-import ray.data
+import os, ray.data
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from mine import steps
 from pytest_raytrain import metered
@@ -39,7 +40,8 @@ def test_node_loss(make_trainer, train_faults, s3_store):
     make = RecoveryCase(files=2, rows_per_file=400, batch_size=20, epochs=2, max_cardinality=9)
     train_faults.kill_node(step=35)
     recovery = train_faults.run(make.prepare(s3_store, make_trainer), rows=800, epochs=2)
-    assert (recovery.restarts, recovery.lost, recovery.repeated) == (1, {}, {})
+    assert 1 <= recovery.restarts <= int(os.environ["RESTARTS"])
+    assert (recovery.lost, recovery.repeated) == ({}, {})
     assert recovery.faults[0].steps_lost == 3
     assert [epoch["rows"] for epoch in recovery.result.return_value] == [800, 800]
 """
@@ -77,7 +79,7 @@ def test_the_plugin_and_the_project_reach_workers_that_cannot_import_them(
     try:
         (cluster.service.folder / local.REPLACING).touch()  # As KubeRay starts a new pod.
         options = [f"--raytrain-address={cluster.address}", "--mock-gpu", "--benchmark-disable"]
-        done = project.run(*options, "--raytrain-kill-nodes", **ENV)
+        done = project.run(*options, "--raytrain-kill-nodes", RESTARTS=RESTARTS_A_NODE, **ENV)
     finally:
         cluster.service.stop()
     assert " 3 passed" in done.text
