@@ -194,7 +194,9 @@ def test_a_report_that_cannot_be_written_is_refused_before_any_test(project):
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_run_reports_what_finished(project, how):
     stop = f"def test_stop(throughput): os.kill(os.getpid(), {int(how)}); time.sleep(60)"
-    project.write("test_it.py", f"import os, time\n{ONE}{stop}")
+    # A shell's background job inherits an ignored SIGINT.
+    head = "import os, signal, time\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    project.write("test_it.py", f"{head}{ONE}{stop}")
     done = project.run(*REPORTS, TEST_OUTPUT_JSON="release.json")
     assert done.result["rows_per_s"] == 100
     for name in ("a.md", "a.html"):
