@@ -23,7 +23,7 @@ from pytest_raytrain.process.environment import despite_imports
 from pytest_raytrain.process.watchdog import own_code, watch
 from pytest_raytrain.report.messages import printable
 from pytest_raytrain.report.result import Result
-from pytest_raytrain.train.failures import worker_tracebacks
+from pytest_raytrain.train.failures import without_false_leads, worker_tracebacks
 
 
 class Running:
@@ -119,6 +119,8 @@ class Running:
         if report.failed and (tracebacks := worker_tracebacks(error)):
             # The driver's own traceback only says that it was waiting.
             report.longrepr = f"{tracebacks}\n\nThe driver was in:\n{_own_frames(call)}"
+        if report.failed and (lease := item.stash.get(LEASE, None)) and not lease.cluster.attached:
+            report.sections = [(name, without_false_leads(log)) for name, log in report.sections]
         if self._subtests is not None:
             self._subtests.append(report)
         elif item in self._measured and (call.when == "call" or not report.passed):

@@ -165,7 +165,7 @@ def failed_verdicts(
         elif verdict == "new":
             reasons.append(f"Nothing to compare with: {result.note}.")
         else:
-            reasons.append(messages.throughput_change(result))
+            reasons.append(messages.throughput_change(result, regressed=verdict == "regressed"))
     for name, metric in result.metrics.items():
         if metric.verdict in failing and result.baseline is not None:
             verdicts.append(metric.verdict)

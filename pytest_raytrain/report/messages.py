@@ -36,11 +36,19 @@ def span(interval: Sequence[float]) -> str:
     return f"{percent(interval[0])} to {percent(interval[1])}"
 
 
-def throughput_change(result: Result) -> str:
+def throughput_change(result: Result, *, regressed: bool) -> str:
     assert result.change is not None
     assert result.interval is not None
     allowed = f"the tolerance is {100 * (result.tolerance or 0):.3g}%"
-    if result.change < 0 and result.interval[1] < 0:
+    if regressed and (result.interval[1] >= 0 or result.change >= -(result.tolerance or 0)):
+        # Only the rule about half the throughput gives this verdict with such an estimate.
+        assert result.baseline
+        drop = 1 - (result.rows_per_s or 0) / result.baseline.rows_per_s
+        head = (
+            f"Throughput fell {drop:.0%} as measured, and half is never put down to the machine; "
+            f"{allowed}."
+        )
+    elif result.change < 0 and result.interval[1] < 0:
         low, high = -result.interval[1], -result.interval[0]
         head = f"Throughput fell {-result.change:.0%} ({low:.0%} to {high:.0%}); {allowed}."
     else:

@@ -13,6 +13,13 @@ _LEAD_IN = re.compile(
     r"\.py.*\n(    .*\n)*)+(?=  File)",
     re.M,
 )
+# Ray Train asks the dashboard every few seconds, and our clusters have none.
+_NO_DASHBOARD = re.compile(r"^.*Failed to query Ray Train Controller actor state\..*\n?", re.M)
+
+
+def without_false_leads(log: str) -> str:
+    """Beneath a failure, this harmless warning would look like its cause."""
+    return _NO_DASHBOARD.sub("", log)
 
 
 def keeping_traceback(train_fn: Callable[[], Any]) -> Any:
