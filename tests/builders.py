@@ -1,6 +1,8 @@
 """Measurements, image folders and a test file for the tests."""
 
 import io
+import json
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -8,6 +10,13 @@ from PIL import Image
 from pytest_raytrain.gate.model import Measurement, Reading, Round, Run, Stages
 
 ONE = "def test_job(throughput, job):\n    throughput(job)\n"
+FORMAT1 = Path(__file__).with_name("format1")
+
+
+def format1_result(name):
+    """As a user's program has come to expect it."""
+    results = json.loads((FORMAT1 / "results.json").read_text())["results"]
+    return next(one for one in results if one["test"].endswith(name))
 
 
 def reading(speed=1.0, own=2.0, others=0.0, steal=0.0, pillow="1", python_speed=None):

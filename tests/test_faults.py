@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import ray.data
 import ray.train
+from builders import format1_result
 from pyarrow import fs
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
@@ -165,6 +166,9 @@ def test_a_slower_restore_fails_the_gate_as_does_a_fault_that_never_fired(projec
     project.write("test_it.py", GATED)
     saved = project.run("-k", "gated", "--raytrain-save", RESTORE_S=0).result
     (recovery,) = saved["recoveries"]
+    promised = format1_result("recovery")["recoveries"][0]
+    assert recovery.keys() >= promised.keys()
+    assert recovery["faults"][0].keys() >= promised["faults"][0].keys()
     assert [cost["fault"] for cost in recovery["faults"]] == ["kill_worker(step=3, rank=0)"]
     assert recovery["epochs"] == [{"rows": 10, "lost": 0, "repeated": 0, "left_out": 0}] * 2
 

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 import ray.data
 import ray.train
+from builders import format1_result
 from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchConfig, TorchTrainer
 from test_lifetime import wait_for
@@ -107,6 +108,10 @@ def test_a_trainer_of_the_users_own_is_measured_and_gated(project):
     saved = project.run("test_own.py::test_it", "--raytrain-save", STEP_S=0.1).result
     assert (saved["saved"], saved["rounds"], saved["rows"]) == ("saved", 2, 50)
     assert [worker["rows"] for worker in saved["fits"][0]["workers"]] == [40, 10]
+    fit, promised = saved["fits"][0], format1_result("training")["fits"][0]
+    assert fit.keys() >= promised.keys()
+    assert fit["workers"][0].keys() >= promised["workers"][0].keys()
+    assert fit["timers"]["train.step"].keys() >= promised["timers"]["train.step"].keys()
     assert 0.8 <= saved["seconds"] < saved["metrics"]["fit_s"]["value"]
     assert 0 < saved["metrics"]["startup_s"]["value"] < saved["metrics"]["fit_s"]["value"]
     assert all(round_["machine"] for round_ in saved["measurement"]["runs"][0]["rounds"])
@@ -118,6 +123,8 @@ def test_a_trainer_of_the_users_own_is_measured_and_gated(project):
     assert first_lines[0] == "The train function failed on rank 1:"
     assert first_lines[2].endswith("in broken")
     assert raises["failure"].endswith("KeyError: 'no such key'")
+    assert "Started training worker group" in done.text
+    assert "State API may be temporarily unavailable" not in done.text
     assert "not a str" in not_a_trainer["failure"]
 
 
