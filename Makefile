@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+RELEASE := e734bc6
 
-.PHONY: install recsys perf test package lint types constraints
+.PHONY: install recsys perf quick test released package lint types constraints
 
 install: $(INSTALLED)
 
@@ -19,6 +20,10 @@ recsys: $(INSTALLED)
 perf: $(INSTALLED)
 	$(BIN)/pytest perf_tests -k s3_parquet $(ARGS)
 
+# Every test that needs neither a cluster nor an inner pytest.
+quick: $(INSTALLED)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest tests --ignore=tests/installed -m quick -n 2 --dist worksteal $(ARGS)
+
 # The tests start Python hundreds of times, so they need the bytecode cache. They often wait for Ray,
 # so three at a time keep two cores busy. The tests of one file share a cluster.
 test: $(INSTALLED)
@@ -27,6 +32,12 @@ test: $(INSTALLED)
 # The package as others get it: from a wheel or a git URL, and in repos that are not ours.
 package: $(INSTALLED)
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest tests/installed -n 3 --dist worksteal $(ARGS)
+
+# The suites and the example of the first release, unchanged, on today's code. Each does its work once.
+released: $(INSTALLED)
+	folder=$$(mktemp -d) && trap 'rm -rf "$$folder"' EXIT && \
+	git archive $(RELEASE) perf_tests examples | tar -x -C "$$folder" && cd "$$folder" && \
+	PYTHONPATH="$$folder/examples/src" $(CURDIR)/$(BIN)/pytest --benchmark-disable --mock-gpu $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

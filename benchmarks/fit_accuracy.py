@@ -16,10 +16,10 @@ from statistics import fmean
 import pytest
 
 from pytest_raytrain import ImageCorpus, MakeTrainer, S3Store, Throughput
-from pytest_raytrain.gate.compare import compare
-from pytest_raytrain.gate.model import Measurement, Run
+from pytest_raytrain.gate.comparison import compare
+from pytest_raytrain.gate.model import FIT, Measurement, Run
 from pytest_raytrain.gate.rules import Rules
-from pytest_raytrain.gate.stopping import enough_fits
+from pytest_raytrain.gate.stopping import enough
 from pytest_raytrain.workloads import ImageTrainingCase, TabularCase
 
 # The first is bound by the processes that `read_parquet` starts, and is the noisiest that we know.
@@ -61,10 +61,10 @@ def slowed(run: Run, drop: float) -> Run:
 
 def judge(saved: list[Run], later: list[Run]) -> tuple[str, int]:
     """The verdict, and the fits that it took."""
-    before, rules = Measurement(runs=saved), Rules(fits=True)
+    before, rules = Measurement(runs=saved), Rules()
     for count in range(1, len(later) + 1):
-        now = Measurement(runs=later[:count])
-        if enough_fits(before, now, rules, saving=False):
+        now = Measurement(kind=FIT, runs=later[:count])
+        if enough(before, now, rules):
             break
     return compare(before, now, rules).verdict, count
 

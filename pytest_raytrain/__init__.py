@@ -14,12 +14,12 @@ if TYPE_CHECKING:
     from pytest_raytrain.faults.recovery import Recovery
     from pytest_raytrain.faults.train_faults import TrainFaults
     from pytest_raytrain.gate.rules import Gate
-    from pytest_raytrain.measure.fit_details import Fit
     from pytest_raytrain.measure.metered import metered, timed
-    from pytest_raytrain.measure.throughput import Measured, Throughput
+    from pytest_raytrain.measure.records import Fit, Measured
     from pytest_raytrain.plugin.fixtures import cluster_fixture
     from pytest_raytrain.storage.corpus import ImageCorpus
     from pytest_raytrain.storage.store import S3Store
+    from pytest_raytrain.throughput import Throughput
     from pytest_raytrain.train.trainers import MakeTrainer, RunOnWorkers
     from pytest_raytrain.workloads.suite import Suite
 
@@ -45,30 +45,27 @@ __all__ = [
     "timed",
 ]
 
-_MODULES = {
-    "Cluster": "cluster.handle",
-    "EpochAudit": "faults.ledger",
-    "FaultCost": "faults.cost",
-    "Fit": "measure.fit_details",
-    "Gate": "gate.rules",
-    "ImageCorpus": "storage.corpus",
-    "MakeTrainer": "train.trainers",
-    "Measured": "measure.throughput",
-    "NotRecovered": "errors",
-    "RaytrainError": "errors",
-    "Recovery": "faults.recovery",
-    "RunOnWorkers": "train.trainers",
-    "S3Store": "storage.store",
-    "Suite": "workloads.suite",
-    "Throughput": "measure.throughput",
-    "TrainFaults": "faults.train_faults",
-    "cluster_fixture": "plugin.fixtures",
-    "metered": "measure.metered",
-    "timed": "measure.metered",
+_NAMES = {
+    "cluster.handle": ("Cluster",),
+    "errors": ("NotRecovered", "RaytrainError"),
+    "faults.cost": ("FaultCost",),
+    "faults.ledger": ("EpochAudit",),
+    "faults.recovery": ("Recovery",),
+    "faults.train_faults": ("TrainFaults",),
+    "gate.rules": ("Gate",),
+    "measure.metered": ("metered", "timed"),
+    "measure.records": ("Fit", "Measured"),
+    "plugin.fixtures": ("cluster_fixture",),
+    "storage.corpus": ("ImageCorpus",),
+    "storage.store": ("S3Store",),
+    "throughput": ("Throughput",),
+    "train.trainers": ("MakeTrainer", "RunOnWorkers"),
+    "workloads.suite": ("Suite",),
 }
 
 
 def __getattr__(name: str) -> object:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    for module, names in _NAMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

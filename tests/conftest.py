@@ -22,31 +22,47 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONP
 # These go first, so that the workers of a parallel run end together.
 SLOWEST = ["installed", "faults", "training_loop", "lifetime", "remote_workers", "trainers"]
 SLOWEST += ["host", "clusters", "resuming", "end_to_end", "loaders", "gate_runs", "sides", "attach"]
-SLOWEST += ["against", "reports", "saving_runs", "stages"]
+SLOWEST += ["against", "reports", "saving_runs", "stages", "ray_compat"]
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"pytester", "pool", "_raytrain_pool"}.isdisjoint(item.fixturenames):
+            item.add_marker("quick")
     order = {f"test_{name}": place for place, name in enumerate(SLOWEST)}
     items.sort(key=lambda item: order.get(item.path.stem, len(order)))
 
 
+@pytest.fixture(autouse=True)
+def _no_feature_is_lost(caplog):
+    """For a user, a private API that has moved is a warning. Here it fails the test that met it."""
+    yield
+    records = [*caplog.get_records("setup"), *caplog.get_records("call"), *caplog.records]
+    ours = [one for one in records if one.name.startswith("pytest_raytrain.ray_compat")]
+    assert [one.getMessage() for one in ours if one.levelname == "WARNING"] == []
+
+
 def pytest_configure(config):
+    config.addinivalue_line("markers", "quick: needs neither a cluster nor an inner pytest.")
     # Our own measured tests assert no speed, so the others need not wait for them.
-    no_turns = mock.patch("pytest_raytrain.plugin.running.turn", return_value=nullcontext())
-    no_turns.start()
-    config.add_cleanup(no_turns.stop)
+    no_lock = mock.patch(
+        "pytest_raytrain.plugin.runtest_hooks.machine_lock", return_value=nullcontext()
+    )
+    no_lock.start()
+    config.add_cleanup(no_lock.stop)
 
 
 # Rounds that take exactly as long as a test says, and so on no real machine.
 VIRTUAL_TIME = """
 import os, pytest
-from pytest_raytrain.measure import batches, probe
+from pytest_raytrain.measure import batches, instruments, probe
 
 @pytest.fixture
 def job(monkeypatch):
     now = [0.0]
     monkeypatch.setattr(probe.LocalProbe, "start", lambda self: None)
-    monkeypatch.setattr(probe.LocalProbe, "stop", lambda self: None)
+    monkeypatch.setattr(probe.LocalProbe, "stop", lambda *_: instruments.Readings())
     monkeypatch.setattr(batches, "clock", lambda: now[0])
     def job():
         now[0] += float(os.environ.get("SECONDS_A_ROUND", 1))

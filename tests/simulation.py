@@ -1,11 +1,12 @@
-"""A fit under faults without Ray: the real witness and timeline, with the ranks taking turns."""
+"""A fit under faults without Ray: the real observer and timeline, with the ranks taking turns."""
 
 import copy
 from types import SimpleNamespace
 from unittest import mock
 
-from pytest_raytrain.faults import strikes, witness
+from pytest_raytrain.faults import kills, observer
 from pytest_raytrain.faults.timeline import Timeline, Worker
+from pytest_raytrain.measure.events import Events
 from pytest_raytrain.measure.metered import observing
 
 DETECT_S, RESTART_S = 1, 10
@@ -27,10 +28,10 @@ class Simulation:
         self.timeline = Timeline(faults, self.clock)
         self.saved = {}
         with (
-            mock.patch.object(strikes, "die", die),
-            mock.patch.object(witness, "clock", self.clock),
-            mock.patch.object(witness, "time", self),
-            mock.patch.object(witness, "_REPORT_POLLS", 0),  # The other ranks have yet to run.
+            mock.patch.object(kills, "die", die),
+            mock.patch.object(observer, "clock", self.clock),
+            mock.patch.object(observer, "time", self),
+            mock.patch.object(observer, "_REPORT_POLLS", 0),  # The other ranks have yet to run.
         ):
             while (values := self._attempt(train, ranks)) is None:
                 self.sleep(DETECT_S)
@@ -55,9 +56,9 @@ class Simulation:
         values = []
         for rank in ranks:
             try:
-                with observing(rank.witness):
+                with observing(Events(self.clock, [rank.observer])):
                     values.append(train(rank))
-                rank.witness.finish()
+                rank.observer.finish()
             except (Killed, RuntimeError):
                 continue
         for number, states in enumerate(zip(*(rank.states for rank in ranks), strict=False)):
@@ -69,7 +70,7 @@ class Simulation:
 class Rank:
     def __init__(self, fit, who, ranks):
         self.fit, self.number, self.ranks, self.attempt = fit, who.rank, ranks, int(who.group)
-        self.witness = witness.Witness(fit, who, node_may_die=False)
+        self.observer = observer.FaultObserver(fit, who, node_may_die=False)
         self.sleep = fit.sleep
         self.states = []
 
@@ -78,12 +79,12 @@ class Rank:
             self.sleep(seconds)
             die() if torn else self.states.append(copy.deepcopy(state))
 
-        self.witness.report(True, upload)
+        self.observer.report(True, upload)
 
     def load(self, download_s=0, path=None):
         """Every rank's state in the latest checkpoint."""
         if (path := path or self.fit.timeline.latest_checkpoint) is None:
             return None
         self.sleep(download_s)
-        self.witness.opened(SimpleNamespace(path=path), download_s)
+        self.observer.opened(SimpleNamespace(path=path), download_s)
         return copy.deepcopy(self.fit.saved[path])

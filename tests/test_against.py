@@ -14,7 +14,7 @@ from builders import measurement, reading, run, write_files
 from environments import commit_all, git
 from test_lifetime import alive, wait_for
 
-from pytest_raytrain.against.repository import Repository, files_in
+from pytest_raytrain.compare.repository import Repository, files_in
 from pytest_raytrain.gate.alternation import enough_pairs
 from pytest_raytrain.gate.rules import Rules
 
@@ -82,6 +82,10 @@ def test_a_ref_and_the_working_tree_take_turns(repo, tmp_path):
     assert "During this test, pytest ended with status 7" in dies["failure"]
     assert (slowed["change"], slowed["baseline"]["runs"]) == (pytest.approx(-0.5), 2)
     assert slowed["against"]["commit"] == git(repo.path, "rev-parse", "--short=7", "HEAD")
+    assert slowed["baseline"]["measurement"]["runs"][0]["commit"] == git(
+        repo.path, "rev-parse", "HEAD"
+    )
+    assert slowed["rules"]["side_by_side"]
     assert "did not pass on main" in fixed["failure"]
     assert "assert 1 == 2" in broken["failure"]
     assert new["note"] == "main has no such test"
@@ -135,25 +139,25 @@ def test_an_environment_that_is_not_ignored_is_no_part_of_the_project(tmp_path):
     assert Repository.around(tmp_path).files() == ["mine.py", "new.py"]
 
 
-def test_what_cannot_be_compared_says_what_to_do(repo, tmp_path):
-    def refusal(*options):
-        done = repo.run(*options)
-        assert done.status == pytest.ExitCode.USAGE_ERROR
-        return done.text
+def test_what_cannot_be_compared_says_what_to_do(repo, tmp_path, subtests):
+    def refused(message, *options):
+        with subtests.test(message):
+            done = repo.run(*options)
+            assert (done.status, message in done.text) == (pytest.ExitCode.USAGE_ERROR, True)
 
-    assert "not a git repository" in refusal("--raytrain-against=main")
+    refused("not a git repository", "--raytrain-against=main")
     repo.write("mine.py", "SECONDS = 1")
     pinned = f"import sys\nsys.path.insert(0, {str(repo.path)!r})\n"
     repo.write("test_it.py", pinned + TESTS)
     commit_all(repo.path)
-    assert "imported mine from the working tree" in refusal("--raytrain-against=main")
-    assert "no branch, tag or commit mian. Check" in refusal("--raytrain-against=mian")
-    assert "there is no program" in refusal("--raytrain-against-python=nowhere")
+    refused("imported mine from the working tree", "--raytrain-against=main")
+    refused("no branch, tag or commit mian. Check", "--raytrain-against=mian")
+    refused("there is no program", "--raytrain-against-python=nowhere")
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
-    text = refusal(f"--raytrain-against-python={tmp_path}/bare/bin/python")
-    assert "No module named pytest\nThat environment needs pytest-raytrain" in text
+    bare = f"--raytrain-against-python={tmp_path}/bare/bin/python"
+    refused("No module named pytest\nThat environment needs pytest-raytrain", bare)
     git(tmp_path, "clone", "--depth=1", repo.path.as_uri(), "shallow")
-    assert "fetch-depth: 0" in refusal("--raytrain-against=HEAD~1", tmp_path / "shallow")
+    refused("fetch-depth: 0", "--raytrain-against=HEAD~1", tmp_path / "shallow")
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])

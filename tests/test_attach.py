@@ -41,10 +41,12 @@ ENV = {name: value for name, value in DRIVER_ENV.items() if value} | {
 }
 
 
-def test_attaching_checks_the_promise_and_leaves_the_cluster_as_it_was(project, monkeypatch):
+def test_attaching_checks_the_promise_and_leaves_the_cluster_as_it_was(
+    project, monkeypatch, subtests
+):
     project.write("test_it.py", TESTS)
     shape = Shape(kind="custom", num_cpus=1, num_gpus=1, num_nodes=2)
-    with closing(ClusterPool(None, os.environ, 60)) as pool, pool.lease(shape) as theirs:
+    with closing(ClusterPool(None, os.environ, 60)) as pool, pool.connect(shape) as theirs:
 
         @ray.remote(num_cpus=0)
         class Theirs:
@@ -69,7 +71,8 @@ def test_attaching_checks_the_promise_and_leaves_the_cluster_as_it_was(project, 
     assert done.result["setting"] == {"cluster": "cpu-attached", "store": "moto"}
     assert done.result["measurement"]["runs"][0]["rounds"][0]["machine"]["own"] > 0
     for reason in ["needs 1 MOCK_GPU", "accelerator_type:A100", "no CUDA device", "needs 64 CPU"]:
-        assert reason in done.text
+        with subtests.test(reason):
+            assert reason in done.text
 
 
 def test_a_dead_address_is_an_error_that_names_it():

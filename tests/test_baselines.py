@@ -13,9 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_raytrain import RaytrainError
-from pytest_raytrain.gate import baseline_file
-from pytest_raytrain.gate.baselines import Baselines
-from pytest_raytrain.gate.model import Baseline, Key, Machine
+from pytest_raytrain.gate.model import Key, Machine
+from pytest_raytrain.results import baseline_file
+from pytest_raytrain.results.baselines import Baselines
 
 MACHINE = Machine(name="box", facts={"cpu": "Xeon", "cores": "2"})
 KEY = Key(test="test_a.py::test_a", machine=MACHINE, setting={"cluster": "cpu"})
@@ -101,7 +101,13 @@ def test_another_layout_reads_the_same(store, rewrite):
         (lambda text: text[:200], "truncated"),
         (lambda text: "", "empty"),
         (lambda text: "[]", "no format number"),
-        (lambda text: text.replace('"format": 1', '"format": 2'), "format 2, newer"),
+        (lambda text: text.replace('"format": 2', '"format": 3'), "format 3, newer"),
+        (
+            lambda text: text.replace('"format": 2', '"format": 1').replace(
+                "steal", 'x": 1, "steal'
+            ),
+            "unknown field x",
+        ),
         (lambda text: text.replace("1.5", "-1.5"), r"rounds\.0\.seconds is -1.5"),
         (lambda text: text.replace("1.5", "NaN"), r"rounds\.0\.seconds is nan"),
         (lambda text: text.replace("1.5", '"1.5"'), r"rounds\.0\.seconds is '1.5'"),
@@ -117,6 +123,13 @@ def test_a_damaged_file_is_an_error_that_names_it(store, damage, cause):
     with pytest.raises(RaytrainError, match=cause) as raised:
         store.load(KEY)
     assert str(path) in str(raised.value)
+
+
+def test_the_fields_of_a_later_release_are_read_and_survive_an_extension(store):
+    path = store.path(KEY)
+    path.write_text(path.read_text().replace('"rows": 100', '"later": [1], "rows": 100'))
+    store.save(KEY, SAVED, extend=True)
+    assert (len(store.load(KEY).runs), path.read_text().count('"later": [1]')) == (2, 10)
 
 
 def test_a_dangling_link_is_not_a_missing_baseline(store):
@@ -171,7 +184,7 @@ def test_saves_at_once_lose_nothing(store):
 
 
 def test_a_round_is_one_line():
-    text = baseline_file.dumps(Baseline(key=KEY, measurement=SAVED))
+    text = baseline_file.dumps(KEY, SAVED)
     assert sum('"seconds"' in line and '"steal"' in line for line in text.splitlines()) == 10
 
 

@@ -9,8 +9,9 @@ import pytest
 import torch
 
 from pytest_raytrain import RaytrainError
+from pytest_raytrain.gate.stage_seconds import STEP, WAITED
 from pytest_raytrain.measure import batches
-from pytest_raytrain.measure.spent import STEP, WAITED
+from pytest_raytrain.measure.rows import size
 from pytest_raytrain.process.watchdog import deadline, watch
 
 
@@ -29,7 +30,7 @@ from pytest_raytrain.process.watchdog import deadline, watch
     ],
 )
 def test_batches_are_counted(batch):
-    assert batches.size(batch) == 5
+    assert size(batch) == 5
 
 
 @pytest.mark.parametrize(
@@ -46,7 +47,7 @@ def test_batches_are_counted(batch):
 )
 def test_an_unclear_batch_asks_for_count(batch):
     with pytest.raises(RaytrainError, match="Pass count="):
-        batches.size(batch)
+        size(batch)
 
 
 @pytest.mark.parametrize("rows", [None, True, -1, 1.5, "3", float("nan"), [1]])
@@ -71,8 +72,8 @@ def test_the_first_wait_is_reported_apart_and_stays_in_the_total(monkeypatch):
             yield "ab"
 
     samples = {"first_batch_s": 5, "p99_batch_wait_s": 2}
-    spent = {STEP: 30, WAITED: 8}
-    assert batches.time_batches(stream, 10, len) == batches.Pass(6, 38, 3, samples, spent)
+    stage_s = {STEP: 30, WAITED: 8}
+    assert batches.time_batches(stream, 10, len) == batches.TimedPass(6, 38, 3, samples, stage_s)
 
 
 def test_the_outer_of_two_watchdogs_gets_its_say():

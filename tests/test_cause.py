@@ -6,18 +6,18 @@ import pytest
 from builders import measurement, reading, staged
 
 from pytest_raytrain.gate import stages
-from pytest_raytrain.gate.compare import compare
+from pytest_raytrain.gate.comparison import compare
+from pytest_raytrain.gate.explanation import explain
 from pytest_raytrain.gate.model import Metric, Round, Run, Stages
 from pytest_raytrain.gate.rules import Gate, Rules
-from pytest_raytrain.measure.ray_private import block_costs
-from pytest_raytrain.report.cause import explain
+from pytest_raytrain.ray_compat.data_timings import block_costs
 
 USUAL = {"ReadCSV": 0.2, "Map(decode)": 0.5, "collate": 0.1, "step": 0.2}
 
 
 def cause(before, now, rules=None):
     before, now = (side if hasattr(side, "runs") else measurement(side) for side in (before, now))
-    return explain(before, now, compare(before, now, rules or Rules()), 0.1)
+    return explain(before, now, compare(before, now, rules or Rules()))
 
 
 @pytest.mark.parametrize("stage", USUAL)

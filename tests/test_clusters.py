@@ -11,11 +11,11 @@ import ray
 import ray.data
 
 from pytest_raytrain import RaytrainError, cluster_fixture
+from pytest_raytrain.cluster.connection import on_gpu
 from pytest_raytrain.cluster.demand import shortfall, with_present
-from pytest_raytrain.cluster.lease import on_gpu
 from pytest_raytrain.cluster.pool import ClusterPool
 from pytest_raytrain.cluster.shape import A100, Shape, cuda_devices, local_shape
-from pytest_raytrain.measure.batches import Pass
+from pytest_raytrain.measure.batches import TimedPass
 from pytest_raytrain.process.watchdog import watch
 
 two_nodes = cluster_fixture(
@@ -50,7 +50,7 @@ def test_workers_import_the_same_one_of_two_modules_as_the_test(pool, tmp_path, 
         (tmp_path / name).mkdir()
         (tmp_path / name / "twin.py").write_text(f"PLACE = {name!r}")
         monkeypatch.syspath_prepend(tmp_path / name)
-    with pool.lease(CPU):
+    with pool.connect(CPU):
         assert on_worker(lambda: __import__("twin").PLACE) == "checkout"
 
 
@@ -60,7 +60,7 @@ def test_workers_do_not_go_looking_for_another_clusters_dashboard(pool):
 
         return get_address_for_submission_client(None)
 
-    with pool.lease(CPU):
+    with pool.connect(CPU):
         assert on_worker(dashboard) == "http://127.0.0.1:0"
 
 
@@ -69,7 +69,7 @@ def test_a_cluster_is_reused_and_nothing_carries_over(pool):
         dict(os.environ),
         ray.data.DataContext.get_current().target_max_block_size,
     )
-    with pool.lease(CPU) as first:
+    with pool.connect(CPU) as first:
         stream = iter(ray.data.range(10**8, override_num_blocks=500).iter_batches())
         next(stream)
         ray.get(
@@ -82,7 +82,7 @@ def test_a_cluster_is_reused_and_nothing_carries_over(pool):
     assert dict(os.environ) == variables
     assert not {"Prefetcher", "iter_threaded"} & {thread.name for thread in threading.enumerate()}
     assert not ray.is_initialized()
-    with pool.lease(CPU) as second:
+    with pool.connect(CPU) as second:
         assert second.cluster.address == first.cluster.address
         assert ray.available_resources()["CPU"] == second.cluster.resources["CPU"]
         assert ray.util.list_named_actors(all_namespaces=True) == []
@@ -101,7 +101,7 @@ def test_a_thread_left_behind_cannot_start_a_cluster_of_its_own(pool):
         except SystemExit:
             outcome.append("stopped")
 
-    with pool.lease(CPU):
+    with pool.connect(CPU):
         thread = threading.Thread(target=late)
         thread.start()
     go.set()
@@ -122,7 +122,11 @@ def test_a_thread_left_behind_cannot_start_a_cluster_of_its_own(pool):
     ids=["task", "group", "dataset"],
 )
 def test_a_request_that_can_never_be_met_fails_and_names_the_resource(pool, wait, reason):
-    with pool.lease(CPU) as lease, pytest.raises(RaytrainError, match=reason), watch(lease.trouble):
+    with (
+        pool.connect(CPU) as connection,
+        pytest.raises(RaytrainError, match=reason),
+        watch(connection.trouble),
+    ):
         wait()
 
 
@@ -130,21 +134,21 @@ def test_an_actor_that_cannot_be_killed_costs_the_cluster(pool):
     def start():
         ray.get(Squatter.options(lifetime="detached").remote().ready.remote())
 
-    with pool.lease(CPU):
+    with pool.connect(CPU):
         on_worker(start, num_cpus=0)
-    with pool.lease(CPU) as second:
+    with pool.connect(CPU) as second:
         assert ray.available_resources()["CPU"] == second.cluster.resources["CPU"]
 
 
 def test_the_next_test_gets_a_working_cluster_after_one_has_died(pool):
-    with pool.lease(CPU) as first:
+    with pool.connect(CPU) as first:
         pass
     for process in psutil.Process().children(recursive=True):
         if process.name() == "raylet" and str(first.service.folder) in " ".join(process.cmdline()):
             process.kill()
     with pytest.raises(RaytrainError, match="raylet exited"), watch(first.trouble):
         time.sleep(60)
-    with pool.lease(CPU) as second:
+    with pool.connect(CPU) as second:
         assert second.cluster.address != first.cluster.address
         assert on_worker(lambda: 1) == 1
 
@@ -152,14 +156,14 @@ def test_the_next_test_gets_a_working_cluster_after_one_has_died(pool):
 def test_the_gpu_consumer_holds_a_gpu_and_stays_warm(pool):
     """On logical GPUs this checks the scheduling; test_cuda.py checks the device."""
     shape = local_shape("a100")
-    with pool.lease(shape) as lease:
+    with pool.connect(shape) as connection:
         real = bool(cuda_devices()) and "A100" in cuda_devices()[0]
-        assert lease.cluster.accelerator == ("real" if real else "logical")
-        assert lease.cluster.resources[A100] == lease.cluster.resources["GPU"]
+        assert connection.cluster.accelerator == ("real" if real else "logical")
+        assert connection.cluster.resources[A100] == connection.cluster.resources["GPU"]
         assert on_worker(ray.get_gpu_ids, num_gpus=1, accelerator_type="A100") != []
 
         def work():
-            return Pass(len(ray.get_gpu_ids()), os.getpid())
+            return TimedPass(len(ray.get_gpu_ids()), os.getpid())
 
         first, second = on_gpu(work, shape), on_gpu(work, shape)
         assert first == second

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from pytest_raytrain import Gate
 from pytest_raytrain.gate import noise
-from pytest_raytrain.gate.compare import compare, rate
+from pytest_raytrain.gate.comparison import compare
+from pytest_raytrain.gate.figures import rate
 from pytest_raytrain.gate.model import Metric, Run
 from pytest_raytrain.gate.rules import Rules
 from pytest_raytrain.gate.stopping import enough
@@ -133,18 +134,16 @@ def test_a_round_is_disturbed_by_outside_evidence_and_never_by_its_duration():
 def test_disturbed_rounds_are_repeated_and_not_counted():
     calm, loud = run(1.0, 5, machine=reading()), run(3.0, 4, machine=reading(own=1.0, others=1.0))
     before = measurement(run(1.0, machine=reading()))
-    assert not enough(
-        before, measurement(Run(rounds=loud.rounds + calm.rounds[:4])), RULES, saving=False
-    )
+    assert not enough(before, measurement(Run(rounds=loud.rounds + calm.rounds[:4])), RULES)
     now = measurement(Run(rounds=loud.rounds + calm.rounds))
-    assert enough(before, now, RULES, saving=False)
+    assert enough(before, now, RULES)
     assert compare(before, now, RULES).throughput.change == pytest.approx(0)
 
 
 def test_a_neighbour_that_never_leaves_ends_inconclusive():
     before = measurement(run(1.0, machine=reading()))
     now = measurement(run(2.2, 15, machine=reading(own=1.0, others=1.0)))
-    assert enough(before, now, RULES, saving=False)
+    assert enough(before, now, RULES)
     assert compare(before, now, RULES).verdict == "inconclusive"
 
 
@@ -152,7 +151,9 @@ def rounds_taken(before, seconds, saving=False):
     return next(
         count
         for count in range(1, 100)
-        if enough(before, measurement(run(seconds[:count])), RULES, saving=saving)
+        if enough(
+            before, measurement(run(seconds[:count])), Rules(purpose="save") if saving else RULES
+        )
     )
 
 

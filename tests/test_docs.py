@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest_raytrain
 from pytest_raytrain import workloads
-from pytest_raytrain.report.result import Result
+from pytest_raytrain.results.result import Result
 
 ROOT = Path(__file__).parents[1]
 LINK = r"\]\(([^):]+)\)"

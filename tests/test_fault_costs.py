@@ -8,13 +8,15 @@ from builders import measurement
 from simulation import DETECT_S, RESTART_S, Simulation
 
 from pytest_raytrain import Gate, RaytrainError, TrainFaults, metered, timed
-from pytest_raytrain.faults import complaints
+from pytest_raytrain.faults import failure_messages
 from pytest_raytrain.faults.cost import costs, totals
 from pytest_raytrain.faults.plan import KINDS, Fault, Schedule, faults_of
 from pytest_raytrain.faults.recovery import run_of
 from pytest_raytrain.gate import recovery
-from pytest_raytrain.gate.compare import compare
+from pytest_raytrain.gate.comparison import compare
+from pytest_raytrain.gate.model import UNDER_FAULTS
 from pytest_raytrain.gate.rules import Rules
+from pytest_raytrain.measure.instruments import Readings
 
 
 def job(load_s=3):
@@ -102,10 +104,10 @@ def test_an_older_checkpoint_that_the_function_opens_is_the_one_resumed_from():
 
 def test_a_fault_that_never_fired_says_why():
     faults = [Fault("kill_worker", 20, 0), Fault("kill_node", 3), Fault("kill_data_task", 3)]
-    late, node, task = complaints.unfired(Simulation(job(), faults).timeline)
+    late, node, task = failure_messages.unfired(Simulation(job(), faults).timeline)
     assert late.startswith("kill_worker(step=20, rank=0) never fired: rank 0 made 20 steps")
     assert ("node that may die" in node, "no Ray Data task" in task) == (True, True)
-    (unmetered,) = complaints.unfired(Simulation(lambda rank: 1, faults).timeline)
+    (unmetered,) = failure_messages.unfired(Simulation(lambda rank: 1, faults).timeline)
     assert "no metered pass" in unmetered
 
 
@@ -114,7 +116,9 @@ def test_a_kill_that_failed_does_not_count_as_fired(monkeypatch):
         raise RuntimeError("not permitted")
 
     monkeypatch.setattr("simulation.die", refuse)
-    (complaint,) = complaints.unfired(Simulation(job(), [Fault("kill_worker", 8, 0)]).timeline)
+    (complaint,) = failure_messages.unfired(
+        Simulation(job(), [Fault("kill_worker", 8, 0)]).timeline
+    )
     assert "could not be carried out: RuntimeError('not permitted')" in complaint
 
 
@@ -125,7 +129,7 @@ def test_a_restart_that_ignores_its_checkpoint_is_no_recovery():
 
     def complaint(train, step):
         fit = Simulation(train, [Fault("kill_worker", step, 0)])
-        return complaints.ignored_checkpoint(fit.timeline)
+        return failure_messages.ignored_checkpoint(fit.timeline)
 
     assert "there was a checkpoint from step 3" in complaint(forgetful, 3)
     assert (complaint(forgetful, 0), complaint(job(), 8)) == (None, None)
@@ -183,12 +187,12 @@ def test_mistakes_name_their_cause(ask, message):
 def verdicts(load_s, **metrics):
     def measured(load_s):
         timeline = Simulation(job(load_s), [Fault("kill_worker", 8, 0)]).timeline
-        run, metrics = run_of(totals(timeline), costs(timeline), None)
-        return measurement(run, metrics=metrics)
+        run, metrics = run_of(totals(timeline), costs(timeline), Readings(), [], 1)
+        return measurement(run, metrics=metrics, kind=UNDER_FAULTS)
 
     before = measured(3)
     rules = Rules(tolerance=recovery.TOLERANCE, min_rounds=1, max_rounds=3, metrics=metrics)
-    found = compare(before, measured(load_s), recovery.rules_for(rules, before, faults=True))
+    found = compare(before, measured(load_s), rules)
     return {name: change.verdict for name, change in found.metrics.items()}
 
 

@@ -73,7 +73,7 @@ def test_the_audit_catches_skipped_batches_of_a_new_shuffle(
 
 
 def test_too_many_faults_end_the_fit_with_its_cause_and_its_checkpoint(
-    make_trainer, train_faults, ray_mock_gpu_cluster
+    make_trainer, train_faults, ray_mock_gpu_cluster, subtests
 ):
     train_faults.raise_error(step=3, rank=1, error=OSError("no disk"))
     train_faults.kill_during_checkpoint(step=5)
@@ -94,7 +94,7 @@ def test_too_many_faults_end_the_fit_with_its_cause_and_its_checkpoint(
         ("s3_outage", {"seconds": 1}, "uses s3_store"),
     ]:
         getattr(train_faults, kind)(step=1, **length)
-        with pytest.raises(RaytrainError, match=message):
+        with subtests.test(kind), pytest.raises(RaytrainError, match=message):
             train_faults.run(make)
 
 
@@ -127,11 +127,12 @@ def test_a_node_is_replaced_and_the_store_comes_back(
 GATED = """
 import os, time, numpy, pytest, ray.train, tempfile
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
-from pytest_raytrain import metered
+from pytest_raytrain import Gate, metered, timed
 
 def train(config):
     if resumed := ray.train.get_checkpoint():
-        time.sleep(config["restore_s"])
+        with timed("restore"):
+            time.sleep(config["restore_s"])
     for _ in range(1 if resumed else 2):
         for _ in metered([{"id": numpy.arange(5) + start} for start in (0, 5)], row_ids="id"):
             time.sleep(0.3)
@@ -145,7 +146,7 @@ def make(make_trainer):
         train, train_loop_config=config, trainer_cls=DataParallelTrainer, max_failures=1
     )
 
-@pytest.mark.throughput(max_rounds=1)
+@pytest.mark.throughput(max_rounds=1, metrics={"restore_s": Gate(), "first_batch_s": Gate()})
 def test_gated(throughput, train_faults, make, job):  # job: blind to the tests beside this one
     train_faults.kill_worker(step=3)
     train_faults.run(make)
@@ -176,6 +177,8 @@ def test_a_slower_restore_fails_the_gate_as_does_a_fault_that_never_fired(projec
     gated, marked = done.results
     metrics = gated["metrics"]
     assert (metrics["recovery_s"]["verdict"], metrics["goodput"]["verdict"]) == ("regressed",) * 2
+    assert metrics["restore_s"]["verdict"] == "regressed"
+    assert metrics["first_batch_s"]["verdict"] not in (None, "new")
     lines = gated["failure"].partition("recovery_s went from")[2].splitlines()
     was = f"{saved['metrics']['recovery_load_s']['value']:.1f}"
     assert lines[1].split()[:3] == ["load", was, "→"]

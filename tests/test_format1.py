@@ -6,12 +6,13 @@ import shutil
 import pytest
 from builders import FORMAT1, format1_result
 
-from pytest_raytrain.gate import baseline_file
-from pytest_raytrain.gate.baselines import Baselines
-from pytest_raytrain.gate.compare import compare
+from pytest_raytrain.gate.model import FIT
 from pytest_raytrain.gate.rules import Rules
-from pytest_raytrain.report import judgement
-from pytest_raytrain.report.result import Result, render
+from pytest_raytrain.report import formats
+from pytest_raytrain.results import baseline_file
+from pytest_raytrain.results.baselines import Baselines
+from pytest_raytrain.results.judged import judged
+from pytest_raytrain.results.result import Result
 
 FOLDER = FORMAT1 / "baselines"
 
@@ -41,8 +42,7 @@ def test_a_baseline_opens_whole_from_its_own_path(name):
 def test_the_result_file_keeps_every_field():
     stored = json.loads((FORMAT1 / "results.json").read_text())
     results = [Result.model_validate_json(json.dumps(one)) for one in stored["results"]]
-    again = json.loads(render(results, complete=True))
-    del stored["format"]
+    again = json.loads(formats.JSON.render(results, True))
     assert leaves(again).items() >= leaves(stored).items()
 
 
@@ -58,6 +58,8 @@ def test_a_run_finds_the_baseline_is_gated_by_it_and_extends_it(project):
     assert (slower["verdict"], round(slower["baseline"]["rows_per_s"])) == ("regressed", 9950)
     assert slower.keys() >= format1_result("ingest").keys()
 
+    assert all(b'"format": 1' in text for text in project.baselines().values())
+
     project.run(machine, "--raytrain-extend", ROWS=32_000, SECONDS_A_ROUND=3.2)
     before = baseline_file.read(baseline_path("ingest"))
     first, _ = Baselines(project.path / "baselines").load(before.key).runs
@@ -67,11 +69,10 @@ def test_a_run_finds_the_baseline_is_gated_by_it_and_extends_it(project):
 def test_half_the_throughput_says_why_it_fails_whatever_the_interval():
     """The probes moved between its two fits, so the interval alone would not have failed it."""
     stored = Result.model_validate_json(json.dumps(format1_result("training")))
-    before, rules = baseline_file.read(baseline_path("training")).measurement, Rules(fits=True)
-    comparison = compare(before, stored.measurement, rules)
-    result = judgement.with_verdict(stored, before, comparison, rules)
+    before = baseline_file.read(baseline_path("training")).measurement
+    result = judged(stored, before, stored.measurement.but(kind=FIT), Rules())
     assert result.interval[1] > 0
-    assert judgement.failed_verdicts(result, comparison, rules, [], "")[0].startswith(
+    assert result.failure.startswith(
         "Throughput fell 52% as measured, and half is never put down to the machine; "
         "the tolerance is 10%.\n  baseline  4,356 rows/s"
     )

@@ -34,14 +34,15 @@ def test_a_regression_fails_and_says_why(saved):
     assert saved.baselines() == before
 
 
-def test_no_option_turns_the_gate_off(saved):
+def test_no_option_turns_the_gate_off(saved, subtests):
     ways = ["-q", "--no-summary", "-p no:terminal", "-n 2 --dist load", "-n 2 --dist loadgroup"]
     saved.write("test_it.py", "import pytest\n@pytest.mark.xdist_group('g')\n" + ONE)
     for way in ways:
-        done = saved.run(*way.split(), "--junitxml=junit.xml", SECONDS_A_ROUND=2)
-        assert (way, done.status, done.result["verdict"]) == (way, 1, "regressed")
-        (failure,) = ElementTree.parse(saved.path / "junit.xml").iter("failure")
-        assert "Throughput fell 50%" in failure.get("message")
+        with subtests.test(way):
+            done = saved.run(*way.split(), "--junitxml=junit.xml", SECONDS_A_ROUND=2)
+            assert (done.status, done.result["verdict"]) == (1, "regressed")
+            (failure,) = ElementTree.parse(saved.path / "junit.xml").iter("failure")
+            assert "Throughput fell 50%" in failure.get("message")
 
 
 def test_doing_less_is_not_a_speed_up(saved):
@@ -59,12 +60,12 @@ def test_a_run_that_compared_nothing_says_so(saved):
     assert saved.run("--raytrain-machine=other", "--raytrain-fail-on=new,changed").status == 1
 
 
-def test_a_run_that_dies_leaves_no_complete_result_file(saved):
-    saved.write("test_it.py", "import os\ndef test_job(throughput): os._exit(1)")
-    for options in ([], ["-n", "1"]):
-        report = saved.write("out.json", '{"complete": true}')
-        assert saved.run(f"--raytrain-json={report}", *options).status == 1
-        assert json.loads(report.read_text())["complete"] is False
+@pytest.mark.parametrize("options", [[], ["-n", "1"]], ids=["alone", "xdist"])
+def test_a_run_that_dies_leaves_no_complete_result_file(project, options):
+    project.write("test_it.py", "import os\ndef test_job(throughput): os._exit(1)")
+    report = project.write("out.json", '{"complete": true}')
+    assert project.run(f"--raytrain-json={report}", *options).status == 1
+    assert json.loads(report.read_text())["complete"] is False
 
 
 def test_further_metrics_and_floors(project):
@@ -90,7 +91,7 @@ def test_further_metrics_and_floors(project):
     assert "loss went from 1 to 2 nats: 100% worse" in worse.text
 
 
-def test_mistakes_fail_with_their_cause(project):
+def test_mistakes_fail_with_their_cause(project, subtests):
     project.write(
         "test_it.py",
         """
@@ -146,7 +147,9 @@ def test_mistakes_fail_with_their_cause(project):
         "clash": "Several tests would share the baseline same",
         "skipped": "skipped (not today)",
     }
-    assert {name: part for name, part in expected.items() if part not in found[name]} == {}
+    for name, part in expected.items():
+        with subtests.test(name):
+            assert part in found[name]
     assert [one["outcome"] for one in done.results].count("failed") == len(expected) - 1
 
 
@@ -203,6 +206,14 @@ def test_warm_up_and_setup_are_not_counted(project):
     )
     done = project.run()
     assert (done.status, done.result["unit"]) == (0, "tokens")
+
+
+def test_a_fixture_may_do_the_measuring(saved):
+    fixture = (
+        "import pytest\n@pytest.fixture\ndef measured(throughput, job): return throughput(job)"
+    )
+    saved.write("test_it.py", f"{fixture}\ndef test_job(measured): assert measured.rows")
+    assert saved.run(SECONDS_A_ROUND=2).result["failure"].startswith("Throughput fell 50%")
 
 
 def test_under_xdist_nothing_else_runs_during_a_round(project):

@@ -14,8 +14,8 @@ from simulation import Simulation
 
 from pytest_raytrain import RaytrainError, Recovery, metered
 from pytest_raytrain.faults.ledger import Expected, audit
+from pytest_raytrain.faults.observer import ids_in
 from pytest_raytrain.faults.plan import Fault
-from pytest_raytrain.faults.witness import ids_in
 
 
 @dataclass

@@ -135,7 +135,7 @@ def test_the_probe_times_both_kinds_of_work_during_a_round():
         end = time.process_time() + 1
         while time.process_time() < end:
             pass
-        found = probe.stop()
+        found = probe.stop().machine
     assert sorted(name.split()[0] for name in found.probes) == ["jpeg", "python"]
     assert found.busiest > 0
 

@@ -9,16 +9,20 @@ import pytest
 from builders import measurement, reading, run
 
 from pytest_raytrain import RaytrainError, metered, timed
-from pytest_raytrain.gate.compare import compare, rate
+from pytest_raytrain.gate.comparison import compare
+from pytest_raytrain.gate.figures import rate
+from pytest_raytrain.gate.model import CALL, FIT
 from pytest_raytrain.gate.rules import Rules
-from pytest_raytrain.gate.stopping import enough_fits
+from pytest_raytrain.gate.stopping import enough
 from pytest_raytrain.measure import fit_details
-from pytest_raytrain.measure.fit_rounds import run_of
+from pytest_raytrain.measure.events import Events
+from pytest_raytrain.measure.fit_monitor import FitMonitor, RankMessage
+from pytest_raytrain.measure.fit_rounds import as_one_round, run_of
+from pytest_raytrain.measure.instruments import Instrument, Instruments, PeakObjectStore, Readings
 from pytest_raytrain.measure.meter import Meter
 from pytest_raytrain.measure.metered import observing
-from pytest_raytrain.measure.usage import Usage
-from pytest_raytrain.train.follower import Follower
-from pytest_raytrain.train.worker import Progress
+
+SAVE = Rules(purpose="save")
 
 
 class Rank:
@@ -42,7 +46,7 @@ def logs_of(train_fn, ranks=1):
     logs = []
     for rank in map(Rank, range(ranks)):
         meter = Meter(lambda rank=rank: rank.now, lambda index: None)
-        with observing(meter):
+        with observing(Events(lambda rank=rank: rank.now, [meter])):
             train_fn(rank)
         logs.append(meter.finish())
     return logs
@@ -64,6 +68,41 @@ def test_the_rate_is_total_rows_over_total_time_after_the_warm_up():
     rounds = rounds_of(train)
     assert shape(rounds) == [(10, 10), (10, 1)]
     assert round(rate(rounds), 2) == 1.82
+
+
+def test_the_warm_up_is_kept_apart():
+    logs = logs_of(lambda rank: [rank.epoch(1, step=seconds) for seconds in (100, 1)])
+    assert shape([run_of(logs, {}, {})[0].warm_up]) == [(10, 100)]
+
+
+def test_every_observer_hears_every_event():
+    rank = Rank(0)
+    meters = [Meter(lambda: rank.now, lambda index: None) for _ in range(2)]
+    with observing(Events(lambda: rank.now, meters)), timed("all"):
+        rank.epoch(3, wait=1)
+    first, second = (meter.finish() for meter in meters)
+    assert first == second
+    assert (first.rounds[0].rows, first.before.timers["all"].total) == (30, 6)
+
+
+def test_under_faults_a_whole_attempt_gives_one_sample_of_each_metric():
+    def train(rank):
+        with timed("load"):
+            rank.sleep(7 + rank.number)
+        for first, save_s in ((5, 1), (2, 3)):
+            rank.epoch(2, first=first, wait=save_s)
+            with timed("save"):
+                rank.sleep(save_s)
+
+    samples, _ = as_one_round(logs_of(train, ranks=2))
+    assert samples == {"first_batch_s": [5], "p99_batch_wait_s": [3], "load_s": [8], "save_s": [2]}
+
+
+def test_under_faults_only_train_batches_need_be_countable():
+    with observing(Events(float, counts_every_phase=False)):
+        assert list(metered(["text"], phase="val")) == ["text"]
+        with pytest.raises(RaytrainError, match="Pass count="):
+            list(metered(["text"]))
 
 
 def test_a_lone_pass_counts():
@@ -263,7 +302,8 @@ print(*{name.split(".")[0] for name in set(sys.modules) - before} - sys.stdlib_m
 def test_an_unclear_verdict_fits_again(seconds, rounds, saving, fits):
     before, one = measurement(run(1.0)), run(seconds, rounds)
     stops = [
-        enough_fits(before, measurement(*[one] * n), Rules(), saving=saving) for n in (1, 2, 3)
+        enough(before, measurement(*[one] * n, kind=FIT), SAVE if saving else Rules())
+        for n in (1, 2, 3)
     ]
     assert stops.index(True) + 1 == fits
 
@@ -271,41 +311,43 @@ def test_an_unclear_verdict_fits_again(seconds, rounds, saving, fits):
 def test_a_fit_is_not_failed_for_a_machine_that_only_the_probes_found_faster():
     before = measurement(run(1.0, 5, machine=reading()))
     now = measurement(*[run(1.02, 5, machine=reading(speed=0.92))] * 2)
-    verdicts = [compare(before, now, Rules(fits=fits)).verdict for fits in (False, True)]
+    verdicts = [compare(before, now.but(kind=kind), Rules()).verdict for kind in (CALL, FIT)]
     assert verdicts == ["regressed", "inconclusive"]
 
 
 def test_no_more_fits_are_made_where_only_the_baseline_is_unclear():
     before = measurement(run([0.5, 1.5, 0.6, 1.4, 1.0]))
     assert compare(before, measurement(run(1.0, 5)), Rules()).verdict == "inconclusive"
-    assert enough_fits(before, measurement(run(1.0, 5)), Rules(), saving=False)
-    assert not enough_fits(before, measurement(run(1.15, 5)), Rules(), saving=False)
+    assert enough(before, measurement(run(1.0, 5), kind=FIT), Rules())
+    assert not enough(before, measurement(run(1.15, 5), kind=FIT), Rules())
 
 
 def test_a_disturbed_fit_is_repeated():
     noisy, quiet = run(2.0, machine=reading(own=1, others=1)), run(1.0, machine=reading())
-    assert not enough_fits(None, measurement(noisy), Rules(), saving=True)
-    assert enough_fits(None, measurement(noisy, quiet), Rules(), saving=True)
+    assert not enough(None, measurement(noisy, kind=FIT), SAVE)
+    assert enough(None, measurement(noisy, quiet, kind=FIT), SAVE)
 
 
 def test_the_machine_is_read_in_step_with_the_slowest_rank_of_the_last_attempt():
-    class Probe:
+    class Probe(Instrument):
         def start(self):
             self.since = clock.now
 
-        def stop(self):
-            return self.since, clock.now
+        def stop(self, rounds=1):
+            return Readings((self.since, clock.now))
 
     clock = Rank(0)
-    follower = Follower(Probe(), Usage(), lambda: clock.now)
+    monitor = FitMonitor(
+        Instruments([PeakObjectStore(lambda: clock.now), Probe()]), lambda: clock.now
+    )
     attempt = [(0, None), (1, None), (0, 0), (1, 0), (0, 1), (0, 2), (1, 1), (1, 2)]
     for rank, index in attempt * 2:
         clock.sleep(1)
-        follower.hear([Progress(rank, round=index)], clock.now)
-    follower.finish()
-    assert follower.restarts == 1
-    assert {index: seen.machine for index, seen in follower.seen.items()} == {
+        monitor.hear([RankMessage(rank, round=index)])
+    monitor.finish()
+    assert monitor.restarts == 1
+    assert {index: seen.machine for index, seen in monitor.readings.items()} == {
         0: (11, 15),
         1: (15, 16),
     }
-    assert follower.seen[0].samples == {"peak_object_store_bytes": 15}
+    assert monitor.readings[0].samples == {"peak_object_store_bytes": 15}

@@ -10,12 +10,13 @@ import pytest
 from builders import ONE, measurement, staged
 from markdown_it import MarkdownIt
 
-from pytest_raytrain.gate.compare import compare
 from pytest_raytrain.gate.rules import Rules
-from pytest_raytrain.report import html, judgement, markdown, terminal
+from pytest_raytrain.report import formats, html, markdown, terminal
 from pytest_raytrain.report.axes import axes
+from pytest_raytrain.report.file import ReportFile
 from pytest_raytrain.report.release import render as render_release
-from pytest_raytrain.report.result import MetricResult, Result
+from pytest_raytrain.results.judged import judged
+from pytest_raytrain.results.result import MetricResult, Result
 
 HOSTILE = r"<img src=x onerror=alert(1)> | `a` **b** [c](http://d) @e $\frac$ {{ 7*7 }} &amp; 日本"
 FAULT = {"fault": "kill_worker(step=3)", "at_s": 1.0, "recovery_s": 5.0, "restarted": True}
@@ -25,8 +26,7 @@ REPORTS = ["--raytrain-markdown=out/a.md", "--raytrain-html=out/a.html"]
 
 def result(name, seconds, stage="Map(decode)", unit="rows", **fields):
     before, now = (measurement(staged(s, {stage: s}), unit=unit) for s in (1.0, seconds))
-    found = judgement.with_figures(Result(test=name, nodeid=name, **fields), now)
-    found = judgement.with_verdict(found, before, compare(before, now, Rules()), Rules())
+    found = judged(Result(test=name, nodeid=name, **fields), before, now, Rules())
     failed = {"outcome": "failed", "failure": f"```\n{found.cause}"}
     return found.model_copy(update=failed if found.verdict == "regressed" else {})
 
@@ -143,11 +143,29 @@ def test_a_line_joins_only_tests_that_differ_in_one_parameter():
 def test_the_release_file_has_rates_and_durations_in_any_unit_of_time():
     kinds = {"min": "lower", "B": "lower", "rows/sec": "higher", "seconds": "higher"}
     metrics = {unit: MetricResult(value=1.0, unit=unit, better=way) for unit, way in kinds.items()}
-    text = render_release([Result(test="t", nodeid="t", metrics=metrics)], complete=True)
+    text = render_release([Result(test="t", nodeid="t", metrics=metrics)], success=True)
     found = [
         (m["perf_metric_name"], m["perf_metric_type"]) for m in json.loads(text)["perf_metrics"]
     ]
     assert found == [("t:min", "LATENCY"), ("t:rows/sec", "THROUGHPUT")]
+
+
+@pytest.mark.parametrize("name", ["JSON", "RELEASE", "MARKDOWN", "HTML"])
+def test_a_growing_report_is_whole_after_each_test_and_is_never_written_again(name, tmp_path):
+    file = ReportFile(tmp_path / "report", getattr(formats, name))
+    file.begin()
+    with file.path.open() as same_file:
+        for count, one in enumerate(RESULTS, 1):
+            file.add(one)
+            same_file.seek(0)
+            text = same_file.read()
+            if name == "JSON":
+                assert json.loads(text)["results"][count - 1]["test"] == one.test
+            elif name == "RELEASE":
+                assert len(json.loads(text)["perf_metrics"]) == max(1, count - 1)
+            else:
+                page = Page(MarkdownIt().render(text) if name == "MARKDOWN" else text)
+                assert (page.tags.count("pre"), "img" in page.tags) == (count, False)
 
 
 def test_a_run_writes_every_report(saved):
@@ -177,7 +195,7 @@ def test_a_run_writes_every_report(saved):
     assert json.loads(release.read_text())["perf_metrics"] == figures
 
 
-def test_a_report_that_cannot_be_written_is_refused_before_any_test(project):
+def test_a_report_that_cannot_be_written_is_refused_before_any_test(project, subtests):
     project.write("test_it.py", "def test_job(throughput): open('ran', 'w').close()")
     for options, env, message in [
         (["--raytrain-html=test_it.py/a.html"], {}, "is no writable folder"),
@@ -186,8 +204,9 @@ def test_a_report_that_cannot_be_written_is_refused_before_any_test(project):
         ([], {"TEST_OUTPUT_JSON": "."}, "TEST_OUTPUT_JSON: "),
         (["-n", "1"], {"TEST_OUTPUT_JSON": "."}, "TEST_OUTPUT_JSON: "),
     ]:
-        done = project.run(*options, **env)
-        assert (done.status, message in done.text) == (pytest.ExitCode.USAGE_ERROR, True)
+        with subtests.test(" ".join([*options, *env])[:40]):
+            done = project.run(*options, **env)
+            assert (done.status, message in done.text) == (pytest.ExitCode.USAGE_ERROR, True)
     assert not (project.path / "ran").exists()
 
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from pytest_raytrain import RaytrainError
-from pytest_raytrain.train.resuming import Position, share_of, without_rows
 from pytest_raytrain.workloads import RayDataLoader, Task, TorchLoader, Training
+from pytest_raytrain.workloads.training.resuming import Position, share_of, without_rows
 
 
 class Noisy(Task):

@@ -3,34 +3,37 @@
 from builders import ONE
 
 
-def test_extending_adds_a_run_and_never_absorbs_a_regression(saved):
+def test_extending_adds_a_run_and_never_absorbs_a_regression(saved, subtests):
     assert saved.run("--raytrain-extend").result["saved"] == "extended"
     before = saved.baselines()
     for change in ({"SECONDS_A_ROUND": 1.3}, {"SECONDS_A_ROUND": 0.5}, {"ROWS": 7}):
-        done = saved.run("--raytrain-extend", "--raytrain-fail-on=", **change)
-        assert (done.status, done.result["baseline"]["runs"]) == (1, 2)
-        assert "not added to the baseline" in done.text
+        with subtests.test(**change):
+            done = saved.run("--raytrain-extend", "--raytrain-fail-on=", **change)
+            assert (done.status, done.result["baseline"]["runs"]) == (1, 2)
+            assert "not added to the baseline" in done.text
     assert saved.baselines() == before
 
 
-def test_a_disturbed_run_does_not_replace_or_join_a_baseline(saved):
+def test_a_disturbed_run_does_not_replace_or_join_a_baseline(saved, subtests):
     before = saved.baselines()
     saved.write(
         "test_it.py",
         """
         from pytest_raytrain.gate.model import Reading
+        from pytest_raytrain.measure.instruments import Readings
         from pytest_raytrain.measure.probe import LocalProbe
 
         def test_job(throughput, job, monkeypatch):
             loud = Reading(probes={}, cpus=2.0, own=1.0, busiest=1.0, others=1.0, steal=0.0)
-            monkeypatch.setattr(LocalProbe, "stop", lambda self: loud)
+            monkeypatch.setattr(LocalProbe, "stop", lambda *_: Readings(loud))
             throughput(job)
         """,
     )
     for option in ("--raytrain-save", "--raytrain-extend"):
-        done = saved.run(option)
-        assert (done.status, done.result["disturbed_rounds"]) == (1, 15)
-        assert "disturbed nearly every round" in done.result["failure"]
+        with subtests.test(option):
+            done = saved.run(option)
+            assert (done.status, done.result["disturbed_rounds"]) == (1, 15)
+            assert "disturbed nearly every round" in done.result["failure"]
     assert saved.baselines() == before
 
 

@@ -13,9 +13,9 @@ from pytest_raytrain import cluster_fixture
 from pytest_raytrain.gate import stages
 from pytest_raytrain.measure.batches import time_batches, time_call
 from pytest_raytrain.measure.metrics import new_round
-from pytest_raytrain.measure.throughput import finished
 
-FUSED_APART = "per_stage_map_timing" in ray.data.DataContext.__dataclass_fields__
+# By version, so that the test fails, and is not skipped, if a later Ray moves the setting.
+FUSED_APART = tuple(map(int, ray.__version__.split(".")[:2])) >= (2, 61)
 
 small_store = cluster_fixture(object_store_memory=80 * 2**20)
 
@@ -55,7 +55,7 @@ def pipeline(read=0, work=0):
 
 
 def round_of(done):
-    fields = {"rows": done.rows, "seconds": done.seconds, "spent": [done.spent]}
+    fields = {"rows": done.rows, "seconds": done.seconds, "stage_s": [done.stage_s]}
     return new_round("", batches=None, samples={}, machine=None, **fields)
 
 
@@ -63,7 +63,7 @@ def seconds_of(round_):
     return {name: cost.seconds * round_.rows for name, cost in stages.costs(round_).items()}
 
 
-def test_each_stage_of_an_ingest_gets_its_own_time(ray_cpu_cluster):
+def test_each_stage_of_an_ingest_gets_its_own_time(ray_cpu_cluster, subtests):
     if not FUSED_APART:
         pytest.skip("this Ray does not time fused operators apart")
 
@@ -79,11 +79,12 @@ def test_each_stage_of_an_ingest_gets_its_own_time(ray_cpu_cluster):
         ("collate", "collate", "consumer"),
         ("step", "step", "consumer"),
     ]:
-        round_ = measure(**{slowed: slow_s})
-        seconds = seconds_of(round_)
-        assert seconds.keys() >= {"fetch", "batch", "format", "copy to device"}
-        assert [name for name in seconds if seconds[name] >= 0.99 * slow_s] == [stage]
-        assert stages.bound([round_]) == bound
+        with subtests.test(slowed):
+            round_ = measure(**{slowed: slow_s})
+            seconds = seconds_of(round_)
+            assert seconds.keys() >= {"fetch", "batch", "format", "copy to device"}
+            assert [name for name in seconds if seconds[name] >= 0.99 * slow_s] == [stage]
+            assert stages.bound([round_]) == bound
     assert not hasattr(type(pipeline().iterator())._to_ref_bundle_iterator, "__wrapped__")
 
 
@@ -113,4 +114,4 @@ def test_spilling_and_the_stores_cpu_are_recorded(throughput, small_store, s3_st
     metrics = throughput(job).metrics
     assert metrics["spilled_bytes"] >= 30 * 2**20
     assert 0 < metrics["store_cpu_share"] < 1
-    assert finished(throughput).runs[0].rounds[0].stages is None
+    assert throughput._test.measurement.runs[0].rounds[0].stages is None

@@ -16,7 +16,7 @@ from pytest_raytrain import RaytrainError
 
 
 def test_configs_pass_through_and_mistakes_fail_at_once(
-    make_trainer, ray_mock_gpu_cluster, tmp_path
+    make_trainer, ray_mock_gpu_cluster, tmp_path, subtests
 ):
     def make(**arguments):
         return make_trainer(lambda: None, **arguments)
@@ -46,7 +46,7 @@ def test_configs_pass_through_and_mistakes_fail_at_once(
         "not in both": {"max_failures": 1, "run_config": twice},
         "1 or more, not 0": {"num_workers": 0},
     }.items():
-        with pytest.raises(RaytrainError, match=message):
+        with subtests.test(message), pytest.raises(RaytrainError, match=message):
             make(**arguments)
     foreign = TorchTrainer(
         lambda: None,

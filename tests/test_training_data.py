@@ -12,9 +12,9 @@ from builders import picture, write_files
 
 from pytest_raytrain import RaytrainError
 from pytest_raytrain.storage.session import Storage
-from pytest_raytrain.train.loaders import _shuffled
 from pytest_raytrain.workloads import ImageClassification, Recsys, criteo, tables, tabular_data
 from pytest_raytrain.workloads.shuffle import shuffled
+from pytest_raytrain.workloads.training.loaders import _shuffled
 
 
 def write_tables(folder, parts):

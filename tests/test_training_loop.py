@@ -10,10 +10,9 @@ import ray.train
 import torch
 
 from pytest_raytrain import RaytrainError
+from pytest_raytrain.measure.events import Events
 from pytest_raytrain.measure.meter import Meter
 from pytest_raytrain.measure.metered import observing
-from pytest_raytrain.measure.throughput import finished
-from pytest_raytrain.train.loop import Loop
 from pytest_raytrain.workloads import (
     Loader,
     MockLoader,
@@ -23,6 +22,7 @@ from pytest_raytrain.workloads import (
     Task,
     Training,
 )
+from pytest_raytrain.workloads.training.loop import Loop
 
 pytestmark = pytest.mark.throughput(max_rounds=1)
 
@@ -157,7 +157,7 @@ def test_shuffled_tabular_rows_come_once_an_epoch_in_a_new_order(
     }
     assert all(0 <= value < math.inf for value in statistics.values())
     assert min(statistics["user_code_s"], statistics["producer_rows_per_s"]) > 0
-    for round_ in finished(throughput).runs[0].rounds:
+    for round_ in throughput._test.measurement.runs[0].rounds:
         assert any("Shuffle" in name for name in round_.stages.preprocess)
         assert round_.stages.consumer.keys() >= {"fetch", "collate", "step"}
         assert round_.samples.keys() >= {"spilled_bytes", "store_cpu_share"}
@@ -195,7 +195,7 @@ def test_each_rank_returns_what_the_mock_loader_and_the_switches_did(
         for name, value in config.items():
             plan = {"loader": MockLoader(), "epochs": 1, "batch_size": 10, "checkpoints": False}
             meter = Meter(time.perf_counter, lambda index: None)
-            with observing(meter):
+            with observing(Events(time.perf_counter, [meter])):
                 (epoch,) = Loop(Training(task=Mocked(), **plan, **{name: value})).run()
             (lap,) = meter.finish().rounds
             computed = [key for key in ("loss", "val_loss") if epoch[key] is not None]

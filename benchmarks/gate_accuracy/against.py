@@ -10,7 +10,8 @@ from statistics import fmean, geometric_mean
 
 from benchmarks.gate_accuracy.replay import Recording, load
 from pytest_raytrain.gate import alternation, noise
-from pytest_raytrain.gate.compare import compare, counted_rounds, rate
+from pytest_raytrain.gate.comparison import compare
+from pytest_raytrain.gate.figures import counted_rounds, rate
 from pytest_raytrain.gate.model import Measurement
 from pytest_raytrain.gate.rules import Rules
 

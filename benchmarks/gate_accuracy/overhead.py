@@ -3,46 +3,21 @@
 import gc
 import math
 import os
-import sys
 import time
-from dataclasses import dataclass, field
 from functools import partial
 from statistics import fmean, stdev
-from typing import NoReturn
 
 from benchmarks.gate_accuracy.pipelines import batches
-from pytest_raytrain.cluster.lease import Lease
+from pytest_raytrain.cluster.connection import ClusterConnection
 from pytest_raytrain.cluster.pool import ClusterPool
 from pytest_raytrain.cluster.shape import local_shape
-from pytest_raytrain.gate.model import Measurement
-from pytest_raytrain.measure.throughput import Throughput
-from pytest_raytrain.measure.usage import Usage
+from pytest_raytrain.measure.batches import time_batches
+from pytest_raytrain.measure.loop import Harness, take_rounds
+from pytest_raytrain.measure.sources import passes
 from pytest_raytrain.process.watchdog import watch
 
 
-@dataclass
-class _OneRound:
-    lease: Lease
-    timeout_s: float = 60
-    warm_up: bool = False
-    usage: Usage = field(default_factory=Usage)
-
-    def give_up(self, reason: str) -> None:
-        sys.exit(reason)
-
-    def begin(self) -> Lease:
-        return self.lease
-
-    def enough(self, measurement: Measurement) -> bool:
-        return True
-
-    def fit(self, *arguments: object) -> NoReturn:
-        raise NotImplementedError("Only rounds of ingest are timed here.")
-
-    enough_fits = enough
-
-
-def _bare(_: Lease) -> float:
+def _bare(_: ClusterConnection) -> float:
     time.sleep(0.2)  # As long as the harness takes to start its sampler.
     gc.collect()
     start = time.perf_counter()
@@ -51,21 +26,24 @@ def _bare(_: Lease) -> float:
     return time.perf_counter() - start
 
 
-def _measured(lease: Lease) -> float:
-    with watch(lease.trouble):
-        return Throughput(_OneRound(lease)).ingest(partial(batches, "cpu", "same")).seconds
+def _measured(connection: ClusterConnection) -> float:
+    with watch(connection.trouble):
+        source = passes(lambda _: time_batches(partial(batches, "cpu", "same"), 0, None), None)
+        harness = Harness(timeout_s=60, location=connection, once=True)
+        (record,) = take_rounds(source, harness, bool)
+    return record.run.rounds[0].seconds
 
 
 def overhead(pairs: int) -> None:
     """On the CPU-bound pipeline, which has no idle core for the harness to use."""
     pool = ClusterPool(None, os.environ, 60)
     try:
-        with pool.lease(local_shape("cpu")) as lease:
-            _bare(lease)
+        with pool.connect(local_shape("cpu")) as connection:
+            _bare(connection)
             ratios = []
             for pair in range(pairs):
                 order = (_bare, _measured) if pair % 2 else (_measured, _bare)
-                seconds = {take: take(lease) for take in order}
+                seconds = {take: take(connection) for take in order}
                 ratios.append(math.log(seconds[_measured] / seconds[_bare]))
     finally:
         pool.close()

@@ -10,7 +10,8 @@ from statistics import fmean, geometric_mean, median, stdev
 
 from scipy import stats
 
-from pytest_raytrain.gate.compare import compare, counted_rounds, rate
+from pytest_raytrain.gate.comparison import compare
+from pytest_raytrain.gate.figures import counted_rounds, rate
 from pytest_raytrain.gate.model import Measurement
 from pytest_raytrain.gate.rules import Rules
 from pytest_raytrain.gate.stopping import enough
@@ -57,7 +58,7 @@ def as_it_would_stop(recorded: Measurement, before: Measurement | None) -> Measu
     for count in range(1, len(run.rounds) + 1):
         taken = run.model_copy(update={"rounds": run.rounds[:count]})
         now = recorded.model_copy(update={"runs": [taken]})
-        if enough(before, now, RULES, saving=before is None):
+        if enough(before, now, RULES if before else Rules(purpose="save")):
             break
     return now
 

@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks.ingest_speed.rivals import BATCH, TRANSFORM, FromMemory, FromStore, Passes
 from pytest_raytrain import Cluster, ImageCorpus
-from pytest_raytrain.measure.batches import Pass, time_batches
+from pytest_raytrain.measure.batches import TimedPass, time_batches
 from pytest_raytrain.storage.corpus import parquet_of
 from pytest_raytrain.storage.store import read_object
 from pytest_raytrain.workloads import s3_parquet, s3_tuned
@@ -38,7 +38,7 @@ def loaders(corpus: ImageCorpus) -> dict[str, Callable[[], Iterable[Any]]]:
 @pytest.mark.filterwarnings("ignore:The maximum number of concurrent tasks for 'ListFiles'")
 def test_race(ray_cpu_cluster: Cluster, image_corpus: ImageCorpus) -> None:
     entrants = loaders(image_corpus)
-    passes: dict[str, list[Pass]] = {name: [] for name in entrants}
+    passes: dict[str, list[TimedPass]] = {name: [] for name in entrants}
     for round_ in range(ROUNDS + 1):
         for name in list(entrants)[:: -1 if round_ % 2 else 1]:
             gc.collect()

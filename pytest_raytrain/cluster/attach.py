@@ -10,11 +10,11 @@ from urllib.parse import urlsplit
 import psutil
 import ray
 
-from pytest_raytrain.cluster import ray_private
 from pytest_raytrain.cluster.demand import require
 from pytest_raytrain.cluster.shape import Shape, cuda_devices
 from pytest_raytrain.cluster.user_code import project_modules
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.ray_compat import core
 
 _CONNECT_TIMEOUT_S = 5
 
@@ -96,7 +96,7 @@ def other_machines() -> str | None:
     hosts = [node["NodeManagerAddress"] for node in ray.nodes() if node["Alive"]]
     if remote := remote_hosts(hosts):
         return f"the nodes at {', '.join(remote)}"
-    grows = len(ray_private.possible_nodes() or ()) > len(hosts)
+    grows = len(core.possible_nodes() or ()) > len(hosts)
     return "the nodes that the autoscaler adds" if grows else None
 
 

@@ -1,106 +1,128 @@
-"""One test's connection to a cluster.
-
-Each test is a Ray job of its own. When the job ends Ray ends its tasks, actors, objects and worker
-processes, so only what was detached is left for us to remove.
-"""
+"""A cluster while one test has it: where its rounds run, and what would make them wait forever."""
 
 import contextlib
-import copy
-import gc
-import logging
-import os
-import signal
-import threading
-import warnings
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import ray
 import ray.data
-from ray.job_config import JobConfig
-from ray.util import log_once
 
-from pytest_raytrain.cluster import ray_private
-from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.process.environment import environment
+from pytest_raytrain.cluster.demand import shortfall, totals, with_present
+from pytest_raytrain.cluster.handle import Cluster
+from pytest_raytrain.cluster.local import REPLACING
+from pytest_raytrain.cluster.node_probe import NodeProbe, node_facts
+from pytest_raytrain.cluster.shape import Shape
+from pytest_raytrain.measure.batches import TimedPass
+from pytest_raytrain.measure.instruments import Instrument, PeakObjectStore, Spilling
+from pytest_raytrain.measure.loop import WorkLocation
+from pytest_raytrain.measure.machine import cluster_facts, local_facts
+from pytest_raytrain.measure.probe import LocalProbe
+from pytest_raytrain.process.service import Service
+from pytest_raytrain.ray_compat import core
+from pytest_raytrain.ray_compat.data import set_data_context
+
+# Long enough for Ray to report a request twice, so that a cancelled one is not blamed.
+_GRACE_S = 3
+_STORE = "object_store_memory"
 
 
-@contextlib.contextmanager
-def connected(
-    address: str, runtime_env: Mapping[str, Any], job: JobConfig | None = None
-) -> Iterator[None]:
-    threads = set(threading.enumerate())
-    # Ray points this at its own debugger, and leaves it so.
-    debugger = environment({"PYTHONBREAKPOINT": os.environ.get("PYTHONBREAKPOINT")})
-    with debugger, _own_data_context(), _quiet("ray", "ray.data"):
+@dataclass
+class ClusterConnection(WorkLocation):
+    shape: Shape
+    cluster: Cluster
+    devices: list[str]
+    """The names of its real GPUs."""
+    service: Service | None
+    """None if attached."""
+    objects_on_disk: bool = False
+    """Whether /dev/shm was too small for the object store."""
+    _stuck_since: float | None = field(default=None, init=False)
+
+    @cached_property
+    def facts(self) -> dict[str, str]:
+        """The workers' hardware."""
+        facts = cluster_facts(node_facts()) if self.cluster.attached else local_facts()
+        if self.devices:
+            names = " + ".join(sorted(set(self.devices)))
+            facts["gpu"] = f"{self.cluster.resources.get('GPU', 0):g}x {names}"
+        return facts
+
+    def instruments(self) -> list[Instrument]:
+        probe = NodeProbe() if self.cluster.attached else LocalProbe()
+        return [PeakObjectStore(_object_store_bytes), Spilling(core.spilled_bytes), probe]
+
+    def consume(self, work: Callable[[], TimedPass]) -> TimedPass:
+        return on_gpu(work, self.shape) if self.cluster.device == "cuda" else work()
+
+    def waiting_for(self) -> str:
+        wanted = [totals(request) for request in core.pending_requests()]
+        return f"\nRay had yet to find resources for: {wanted[:5]}" if wanted else ""
+
+    def trouble(self) -> str | None:
+        """Why the test would wait forever, or None."""
+        if self.service and (failure := self.service.failure()):
+            return failure
+        reason = self._impossible_request()
+        if reason is None:
+            self._stuck_since = None
+        elif self._stuck_since is None:
+            self._stuck_since = time.monotonic()
+        elif time.monotonic() - self._stuck_since > _GRACE_S:
+            core.remove_groups(only="PENDING")  # No signal ends a wait for one, but this does.
+            return f"A task, actor or placement group can never be scheduled: it needs {reason}."
+        return None
+
+    def possible_nodes(self) -> list[dict[str, float]] | None:
+        """The nodes that it has or may grow to, or None where it does not say."""
+        if not self.cluster.attached:
+            return self.cluster.nodes
+        possible = core.possible_nodes()
+        if possible is None:
+            return None
+        return with_present(possible, self.cluster.nodes)
+
+    @contextlib.contextmanager
+    def replacing_nodes(self) -> Iterator[None]:
+        """Meanwhile a local cluster replaces a node that dies. Someone else's sees to its own."""
+        flag = self.service and self.service.folder / REPLACING
+        if flag:
+            flag.touch()
         try:
-            _init(address, runtime_env, job)
             yield
         finally:
-            ray_private.forbid_auto_init(set(threading.enumerate()) - threads)
-            # Finalisers of datasets call Ray, so they must run while it is still there.
-            gc.collect()
-            ray.shutdown()
+            if flag:
+                flag.unlink(missing_ok=True)
+
+    def _impossible_request(self) -> str | None:
+        # Ray does not say whose a request is, so it is ours only if we are alone.
+        if self.cluster.attached and not core.is_only_job():
+            return None
+        if (nodes := self.possible_nodes()) is None:
+            return None
+        return next(filter(None, (shortfall(one, nodes) for one in core.pending_requests())), None)
 
 
-def _init(address: str, runtime_env: Mapping[str, Any], job: JobConfig | None) -> None:
-    on_term = signal.getsignal(signal.SIGTERM)
-    # Uses up Ray 2.55's warning about a later release, which `filterwarnings = error` would raise.
-    log_once("ray_accel_env_var_override_on_zero")
-    try:
-        ray.init(
-            address=address,
-            runtime_env=copy.deepcopy(dict(runtime_env)) or None,
-            job_config=job or JobConfig(),
-            logging_level=logging.WARNING,
-        )
-    except Exception as error:
-        raise RaytrainError(f"Could not connect to Ray at {address}: {error}") from error
-    finally:
-        # Ray's handler calls sys.exit, which pytest takes for one failed test, and carries on.
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, on_term)
+def _object_store_bytes() -> float | None:
+    if not ray.is_initialized():
+        return None
+    total = ray.cluster_resources().get(_STORE, 0.0)
+    return max(0.0, float(total - ray.available_resources().get(_STORE, 0.0)))
 
 
-def remove_leftovers(*, of_every_job: bool = False) -> bool:
-    """Whether all of them will go. By default only this job's, without Ray's own shared actors."""
-    job = ray.get_runtime_context().get_job_id()
-    killed = [
-        ray_private.kill_actor(actor)
-        for actor in ray_private.live_actors()
-        if actor.detached
-        and (of_every_job or (actor.job == job and not actor.module.startswith("ray.")))
-    ]
-    for group, creator in ray_private.live_groups():
-        if of_every_job or creator == job:
-            ray.util.remove_placement_group(group)
-    return all(killed)
+def on_gpu(work: Callable[[], TimedPass], shape: Shape) -> TimedPass:
+    """In a task that holds a GPU and no CPU, which Ray Data needs."""
+    # By default a GPU task gets a new process every time, which would undo the warm-up.
+    task: Any = ray.remote(num_gpus=1, num_cpus=0, max_calls=0, max_retries=0)(_with_context)
+    needs = dict.fromkeys(shape.resources, 0.001)
+    done: TimedPass = ray.get(
+        task.options(resources=needs).remote(work, ray.data.DataContext.get_current())
+    )
+    return done
 
 
-@contextlib.contextmanager
-def _own_data_context() -> Iterator[None]:
-    """A copy, so that a conftest's settings hold in every test and a test's own in none other."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # Ray's own, about its own defaults.
-        before = ray.data.DataContext.get_current()
-        context = before.copy()
-    context.enable_progress_bars = False
-    log_once("ray_data_progress_manager_disabled")  # Uses up the warning that they are off.
-    ray_private.set_data_context(context)
-    try:
-        yield
-    finally:
-        ray_private.set_data_context(before)
-
-
-@contextlib.contextmanager
-def _quiet(*names: str) -> Iterator[None]:
-    """Twenty lines of routine log for each round would bury the reason for a failure."""
-    levels = {logger: logger.level for logger in map(logging.getLogger, names)}
-    for logger in levels:
-        logger.setLevel(logging.WARNING)
-    try:
-        yield
-    finally:
-        for logger, level in levels.items():
-            logger.setLevel(level)
+def _with_context(work: Callable[[], TimedPass], context: Any) -> TimedPass:
+    set_data_context(context)
+    return work()

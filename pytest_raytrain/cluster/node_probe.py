@@ -10,6 +10,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from pytest_raytrain.gate.model import Reading
+from pytest_raytrain.measure.instruments import Instrument, Readings
 from pytest_raytrain.measure.machine import local_facts
 from pytest_raytrain.measure.sampler import Sampler
 
@@ -48,7 +49,7 @@ class _NodeSampler(Sampler):
         )
 
 
-class NodeProbe:
+class NodeProbe(Instrument):
     def __init__(self) -> None:
         driver = (os.getpid(), psutil.Process().create_time())
         sampler: Any = ray.remote(_NodeSampler)
@@ -57,8 +58,8 @@ class NodeProbe:
     def start(self) -> None:
         self._ask("start")
 
-    def stop(self) -> Reading | None:
-        return combine([Reading(**fields) for fields in self._ask("stop")])
+    def stop(self, rounds: int = 1) -> Readings:
+        return Readings(combine([Reading(**fields) for fields in self._ask("stop")]))
 
     def close(self) -> None:
         for actor in self._actors:

@@ -9,16 +9,18 @@ from typing import Literal
 
 import ray
 
-from pytest_raytrain.cluster import attach, ray_private
-from pytest_raytrain.cluster.connection import connected, remove_leftovers
+from pytest_raytrain.cluster import attach
+from pytest_raytrain.cluster.connection import ClusterConnection
 from pytest_raytrain.cluster.demand import totals
 from pytest_raytrain.cluster.handle import Cluster
-from pytest_raytrain.cluster.lease import Lease
+from pytest_raytrain.cluster.job import connected, remove_leftovers
 from pytest_raytrain.cluster.local import DRIVER_ENV, LocalCluster
 from pytest_raytrain.cluster.shape import MOCK_GPU, Shape, cuda_devices
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.process.environment import environment
 from pytest_raytrain.process.watchdog import deadline, watch
+from pytest_raytrain.ray_compat import core
+from pytest_raytrain.ray_compat.data import stop_pipelines
 
 _IDLE_TIMEOUT_S = 15
 
@@ -41,7 +43,7 @@ class ClusterPool:
         self._timeout_s = timeout_s
         self._local: LocalCluster | None = None
 
-    def lease(self, shape: Shape) -> contextlib.AbstractContextManager[Lease]:
+    def connect(self, shape: Shape) -> contextlib.AbstractContextManager[ClusterConnection]:
         if ray.is_initialized():
             raise RaytrainError(
                 "Ray is already connected, so the cluster fixture cannot connect it. Call "
@@ -55,25 +57,27 @@ class ClusterPool:
             self._local = None
 
     @contextlib.contextmanager
-    def _own(self, shape: Shape) -> Iterator[Lease]:
+    def _own(self, shape: Shape) -> Iterator[ClusterConnection]:
         with contextlib.ExitStack() as stack:
-            stack.callback(ray_private.reload_credentials)
+            stack.callback(core.reload_credentials)
             stack.enter_context(environment(DRIVER_ENV))
-            stack.enter_context(ray_private.loopback_only())
-            ray_private.reload_credentials()
+            stack.enter_context(core.loopback_only())
+            core.reload_credentials()
             if shape.fresh:
                 stack.callback(self.close)
-            local = self._connect(shape, stack)
+            local = self._reuse_or_start(shape, stack)
             devices = cuda_devices() if shape.cuda else []
             try:
                 cluster = _describe(shape, local.address, devices)
-                yield Lease(shape, cluster, devices, local.service, local.objects_on_disk)
+                yield ClusterConnection(
+                    shape, cluster, devices, local.service, local.objects_on_disk
+                )
             finally:
                 if ray.is_initialized() and local.service.failure() is None:
-                    ray_private.stop_pipelines()
+                    stop_pipelines()
                     remove_leftovers()
 
-    def _connect(self, shape: Shape, stack: contextlib.ExitStack) -> LocalCluster:
+    def _reuse_or_start(self, shape: Shape, stack: contextlib.ExitStack) -> LocalCluster:
         """To the running cluster if it fits and has come back to rest, or else to a new one."""
         if self._local is not None and self._local.serves(shape):
             # It may be dying at this very moment.
@@ -89,7 +93,7 @@ class ClusterPool:
         return self._local
 
     @contextlib.contextmanager
-    def _attach(self, shape: Shape, address: str) -> Iterator[Lease]:
+    def _attach(self, shape: Shape, address: str) -> Iterator[ClusterConnection]:
         if shape.fresh:
             raise RaytrainError("This test needs a fresh cluster, which --raytrain-address is not.")
         attach.check_reachable(address)
@@ -97,7 +101,7 @@ class ClusterPool:
             with watch(deadline(self._timeout_s, f"Attaching to {address}")):
                 runtime_env = attach.with_code(shape.runtime_env, self._root)
                 stack.enter_context(connected(address, runtime_env))
-                present, possible = _nodes(), ray_private.possible_nodes() or []
+                present, possible = _nodes(), core.possible_nodes() or []
                 attach.check_promise(shape, address, max(present, possible, key=len))
                 devices = attach.gpu_names(shape) if shape.kind in ("gpu", "a100") else []
             if shape.cuda and not devices:
@@ -108,10 +112,12 @@ class ClusterPool:
             if shape.kind == "a100" and not all("A100" in name for name in devices):
                 devices = []
             try:
-                yield Lease(shape, _describe(shape, address, devices, attached=True), devices, None)
+                yield ClusterConnection(
+                    shape, _describe(shape, address, devices, attached=True), devices, None
+                )
             finally:
                 if ray.is_initialized():
-                    ray_private.stop_pipelines()
+                    stop_pipelines()
                     remove_leftovers()
 
 
@@ -119,7 +125,7 @@ def _connected(local: LocalCluster, shape: Shape) -> contextlib.AbstractContextM
     # The workers import what the tests can, apart from what the runtime_env brings its own copy of.
     own_code = {"working_dir", "py_modules", "pip", "uv", "conda"} & shape.runtime_env.keys()
     folders = [] if own_code else [str(Path(folder).absolute()) for folder in sys.path]
-    return connected(local.address, shape.runtime_env, ray_private.job_with_path(folders))
+    return connected(local.address, shape.runtime_env, core.job_with_path(folders))
 
 
 def _nodes() -> list[dict[str, float]]:
@@ -131,7 +137,7 @@ def _becomes_idle(num_nodes: int) -> bool:
     while len(nodes := _nodes()) == num_nodes and time.monotonic() < end:
         free, total = ray.available_resources(), totals(nodes)
         del total["object_store_memory"]
-        if not ray_private.live_actors() and all(free.get(k, 0) >= v for k, v in total.items()):
+        if not core.live_actors() and all(free.get(k, 0) >= v for k, v in total.items()):
             return True
         time.sleep(0.05)
     return False

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate.baselines import digest
+from pytest_raytrain.text import digest
 
 MOCK_GPU = "MOCK_GPU"
 A100 = "accelerator_type:A100"

@@ -4,12 +4,12 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from pytest_raytrain.faults.timeline import Attempt, Draw, Mark, Timeline
+from pytest_raytrain.faults.timeline import Attempt, DrawnBatch, RankProgress, Timeline
 
 
 @dataclass
 class Epoch:
-    draws: list[Draw]
+    draws: list[DrawnBatch]
     ranks: int
     abandoned: bool = False
     """Whether a rank left its loop before the batches ran out."""
@@ -47,7 +47,7 @@ def kept_epochs(timeline: Timeline) -> list[Epoch]:
     return epochs
 
 
-def _passes(attempt: Attempt, marks: Mapping[int, Mark]) -> list[Epoch]:
+def _passes(attempt: Attempt, marks: Mapping[int, RankProgress]) -> list[Epoch]:
     passes = [Epoch([], len(marks)) for _ in range(max(mark.passes for mark in marks.values()))]
     for rank, mark in marks.items():
         track = attempt.tracks[rank]
@@ -58,7 +58,7 @@ def _passes(attempt: Attempt, marks: Mapping[int, Mark]) -> list[Epoch]:
     return passes
 
 
-def _left_mid_epoch(attempt: Attempt, marks: Mapping[int, Mark]) -> bool:
+def _left_mid_epoch(attempt: Attempt, marks: Mapping[int, RankProgress]) -> bool:
     """A checkpoint inside the loop may follow its last batch. What came next tells."""
     tracks = [(attempt.tracks[rank], mark) for rank, mark in marks.items() if mark.mid_pass]
     if any(

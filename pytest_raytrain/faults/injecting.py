@@ -1,6 +1,7 @@
 """The driver's side of one fit under faults."""
 
 import contextlib
+import copy
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,71 +12,81 @@ from urllib.parse import urlsplit
 import ray
 from ray.train import Checkpoint, UserCallback
 
-from pytest_raytrain.cluster.lease import Lease
+from pytest_raytrain.cluster.connection import ClusterConnection
 from pytest_raytrain.errors import NotRecovered, RaytrainError
-from pytest_raytrain.faults import complaints, strikes
-from pytest_raytrain.faults.link import Link, open_timeline
+from pytest_raytrain.faults import failure_messages, kills
+from pytest_raytrain.faults.observer import injecting
 from pytest_raytrain.faults.outages import store_faults
 from pytest_raytrain.faults.plan import STORE, Fault
 from pytest_raytrain.faults.timeline import Timeline
-from pytest_raytrain.faults.witness import run_witnessed
+from pytest_raytrain.measure.fit_monitor import FitMonitor
+from pytest_raytrain.ray_compat.train import CHECKPOINTS
 from pytest_raytrain.storage.session import Storage
+from pytest_raytrain.train.channel import Channel, open_channel
 from pytest_raytrain.train.failures import rank_tracebacks, worker_tracebacks
-from pytest_raytrain.train.returning import result_of
-from pytest_raytrain.train.wrapping import wrapped
+from pytest_raytrain.train.measuring import observed_fit
 
 _HEAD = "node:__internal_head__"
 
 
 @dataclass(frozen=True)
-class Ground:
-    """Where the faults strike, and what the run may do there."""
+class FaultTarget:
+    """Where the faults are injected, and what the run may do there."""
 
-    lease: Lease
+    connection: ClusterConnection
     storage: Callable[[], Storage | None]
     may_kill_nodes: bool
     """Those of an attached cluster."""
 
 
-def fit_under(faults: list[Fault], trainer: Any, ground: Ground) -> tuple[Any, Timeline]:
-    """Ray's result, once every fault has fired and the fit has come through."""
+def fit_under(
+    faults: list[Fault], trainer: Any, target: FaultTarget, monitor: FitMonitor
+) -> tuple[Any, Timeline, dict[str, float]]:
+    """Ray's result and the fit's durations, once every fault has fired and it has come through."""
+    if not CHECKPOINTS.available:
+        raise RaytrainError(
+            f"train_faults cannot follow the checkpoints of Ray {ray.__version__}, whose private "
+            "API has moved. Upgrade pytest-raytrain."
+        )
     kinds = {fault.kind for fault in faults}
     with contextlib.ExitStack() as stack:
-        spared = _spared_nodes(ground) if "kill_node" in kinds else []
+        spared = _spared_nodes(target) if "kill_node" in kinds else []
         if spared:
-            stack.enter_context(ground.lease.replacing_nodes())
-        link = stack.enter_context(open_timeline(faults))
+            stack.enter_context(target.connection.replacing_nodes())
+        channel = stack.enter_context(open_channel(Timeline(faults)))
         if kinds.intersection(STORE):
-            stack.enter_context(_outages(link, faults, ground))
-        trainer = wrapped(trainer, partial(run_witnessed, link, spared))
+            stack.enter_context(_outages(channel, faults, target))
+        trainer = copy.copy(trainer)
         config = trainer.run_config
-        callbacks = [*(config.callbacks or ()), _Controller(link)]
+        callbacks = [*(config.callbacks or ()), _Controller(channel)]
         trainer.run_config = dataclasses.replace(config, callbacks=callbacks)
         if "kill_data_task" in kinds:
-            trainer.datasets = _with_mortal_tasks(trainer.datasets, link)
+            trainer.datasets = _with_killable_tasks(trainer.datasets, channel)
         try:
-            result = result_of(trainer)
+            result, durations = observed_fit(
+                trainer, channel, monitor, partial(injecting, channel, spared)
+            )
         except Exception as error:
-            if not (timeline := _so_far(link)) or not timeline.firings:
+            if not (timeline := _so_far(channel)) or not timeline.firings:
                 raise
             reason = worker_tracebacks(error) or str(error)
             path, limit = timeline.latest_checkpoint, config.failure_config.max_failures
             raise NotRecovered(
-                complaints.not_recovered(timeline, limit, reason),
+                failure_messages.not_recovered(timeline, limit, reason),
                 path and Checkpoint(path, config.storage_context.storage_filesystem),
             ) from error
-        timeline = link.timeline()
-    if unfired := list(complaints.unfired(timeline)):
+        timeline = channel.state()
+    if unfired := list(failure_messages.unfired(timeline)):
         raise RaytrainError("\n".join(unfired))
-    if ignored := complaints.ignored_checkpoint(timeline):
+    if ignored := failure_messages.ignored_checkpoint(timeline):
         raise NotRecovered(ignored, result.checkpoint)
-    return result, timeline
+    return result, timeline, durations
 
 
-def _so_far(link: Link) -> Timeline | None:
+def _so_far(channel: Channel[Timeline]) -> Timeline | None:
     """The fit may have failed with the whole cluster."""
     try:
-        return link.timeline(timeout_s=30)
+        return channel.state()
     except ray.exceptions.RayError:
         return None
 
@@ -83,18 +94,18 @@ def _so_far(link: Link) -> Timeline | None:
 class _Controller(UserCallback):
     """In Ray Train's controller, which alone knows when a checkpoint counts."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, channel: Channel[Timeline]) -> None:
+        self._channel = channel
 
     def after_report(self, run_context: Any, metrics: Any, checkpoint: Any) -> None:
-        self._link.ask(Timeline.accepted, checkpoint and checkpoint.path)
+        self._channel.ask(Timeline.accepted, checkpoint and checkpoint.path)
 
     def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
-        self._link.ask(Timeline.failed, rank_tracebacks(worker_exceptions))
+        self._channel.ask(Timeline.failed, rank_tracebacks(worker_exceptions))
 
 
-def _spared_nodes(ground: Ground) -> list[str]:
-    if ground.lease.cluster.attached and not ground.may_kill_nodes:
+def _spared_nodes(target: FaultTarget) -> list[str]:
+    if target.connection.cluster.attached and not target.may_kill_nodes:
         raise RaytrainError(
             "kill_node would kill a node of the attached cluster, with every job on it. "
             "If you may, pass --raytrain-kill-nodes."
@@ -102,7 +113,7 @@ def _spared_nodes(ground: Ground) -> list[str]:
     nodes = [node for node in ray.nodes() if node["Alive"]]
     own = ray.get_runtime_context().get_node_id()
     spared = [one["NodeID"] for one in nodes if one["NodeID"] == own or _HEAD in one["Resources"]]
-    if len(spared) == len(nodes) and not ground.lease.cluster.attached:
+    if len(spared) == len(nodes) and not target.connection.cluster.attached:
         raise RaytrainError(
             "kill_node needs a node besides the driver's. Use cluster_fixture(num_nodes=2)."
         )
@@ -110,21 +121,21 @@ def _spared_nodes(ground: Ground) -> list[str]:
 
 
 def _outages(
-    link: Link, faults: list[Fault], ground: Ground
+    channel: Channel[Timeline], faults: list[Fault], target: FaultTarget
 ) -> contextlib.AbstractContextManager[None]:
-    if (storage := ground.storage()) is None:
+    if (storage := target.storage()) is None:
         raise RaytrainError("An S3 fault needs a test that uses s3_store or image_corpus.")
     if storage.service is None:
         raise RaytrainError(
             "An S3 fault pauses the server, so it needs one of ours: --raytrain-s3=moto or minio."
         )
     return store_faults(
-        link, faults, storage.service, urlsplit(storage.store.endpoint or "").port or 0
+        channel, faults, storage.service, urlsplit(storage.store.endpoint or "").port or 0
     )
 
 
-def _with_mortal_tasks(datasets: dict[str, Any], link: Link) -> dict[str, Any]:
+def _with_killable_tasks(datasets: dict[str, Any], channel: Channel[Timeline]) -> dict[str, Any]:
     if not datasets:
         raise RaytrainError("kill_data_task needs a trainer with datasets=.")
     names = ["train"] if "train" in datasets else list(datasets)
-    return datasets | {name: strikes.mortal(datasets[name], link) for name in names}
+    return datasets | {name: kills.with_killable_tasks(datasets[name], channel) for name in names}

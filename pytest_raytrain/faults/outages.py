@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from pytest_raytrain.faults.link import Link
 from pytest_raytrain.faults.plan import STORE, Fault
 from pytest_raytrain.faults.timeline import Timeline
 from pytest_raytrain.process.service import Service
+from pytest_raytrain.train.channel import Channel
 
 _POLL_S = 0.05
 _WAIT_S = 0.1
@@ -19,13 +19,15 @@ _SLICE_S = 0.002
 
 
 @contextlib.contextmanager
-def store_faults(link: Link, faults: list[Fault], server: Service, port: int) -> Iterator[None]:
+def store_faults(
+    channel: Channel[Timeline], faults: list[Fault], server: Service, port: int
+) -> Iterator[None]:
     done = threading.Event()
 
     def direct() -> None:
         while not done.wait(_POLL_S):
-            if (number := link.ask(Timeline.next_armed, STORE)) is not None:
-                _disturb(link, number, faults[number], server, port, done)
+            if (number := channel.ask(Timeline.next_armed, STORE)) is not None:
+                _disturb(channel, number, faults[number], server, port, done)
 
     with ThreadPoolExecutor(1, "raytrain-outages") as thread:
         directing = thread.submit(direct)
@@ -37,7 +39,12 @@ def store_faults(link: Link, faults: list[Fault], server: Service, port: int) ->
 
 
 def _disturb(
-    link: Link, number: int, fault: Fault, server: Service, port: int, done: threading.Event
+    channel: Channel[Timeline],
+    number: int,
+    fault: Fault,
+    server: Service,
+    port: int,
+    done: threading.Event,
 ) -> None:
     """Its time starts with the first request, since an outage that nobody meets tests nothing."""
     with server.pausing() as pause:
@@ -50,14 +57,14 @@ def _disturb(
 
         while not done.wait(_WAIT_S) and not _request_waits(port):
             let_run()  # A request that it had already taken must end, or no other would come.
-        if done.is_set() or not link.ask(Timeline.fire_armed, STORE):
+        if done.is_set() or not channel.ask(Timeline.fire_armed, STORE):
             return
         end = time.monotonic() + (fault.seconds or 0)
         while (left := end - time.monotonic()) > 0:
             if done.wait(min(left, _SLICE_S * (fault.factor - 1)) if fault.factor else left):
                 break
             let_run()
-    link.ask(Timeline.lasted, number)
+    channel.ask(Timeline.lasted, number)
 
 
 def _request_waits(port: int) -> bool:

@@ -1,17 +1,20 @@
 """What `train_faults.run` returns, and how the gate gets it. Pure."""
 
 import dataclasses
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.faults.cost import FaultCost, Totals
 from pytest_raytrain.faults.ledger import EpochAudit, Ledger
-from pytest_raytrain.gate.model import Metric, Reading, Run
+from pytest_raytrain.gate.model import Metric, Run
 from pytest_raytrain.gate.recovery import GOODPUT, PARTS, RECOVERY
-from pytest_raytrain.measure.metrics import BUILT_IN, new_round, stored
-from pytest_raytrain.measure.spent import CONSUMER, STEP, WAITED
+from pytest_raytrain.gate.stage_seconds import CONSUMER, STEP, WAITED
+from pytest_raytrain.measure.fit_rounds import as_one_round
+from pytest_raytrain.measure.instruments import Readings
+from pytest_raytrain.measure.metrics import built_in, new_round, stored, stored_samples
+from pytest_raytrain.measure.rank_log import RankLog
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,13 +76,13 @@ def figures(recovery: Recovery) -> dict[str, Any]:
 
 
 def run_of(
-    totals: Totals, costs: list[FaultCost], machine: Reading | None, ranks: int = 1
+    totals: Totals, costs: list[FaultCost], readings: Readings, logs: Sequence[RankLog], ranks: int
 ) -> tuple[Run, dict[str, Metric]]:
-    """The whole fit is one round."""
+    """The whole fit is one round. `logs` are those of its last attempt."""
     step_s = totals.goodput * totals.seconds
     restarts_s = sum(cost.recovery_s for cost in costs if cost.restarted)
-    spent = {STEP: step_s, WAITED: totals.waited_s, (CONSUMER, "recovery"): restarts_s}
-    spent[CONSUMER, "checkpoints and the rest"] = totals.seconds - sum(spent.values())
+    stage_s = {STEP: step_s, WAITED: totals.waited_s, (CONSUMER, "recovery"): restarts_s}
+    stage_s[CONSUMER, "checkpoints and the rest"] = totals.seconds - sum(stage_s.values())
     # Beside a restart, a fault that training rode out would only blur the mean. Goodput has it.
     costs = [cost for cost in costs if cost.restarted] or costs
     samples = {GOODPUT: [totals.goodput]}
@@ -89,13 +92,17 @@ def run_of(
         samples["steps_lost"] = [cost.steps_lost for cost in costs]
         for part, name in PARTS.items():
             samples[name] = [getattr(cost, f"{part}_s") for cost in costs]
+    metered, metrics = as_one_round(logs)
     round_ = new_round(
         "The fit",
         rows=totals.rows,
         seconds=totals.seconds,
         batches=totals.batches,
-        samples={name: list(map(stored, values)) for name, values in samples.items()},
-        machine=machine,
-        spent=[spent] * ranks,
+        samples=metered
+        | stored_samples(readings.samples)
+        | {name: list(map(stored, values)) for name, values in samples.items()},
+        machine=readings.machine,
+        stage_s=[stage_s] * ranks,
     )
-    return Run(rounds=[round_]), {name: BUILT_IN[name] for name in samples}
+    run = Run(rounds=[round_])
+    return run, metrics | built_in(run)

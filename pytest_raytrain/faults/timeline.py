@@ -14,7 +14,7 @@ class Worker(NamedTuple):
     rank: int
 
 
-class Draw(NamedTuple):
+class DrawnBatch(NamedTuple):
     """A train batch, as the loop got it."""
 
     at: float
@@ -23,7 +23,7 @@ class Draw(NamedTuple):
     ids: Sequence[Hashable] | None
 
 
-class Mark(NamedTuple):
+class RankProgress(NamedTuple):
     """How far a rank had come in its attempt when it reported, or returned."""
 
     steps: int
@@ -34,7 +34,7 @@ class Mark(NamedTuple):
 
 
 @dataclass
-class Track:
+class RankAttempt:
     """One rank in one attempt."""
 
     began: float
@@ -44,13 +44,13 @@ class Track:
     passes: int = 0
     exhausted: set[int] = field(default_factory=set)
     """The passes whose batches ran out."""
-    draws: list[Draw] = field(default_factory=list)
-    reports: list[Mark] = field(default_factory=list)
-    last: Mark | None = None
+    draws: list[DrawnBatch] = field(default_factory=list)
+    reports: list[RankProgress] = field(default_factory=list)
+    last: RankProgress | None = None
     returned: float | None = None
 
     @property
-    def marks(self) -> list[Mark]:
+    def marks(self) -> list[RankProgress]:
         return [*self.reports, self.last] if self.last else self.reports
 
 
@@ -63,7 +63,7 @@ class Saved(NamedTuple):
 
 @dataclass
 class Attempt:
-    tracks: dict[int, Track] = field(default_factory=dict)
+    tracks: dict[int, RankAttempt] = field(default_factory=dict)
     resumed: Saved | None = None
     reports: int = 0
     noticed: float | None = None
@@ -100,7 +100,7 @@ class Timeline:
         if who.group not in self._groups:
             self._groups[who.group] = len(self.attempts)
             self.attempts.append(Attempt())
-        self._attempt(who).tracks[who.rank] = Track(self._clock())
+        self._attempt(who).tracks[who.rank] = RankAttempt(self._clock())
 
     def opened(self, who: Worker, path: str, download_s: float) -> None:
         """The last checkpoint that any rank opens before training is the one resumed from."""
@@ -124,14 +124,14 @@ class Timeline:
 
     def drew(self, who: Worker, rows: int, ids: Sequence[Hashable] | None) -> None:
         attempt, track = self._attempt(who), self._track(who)
-        track.draws.append(Draw(self._clock(), track.passes - 1, rows, ids))
+        track.draws.append(DrawnBatch(self._clock(), track.passes - 1, rows, ids))
         if attempt.fatal and attempt.fatal.rank == who.rank:
             attempt.fatal = None  # The train function caught the error.
 
-    def reported(self, who: Worker, mark: Mark) -> None:
+    def reported(self, who: Worker, mark: RankProgress) -> None:
         self._track(who).reports.append(mark)
 
-    def returned(self, who: Worker, mark: Mark) -> None:
+    def returned(self, who: Worker, mark: RankProgress) -> None:
         self._track(who).last, self._track(who).returned = mark, self._clock()
 
     def accepted(self, path: str | None) -> None:
@@ -200,7 +200,7 @@ class Timeline:
         drawn = len(attempt.tracks[rank].draws) if rank in attempt.tracks else 0
         return self.steps_at(attempt.resumed, rank) + drawn
 
-    def kept(self) -> list[tuple[Attempt, dict[int, Mark]]]:
+    def kept(self) -> list[tuple[Attempt, dict[int, RankProgress]]]:
         """The history of the final model: each attempt in it, and where that was left off."""
         attempt = self.attempts[-1]
         parts = [(attempt, {rank: one.last for rank, one in attempt.tracks.items() if one.last})]
@@ -221,5 +221,5 @@ class Timeline:
     def _attempt(self, who: Worker) -> Attempt:
         return self.attempts[self._groups[who.group]]
 
-    def _track(self, who: Worker) -> Track:
+    def _track(self, who: Worker) -> RankAttempt:
         return self._attempt(who).tracks[who.rank]

@@ -1,38 +1,32 @@
 """The object behind the `train_faults` fixture."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.faults import cost, ledger
-from pytest_raytrain.faults.injecting import Ground, fit_under
+from pytest_raytrain.faults.injecting import FaultTarget, fit_under
+from pytest_raytrain.faults.observer import ids_in
 from pytest_raytrain.faults.plan import SLOWDOWN, Fault, Schedule, check_whole, faults_of
 from pytest_raytrain.faults.recovery import Recovery, figures, has_wrong_rows, run_of
-from pytest_raytrain.faults.witness import ids_in
-from pytest_raytrain.measure.fit_details import Fit, Fitted
-from pytest_raytrain.measure.probe import Probe
-from pytest_raytrain.measure.throughput import check_callable
+from pytest_raytrain.gate.model import UNDER_FAULTS
+from pytest_raytrain.measure import sources
+from pytest_raytrain.measure.fit_monitor import FitMonitor
+from pytest_raytrain.measure.instruments import Instrument
+from pytest_raytrain.measure.measured_test import MeasuredTest
+from pytest_raytrain.measure.metrics import built_in, stored_samples
+from pytest_raytrain.measure.records import RunRecord
+from pytest_raytrain.measure.sources import check_callable
 from pytest_raytrain.train.wrapping import train_function
-
-
-class Gated(Protocol):
-    def __call__(
-        self,
-        make: Callable[[], Any],
-        fit: Callable[[Any, Probe], Fitted],
-        *,
-        has_faults: bool,
-        **arguments: Any,
-    ) -> None:
-        """Fit as often as the gate needs. The other arguments are those of `throughput.fit`."""
 
 
 class TrainFaults:
     """Ask for faults, then `run` a trainer. A step counts one rank's train batches, from 0."""
 
-    def __init__(self, ground: Ground, gated: Gated | None) -> None:
-        self._ground = ground
-        self._gated = gated
+    def __init__(self, target: FaultTarget, test: MeasuredTest | None) -> None:
+        """With a `test`, the recovery is gated."""
+        self._target = target
+        self._test = test
         self._asked: list[Fault | Schedule] = []
 
     def raise_error(
@@ -105,14 +99,14 @@ class TrainFaults:
         expected = ledger.Expected(_ids(rows), epochs, left_out)
         done: list[Recovery] = []
 
-        def fit(trainer: Any, probe: Probe | None) -> Fitted:
+        def fit(trainer: Any, make_s: float, _: object, instruments: Instrument) -> RunRecord:
             train_function(trainer)
             workers = trainer.scaling_config.num_workers
             faults = faults_of(asked, min(workers) if isinstance(workers, tuple) else workers)
-            if probe:
-                probe.start()
-            result, timeline = fit_under(faults, trainer, self._ground)
-            machine = probe.stop() if probe else None
+            monitor = FitMonitor(instruments, by_round=False)
+            instruments.start()
+            result, timeline, durations = fit_under(faults, trainer, self._target, monitor)
+            readings = instruments.stop()
             totals, costs = cost.totals(timeline), cost.costs(timeline)
             recovery = Recovery(
                 result=result,
@@ -125,19 +119,17 @@ class TrainFaults:
             )
             done.append(recovery)
             ranks = len(timeline.attempts[0].tracks)
-            return Fitted(
-                Fit(result, {}, [], recovery.restarts),
-                *run_of(totals, costs, machine, ranks),
-                work={"workers": ranks, "faults": [*map(str, faults)]},
-                recovery=figures(recovery),
-            )
+            run, metrics = run_of(totals, costs, readings, monitor.logs, ranks)
+            run = run.but(samples=stored_samples({"make_s": make_s, **durations}))
+            own_work = {"workers": ranks, "faults": [*map(str, faults)]}
+            return RunRecord(run, metrics | built_in(run), own_work, recovery=figures(recovery))
 
-        if self._gated:
-            self._gated(make, fit, has_faults=bool(asked), setup=setup, unit=unit, work=work)
+        if self._test:
+            self._test.measure(UNDER_FAULTS, sources.fits(make, fit, setup), unit, work)
         else:
             if setup:
                 setup()
-            fit(make(), None)
+            fit(make(), 0.0, None, Instrument())
         # A later fit must not hide one that went wrong.
         return next(filter(has_wrong_rows, done), done[-1])
 

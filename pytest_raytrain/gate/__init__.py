@@ -1,1 +1,1 @@
-"""The data model, the statistics and baseline files. No Ray, torch or pytest."""
+"""Rounds, their statistics, and the judge. Pure: no files, Ray, torch or pytest."""

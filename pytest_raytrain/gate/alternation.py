@@ -1,9 +1,9 @@
-"""In which order two sides are run, and when they have been run enough. Pure."""
+"""In which order two sides are run, and when they have been run enough."""
 
 from collections.abc import Sequence
 
 from pytest_raytrain.gate import noise
-from pytest_raytrain.gate.compare import Change, compare
+from pytest_raytrain.gate.comparison import Change, compare
 from pytest_raytrain.gate.model import Measurement
 from pytest_raytrain.gate.rules import Rules
 
@@ -16,10 +16,10 @@ def order(pair: int) -> tuple[int, int]:
 
 
 def joined(measurements: Sequence[Measurement]) -> Measurement:
-    """One side's runs. Those that a neighbour disturbed count only if they all were."""
-    runs = noise.quiet_runs([run for one in measurements for run in one.runs])
+    """One side's runs."""
+    runs = [run for one in measurements for run in one.runs]
     metrics = {name: metric for one in measurements for name, metric in one.metrics.items()}
-    return measurements[0].model_copy(update={"runs": runs, "metrics": metrics})
+    return measurements[0].but(runs=runs, metrics=metrics)
 
 
 def enough_pairs(before: Sequence[Measurement], now: Sequence[Measurement], rules: Rules) -> bool:
@@ -33,14 +33,14 @@ def enough_pairs(before: Sequence[Measurement], now: Sequence[Measurement], rule
         return True
     if any(sum(map(noise.was_quiet, side.runs)) < LEAST_PAIRS for side in sides):
         return False
-    changes = {None: comparison.throughput} | comparison.metrics
-    if any(_beyond_doubt(change, rules.tolerance_of(name)) for name, change in changes.items()):
+    changes = comparison.changes.values()
+    if any(map(_beyond_doubt, changes)):
         return True
-    return all(change.verdict not in ("regressed", "inconclusive") for change in changes.values())
+    return all(change.verdict not in ("regressed", "inconclusive") for change in changes)
 
 
-def _beyond_doubt(change: Change, tolerance: float) -> bool:
+def _beyond_doubt(change: Change) -> bool:
     """Every look is another chance of a false alarm, so an early one must clear a higher bar."""
     return change.verdict == "regressed" and (
-        not change.interval or change.interval[1] < -tolerance
+        not change.interval or change.interval[1] < -change.tolerance
     )

@@ -1,4 +1,4 @@
-"""Which stage a slowdown comes from, where the evidence singles one out. Pure."""
+"""Which stage a slowdown comes from, where the evidence singles one out."""
 
 import math
 from collections.abc import Sequence
@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from pytest_raytrain.gate import stages
-from pytest_raytrain.gate.compare import rate
 from pytest_raytrain.gate.estimate import level
+from pytest_raytrain.gate.figures import rate
 from pytest_raytrain.gate.model import Round
 
 # A stage has grown if it gained this many standard errors, and this part of what it cost.

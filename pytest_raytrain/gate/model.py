@@ -1,13 +1,16 @@
 """What is measured and stored: a measurement is runs, and a run is rounds of raw readings."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue
-
-FORMAT = 1
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationInfo, model_validator
 
 Verdict = Literal["ok", "improved", "new", "inconclusive", "changed", "regressed"]
 """From best to worst."""
+
+# The kinds of measurement. A file may name one that a later release has added.
+CALL, PASS, BENCHMARK, FIT, UNDER_FAULTS = "call", "pass", "benchmark", "fit", "fit under faults"
+# The context in which to validate a file whose format has no fields but those known here.
+CLOSED = {"closed": True}
 
 Better = Literal["higher", "lower"]
 TIME_UNITS = ("s", "ms", "us", "µs", "ns", "sec", "seconds", "min")
@@ -21,7 +24,19 @@ Samples = dict[str, list[Annotated[float, Field(ge=-LARGEST, le=LARGEST)]]]
 
 
 class Model(BaseModel):
-    model_config = ConfigDict(frozen=True, strict=True, allow_inf_nan=False, extra="forbid")
+    """Fields that a later release has added are kept, and written back."""
+
+    model_config = ConfigDict(frozen=True, strict=True, allow_inf_nan=False, extra="allow")
+
+    @model_validator(mode="after")
+    def _known_fields_only(self, info: ValidationInfo) -> Self:
+        if info.context == CLOSED and self.model_extra:
+            raise ValueError(f"unknown field {next(iter(self.model_extra))}")
+        return self
+
+    def but(self, **fields: object) -> Self:
+        """A copy with other values for these fields."""
+        return self.model_copy(update=fields)
 
 
 class Reading(Model):
@@ -61,10 +76,17 @@ class Round(Model):
 
 class Run(Model):
     rounds: Annotated[list[Round], Field(min_length=1)]
+    warm_up: Round | None = None
     samples: Samples = {}
     """Recorded outside any round."""
     versions: dict[str, str] = {}
+    distributions: str | None = None
+    """A digest of all that were installed."""
     commit: str | None = None
+    dirty: bool | None = None
+    """Whether the working tree differed from that commit."""
+    time: str | None = None
+    """When it was measured, in ISO 8601 and UTC."""
 
 
 class Metric(Model):
@@ -75,10 +97,17 @@ class Metric(Model):
 
 
 class Measurement(Model):
+    kind: str | None = None
+    """Format 1 does not say."""
     unit: str = "rows"
     work: dict[str, JsonValue] = {}
     metrics: dict[str, Metric] = {}
     runs: Annotated[list[Run], Field(min_length=1)]
+
+    @property
+    def of_fits(self) -> bool:
+        """Whether each run is a fit."""
+        return self.kind in (FIT, UNDER_FAULTS)
 
 
 class Machine(Model):
@@ -94,9 +123,3 @@ class Key(Model):
     test: str
     machine: Machine
     setting: dict[str, str] = {}
-
-
-class Baseline(Model):
-    format: Literal[1] = 1
-    key: Key
-    measurement: Measurement

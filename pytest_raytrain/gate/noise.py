@@ -9,7 +9,7 @@ from pytest_raytrain.gate.model import Reading, Round, Run
 
 # A round is disturbed when neighbours and steal cost it more than this share of its time.
 DISTURBED = 0.05
-_ENOUGH_CALM = 3
+_ENOUGH_UNDISTURBED = 3
 # The largest correction for machine speed, in log units. What lies beyond only adds doubt.
 CAP = 0.3
 DOUBT_AT_CAP = 0.15
@@ -47,23 +47,27 @@ def is_disturbed(round_: Round) -> bool:
     return reading is not None and cpu_share(reading) * _taken(reading) > DISTURBED
 
 
-def calm(rounds: Sequence[Round]) -> list[Round]:
+def undisturbed(rounds: Sequence[Round]) -> list[Round]:
     return [round_ for round_ in rounds if not is_disturbed(round_)]
 
 
 def was_quiet(run: Run) -> bool:
     """Whether it has enough undisturbed rounds to go by them alone."""
-    count = len(calm(run.rounds))
-    return count > 0 and count >= min(_ENOUGH_CALM, len(run.rounds) - count)
+    count = len(undisturbed(run.rounds))
+    return count > 0 and count >= min(_ENOUGH_UNDISTURBED, len(run.rounds) - count)
 
 
-def quiet_runs(runs: Sequence[Run]) -> list[Run]:
-    """A disturbed fit is repeated, and counts only if they all were."""
+def any_quiet(runs: Sequence[Run]) -> bool:
+    return any(map(was_quiet, runs))
+
+
+def counted_runs(runs: Sequence[Run]) -> list[Run]:
+    """A disturbed run is repeated, and counts only if they all were."""
     return [run for run in runs if was_quiet(run)] or list(runs)
 
 
 def counted(run: Run) -> list[Round]:
-    return calm(run.rounds) if was_quiet(run) else run.rounds
+    return undisturbed(run.rounds) if was_quiet(run) else run.rounds
 
 
 def with_probes(run: Run) -> Run:
@@ -73,12 +77,10 @@ def with_probes(run: Run) -> Run:
         return run
     usual = {name: fmean(one[name] for one in probed if name in one) for name in probed[0]}
     rounds = [
-        r.model_copy(update={"machine": r.machine.model_copy(update={"probes": usual})})
-        if r.machine and not r.machine.probes
-        else r
+        r.but(machine=r.machine.but(probes=usual)) if r.machine and not r.machine.probes else r
         for r in run.rounds
     ]
-    return run.model_copy(update={"rounds": rounds})
+    return run.but(rounds=rounds)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from pytest_raytrain.errors import RaytrainError
 
@@ -32,15 +33,18 @@ class Gate:
 
 @dataclass(frozen=True, kw_only=True)
 class Rules:
+    """Fixed before the first round."""
+
     tolerance: float = 0.1
     min_rows_per_s: float | None = None
     min_rounds: int = MIN_ROUNDS
     max_rounds: int = MAX_ROUNDS
     metrics: Mapping[str, Gate] = field(default_factory=dict)
-    fits: bool = False
-    """Whether each run is a fit."""
-    row_slack: float = 0.0
-    """By what fraction the rows of a round may differ without the work having changed."""
+    fail_on: tuple[str, ...] = ("changed",)
+    """The verdicts that fail besides `regressed`."""
+    purpose: Literal["gate", "save", "extend"] = "gate"
+    side_by_side: bool = False
+    """Whether the other side was measured here and now, and is no stored baseline."""
 
     def __post_init__(self) -> None:
         _check_number("tolerance", self.tolerance)
@@ -63,10 +67,17 @@ class Rules:
         ):
             raise RaytrainError('metrics maps names to gates, as in {"first_batch_s": Gate()}.')
 
-    def tolerance_of(self, metric: str | None) -> float:
-        """None stands for throughput."""
-        own = None if metric is None else self.metrics[metric].tolerance
-        return self.tolerance if own is None else own
+    @property
+    def tolerances(self) -> dict[str | None, float]:
+        """Of each gated metric. None stands for throughput."""
+        return {None: self.tolerance} | {
+            name: self.tolerance if gate.tolerance is None else gate.tolerance
+            for name, gate in self.metrics.items()
+        }
+
+    @property
+    def saving(self) -> bool:
+        return self.purpose != "gate"
 
     @property
     def save_rounds(self) -> int:

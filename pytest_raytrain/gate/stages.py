@@ -1,4 +1,4 @@
-"""What each stage of the work cost, and which kind of stage bound it. Pure."""
+"""What each stage of the work cost, and which kind of stage bound it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -2,56 +2,29 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from pytest_raytrain.gate.model import Metric, Run
-from pytest_raytrain.measure.fit_rounds import Share, shares
-from pytest_raytrain.measure.laps import Lap, RankLog, Tally
-
-
-@dataclass(frozen=True)
-class Fit:
-    """One `fit` of a measured trainer."""
-
-    result: Any
-    """Ray Train's own `Result`."""
-    timers: dict[str, dict[str, float]]
-    """By name: `avg`, `std`, `min`, `max`, `total` and `count`, over all ranks."""
-    workers: list[dict[str, Any]]
-    """By rank: its rows and rate, its waits in each round, and Ray Data's statistics."""
-    restarts: int
-
-
-@dataclass(frozen=True)
-class Fitted:
-    """A fit, with what the gate needs of it."""
-
-    fit: Fit
-    run: Run
-    metrics: dict[str, Metric]
-    work: dict[str, Any]
-    recovery: dict[str, Any] | None = None
-    """The figures of a fit under faults."""
+from pytest_raytrain.measure.fit_rounds import RankSpan, counted_spans
+from pytest_raytrain.measure.rank_log import Durations, RankLog, RankRound
 
 
 def timers(logs: Sequence[RankLog]) -> dict[str, dict[str, float]]:
     """Over the counted rounds and what preceded the first. The warm-up gives what only it has."""
-    counted = [part for by_rank in shares(logs).values() for part in by_rank.values()]
-    warm_up = _tallies(lap for log in logs for lap in log.rounds[:1])
-    found = warm_up | _tallies([*(log.before for log in logs), *(part.lap for part in counted)])
-    found["train.epoch"] = Tally.of(part.seconds for part in counted)
+    counted = [span for by_rank in counted_spans(logs).values() for span in by_rank.values()]
+    warm_up = _tallies(part for log in logs for part in log.rounds[:1])
+    found = warm_up | _tallies([*(log.before for log in logs), *(span.part for span in counted)])
+    found["train.epoch"] = Durations.of(span.seconds for span in counted)
     return {name: found[name].figures() for name in sorted(found)}
 
 
-def _tallies(laps: Iterable[Lap]) -> dict[str, Tally]:
-    found: dict[str, Tally] = defaultdict(Tally)
-    for lap in laps:
-        for name, tally in lap.timers.items():
+def _tallies(parts: Iterable[RankRound]) -> dict[str, Durations]:
+    found: dict[str, Durations] = defaultdict(Durations)
+    for part in parts:
+        for name, tally in part.timers.items():
             found[name].merge(tally)
-        for aside in lap.asides:
-            found[f"{aside.phase}.epoch"].add(aside.end - aside.start)
-        for one in (lap, *lap.asides):
+        for other in part.other_passes:
+            found[f"{other.phase}.epoch"].add(other.end - other.start)
+        for one in (part, *part.other_passes):
             found[f"{one.phase}.step"].merge(one.steps)
             found[f"{one.phase}.later_batches"].merge(one.later_waits)
             if one.waits:
@@ -60,7 +33,7 @@ def _tallies(laps: Iterable[Lap]) -> dict[str, Tally]:
 
 
 def workers(logs: Sequence[RankLog]) -> list[dict[str, Any]]:
-    rounds = shares(logs).values()
+    rounds = counted_spans(logs).values()
     return [
         _worker([by_rank[rank] for by_rank in rounds if rank in by_rank])
         | {"ray_data": log.ray_data}
@@ -68,18 +41,18 @@ def workers(logs: Sequence[RankLog]) -> list[dict[str, Any]]:
     ]
 
 
-def _worker(parts: Sequence[Share]) -> dict[str, Any]:
-    rows, seconds = sum(part.lap.rows for part in parts), sum(part.seconds for part in parts)
+def _worker(spans: Sequence[RankSpan]) -> dict[str, Any]:
+    rows, seconds = sum(span.part.rows for span in spans), sum(span.seconds for span in spans)
     return {
         "rows": rows,
         "rows_per_s": rows / seconds if seconds > 0 else 0.0,
         "rounds": [
             {
-                "rows": lap.rows,
-                "batches": lap.batches,
-                "first_batch_s": lap.waits.get("first_batch_s"),
-                "later_batches": lap.later_waits.figures() if lap.later_waits.count else None,
+                "rows": part.rows,
+                "batches": part.batches,
+                "first_batch_s": part.waits.get("first_batch_s"),
+                "later_batches": part.later_waits.figures() if part.later_waits.count else None,
             }
-            for lap in (part.lap for part in parts)
+            for part in (span.part for span in spans)
         ],
     }

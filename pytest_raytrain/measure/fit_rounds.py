@@ -2,149 +2,172 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate.model import Metric, Reading, Round, Run
-from pytest_raytrain.measure.laps import Lap, RankLog
+from pytest_raytrain.gate.model import Metric, Round, Run
+from pytest_raytrain.gate.stage_seconds import OUTSIDE, StageSeconds
+from pytest_raytrain.measure.events import TRAIN
+from pytest_raytrain.measure.instruments import Readings
 from pytest_raytrain.measure.metered import NOT_METERED
-from pytest_raytrain.measure.metrics import BUILT_IN, SECONDS, new_round, stored
-from pytest_raytrain.measure.spent import OUTSIDE, Spent
+from pytest_raytrain.measure.metrics import BUILT_IN, SECONDS, built_in, new_round, stored_samples
+from pytest_raytrain.measure.rank_log import Durations, RankLog, RankRound
 
 # The timed block that stands for an accelerator's work.
 ACCELERATOR = "accelerator"
+P99 = "p99_batch_wait_s"
+
+Figure = tuple[str, Metric, float]
 
 
 @dataclass(frozen=True)
-class Seen:
-    """What the driver saw of a round."""
-
-    machine: Reading | None = None
-    samples: Mapping[str, float] = field(default_factory=dict)
-    """Of built-in metrics."""
-
-
-@dataclass(frozen=True)
-class Share:
+class RankSpan:
     """One rank's part in one round."""
 
-    lap: Lap
+    part: RankRound
     until: float
     """When this rank started the next round, or returned."""
 
     @property
     def seconds(self) -> float:
-        return self.until - self.lap.start - sum(one.end - one.start for one in self.lap.asides)
+        return (
+            self.until
+            - self.part.start
+            - sum(one.end - one.start for one in self.part.other_passes)
+        )
 
     @property
-    def spent(self) -> Spent:
-        return self.lap.spent | {OUTSIDE: self.seconds - self.lap.charged_s}
+    def stage_s(self) -> StageSeconds:
+        return self.part.stage_s | {OUTSIDE: self.seconds - self.part.charged_s}
 
 
-def shares(logs: Sequence[RankLog]) -> dict[int, dict[int, Share]]:
-    """The rounds that count, by their index and then by rank.
+def counted_spans(logs: Sequence[RankLog]) -> dict[int, dict[int, RankSpan]]:
+    """The rounds that count, by their index and then by rank. The first warms up, unless alone."""
+    rounds = _complete_rounds(logs)
+    return dict(list(enumerate(rounds))[min(1, len(rounds) - 1) :])
 
-    They are those that every rank which meters has completed. The first warms up, unless alone.
-    """
+
+def _complete_rounds(logs: Sequence[RankLog]) -> list[dict[int, RankSpan]]:
+    """Those that every rank which meters has completed."""
     ranks = {rank: _whole(log) for rank, log in enumerate(logs) if log.rounds}
     if not ranks:
         raise RaytrainError(NOT_METERED)
     count = min(map(len, ranks.values()))
     if count == 0:
         rank = min(ranks, key=lambda rank: len(ranks[rank]))
-        lap = logs[rank].rounds[0]
+        part = logs[rank].rounds[0]
         raise RaytrainError(
-            f"No round was completed: round_steps is {lap.wanted_steps}, "
-            f"and rank {rank} made {lap.batches} steps."
+            f"No round was completed: round_steps is {part.wanted_steps}, "
+            f"and rank {rank} made {part.batches} steps."
         )
-    return {
-        index: {rank: own[index] for rank, own in ranks.items()}
-        for index in range(min(1, count - 1), count)
-    }
+    return [{rank: own[index] for rank, own in ranks.items()} for index in range(count)]
 
 
-def _whole(log: RankLog) -> list[Share]:
-    ends = [lap.start for lap in log.rounds[1:]] + [log.returned]
-    found = list(map(Share, log.rounds, ends))
-    return found[:-1] if found[-1].lap.batches < found[-1].lap.wanted_steps else found
+def _whole(log: RankLog) -> list[RankSpan]:
+    ends = [part.start for part in log.rounds[1:]] + [log.returned]
+    found = list(map(RankSpan, log.rounds, ends))
+    return found[:-1] if found[-1].part.batches < found[-1].part.wanted_steps else found
 
 
 def run_of(
-    logs: Sequence[RankLog], seen: Mapping[int, Seen], durations: Mapping[str, float]
+    logs: Sequence[RankLog], readings: Mapping[int, Readings], durations: Mapping[str, float]
 ) -> tuple[Run, dict[str, Metric]]:
     """`durations` are the fit's own, such as its start-up."""
     metrics: dict[str, Metric] = {}
 
-    def described(figures: Iterator[tuple[str, Metric, float]]) -> dict[str, list[float]]:
-        samples = {}
-        for name, metric, value in figures:
-            metrics[name], samples[name] = metric, [stored(value)]
-        return samples
-
-    rounds: list[Round] = []
-    for index, by_rank in shares(logs).items():
-        parts, outside = list(by_rank.values()), seen.get(index, Seen())
-        laps = [part.lap for part in parts]
-        asides = _aside_spans(laps)
-        seconds = max(part.until for part in parts) - max(lap.start for lap in laps)
-        rounds.append(
-            new_round(
-                f"Round {len(rounds) + 1}",
-                rows=sum(lap.rows for lap in laps),
-                seconds=seconds - sum(asides.values()),
-                batches=sum(lap.batches for lap in laps),
-                samples=described(_figures(parts, asides, outside)),
-                machine=outside.machine,
-                spent=[part.spent for part in parts if part.lap.rows],
-            )
+    def round_of(name: str, spans: Sequence[RankSpan], read: Readings) -> Round:
+        parts = [span.part for span in spans]
+        untrained = _untrained_seconds(parts)
+        seconds = max(span.until for span in spans) - max(part.start for part in parts)
+        return new_round(
+            name,
+            rows=sum(part.rows for part in parts),
+            seconds=seconds - sum(untrained.values()),
+            batches=sum(part.batches for part in parts),
+            samples=_samples(_figures(spans), metrics) | stored_samples(read.samples),
+            machine=read.machine,
+            stage_s=[span.stage_s for span in spans if span.part.rows],
         )
-    once = described(_timers([log.before for log in logs]))
-    once |= described((name, BUILT_IN[name], value) for name, value in durations.items())
-    return Run(rounds=rounds, samples=once), metrics
+
+    counted = counted_spans(logs)
+    rounds = [
+        round_of(f"Round {number}", list(by_rank.values()), readings.get(index, Readings()))
+        for number, (index, by_rank) in enumerate(counted.items(), 1)
+    ]
+    first, warm_up = list(_complete_rounds(logs)[0].values()), None
+    if 0 not in counted and any(span.part.rows for span in first):
+        warm_up = round_of("The warm-up round", first, readings.get(0, Readings()))
+    once = _samples(_timers([log.before for log in logs]), metrics) | stored_samples(durations)
+    run = Run(rounds=rounds, warm_up=warm_up, samples=once)
+    return run, metrics | built_in(run)
 
 
-def _aside_spans(laps: Sequence[Lap]) -> dict[str, float]:
+def as_one_round(logs: Sequence[RankLog]) -> tuple[dict[str, list[float]], dict[str, Metric]]:
+    """The samples of a whole attempt, and what they are of."""
+    spans, metrics = [], dict[str, Metric]()
+    for log in (log for log in logs if log.rounds):
+        whole = RankRound(TRAIN, log.rounds[0].start, log.rounds[-1].end)
+        for part in (log.before, *log.rounds):
+            whole.waits = part.waits | whole.waits
+            for name, durations in part.timers.items():
+                whole.timers.setdefault(name, Durations()).merge(durations)
+        if later := [part.waits[P99] for part in log.rounds if P99 in part.waits]:
+            whole.waits[P99] = max(later)
+        whole.other_passes = [one for part in log.rounds for one in part.other_passes]
+        spans.append(RankSpan(whole, log.returned))
+    return _samples(_figures(spans), metrics), metrics
+
+
+def _samples(figures: Iterator[Figure], metrics: dict[str, Metric]) -> dict[str, list[float]]:
+    """Adds what they are of to `metrics`."""
+    values = {}
+    for name, metric, value in figures:
+        metrics[name], values[name] = metric, value
+    return stored_samples(values)
+
+
+def _untrained_seconds(parts: Sequence[RankRound]) -> dict[str, float]:
     """By phase, for how long no rank trained. Rank 0 may validate while another is still busy."""
-    passes: dict[tuple[str, int], list[tuple[Lap, Lap]]] = defaultdict(list)
-    for lap in laps:
-        for number, aside in enumerate(lap.asides):
-            passes[aside.phase, number].append((lap, aside))
+    passes: dict[tuple[str, int], list[tuple[RankRound, RankRound]]] = defaultdict(list)
+    for part in parts:
+        for number, other in enumerate(part.other_passes):
+            passes[other.phase, number].append((part, other))
     spans: dict[str, float] = defaultdict(float)
     for (phase, _), sides in passes.items():
-        start = max(max(aside.start for _, aside in sides), max(lap.start for lap in laps))
-        if all(aside.start >= lap.end for lap, aside in sides):
-            start = max(start, max(lap.end for lap in laps))
-        spans[phase] += max(0.0, max(aside.end for _, aside in sides) - start)
+        start = max(max(other.start for _, other in sides), max(part.start for part in parts))
+        if all(other.start >= part.end for part, other in sides):
+            start = max(start, max(part.end for part in parts))
+        spans[phase] += max(0.0, max(other.end for _, other in sides) - start)
     return spans
 
 
-def _figures(
-    parts: Sequence[Share], asides: Mapping[str, float], outside: Seen
-) -> Iterator[tuple[str, Metric, float]]:
+def _figures(spans: Sequence[RankSpan]) -> Iterator[Figure]:
     """Each is the worst rank's, since the others wait for it."""
-    laps = [part.lap for part in parts]
-    for name in sorted({name for lap in laps for name in lap.waits}):
-        yield name, BUILT_IN[name], max(lap.waits.get(name, 0.0) for lap in laps)
-    yield from _timers(laps)
-    for phase in asides:
-        own = [[one for one in lap.asides if one.phase == phase] for lap in laps]
+    parts = [span.part for span in spans]
+    for name in sorted({name for part in parts for name in part.waits}):
+        yield name, BUILT_IN[name], max(part.waits.get(name, 0.0) for part in parts)
+    yield from _timers(parts)
+    for phase in dict.fromkeys(one.phase for part in parts for one in part.other_passes):
+        own = [[one for one in part.other_passes if one.phase == phase] for part in parts]
         rows = sum(one.rows for passes in own for one in passes)
         seconds = max(sum(one.end - one.start for one in passes) for passes in own)
         if seconds > 0:
             yield f"{phase}_rows_per_s", Metric(unit="rows/s", better="higher"), rows / seconds
     # As in MLPerf Storage: compute time over total time, without the wait for the first batch.
     used = [
-        part.lap.timers[ACCELERATOR].total / total
-        for part in parts
-        if ACCELERATOR in part.lap.timers
-        and (total := part.seconds - part.lap.waits.get("first_batch_s", 0.0)) > 0
+        span.part.timers[ACCELERATOR].total / total
+        for span in spans
+        if ACCELERATOR in span.part.timers
+        and (total := span.seconds - span.part.waits.get("first_batch_s", 0.0)) > 0
     ]
     if used:
         yield "accelerator_utilisation", BUILT_IN["accelerator_utilisation"], min(1.0, *used)
-    for name, value in outside.samples.items():
-        yield name, BUILT_IN[name], value
 
 
-def _timers(laps: Sequence[Lap]) -> Iterator[tuple[str, Metric, float]]:
-    for name in sorted({name for lap in laps for name in lap.timers}):
-        yield f"{name}_s", SECONDS, max(lap.timers[name].mean for lap in laps if name in lap.timers)
+def _timers(parts: Sequence[RankRound]) -> Iterator[Figure]:
+    for name in sorted({name for part in parts for name in part.timers}):
+        yield (
+            f"{name}_s",
+            SECONDS,
+            max(part.timers[name].mean for part in parts if name in part.timers),
+        )

@@ -1,12 +1,12 @@
 """What a train function calls. Standard library only, so that it can stay in production code."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cached_property, partial
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
+from contextlib import contextmanager, nullcontext
+from functools import cached_property
+from typing import Any, Generic, TypeVar, cast
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.measure.laps import TRAIN
+from pytest_raytrain.measure.events import TRAIN, Events, Pass
 
 Batch = TypeVar("Batch")
 Batches = TypeVar("Batches", bound=Iterable[Any])
@@ -23,25 +23,8 @@ OVERLAP = (
 )
 
 
-class Metering(NamedTuple):
-    """The arguments of one call of `metered`."""
-
-    phase: str
-    round_steps: int | None
-    count_rows: Callable[[Any], int] | None
-    row_ids: str | Callable[[Any], Any] | None
-
-
-class Observer(Protocol):
-    """What a test hangs on a train function's loop."""
-
-    def iterate(self, batches: Iterable[Batch], how: Metering) -> Iterator[Batch]: ...
-
-    def time(self, name: str) -> AbstractContextManager[None]: ...
-
-
 # A train worker is a process, and may draw batches in any of its threads.
-_observers: list[Observer] = []
+_streams: list[Events] = []
 
 
 def metered(
@@ -68,28 +51,32 @@ def metered(
         raise RaytrainError(
             f"row_ids= is a column's name or a function of a batch, not {row_ids!r:.80}."
         )
-    if not _observers:
+    if not _streams:
         return batches
-    how = Metering(phase, round_steps, count, row_ids)
-    return cast(Batches, _Metered(batches, partial(_observers[-1].iterate, batches, how)))
+    events = _streams[-1]
+
+    def one_pass() -> Iterator[Any]:
+        return events.follow(batches, Pass(phase, round_steps, count, row_ids))
+
+    return cast(Batches, _Metered(batches, one_pass))
 
 
 @contextmanager
 def timed(name: str) -> Iterator[None]:
-    """Under `throughput.fit`, time this block as the metric `NAME_s`. Elsewhere, do nothing."""
+    """In a measured fit, time this block as the metric `NAME_s`. Elsewhere, do nothing."""
     if not isinstance(name, str) or not name or name in _TAKEN:
         raise RaytrainError(f"{name!r} cannot name a timed block; choose another name.")
-    with _observers[-1].time(name) if _observers else nullcontext():
+    with _streams[-1].block(name) if _streams else nullcontext():
         yield
 
 
 @contextmanager
-def observing(observer: Observer) -> Iterator[None]:
-    _observers.append(observer)
+def observing(events: Events) -> Iterator[None]:
+    _streams.append(events)
     try:
         yield
     finally:
-        _observers.remove(observer)
+        _streams.remove(events)
 
 
 class _Metered(Generic[Batch]):

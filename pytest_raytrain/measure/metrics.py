@@ -1,11 +1,11 @@
 """The built-in metrics, and a round as it is stored."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate.model import Metric, Reading, Round, Stages
+from pytest_raytrain.gate.model import Metric, Reading, Round, Run, Stages
 from pytest_raytrain.gate.recovery import GOODPUT, PARTS, RECOVERY
-from pytest_raytrain.measure.spent import Spent, by_kind, starved
+from pytest_raytrain.gate.stage_seconds import StageSeconds, by_kind, starved
 
 SECONDS = Metric(unit="s", better="lower")
 BUILT_IN = {
@@ -31,6 +31,16 @@ def stored(value: float) -> float:
     return float(f"{value:.6g}")
 
 
+def stored_samples(values: Mapping[str, float]) -> dict[str, list[float]]:
+    return {name: [stored(value)] for name, value in values.items()}
+
+
+def built_in(run: Run) -> dict[str, Metric]:
+    """Those that it has samples of."""
+    names = [*(name for one in run.rounds for name in one.samples), *run.samples]
+    return {name: BUILT_IN[name] for name in names if name in BUILT_IN}
+
+
 def new_round(
     name: str,
     *,
@@ -39,9 +49,9 @@ def new_round(
     batches: int | None,
     samples: dict[str, list[float]],
     machine: Reading | None,
-    spent: Sequence[Spent],
+    stage_s: Sequence[StageSeconds],
 ) -> Round:
-    """`spent` has an entry for each rank that consumed."""
+    """`stage_s` has an entry for each rank that consumed."""
     if rows == 0:
         raise RaytrainError(
             f"{name} delivered no rows. Every round must do all the work again: "
@@ -54,11 +64,11 @@ def new_round(
         batches=batches,
         samples=samples,
         machine=machine,
-        stages=_stages(spent) if any(spent) else None,
+        stages=_stages(stage_s) if any(stage_s) else None,
     )
 
 
-def _stages(ranks: Sequence[Spent]) -> Stages:
+def _stages(ranks: Sequence[StageSeconds]) -> Stages:
     def short(seconds: float) -> float:
         return float(f"{max(0.0, seconds):.4g}")
 

@@ -4,22 +4,15 @@ import contextlib
 import json
 import os
 import subprocess
-from typing import Any, Protocol
+from typing import Any
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate.model import Reading
+from pytest_raytrain.measure.instruments import Instrument, Readings
 from pytest_raytrain.process.service import python_module
 
 
-class Probe(Protocol):
-    def start(self) -> None: ...
-
-    def stop(self) -> Reading | None: ...
-
-    def close(self) -> None: ...
-
-
-class LocalProbe:
+class LocalProbe(Instrument):
     """This machine, through a sampler process that ends when we do."""
 
     def __init__(self) -> None:
@@ -33,8 +26,8 @@ class LocalProbe:
     def start(self) -> None:
         self._ask()
 
-    def stop(self) -> Reading:
-        return Reading(**self._ask())
+    def stop(self, rounds: int = 1) -> Readings:
+        return Readings(Reading(**self._ask()))
 
     def close(self) -> None:
         with contextlib.suppress(BrokenPipeError), self._process:

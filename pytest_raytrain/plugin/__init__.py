@@ -10,8 +10,8 @@ import pytest
 
 from pytest_raytrain.plugin import options
 from pytest_raytrain.plugin.fixtures import (  # noqa: F401
-    _raytrain_any_lease,
-    _raytrain_lease,
+    _raytrain_connect,
+    _raytrain_connection,
     _raytrain_pool,
     _raytrain_store,
     _raytrain_throughput,
@@ -63,12 +63,12 @@ def _compare(config: pytest.Config, settings: options.Settings) -> options.Setti
     if config.pluginmanager.has_plugin("xdist"):  # Only one test is measured at a time anyway.
         config.option.dist, config.option.tx, config.option.numprocesses = "no", [], 0
     if settings.is_side:
-        from pytest_raytrain.plugin.side import AsSide
+        from pytest_raytrain.plugin.side_worker import SideWorker
 
-        side = AsSide(config, config.getoption("raytrain_side"))
+        side = SideWorker(config, config.getoption("raytrain_side"))
         config.pluginmanager.register(side, "raytrain-side")
         return side.settings(settings)
-    from pytest_raytrain.plugin.comparing import Comparing
+    from pytest_raytrain.plugin.side_by_side_hooks import SideBySideHooks
 
-    config.pluginmanager.register(Comparing(config), "raytrain-comparing")
+    config.pluginmanager.register(SideBySideHooks(config), "raytrain-comparing")
     return settings

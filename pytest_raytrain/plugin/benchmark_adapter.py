@@ -1,5 +1,8 @@
 """All that we use of pytest-benchmark's internals. tests/test_pytest_benchmark.py covers each."""
 
+import itertools
+from collections.abc import Callable, Generator
+from functools import partial
 from statistics import fmean
 from types import SimpleNamespace
 from typing import Any
@@ -7,9 +10,13 @@ from typing import Any
 import pytest
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate.compare import counted_rounds
-from pytest_raytrain.gate.model import Reading, Round
-from pytest_raytrain.report.result import Result
+from pytest_raytrain.gate.figures import counted_rounds
+from pytest_raytrain.gate.model import BENCHMARK, Round, Run
+from pytest_raytrain.measure.instruments import Instrument
+from pytest_raytrain.measure.loop import Harness
+from pytest_raytrain.measure.measured_test import MeasuredTest
+from pytest_raytrain.measure.records import RunRecord
+from pytest_raytrain.results.result import Result
 
 
 def _session(config: pytest.Config) -> Any:
@@ -33,18 +40,34 @@ def mark_used(fixture: Any) -> None:
     fixture._mode = "throughput"
 
 
-def own_rounds(fixture: Any, most: int, reading: Reading | None) -> list[Round]:
-    """Its rounds, of which there may be thousands, as the mean call of each of `most` stretches."""
-    times = list(fixture.stats.stats.data) if fixture.stats else []
-    count = min(most, len(times))
-    stretches = [
-        times[i * len(times) // count : (i + 1) * len(times) // count] for i in range(count)
-    ]
-    return [Round(rows=1, seconds=max(fmean(one), 1e-12), machine=reading) for one in stretches]
+def measure_calls(fixture: Any, test: MeasuredTest) -> None:
+    """For a marked test that leaves the measuring to pytest-benchmark."""
+
+    def measured(own: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        returned = []
+
+        def source(_: Harness, instruments: Instrument) -> Generator[list[RunRecord]]:
+            instruments.start()
+            returned.append(own(*args, **kwargs))
+            machine = instruments.stop().machine
+            assert test.result.rules
+            times = list(fixture.stats.stats.data)
+            count = min(test.result.rules.max_rounds, len(times))
+            cuts = [i * len(times) // count for i in range(count + 1)]
+            means = [fmean(times[start:end]) for start, end in itertools.pairwise(cuts)]
+            rounds = [Round(rows=1, seconds=max(one, 1e-12), machine=machine) for one in means]
+            yield [RunRecord(Run(rounds=rounds))]
+
+        test.measure(BENCHMARK, source, "calls", None)
+        return returned[0]
+
+    for name in ("_raw", "_raw_pedantic"):
+        setattr(fixture, name, partial(measured, getattr(fixture, name)))
 
 
-def publish(fixture: Any, result: Result) -> None:
+def publish(config: pytest.Config, fixture: Any, result: Result) -> None:
     """Put the rounds into its table and JSON, and our figures into `extra_info`."""
+    enable(config, fixture)
     if fixture.stats is None and result.measurement is not None:
         stats = fixture._make_stats(1)
         for round_ in counted_rounds(result.measurement):
@@ -67,7 +90,9 @@ def entry_for(name: str, result: Result) -> dict[str, Any] | None:
 
 
 def _shown(result: Result) -> dict[str, Any]:
-    return result.model_dump(mode="json", exclude={"measurement", "nodeid", "outcome", "failure"})
+    left_out: Any = dict.fromkeys(["measurement", "nodeid", "outcome", "failure"], True)
+    left_out["baseline"] = {"measurement"}
+    return result.model_dump(mode="json", exclude=left_out)
 
 
 def withdraw(config: pytest.Config, fixture: Any) -> dict[str, Any] | None:

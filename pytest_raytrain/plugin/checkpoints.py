@@ -7,25 +7,27 @@ from pathlib import Path
 import pytest
 
 from pytest_raytrain.cluster import attach
-from pytest_raytrain.cluster.lease import Lease
+from pytest_raytrain.cluster.connection import ClusterConnection
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.train.trainers import Place
 
 
-def checkpoint_place(request: pytest.FixtureRequest, lease: Lease, stack: ExitStack) -> Place:
+def checkpoint_place(
+    request: pytest.FixtureRequest, connection: ClusterConnection, stack: ExitStack
+) -> Place:
     """One that every node can reach. A folder lasts as long as `stack`."""
     given = request.config.stash[SETTINGS].storage
     if given and given.startswith("s3://"):
         store: Place = request.getfixturevalue("_raytrain_store").store
         return store
-    if not given and lease.cluster.attached and (others := attach.other_machines()):
+    if not given and connection.cluster.attached and (others := attach.other_machines()):
         raise RaytrainError(
             f"Checkpoints need a place that {others} can reach. Pass --raytrain-storage with a "
             "folder on a shared disk, or with an s3:// prefix and --raytrain-s3."
         )
     # A cluster's own folder is removed even if pytest is killed.
-    parent = given or (lease.service.folder if lease.service else None)
+    parent = given or (connection.service.folder if connection.service else None)
     if parent:
         Path(parent).mkdir(parents=True, exist_ok=True)
     return stack.enter_context(

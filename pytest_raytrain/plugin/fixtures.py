@@ -15,38 +15,34 @@ import pytest
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.plugin.options import EMBEDDED, SETTINGS
+from pytest_raytrain.plugin.stash import AFTER_BODY, BENCHMARK, CONNECTION, MEASURED_TEST, STORAGE
 
 if TYPE_CHECKING:
+    from pytest_raytrain.cluster.connection import ClusterConnection
     from pytest_raytrain.cluster.handle import Cluster
-    from pytest_raytrain.cluster.lease import Lease
     from pytest_raytrain.cluster.pool import ClusterPool
     from pytest_raytrain.cluster.shape import Shape
     from pytest_raytrain.faults.train_faults import TrainFaults
-    from pytest_raytrain.measure.throughput import Throughput
     from pytest_raytrain.storage.corpus import ImageCorpus
     from pytest_raytrain.storage.session import Storage
     from pytest_raytrain.storage.store import S3Store
+    from pytest_raytrain.throughput import Throughput
     from pytest_raytrain.train.trainers import MakeTrainer, RunOnWorkers
 
-    Leaser = Callable[[Shape | str], Cluster]
-
-LEASE = pytest.StashKey["Lease"]()
-STORAGE = pytest.StashKey["Storage"]()
-AFTER_BODY = pytest.StashKey[Callable[[], None]]()
-"""A fixture's check that is to fail the test itself, and not its teardown."""
+    Connect = Callable[[Shape | str], Cluster]
 
 
 @pytest.fixture
 def _raytrain_throughput(request: pytest.FixtureRequest, benchmark: object) -> Throughput:
-    from pytest_raytrain.plugin.trial import TRIAL
+    from pytest_raytrain.throughput import Throughput
 
-    if TRIAL not in request.node.stash:
+    if MEASURED_TEST not in request.node.stash:
         raise RaytrainError(
             "Name `throughput` among the arguments of the test or of one of its fixtures: "
             "through getfixturevalue() it comes too late for the gate."
         )
-    found: Throughput = request.node.stash[TRIAL].throughput
-    return found
+    request.node.stash[BENCHMARK] = benchmark
+    return Throughput(request.node.stash[MEASURED_TEST])
 
 
 @pytest.fixture
@@ -70,9 +66,9 @@ def _raytrain_pool(pytestconfig: pytest.Config) -> Iterator[ClusterPool]:
 
 
 @pytest.fixture
-def _raytrain_lease(
+def _raytrain_connect(
     request: pytest.FixtureRequest, _raytrain_pool: ClusterPool
-) -> Iterator[Leaser]:
+) -> Iterator[Connect]:
     from pytest_raytrain.cluster import attach, shape
     from pytest_raytrain.plugin.pickling import sent_by_value
     from pytest_raytrain.plugin.signals import abandon_run
@@ -81,21 +77,21 @@ def _raytrain_lease(
     settings = request.config.stash[SETTINGS]
     stash = request.node.stash
 
-    def lease(wanted: Shape | str) -> Cluster:
+    def connect(wanted: Shape | str) -> Cluster:
         if isinstance(wanted, str):
             wanted = (shape.promised_shape if settings.address else shape.local_shape)(wanted)
         if wanted.kind == "gpu" and not wanted.cuda:
             pytest.skip(f"needs a GPU, and {shape.NO_CUDA}")
-        if LEASE not in stash:
+        if CONNECTION not in stash:
             stack.enter_context(sent_by_value(request.node))
-            stash[LEASE] = stack.enter_context(_raytrain_pool.lease(wanted))
-            stack.callback(stash.__delitem__, LEASE)
+            stash[CONNECTION] = stack.enter_context(_raytrain_pool.connect(wanted))
+            stack.callback(stash.__delitem__, CONNECTION)
             give_up = partial(abandon_run, request.node)
-            stack.enter_context(guarded_fits(stash[LEASE], settings.timeout_s, give_up))
+            stack.enter_context(guarded_fits(stash[CONNECTION], settings.timeout_s, give_up))
             uses_store = "_raytrain_store" in request.fixturenames
             if settings.address and settings.s3 in EMBEDDED and uses_store:
                 attach.refuse_embedded_store(settings.s3)
-        held: Lease = stash[LEASE]
+        held: ClusterConnection = stash[CONNECTION]
         if held.shape != wanted:
             raise RaytrainError(
                 f"This test asks for two clusters, {held.shape.kind} and {wanted.kind}, "
@@ -104,37 +100,37 @@ def _raytrain_lease(
         return held.cluster
 
     with ExitStack() as stack:
-        yield lease
+        yield connect
 
 
 @pytest.fixture
-def ray_cluster(pytestconfig: pytest.Config, _raytrain_lease: Leaser) -> Cluster:
+def ray_cluster(pytestconfig: pytest.Config, _raytrain_connect: Connect) -> Cluster:
     """The Ray cluster that --raytrain-cluster chose; by default one with this machine's CPUs."""
-    return _raytrain_lease(pytestconfig.stash[SETTINGS].cluster)
+    return _raytrain_connect(pytestconfig.stash[SETTINGS].cluster)
 
 
 @pytest.fixture
-def ray_cpu_cluster(_raytrain_lease: Leaser) -> Cluster:
+def ray_cpu_cluster(_raytrain_connect: Connect) -> Cluster:
     """A Ray cluster with this machine's CPUs and no GPU."""
-    return _raytrain_lease("cpu")
+    return _raytrain_connect("cpu")
 
 
 @pytest.fixture
-def ray_gpu_cluster(_raytrain_lease: Leaser) -> Cluster:
+def ray_gpu_cluster(_raytrain_connect: Connect) -> Cluster:
     """A Ray cluster with this machine's CUDA devices. Without one, the test is skipped."""
-    return _raytrain_lease("gpu")
+    return _raytrain_connect("gpu")
 
 
 @pytest.fixture
-def ray_mock_gpu_cluster(_raytrain_lease: Leaser) -> Cluster:
+def ray_mock_gpu_cluster(_raytrain_connect: Connect) -> Cluster:
     """A Ray cluster with four MOCK_GPU resources in place of GPUs."""
-    return _raytrain_lease("mock-gpu")
+    return _raytrain_connect("mock-gpu")
 
 
 @pytest.fixture
-def ray_a100_cluster(_raytrain_lease: Leaser) -> Cluster:
+def ray_a100_cluster(_raytrain_connect: Connect) -> Cluster:
     """A Ray cluster with this machine's A100s, or with four logical ones where it has none."""
-    return _raytrain_lease("a100")
+    return _raytrain_connect("a100")
 
 
 def cluster_fixture(
@@ -165,35 +161,37 @@ def cluster_fixture(
     )
 
     @pytest.fixture
-    def cluster(_raytrain_lease: Leaser) -> Cluster:
+    def cluster(_raytrain_connect: Connect) -> Cluster:
         """A Ray cluster of a shape of its own."""
-        return _raytrain_lease(shape)
+        return _raytrain_connect(shape)
 
     return cluster
 
 
 @pytest.fixture
-def _raytrain_any_lease(request: pytest.FixtureRequest, _raytrain_lease: Leaser) -> Lease:
+def _raytrain_connection(
+    request: pytest.FixtureRequest, _raytrain_connect: Connect
+) -> ClusterConnection:
     """The test's own cluster fixture chooses, wherever it stands among the arguments."""
     for name, definitions in request.node._fixtureinfo.name2fixturedefs.items():
-        if "_raytrain_lease" in definitions[-1].argnames and name != request.fixturename:
+        if "_raytrain_connect" in definitions[-1].argnames and name != request.fixturename:
             request.getfixturevalue(name)
-    if LEASE not in request.node.stash:
-        _raytrain_lease(request.config.stash[SETTINGS].cluster)
-    lease: Lease = request.node.stash[LEASE]
-    return lease
+    if CONNECTION not in request.node.stash:
+        _raytrain_connect(request.config.stash[SETTINGS].cluster)
+    connection: ClusterConnection = request.node.stash[CONNECTION]
+    return connection
 
 
 @pytest.fixture
 def _raytrain_trainers(
-    request: pytest.FixtureRequest, _raytrain_any_lease: Lease
+    request: pytest.FixtureRequest, _raytrain_connection: ClusterConnection
 ) -> Iterator[MakeTrainer]:
     from pytest_raytrain.plugin.checkpoints import checkpoint_place
     from pytest_raytrain.train.trainers import MakeTrainer
 
     with ExitStack() as stack:
-        place = cache(partial(checkpoint_place, request, _raytrain_any_lease, stack))
-        yield MakeTrainer(_raytrain_any_lease, place, request.config.stash[SETTINGS].timeout_s)
+        place = cache(partial(checkpoint_place, request, _raytrain_connection, stack))
+        yield MakeTrainer(_raytrain_connection, place, request.config.stash[SETTINGS].timeout_s)
 
 
 @pytest.fixture
@@ -211,24 +209,25 @@ def run_on_workers(_raytrain_trainers: MakeTrainer) -> RunOnWorkers:
 
 
 @pytest.fixture
-def train_faults(request: pytest.FixtureRequest, _raytrain_any_lease: Lease) -> TrainFaults:
+def train_faults(
+    request: pytest.FixtureRequest, _raytrain_connection: ClusterConnection
+) -> TrainFaults:
     """Injects faults into a fit, and audits its recovery. With `throughput`, that is gated."""
-    from pytest_raytrain.faults.injecting import Ground
+    from pytest_raytrain.faults.injecting import FaultTarget
     from pytest_raytrain.faults.train_faults import TrainFaults, check_all_ran
-    from pytest_raytrain.plugin.trial import TRIAL
 
     stash = request.config.stash
-    ground = Ground(
-        _raytrain_any_lease,
+    target = FaultTarget(
+        _raytrain_connection,
         lambda: stash.get(STORAGE, None) if "_raytrain_store" in request.fixturenames else None,
         stash[SETTINGS].kill_nodes,
     )
-    trial = request.node.stash.get(TRIAL, None)
-    if trial and "_raytrain_throughput" not in request.fixturenames:
+    test = request.node.stash.get(MEASURED_TEST, None)
+    if test and "_raytrain_throughput" not in request.fixturenames:
         raise RaytrainError(
             "The marker alone does not gate a recovery. Add `throughput` to the test's arguments."
         )
-    faults = TrainFaults(ground, trial and trial.fit_under_faults)
+    faults = TrainFaults(target, test)
     request.node.stash[AFTER_BODY] = partial(check_all_ran, faults)
     return faults
 

@@ -15,7 +15,7 @@ import pytest
 from pytest_raytrain.plugin.options import Settings
 
 if TYPE_CHECKING:
-    from pytest_raytrain.plugin.results import Results
+    from pytest_raytrain.plugin.reporting_hooks import ReportingHooks
 
 _SERVICES = frozenset({"_raytrain_pool", "_raytrain_store"})
 
@@ -37,8 +37,8 @@ class Hooks:
         self._config = config
         self._settings = settings
         self._is_worker = hasattr(config, "workerinput")
-        self._results: Results | None = None
-        self._turns: Path | None = None
+        self._results: ReportingHooks | None = None
+        self._lock_folder: Path | None = None
         self._skipped_a_file = False
 
     @pytest.hookimpl(tryfirst=True)
@@ -91,17 +91,17 @@ class Hooks:
         if any(map(is_measured, items)) and not self._is_worker:
             self._expect_results()
         if wanted or self._config.option.raytrain_set:
-            from pytest_raytrain.plugin.running import Running
+            from pytest_raytrain.plugin.runtest_hooks import RuntestHooks
 
-            running = Running(
+            hooks = RuntestHooks(
                 session, collected, measured, items, skipped_a_file=self._skipped_a_file
             )
-            self._config.pluginmanager.register(running, "raytrain-running")
+            self._config.pluginmanager.register(hooks, "raytrain-runtest")
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self) -> None:
         """Only the workers know whether a test is measured. If so, they have made this folder."""
-        if self._turns and self._turns.exists():
+        if self._lock_folder and self._lock_folder.exists():
             self._expect_results()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -113,21 +113,21 @@ class Hooks:
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         """The name of a folder for the workers' locks. Only a run that measures makes it."""
-        if self._turns is None:
-            self._turns = Path(tempfile.gettempdir()) / f"raytrain-{os.urandom(8).hex()}"
-            self._config.add_cleanup(partial(shutil.rmtree, self._turns, ignore_errors=True))
-        node.workerinput["raytrain_turns"] = str(self._turns)
+        if self._lock_folder is None:
+            self._lock_folder = Path(tempfile.gettempdir()) / f"raytrain-{os.urandom(8).hex()}"
+            self._config.add_cleanup(partial(shutil.rmtree, self._lock_folder, ignore_errors=True))
+        node.workerinput["raytrain_locks"] = str(self._lock_folder)
 
     def _expect_results(self) -> None:
         if self._settings.release:
             _check_writable("TEST_OUTPUT_JSON", self._settings.release, folder=False)
             self._collect_results().expect_results()
 
-    def _collect_results(self) -> Results:
+    def _collect_results(self) -> ReportingHooks:
         if self._results is None:
-            from pytest_raytrain.plugin.results import Results
+            from pytest_raytrain.plugin.reporting_hooks import ReportingHooks
 
-            self._results = Results(self._config)
+            self._results = ReportingHooks(self._config)
             self._config.pluginmanager.register(self._results, "raytrain-results")
         return self._results
 

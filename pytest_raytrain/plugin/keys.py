@@ -4,19 +4,19 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from pytest_raytrain.gate.baselines import digest, slug
 from pytest_raytrain.gate.model import Key, Machine
 from pytest_raytrain.measure.machine import local_facts
-from pytest_raytrain.plugin.fixtures import LEASE, STORAGE
 from pytest_raytrain.plugin.marker import key_of
 from pytest_raytrain.plugin.options import SETTINGS
+from pytest_raytrain.plugin.stash import CONNECTION, STORAGE
 from pytest_raytrain.plugin.suites import suite_setting
+from pytest_raytrain.text import digest, slug
 
 
 def baseline_key(item: pytest.Function) -> Key:
     """Once its fixtures are set up. It holds no host name or path."""
-    lease = item.stash.get(LEASE, None)
-    facts = lease.facts if lease else local_facts()
+    connection = item.stash.get(CONNECTION, None)
+    facts = connection.facts if connection else local_facts()
     name = item.config.stash[SETTINGS].machine or machine_name(facts)
     return Key(test=key_of(item), machine=Machine(name=name, facts=facts), setting=_setting(item))
 
@@ -24,9 +24,11 @@ def baseline_key(item: pytest.Function) -> Key:
 def _setting(item: pytest.Function) -> dict[str, str]:
     settings, fixtures = item.config.stash[SETTINGS], item.fixturenames
     setting = suite_setting(item)
-    if lease := item.stash.get(LEASE, None):
-        setting["cluster"] = lease.shape.label + "-attached" * lease.cluster.attached
-        if lease.objects_on_disk:
+    if connection := item.stash.get(CONNECTION, None):
+        setting["cluster"] = connection.shape.label + (
+            "-attached" if connection.cluster.attached else ""
+        )
+        if connection.objects_on_disk:
             setting["object_store"] = "disk"
     if settings.storage and "_raytrain_trainers" in fixtures:
         setting["checkpoints"] = "store" if settings.storage.startswith("s3://") else "folder"

@@ -13,9 +13,11 @@ import pytest
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate import recovery
+from pytest_raytrain.gate.model import UNDER_FAULTS
 from pytest_raytrain.gate.rules import MAX_ROUNDS, MIN_ROUNDS, Rules
 from pytest_raytrain.plugin.options import SETTINGS
-from pytest_raytrain.report.messages import printable
+from pytest_raytrain.results.result import Result
+from pytest_raytrain.text import printable
 
 _KEYWORDS = ("tolerance", "min_rows_per_s", "min_rounds", "max_rounds", "name", "metrics")
 
@@ -34,14 +36,15 @@ def _keywords(item: pytest.Item) -> dict[str, Any]:
     return {keyword: value for keyword, value in merged.items() if value is not None}
 
 
-def rules_of(item: pytest.Item, *, under_faults: bool = False) -> Rules:
+def rules_of(item: pytest.Item, kind: str | None = None) -> Rules:
     given = _keywords(item)
     name = given.pop("name", "-")
     if not isinstance(name, str) or not name:
         raise RaytrainError(f"The throughput marker's name must be a string, not {name!r}.")
-    tolerance = item.config.stash[SETTINGS].tolerance
+    settings = item.config.stash[SETTINGS]
+    tolerance = settings.tolerance
     usual_min, usual_max = MIN_ROUNDS, MAX_ROUNDS
-    if under_faults:
+    if kind == UNDER_FAULTS:
         tolerance = max(tolerance, recovery.TOLERANCE)
         usual_min, usual_max = recovery.MIN_FITS, recovery.MAX_FITS
     given.setdefault("tolerance", tolerance)
@@ -50,8 +53,9 @@ def rules_of(item: pytest.Item, *, under_faults: bool = False) -> Rules:
         given.setdefault("min_rounds", max(1, min(usual_min, most)))
     if isinstance(least := given.get("min_rounds"), int):
         given.setdefault("max_rounds", max(usual_max, least))
+    purpose: Any = "save" if settings.save else "extend" if settings.extend else "gate"
     try:
-        return Rules(**given)
+        return Rules(**given, fail_on=tuple(sorted(settings.fail_on)), purpose=purpose)
     except RaytrainError as error:
         raise RaytrainError(f"In the throughput marker, {error}") from None
 
@@ -66,7 +70,11 @@ def key_of(item: pytest.Item) -> str:
     return "::".join([file_key(item.path, item.config), *inner, item.name])
 
 
-def params_of(item: pytest.Item) -> dict[str, str]:
+def blank_result(item: pytest.Item) -> Result:
+    return Result(test=key_of(item), nodeid=item.nodeid, params=_params(item))
+
+
+def _params(item: pytest.Item) -> dict[str, str]:
     """The test's parameters as text. A dataclass, such as a suite's case, gives its fields."""
     found: dict[str, str] = {}
     if callspec := getattr(item, "callspec", None):

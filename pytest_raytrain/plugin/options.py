@@ -69,6 +69,10 @@ class Settings(NamedTuple):
     is_side: bool
     """Whether a comparison started this run, and is to judge it."""
 
+    @property
+    def reports(self) -> list[Path]:
+        return [path for path in (self.json, self.markdown, self.html, self.release) if path]
+
 
 SETTINGS = pytest.StashKey[Settings]()
 
@@ -194,8 +198,7 @@ def _check_together(config: pytest.Config, settings: Settings, *, asked_to_fail:
     skipped = config.getoption("benchmark_skip", False) and not config.getoption("benchmark_only")
     embedded = settings.s3 in EMBEDDED
     yours = "Say which store with --raytrain-s3=aws or --raytrain-s3=URL."
-    files = (settings.json, settings.markdown, settings.html, settings.release)
-    reports = [os.path.realpath(path) for path in files if path]
+    reports = [os.path.realpath(path) for path in settings.reports]
     problems = {
         "Two of --raytrain-json, --raytrain-markdown, --raytrain-html and TEST_OUTPUT_JSON name "
         "the same file.": len(set(reports)) < len(reports),

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import pytest
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate.baselines import digest
 from pytest_raytrain.plugin.options import SETTINGS, Settings
+from pytest_raytrain.text import digest
 from pytest_raytrain.workloads.suite import Suite
 
 # Images in each split: a round of the largest batches at that scale, without repeats.

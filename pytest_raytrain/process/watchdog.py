@@ -20,10 +20,11 @@ _ATTEMPTS = 12
 _SIGNAL = signal.SIGUSR2
 
 
-def deadline(seconds: float, what: str) -> Check:
+def deadline(seconds: float, what: str, more: Callable[[], str] = str) -> Check:
+    """`more` adds to the message."""
     end = time.monotonic() + seconds
     message = f"{what} did not finish in {seconds:g} s. If it needs longer, set --raytrain-timeout."
-    return lambda: message if time.monotonic() > end else None
+    return lambda: message + more() if time.monotonic() > end else None
 
 
 @contextmanager

@@ -1,1 +1,1 @@
-"""Results as text and as JSON."""
+"""Rendering results."""

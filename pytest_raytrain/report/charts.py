@@ -13,12 +13,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
-from pytest_raytrain.gate import noise
+from pytest_raytrain.gate.figures import counted_rounds
 from pytest_raytrain.gate.recovery import PARTS
 from pytest_raytrain.report.axes import Axis
-from pytest_raytrain.report.messages import duration_scale, number
-from pytest_raytrain.report.result import Result
 from pytest_raytrain.report.run import plain
+from pytest_raytrain.results.result import Result
+from pytest_raytrain.text import duration_scale, number
 
 _WIDTH = 10.5
 _GREY, _BLUE, _RED, _GREEN, _AMBER = "#8c959f", "#0969da", "#cf222e", "#1a7f37", "#bf8700"
@@ -92,7 +92,7 @@ def _rounds(axes: Axes, result: Result) -> None:
 
     if result.baseline:
         draw(result.baseline.round_rates, "baseline", _GREY, result.baseline.rows_per_s)
-    counted = [one for run in result.measurement.runs for one in noise.counted(run)]
+    counted = counted_rounds(result.measurement)
     colour = _RED if result.verdict == "regressed" else _BLUE
     draw([one.rows / one.seconds for one in counted], "now", colour, result.rows_per_s)
     rest = [one for run in result.measurement.runs for one in run.rounds if one not in counted]

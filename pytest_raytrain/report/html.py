@@ -5,21 +5,19 @@ from importlib import resources
 
 import jinja2
 
-from pytest_raytrain.report import messages, run
+from pytest_raytrain.report import charts, run
 from pytest_raytrain.report.axes import axes
-from pytest_raytrain.report.result import Result
 from pytest_raytrain.report.terminal import short_names
+from pytest_raytrain.results.result import Result
+from pytest_raytrain.text import amount
 
 
-def render(results: Sequence[Result], *, complete: bool, drawn: bool = True) -> str:
-    """Without `drawn` it has no charts, which take a while."""
+def render(results: Sequence[Result], complete: bool) -> str:
     sweeps = axes(results)
     results = run.worst_first(results)
     shared, names = short_names(results) if results else ("", [])
     pictures: dict[str, object] = {"changes": None, "tests": {}, "sweeps": {}}
-    if drawn and results:
-        from pytest_raytrain.report import charts
-
+    if results:
         compared = [pair for pair in zip(results, names, strict=True) if pair[0].interval]
         with charts.drawing():
             pictures = {
@@ -37,7 +35,7 @@ def render(results: Sequence[Result], *, complete: bool, drawn: bool = True) -> 
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"plain": run.plain, "amount": messages.amount}
+    environment.filters |= {"plain": run.plain, "amount": amount}
     template = resources.files(__package__).joinpath("page.html.jinja").read_text("utf-8")
     return environment.from_string(template).render(
         title=f"{run.TITLE}: {run.headline(results)}",

@@ -4,19 +4,19 @@ import re
 from collections.abc import Iterator, Sequence
 
 from pytest_raytrain.report import run
-from pytest_raytrain.report.result import Result
+from pytest_raytrain.results.result import Result
 
 # A comment on GitHub holds 65,536 characters.
 _FAILURE_CHARACTERS = 2000
 
 
-def render(results: Sequence[Result], *, complete: bool) -> str:
+def render(results: Sequence[Result], complete: bool) -> str:
     results = run.worst_first(results)
     blocks = [f"## {run.TITLE}: {run.headline(results)}"]
     blocks += [f"**{_text(text)}**" for text in run.warnings(results, complete=complete)]
     for result in results:
         if result.outcome == "failed":
-            blocks += [f"### {_code(result.test)}", _fenced(result.failure or "It failed.")]
+            blocks += [f"### {_code(result.test)}", fenced(result.failure or "It failed.")]
     if results:
         blocks.append("\n".join(_table(results)))
     remarks = {result.test: run.remark(result) for result in results}
@@ -52,7 +52,7 @@ def _text(text: str) -> str:
     return text if safe else _code(text)
 
 
-def _fenced(text: str) -> str:
+def fenced(text: str) -> str:
     text = run.plain(text, keep="\n")
     if len(text) > _FAILURE_CHARACTERS:
         text = f"{text[: _FAILURE_CHARACTERS // 2]}\n…\n{text[-_FAILURE_CHARACTERS // 2 :]}"

@@ -4,24 +4,25 @@ import json
 from collections.abc import Iterator, Sequence
 
 from pytest_raytrain.gate.model import TIME_UNITS
-from pytest_raytrain.report.result import Result
+from pytest_raytrain.results.result import Result
 
 
-def render(results: Sequence[Result], *, complete: bool) -> str:
-    """`complete` stands for a whole run in which nothing failed."""
-    metrics = [
+def render(results: Sequence[Result], success: bool) -> str:
+    """`success` stands for a whole run in which nothing failed."""
+    found = [one for result in results for one in metrics(result)]
+    content = {"success": int(success and bool(found)), "perf_metrics": found}
+    return json.dumps(content, indent=2) + "\n"
+
+
+def metrics(result: Result) -> list[dict[str, object]]:
+    return [
         {
             "perf_metric_name": f"{result.test}:{name}",
             "perf_metric_value": value,
             "perf_metric_type": kind,
         }
-        for result in results
         for name, value, kind in _figures(result)
     ]
-    return (
-        json.dumps({"success": int(complete and bool(metrics)), "perf_metrics": metrics}, indent=2)
-        + "\n"
-    )
 
 
 def _figures(result: Result) -> Iterator[tuple[str, float, str]]:

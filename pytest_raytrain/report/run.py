@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import get_args
 
 from pytest_raytrain.gate.model import Verdict
-from pytest_raytrain.report.messages import number, percent, plural, span
-from pytest_raytrain.report.result import Against, Result
+from pytest_raytrain.results.result import Against, Result
+from pytest_raytrain.text import number, percent, plural, span
 
 TITLE = "Throughput"
 INCOMPLETE = "The run was cut short, and this report holds only the tests that finished."
@@ -88,6 +88,13 @@ def cells(result: Result) -> dict[str, str]:
         "bound by": result.bound or "",
         "verdict": status(result),
     }
+
+
+def alone(result: Result) -> str:
+    """All that there is to say of one test, as plain text."""
+    figures = "; ".join(f"{name} {text}" for name, text in cells(result).items() if text)
+    lines = [plain(result.test), figures, remark(result), result.failure]
+    return plain("\n".join(filter(None, lines)), keep="\n")
 
 
 def plain(text: str, keep: str = "") -> str:

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from pytest_raytrain.gate.recovery import GOODPUT, PARTS, RECOVERY
 from pytest_raytrain.report import run
-from pytest_raytrain.report.messages import plural
-from pytest_raytrain.report.result import Result
+from pytest_raytrain.results.result import Result
+from pytest_raytrain.text import plural
 
 Line = tuple[str, str | None]
 

@@ -9,7 +9,7 @@ from typing import Any
 _KEPT = "raytrain_traceback"
 # Our own way to the user's function: a file's line, then its indented source.
 _LEAD_IN = re.compile(
-    r'^(  File "[^"]*/pytest_raytrain/(train/(failures|wrapping|worker|returning)|faults/witness)'
+    r'^(  File "[^"]*/pytest_raytrain/train/(failures|wrapping|measuring|returning)'
     r"\.py.*\n(    .*\n)*)+(?=  File)",
     re.M,
 )

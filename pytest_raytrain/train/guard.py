@@ -5,16 +5,13 @@ import copy
 import functools
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
-from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
-
-from pytest_raytrain.cluster.lease import Lease
+from pytest_raytrain.cluster.connection import ClusterConnection
 from pytest_raytrain.process.environment import environment
 from pytest_raytrain.process.watchdog import deadline, watch
-from pytest_raytrain.train import ray_private
+from pytest_raytrain.ray_compat.train import FITS, LOGICAL_GPUS, leaving_sigint_alone, on_cpu
 from pytest_raytrain.train.failures import keeping_traceback
 from pytest_raytrain.train.placement import check_room
 from pytest_raytrain.train.wrapping import wrapped
@@ -22,6 +19,7 @@ from pytest_raytrain.train.wrapping import wrapped
 # `report` waits for the controller's next poll. At Ray's 2 s, any shorter round that reports would
 # take 2 s, however much slower its work had become.
 _POLL_S = 0.1
+_GUARDED = "raytrain_guarded"
 
 
 def collective_timeout_s(timeout_s: float) -> int:
@@ -29,45 +27,43 @@ def collective_timeout_s(timeout_s: float) -> int:
     return max(1, int(timeout_s / 2))
 
 
-def admitted(trainer: Any, lease: Lease | None) -> Any:
+def admitted(trainer: Any, connection: ClusterConnection | None) -> Any:
     """The trainer as it may run on this cluster, or an error if it never could."""
-    if lease and (nodes := lease.possible_nodes()) is not None:
+    if connection and (nodes := connection.possible_nodes()) is not None:
         check_room(trainer.scaling_config, nodes, reads_data=bool(trainer.datasets))
-    if lease and lease.service and "ray.train.torch" in sys.modules:
-        from pytest_raytrain.train.rendezvous import in_folder
+    if connection and connection.service and "ray.train.torch" in sys.modules:
+        from pytest_raytrain.ray_compat.rendezvous import in_folder
 
         trainer = copy.copy(trainer)
-        trainer.backend_config = in_folder(trainer.backend_config, lease.service.folder)
+        trainer.backend_config = in_folder(trainer.backend_config, connection.service.folder)
     return trainer
 
 
-@contextlib.contextmanager
 def guarded_fits(
-    lease: Lease | None, timeout_s: float, give_up: Callable[[str], None]
-) -> Iterator[None]:
-    plain_fit = DataParallelTrainer.fit
+    connection: ClusterConnection | None, timeout_s: float, give_up: Callable[[str], None] | None
+) -> contextlib.AbstractContextManager[object]:
+    """Within another such block, that one's guard stays."""
     defaults = {
         "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": _POLL_S,
         "RAY_TRAIN_COLLECTIVE_TIMEOUT_S": collective_timeout_s(timeout_s),
     }
 
-    @functools.wraps(plain_fit)
-    def fit(trainer: Any) -> Any:
-        trainer = wrapped(admitted(trainer, lease), keeping_traceback)
-        if lease and lease.cluster.accelerator == "logical":
-            trainer = wrapped(trainer, ray_private.on_cpu)
-        overdue = deadline(timeout_s, "The fit")
+    def guard(plain_fit: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        @functools.wraps(plain_fit)
+        def fit(trainer: Any) -> Any:
+            trainer = wrapped(admitted(trainer, connection), keeping_traceback)
+            if connection and connection.cluster.accelerator == "logical":
+                LOGICAL_GPUS.check()
+                trainer = wrapped(trainer, on_cpu)
+            overdue = deadline(timeout_s, "The fit", connection.waiting_for if connection else str)
+            with (
+                environment({name: os.environ.get(name, str(v)) for name, v in defaults.items()}),
+                leaving_sigint_alone(),
+                watch(overdue, give_up),
+            ):
+                return plain_fit(trainer)
 
-        def check() -> str | None:
-            reason = overdue()
-            return reason and reason + (lease.waiting_for() if lease else "")
+        vars(fit)[_GUARDED] = True
+        return plain_fit if hasattr(plain_fit, _GUARDED) else fit
 
-        with (
-            environment({name: os.environ.get(name, str(v)) for name, v in defaults.items()}),
-            ray_private.leaving_sigint_alone(DataParallelTrainer),
-            watch(check, give_up),
-        ):
-            return plain_fit(trainer)
-
-    with mock.patch.object(DataParallelTrainer, "fit", fit):
-        yield
+    return FITS.patch("fit", guard)

@@ -4,12 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import ray
 import ray.train
 from ray import cloudpickle
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.train.mailbox import open_mailbox
+from pytest_raytrain.train.channel import Channel, open_channel
 from pytest_raytrain.train.wrapping import wrapped
 
 
@@ -28,24 +27,24 @@ def result_of(trainer: Any) -> Any:
 
 
 def _fit(trainer: Any, send: Callable[[Any, Callable[[], Any]], None]) -> tuple[Any, list[Any]]:
-    with open_mailbox() as mailbox:
-        result = wrapped(trainer, partial(send, mailbox)).fit()
+    with open_channel(None) as channel:
+        result = wrapped(trainer, partial(send, channel)).fit()
         # After a restart, a rank's later value replaces its earlier one.
-        values = dict(ray.get(mailbox.take.remote(0)))
+        values = dict(channel.receive())
     return result, [cloudpickle.loads(values[rank]) for rank in sorted(values)]
 
 
-def _send_first_value(mailbox: Any, train_fn: Callable[[], Any]) -> None:
+def _send_first_value(channel: Channel[None], train_fn: Callable[[], Any]) -> None:
     value = train_fn()
     if ray.train.get_context().get_world_rank() == 0:
-        _send_value(mailbox, lambda: value)
+        _send_value(channel, lambda: value)
 
 
-def _send_value(mailbox: Any, train_fn: Callable[[], Any]) -> None:
+def _send_value(channel: Channel[None], train_fn: Callable[[], Any]) -> None:
     value, rank = train_fn(), ray.train.get_context().get_world_rank()
     try:
-        # As bytes, so that the mailbox need not import what the value is made of.
+        # As bytes, so that the channel need not import what the value is made of.
         pickled = cloudpickle.dumps(value)
     except Exception as error:
         raise RaytrainError(f"Rank {rank}'s return value cannot be pickled: {error}.") from None
-    ray.get(mailbox.put.remote((rank, pickled)))
+    channel.send((rank, pickled), wait=True)

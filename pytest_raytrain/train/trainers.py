@@ -8,7 +8,7 @@ from typing import Any
 from ray.train import FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchConfig, TorchTrainer
 
-from pytest_raytrain.cluster.lease import Lease
+from pytest_raytrain.cluster.connection import ClusterConnection
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.storage.store import S3Store
 from pytest_raytrain.train.guard import admitted, collective_timeout_s
@@ -20,8 +20,10 @@ Place = S3Store | str
 
 
 class MakeTrainer:
-    def __init__(self, lease: Lease, place: Callable[[], Place], timeout_s: float) -> None:
-        self._lease = lease
+    def __init__(
+        self, connection: ClusterConnection, place: Callable[[], Place], timeout_s: float
+    ) -> None:
+        self._connection = connection
         self._place = place
         self._timeout_s = timeout_s
 
@@ -39,7 +41,7 @@ class MakeTrainer:
         **arguments: Any,
     ) -> Any:
         """A trainer fitted to the cluster. Other arguments go to `trainer_cls` as they are."""
-        cluster = self._lease.cluster
+        cluster = self._connection.cluster
         if scaling_config is None:
             count = 1 if num_workers is None else num_workers
             if type(count) is not int or count < 1:
@@ -72,7 +74,7 @@ class MakeTrainer:
             **arguments,
         )
         # Here too, since it may be fitted in another process, such as a Tune trial.
-        return admitted(trainer, self._lease)
+        return admitted(trainer, self._connection)
 
     def _run_config(
         self, given: RunConfig, max_failures: int | None, storage: S3Store | None

@@ -4,15 +4,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pytest_raytrain.train.loaders import Loader, MockLoader, RayDataLoader, TorchLoader
-    from pytest_raytrain.train.task import Task
-    from pytest_raytrain.train.training import Training
     from pytest_raytrain.workloads.classification import ImageClassification
     from pytest_raytrain.workloads.ingest import IngestCase
     from pytest_raytrain.workloads.loaders import s3_parquet, s3_read_images, s3_tuned, s3_url_image
     from pytest_raytrain.workloads.pixels import normalise_images
     from pytest_raytrain.workloads.recsys import Recsys
     from pytest_raytrain.workloads.tabular import ShuffledTabular
+    from pytest_raytrain.workloads.training.loaders import (
+        Loader,
+        MockLoader,
+        RayDataLoader,
+        TorchLoader,
+    )
+    from pytest_raytrain.workloads.training.task import Task
+    from pytest_raytrain.workloads.training.trainer import Training
     from pytest_raytrain.workloads.training_cases import (
         ImageTrainingCase,
         RecoveryCase,
@@ -47,23 +52,23 @@ __all__ = [
 ]
 
 _NAMES = {
-    "train.loaders": ("Loader", "MockLoader", "RayDataLoader", "TorchLoader"),
-    "train.task": ("Task",),
-    "train.training": ("Training",),
-    "workloads.classification": ("ImageClassification",),
-    "workloads.ingest": ("IngestCase",),
-    "workloads.loaders": ("s3_parquet", "s3_read_images", "s3_tuned", "s3_url_image"),
-    "workloads.pixels": ("normalise_images",),
-    "workloads.recsys": ("Recsys",),
-    "workloads.tabular": ("ShuffledTabular",),
-    "workloads.training_cases": ("ImageTrainingCase", "RecoveryCase", "RecsysCase", "TabularCase"),
-    "workloads.transforms": ("image_transform",),
-    "workloads.tuned": ("TunedImages",),
+    "classification": ("ImageClassification",),
+    "ingest": ("IngestCase",),
+    "loaders": ("s3_parquet", "s3_read_images", "s3_tuned", "s3_url_image"),
+    "pixels": ("normalise_images",),
+    "recsys": ("Recsys",),
+    "tabular": ("ShuffledTabular",),
+    "training.loaders": ("Loader", "MockLoader", "RayDataLoader", "TorchLoader"),
+    "training.task": ("Task",),
+    "training.trainer": ("Training",),
+    "training_cases": ("ImageTrainingCase", "RecoveryCase", "RecsysCase", "TabularCase"),
+    "transforms": ("image_transform",),
+    "tuned": ("TunedImages",),
 }
 
 
 def __getattr__(name: str) -> object:
     for module, names in _NAMES.items():
         if name in names:
-            return getattr(import_module(f"pytest_raytrain.{module}"), name)
+            return getattr(import_module(f"{__name__}.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

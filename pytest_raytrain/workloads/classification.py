@@ -16,8 +16,8 @@ from torchvision import models
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.storage.corpus import ROWS_PER_FILE, ImageCorpus
 from pytest_raytrain.storage.store import read_object
-from pytest_raytrain.train.task import Batch, Task
 from pytest_raytrain.workloads import loaders
+from pytest_raytrain.workloads.training.task import Batch, Task
 from pytest_raytrain.workloads.transforms import SIDE, image_transform
 
 _TRANSFORMS = {"train": "random_crop", "val": "center_crop"}

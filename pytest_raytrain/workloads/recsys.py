@@ -10,9 +10,9 @@ from torch import nn
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.storage.store import S3Store
-from pytest_raytrain.train.task import Batch, Task
 from pytest_raytrain.workloads import criteo, tables
 from pytest_raytrain.workloads.criteo import CARDINALITIES, DENSE, SPARSE
+from pytest_raytrain.workloads.training.task import Batch, Task
 
 _LEARNING_RATE = 0.005
 

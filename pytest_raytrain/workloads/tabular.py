@@ -7,10 +7,10 @@ import torch
 from torch import nn
 
 from pytest_raytrain.storage.store import S3Store
-from pytest_raytrain.train.task import Batch, Task
 from pytest_raytrain.workloads import sparse_gradients, tables, tabular_data
 from pytest_raytrain.workloads.shuffle import read_ahead_bytes, shuffled
 from pytest_raytrain.workloads.tabular_data import COLUMNS, EMBEDDED, ONE_HOT
+from pytest_raytrain.workloads.training.task import Batch, Task
 
 
 class ShuffledTabular(Task):

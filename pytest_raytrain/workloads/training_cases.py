@@ -12,8 +12,8 @@ from pytest_raytrain.errors import RaytrainError
 if TYPE_CHECKING:
     from pytest_raytrain.storage.corpus import ImageCorpus
     from pytest_raytrain.storage.store import S3Store
-    from pytest_raytrain.train.task import Task
     from pytest_raytrain.train.trainers import MakeTrainer
+    from pytest_raytrain.workloads.training.task import Task
 
 _MAY_BE_ZERO = {
     *("shuffle_buffer", "prefetch_batches", "loader_processes", "validate_every", "val_rows"),
@@ -62,8 +62,12 @@ class _LoopCase:
         return "-".join(words)
 
     def _maker(self, task: "Task", store: "S3Store", make: "MakeTrainer") -> Callable[[], Any]:
-        from pytest_raytrain.train.loaders import MockLoader, RayDataLoader, TorchLoader
-        from pytest_raytrain.train.training import Training
+        from pytest_raytrain.workloads.training.loaders import (
+            MockLoader,
+            RayDataLoader,
+            TorchLoader,
+        )
+        from pytest_raytrain.workloads.training.trainer import Training
 
         buffers = {"shuffle_buffer": self.shuffle_buffer, "prefetch_batches": self.prefetch_batches}
         emulate = self.step_s or (self.step if self.step == "a100-resnet50" else None)

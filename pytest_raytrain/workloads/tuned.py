@@ -18,8 +18,8 @@ import torch
 from pyarrow import fs
 from ray.data.block import BlockMetadata
 
-from pytest_raytrain.cluster.ray_private import switch_off_reservation
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.ray_compat.data import switch_off_reservation
 from pytest_raytrain.workloads.pixels import decode_image, normalise_images, pixel_transform
 from pytest_raytrain.workloads.transforms import SIDE, image_column_names
 

@@ -1,0 +1,106 @@
+"""One test's Ray job.
+
+Each test is a Ray job of its own. When the job ends Ray ends its tasks, actors, objects and worker
+processes, so only what was detached is left for us to remove.
+"""
+
+import contextlib
+import copy
+import gc
+import logging
+import os
+import signal
+import threading
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import ray
+import ray.data
+from ray.job_config import JobConfig
+from ray.util import log_once
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.process.environment import environment
+from pytest_raytrain.ray_compat import core
+from pytest_raytrain.ray_compat.data import set_data_context
+
+
+@contextlib.contextmanager
+def connected(
+    address: str, runtime_env: Mapping[str, Any], job: JobConfig | None = None
+) -> Iterator[None]:
+    threads = set(threading.enumerate())
+    # Ray points this at its own debugger, and leaves it so.
+    debugger = environment({"PYTHONBREAKPOINT": os.environ.get("PYTHONBREAKPOINT")})
+    with debugger, _own_data_context(), _quiet("ray", "ray.data"):
+        try:
+            _init(address, runtime_env, job)
+            yield
+        finally:
+            core.forbid_auto_init(set(threading.enumerate()) - threads)
+            # Finalisers of datasets call Ray, so they must run while it is still there.
+            gc.collect()
+            ray.shutdown()
+
+
+def _init(address: str, runtime_env: Mapping[str, Any], job: JobConfig | None) -> None:
+    on_term = signal.getsignal(signal.SIGTERM)
+    # Uses up Ray 2.55's warning about a later release, which `filterwarnings = error` would raise.
+    log_once("ray_accel_env_var_override_on_zero")
+    try:
+        ray.init(
+            address=address,
+            runtime_env=copy.deepcopy(dict(runtime_env)) or None,
+            job_config=job or JobConfig(),
+            logging_level=logging.WARNING,
+        )
+    except Exception as error:
+        raise RaytrainError(f"Could not connect to Ray at {address}: {error}") from error
+    finally:
+        # Ray's handler calls sys.exit, which pytest takes for one failed test, and carries on.
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_term)
+
+
+def remove_leftovers(*, of_every_job: bool = False) -> bool:
+    """Whether all of them will go. By default only this job's, without Ray's own shared actors."""
+    job = ray.get_runtime_context().get_job_id()
+    actors = core.live_actors()
+    killed = [
+        core.kill_actor(actor)
+        for actor in actors or ()
+        if actor.detached
+        and (of_every_job or (actor.job == job and not actor.module.startswith("ray.")))
+    ]
+    core.remove_groups(of_every_job=of_every_job)
+    return actors is not None and all(killed)
+
+
+@contextlib.contextmanager
+def _own_data_context() -> Iterator[None]:
+    """A copy, so that a conftest's settings hold in every test and a test's own in none other."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # Ray's own, about its own defaults.
+        before = ray.data.DataContext.get_current()
+        context = before.copy()
+    context.enable_progress_bars = False
+    log_once("ray_data_progress_manager_disabled")  # Uses up the warning that they are off.
+    set_data_context(context)
+    try:
+        yield
+    finally:
+        set_data_context(before)
+
+
+@contextlib.contextmanager
+def _quiet(*names: str) -> Iterator[None]:
+    """Twenty lines of routine log for each round would bury the reason for a failure."""
+    levels = {logger: logger.level for logger in map(logging.getLogger, names)}
+    for logger in levels:
+        logger.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        for logger, level in levels.items():
+            logger.setLevel(level)

@@ -1,0 +1,81 @@
+"""The user's git repository, which is only ever read."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_raytrain.cluster.user_code import is_own
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.process.git import git
+
+_DEPENDENCIES = re.compile(
+    r"(^|/)(pyproject\.toml|setup\.(py|cfg)|Pipfile|[^/]*\.lock|pylock[^/]*\.toml"
+    r"|[^/]*(requirements|constraints)[^/]*(/[^/]*)?\.(txt|in)|environment[^/]*\.ya?ml)$"
+)
+_SUBMODULE = "160000"
+
+
+@dataclass(frozen=True)
+class Repository:
+    top: Path
+
+    @classmethod
+    def around(cls, folder: Path) -> "Repository":
+        return cls(Path(git(folder, "rev-parse", "--show-toplevel").strip()).resolve())
+
+    def commit_of(self, ref: str) -> str:
+        try:
+            return git(
+                self.top, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}"
+            ).strip()
+        except RaytrainError:
+            shallow = git(self.top, "rev-parse", "--is-shallow-repository").strip() == "true"
+        if shallow:
+            raise RaytrainError(
+                f"this is a shallow clone, which does not have {ref}. Fetch it: give "
+                "actions/checkout `fetch-depth: 0`, or run `git fetch --unshallow origin "
+                "'+refs/heads/*:refs/remotes/origin/*'`."
+            )
+        raise RaytrainError(
+            f"{self.top} has no branch, tag or commit {ref}. Check the spelling, or `git fetch` it."
+        )
+
+    def export(self, commit: str, folder: Path) -> None:
+        """As a checkout would write it, with the submodules that are checked out here."""
+        folder.mkdir(parents=True, exist_ok=True)
+        # `git archive` would leave out what is export-ignore, and a worktree is recorded in .git.
+        index = folder.with_name(f".{folder.name}.raytrain-index")
+        env = {"GIT_INDEX_FILE": str(index)}
+        git(self.top, "read-tree", commit, env=env)
+        git(self.top, "checkout-index", "--all", "--force", f"--prefix={folder}/", env=env)
+        entries = git(self.top, "ls-files", "--stage", "-z", env=env).split("\0")
+        index.unlink()
+        for entry in entries:
+            fields, _, name = entry.partition("\t")
+            if fields.startswith(_SUBMODULE) and (self.top / name / ".git").exists():
+                Repository(self.top / name).export(fields.split()[1], folder / name)
+
+    def files(self) -> list[str]:
+        """Those that are tracked, or could be. An environment that is not ignored is left out."""
+        names = git(self.top, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+        return sorted(
+            {name for name in names.split("\0") if name and is_own(self.top / name, self.top)}
+        )
+
+    def other_dependencies(self, export: Path) -> list[str]:
+        """The files that list dependencies, and differ between an export and the working tree."""
+
+        def text(path: Path) -> list[bytes]:
+            return path.read_bytes().splitlines() if path.is_file() else []
+
+        names = sorted(filter(_DEPENDENCIES.search, {*self.files(), *files_in(export)}))
+        return [name for name in names if text(export / name) != text(self.top / name)]
+
+
+def files_in(folder: Path) -> list[str]:
+    return [
+        os.path.relpath(Path(parent, name), folder)
+        for parent, _, names in os.walk(folder)
+        for name in names
+    ]

@@ -1,0 +1,73 @@
+"""Why a fit under faults proved nothing, or did not recover. Pure."""
+
+from collections.abc import Iterator
+
+from pytest_raytrain.faults.cost import blamed
+from pytest_raytrain.faults.timeline import Timeline
+from pytest_raytrain.measure.metered import NOT_METERED
+from pytest_raytrain.text import plural
+
+_NO_CHANCE = {
+    "kill_node": "no worker ran on a node that may die; the driver's and the head are spared",
+    "kill_during_checkpoint": "that rank reported no checkpoint from then on",
+    "kill_data_task": "no Ray Data task of the dataset ran from then on",
+    "s3_outage": "nothing used the store from then on",
+    "s3_slowdown": "nothing used the store from then on",
+}
+
+
+def unfired(timeline: Timeline) -> Iterator[str]:
+    """Of a fit that has returned."""
+    tracks = [track for attempt in timeline.attempts for track in attempt.tracks.values()]
+    if not any(track.passes for track in tracks):
+        yield NOT_METERED
+        return
+    for number, fault in enumerate(timeline.faults):
+        if number in timeline.misfires:
+            yield f"{fault} could not be carried out: {timeline.misfires[number]}"
+        elif number not in timeline.firings:
+            rank = fault.rank or 0
+            steps = max(timeline.reached(attempt, rank) for attempt in timeline.attempts)
+            why = f"rank {rank} made {plural(steps, 'step')}, which count from 0"
+            if fault.step < steps + (fault.kind == "kill_during_checkpoint"):
+                why = _NO_CHANCE.get(fault.kind, "other faults took each of its chances")
+            yield f"{fault} never fired: {why}."
+
+
+def ignored_checkpoint(timeline: Timeline) -> str | None:
+    """Starting afresh loses no row in the end, so the ledger would not tell."""
+    for number, attempt in enumerate(timeline.attempts):
+        earlier = [saved for saved in timeline.checkpoints.values() if saved.attempt < number]
+        if earlier and not attempt.resumed and any(one.passes for one in attempt.tracks.values()):
+            return (
+                f"After restart {number}, the train function began training without "
+                "ray.train.get_checkpoint(), although there was a checkpoint from step "
+                f"{timeline.steps_at(max(earlier), 0)}. Load it before the first metered batch."
+            )
+    return None
+
+
+def not_recovered(timeline: Timeline, max_failures: int, reason: str) -> str:
+    """`reason` is what ended the fit, as Ray or the deadline tells it."""
+    fired = [timeline.faults[number] for number in timeline.firings]
+    last = blamed(timeline, len(timeline.attempts) - 1) if timeline.attempts else None
+    failures = sum(attempt.noticed is not None for attempt in timeline.attempts)
+    if last and 0 <= max_failures < failures:
+        lines = [
+            f"Training did not recover from {timeline.faults[last.number]}: it was failure "
+            f"{failures}, and max_failures is {max_failures}."
+        ]
+    else:
+        lines = [f"Training did not recover after {fired[-1]}."]
+    if path := timeline.latest_checkpoint:
+        step = timeline.steps_at(timeline.checkpoints[path], 0)
+        lines.append(f"The last good checkpoint is from step {step}: {path}")
+    else:
+        lines.append("It had saved no checkpoint.")
+    lines += ["", reason]
+    # Where restoring fails again and again, the fit's own error is only its deadline.
+    for number, attempt in reversed(list(enumerate(timeline.attempts))):
+        if attempt.failure and not blamed(timeline, number) and attempt.failure not in reason:
+            lines += ["", f"Attempt {number + 1} failed by itself:", attempt.failure]
+            break
+    return "\n".join(lines)

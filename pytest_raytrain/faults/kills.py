@@ -1,0 +1,67 @@
+"""The faults that kill. Each runs in the process that is to die, so none can hit a stranger."""
+
+import contextlib
+import os
+import posixpath
+import signal
+from typing import Any
+
+import psutil
+import ray.train
+from pyarrow import fs
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.faults.timeline import Timeline
+from pytest_raytrain.train.channel import Channel
+
+
+def die() -> None:
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def kill_node() -> None:
+    """The raylet first, so that it tells nobody about its workers."""
+    own = psutil.Process()
+    raylet = next((parent for parent in own.parents() if parent.name() == "raylet"), None)
+    if raylet is None:
+        raise RaytrainError("kill_node finds no raylet among this worker's parents.")
+    for process in [raylet, *raylet.children(recursive=True)]:
+        if process != own:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+    die()
+
+
+def tear_checkpoint(checkpoint: Any, name: str) -> None:
+    """In place of Ray Train's upload: write half of the bytes, and die with the file open."""
+    storage = ray.train.get_context().get_storage()
+    source, target = checkpoint.filesystem, storage.storage_filesystem
+    folder = storage.build_checkpoint_path_from_name(name)
+    listing = source.get_file_info(fs.FileSelector(checkpoint.path, recursive=True))
+    files = sorted((info.path, info.size) for info in listing if info.is_file)
+    left = sum(size for _, size in files) // 2
+    for path, size in files:
+        with source.open_input_file(path) as file:
+            data = file.read(min(size, left))
+        left -= len(data)
+        place = posixpath.join(folder, posixpath.relpath(path, checkpoint.path))
+        target.create_dir(posixpath.dirname(place))
+        with target.open_output_stream(place, compression=None) as stream:
+            stream.write(data)
+            stream.flush()
+            if len(data) < size:
+                die()
+    die()
+
+
+def with_killable_tasks(dataset: Any, channel: Channel[Timeline]) -> Any:
+    """The dataset, with a last step that Ray fuses into the task before it where it can."""
+    if callable(dataset):
+        return lambda: with_killable_tasks(dataset(), channel)
+
+    def may_die(block: Any) -> Any:
+        if channel.ask(Timeline.fire_armed, ["kill_data_task"]):
+            die()
+        return block
+
+    return dataset.map_batches(may_die, batch_size=None, batch_format=None, zero_copy_batch=True)

@@ -1,0 +1,80 @@
+"""Whether a measurement passes, and why not: against a stored baseline and side by side alike."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pytest_raytrain.gate import noise, reasons
+from pytest_raytrain.gate.comparison import Comparison, compare
+from pytest_raytrain.gate.explanation import explain
+from pytest_raytrain.gate.figures import counted_rounds, metric_values, rate
+from pytest_raytrain.gate.model import Measurement
+from pytest_raytrain.gate.rules import Rules
+from pytest_raytrain.text import amount, number
+
+NO_BASELINE = "no baseline"
+
+
+@dataclass(frozen=True)
+class Judgement:
+    comparison: Comparison
+    note: str | None
+    """Why it was not compared, or not conclusive."""
+    cause: str | None
+    failures: list[str]
+    """Empty if it passes."""
+
+
+def judge(
+    before: Measurement | None, now: Measurement, rules: Rules, *, why_absent: str = NO_BASELINE
+) -> Judgement:
+    """`why_absent` is what to say if there is no `before`."""
+    comparison = compare(before, now, rules)
+    failures = list(_broken_limits(now, rules))
+    failing = _failing(comparison, rules)
+    if before is None:
+        if failing:
+            failures += reasons.nothing_to_compare(why_absent, rules)
+        return Judgement(comparison, why_absent, None, failures)
+    cause = explain(before, now, comparison)
+    if rules.saving and not noise.any_quiet(now.runs):
+        failures.append(reasons.TOO_DISTURBED)
+    elif failing:
+        failures += reasons.failed_verdicts(before, now, comparison, rules, failing, cause)
+    return Judgement(comparison, reasons.note(before, now, comparison, rules), cause, failures)
+
+
+def _failing(comparison: Comparison, rules: Rules) -> list[str | None]:
+    """Each gated metric counts by itself: a worse verdict that passes hides none that fails."""
+    if rules.purpose == "save":
+        return []
+    verdicts = {"regressed", *rules.fail_on}
+    if rules.purpose == "extend":
+        # A run joins a baseline only as more of the same. Any other would blur the gate.
+        verdicts = {"regressed", "changed", "improved"}
+        changes = comparison.changes.values()
+        if any(one.verdict == "inconclusive" and one.beyond_tolerance for one in changes):
+            verdicts.add("inconclusive")
+    return [name for name, change in comparison.changes.items() if change.verdict in verdicts]
+
+
+def _broken_limits(now: Measurement, rules: Rules) -> Iterator[str]:
+    """Plain floors and ceilings, which need no baseline and are never adjusted."""
+    floor, measured = rules.min_rows_per_s, rate(counted_rounds(now))
+    if floor is not None and measured < floor:
+        yield (
+            f"Throughput is {number(measured)} {now.unit}/s, "
+            f"below the floor of {number(floor)} that min_rows_per_s sets."
+        )
+    values = metric_values(now)
+    for name, gate in rules.metrics.items():
+        if name not in values:
+            yield (
+                f"The marker gates the metric {name}, which this test did not record. "
+                f"It recorded: {', '.join(values) or 'none'}."
+            )
+            continue
+        found = f"{name} is {amount(values[name], now.metrics[name].unit)}"
+        if gate.min is not None and values[name] < gate.min:
+            yield f"{found}, below its min of {gate.min:g}."
+        elif gate.max is not None and values[name] > gate.max:
+            yield f"{found}, above its max of {gate.max:g}."

@@ -1,0 +1,85 @@
+"""The one loop that times batches, and the events that it sends. Standard library only."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.measure.rows import rows_in
+
+Batch = TypeVar("Batch")
+
+TRAIN = "train"
+
+
+@dataclass(eq=False, slots=True)
+class Pass:
+    """One pass over some batches: the arguments of `metered`, and where the pass stands."""
+
+    phase: str = TRAIN
+    round_steps: int | None = None
+    count: Callable[[Any], int] | None = None
+    row_ids: str | Callable[[Any], Any] | None = None
+    asked: float = 0.0
+    """When the loop last asked for a batch."""
+    got: float = 0.0
+    """When it last got one, or the pass ended."""
+    rows: int = 0
+    """Of that batch."""
+
+
+class Observer:
+    """Hears a train function's events, in whichever of its threads they happen."""
+
+    def pass_began(self, one: Pass) -> None: ...
+
+    def batch_ready(self, one: Pass, batch: Any) -> None: ...
+
+    def step_done(self, one: Pass, seconds: float) -> None: ...
+
+    def pass_ended(self, one: Pass, *, ran_out: bool) -> None: ...
+
+    def block_timed(self, name: str) -> AbstractContextManager[None]:
+        return nullcontext()
+
+
+@dataclass(frozen=True)
+class Events:
+    clock: Callable[[], float]
+    observers: Sequence[Observer] = ()
+    counts_every_phase: bool = True
+    """If not, a batch of another phase that cannot be counted has no rows, and is no error."""
+
+    def follow(self, batches: Iterable[Batch], one: Pass) -> Iterator[Batch]:
+        clock, observers, ran_out = self.clock, self.observers, False
+        one.asked = clock()
+        for observer in observers:
+            observer.pass_began(one)
+        try:
+            for batch in batches:
+                one.got = clock()
+                try:
+                    one.rows = rows_in(batch, one.count)
+                except RaytrainError:
+                    if self.counts_every_phase or one.phase == TRAIN:
+                        raise
+                    one.rows = 0
+                for observer in observers:
+                    observer.batch_ready(one, batch)
+                yield batch
+                one.asked = clock()
+                for observer in observers:
+                    observer.step_done(one, one.asked - one.got)
+            ran_out = True
+        finally:
+            one.got = clock()
+            for observer in observers:
+                observer.pass_ended(one, ran_out=ran_out)
+
+    @contextmanager
+    def block(self, name: str) -> Iterator[None]:
+        with ExitStack() as stack:
+            for observer in self.observers:
+                stack.enter_context(observer.block_timed(name))
+            yield

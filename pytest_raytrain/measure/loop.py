@@ -1,0 +1,72 @@
+"""The one measuring loop: a source yields rounds, beside instruments, until there are enough."""
+
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from pytest_raytrain.measure.batches import TimedPass
+from pytest_raytrain.measure.instruments import Instrument, Instruments
+from pytest_raytrain.measure.own_metrics import OwnMetrics
+from pytest_raytrain.measure.probe import LocalProbe
+from pytest_raytrain.measure.records import RunRecord
+from pytest_raytrain.process.watchdog import deadline, watch
+
+T = TypeVar("T")
+
+
+class WorkLocation:
+    """Where the work runs: in this process, unless a cluster overrides that."""
+
+    def instruments(self) -> list[Instrument]:
+        return [LocalProbe()]
+
+    def consume(self, work: Callable[[], TimedPass]) -> TimedPass:
+        return work()
+
+    def waiting_for(self) -> str:
+        """To add to a missed deadline: often it is the cause."""
+        return ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Harness:
+    """What a source measures with."""
+
+    timeout_s: float
+    give_up: Callable[[str], None] | None = None
+    """For work that is past its deadline and cannot be interrupted."""
+    location: WorkLocation = field(default_factory=WorkLocation)
+    instruments: Sequence[Instrument] = ()
+    """Besides those of the location."""
+    own_metrics: OwnMetrics = field(default_factory=OwnMetrics)
+    once: bool = False
+    """Do the work a single time, without a warm-up."""
+
+    def within_deadline(
+        self, name: str, work: Callable[[], T], poll: Callable[[], object] = int
+    ) -> T:
+        overdue = deadline(self.timeout_s, name, self.location.waiting_for)
+
+        def check() -> str | None:
+            poll()
+            return overdue()
+
+        with watch(check, self.give_up):
+            done = work()
+        return done
+
+
+Source = Callable[[Harness, Instrument], Generator[list[RunRecord]]]
+"""After each round, or each fit, it yields all its runs so far."""
+
+
+def take_rounds(
+    source: Source, harness: Harness, enough: Callable[[list[RunRecord]], bool]
+) -> list[RunRecord]:
+    instruments = Instruments([*harness.instruments, *harness.location.instruments()])
+    with closing(instruments), closing(source(harness, instruments)) as progress:
+        for records in progress:
+            if harness.once or enough(records):
+                break
+    return records

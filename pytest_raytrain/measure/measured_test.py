@@ -1,0 +1,149 @@
+"""One measured test, from its baseline through its rounds to its result."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.gate import noise, stopping
+from pytest_raytrain.gate.figures import rate
+from pytest_raytrain.gate.judge import NO_BASELINE
+from pytest_raytrain.gate.model import Measurement
+from pytest_raytrain.gate.rules import Rules
+from pytest_raytrain.measure.loop import Harness, Source, take_rounds
+from pytest_raytrain.measure.own_metrics import OwnMetrics
+from pytest_raytrain.measure.records import Measured, RunRecord
+from pytest_raytrain.results.baselines import Baselines
+from pytest_raytrain.results.judged import judged, with_figures
+from pytest_raytrain.results.result import Result
+from pytest_raytrain.text import number
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """Known once the test begins to measure, and fixed from then on."""
+
+    place: Mapping[str, object]
+    """The fields of the result that say where it runs, its key among them."""
+    rules: Rules
+    harness: Harness
+    provenance: Mapping[str, object]
+    """The fields of a run that say which code it measures."""
+
+
+class MeasuredTest:
+    def __init__(
+        self,
+        blank: Result,
+        baselines: Baselines,
+        conditions: Callable[[str], Conditions],
+        show: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        """`conditions` gets the kind of measurement, and `show` a passing note on the progress."""
+        self.result = blank
+        self.own_metrics = OwnMetrics()
+        self._baselines = baselines
+        self._conditions = conditions
+        self._show = show
+        self._before: Measurement | None = None
+        self._about: dict[str, Any] = {}
+        self._records: list[RunRecord] = []
+
+    def measure(
+        self, kind: str, source: Source, unit: str, work: Mapping[str, Any] | None
+    ) -> Measured:
+        if self._about:
+            raise RaytrainError("A test measures once. Parametrize it to measure several things.")
+        self._about = {"kind": kind, "unit": str(unit), "work": _as_json(work)}
+        given = self._conditions(kind)
+        self.result = self.result.but(**given.place, rules=given.rules)
+        self._stamp = {**given.provenance, "time": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"}
+        if not given.harness.once:
+            # Before the first round, so that a damaged baseline costs no measuring.
+            self._before = self._baselines.load(self.result.key)
+            self._show("warming up")
+
+        def enough(records: list[RunRecord]) -> bool:
+            now = self._measurement(records)
+            self._show(_progress(now))
+            return stopping.enough(self._before, now, given.rules)
+
+        harness = replace(given.harness, own_metrics=self.own_metrics)
+        self._records = take_rounds(source, harness, enough)
+        totals = with_figures(self.result, self._measurement(self._records))
+        names = ("rows", "seconds", "rows_per_s", "rounds", "batches")
+        return Measured(
+            **{name: getattr(totals, name) for name in names},
+            metrics={name: metric.value for name, metric in totals.metrics.items()},
+            fits=[one.fit for one in _counted(self._records) if one.fit],
+        )
+
+    @property
+    def measurement(self) -> Measurement | None:
+        """With the samples that the test has recorded since."""
+        return self._measurement(self._records) if self._records else None
+
+    def conclude(self, *, judge: bool) -> None:
+        """Once the test's body has run. Where the gate fails it, `result.failure` says why."""
+        self._show("")
+        if (now := self.measurement) is None:
+            return
+        counted = _counted(self._records)
+        fits = [one.fit for one in counted if one.fit]
+        self.result = with_figures(self.result, now).but(
+            fits=[{"timers": f.timers, "workers": f.workers, "restarts": f.restarts} for f in fits],
+            recoveries=[one.recovery for one in counted if one.recovery],
+        )
+        if judge and (rules := self.result.rules):
+            nearest = None if self._before else self._baselines.nearest(self.result.key)
+            why_absent = f"{NO_BASELINE}; {nearest}" if nearest else NO_BASELINE
+            self.result = judged(self.result, self._before, now, rules, why_absent)
+
+    def save(self) -> None:
+        """If the rules ask for that, and the gate has passed it."""
+        result = self.result
+        rules, now = result.rules, result.measurement
+        if not (rules and rules.saving and now and result.verdict) or result.failure:
+            return
+        extend = rules.purpose == "extend"
+        self._baselines.save(result.key, now, extend=extend)
+        disturbed = "other programs disturbed it; save again when quiet"
+        self.result = result.but(
+            saved="extended" if extend and self._before else "saved",
+            note=None if noise.any_quiet(now.runs) else disturbed,
+        )
+
+    def _measurement(self, records: list[RunRecord]) -> Measurement:
+        outside, last = self.own_metrics.outside, _counted(records)[-1]
+        runs = []
+        for record in records:
+            metrics, samples = self.own_metrics.describe(record.metrics), dict(record.run.samples)
+            if record is last:
+                samples |= {name: samples.get(name, []) + own for name, own in outside.items()}
+            runs.append(record.run.but(samples=samples, **self._stamp))
+        work = last.work | self._about["work"]
+        return Measurement(**self._about | {"work": work}, metrics=metrics, runs=runs)
+
+
+def _counted(records: list[RunRecord]) -> list[RunRecord]:
+    runs = noise.counted_runs([one.run for one in records])
+    return [one for one in records if one.run in runs]
+
+
+def _progress(now: Measurement) -> str:
+    last, name = now.runs[-1], f"fit {len(now.runs)}"
+    if not now.of_fits:
+        last, name = last.but(rounds=last.rounds[-1:]), f"round {len(last.rounds)}"
+    remark = "" if noise.was_quiet(last) else ", disturbed"
+    return f"{name}: {number(rate(last.rounds))} {now.unit}/s{remark}"
+
+
+def _as_json(work: Mapping[str, Any] | None) -> dict[str, Any]:
+    """As it will read back from a baseline, so that a tuple equals its stored list."""
+    try:
+        described: dict[str, Any] = json.loads(json.dumps({**(work or {})}, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise RaytrainError(f"work= must be a dict of plain JSON values: {error}.") from None
+    return described

@@ -1,0 +1,82 @@
+"""What one rank of a fit saw. Times are on a clock that all ranks share. Standard library only."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from pytest_raytrain.gate.stage_seconds import StageSeconds
+
+
+@dataclass
+class Durations:
+    """Durations, without keeping each one."""
+
+    count: int = 0
+    total: float = 0.0
+    squares: float = 0.0
+    least: float = math.inf
+    most: float = 0.0
+
+    def add(self, seconds: float) -> None:
+        self.merge(Durations(1, seconds, seconds**2, seconds, seconds))
+
+    def merge(self, other: "Durations") -> None:
+        self.count += other.count
+        self.total += other.total
+        self.squares += other.squares
+        self.least = min(self.least, other.least)
+        self.most = max(self.most, other.most)
+
+    @classmethod
+    def of(cls, durations: Iterable[float]) -> "Durations":
+        tally = cls()
+        for seconds in durations:
+            tally.add(seconds)
+        return tally
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.count
+
+    def figures(self) -> dict[str, float]:
+        return {
+            "avg": self.mean,
+            "std": math.sqrt(max(0.0, self.squares / self.count - self.mean**2)),
+            "min": self.least,
+            "max": self.most,
+            "total": self.total,
+            "count": self.count,
+        }
+
+
+@dataclass
+class RankRound:
+    """A rank's part in a round, or in one pass of another phase."""
+
+    phase: str
+    start: float
+    end: float
+    """When it had done with its last batch."""
+    rows: int = 0
+    batches: int = 0
+    wanted_steps: int = 0
+    """`round_steps`, if that cut it."""
+    waits: dict[str, float] = field(default_factory=dict)
+    """The built-in metrics of its waits for a batch."""
+    later_waits: Durations = field(default_factory=Durations)
+    steps: Durations = field(default_factory=Durations)
+    other_passes: list["RankRound"] = field(default_factory=list)
+    """The passes of other phases that came before the next round."""
+    timers: dict[str, Durations] = field(default_factory=dict)
+    stage_s: StageSeconds = field(default_factory=dict)
+    charged_s: float = 0.0
+    """Its time in waits, steps and timed blocks."""
+
+
+@dataclass
+class RankLog:
+    before: RankRound
+    """From the start of the train function to its first round."""
+    rounds: list[RankRound] = field(default_factory=list)
+    returned: float = 0.0
+    ray_data: dict[str, dict[str, float]] = field(default_factory=dict)

@@ -1,0 +1,73 @@
+"""The sources of rounds: calls or passes, which make one run, and fits, which are a run each."""
+
+import gc
+import itertools
+import time
+from collections.abc import Callable, Generator
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.gate.model import Round, Run
+from pytest_raytrain.measure.batches import TimedPass
+from pytest_raytrain.measure.instruments import Instrument, Readings
+from pytest_raytrain.measure.loop import Harness, Source, WorkLocation
+from pytest_raytrain.measure.metrics import built_in, new_round, stored_samples
+from pytest_raytrain.measure.records import RunRecord
+
+Setup = Callable[[], object] | None
+OneFit = Callable[[object, float, Harness, Instrument], RunRecord]
+"""Fits a trainer, which took so many seconds to make."""
+
+
+def passes(one_pass: Callable[[WorkLocation], TimedPass], setup: Setup) -> Source:
+    def source(harness: Harness, instruments: Instrument) -> Generator[list[RunRecord]]:
+        def measured() -> tuple[TimedPass, Readings]:
+            instruments.start()
+            return one_pass(harness.location), instruments.stop()
+
+        def take(name: str) -> Round:
+            with harness.own_metrics.of_a_round() as own:
+                if setup:
+                    harness.within_deadline(f"{name}'s setup", setup)
+                # The last round's datasets sit in reference cycles, and hold their objects.
+                gc.collect()
+                done, readings = harness.within_deadline(name, measured, instruments.poll)
+            return new_round(
+                name,
+                rows=done.rows,
+                seconds=done.seconds,
+                batches=done.batches,
+                samples=own | stored_samples({**done.samples, **readings.samples}),
+                machine=readings.machine,
+                stage_s=[done.stage_s],
+            )
+
+        warm_up = None if harness.once else take("The warm-up round")
+        rounds = []
+        for number in itertools.count(1):
+            rounds.append(take(f"Round {number}"))
+            run = Run(rounds=rounds, warm_up=warm_up)
+            yield [RunRecord(run, built_in(run))]
+
+    return source
+
+
+def fits(make: Callable[[], object], one_fit: OneFit, setup: Setup) -> Source:
+    def source(harness: Harness, instruments: Instrument) -> Generator[list[RunRecord]]:
+        done = []
+        for number in itertools.count(1):
+            if setup:
+                harness.within_deadline(f"Fit {number}'s setup", setup)
+            start = time.perf_counter()
+            trainer = harness.within_deadline(f"Making the trainer of fit {number}", make)
+            done.append(one_fit(trainer, time.perf_counter() - start, harness, instruments))
+            yield done
+
+    return source
+
+
+def check_callable(fn: object, where: str) -> None:
+    if not callable(fn):
+        raise RaytrainError(
+            f"{where} calls its argument again and again, so it needs a function, "
+            f"not a {type(fn).__name__}. Put `lambda:` in front."
+        )

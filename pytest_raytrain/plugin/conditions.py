@@ -1,0 +1,47 @@
+"""From a test's fixtures, its marker and the options, to how it is measured."""
+
+from functools import partial
+
+import pytest
+
+from pytest_raytrain.gate.model import BENCHMARK as PLAIN
+from pytest_raytrain.measure.instruments import StoreCpu
+from pytest_raytrain.measure.loop import Harness, WorkLocation
+from pytest_raytrain.measure.measured_test import Conditions, MeasuredTest
+from pytest_raytrain.plugin import benchmark_adapter
+from pytest_raytrain.plugin.keys import baseline_key
+from pytest_raytrain.plugin.marker import blank_result, rules_of
+from pytest_raytrain.plugin.options import SETTINGS
+from pytest_raytrain.plugin.progress import show_progress
+from pytest_raytrain.plugin.signals import abandon_run
+from pytest_raytrain.plugin.stash import BENCHMARK, CONNECTION, STORAGE
+from pytest_raytrain.results.baselines import Baselines
+from pytest_raytrain.results.provenance import provenance
+
+
+def measured_test(item: pytest.Function) -> MeasuredTest:
+    rules_of(item)  # A mistake in the marker is not to wait for a cluster.
+    baselines = Baselines(item.config.stash[SETTINGS].baselines)
+    show = partial(show_progress, item.config)
+    return MeasuredTest(blank_result(item), baselines, partial(_conditions, item), show)
+
+
+def _conditions(item: pytest.Function, kind: str) -> Conditions:
+    if kind != PLAIN:
+        benchmark_adapter.mark_used(item.stash[BENCHMARK])
+    settings, key = item.config.stash[SETTINGS], baseline_key(item)
+    place: dict[str, object] = {"machine": key.machine, "setting": key.setting}
+    if connection := item.stash.get(CONNECTION, None):
+        cluster = connection.cluster
+        place |= {"device": cluster.device, "accelerator": cluster.accelerator}
+    storage = item.config.stash.get(STORAGE, None)
+    server = storage.service if storage and "store" in key.setting else None
+    harness = Harness(
+        timeout_s=settings.timeout_s,
+        give_up=partial(abandon_run, item),
+        location=connection or WorkLocation(),
+        instruments=[StoreCpu(server.cpu_seconds)] if server else [],
+        once=settings.disabled,
+    )
+    outputs = (settings.baselines, *settings.reports)
+    return Conditions(place, rules_of(item, kind), harness, provenance(settings.root, outputs))

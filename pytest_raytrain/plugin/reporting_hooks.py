@@ -1,0 +1,87 @@
+"""Gathers the results from the test reports, and writes the summary and the report files."""
+
+import logging
+import os
+import sys
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_raytrain.plugin import benchmark_adapter
+from pytest_raytrain.plugin.options import SETTINGS
+from pytest_raytrain.plugin.signals import stop_on_sigterm
+from pytest_raytrain.report import formats, terminal
+from pytest_raytrain.report.file import ReportFile
+from pytest_raytrain.results.result import Result
+
+_log = logging.getLogger(__name__)
+
+
+class ReportingHooks:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._settings = settings = config.stash[SETTINGS]
+        self._results: dict[str, Result] = {}
+        self._stale: list[str] = []
+        self.crashed = False
+        self._files: dict[str, ReportFile] = {}
+        self._open("--raytrain-json", settings.json, formats.JSON)
+        self._open("--raytrain-markdown", settings.markdown, formats.MARKDOWN)
+        self._open("--raytrain-html", settings.html, formats.HTML)
+
+    def expect_results(self) -> None:
+        """Only a run with a measured test takes over the file that the environment names."""
+        self._open("TEST_OUTPUT_JSON", self._settings.release, formats.RELEASE)
+
+    def _open(self, option: str, path: Path | None, form: formats.Format) -> None:
+        if path is None or option in self._files or self._config.option.collectonly:
+            return
+        summary = os.environ.get("GITHUB_STEP_SUMMARY") if form is formats.MARKDOWN else None
+        file = ReportFile(path, form, bool(summary and Path(summary).resolve() == path.resolve()))
+        try:
+            file.begin()
+        except OSError as error:
+            raise pytest.UsageError(f"{option}: cannot write {path}: {error.strerror}.") from None
+        self._files[option] = file
+        stop_on_sigterm(self._config)
+
+    def add(self, report: pytest.TestReport) -> None:
+        payload: dict[str, Any] = report.raytrain
+        self._results[report.nodeid] = Result.model_validate_json(payload["result"])
+        self._stale = payload["gone"]
+        if payload.get("entry"):
+            benchmark_adapter.adopt(self._config, report.nodeid, payload["entry"])
+
+    def pytest_runtest_logfinish(self, nodeid: str) -> None:
+        for file in self._files.values() if nodeid in self._results else ():
+            try:
+                file.add(self._results[nodeid])
+            except OSError:  # It is written whole at the end, and a failure is reported then.
+                _log.debug("Could not add to %s", file.path, exc_info=True)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None]:
+        ran_out = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
+        complete = ran_out and not (session.shouldstop or session.shouldfail or self.crashed)
+        for file in self._files.values():
+            failed = file.format is formats.RELEASE and exitstatus != pytest.ExitCode.OK
+            try:
+                file.finish(list(self._results.values()), complete=complete and not failed)
+            except Exception as error:  # One file's failure costs no other.
+                reason = error.strerror if isinstance(error, OSError) else repr(error)
+                print(f"\nCould not write {file.path}: {reason}.", file=sys.stderr)
+                session.exitstatus = session.exitstatus or pytest.ExitCode.INTERNAL_ERROR
+        yield
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._config.option.collectonly:
+            return
+        terminalreporter.section("throughput")
+        if not self._results:
+            terminalreporter.line("No test was measured, so nothing was compared.", yellow=True)
+        width = max(100, self._config.get_terminal_writer().fullwidth)
+        for text, colour in terminal.summary(list(self._results.values()), self._stale, width):
+            terminalreporter.line(text, **({colour: True} if colour else {}))

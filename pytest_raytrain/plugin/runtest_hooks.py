@@ -1,0 +1,218 @@
+"""The hooks around each test, in a run that uses our fixtures. The verdict rides on the report."""
+
+import traceback
+from collections import defaultdict
+from collections.abc import Generator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.measure.measured_test import MeasuredTest
+from pytest_raytrain.plugin import benchmark_adapter
+from pytest_raytrain.plugin.conditions import measured_test
+from pytest_raytrain.plugin.log_warnings import LogWarnings
+from pytest_raytrain.plugin.marker import blank_result, key_of
+from pytest_raytrain.plugin.options import SETTINGS
+from pytest_raytrain.plugin.signals import abandon_run
+from pytest_raytrain.plugin.stale_baselines import stale_baselines
+from pytest_raytrain.plugin.stash import AFTER_BODY, BENCHMARK, CONNECTION, MEASURED_TEST, STORAGE
+from pytest_raytrain.plugin.suites import check_overrides
+from pytest_raytrain.plugin.xdist_lock import machine_lock
+from pytest_raytrain.process.environment import despite_imports
+from pytest_raytrain.process.watchdog import own_code, watch
+from pytest_raytrain.results.result import Result
+from pytest_raytrain.text import printable
+from pytest_raytrain.train.failures import without_false_leads, worker_tracebacks
+
+
+class RuntestHooks:
+    def __init__(
+        self,
+        session: pytest.Session,
+        collected: Sequence[pytest.Item],
+        measured: Sequence[pytest.Item],
+        selected: Sequence[pytest.Item],
+        *,
+        skipped_a_file: bool,
+    ) -> None:
+        self._config = session.config
+        self._measured = set(measured)
+        self._tests = defaultdict(set)
+        for item in measured:
+            self._tests[key_of(item)].add(item.nodeid)
+        self._stale = stale_baselines(
+            session, collected, self._tests, len(selected), skipped_a_file=skipped_a_file
+        )
+        self._worker: dict[str, Any] | None = getattr(self._config, "workerinput", None)
+        self._lock_folder: Path | None = None
+        self._in_body = False
+        """A report that is made meanwhile is a subtest's."""
+        self._all_passed = True
+        """Of the present test's reports so far."""
+        LogWarnings(self._config)
+        if self._worker and self._measured.intersection(selected):
+            self._lock_folder = Path(self._worker["raytrain_locks"])
+            self._lock_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            others = [item for item in selected if item not in self._measured]
+            if not any("benchmark" in getattr(item, "fixturenames", ()) for item in others):
+                benchmark_adapter.take_back_warning(self._config)
+        self._bad_override = check_overrides(self._config, collected, selected)
+        # xdist shows a worker's usage error as a crash, so there each test says it instead.
+        if self._bad_override and not self._worker and not session.testsfailed:
+            raise pytest.UsageError(self._bad_override)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        if self._lock_folder is None:
+            return (yield)
+        with machine_lock(self._lock_folder, alone=item in self._measured):
+            return (yield)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
+        if self._bad_override:
+            raise RaytrainError(self._bad_override)
+        if item in self._measured and isinstance(item, pytest.Function):
+            test = item.stash[MEASURED_TEST] = measured_test(item)
+            key = test.result.test
+            if len(sharing := self._tests[key]) > 1:
+                raise RaytrainError(
+                    f"Several tests would share the baseline {key}: {', '.join(sorted(sharing))}. "
+                    "Give each its own name= in the throughput marker."
+                )
+        with despite_imports(), _watched(item):
+            yield
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
+        test = item.stash.get(MEASURED_TEST, None)
+        plain = (
+            getattr(item, "funcargs", {}).get("benchmark") if BENCHMARK not in item.stash else None
+        )
+        if test and plain and not self._config.stash[SETTINGS].disabled:
+            item.stash[BENCHMARK] = plain
+            benchmark_adapter.enable(self._config, plain)
+            benchmark_adapter.measure_calls(plain, test)
+        self._in_body = True
+        try:
+            with despite_imports(), _watched(item):
+                yield
+                if check := item.stash.get(AFTER_BODY, None):
+                    check()
+        except BaseException:
+            self._all_passed = False
+            raise
+        finally:
+            self._in_body = False
+            if test:
+                self._conclude(test)
+        if test and test.result.failure:
+            pytest.fail(test.result.failure, pytrace=False)
+
+    def _conclude(self, test: MeasuredTest) -> None:
+        settings = self._config.stash[SETTINGS]
+        if settings.disabled:
+            test.result = test.result.but(note="not measured, because of --benchmark-disable")
+            return
+        test.conclude(judge=self._all_passed and not settings.is_side)
+        if self._all_passed and test.result.measurement is None:
+            test.result = test.result.but(
+                note="measured nothing",
+                failure="This test is gated on throughput, but measured nothing. Call "
+                "throughput(), its ingest() or fit(), train_faults.run(), or, with the marker, "
+                "benchmark().",
+            )
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        error = call.excinfo and call.excinfo.value
+        if isinstance(error, RaytrainError) and report.failed and not self._config.option.fulltrace:
+            # The message is the whole story; our own frames would only hide it.
+            assert call.excinfo
+            report.longrepr = call.excinfo.getrepr(style="value", chain=False)
+        if report.failed and (tracebacks := worker_tracebacks(error)):
+            # The driver's own traceback only says that it was waiting.
+            report.longrepr = f"{tracebacks}\n\nThe driver was in:\n{_own_frames(call)}"
+        if (
+            report.failed
+            and (connection := item.stash.get(CONNECTION, None))
+            and not connection.cluster.attached
+        ):
+            report.sections = [(name, without_false_leads(log)) for name, log in report.sections]
+        if self._in_body:
+            self._all_passed &= not report.failed
+        elif item in self._measured:
+            self._all_passed = report.passed and (self._all_passed or call.when == "setup")
+            self._attach_result(item, report, error)
+        return report
+
+    def _attach_result(self, item: pytest.Item, report: pytest.TestReport, error: object) -> None:
+        if report.when == "setup" and report.passed:
+            return
+        test = item.stash.get(MEASURED_TEST, None)
+        if test and report.when == "teardown" and self._all_passed:
+            try:
+                test.save()
+            except RaytrainError as refusal:
+                report.outcome, report.longrepr = "failed", str(refusal)
+        if report.when == "teardown" and report.passed and not (test and test.result.measurement):
+            return
+        result = _with_outcome(test.result if test else blank_result(item), report, error)
+        payload: dict[str, object] = {"result": result.model_dump_json(), "gone": self._stale}
+        if test:
+            test.result = result
+        if result.measurement:
+            benchmark_adapter.publish(self._config, item.stash[BENCHMARK], result)
+            if self._worker and report.when == "teardown":
+                payload["entry"] = benchmark_adapter.withdraw(self._config, item.stash[BENCHMARK])
+        report.raytrain = payload  # type: ignore[attr-defined]
+
+
+def _with_outcome(result: Result, report: pytest.TestReport, error: object) -> Result:
+    if report.when == "teardown" and report.passed:
+        return result
+    result = result.but(outcome=report.outcome)
+    if report.failed and not result.failure:
+        failure = worker_tracebacks(error) or str(error or report.longreprtext)
+        result = result.but(failure=printable(failure))
+    if result.verdict is None and result.note is None:
+        return result.but(note=_why_not_judged(report))
+    return result
+
+
+def _watched(item: pytest.Item) -> AbstractContextManager[None]:
+    """Fail a test, or one of its fixtures, that waits on what its cluster or store cannot give."""
+    fixtures = getattr(item, "fixturenames", ())
+    uses_store = "_raytrain_store" in fixtures
+    if not uses_store and "_raytrain_connect" not in fixtures:
+        return nullcontext()
+
+    def trouble() -> str | None:
+        # Looked up each time, since during setup they do not exist yet.
+        connection = item.stash.get(CONNECTION, None)
+        storage = item.config.stash.get(STORAGE, None) if uses_store else None
+        return (connection.trouble() if connection else None) or (
+            storage.trouble() if storage else None
+        )
+
+    return watch(trouble, partial(abandon_run, item))
+
+
+def _own_frames(call: pytest.CallInfo[None]) -> str:
+    assert call.excinfo
+    return own_code(traceback.extract_tb(call.excinfo.tb))
+
+
+def _why_not_judged(report: pytest.TestReport) -> str:
+    if hasattr(report, "wasxfail"):
+        return "expected to fail"
+    if report.skipped and isinstance(report.longrepr, tuple):
+        return f"skipped ({report.longrepr[2].removeprefix('Skipped: ')})"
+    return "failed before the gate"

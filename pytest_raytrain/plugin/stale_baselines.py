@@ -1,0 +1,57 @@
+"""Finding the baselines whose test is gone."""
+
+import os
+from collections.abc import Collection, Sequence
+
+import pytest
+
+from pytest_raytrain.gate.model import Key
+from pytest_raytrain.measure.machine import local_facts
+from pytest_raytrain.plugin.marker import file_key
+from pytest_raytrain.plugin.options import SETTINGS
+from pytest_raytrain.results.baselines import Baselines
+
+
+def stale_baselines(
+    session: pytest.Session,
+    collected: Sequence[pytest.Item],
+    tests: Collection[str],
+    selected: int,
+    *,
+    skipped_a_file: bool,
+) -> list[str]:
+    """Only what a run of everything can be sure of: a listed file is one the user will delete."""
+    config, settings = session.config, session.config.stash[SETTINGS]
+    narrowed = selected < len(collected) or any("::" in arg for arg in config.args)
+    if narrowed or session.testsfailed or config.getoption("lf", False):
+        return []
+    files = {file_key(item.path, config) for item in collected}
+    functions = {test.partition("[")[0] for test in tests}
+    folders = [(config.invocation_params.dir / arg).resolve() for arg in config.args]
+    # A test with a name= could be in any file, also one that was left out or skipped whole.
+    everything = (
+        (settings.root.resolve() in folders or config.args_source == config.ArgsSource.TESTPATHS)
+        and not (config.getoption("ignore") or config.getoption("ignore_glob"))
+        and not skipped_a_file
+    )
+    here = local_facts()
+
+    def is_gone(key: Key) -> bool:
+        if key.test in tests:
+            return False
+        if key.test.partition("[")[0] in functions:
+            # Parameters may depend on the machine, and a suite's on its scale and overrides.
+            return key.machine.facts == here and "scale" not in key.setting
+        file, separator, _ = key.test.partition("::")
+        if not separator:
+            return everything
+        source = (settings.root / file).resolve()
+        # The bundled suite's file may be in the installed package instead.
+        deleted = not source.exists() and "scale" not in key.setting
+        return file in files or (deleted and any(map(source.is_relative_to, folders)))
+
+    return [
+        os.path.relpath(path, config.invocation_params.dir)
+        for path, key in Baselines(settings.baselines).stored()
+        if is_gone(key)
+    ]

@@ -1,0 +1,20 @@
+"""Under xdist, a measured test has the machine to itself."""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def machine_lock(folder: Path, *, alone: bool) -> Iterator[None]:
+    """Other tests share the lock. The kernel frees the locks of a worker that dies."""
+    with (folder / "queue").open("a") as queue, (folder / "lock").open("a") as lock:
+        # Holding the queue's lock while we wait keeps a stream of other tests from starving us.
+        fcntl.flock(queue, fcntl.LOCK_EX)
+        fcntl.flock(lock, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+        fcntl.flock(queue, fcntl.LOCK_UN)
+        try:
+            yield
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)  # Closing would not, if the test forked.

@@ -1,0 +1,187 @@
+"""Ray Core: connecting, and the state of a cluster."""
+
+import contextlib
+import functools
+import inspect
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import ray
+from ray.job_config import JobConfig
+from ray.util.placement_group import PlacementGroup
+
+from pytest_raytrain.ray_compat.feature import Feature
+
+_RPC_TIMEOUT_S = 3
+_UNLIMITED_NODES = 1000
+_STATE, _WORKER = "ray._private.state:state", "ray._private.worker:global_worker"
+
+CREDENTIALS = Feature(
+    "changing between clusters with different tokens",
+    reset="ray._private.authentication_test_utils:reset_auth_token_state",
+)
+LOOPBACK = Feature(
+    "keeping the driver on loopback", setting="ray._private.ray_constants:ENABLE_RAY_CLUSTER"
+)
+NO_UV_UPLOAD = Feature(
+    "sharing the environment of `uv run` with the workers",
+    setting="ray._private.ray_constants:RAY_ENABLE_UV_RUN_RUNTIME_ENV",
+)
+IMPORT_PATH = Feature("passing sys.path to the workers")
+AUTO_INIT = Feature(
+    "stopping a leftover thread from starting a cluster",
+    start="ray._private.auto_init_hook:auto_init_ray",
+)
+ACTORS = Feature(
+    "removing detached actors, and reusing a local cluster",
+    state=_STATE,
+    worker=_WORKER,
+    record="ray.core.generated.gcs_pb2:ActorTableData",
+)
+SPILLING = Feature(
+    "the metric spilled_bytes", ask="ray._private.internal_api:get_memory_info_reply", state=_STATE
+)
+REQUESTS = Feature(
+    "failing at once on a request that can never be scheduled",
+    worker=_WORKER,
+    jobs="ray._private.state:jobs",
+    reply="ray.core.generated.autoscaler_pb2:GetClusterResourceStateReply",
+)
+AUTOSCALER = Feature(
+    "knowing how a cluster may grow", config="ray._private.state:state.get_cluster_config"
+)
+
+_leftover_threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+
+
+@CREDENTIALS.or_else(None)
+def reload_credentials() -> None:
+    """Ray reads its auth mode and token from the environment once, unless told to look again."""
+    CREDENTIALS.reset()
+
+
+@contextlib.contextmanager
+def loopback_only() -> Iterator[None]:
+    """Ray reads these settings at import.
+
+    The first makes it swap 127.0.0.1 for the machine's address. Under `uv run`, the second makes
+    every job upload the checkout and its workers install their own packages.
+    """
+    with LOOPBACK.patch("setting", lambda _: False), NO_UV_UPLOAD.patch("setting", lambda _: False):
+        yield
+
+
+@IMPORT_PATH.or_else(None)
+def job_with_path(folders: list[str]) -> JobConfig:
+    """Workers look here for imports. Unlike PYTHONPATH, this needs no runtime_env for each."""
+    # Ray puts each in front of the last.
+    return JobConfig(_py_driver_sys_path=folders[::-1])
+
+
+def forbid_auto_init(threads: set[threading.Thread]) -> None:
+    """A thread that calls Ray after we disconnect would start a whole new, unsupervised cluster."""
+    _leftover_threads.update(threads)
+    _guard_auto_init()
+
+
+@functools.cache
+def _guard_auto_init() -> None:
+    def guarded(start: Callable[[], None]) -> None:
+        if not ray.is_initialized() and threading.current_thread() in _leftover_threads:
+            raise SystemExit  # Ends just this thread, and quietly.
+        start()
+
+    AUTO_INIT.patch("start", lambda start: functools.partial(guarded, start)).__enter__()
+
+
+@dataclass(frozen=True)
+class Actor:
+    id: bytes
+    job: str
+    name: str
+    namespace: str
+    detached: bool
+    module: str
+
+
+@ACTORS.or_else(None)
+def live_actors() -> list[Actor]:
+    table = ACTORS.state._connect_and_get_accessor().get_actor_table(None, None)
+    return [
+        Actor(
+            id=record.actor_id,
+            job=record.job_id.hex(),
+            name=record.name,
+            namespace=record.ray_namespace,
+            detached=record.is_detached,
+            module=record.function_descriptor.python_function_descriptor.module_name,
+        )
+        for record in map(ACTORS.record.FromString, table)
+        if record.state != record.DEAD
+    ]
+
+
+@ACTORS.or_else(False)
+def kill_actor(actor: Actor) -> bool:
+    """Ray kills only through a handle: one that this job holds, or one found by name."""
+    if actor.name:
+        ray.kill(ray.get_actor(actor.name, actor.namespace))
+    else:
+        ACTORS.worker.core_worker.kill_actor(ray.ActorID(actor.id), True)
+    return True
+
+
+def remove_groups(*, of_every_job: bool = False, only: str | None = None) -> None:
+    """Placement groups, by default this job's. The end of a group's id is its job's."""
+    job = "" if of_every_job else ray.get_runtime_context().get_job_id()
+    for name, group in ray.util.placement_group_table().items():
+        if name.endswith(job) and group["state"] != "REMOVED" and only in (None, group["state"]):
+            ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(name)))
+
+
+@SPILLING.or_else(None)
+def spilled_bytes() -> float:
+    """By all nodes, since they started."""
+    can_hurry = "timeout_seconds" in inspect.signature(SPILLING.ask).parameters  # Not in Ray 2.55.
+    options = {"timeout_seconds": _RPC_TIMEOUT_S} if can_hurry else {}
+    return float(SPILLING.ask(SPILLING.state, **options).store_stats.spilled_bytes_total)
+
+
+@REQUESTS.or_else(False)
+def is_only_job() -> bool:
+    return sum(not job["IsDead"] for job in REQUESTS.jobs()) <= 1
+
+
+@REQUESTS.or_else(())
+def pending_requests() -> list[list[dict[str, float]]]:
+    """What waits to be scheduled: one bundle for a task or an actor, several for a group."""
+    reply = REQUESTS.worker.gcs_client.get_cluster_resource_state(timeout_s=_RPC_TIMEOUT_S)
+    cluster = REQUESTS.reply.FromString(reply).cluster_resource_state
+    requests = [[one.request] for one in cluster.pending_resource_requests]
+    requests += [gang.requests for gang in cluster.pending_gang_resource_requests]
+    return [
+        [
+            # The others stand for a placement group's share, or for limits that Ray sets itself.
+            {
+                name: amount
+                for name, amount in bundle.resources_bundle.items()
+                if "_group_" not in name and "implicit_resource" not in name
+            }
+            for bundle in request
+        ]
+        for request in requests
+    ]
+
+
+@AUTOSCALER.or_else(None)
+def possible_nodes() -> list[dict[str, float]] | None:
+    """The nodes that the autoscaler may run, or None where it does not say."""
+    if (config := AUTOSCALER.config()) is None:
+        return None
+    return [
+        dict(group.resources)
+        for group in config.node_group_configs
+        for _ in range(_UNLIMITED_NODES if group.max_count < 0 else group.max_count)
+    ]

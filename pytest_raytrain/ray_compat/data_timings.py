@@ -1,0 +1,216 @@
+"""Ray Data's own timings. Importing this imports no Ray."""
+
+import contextlib
+import functools
+import sys
+import threading
+import time
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from pytest_raytrain.gate.stage_seconds import (
+    ITERATOR,
+    PREPROCESS,
+    READ,
+    RUNNING,
+    STARVED,
+    YIELDED,
+    StageSeconds,
+    add,
+)
+from pytest_raytrain.ray_compat.feature import Feature
+
+_EXECUTOR = "ray.data._internal.execution.streaming_executor:StreamingExecutor"
+_ITERATORS = "ray.data._internal.iterator"
+OPERATORS = Feature(
+    "the stages of Ray Data's operators",
+    execute=f"{_EXECUTOR}.execute",
+    shutdown=f"{_EXECUTOR}.shutdown",
+)
+ITERATORS = Feature(
+    "the stages of Ray Data's iterators, and of split datasets",
+    whole=f"{_ITERATORS}.iterator_impl:DataIteratorImpl._to_ref_bundle_iterator",
+    split=f"{_ITERATORS}.stream_split_iterator:StreamSplitDataIterator._to_ref_bundle_iterator",
+)
+
+_ANSWER_S = 10
+_READERS = ("Read", "ListFiles", "Download", "Partition")
+_TIMERS = {
+    "iter_get_s": (ITERATOR, "fetch"),
+    "iter_next_batch_s": (ITERATOR, "batch"),
+    "iter_format_batch_s": (ITERATOR, "format"),
+    "iter_collate_batch_s": (ITERATOR, "collate"),
+    "iter_finalize_batch_s": (ITERATOR, "copy to device"),
+    "iter_initialize_s": STARVED,
+    "iter_get_ref_bundles_s": STARVED,
+    "iter_wait_s": STARVED,
+    "iter_user_s": YIELDED,
+}
+
+
+class RayDataTimings:
+    """Follows the datasets that this process runs or iterates, whoever made them."""
+
+    def __init__(self) -> None:
+        self.paused = False
+        """Meanwhile, datasets that start are not followed."""
+        self._lock = threading.RLock()
+        self._spent: StageSeconds = {}
+        self._counted: set[tuple[float, float]] = set()
+        # Weak, since Ray ends a pass that was broken off when its executor is collected.
+        self._executors: weakref.WeakKeyDictionary[Any, float] = weakref.WeakKeyDictionary()
+        self._iterators: dict[int, Any] = {}
+        self._coordinators: dict[Any, StageSeconds] = {}
+
+    def mark(self) -> Callable[[], StageSeconds]:
+        """The totals at this moment. Only the call of what it returns waits for other processes."""
+        with self._lock:
+            for executor in list(self._executors):
+                self._count(executor)
+            totals = dict(self._spent)
+            for stats in self._iterators.values():
+                add(totals, _timers(stats))
+            asked = [
+                (actor.__ray_call__.remote(_coordinator_totals), earlier)
+                for actor, earlier in self._coordinators.items()
+            ]
+
+        def resolve() -> StageSeconds:
+            found = dict(totals)
+            for answer, earlier in asked:
+                if (later := _get(answer)) is not None:
+                    add(add(found, later), earlier, -1)
+            return found
+
+        return resolve
+
+    @OPERATORS.or_else(None)
+    def starts(self, executor: Any) -> None:
+        if not self.paused:
+            # Or operators that Ray fuses into one task would have one time between them.
+            executor._data_context.per_stage_map_timing = True
+            with self._lock:
+                self._executors[executor] = time.perf_counter()
+
+    @OPERATORS.or_else(None)
+    def ends(self, executor: Any, _: object) -> None:
+        with self._lock:
+            if (start := self._executors.pop(executor, None)) is not None:
+                add(self._spent, {RUNNING: time.perf_counter() - start})
+                self._count(executor)
+
+    @ITERATORS.or_else(None)
+    def iterates(self, iterator: Any, returned: Any) -> None:
+        if self.paused:
+            return
+        stats = returned[1]
+        with self._lock:
+            if id(stats) not in self._iterators:  # A shard keeps its timers from pass to pass.
+                self._iterators[id(stats)] = stats
+                add(self._spent, _timers(stats), -1)
+        # A split dataset runs in an actor. One of its shards speaks for all.
+        actor = getattr(iterator, "_coord_actor", None)
+        if actor and iterator._output_split_idx == 0 and actor not in self._coordinators:
+            earlier = _get(actor.__ray_call__.remote(_coordinator_totals))
+            if earlier is not None:
+                with self._lock:
+                    self._coordinators[actor] = earlier
+
+    @OPERATORS.or_else(None)
+    def _count(self, executor: Any) -> None:
+        named: Counter[str] = Counter()
+        for operator in executor._topology:
+            if type(operator).__name__ == "LimitOperator":
+                continue  # It passes on its input's blocks, with the time that made them.
+            for title, blocks in operator.get_stats().items():
+                if not operator.name.startswith(title):  # A shuffle's `map`, or its `reduce`.
+                    own = operator.name.rpartition("->")[2]
+                    title = title if title.startswith(own) else f"{own} {title}"
+                names = [_numbered(name, named) for name in title.split("->")]
+                for stats in filter(None, (block.exec_stats for block in list(blocks))):
+                    if (span := (stats.start_time_s, stats.end_time_s)) not in self._counted:
+                        self._counted.add(span)
+                        add(self._spent, block_costs(names, stats))
+
+
+def block_costs(names: Sequence[str], stats: Any) -> StageSeconds:
+    """One block's time, by the operators that were fused to make it."""
+    whole = (stats.wall_time_s or 0.0) + (getattr(stats, "block_ser_time_s", None) or 0.0)
+    parts = list(getattr(stats, "stage_time_s", None) or ())
+    # Whether Ray adds this step, and with what number, depends on the cluster.
+    names = [name for name in names if not name.startswith("SplitBlocks(")]
+    if len(parts) < len(names):
+        kind = READ if all(name.startswith(_READERS) for name in names[:1] + names[-1:]) else None
+        return {(kind or PREPROCESS, "->".join(names)): whole}
+    # The last also gets the steps that have no name, and the storing of the block.
+    own = parts[: len(names) - 1]
+    return {
+        (READ if name.startswith(_READERS) else PREPROCESS, name): seconds
+        for name, seconds in zip(names, [*own, whole - sum(own)], strict=True)
+    }
+
+
+def _numbered(name: str, named: Counter[str]) -> str:
+    named[name] += 1
+    return name if named[name] == 1 else f"{name} #{named[name]}"
+
+
+def _timers(stats: Any) -> StageSeconds:
+    found: StageSeconds = {}
+    for timer, account in _TIMERS.items():
+        add(found, {account: timer_seconds(stats, timer) or 0.0})
+    return found
+
+
+@ITERATORS.or_else(None)
+def timer_seconds(stats: Any, timer: str) -> float:
+    return float(getattr(stats, timer).get())
+
+
+@ITERATORS.or_else(None)
+def _get(answer: Any) -> StageSeconds:
+    totals: StageSeconds = sys.modules["ray"].get(answer, timeout=_ANSWER_S)
+    return totals
+
+
+@contextlib.contextmanager
+def timing_datasets() -> Iterator[RayDataTimings]:
+    """Imports nothing new: without Ray Data there is nothing to follow."""
+    timings = RayDataTimings()
+    with contextlib.ExitStack() as stack:
+        if "ray.data" in sys.modules:
+            hooks: list[tuple[Feature, str, Any, Any]] = [
+                (OPERATORS, "execute", timings.starts, None),
+                (OPERATORS, "shutdown", None, timings.ends),
+                (ITERATORS, "whole", None, timings.iterates),
+                (ITERATORS, "split", None, timings.iterates),
+            ]
+            for feature, alias, before, after in hooks:
+                stack.enter_context(
+                    feature.patch(alias, functools.partial(_hearing, before, after))
+                )
+        yield timings
+
+
+def _hearing(before: Any, after: Any, plain: Any) -> Any:
+    @functools.wraps(plain)
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if before:
+            before(self)
+        value = plain(self, *args, **kwargs)
+        if after:
+            after(self, value)
+        return value
+
+    return method
+
+
+def _coordinator_totals(coordinator: Any) -> StageSeconds:
+    """In the actor of a split dataset, which is followed from the first call until it ends."""
+    if not hasattr(coordinator, "raytrain_timings"):
+        coordinator.raytrain_patches = contextlib.ExitStack()
+        coordinator.raytrain_timings = coordinator.raytrain_patches.enter_context(timing_datasets())
+    totals: StageSeconds = coordinator.raytrain_timings.mark()()
+    return totals

@@ -1,0 +1,162 @@
+"""Ray Train: around a fit in the driver, and inside its workers."""
+
+import inspect
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
+from unittest import mock
+
+import ray
+import ray.train
+
+from pytest_raytrain.ray_compat.data_timings import timer_seconds
+from pytest_raytrain.ray_compat.feature import Feature
+
+_TRAINER = "ray.train.v2.api.data_parallel_trainer:DataParallelTrainer"
+_CONTEXT = "ray.train.v2._internal.execution.context"
+_DEVICES = "ray.air._internal.device_manager"
+
+FITS = Feature("the deadline and the checks of a fit", fit=f"{_TRAINER}.fit")
+SIGINT = Feature(
+    "ending the run on Ctrl-C in a fit", register=f"{_TRAINER}._register_sigint_handler"
+)
+LOGICAL_GPUS = Feature(
+    "training on logical GPUs",
+    manager=f"{_DEVICES}:_torch_device_manager",
+    cpu=f"{_DEVICES}.cpu:CPUTorchDeviceManager",
+)
+CHECKPOINTS = Feature(
+    "train_faults",
+    context=f"{_CONTEXT}:get_train_context",
+    report=f"{_CONTEXT}:TrainContext.report",
+    latest=f"{_CONTEXT}:TrainContext.get_checkpoint",
+)
+SHARD_STATISTICS = Feature("each worker's ray_data", context=f"{_CONTEXT}:get_train_context")
+
+_STATS_TIMEOUT_S = 5
+_ITERATOR_STAGES = {
+    "prefetch_s": "iter_wait_s",
+    "fetch_s": "iter_get_s",
+    "block_to_batch_s": "iter_next_batch_s",
+    "format_s": "iter_format_batch_s",
+    "collate_s": "iter_collate_batch_s",
+    "finalize_s": "iter_finalize_batch_s",
+    "blocked_s": "iter_total_blocked_s",
+    "user_code_s": "iter_user_s",
+}
+
+
+def leaving_sigint_alone() -> AbstractContextManager[Any]:
+    """Its handler calls sys.exit, which pytest takes for one failed test, and carries on."""
+    return SIGINT.patch("register", lambda _: lambda *_: None)
+
+
+def on_cpu(train_fn: Callable[[], Any]) -> Any:
+    """In a train worker that holds a logical GPU, which Ray would hand to torch as `cuda`."""
+    if "ray.train.torch" not in sys.modules:
+        return train_fn()
+    with LOGICAL_GPUS.patch("manager", lambda _: LOGICAL_GPUS.cpu()):
+        return train_fn()
+
+
+Upload = Callable[[Any, str], Any]
+Report = Callable[[Upload | None], None]
+
+
+def around_reports(around: Callable[[bool, Report], None]) -> AbstractContextManager[Any]:
+    """In a train worker: every `ray.train.report`, however the caller imported it.
+
+    `around` hears whether there is a checkpoint, and makes the report, maybe with its own upload.
+    """
+    plain = CHECKPOINTS.context().report
+
+    def report(*args: Any, **kwargs: Any) -> None:
+        given = inspect.signature(plain).bind(*args, **kwargs).arguments
+
+        def make(upload: Upload | None) -> None:
+            if upload:
+                given["checkpoint_upload_fn"] = upload
+                given["checkpoint_upload_mode"] = ray.train.CheckpointUploadMode.SYNC
+            plain(**given)
+
+        around(given.get("checkpoint") is not None, make)
+
+    return mock.patch.object(CHECKPOINTS.context(), "report", report)
+
+
+@contextmanager
+def hearing_checkpoints(hear: Callable[[Any, float], None]) -> Iterator[None]:
+    """In a train worker: each checkpoint that it gets or opens, with its download's seconds."""
+    context, cls = CHECKPOINTS.context(), ray.train.Checkpoint
+    plain_get, plain_to, plain_as = context.get_checkpoint, cls.to_directory, cls.as_directory
+    depth = 0
+
+    def get_checkpoint() -> Any:
+        if (checkpoint := plain_get()) is not None:
+            hear(checkpoint, 0.0)
+        return checkpoint
+
+    @contextmanager
+    def timed(checkpoint: Any) -> Iterator[None]:
+        nonlocal depth
+        start, depth = time.perf_counter(), depth + 1
+        try:
+            yield
+        finally:
+            depth -= 1
+        if not depth:  # In some versions of Ray, one of the two calls the other.
+            hear(checkpoint, time.perf_counter() - start)
+
+    def to_directory(checkpoint: Any, *args: Any, **kwargs: Any) -> Any:
+        with timed(checkpoint):
+            return plain_to(checkpoint, *args, **kwargs)
+
+    @contextmanager
+    def as_directory(checkpoint: Any) -> Iterator[str]:
+        with ExitStack() as stack:
+            with timed(checkpoint):
+                folder = stack.enter_context(plain_as(checkpoint))
+            yield folder
+
+    with (
+        mock.patch.object(context, "get_checkpoint", get_checkpoint),
+        mock.patch.multiple(cls, to_directory=to_directory, as_directory=as_directory),
+    ):
+        yield
+
+
+@SHARD_STATISTICS.or_else(None)
+def shard_statistics() -> dict[str, dict[str, float]]:
+    """In a train worker, for each dataset that it read. A figure that cannot be had is left out."""
+    provider = SHARD_STATISTICS.context().dataset_shard_provider
+    shards = vars(provider).get("_cached_dataset_shards", vars(provider).get("_dataset_iterators"))
+    return {name: _statistics(shard) for name, shard in shards.items()}
+
+
+def _statistics(shard: Any) -> dict[str, float]:
+    stats = (
+        shard._iter_stats if hasattr(shard, "_coord_actor") else shard._base_dataset._raw_stats()
+    )
+    figures = {name: timer_seconds(stats, timer) for name, timer in _ITERATOR_STAGES.items()}
+    figures["producer_rows_per_s"] = _producer_rate(shard, stats)
+    return {name: value for name, value in figures.items() if value is not None}
+
+
+@SHARD_STATISTICS.or_else(None)
+def _producer_rate(shard: Any, stats: Any) -> float:
+    if hasattr(shard, "_coord_actor"):
+        stats = ray.get(shard._coord_actor.stats.remote(), timeout=_STATS_TIMEOUT_S)
+    summary = stats.to_summary()
+    # The splitter makes no blocks of its own.
+    while not (summary.operators_stats and summary.operators_stats[-1].output_num_rows):
+        (summary,) = summary.parents
+    stages = [stage for stage in _stages(summary) if stage.earliest_start_time]
+    start = min(one.earliest_start_time for one in stages)
+    seconds = max(one.latest_end_time for one in stages) - start
+    return float(summary.operators_stats[-1].output_num_rows.sum / seconds)
+
+
+def _stages(summary: Any) -> list[Any]:
+    return [*summary.operators_stats, *(one for up in summary.parents for one in _stages(up))]

@@ -1,0 +1,58 @@
+"""The report files. Each has a form for the end of a run, and one that grows test by test."""
+
+import html
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from pytest_raytrain.report import markdown, release, run
+from pytest_raytrain.results.result import FORMAT, Result
+
+
+@dataclass(frozen=True)
+class Format:
+    render: Callable[[Sequence[Result], bool], str]
+    """All results, and whether the run was complete."""
+    opening: str
+    entries: Callable[[Result], list[str]]
+    separator: str = ""
+    closing: str = ""
+
+
+def _json(results: Sequence[Result], complete: bool) -> str:
+    each = [result.model_dump(mode="json") for result in results]
+    content = {"format": FORMAT, "complete": complete, "results": each}
+    return json.dumps(content, indent=2, allow_nan=False) + "\n"
+
+
+def _html(results: Sequence[Result], complete: bool) -> str:
+    from pytest_raytrain.report.html import render  # It loads matplotlib.
+
+    return render(results, complete)
+
+
+JSON = Format(
+    _json,
+    f'{{"format": {FORMAT}, "complete": false, "results": [\n',
+    lambda result: [result.model_dump_json()],
+    ",\n",
+    "\n]}\n",
+)
+RELEASE = Format(
+    release.render,
+    '{"success": 0, "perf_metrics": [\n',
+    lambda result: list(map(json.dumps, release.metrics(result))),
+    ",\n",
+    "\n]}\n",
+)
+MARKDOWN = Format(
+    markdown.render,
+    f"## {run.TITLE}\n\n**{run.INCOMPLETE}**\n",
+    lambda result: [f"\n{markdown.fenced(run.alone(result))}\n"],
+)
+HTML = Format(
+    _html,
+    f'<!doctype html>\n<meta charset="utf-8">\n'
+    f"<title>{run.TITLE}</title>\n<p>{run.INCOMPLETE}</p>\n",
+    lambda result: [f"<pre>{html.escape(run.alone(result))}</pre>\n"],
+)

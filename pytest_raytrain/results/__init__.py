@@ -1,0 +1,1 @@
+"""Results and baselines, and their files."""

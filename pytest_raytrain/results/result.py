@@ -1,0 +1,97 @@
+"""One test's outcome, as it travels on pytest's report and stands in the result file."""
+
+from typing import Literal
+
+from pydantic import JsonValue
+
+from pytest_raytrain.gate.model import Better, Key, Machine, Measurement, Model, Verdict
+from pytest_raytrain.gate.rules import Rules
+from pytest_raytrain.gate.stages import Kind
+
+FORMAT = 1
+
+
+class MetricResult(Model):
+    value: float
+    unit: str
+    better: Better
+    verdict: Verdict | None = None
+    """None where the metric is not gated."""
+    baseline: float | None = None
+    change: float | None = None
+    interval: list[float] | None = None
+
+
+class StageResult(Model):
+    kind: Kind
+    s_per_row: float
+    baseline: float | None = None
+
+
+class BaselineResult(Model):
+    rows_per_s: float
+    rounds: int
+    round_rates: list[float]
+    runs: int
+    commit: str | None
+    versions: dict[str, str]
+    measurement: Measurement | None = None
+
+
+class Against(Model):
+    """The other side of a comparison, whose runs then stand for the baseline."""
+
+    name: str
+    commit: str | None
+    uncompared_dependencies: list[str]
+    """The files that list other dependencies there, though both sides ran in one environment."""
+
+
+class Result(Model):
+    test: str
+    nodeid: str
+    params: dict[str, str] = {}
+    outcome: Literal["passed", "failed", "skipped"] = "passed"
+    verdict: Verdict | None = None
+    """None where the test did not get as far as the gate."""
+    note: str | None = None
+    """Why nothing was compared, or why the comparison was inconclusive."""
+    failure: str | None = None
+    saved: Literal["saved", "extended"] | None = None
+    unit: str = "rows"
+    rows: int | None = None
+    seconds: float | None = None
+    rows_per_s: float | None = None
+    adjusted_rows_per_s: float | None = None
+    batches: int | None = None
+    batches_per_s: float | None = None
+    rounds: int = 0
+    disturbed_rounds: int = 0
+    tolerance: float | None = None
+    change: float | None = None
+    interval: list[float] | None = None
+    cause: str | None = None
+    bound: Kind | None = None
+    stages: dict[str, StageResult] = {}
+    metrics: dict[str, MetricResult] = {}
+    fits: list[dict[str, JsonValue]] = []
+    recoveries: list[dict[str, JsonValue]] = []
+    baseline: BaselineResult | None = None
+    against: Against | None = None
+    machine: Machine | None = None
+    setting: dict[str, str] = {}
+    device: str | None = None
+    accelerator: str | None = None
+    rules: Rules | None = None
+    measurement: Measurement | None = None
+
+    @property
+    def compared(self) -> bool:
+        """Whether its throughput was. A gated metric may still be new."""
+        return self.change is not None
+
+    @property
+    def key(self) -> Key:
+        """Of its baseline. Only a test that began to measure has one."""
+        assert self.machine
+        return Key(test=self.test, machine=self.machine, setting=self.setting)

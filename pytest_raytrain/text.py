@@ -1,0 +1,51 @@
+"""Figures and names as text, for messages and for file names."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
+
+
+def amount(value: float, unit: str) -> str:
+    return f"{number(value)} {unit}".rstrip()
+
+
+def duration_scale(seconds: float) -> tuple[float, str]:
+    """The factor and the unit in which this duration reads best."""
+    scales = [(1.0, "s"), (1e3, "ms"), (1e6, "µs"), (1e9, "ns")]
+    return next((scale for scale in scales if seconds * scale[0] >= 1), scales[-1])
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def percent(fraction: float) -> str:
+    return f"{fraction:+.0%}".replace("-0%", "+0%") if abs(fraction) < 100 else ">100×"
+
+
+def span(interval: Sequence[float]) -> str:
+    return f"{percent(interval[0])} to {percent(interval[1])}"
+
+
+def printable(text: str) -> str:
+    """A file's name need not be valid Unicode, but a report must be."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def short_commit(commit: str) -> str:
+    """Format 1 holds commits as git abbreviated them, and those are left as they are."""
+    return commit[:7] if len(commit) >= 40 else commit
+
+
+def digest(value: object, length: int = 10) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:length]
+
+
+def slug(text: str, length: int) -> str:
+    """Readable and safe on any file system, but not unique."""
+    return re.sub(r"[^a-z0-9_]+", "-", text.lower())[:length].strip("-")

@@ -1,0 +1,1 @@
+"""The sample training loop, its loaders, and what it asks of a task."""

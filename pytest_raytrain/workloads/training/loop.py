@@ -1,0 +1,180 @@
+"""The one training loop, as a rank runs it."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import ray.train.torch
+import torch
+import torch.distributed as dist
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.measure.fit_rounds import ACCELERATOR
+from pytest_raytrain.measure.metered import metered, timed
+from pytest_raytrain.measure.rows import size
+from pytest_raytrain.workloads.training.checkpoints import ModelState
+from pytest_raytrain.workloads.training.loaders import MockLoader, on_device
+from pytest_raytrain.workloads.training.resuming import (
+    Position,
+    after_batches,
+    share_of,
+    without_rows,
+)
+from pytest_raytrain.workloads.training.settings import PROFILES, TrainingSettings
+from pytest_raytrain.workloads.training.task import Batch
+
+Select = Callable[[Iterable[Batch]], Iterator[Batch]]
+
+# The last round lasts until the train function returns. Closing a DataLoader's processes takes
+# seconds, so a finished loop stays here until its worker ends.
+_finished: list["Loop"] = []
+
+
+class Loop:
+    def __init__(self, plan: TrainingSettings) -> None:
+        self._plan, self._task = plan, plan.task
+        self._device = ray.train.torch.get_device()
+        self._rows = self._task.rows()
+        sizes = {"train": plan.batch_size, "val": plan.val_batch_size}
+        self._batches = {
+            split: plan.loader.batches(self._task, split, sizes[split], self._device)
+            for split in self._rows
+        }
+        self._trains = not (plan.skip_train_step or plan.emulate)
+        self._validates = "val" in self._rows and not (plan.skip_val_step or plan.emulate)
+        self._state = ModelState(self._task)
+        if self._trains or self._validates:
+            torch.manual_seed(plan.seed)
+            model = self._task.distribute(self._task.model(self._device), self._device)
+            self._state = ModelState(self._task, model, self._task.optimisers(model))
+
+    def run(self) -> list[dict[str, Any]]:
+        """A summary of each epoch, the same on every rank."""
+        at, select = self._resume()
+        while len(at.history) < self._plan.epochs:
+            at = Position([*at.history, self._epoch(at, select)], at.steps)
+            select = iter
+            if self._plan.checkpoints:
+                self._checkpoint(at, at.history[-1])
+        _finished.append(self)
+        return at.history
+
+    def _resume(self) -> tuple[Position, Select]:
+        """Where to go on, and what picks the batches that are left of that epoch."""
+        if not (saved := self._state.resume()):
+            return Position(), iter
+        rank, ranks = dist.get_rank(), dist.get_world_size()
+        at = share_of(saved, rank, ranks)
+        at.restore_random_states(self._device)
+        if not any(one.batches for one in saved):
+            return at, iter
+        if self._task.row_id and (trained := [ids for one in saved for ids in one.ids]):
+            column, ids, rows = self._task.row_id, torch.cat(trained), self._plan.batch_size
+            return at, lambda batches: without_rows(batches, column, ids, rows)
+        if len(saved) != ranks:
+            raise RaytrainError(
+                f"The checkpoint counts the batches of {len(saved)} ranks, so {ranks} cannot "
+                "resume from it in the middle of an epoch."
+            )
+        return at, lambda batches: after_batches(batches, at, self._device)
+
+    def _epoch(self, at: Position, select: Select) -> dict[str, Any]:
+        plan, epoch = self._plan, len(at.history)
+        if set_epoch := getattr(self._batches["train"], "set_epoch", None):
+            set_epoch(epoch)
+        at.totals = at.totals.to(self._device)
+        for batch, rows in self._in_step("train", select):
+            at.totals += self._weighted(self._train_step(batch, rows), rows)
+            at.steps += 1
+            at.batches += bool(rows)
+            if plan.checkpoint_every and not plan.loader.repeatable and batch and rows:
+                at.ids.append(batch[str(self._task.row_id)].to("cpu", copy=True))
+            if plan.validate_every and at.steps % plan.validate_every == 0:
+                at.val_loss = self._validate()
+            if plan.checkpoint_every and at.steps % plan.checkpoint_every == 0:
+                self._checkpoint(at, {"epoch": epoch, "steps": at.steps})
+        loss, rows = self._mean(at.totals)
+        return {
+            "epoch": epoch,
+            "steps": at.steps,
+            "rows": rows,
+            "left_out": self._rows["train"] - rows,
+            "loss": loss if self._trains else None,
+            "val_loss": at.val_loss if plan.validate_every else self._validate(),
+        }
+
+    def _checkpoint(self, at: Position, metrics: dict[str, Any]) -> None:
+        at.keep_random_states(self._device)
+        self._state.report(at, metrics)
+
+    def _train_step(self, batch: Batch | None, rows: int) -> torch.Tensor | None:
+        if (emulate := self._plan.emulate) and rows:
+            with timed(ACCELERATOR):
+                time.sleep(PROFILES[emulate] * rows if isinstance(emulate, str) else emulate)
+        if not self._trains:
+            return None
+        loss = self._loss(batch, self._plan.batch_size)
+        (loss * bool(rows)).backward()  # type: ignore[no-untyped-call]
+        for optimiser in self._state.optimisers:
+            optimiser.step()
+            optimiser.zero_grad()
+        return loss.detach()
+
+    def _validate(self) -> float | None:
+        if "val" not in self._rows:
+            return None
+        model, totals = self._state.model or torch.nn.Identity(), self._zeros()
+        model.eval()
+        with torch.no_grad():
+            for batch, rows in self._in_step("val"):
+                loss = self._loss(batch, self._plan.val_batch_size) if self._validates else None
+                totals += self._weighted(loss, rows)
+        model.train()
+        return self._mean(totals)[0] if self._validates else None
+
+    def _loss(self, batch: Batch | None, batch_size: int) -> torch.Tensor:
+        assert self._state.model is not None
+        batch = batch or on_device(self._task.mock_batch(batch_size), self._device)
+        return self._task.loss(self._state.model, batch)
+
+    def _in_step(self, split: str, select: Select = iter) -> Iterator[tuple[Batch | None, int]]:
+        """Each batch with its rows, until every rank has run out.
+
+        A rank that runs out early repeats its last batch as one of no rows. It then still joins the
+        others' collectives and optimiser steps, so nobody hangs and the replicas stay equal.
+        """
+        last = None
+
+        def loaded() -> Iterator[Batch]:
+            nonlocal last
+            for batch in self._batches[split]:
+                last = batch  # Also one that is passed over: after a restart, all may be.
+                yield batch
+
+        # The mock loader's rows are made up.
+        ids = None if isinstance(self._plan.loader, MockLoader) else self._task.row_id
+        for batch in metered(select(loaded()), phase=split, row_ids=ids):
+            self._anyone(True)
+            yield batch, size(batch)
+        while self._anyone(False):
+            yield last, 0
+
+    def _anyone(self, has_batch: bool) -> bool:
+        flag = torch.tensor(int(has_batch), device=self._device)
+        dist.all_reduce(flag)
+        return has_batch or bool(flag)
+
+    def _zeros(self) -> torch.Tensor:
+        return torch.zeros(2, dtype=torch.float64, device=self._device)
+
+    def _weighted(self, loss: torch.Tensor | None, rows: int) -> torch.Tensor:
+        pair = self._zeros() + rows
+        if loss is not None and rows:
+            pair[0] *= loss
+        return pair
+
+    def _mean(self, totals: torch.Tensor) -> tuple[float | None, int]:
+        """The loss and the rows, over all ranks."""
+        dist.all_reduce(totals)
+        loss, rows = totals.tolist()
+        return (loss / rows if rows else None), int(rows)

@@ -1,0 +1,61 @@
+"""The settings of the training loop."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.workloads.training.loaders import Loader, RayDataLoader
+from pytest_raytrain.workloads.training.task import Task
+
+# Seconds a row. MLPerf Storage emulates ResNet-50 on an A100 as 0.435 s for a batch of 400.
+PROFILES = {"a100-resnet50": 0.435 / 400}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSettings:
+    task: Task
+    loader: Loader = field(default_factory=RayDataLoader)
+    epochs: int = 6
+    batch_size: int = 32
+    val_batch_size: int = 256
+    validate_every: int = 0
+    """Steps. 0 validates at the end of each epoch."""
+    checkpoints: bool = True
+    checkpoint_every: int = 0
+    """Steps between checkpoints, beside the one at the end of each epoch."""
+    skip_train_step: bool = False
+    skip_val_step: bool = False
+    emulate: float | Literal["a100-resnet50"] | None = None
+    """Sleep in place of the train step: so many seconds, or what that accelerator would take."""
+    seed: int = 42
+
+    def __post_init__(self) -> None:
+        for name, kind in (("task", Task), ("loader", Loader)):
+            if not isinstance(getattr(self, name), kind):
+                raise RaytrainError(
+                    f"{name} must be an instance of a {kind.__name__}, not {getattr(self, name)!r}."
+                )
+        least = dict.fromkeys(["epochs", "batch_size", "val_batch_size"], 1)
+        least |= dict.fromkeys(["validate_every", "checkpoint_every"], 0)
+        for name, smallest in least.items():
+            if type(value := getattr(self, name)) is not int or value < smallest:
+                raise RaytrainError(
+                    f"{name} must be a whole number of {smallest} or more, not {value!r}."
+                )
+        seconds = isinstance(self.emulate, int | float) and 0 < self.emulate < math.inf
+        if not seconds and self.emulate not in (None, *PROFILES):
+            raise RaytrainError(
+                f"emulate is a positive number of seconds, or one of {', '.join(PROFILES)}; "
+                f"not {self.emulate!r}."
+            )
+        if self.emulate and self.skip_train_step:
+            raise RaytrainError("A train step is emulated or skipped, not both.")
+        if self.checkpoint_every and not self.checkpoints:
+            raise RaytrainError("checkpoint_every needs checkpoints.")
+        if self.checkpoint_every and not (self.loader.repeatable or self.task.row_id):
+            raise RaytrainError(
+                f"checkpoint_every cannot resume {type(self.task).__name__} in the middle of an "
+                f"epoch: {type(self.loader).__name__} does not repeat its order, and the task has "
+                "no row_id by which to find the rows that are left."
+            )

@@ -1,0 +1,97 @@
+"""Passing and failing, and results that can be judged again without their run."""
+
+import pytest
+from builders import measurement, reading, run
+
+from pytest_raytrain import Gate
+from pytest_raytrain.gate.judge import judge
+from pytest_raytrain.gate.model import CALL, FIT, Machine, Metric
+from pytest_raytrain.gate.rules import Rules
+from pytest_raytrain.report import run as summary
+from pytest_raytrain.results.baselines import Baselines
+from pytest_raytrain.results.judged import judged
+from pytest_raytrain.results.result import Result
+
+BEFORE = measurement(run(1.0))
+SLOWER, FASTER, UNCLEAR = (measurement(run(seconds)) for seconds in (1.3, 0.7, 1.105))
+OTHER_WORK = measurement(run(1.0, rows=50))
+LOUD = reading(own=1.0, others=1.0)
+LOSS = {"loss": Metric(unit="nats", better="lower")}
+BLANK = Result(test="t", nodeid="t", machine=Machine(name="box"), setting={"cluster": "cpu"})
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "rules", "reason"),
+    [
+        pytest.param(BEFORE, BEFORE, {}, None, id="same"),
+        pytest.param(BEFORE, FASTER, {}, None, id="faster"),
+        pytest.param(BEFORE, UNCLEAR, {}, None, id="unclear"),
+        pytest.param(None, BEFORE, {}, None, id="new"),
+        pytest.param(BEFORE, SLOWER, {}, "Throughput fell 23% (", id="slower"),
+        pytest.param(BEFORE, SLOWER, {"fail_on": ()}, "Throughput fell", id="slower-regardless"),
+        pytest.param(BEFORE, SLOWER, {"side_by_side": True}, "deselect", id="slower-than-a-ref"),
+        pytest.param(BEFORE, OTHER_WORK, {}, "rows a round: 100 → 50", id="changed"),
+        pytest.param(BEFORE, OTHER_WORK, {"fail_on": ()}, None, id="changed-allowed"),
+        pytest.param(None, BEFORE, {"fail_on": ("new",)}, "Nothing to compare", id="new-refused"),
+        pytest.param(BEFORE, UNCLEAR, {"fail_on": ("inconclusive",)}, "not accept", id="strict"),
+        pytest.param(None, BEFORE, {"min_rows_per_s": 101}, "floor of 101", id="floor"),
+        pytest.param(BEFORE, SLOWER, {"purpose": "save"}, None, id="save"),
+        pytest.param(None, SLOWER, {"purpose": "save", "fail_on": ("new",)}, None, id="first-save"),
+        pytest.param(BEFORE, BEFORE, {"purpose": "extend"}, None, id="extend"),
+        pytest.param(BEFORE, FASTER, {"purpose": "extend"}, "not added", id="extend-faster"),
+        pytest.param(
+            BEFORE,
+            measurement(run(1.0, machine=LOUD)),
+            {"purpose": "save"},
+            "disturbed nearly every round",
+            id="save-disturbed",
+        ),
+        pytest.param(
+            BEFORE.but(kind=CALL), BEFORE.but(kind=FIT), {}, "a call → a fit", id="another-kind"
+        ),
+        pytest.param(BEFORE, BEFORE.but(kind=FIT), {}, None, id="kind-unknown"),
+    ],
+)
+def test_what_passes(before, now, rules, reason):
+    failures = judge(before, now, Rules(**rules)).failures
+    assert (reason in "\n".join(failures)) if reason else failures == []
+
+
+def test_a_gated_metric_that_the_baseline_lacks_leaves_the_rest_compared():
+    now = measurement(run(1.0, loss=1.0), metrics=LOSS)
+    result = judged(BLANK, BEFORE, now, Rules(metrics={"loss": Gate()}))
+    assert (result.verdict, result.note, result.change) == ("new", "no baseline for loss", 0)
+    assert summary.warnings([result], complete=True) == []
+
+
+def test_a_disturbed_fit_is_kept_and_not_counted():
+    now = measurement(run(3.0, 4, machine=LOUD), run(1.0, 5, machine=reading()), kind=FIT)
+    result = judged(BLANK, now, now, Rules())
+    assert (result.rounds, result.disturbed_rounds, result.rows_per_s) == (5, 4, 100)
+    assert (result.baseline.runs, result.baseline.rows_per_s, result.change) == (1, 100, 0)
+
+
+@pytest.mark.parametrize(
+    ("was", "is_", "shown"),
+    [
+        ("1a2b3c4", "1a2b3c4d5", False),
+        ("1a2b3c4d5", "1a2b3c4d5" + "0" * 31, False),
+        (None, "1" * 40, False),
+        ("1a2b3c4", "5" * 40, True),
+    ],
+)
+def test_one_commit_is_never_shown_as_two(was, is_, shown):
+    before, now = measurement(run(1.0).but(commit=was)), measurement(run(2.0).but(commit=is_))
+    assert judge(before, now, Rules()).cause.endswith("commit 1a2b3c4 → 5555555") == shown
+    assert ("commit" in judge(before, now, Rules()).cause) == shown
+
+
+def test_a_stored_result_can_be_judged_again_and_made_a_baseline(tmp_path):
+    before, now = (measurement(run(s, loss=s), metrics=LOSS, kind=CALL) for s in (1.0, 1.3))
+    rules = Rules(tolerance=0.15, metrics={"loss": Gate(tolerance=0.2, max=2)}, fail_on=("new",))
+    first = judged(BLANK, before, now, rules)
+    stored = Result.model_validate_json(first.model_dump_json())
+    assert first.failure
+    assert judged(BLANK, stored.baseline.measurement, stored.measurement, stored.rules) == first
+    Baselines(tmp_path).save(stored.key, stored.measurement)
+    assert Baselines(tmp_path).load(BLANK.key) == now
