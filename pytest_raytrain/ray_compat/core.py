@@ -5,8 +5,9 @@ import functools
 import inspect
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import ray
 from ray.job_config import JobConfig
@@ -88,12 +89,22 @@ def forbid_auto_init(threads: set[threading.Thread]) -> None:
 
 @functools.cache
 def _guard_auto_init() -> None:
-    def guarded(start: Callable[[], None]) -> None:
-        if not ray.is_initialized() and threading.current_thread() in _leftover_threads:
-            raise SystemExit  # Ends just this thread, and quietly.
-        start()
+    if AUTO_INIT.available:
+        _auto_init()
+        AUTO_INIT.patch("start", lambda _: _guarded_auto_init).__enter__()
 
-    AUTO_INIT.patch("start", lambda start: functools.partial(guarded, start)).__enter__()
+
+@functools.cache
+def _auto_init() -> Any:
+    """Ray's own, once this has been asked before the patch."""
+    return AUTO_INIT.start
+
+
+# Not a closure: one of Ray's functions that is sent to a worker takes this along, by its name.
+def _guarded_auto_init() -> None:
+    if not ray.is_initialized() and threading.current_thread() in _leftover_threads:
+        raise SystemExit  # Ends just this thread, and quietly.
+    _auto_init()()
 
 
 @dataclass(frozen=True)
