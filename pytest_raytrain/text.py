@@ -3,7 +3,9 @@
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Callable, Sequence
+from typing import Any
 
 
 def number(value: float) -> str:
@@ -49,3 +51,20 @@ def digest(value: object, length: int = 10) -> str:
 def slug(text: str, length: int) -> str:
     """Readable and safe on any file system, but not unique."""
     return re.sub(r"[^a-z0-9_]+", "-", text.lower())[:length].strip("-")
+
+
+def plain_text(text: str, keep: str = "") -> str:
+    """Control characters, and those that turn text round, are spelt out."""
+    return "".join(
+        ascii(one)[1:-1] if unicodedata.category(one)[0] == "C" and one not in keep else one
+        for one in text
+    )
+
+
+def map_strings(value: Any, change: Callable[[str], str]) -> Any:
+    """A JSON value with each of its texts changed, keys too."""
+    if isinstance(value, dict):
+        return {change(name): map_strings(item, change) for name, item in value.items()}
+    if isinstance(value, list):
+        return [map_strings(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value

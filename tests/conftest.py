@@ -22,7 +22,7 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONP
 # These go first, so that the workers of a parallel run end together.
 SLOWEST = ["installed", "faults", "training_loop", "lifetime", "remote_workers", "trainers"]
 SLOWEST += ["host", "clusters", "resuming", "end_to_end", "loaders", "gate_runs", "sides", "attach"]
-SLOWEST += ["against", "reports", "saving_runs", "stages", "ray_compat"]
+SLOWEST += ["against", "reports", "saving_runs", "plain_benchmarks", "stages", "ray_compat"]
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -55,13 +55,15 @@ def pytest_configure(config):
 
 # Rounds that take exactly as long as a test says, and so on no real machine.
 VIRTUAL_TIME = """
-import os, pytest
+import gc, os, pytest
 from pytest_raytrain.measure import batches, instruments, probe
 
 @pytest.fixture
 def job(monkeypatch):
     now = [0.0]
-    monkeypatch.setattr(probe.LocalProbe, "start", lambda self: None)
+    monkeypatch.setattr(gc, "collect", lambda: 0)
+    for name in ("__init__", "start", "close"):
+        monkeypatch.setattr(probe.LocalProbe, name, lambda self: None)
     monkeypatch.setattr(probe.LocalProbe, "stop", lambda *_: instruments.Readings())
     monkeypatch.setattr(batches, "clock", lambda: now[0])
     def job():
@@ -92,6 +94,7 @@ class Project:
         self.python = sys.executable
         # These only come with the project's own tools, and slow every start.
         self.without = [
+            "check",
             "hypothesispytest",
             "cacheprovider",
             "pytest_cov",

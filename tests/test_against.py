@@ -10,7 +10,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from builders import measurement, reading, run, write_files
+from builders import ONE, measurement, reading, run, write_files
 from environments import commit_all, git
 from test_lifetime import alive, wait_for
 
@@ -132,6 +132,29 @@ def test_a_hosts_hooks_marks_and_plain_benchmarks_hold_in_a_comparison(repo, tmp
     assert not (tmp_path / "log").exists()
 
 
+PATHS = """
+import mine, os, pytest
+
+@pytest.mark.parametrize("path", [__file__])
+def test_path(throughput, job, monkeypatch, path):
+    assert os.environ["PWD"] == os.getcwd()
+    monkeypatch.setenv("SECONDS_A_ROUND", str(mine.SECONDS))
+    throughput(job, work={"file": path})
+"""
+
+
+def test_paths_into_the_tree_are_the_same_on_both_sides_and_a_lost_test_is_named(repo):
+    repo.write("test_it.py", PATHS)
+    gone = repo.write("test_gone.py", ONE)
+    repo.write("mine.py", "SECONDS = 1")
+    commit_all(repo.path)
+    repo.write("mine.py", "SECONDS = 3")
+    gone.unlink()
+    done = repo.run("--raytrain-against=HEAD", PWD=repo.path)
+    assert (done.status, done.result["verdict"]) == (1, "regressed")
+    assert "Only HEAD has test_gone.py::test_job" in done.text
+
+
 def test_an_environment_that_is_not_ignored_is_no_part_of_the_project(tmp_path):
     write_files(tmp_path, {"mine.py": b""})
     commit_all(tmp_path)
@@ -160,15 +183,21 @@ def test_what_cannot_be_compared_says_what_to_do(repo, tmp_path, subtests):
     refused("fetch-depth: 0", "--raytrain-against=HEAD~1", tmp_path / "shallow")
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_nothing_is_left_of_a_comparison_that_is_cut_short(repo, tmp_path, how):
     repo.write(
         "test_it.py",
         """
-        import os, time
-        def test_job(throughput):
+        import os, pytest, subprocess, time
+
+        @pytest.fixture
+        def child():
+            yield subprocess.Popen(["sleep", "600"], start_new_session=True)
+            open(os.environ["LOG"] + "-torn-down", "w").close()
+
+        def test_job(throughput, child):
             with open(os.environ["LOG"], "w") as log:
-                print(os.getpid(), os.getcwd(), file=log)
+                print(os.getpid(), child.pid, os.getcwd(), file=log)
             time.sleep(600)
         """,
     )
@@ -180,8 +209,10 @@ def test_nothing_is_left_of_a_comparison_that_is_cut_short(repo, tmp_path, how):
     ) as outer:
         assert wait_for(lambda: log.exists() and log.read_text().endswith("\n"))
         os.kill(outer.pid, how)
-    pid, copy = log.read_text().split()
-    assert wait_for(lambda: not alive(int(pid)) and not Path(copy).parents[1].exists(), 60)
+    *pids, copy = log.read_text().split()
+    assert wait_for(lambda: not any(alive(int(pid)) for pid in pids), 60)
+    assert wait_for(lambda: not Path(copy).parents[1].exists(), 60)
+    assert (tmp_path / "log-torn-down").exists()
 
 
 def test_an_export_has_submodules_and_what_an_archive_leaves_out(tmp_path):

@@ -192,6 +192,6 @@ def test_the_nearest_machine_class_is_named_with_its_difference(store):
     far = Machine(name="far", facts={"cpu": "Graviton", "cores": "64"})
     store.save(KEY.model_copy(update={"machine": far}), SAVED)
     here = Machine(name="here", facts={"cpu": "Xeon", "cores": "4"})
-    assert store.nearest(KEY.model_copy(update={"machine": here})) == (
+    assert store.why_absent(KEY.model_copy(update={"machine": here})) == (
         "the nearest is for box (cores 2 there, 4 here)"
     )

@@ -63,6 +63,14 @@ def test_other_work_is_changed(now, difference):
     assert (found.verdict, found.differences) == ("changed", [difference])
 
 
+@pytest.mark.parametrize(
+    ("rows", "seconds", "verdict"),
+    [(999, 5.0, "regressed"), (1010, 1.3, "regressed"), (999, 1.0, "changed"), (700, 5, "changed")],
+)
+def test_the_rate_is_still_judged_where_only_the_rows_moved_slightly(rows, seconds, verdict):
+    assert judge(run(1.0, rows=1000), run(float(seconds), rows=rows)).verdict == verdict
+
+
 def test_counts_that_vary_by_themselves_are_not_changed():
     before = Run(rounds=[run(1.0, rows=rows).rounds[0] for rows in (990, 1010, 1000)])
     assert judge(before, run(1.0, rows=1012)).verdict == "ok"
@@ -132,8 +140,8 @@ def test_a_round_is_disturbed_by_outside_evidence_and_never_by_its_duration():
 
 
 def test_disturbed_rounds_are_repeated_and_not_counted():
-    calm, loud = run(1.0, 5, machine=reading()), run(3.0, 4, machine=reading(own=1.0, others=1.0))
-    before = measurement(run(1.0, machine=reading()))
+    calm, loud = run(4.0, 5, machine=reading()), run(9.0, 4, machine=reading(own=1.0, others=1.0))
+    before = measurement(run(4.0, machine=reading()))
     assert not enough(before, measurement(Run(rounds=loud.rounds + calm.rounds[:4])), RULES)
     now = measurement(Run(rounds=loud.rounds + calm.rounds))
     assert enough(before, now, RULES)
@@ -161,16 +169,17 @@ def test_when_a_run_stops():
     before = measurement(run(1.0))
     assert rounds_taken(before, [3.0] * 20, saving=True) == 10
     assert rounds_taken(None, [1.0] * 20) == 5
-    assert rounds_taken(before, [1.0] * 20) == rounds_taken(before, [2.0] * 20) == 5
+    assert rounds_taken(before, [1.0] * 20) == rounds_taken(before, [2.0] * 20) == 10
+    assert rounds_taken(measurement(run(4.0)), [4.0] * 20) == 5
     assert 8 < rounds_taken(before, [0.9, 1.25] * 10) <= 15
     # On the line itself, steady rounds show at once that more of them cannot help.
     assert rounds_taken(before, [1.095] * 20) < 15
 
 
 def test_a_drop_barely_beyond_the_tolerance_must_outlast_more_rounds():
-    before, unlucky = measurement(run(1.0)), [1.06, 1.18, 1.12, 1.08, 1.16]
+    before, unlucky = measurement(run(4.0)), [4.24, 4.72, 4.48, 4.32, 4.64]
     assert compare(before, measurement(run(unlucky)), RULES).verdict == "regressed"
-    for rest, fails in ((1.0, False), (1.13, True)):
+    for rest, fails in ((4.0, False), (4.52, True)):
         seconds = unlucky + [rest] * 10
         taken = seconds[: rounds_taken(before, seconds)]
         assert len(taken) > 5

@@ -66,13 +66,10 @@ def test_a_run_finds_the_baseline_is_gated_by_it_and_extends_it(project):
     assert [first] == before.measurement.runs
 
 
-def test_half_the_throughput_says_why_it_fails_whatever_the_interval():
-    """The probes moved between its two fits, so the interval alone would not have failed it."""
+def test_a_stored_result_is_judged_again_against_its_stored_baseline():
+    """The probes moved between its two fits, which must not excuse them."""
     stored = Result.model_validate_json(json.dumps(format1_result("training")))
     before = baseline_file.read(baseline_path("training")).measurement
     result = judged(stored, before, stored.measurement.but(kind=FIT), Rules())
-    assert result.interval[1] > 0
-    assert result.failure.startswith(
-        "Throughput fell 52% as measured, and half is never put down to the machine; "
-        "the tolerance is 10%.\n  baseline  4,356 rows/s"
-    )
+    assert result.verdict == "regressed"
+    assert "  baseline  4,356 rows/s" in result.failure

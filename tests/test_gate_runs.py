@@ -15,7 +15,7 @@ def test_a_regression_fails_and_says_why(saved):
     before = saved.baselines()
     same = saved.run()
     assert same.status == 0
-    expected = {"verdict": "ok", "rows": 500, "seconds": 5, "rows_per_s": 100, "cause": None}
+    expected = {"verdict": "ok", "rows": 1000, "seconds": 10, "rows_per_s": 100, "cause": None}
     assert {name: same.result[name] for name in expected} == expected
     slow = saved.run(SECONDS_A_ROUND=1.25)
     assert (slow.status, slow.result["verdict"]) == (1, "regressed")
@@ -23,7 +23,7 @@ def test_a_regression_fails_and_says_why(saved):
     for part in [
         "Throughput fell 20% (",
         "baseline  100 rows/s  10 rounds in 1 run",
-        "now       80 rows/s  5 rounds",
+        "now       80 rows/s  10 rounds",
         "--raytrain-save",
     ]:
         assert part in slow.text
@@ -49,7 +49,8 @@ def test_doing_less_is_not_a_speed_up(saved):
     done = saved.run(ROWS=50, SECONDS_A_ROUND=0.4)
     assert (done.status, done.result["verdict"]) == (1, "changed")
     assert "rows a round: 100 → 50" in done.text
-    assert saved.run("--raytrain-fail-on=", ROWS=50).status == 0
+    done = saved.run("--raytrain-fail-on=", ROWS=50)
+    assert (done.status, "let through" in done.result["note"]) == (0, True)
 
 
 def test_a_run_that_compared_nothing_says_so(saved):
@@ -58,6 +59,78 @@ def test_a_run_that_compared_nothing_says_so(saved):
     assert "Nothing was compared with a baseline" in done.text
     assert "no baseline; the nearest is for" in done.text
     assert saved.run("--raytrain-machine=other", "--raytrain-fail-on=new,changed").status == 1
+    assert "typo, which does not exist" in saved.run("--raytrain-baselines=typo").result["note"]
+
+
+def test_a_slower_warm_up_is_shown_and_can_be_gated(project):
+    project.write(
+        "test_it.py",
+        """
+        import os, pytest
+        from pytest_raytrain import Gate
+
+        @pytest.fixture
+        def starting(job):
+            extra = iter(range(int(os.environ["EXTRA"])))
+            return lambda: [job() for _ in [0, *extra]][0]
+
+        def test_shown(throughput, starting): throughput(starting)
+
+        @pytest.mark.throughput(metrics={"warm_up_s": Gate(tolerance=0.5)})
+        def test_gated(throughput, starting): throughput(starting)
+
+        def test_its_own(throughput, starting):
+            throughput(starting)
+            throughput.record("warm_up_s", 7, "ms")
+        """,
+    )
+    project.run("--raytrain-save", EXTRA=0)
+    done = project.run(EXTRA=4)
+    shown, gated, own = done.results
+    assert (shown["verdict"], shown["metrics"]["warm_up_s"]["value"]) == ("ok", 5)
+    assert "warm-up took longer (warm_up_s: 1 → 5)" in done.text
+    assert gated["failure"].startswith("warm_up_s went from 1 to 5 s")
+    assert own["metrics"]["warm_up_s"]["value"] == 7
+
+
+def test_a_frozen_clock_changes_neither_figures_nor_deadlines(project):
+    project.write(
+        "test_it.py",
+        """
+        import time, freezegun
+
+        @freezegun.freeze_time("2001-01-01")
+        def test_job(throughput): throughput(lambda: time.sleep(0.01) or 1)
+
+        @freezegun.freeze_time("2001-01-01")
+        def test_hang(throughput): throughput(lambda: time.sleep(600))
+        """,
+    )
+    job, hang = project.run("--raytrain-timeout=2").results
+    assert job["rows_per_s"] <= 100
+    assert not job["measurement"]["runs"][0]["time"].startswith("2001")
+    assert "did not finish in 2 s" in hang["failure"]
+
+
+def test_any_text_can_be_stored_and_none_controls_the_terminal(project):
+    project.write(
+        "test_it.py",
+        """
+        import pytest
+        from pytest_raytrain import Gate
+        ODD = "caf\\udce9 \\x1b[2J"
+
+        @pytest.mark.throughput(name=ODD, metrics={ODD: Gate()})
+        def test_job(throughput, job):
+            throughput(job, unit=ODD, work={ODD: [ODD]})
+            throughput.record(ODD, 1, ODD)
+        """,
+    )
+    assert project.run("--raytrain-save").status == 0
+    done = project.run("--raytrain-markdown=out.md", SECONDS_A_ROUND=2)
+    assert (done.status, done.result["verdict"]) == (1, "regressed")
+    assert "100 caf\\udce9 \\x1b[2J/s" in done.text
+    assert "\x1b" not in done.text
 
 
 @pytest.mark.parametrize("options", [[], ["-n", "1"]], ids=["alone", "xdist"])
@@ -201,7 +274,7 @@ def test_warm_up_and_setup_are_not_counted(project):
                 return job()
             measured = throughput(work, setup=job, unit="tokens")
             assert (len(calls), measured.rounds, measured.seconds) == (6, 5, 5)
-            assert measured.metrics == {"call": 4}
+            assert measured.metrics == {"call": 4, "warm_up_s": 1}
         """,
     )
     done = project.run()

@@ -30,8 +30,22 @@ BLANK = Result(test="t", nodeid="t", machine=Machine(name="box"), setting={"clus
         pytest.param(BEFORE, SLOWER, {}, "Throughput fell 23% (", id="slower"),
         pytest.param(BEFORE, SLOWER, {"fail_on": ()}, "Throughput fell", id="slower-regardless"),
         pytest.param(BEFORE, SLOWER, {"side_by_side": True}, "deselect", id="slower-than-a-ref"),
+        pytest.param(
+            measurement(run(1.0, machine=reading())),
+            measurement(run(2.5, machine=reading(2.0))),
+            {},
+            "fell 60% as measured, and half is never put down to the machine",
+            id="halved",
+        ),
         pytest.param(BEFORE, OTHER_WORK, {}, "rows a round: 100 → 50", id="changed"),
         pytest.param(BEFORE, OTHER_WORK, {"fail_on": ()}, None, id="changed-allowed"),
+        pytest.param(
+            BEFORE,
+            measurement(run(5.0, rows=99)),
+            {"fail_on": ("new",)},
+            "100 → 99\nThroughput fell 80%",
+            id="changed-allowed-but-slower",
+        ),
         pytest.param(None, BEFORE, {"fail_on": ("new",)}, "Nothing to compare", id="new-refused"),
         pytest.param(BEFORE, UNCLEAR, {"fail_on": ("inconclusive",)}, "not accept", id="strict"),
         pytest.param(None, BEFORE, {"min_rows_per_s": 101}, "floor of 101", id="floor"),
@@ -55,6 +69,27 @@ BLANK = Result(test="t", nodeid="t", machine=Machine(name="box"), setting={"clus
 def test_what_passes(before, now, rules, reason):
     failures = judge(before, now, Rules(**rules)).failures
     assert (reason in "\n".join(failures)) if reason else failures == []
+
+
+@pytest.mark.parametrize(("fail_on", "said"), [(("new",), True), (("changed",), False)])
+def test_changed_work_that_passes_says_why(fail_on, said):
+    assert ("let through" in judge(BEFORE, OTHER_WORK, Rules(fail_on=fail_on)).note) == said
+
+
+@pytest.mark.parametrize(
+    ("gate", "better", "refused"),
+    [
+        (Gate(tolerance=25), "higher", True),
+        (Gate(tolerance=1, max=5), "higher", True),
+        (Gate(tolerance=25, min=0.5), "higher", False),
+        (Gate(tolerance=25), "lower", False),
+    ],
+    ids=str,
+)
+def test_a_gate_that_can_never_fail_is_refused(gate, better, refused):
+    now = measurement(run(1.0, m=1.0), metrics={"m": Metric(unit="", better=better)})
+    failures = judge(None, now, Rules(metrics={"m": gate}, purpose="save")).failures
+    assert ["can never fail" in one for one in failures] == [True] * refused
 
 
 def test_a_gated_metric_that_the_baseline_lacks_leaves_the_rest_compared():

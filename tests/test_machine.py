@@ -79,31 +79,63 @@ def use(cpus=2, limit=None, container=None, **end):
 
 
 def test_a_neighbour_is_told_from_our_own_work():
-    found = use(idle=0, ours={1: (7, 0), 2: (6, 0)}, foreign={3: (4, 3)})
+    found = use(idle=0, ours={1: 7, 2: 6}, foreign={3: (4, 3)})
     assert (found["own"], found["busiest"]) == (1.3, 0.7)
     assert found["others"] == pytest.approx(0.7, abs=0.01)
 
 
+@pytest.mark.parametrize(
+    ("threads", "waited"),
+    [({5: (10, 0.1)}, 0.01), ({5: (6, 1), 6: (4, 2)}, 0.3), ({5: (5, 0)}, 0.5), ({}, 1)],
+    ids=["kept-its-core", "waited", "half-have-ended", "all-have-ended"],
+)
+def test_how_long_our_threads_waited(threads, waited):
+    found = use(idle=0, ours={1: 10}, threads=threads, foreign={3: (10, 0)})
+    assert found["waited"] == pytest.approx(waited, abs=0.01)
+
+
+def test_a_short_sleep_uses_no_cpu_whatever_the_sampler_and_the_kernels_ticks_do():
+    found = use(clock=0.02, idle=0.02, sampler=0.01, ours={1: 0.0002})
+    assert (found["own"], found["busiest"]) == (0.01, 0.01)
+
+
+def test_real_threads_that_share_a_core_are_seen_to_wait():
+    spin = "import os, time\nos.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\ninput()\n"
+    spin += "while time.process_time() < 0.3: pass\nprint(flush=True)\ninput()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    children = [subprocess.Popen([sys.executable, "-c", spin], **pipes) for _ in range(2)]
+    roots = [child.pid for child in children]
+    first = cpu_use.first_snapshot(roots)
+    for child in children:
+        child.stdin.write(b"\n")
+    assert all(child.stdout.readline() for child in children)
+    second = cpu_use.second_snapshot(roots, first)
+    for child in children:
+        child.communicate(b"\n")
+    assert all(second.ours[pid] >= 0.3 for pid in roots)
+    assert sum(second.threads[pid][1] for pid in roots) > 0.2
+
+
 def test_our_workers_that_exited_are_not_a_neighbour():
-    found = use(idle=0, ours={1: (2, 0)})
-    assert (found["own"], found["others"]) == (2, 0)
+    found = use(idle=0, ours={1: 2})
+    assert (found["own"], found["others"]) == (pytest.approx(2, abs=0.01), 0)
 
 
 def test_a_neighbour_on_a_machine_with_idle_cores_takes_nothing():
-    assert use(cpus=16, idle=100, ours={1: (20, 0)}, foreign={3: (40, 0)})["others"] == 0
+    assert use(cpus=16, idle=100, ours={1: 20}, foreign={3: (40, 0)})["others"] == 0
 
 
 def test_a_neighbour_in_another_container_is_seen():
-    assert use(idle=0, ours={1: (12, 0)}, container=12.0)["others"] == pytest.approx(0.8, abs=0.01)
+    assert use(idle=0, ours={1: 12}, container=12.0)["others"] == pytest.approx(0.8, abs=0.01)
 
 
 def test_a_neighbour_that_shares_our_quota_competes_on_an_idle_host():
-    found = use(cpus=64, limit=2, idle=620, ours={1: (12, 0)}, foreign={3: (8, 0)}, container=20.0)
+    found = use(cpus=64, limit=2, idle=620, ours={1: 12}, foreign={3: (8, 0)}, container=20.0)
     assert found["others"] == pytest.approx(0.8, abs=0.01)
 
 
 def test_workers_that_came_and_went_make_a_round_cpu_bound():
-    assert use(cpus=32, idle=280, ours={1: (1, 39)})["busiest"] == 1
+    assert use(cpus=32, idle=280, ours={1: 1})["busiest"] == 1
 
 
 @pytest.mark.parametrize(
@@ -124,8 +156,8 @@ def test_a_containers_own_cpu_time(tmp_path, files, seconds):
 
 def test_real_processes_are_sorted_by_their_ancestry():
     with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as child:
-        assert child.pid in cpu_use.snapshot([os.getpid()]).ours
-        assert os.getpid() in cpu_use.snapshot([child.pid]).foreign
+        assert child.pid in cpu_use.first_snapshot([os.getpid()]).ours
+        assert os.getppid() in cpu_use.first_snapshot([child.pid]).foreign
         child.communicate(b"\n")
 
 

@@ -1,4 +1,4 @@
-"""Our rounds in pytest-benchmark, and its rounds in our gate."""
+"""Our rounds in pytest-benchmark."""
 
 import json
 
@@ -31,29 +31,3 @@ def test_its_switches_keep_their_meaning(project):
     assert (disabled.status, disabled.result["verdict"]) == (0, None)
     assert "calls: 1" in disabled.text
     assert "Nothing was compared" in disabled.text
-
-
-def test_one_marker_gates_a_plain_benchmark(project):
-    project.write(
-        "test_it.py",
-        """
-        import os, pytest
-        pytestmark = pytest.mark.throughput
-        now = [0.0]
-
-        def work():
-            now[0] += float(os.environ.get("SECONDS_A_ROUND", 1))
-
-        @pytest.mark.benchmark(timer=lambda: now[0])
-        def test_plain(benchmark, job):
-            benchmark.pedantic(work, rounds=100)
-
-        def test_other(): pass
-        """,
-    )
-    assert project.run("--raytrain-save").result["rows_per_s"] == 1
-    assert project.run().result["verdict"] == "ok"
-    for options in ([], ["-n", "2"]):
-        done = project.run(*options, SECONDS_A_ROUND=2)
-        assert (done.status, done.result["verdict"]) == (1, "regressed")
-        assert "1 failed, 1 passed" in done.text

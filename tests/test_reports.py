@@ -183,7 +183,8 @@ def test_a_run_writes_every_report(saved):
 
     saved.run(TEST_OUTPUT_JSON=release)
     figure = {"name": "test_it.py::test_job:rows_per_s", "value": 100, "type": "THROUGHPUT"}
-    figures = [{f"perf_metric_{key}": value for key, value in figure.items()}]
+    warm_up = {"name": "test_it.py::test_job:warm_up_s", "value": 1, "type": "LATENCY"}
+    figures = [{f"perf_metric_{key}": one[key] for key in one} for one in (figure, warm_up)]
     assert json.loads(release.read_text()) == {"success": 1, "perf_metrics": figures}
 
     saved.write("test_it.py", ONE + "def test_unmeasured(): assert False")
@@ -223,4 +224,4 @@ def test_an_interrupted_run_reports_what_finished(project, how):
         assert "test_it.py::test_job" in text
         assert "The run was cut short" in text
     release = json.loads((project.path / "release.json").read_text())
-    assert (release["success"], len(release["perf_metrics"])) == (0, 1)
+    assert (release["success"], len(release["perf_metrics"])) == (0, 2)

@@ -1,5 +1,6 @@
 """Saving, extending and finding baselines, through real pytest runs."""
 
+import pytest
 from builders import ONE
 
 
@@ -93,14 +94,67 @@ def test_the_key_is_the_same_from_any_directory_and_survives_a_rename(project, m
     assert found == {"kept": "ok", "sub/test_it.py::test_job": "ok"}
 
 
-def test_a_failed_subtest_keeps_its_test_from_being_saved(project):
-    project.write(
-        "test_it.py",
-        """
-        def test_job(throughput, job, subtests):
-            throughput(job)
-            with subtests.test():
-                assert False
-        """,
-    )
-    assert (project.run("--raytrain-save").status, project.baselines()) == (1, {})
+FAILURES = """
+import pytest, unittest
+from pytest_check import check
+
+def test_subtest(throughput, job, subtests):
+    throughput(job)
+    with subtests.test():
+        assert False
+
+class TestWithUnittest(unittest.TestCase):
+    @pytest.fixture(autouse=True)
+    def _fixtures(self, throughput, job):
+        self.measure = lambda: throughput(job)
+
+    def test_assertion(self):
+        self.measure()
+        self.fail()
+
+    def test_cleanup(self):
+        self.measure()
+        self.addCleanup(self.fail)
+
+def test_soft_check(throughput, job):
+    throughput(job)
+    check.equal(1, 2)
+
+@pytest.fixture
+def checked_afterwards():
+    yield
+    assert False
+
+def test_teardown(checked_afterwards, throughput, job): throughput(job)
+
+@pytest.mark.xfail(strict=True)
+def test_passes_unexpectedly(throughput, job): throughput(job)
+"""
+
+
+def test_a_test_that_fails_in_any_way_is_not_saved(project):
+    project.without.remove("check")
+    project.write("test_it.py", FAILURES)
+    done = project.run("--raytrain-save")
+    assert [(one["rounds"], one["saved"]) for one in done.results] == [(10, None)] * 6
+    assert (done.status, project.baselines()) == (1, {})
+
+
+def test_a_save_shows_the_drop_that_it_detects(project):
+    project.write("test_it.py", ONE)
+    done = project.run("--raytrain-save", "--raytrain-tolerance=0.5%")
+    assert done.result["detectable_drop"] == pytest.approx(0.04, abs=0.01)
+    assert "detects" in done.text
+    assert "warning: this baseline detects only drops of 4%" in done.text
+
+
+def test_a_named_test_that_pytest_did_not_look_for_is_not_gone(project, subtests):
+    named = "import pytest\n@pytest.mark.throughput(name='named')\n" + ONE
+    project.write("unit/test_a.py", ONE)
+    elsewhere = project.write("perf/test_b.py", named)
+    project.run("--raytrain-save")
+    for setting in ("testpaths=unit", "norecursedirs=perf"):
+        with subtests.test(setting):
+            assert "is gone" not in project.run("-o", setting).text
+    elsewhere.unlink()
+    assert "1 baseline whose test is gone" in project.run().text

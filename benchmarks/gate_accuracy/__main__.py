@@ -1,34 +1,32 @@
-"""python -m benchmarks.gate_accuracy record|report|overhead [--against]"""
+"""python -m benchmarks.gate_accuracy record|report|overhead [--against | --jobs]"""
 
 import argparse
 from pathlib import Path
 
 parser = argparse.ArgumentParser(description="How often the gate is wrong, and what it costs.")
 parser.add_argument("step", choices=["record", "report", "overhead"])
-parser.add_argument(
-    "--against", action="store_true", help="record or report for --raytrain-against"
-)
+which = parser.add_mutually_exclusive_group()
+which.add_argument("--against", action="store_true", help="report on --raytrain-against")
+which.add_argument("--jobs", action="store_true", help="stalls, one thread and plain benchmarks")
 parser.add_argument("--folder", type=Path, default=Path("recordings"))
-parser.add_argument("--runs", type=int, default=20, help="how many runs to record")
+parser.add_argument("--runs", type=int, default=12, help="how many runs to record")
 parser.add_argument("--pairs", type=int, default=100, help="how many pairs of rounds for overhead")
 arguments = parser.parse_args()
+folder = arguments.folder / "jobs" if arguments.jobs else arguments.folder
 
 # Imported here, so that a recording has nothing but a small process beside it.
-if arguments.against and arguments.step != "overhead":
+if arguments.against and arguments.step == "report":
     from benchmarks.gate_accuracy import against
 
-    if arguments.step == "record":
-        against.record(arguments.folder / "against", arguments.runs)
-    else:
-        against.report(arguments.folder / "against")
+    against.report(folder)
 elif arguments.step == "record":
     from benchmarks.gate_accuracy.record import record
 
-    record(arguments.folder, arguments.runs)
+    record(folder, arguments.runs, jobs=arguments.jobs)
 elif arguments.step == "report":
     from benchmarks.gate_accuracy.replay import report
 
-    report(arguments.folder)
+    report(folder)
 else:
     from benchmarks.gate_accuracy.overhead import overhead
 

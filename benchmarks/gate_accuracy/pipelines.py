@@ -24,11 +24,10 @@ ROWS = 256
 # How much more work a row is in each copy. Ray's own overhead stays, so these are larger than the
 # drops they aim at; the report gives the drops that they caused.
 COPIES = {
-    "cpu": {"same": 1.0, "drop12": 1.2, "drop20": 1.36, "threads": 1.0, "memory": 1.0},
-    "sleep": {"same": 1.0, "drop20": 1.345},
-    "mixed": {"same": 1.0, "drop20": 1.375},
+    "cpu": {"same": 1.0, "drop10": 1.18, "drop20": 1.36, "threads": 1.0, "memory": 1.0},
+    "sleep": {"same": 1.0, "drop10": 1.14, "drop20": 1.345},
+    "mixed": {"same": 1.0, "drop10": 1.15, "drop20": 1.375},
 }
-DROP10 = {"cpu": 1.18, "sleep": 1.14, "mixed": 1.15}
 
 
 @functools.cache
@@ -89,7 +88,7 @@ def _spinning(threads: int) -> Iterator[None]:
 
 
 def batches(pipeline: str, copy: str) -> Any:
-    work = DROP10[pipeline] if copy == "drop10" else COPIES[pipeline][copy]
+    work = COPIES[pipeline][copy]
 
     def step(batch: dict[str, Any]) -> dict[str, Any]:
         with _spinning(8 if copy == "threads" else 0):
@@ -110,10 +109,4 @@ def batches(pipeline: str, copy: str) -> Any:
     ("pipeline", "copy"), [(name, copy) for name, copies in COPIES.items() for copy in copies]
 )
 def test_pipeline(throughput: Throughput, ray_cluster: Cluster, pipeline: str, copy: str) -> None:
-    assert throughput.ingest(lambda: batches(pipeline, copy)).rows % ROWS == 0
-
-
-@pytest.mark.parametrize("copy", ["same", "drop10"])
-@pytest.mark.parametrize("pipeline", list(DROP10))
-def test_side(throughput: Throughput, ray_cluster: Cluster, pipeline: str, copy: str) -> None:
     assert throughput.ingest(lambda: batches(pipeline, copy)).rows % ROWS == 0

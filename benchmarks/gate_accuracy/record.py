@@ -1,4 +1,4 @@
-"""Records separate pytest runs of the pipelines, some with a neighbour that comes and goes."""
+"""Records separate pytest runs: of the jobs, or of the pipelines with an occasional neighbour."""
 
 import random
 import subprocess
@@ -9,25 +9,27 @@ from pathlib import Path
 
 NEIGHBOUR_EVERY = 4
 # These take turns, to keep a recording under an hour.
-EXTRAS = ("drop12", "threads", "memory")
+EXTRAS = ("threads", "memory")
 
 
-def record(folder: Path, runs: int) -> None:
-    """Goes on from the runs that the folder already holds."""
+def record(folder: Path, runs: int, *, jobs: bool) -> None:
+    """Goes on from the runs that the folder already holds. The jobs bring their own neighbour."""
     folder.mkdir(parents=True, exist_ok=True)
     for number in range(len(list(folder.glob("*.json"))), runs):
-        noisy = number % NEIGHBOUR_EVERY == NEIGHBOUR_EVERY - 1
+        noisy = not jobs and number % NEIGHBOUR_EVERY == NEIGHBOUR_EVERY - 1
         path = folder / f"{number:02}-{'neighbour' if noisy else 'quiet'}.json"
         started = time.monotonic()
         with tempfile.TemporaryDirectory() as baselines:
             draft = Path(baselines) / "result.json"
-            command = [
-                sys.executable,
-                "-m",
-                "pytest",
-                f"{Path(__file__).with_name('pipelines.py')}::test_pipeline",
-            ]
-            command += ["-k", f"same or drop20 or {EXTRAS[number % len(EXTRAS)]}"]
+            here, command = Path(__file__).parent, [sys.executable, "-m", "pytest"]
+            if jobs:
+                command += [str(here / "jobs.py")]
+            else:
+                command += [f"{here / 'pipelines.py'}::test_pipeline"]
+                command += [
+                    "-k",
+                    f"same or drop or {EXTRAS[(number + number // NEIGHBOUR_EVERY) % 2]}",
+                ]
             command += ["--raytrain-save", f"--raytrain-baselines={baselines}"]
             log = folder / "last.log"
             with (

@@ -10,13 +10,14 @@ from statistics import fmean, geometric_mean, median, stdev
 
 from scipy import stats
 
+from pytest_raytrain.gate import noise
 from pytest_raytrain.gate.comparison import compare
 from pytest_raytrain.gate.figures import counted_rounds, rate
-from pytest_raytrain.gate.model import Measurement
+from pytest_raytrain.gate.model import BENCHMARK, Measurement
 from pytest_raytrain.gate.rules import Rules
 from pytest_raytrain.gate.stopping import enough
 
-RULES = Rules()
+RULES, SAVE = Rules(), Rules(purpose="save")
 COLUMNS = (
     *("Test", "Measured drop", "Machine", "Saves", "Pairs", "Mean change"),
     *("Regressed", "Inconclusive", "Ok", "Improved", "Rounds", "`median:10%` fails", "asv fails"),
@@ -52,20 +53,24 @@ def load(folder: Path) -> list[Recording]:
     ]
 
 
-def as_it_would_stop(recorded: Measurement, before: Measurement | None) -> Measurement:
-    """The rounds that a live run would have taken: to save, or to compare with `before`."""
+def as_it_would_stop(
+    recorded: Measurement, before: Measurement | None, rules: Rules
+) -> Measurement:
+    """The rounds that a live run would have taken."""
+    if recorded.kind == BENCHMARK and noise.is_brief(recorded.runs):
+        return recorded  # It is pedantic. Its second run before a failure is not replayed.
     run = recorded.runs[0]
     for count in range(1, len(run.rounds) + 1):
         taken = run.model_copy(update={"rounds": run.rounds[:count]})
         now = recorded.model_copy(update={"runs": [taken]})
-        if enough(before, now, RULES if before else Rules(purpose="save")):
+        if enough(before, now, rules):
             break
     return now
 
 
 def judge(saves: Sequence[Measurement], recorded: Measurement) -> Outcome:
     before = saves[0].model_copy(update={"runs": [save.runs[0] for save in saves]})
-    now = as_it_would_stop(recorded, before)
+    now = as_it_would_stop(recorded, before, RULES)
     old, new = ([r.seconds for run in side.runs for r in run.rounds] for side in (before, now))
     slower = median(new) > 1.1 * median(old)
     found = compare(before, now, RULES).throughput
@@ -80,7 +85,7 @@ def judge(saves: Sequence[Measurement], recorded: Measurement) -> Outcome:
 
 def outcomes(runs: Sequence[Recording], test: str, *, quiet: bool, saves: int) -> Iterator[Outcome]:
     """Quiet pairs, or those with the neighbour on either side. No run meets itself."""
-    saved = [as_it_would_stop(run.tests[test.split("-")[0] + "-same"], None) for run in runs]
+    saved = [as_it_would_stop(run.tests[test.split("-")[0] + "-same"], None, SAVE) for run in runs]
     usable = [index for index, run in enumerate(runs) if run.quiet or not quiet]
     for candidate in [index for index in usable if test in runs[index].tests]:
         others = [index for index in usable if index != candidate]

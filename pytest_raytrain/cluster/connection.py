@@ -1,7 +1,6 @@
 """A cluster while one test has it: where its rounds run, and what would make them wait forever."""
 
 import contextlib
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -20,6 +19,7 @@ from pytest_raytrain.measure.instruments import Instrument, PeakObjectStore, Spi
 from pytest_raytrain.measure.loop import WorkLocation
 from pytest_raytrain.measure.machine import cluster_facts, local_facts
 from pytest_raytrain.measure.probe import LocalProbe
+from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.service import Service
 from pytest_raytrain.ray_compat import core
 from pytest_raytrain.ray_compat.data import set_data_context
@@ -69,8 +69,8 @@ class ClusterConnection(WorkLocation):
         if reason is None:
             self._stuck_since = None
         elif self._stuck_since is None:
-            self._stuck_since = time.monotonic()
-        elif time.monotonic() - self._stuck_since > _GRACE_S:
+            self._stuck_since = monotonic()
+        elif monotonic() - self._stuck_since > _GRACE_S:
             core.remove_groups(only="PENDING")  # No signal ends a wait for one, but this does.
             return f"A task, actor or placement group can never be scheduled: it needs {reason}."
         return None

@@ -85,7 +85,7 @@ def combine(readings: Sequence[Reading]) -> Reading | None:
     return Reading(
         probes={name: fmean([r.probes[name] for r in readings], weights) for name in shared},
         **{
-            name: round(fmean([getattr(reading, name) for reading in readings], weights), 3)
-            for name in ("cpus", "own", "busiest", "others", "steal")
+            name: round(fmean([getattr(reading, name) or 0 for reading in readings], weights), 3)
+            for name in ("cpus", "own", "busiest", "others", "steal", "waited")
         },
     )

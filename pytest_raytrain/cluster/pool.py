@@ -17,6 +17,7 @@ from pytest_raytrain.cluster.job import connected, remove_leftovers
 from pytest_raytrain.cluster.local import DRIVER_ENV, LocalCluster
 from pytest_raytrain.cluster.shape import MOCK_GPU, Shape, cuda_devices
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.environment import environment
 from pytest_raytrain.process.watchdog import deadline, watch
 from pytest_raytrain.ray_compat import core
@@ -133,8 +134,8 @@ def _nodes() -> list[dict[str, float]]:
 
 
 def _becomes_idle(num_nodes: int) -> bool:
-    end = time.monotonic() + _IDLE_TIMEOUT_S
-    while len(nodes := _nodes()) == num_nodes and time.monotonic() < end:
+    end = monotonic() + _IDLE_TIMEOUT_S
+    while len(nodes := _nodes()) == num_nodes and monotonic() < end:
         free, total = ray.available_resources(), totals(nodes)
         del total["object_store_memory"]
         if not core.live_actors() and all(free.get(k, 0) >= v for k, v in total.items()):

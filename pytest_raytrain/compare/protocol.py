@@ -31,6 +31,8 @@ class Answer(BaseModel):
 
     running: str | None = None
     finished: bool = False
+    collected: list[str] = []
+    """All its measured tests, also those that were not asked for."""
     outcomes: dict[str, Outcome] = {}
     uncollected: dict[str, str] = {}
     """The error of each file or folder that could not be collected."""

@@ -1,6 +1,5 @@
 """One side of a comparison: a tree and a Python, in which pytest runs as a process of its own."""
 
-import contextlib
 import os
 import re
 import subprocess
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from pytest_raytrain.compare.protocol import Answer, Outcome, Request
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.process.service import supervised
 
 REQUEST, ANSWER = "request.json", "answer.json"
 _LOG_LINES = 25
@@ -60,12 +60,13 @@ class SideProcess:
     def _pytest(self, folder: Path, log: int) -> int:
         command = [str(self.python), "-P", "-m", "pytest", f"--raytrain-side={folder / REQUEST}"]
         env = os.environ | {
+            "PWD": str(self.directory),
             "PYTHONPATH": os.pathsep.join(self.python_path),
             "PATH": os.pathsep.join([str(self.python.parent), os.environ.get("PATH", os.defpath)]),
         }
         try:
             process = subprocess.Popen(
-                [*command, *self.arguments],
+                supervised([*command, *self.arguments], folder, _TEARDOWN_S),
                 cwd=self.directory,
                 env=env,
                 stdin=subprocess.DEVNULL,
@@ -79,9 +80,6 @@ class SideProcess:
             return process.wait()
         finally:
             process.terminate()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(_TEARDOWN_S)
-            process.kill()
             process.wait()
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pytest_raytrain.faults.plan import STORE, Fault
 from pytest_raytrain.faults.timeline import Timeline
+from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.service import Service
 from pytest_raytrain.train.channel import Channel
 
@@ -59,8 +60,8 @@ def _disturb(
             let_run()  # A request that it had already taken must end, or no other would come.
         if done.is_set() or not channel.ask(Timeline.fire_armed, STORE):
             return
-        end = time.monotonic() + (fault.seconds or 0)
-        while (left := end - time.monotonic()) > 0:
+        end = monotonic() + (fault.seconds or 0)
+        while (left := end - monotonic()) > 0:
             if done.wait(min(left, _SLICE_S * (fault.factor - 1)) if fault.factor else left):
                 break
             let_run()

@@ -1,11 +1,11 @@
 """What happened in a fit, over all its attempts. Pure: workers tell it, and it has the clock."""
 
-import time
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pytest_raytrain.faults.plan import FATAL, Fault
+from pytest_raytrain.process.clock import monotonic
 
 
 class Worker(NamedTuple):
@@ -84,7 +84,7 @@ class Firing:
 
 
 class Timeline:
-    def __init__(self, faults: Sequence[Fault], clock: Callable[[], float] = time.monotonic):
+    def __init__(self, faults: Sequence[Fault], clock: Callable[[], float] = monotonic):
         self.faults = list(faults)
         self.attempts: list[Attempt] = []
         self.firings: dict[int, Firing] = {}

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from pytest_raytrain.gate import noise
-from pytest_raytrain.gate.comparison import Change, compare
+from pytest_raytrain.gate.change import Change
+from pytest_raytrain.gate.comparison import compare
 from pytest_raytrain.gate.model import Measurement
 from pytest_raytrain.gate.rules import Rules
 

@@ -1,11 +1,15 @@
 """The difference between two sets of runs, and how sure it is."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
 from statistics import fmean, variance
 
 from scipy import special
+
+from pytest_raytrain.gate import stalls
+from pytest_raytrain.gate.model import Better
 
 # The chance that the truth lies beyond one given end of an interval.
 ALPHA = 0.05
@@ -18,51 +22,127 @@ PRIOR_RUNS = 3
 
 @dataclass(frozen=True)
 class Level:
-    """One run's mean, and the variance of that mean from its rounds alone."""
+    """One run's mean, and how its rounds vary."""
 
     mean: float
-    variance: float
+    spread: float
+    """The variance of one round."""
+    count: int
+    """Of the rounds in the mean."""
     freedom: int
+
+    @property
+    def variance(self) -> float:
+        """Of the mean."""
+        return self.spread / self.count
+
+
+@dataclass(frozen=True)
+class Errors:
+    """The parts of one side of an interval."""
+
+    runs: float
+    """From the variation between runs, which no number of rounds reduces."""
+    before: float
+    now: float
+    """From the variation between each side's rounds."""
+
+    @property
+    def total(self) -> float:
+        return math.hypot(self.runs, self.before, self.now)
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """Now minus before."""
+    """Now against before. Negative is worse."""
 
     value: float
-    run_error: float
-    """Half-width from the variation between runs, which no number of rounds reduces."""
-    before_error: float
-    now_error: float
-    """Half-widths from the variation between each side's rounds."""
+    lasting: float
+    """Without what may have been bad luck on the new side."""
+    below: Errors
+    above: Errors
+    """These come from the baseline alone, so the new code's own spread cannot excuse it."""
+    doubt: float = 0.0
+    at_most: float = math.inf
+    """An upper end for which there is other evidence."""
 
     @property
-    def error(self) -> float:
-        return math.hypot(self.run_error, self.before_error, self.now_error)
+    def low(self) -> float:
+        return self.value - self.below.total - self.doubt
+
+    @property
+    def high(self) -> float:
+        return min(self.lasting + self.above.total + self.doubt, max(self.lasting, self.at_most))
+
+    def at_the_end(self, done: float) -> Iterator["Estimate"]:
+        """The worst and the best that it may plausibly become, when that part is done so far."""
+        below, above = (
+            replace(one, now=one.now * math.sqrt(done)) for one in (self.below, self.above)
+        )
+        reach = self.below.now * math.sqrt(1 - done)
+        for move in (-reach, reach):
+            value, lasting = self.value + move, self.lasting + move
+            yield replace(self, value=value, lasting=lasting, below=below, above=above)
 
 
-def level(values: Sequence[float], weights: Sequence[float], *, relative: bool) -> Level:
-    """The weighted mean of a run's samples; its logarithm if `relative`."""
-    mean = fmean(values, weights)
-    unit = fmean(weights)
-    squares = sum((w / unit * (v - mean)) ** 2 for v, w in zip(values, weights, strict=True))
+def level(
+    values: Sequence[float],
+    weights: Sequence[float],
+    *,
+    relative: bool,
+    compared: Sequence[bool] | None = None,
+) -> Level:
+    """The weighted mean of a run's `compared` samples; its logarithm if `relative`."""
+    pairs = list(zip(values, weights, strict=True))
+    chosen = list(compress(pairs, compared)) if compared else pairs
+    # Stalls that come like clockwork are no noise: each varies only around the other stalls.
+    stalled = set(stalls.places(values)) if stalls.period(values) else set()
+    groups = [
+        [pair for place, pair in enumerate(pairs) if (place in stalled) == kind]
+        for kind in (False, True)
+    ]
+    squares, unit = 0.0, fmean(weights)
+    for group in filter(None, groups):
+        centre = _mean(group)
+        squares += sum((weight / unit * (value - centre)) ** 2 for value, weight in group)
     freedom = max(len(values), LEAST_FREEDOM)
     borrowed = freedom - (len(values) - 1)
-    spread = (squares + borrowed * (PRIOR_ROUND_SPREAD * mean) ** 2) / freedom / len(values)
+    usual, mean = _mean(pairs), _mean(chosen)
+    spread = (squares + borrowed * (PRIOR_ROUND_SPREAD * usual) ** 2) / freedom
     if relative:
-        return Level(math.log(mean), spread / mean**2, freedom)
-    return Level(mean, spread, freedom)
+        return Level(math.log(mean), spread / usual**2, len(chosen), freedom)
+    return Level(mean, spread, len(chosen), freedom)
 
 
-def estimate(before: Sequence[Level], now: Sequence[Level], floor: float, looks: int) -> Estimate:
+def _mean(pairs: Sequence[tuple[float, float]]) -> float:
+    return fmean([value for value, _ in pairs], [weight for _, weight in pairs])
+
+
+def estimate(
+    before: Sequence[Level],
+    now: Sequence[Level],
+    lasting: Sequence[Level],
+    floor: float,
+    looks: int,
+    better: Better,
+) -> Estimate:
     """`floor` is the spread between runs to assume until the runs show their own."""
+    sign, usual = 1 if better == "higher" else -1, fmean(run.mean for run in before)
+    losses = [sign * (usual - run.mean) for run in lasting]
+    # Only the new side's rounds are looked at again and again. Each look shares most of its
+    # rounds with the last, so the chance of one bad look grows with the log of their number.
+    alpha = ALPHA / (1 + math.log(looks))
+    runs, before_error = math.sqrt(1 / len(before) + 1 / len(now)), _round_error(before, ALPHA)
+    # What the new runs would look like if they varied as the baseline's do.
+    spread, freedom = fmean(run.spread for run in before), sum(run.freedom for run in before)
+    expected = [Level(usual, spread, run.count, -(-freedom // len(now))) for run in now]
     return Estimate(
-        value=fmean(run.mean for run in now) - fmean(run.mean for run in before),
-        run_error=_run_error(before, now, floor) * math.sqrt(1 / len(before) + 1 / len(now)),
-        before_error=_round_error(before, ALPHA),
-        # Only the new side's rounds are looked at again and again. Each look shares most of its
-        # rounds with the last, so the chance of one bad look grows with the log of their number.
-        now_error=_round_error(now, ALPHA / (1 + math.log(looks))),
+        value=sign * (fmean(run.mean for run in now) - usual),
+        lasting=-fmean(stalls.without_longest(losses)),
+        below=Errors(runs * _run_error(before, now, floor), before_error, _round_error(now, alpha)),
+        above=Errors(
+            runs * _run_error(before, [], floor), before_error, _round_error(expected, alpha)
+        ),
     )
 
 

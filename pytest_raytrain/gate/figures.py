@@ -2,12 +2,18 @@
 
 from collections.abc import Sequence
 from statistics import fmean
+from typing import NamedTuple
 
 from pytest_raytrain.gate import noise
 from pytest_raytrain.gate.model import Measurement, Reading, Round, Run
 
-Sample = tuple[float, float, Reading | None]
-"""A value, its weight, and the machine at the time."""
+
+class Sample(NamedTuple):
+    value: float
+    weight: float = 1.0
+    machine: Reading | None = None
+    place: int = 0
+    """Of its round among the counted ones."""
 
 
 def rate(rounds: Sequence[Round]) -> float:
@@ -20,19 +26,27 @@ def counted_rounds(measurement: Measurement) -> list[Round]:
 
 
 def seconds_per_row(run: Run) -> list[Sample]:
-    return [(r.seconds / r.rows, r.rows, r.machine) for r in noise.counted(run)]
+    rounds = enumerate(noise.counted(run))
+    return [Sample(one.seconds / one.rows, one.rows, one.machine, place) for place, one in rounds]
+
+
+def durations(run: Run) -> list[float]:
+    """Of a row in each counted round, as measured."""
+    return [one.value for one in seconds_per_row(run)]
 
 
 def samples_of(run: Run, name: str) -> list[Sample]:
-    inside: list[Sample] = [
-        (value, 1.0, r.machine) for r in noise.counted(run) for value in r.samples.get(name, ())
+    inside = [
+        Sample(value, 1.0, one.machine, place)
+        for place, one in enumerate(noise.counted(run))
+        for value in one.samples.get(name, ())
     ]
-    return inside + [(value, 1.0, None) for value in run.samples.get(name, ())]
+    return inside + [Sample(value) for value in run.samples.get(name, ())]
 
 
 def metric_value(measurement: Measurement, name: str) -> float | None:
     runs = noise.counted_runs(measurement.runs)
-    values = [value for run in runs for value, _, _ in samples_of(run, name)]
+    values = [one.value for run in runs for one in samples_of(run, name)]
     return fmean(values) if values else None
 
 

@@ -73,6 +73,12 @@ def _broken_limits(now: Measurement, rules: Rules) -> Iterator[str]:
                 f"It recorded: {', '.join(values) or 'none'}."
             )
             continue
+        higher = now.metrics[name].better == "higher" and values[name] >= 0
+        if higher and (gate.tolerance or 0) >= 1 and gate.min is None:
+            yield (
+                f"The Gate of {name} can never fail: higher is better, and it cannot fall by more "
+                f"than 100%. Its tolerance is a fraction, such as 0.25; not {gate.tolerance:g}."
+            )
         found = f"{name} is {amount(values[name], now.metrics[name].unit)}"
         if gate.min is not None and values[name] < gate.min:
             yield f"{found}, below its min of {gate.min:g}."

@@ -9,6 +9,8 @@ Verdict = Literal["ok", "improved", "new", "inconclusive", "changed", "regressed
 
 # The kinds of measurement. A file may name one that a later release has added.
 CALL, PASS, BENCHMARK, FIT, UNDER_FAULTS = "call", "pass", "benchmark", "fit", "fit under faults"
+# The metric for the time of a run's warm-up round.
+WARM_UP = "warm_up_s"
 # The context in which to validate a file whose format has no fields but those known here.
 CLOSED = {"closed": True}
 
@@ -51,6 +53,8 @@ class Reading(Model):
     others: Cores
     """Other programs, as far as they competed with us."""
     steal: Cores
+    waited: Cores | None = None
+    """Our threads that were ready to run, and had no core."""
 
 
 class Stages(Model):

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
+from statistics import fmean, median
 
-from pytest_raytrain.gate.model import Reading, Round, Run
+from pytest_raytrain.gate.model import BENCHMARK, FIT, UNDER_FAULTS, Reading, Round, Run
 
 # A round is disturbed when neighbours and steal cost it more than this share of its time.
 DISTURBED = 0.05
@@ -29,17 +29,36 @@ CALIBRATIONS: tuple[tuple[dict[str, float], float], ...] = (
 # between runs, and the part of the correction for speed that may be wrong.
 FIT_SPREAD = 0.02
 FIT_DOUBT = 0.5
+# The part of the credit for neighbours and steal that may be wrong.
+TAKEN_DOUBT = 0.5
+# A plain benchmark that is too brief to be probed may fall wholly into a fast or a slow moment.
+BRIEF_SPREAD = 0.25
+
+
+def _withheld(reading: Reading) -> float:
+    """The cores that neighbours kept from us: no more than they used, or than we waited for."""
+    return reading.others if reading.waited is None else min(reading.others, reading.waited)
+
+
+def _withheld_part(reading: Reading) -> float:
+    """Of the CPU time that we wanted. Format 1 does not tell, so there we wanted every core."""
+    withheld = _withheld(reading)
+    wanted = reading.cpus if reading.waited is None else reading.own + withheld
+    return min(withheld / wanted, 0.95) if withheld else 0.0
 
 
 def cpu_share(reading: Reading) -> float:
     """How far the round's time depends on the CPU: 0 if it slept, 1 if it computed throughout."""
-    left = max(reading.cpus - reading.others - reading.steal, 0.05 * reading.cpus)
-    return min(1.0, max(reading.own / left, reading.busiest))
+    left = max(reading.cpus - _withheld(reading) - reading.steal, 0.05 * reading.cpus)
+    busiest = reading.busiest
+    if reading.waited is not None:
+        busiest /= 1 - _withheld_part(reading)
+    return min(1.0, max(reading.own / left, busiest))
 
 
 def _taken(reading: Reading) -> float:
     """Log slowdown of CPU-bound work from the CPU time that went to someone else."""
-    return -math.log(1 - min((reading.others + reading.steal) / reading.cpus, 0.95))
+    return -math.log(1 - min(_withheld_part(reading) + reading.steal / reading.cpus, 0.95))
 
 
 def is_disturbed(round_: Round) -> bool:
@@ -70,6 +89,12 @@ def counted(run: Run) -> list[Round]:
     return undisturbed(run.rounds) if was_quiet(run) else run.rounds
 
 
+def is_brief(runs: Sequence[Run]) -> bool:
+    """Whether the machine was read, and most rounds ended before its speed could be."""
+    readings = _readings(runs)
+    return 2 * sum(bool(one.probes) for one in readings) < len(readings)
+
+
 def with_probes(run: Run) -> Run:
     """Give the odd round that was too short to be probed its run's mean."""
     probed = [r.machine.probes for r in run.rounds if r.machine and r.machine.probes]
@@ -89,6 +114,8 @@ class Adjustment:
 
     share: float = 0.0
     slopes: dict[str, float] = field(default_factory=dict)
+    taken_gain: float = 0.0
+    """The part of the time taken by others that is credited."""
     net: float = 0.0
     """How much the machine alone slowed the new side, in log units, after the cap."""
     doubt: float = 0.0
@@ -98,10 +125,10 @@ class Adjustment:
 
     def slowdown(self, reading: Reading) -> float:
         """Log of how much the machine stretched a round, up to a constant."""
-        return self.share * (_speed(reading, self.slopes) + _taken(reading))
+        return self.share * (_speed(reading, self.slopes) + self.taken_gain * _taken(reading))
 
 
-def adjustment(before: Sequence[Run], now: Sequence[Run], *, fits: bool = False) -> Adjustment:
+def adjustment(before: Sequence[Run], now: Sequence[Run], kind: str | None = None) -> Adjustment:
     old, new = _readings(before), _readings(now)
     if not old or not new:
         return Adjustment()
@@ -115,12 +142,24 @@ def adjustment(before: Sequence[Run], now: Sequence[Run], *, fits: bool = False)
     speed, taken = shift(lambda reading: _speed(reading, slopes)), shift(_taken)
     kept = min(abs(speed), CAP)
     gain = kept / abs(speed) if speed else 1.0
+    # The second witness. If others took CPU time from us, we used fewer cores; where we used as
+    # many as before, the longer round is our own CPU time.
+    cores = [fmean(one.own for one in side) + 0.01 for side in (old, new)]
+    credit = median([0.0, taken, math.log(cores[0] / cores[1])])
     # Small corrections are the everyday drift. A large one may be our own load slowing the probes.
-    doubt = DOUBT_AT_CAP * (kept / CAP) ** 2 + (abs(speed) - kept) + abs(taken)
-    if fits:
+    doubt = DOUBT_AT_CAP * (kept / CAP) ** 2 + (abs(speed) - kept) + TAKEN_DOUBT * abs(credit)
+    if kind in (FIT, UNDER_FAULTS):
         doubt, cpu_spread = doubt + FIT_DOUBT * kept, cpu_spread + FIT_SPREAD
-    scaled = {name: gain * slope for name, slope in slopes.items()}
-    return Adjustment(share, scaled, gain * speed + taken, doubt, share * cpu_spread)
+    if kind == BENCHMARK and (is_brief(before) or is_brief(now)):
+        cpu_spread = BRIEF_SPREAD
+    return Adjustment(
+        share=share,
+        slopes={name: gain * slope for name, slope in slopes.items()},
+        taken_gain=credit / taken if taken else 1.0,
+        net=gain * speed + credit,
+        doubt=doubt,
+        added_spread=share * cpu_spread,
+    )
 
 
 def _speed(reading: Reading, slopes: dict[str, float]) -> float:

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from statistics import fmean, median
 
-from pytest_raytrain.gate import noise, stages
-from pytest_raytrain.gate.comparison import Change, Comparison
+from pytest_raytrain.gate import noise, stages, stalls
+from pytest_raytrain.gate.change import Change
+from pytest_raytrain.gate.comparison import Comparison
 from pytest_raytrain.gate.explanation import recovery_parts
-from pytest_raytrain.gate.figures import counted_rounds, metric_values, rate
+from pytest_raytrain.gate.figures import counted_rounds, durations, metric_values, rate
 from pytest_raytrain.gate.model import Measurement
 from pytest_raytrain.gate.recovery import RECOVERY
 from pytest_raytrain.gate.rules import Rules
@@ -33,13 +35,15 @@ def failed_verdicts(
 ) -> Iterator[str]:
     if rules.purpose == "extend":
         yield "This run was not added to the baseline."
+    if comparison.differences:
+        head = "The work differs from the baseline's"
+        if comparison.throughput.change is None:
+            head += ", so their speeds cannot be compared"
+        yield "\n  ".join([f"{head}.", *comparison.differences])
     for name in failing:
-        if comparison.differences:
-            head = "The work differs from the baseline's, so their speeds cannot be compared."
-            yield "\n  ".join([head, *comparison.differences])
-        elif name is None:
+        if name is None and comparison.throughput.verdict != "changed":
             yield from _throughput(before, now, comparison)
-        else:
+        elif name is not None:
             yield from _metric(before, now, name, comparison.metrics[name])
     if cause:
         yield f"  cause     {cause}"
@@ -70,8 +74,7 @@ def _throughput(before: Measurement, now: Measurement, comparison: Comparison) -
     assert found.interval is not None
     low, high = found.interval
     if found.overruled:
-        drop = 1 - rate(new) / rate(old)
-        head = f"fell {drop:.0%} as measured, and half is never put down to the machine"
+        head = f"fell {-found.overruled:.0%} as measured, and half is never put down to the machine"
     elif high < 0:
         head = f"fell {-found.change:.0%} ({-high:.0%} to {-low:.0%})"
     else:
@@ -81,6 +84,8 @@ def _throughput(before: Measurement, now: Measurement, comparison: Comparison) -
     was = f"{plural(len(old), 'round')} in {plural(len(runs), 'run')}"
     if commit := runs[-1].commit:
         was += f", commit {short_commit(commit)}"
+    if found.baseline and abs(found.baseline / rate(old) - 1) >= 0.02:
+        was += f"; {number(found.baseline)} in the rounds compared"
     yield f"  baseline  {number(rate(old))} {now.unit}/s  {was}"
     is_, factor = plural(len(new), "round"), math.exp(comparison.machine_slowdown)
     if abs(slower := 1 - 1 / factor) >= 0.005:
@@ -89,6 +94,35 @@ def _throughput(before: Measurement, now: Measurement, comparison: Comparison) -
             f"{abs(slower):.0%} {'slower' if slower > 0 else 'faster'}"
         )
     yield f"  now       {number(rate(new))} {now.unit}/s  {is_}"
+    if text := stalled(now):
+        yield f"  stalls    {text}"
+
+
+def stalled(measurement: Measurement) -> str | None:
+    """Of its last run that counts."""
+    seconds = durations(noise.counted_runs(measurement.runs)[-1])
+    if not (found := stalls.places(seconds)):
+        return None
+    which = f"round{'s' if len(found) > 1 else ''} {', '.join(str(one + 1) for one in found)}"
+    factor = fmean(seconds[one] for one in found) / median(seconds)
+    return f"{which} of {len(seconds)} took {number(factor)} times the usual time"
+
+
+def about_a_save(now: Measurement, drop: float, tolerance: float) -> str | None:
+    """`drop` is what the baseline can detect."""
+    run, remarks = noise.counted_runs(now.runs)[-1], []
+    if not noise.was_quiet(run):
+        remarks.append("other programs disturbed it; save again when quiet")
+    if text := stalled(now):
+        lone = stalls.lone(durations(run)) is not None
+        remarks.append(f"{text}; that is {'set aside' if lone else 'kept as part of the work'}")
+    if drop > 2 * tolerance:
+        advice = "longer rounds" if noise.is_brief([run]) else "steadier rounds, or more of them"
+        remarks.append(
+            f"warning: this baseline detects only drops of {drop:.0%} or more, over twice the "
+            f"tolerance; give it {advice}"
+        )
+    return "; ".join(remarks) or None
 
 
 def _metric(before: Measurement, now: Measurement, name: str, found: Change) -> Iterator[str]:
@@ -107,8 +141,11 @@ def _metric(before: Measurement, now: Measurement, name: str, found: Change) -> 
 
 
 def note(before: Measurement, now: Measurement, comparison: Comparison, rules: Rules) -> str | None:
-    if comparison.verdict == "changed":
-        return f"the work changed ({'; '.join(comparison.differences)})"
+    if comparison.differences:
+        text = f"the work changed ({'; '.join(comparison.differences)})"
+        if comparison.verdict == "changed" and "changed" not in rules.fail_on and not rules.saving:
+            text += ", which is let through because --raytrain-fail-on does not list changed"
+        return text
     if comparison.verdict == "new":
         missing = [name for name, change in comparison.metrics.items() if change.verdict == "new"]
         return f"no baseline for {', '.join(missing)}"
@@ -119,6 +156,8 @@ def note(before: Measurement, now: Measurement, comparison: Comparison, rules: R
     if not noise.any_quiet(before.runs):
         advice = "" if rules.side_by_side else "; save it again"
         return f"inconclusive, as other programs disturbed the baseline{advice}"
+    if stall := stalled(now):
+        return f"inconclusive, as {stall}"
     if not comparison.probed:
         return (
             "inconclusive, with the machine's speed unknown: rounds are under 0.2 s, "

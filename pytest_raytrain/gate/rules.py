@@ -39,6 +39,8 @@ class Rules:
     min_rows_per_s: float | None = None
     min_rounds: int = MIN_ROUNDS
     max_rounds: int = MAX_ROUNDS
+    may_overrun: bool = True
+    """Whether more than `max_rounds` may be taken, to see if a stall recurs."""
     metrics: Mapping[str, Gate] = field(default_factory=dict)
     fail_on: tuple[str, ...] = ("changed",)
     """The verdicts that fail besides `regressed`."""

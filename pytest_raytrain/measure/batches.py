@@ -10,6 +10,7 @@ from typing import Any
 from pytest_raytrain.gate.stage_seconds import OUTSIDE, RUNNING, STEP, WAITED, YIELDED, StageSeconds
 from pytest_raytrain.measure.events import Events, Pass
 from pytest_raytrain.measure.rows import whole
+from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.ray_compat.data_timings import timing_datasets
 
 
@@ -27,7 +28,7 @@ def clock() -> float:
     torch = sys.modules.get("torch")
     if torch is not None and torch.cuda.is_initialized():
         torch.cuda.synchronize()
-    return time.perf_counter()
+    return monotonic()
 
 
 def time_call(fn: Callable[[], object]) -> TimedPass:

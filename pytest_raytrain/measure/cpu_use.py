@@ -1,15 +1,18 @@
 """Who used the CPUs between two moments: this run, other programs, or the hypervisor."""
 
 import contextlib
+import glob
+import os
 import time
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import psutil
 
 from pytest_raytrain.measure.machine import allowed_cpus, cgroup_seconds, cpu_limit
+from pytest_raytrain.process.clock import monotonic
 
 # The kernel counts in ticks of 10 ms, so a short round can show this much that never happened.
 _ROUNDING_S = 0.03
@@ -19,18 +22,53 @@ Times = dict[int, tuple[float, float]]
 """By pid: the CPU seconds of a process, and of the children it has waited for."""
 
 
+Threads = dict[int, tuple[float, float]]
+"""By thread id: the seconds for which it has run, and for which it has waited for a core."""
+
+
 @dataclass(frozen=True)
 class Snapshot:
     clock: float
     idle: float
     steal: float
     container: float | None = None
-    ours: Times = field(default_factory=dict)
+    ours: dict[int, float] = field(default_factory=dict)
+    """CPU seconds by pid, without the process that takes the snapshots."""
+    sampler: float = 0.0
+    """Those of that process."""
+    threads: Threads = field(default_factory=dict)
     foreign: Times = field(default_factory=dict)
 
 
-def snapshot(roots: Collection[int]) -> Snapshot:
+def first_snapshot(roots: Collection[int]) -> Snapshot:
     """`roots` and their descendants are ours."""
+    # The walk over all processes is slow, so it stays outside the span between the two snapshots.
+    ours, foreign = _processes(roots)
+    threads = _threads(ours)
+    return replace(_counters(ours), threads=threads, foreign=foreign)
+
+
+def second_snapshot(roots: Collection[int], first: Snapshot) -> Snapshot:
+    found = _counters(first.ours)
+    ours, foreign = _processes(roots)
+    return replace(
+        found, ours=_cpu_seconds(ours) | found.ours, threads=_threads(ours), foreign=foreign
+    )
+
+
+def _counters(ours: Iterable[int]) -> Snapshot:
+    return Snapshot(
+        idle=sum(idle_seconds(allowed_cpus())),
+        steal=sum(getattr(cpu, "steal", 0.0) for cpu in _cpu_times(allowed_cpus())),
+        container=cgroup_seconds(),
+        sampler=time.process_time(),
+        ours=_cpu_seconds(ours),
+        clock=monotonic(),
+    )
+
+
+def _processes(roots: Collection[int]) -> tuple[list[int], Times]:
+    """Ours apart from this one, and the times of all others."""
     times: Times = {}
     children = defaultdict(list)
     for pid in psutil.pids():
@@ -43,20 +81,31 @@ def snapshot(roots: Collection[int]) -> Snapshot:
                     continue
             times[pid] = (used.user + used.system, used.children_user + used.children_system)
             children[parent].append(pid)
-    ours: Times = {}
-    pending = list(roots)
+    ours, pending = [], list(roots)
     while pending:
-        if (pid := pending.pop()) in times:
-            ours[pid] = times.pop(pid)
+        if times.pop(pid := pending.pop(), None):
+            ours.append(pid)
             pending += children[pid]
-    return Snapshot(
-        clock=time.monotonic(),
-        idle=sum(idle_seconds(allowed_cpus())),
-        steal=sum(getattr(cpu, "steal", 0.0) for cpu in _cpu_times(allowed_cpus())),
-        container=cgroup_seconds(),
-        ours=ours,
-        foreign=times,
-    )
+    return [pid for pid in ours if pid != os.getpid()], times
+
+
+def _cpu_seconds(pids: Iterable[int]) -> dict[int, float]:
+    """To the nanosecond. The clock's id is what clock_getcpuclockid(3) gives on Linux."""
+    found = {}
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            found[pid] = time.clock_gettime(~pid << 3 | 2)
+    return found
+
+
+def _threads(pids: Iterable[int]) -> Threads:
+    found = {}
+    for pid in pids:
+        for path in glob.glob(f"/proc/{pid}/task/*"):  # noqa: PTH207
+            with contextlib.suppress(OSError, ValueError), open(f"{path}/schedstat", "rb") as file:  # noqa: PTH123
+                ran, waited, _ = map(int, file.read().split())
+                found[int(path.rpartition("/")[2])] = (ran / 1e9, waited / 1e9)
+    return found
 
 
 def idle_seconds(cpus: Sequence[int]) -> list[float]:
@@ -76,8 +125,9 @@ def between(
     cpus, limit = cpus or len(allowed_cpus()), limit or cpu_limit()
     wall = end.clock - start.clock
     steal = end.steal - start.steal
-    busy = max(0.0, cpus * wall - (end.idle - start.idle) - steal)
-    ours = _used(start.ours, end.ours)
+    sampler = end.sampler - start.sampler
+    busy = max(0.0, cpus * wall - (end.idle - start.idle) - steal - sampler)
+    ours = [max(0.0, used - start.ours.get(pid, 0.0)) for pid, used in end.ours.items()]
     # Others are counted, not inferred: Ray discards the time of workers that exit, and a pipeline
     # that churns through workers must not look like its own neighbour.
     others = max(
@@ -85,7 +135,7 @@ def between(
     )
     over_quota = 0.0
     if start.container is not None and end.container is not None:
-        inside = end.container - start.container
+        inside = end.container - start.container - sampler
         if limit < cpus:  # Programs in our cgroup draw on our quota, however idle the host is.
             over_quota = min(others, inside - sum(ours), inside - (limit - 1) * wall) - _ROUNDING_S
         # In a container the other tenants' processes are invisible, but their total is not.
@@ -93,15 +143,28 @@ def between(
     others = max(0.0, min(others, busy - sum(ours)))
     # While a whole core stays idle, a neighbour takes nothing from us.
     competing = min(others - _ROUNDING_S, busy + steal - (cpus - 1) * wall)
-    # Processes that came and went within the round, such as a DataLoader's workers.
-    unseen = min(wall, busy - others - sum(ours))
+    # The kernel's work for us, and processes that came and went, such as a DataLoader's workers.
+    unseen = busy - others - sum(ours)
+    unseen -= max(-_ROUNDING_S, min(_ROUNDING_S, unseen))
+    own = sum(ours) + unseen
+    others = max(0.0, competing * limit / cpus, over_quota)
     figures = {
-        "own": busy - others,
-        "busiest": max(0.0, unseen, *ours),
-        "others": max(0.0, competing * limit / cpus, over_quota),
+        "own": own,
+        "busiest": max(0.0, min(wall, unseen), *ours),
+        "others": others,
         "steal": max(0.0, steal - _ROUNDING_S) * limit / cpus,
+        "waited": max(over_quota, _waited(start.threads, end.threads, own, others)),
     }
     return {"cpus": limit} | {name: round(used / wall, 3) for name, used in figures.items()}
+
+
+def _waited(start: Threads, end: Threads, own: float, others: float) -> float:
+    ran = waited = 0.0
+    for thread, (has_run, has_waited) in end.items():
+        had_run, had_waited = start.get(thread, (0.0, 0.0))
+        ran, waited = ran + max(0.0, has_run - had_run), waited + max(0.0, has_waited - had_waited)
+    # A thread that has ended took its figures with it, and may have waited whenever others ran.
+    return waited + (others * max(0.0, 1 - ran / own) if own > 0 else 0.0)
 
 
 def _used(start: Times, end: Times) -> list[float]:

@@ -1,11 +1,11 @@
 """The driver's side of a measured fit: runs the instruments, in step with the slowest rank."""
 
-import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from pytest_raytrain.measure.instruments import Instrument, Readings
 from pytest_raytrain.measure.rank_log import RankLog
+from pytest_raytrain.process.clock import monotonic
 
 # Rounds shorter than this share a reading: each one costs a walk over all processes.
 _SHORTEST_S = 0.3
@@ -24,7 +24,7 @@ class FitMonitor:
     def __init__(
         self,
         instruments: Instrument,
-        clock: Callable[[], float] = time.monotonic,
+        clock: Callable[[], float] = monotonic,
         *,
         by_round: bool = True,
     ) -> None:

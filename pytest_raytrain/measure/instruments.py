@@ -1,11 +1,11 @@
 """What is read beside a round, besides its time."""
 
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pytest_raytrain.gate.model import Reading
 from pytest_raytrain.measure.machine import cpu_limit
+from pytest_raytrain.process.clock import monotonic
 
 Gauge = Callable[[], float | None]
 """None where the figure cannot be had."""
@@ -81,7 +81,7 @@ class _Counter(Instrument):
     total: Gauge
 
     def start(self) -> None:
-        self._before, self._since = self.total(), time.monotonic()
+        self._before, self._since = self.total(), monotonic()
 
     def stop(self, rounds: int = 1) -> Readings:
         if self._before is None or (now := self.total()) is None:
@@ -100,4 +100,4 @@ class Spilling(_Counter):
 
 class StoreCpu(_Counter):
     def _samples(self, gain: float, rounds: int) -> dict[str, float]:
-        return {"store_cpu_share": min(1.0, gain / (time.monotonic() - self._since) / cpu_limit())}
+        return {"store_cpu_share": min(1.0, gain / (monotonic() - self._since) / cpu_limit())}

@@ -3,22 +3,25 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from typing import Any
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate import noise, stopping
 from pytest_raytrain.gate.figures import rate
 from pytest_raytrain.gate.judge import NO_BASELINE
-from pytest_raytrain.gate.model import Measurement
+from pytest_raytrain.gate.model import WARM_UP, Measurement
+from pytest_raytrain.gate.reasons import about_a_save
 from pytest_raytrain.gate.rules import Rules
+from pytest_raytrain.gate.sensitivity import detectable_drop
 from pytest_raytrain.measure.loop import Harness, Source, take_rounds
+from pytest_raytrain.measure.metrics import SECONDS
 from pytest_raytrain.measure.own_metrics import OwnMetrics
 from pytest_raytrain.measure.records import Measured, RunRecord
+from pytest_raytrain.process.clock import utc_now
 from pytest_raytrain.results.baselines import Baselines
 from pytest_raytrain.results.judged import judged, with_figures
 from pytest_raytrain.results.result import Result
-from pytest_raytrain.text import number
+from pytest_raytrain.text import map_strings, number, printable
 
 
 @dataclass(frozen=True)
@@ -52,14 +55,19 @@ class MeasuredTest:
         self._records: list[RunRecord] = []
 
     def measure(
-        self, kind: str, source: Source, unit: str, work: Mapping[str, Any] | None
+        self,
+        kind: str,
+        source: Source,
+        unit: str,
+        work: Mapping[str, Any] | None,
+        stop: Callable[[Measurement | None, Measurement, Rules], bool] = stopping.enough,
     ) -> Measured:
         if self._about:
             raise RaytrainError("A test measures once. Parametrize it to measure several things.")
-        self._about = {"kind": kind, "unit": str(unit), "work": _as_json(work)}
+        self._about = {"kind": kind, "unit": printable(str(unit)), "work": _as_json(work)}
         given = self._conditions(kind)
         self.result = self.result.but(**given.place, rules=given.rules)
-        self._stamp = {**given.provenance, "time": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"}
+        self._stamp = {**given.provenance, "time": utc_now()}
         if not given.harness.once:
             # Before the first round, so that a damaged baseline costs no measuring.
             self._before = self._baselines.load(self.result.key)
@@ -68,7 +76,7 @@ class MeasuredTest:
         def enough(records: list[RunRecord]) -> bool:
             now = self._measurement(records)
             self._show(_progress(now))
-            return stopping.enough(self._before, now, given.rules)
+            return stop(self._before, now, given.rules)
 
         harness = replace(given.harness, own_metrics=self.own_metrics)
         self._records = take_rounds(source, harness, enough)
@@ -97,8 +105,8 @@ class MeasuredTest:
             recoveries=[one.recovery for one in counted if one.recovery],
         )
         if judge and (rules := self.result.rules):
-            nearest = None if self._before else self._baselines.nearest(self.result.key)
-            why_absent = f"{NO_BASELINE}; {nearest}" if nearest else NO_BASELINE
+            why = None if self._before else self._baselines.why_absent(self.result.key)
+            why_absent = f"{NO_BASELINE}; {why}" if why else NO_BASELINE
             self.result = judged(self.result, self._before, now, rules, why_absent)
 
     def save(self) -> None:
@@ -108,11 +116,12 @@ class MeasuredTest:
         if not (rules and rules.saving and now and result.verdict) or result.failure:
             return
         extend = rules.purpose == "extend"
-        self._baselines.save(result.key, now, extend=extend)
-        disturbed = "other programs disturbed it; save again when quiet"
+        stored = self._baselines.save(result.key, now, extend=extend)
+        drop, tolerance = detectable_drop(stored, rules)
         self.result = result.but(
             saved="extended" if extend and self._before else "saved",
-            note=None if noise.any_quiet(now.runs) else disturbed,
+            detectable_drop=drop,
+            note=about_a_save(now, drop, tolerance),
         )
 
     def _measurement(self, records: list[RunRecord]) -> Measurement:
@@ -122,6 +131,9 @@ class MeasuredTest:
             metrics, samples = self.own_metrics.describe(record.metrics), dict(record.run.samples)
             if record is last:
                 samples |= {name: samples.get(name, []) + own for name, own in outside.items()}
+            # A test may have a metric of its own under this name.
+            if record.run.warm_up and WARM_UP not in metrics:
+                metrics[WARM_UP], samples[WARM_UP] = SECONDS, [record.run.warm_up.seconds]
             runs.append(record.run.but(samples=samples, **self._stamp))
         work = last.work | self._about["work"]
         return Measurement(**self._about | {"work": work}, metrics=metrics, runs=runs)
@@ -143,7 +155,7 @@ def _progress(now: Measurement) -> str:
 def _as_json(work: Mapping[str, Any] | None) -> dict[str, Any]:
     """As it will read back from a baseline, so that a tuple equals its stored list."""
     try:
-        described: dict[str, Any] = json.loads(json.dumps({**(work or {})}, allow_nan=False))
+        text = json.dumps({**(work or {})}, allow_nan=False)
     except (TypeError, ValueError) as error:
         raise RaytrainError(f"work= must be a dict of plain JSON values: {error}.") from None
-    return described
+    return dict(map_strings(json.loads(text), printable))

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate.model import LARGEST, Better, Metric
 from pytest_raytrain.measure.metrics import BUILT_IN
+from pytest_raytrain.text import printable
 
 
 class OwnMetrics:
@@ -27,7 +28,8 @@ class OwnMetrics:
             number = math.nan
         if not abs(number) <= LARGEST:
             raise RaytrainError(f"The metric {name} must be a finite number, not {value!r}.")
-        self.describe({name: Metric(unit=str(unit), better=better)})
+        name = printable(name)
+        self.describe({name: Metric(unit=printable(str(unit)), better=better)})
         self._samples.setdefault(name, []).append(number)
 
     def describe(self, metrics: Mapping[str, Metric]) -> dict[str, Metric]:

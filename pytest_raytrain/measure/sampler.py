@@ -59,7 +59,7 @@ class Sampler:
     def start(self) -> None:
         self._times: dict[str, list[float]] = {name: [] for name in self._probes}
         self._stop.clear()
-        self._before = cpu_use.snapshot(self._roots)
+        self._before = cpu_use.first_snapshot(self._roots)
         self._thread = threading.Thread(target=self._sample, daemon=True)
         self._thread.start()
 
@@ -67,7 +67,7 @@ class Sampler:
         """The fields of a `Reading`."""
         self._stop.set()
         self._thread.join()
-        use = cpu_use.between(self._before, cpu_use.snapshot(self._roots))
+        use = cpu_use.between(self._before, cpu_use.second_snapshot(self._roots, self._before))
         # A few timings of a cold probe would be noisier than the machine they are to correct for.
         probes = {
             name: round(_trimmed_mean(times), 8)

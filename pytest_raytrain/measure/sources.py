@@ -2,7 +2,6 @@
 
 import gc
 import itertools
-import time
 from collections.abc import Callable, Generator
 
 from pytest_raytrain.errors import RaytrainError
@@ -12,6 +11,7 @@ from pytest_raytrain.measure.instruments import Instrument, Readings
 from pytest_raytrain.measure.loop import Harness, Source, WorkLocation
 from pytest_raytrain.measure.metrics import built_in, new_round, stored_samples
 from pytest_raytrain.measure.records import RunRecord
+from pytest_raytrain.process.clock import monotonic
 
 Setup = Callable[[], object] | None
 OneFit = Callable[[object, float, Harness, Instrument], RunRecord]
@@ -57,9 +57,9 @@ def fits(make: Callable[[], object], one_fit: OneFit, setup: Setup) -> Source:
         for number in itertools.count(1):
             if setup:
                 harness.within_deadline(f"Fit {number}'s setup", setup)
-            start = time.perf_counter()
+            start = monotonic()
             trainer = harness.within_deadline(f"Making the trainer of fit {number}", make)
-            done.append(one_fit(trainer, time.perf_counter() - start, harness, instruments))
+            done.append(one_fit(trainer, monotonic() - start, harness, instruments))
             yield done
 
     return source

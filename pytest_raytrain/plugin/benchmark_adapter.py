@@ -1,9 +1,7 @@
-"""All that we use of pytest-benchmark's internals. tests/test_pytest_benchmark.py covers each."""
+"""All that we use of pytest-benchmark's internals. Tests cover each through real runs."""
 
-import itertools
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from functools import partial
-from statistics import fmean
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,11 +9,6 @@ import pytest
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate.figures import counted_rounds
-from pytest_raytrain.gate.model import BENCHMARK, Round, Run
-from pytest_raytrain.measure.instruments import Instrument
-from pytest_raytrain.measure.loop import Harness
-from pytest_raytrain.measure.measured_test import MeasuredTest
-from pytest_raytrain.measure.records import RunRecord
 from pytest_raytrain.results.result import Result
 
 
@@ -40,26 +33,73 @@ def mark_used(fixture: Any) -> None:
     fixture._mode = "throughput"
 
 
-def measure_calls(fixture: Any, test: MeasuredTest) -> None:
-    """For a marked test that leaves the measuring to pytest-benchmark."""
+class PlainCall:
+    """One use of `benchmark(...)` or of `benchmark.pedantic(...)`."""
 
+    def __init__(self, fixture: Any, own: Callable[..., Any], args: Any, kwargs: Any) -> None:
+        self._fixture, self._own = fixture, partial(own, *args, **kwargs)
+        self._args, self._kwargs = args, kwargs
+        self._returned: list[Any] = []
+        self._went_on = False
+        self.pedantic = own.__name__ == "_raw_pedantic"
+        self.max_time_s: float = fixture._max_time
+        self.least_timings: int = kwargs["rounds"] if self.pedantic else fixture._min_rounds
+        if not isinstance(self.least_timings, int):
+            self.least_timings = 1  # pytest-benchmark is about to say what is wrong.
+
+    @property
+    def repeatable(self) -> bool:
+        """A function that is called once, on what no setup has made, may use that up."""
+        given = self._kwargs
+        return bool(
+            given["setup"] or given["warmup_rounds"] or given["rounds"] * given["iterations"] > 1
+        )
+
+    def run(self, began: Callable[[], None], timed: Callable[[float], None]) -> None:
+        """As pytest-benchmark would. `timed` gets the seconds of a call, for each timing."""
+        fixture = self._fixture
+
+        def make_stats(iterations: int) -> Any:
+            stats = (
+                fixture.stats if self._returned else type(fixture)._make_stats(fixture, iterations)
+            )
+
+            def update(seconds: float) -> None:
+                stats.update(seconds)
+                timed(seconds / iterations)
+
+            self._update, self._loops = update, range(iterations)
+            began()
+            return SimpleNamespace(update=update)
+
+        fixture._make_stats = make_stats
+        try:
+            self._returned.append(self._own())
+        finally:
+            del fixture._make_stats
+
+    def go_on(self, until: Callable[[], bool]) -> None:
+        """Take more timings like those of `run`. Not for a pedantic call."""
+        from pytest_benchmark.fixture import PauseInstrumentation
+
+        runner = self._fixture._make_runner(self._args[0], self._args[1:], self._kwargs)
+        with PauseInstrumentation():
+            while not until():
+                self._went_on = True
+                self._update(runner(self._loops))
+
+    def result(self) -> Any:
+        """`benchmark` returns the value of the function's last call."""
+        if self._went_on:
+            return self._args[0](*self._args[1:], **self._kwargs)
+        return self._returned[-1]
+
+
+def intercept(fixture: Any, measure: Callable[[PlainCall], None]) -> None:
     def measured(own: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        returned = []
-
-        def source(_: Harness, instruments: Instrument) -> Generator[list[RunRecord]]:
-            instruments.start()
-            returned.append(own(*args, **kwargs))
-            machine = instruments.stop().machine
-            assert test.result.rules
-            times = list(fixture.stats.stats.data)
-            count = min(test.result.rules.max_rounds, len(times))
-            cuts = [i * len(times) // count for i in range(count + 1)]
-            means = [fmean(times[start:end]) for start, end in itertools.pairwise(cuts)]
-            rounds = [Round(rows=1, seconds=max(one, 1e-12), machine=machine) for one in means]
-            yield [RunRecord(Run(rounds=rounds))]
-
-        test.measure(BENCHMARK, source, "calls", None)
-        return returned[0]
+        call = PlainCall(fixture, own, args, kwargs)
+        measure(call)
+        return call.result()
 
     for name in ("_raw", "_raw_pedantic"):
         setattr(fixture, name, partial(measured, getattr(fixture, name)))

@@ -21,7 +21,10 @@ from pytest_raytrain.results.provenance import provenance
 
 def measured_test(item: pytest.Function) -> MeasuredTest:
     rules_of(item)  # A mistake in the marker is not to wait for a cluster.
-    baselines = Baselines(item.config.stash[SETTINGS].baselines)
+    settings = item.config.stash[SETTINGS]
+    baselines = Baselines(
+        settings.baselines, chosen=settings.baselines != settings.root / "baselines"
+    )
     show = partial(show_progress, item.config)
     return MeasuredTest(blank_result(item), baselines, partial(_conditions, item), show)
 

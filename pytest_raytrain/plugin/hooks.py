@@ -40,6 +40,7 @@ class Hooks:
         self._results: ReportingHooks | None = None
         self._lock_folder: Path | None = None
         self._skipped_a_file = False
+        self._ignored: list[Path] = []
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
@@ -73,6 +74,12 @@ class Hooks:
 
             parametrize(metafunc, marker)
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_ignore_collect(self, collection_path: Path) -> Generator[None, object, object]:
+        if ignored := (yield):
+            self._ignored.append(collection_path)
+        return ignored
+
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._skipped_a_file |= report.skipped
 
@@ -93,9 +100,8 @@ class Hooks:
         if wanted or self._config.option.raytrain_set:
             from pytest_raytrain.plugin.runtest_hooks import RuntestHooks
 
-            hooks = RuntestHooks(
-                session, collected, measured, items, skipped_a_file=self._skipped_a_file
-            )
+            left_out = None if self._skipped_a_file else self._ignored
+            hooks = RuntestHooks(session, collected, measured, items, left_out=left_out)
             self._config.pluginmanager.register(hooks, "raytrain-runtest")
 
     @pytest.hookimpl(optionalhook=True)

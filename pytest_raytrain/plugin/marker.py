@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import os
 import sys
+from collections.abc import Mapping
 from enum import Enum
 from pathlib import Path, PurePath
 from types import FunctionType
@@ -48,6 +49,9 @@ def rules_of(item: pytest.Item, kind: str | None = None) -> Rules:
         tolerance = max(tolerance, recovery.TOLERANCE)
         usual_min, usual_max = recovery.MIN_FITS, recovery.MAX_FITS
     given.setdefault("tolerance", tolerance)
+    if isinstance(gates := given.get("metrics"), Mapping):
+        given["metrics"] = {printable(str(metric)): gate for metric, gate in gates.items()}
+    given["may_overrun"] = "max_rounds" not in given
     # Setting one bound moves the other out of its way.
     if isinstance(most := given.get("max_rounds", usual_max), int):
         given.setdefault("min_rounds", max(1, min(usual_min, most)))
@@ -65,13 +69,13 @@ def key_of(item: pytest.Item) -> str:
     names = [m.kwargs["name"] for m in item.iter_markers("throughput") if m.kwargs.get("name")]
     if names:
         callspec = getattr(item, "callspec", None)
-        return f"{names[0]}[{callspec.id}]" if callspec else str(names[0])
+        return printable(f"{names[0]}[{callspec.id}]" if callspec else str(names[0]))
     inner = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
-    return "::".join([file_key(item.path, item.config), *inner, item.name])
+    return printable("::".join([file_key(item.path, item.config), *inner, item.name]))
 
 
 def blank_result(item: pytest.Item) -> Result:
-    return Result(test=key_of(item), nodeid=item.nodeid, params=_params(item))
+    return Result(test=key_of(item), nodeid=printable(item.nodeid), params=_params(item))
 
 
 def _params(item: pytest.Item) -> dict[str, str]:

@@ -5,12 +5,15 @@ import os
 
 import pytest
 
+from pytest_raytrain.text import plain_text
+
 
 def show_progress(config: pytest.Config, text: str) -> None:
     """An empty text clears it."""
     reporter = config.pluginmanager.get_plugin("terminalreporter")
     if reporter is None or not reporter.isatty() or os.environ.get("TERM") == "dumb":
         return
+    text = plain_text(text)
     capture = config.pluginmanager.get_plugin("capturemanager")
     with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
         # Save the cursor, and restore it for pytest. With wrapping off, the note stays on its line.

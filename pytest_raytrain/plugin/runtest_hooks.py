@@ -15,8 +15,9 @@ from pytest_raytrain.measure.measured_test import MeasuredTest
 from pytest_raytrain.plugin import benchmark_adapter
 from pytest_raytrain.plugin.conditions import measured_test
 from pytest_raytrain.plugin.log_warnings import LogWarnings
-from pytest_raytrain.plugin.marker import blank_result, key_of
+from pytest_raytrain.plugin.marker import blank_result, key_of, rules_of
 from pytest_raytrain.plugin.options import SETTINGS
+from pytest_raytrain.plugin.plain_benchmarks import measure_calls
 from pytest_raytrain.plugin.signals import abandon_run
 from pytest_raytrain.plugin.stale_baselines import stale_baselines
 from pytest_raytrain.plugin.stash import AFTER_BODY, BENCHMARK, CONNECTION, MEASURED_TEST, STORAGE
@@ -25,7 +26,7 @@ from pytest_raytrain.plugin.xdist_lock import machine_lock
 from pytest_raytrain.process.environment import despite_imports
 from pytest_raytrain.process.watchdog import own_code, watch
 from pytest_raytrain.results.result import Result
-from pytest_raytrain.text import printable
+from pytest_raytrain.text import plain_text, printable
 from pytest_raytrain.train.failures import without_false_leads, worker_tracebacks
 
 
@@ -37,7 +38,7 @@ class RuntestHooks:
         measured: Sequence[pytest.Item],
         selected: Sequence[pytest.Item],
         *,
-        skipped_a_file: bool,
+        left_out: Sequence[Path] | None,
     ) -> None:
         self._config = session.config
         self._measured = set(measured)
@@ -45,7 +46,7 @@ class RuntestHooks:
         for item in measured:
             self._tests[key_of(item)].add(item.nodeid)
         self._stale = stale_baselines(
-            session, collected, self._tests, len(selected), skipped_a_file=skipped_a_file
+            session, collected, self._tests, len(selected), left_out=left_out
         )
         self._worker: dict[str, Any] | None = getattr(self._config, "workerinput", None)
         self._lock_folder: Path | None = None
@@ -96,7 +97,7 @@ class RuntestHooks:
         if test and plain and not self._config.stash[SETTINGS].disabled:
             item.stash[BENCHMARK] = plain
             benchmark_adapter.enable(self._config, plain)
-            benchmark_adapter.measure_calls(plain, test)
+            measure_calls(plain, test, rules_of(item).max_rounds)
         self._in_body = True
         try:
             with despite_imports(), _watched(item):
@@ -111,7 +112,7 @@ class RuntestHooks:
             if test:
                 self._conclude(test)
         if test and test.result.failure:
-            pytest.fail(test.result.failure, pytrace=False)
+            pytest.fail(plain_text(test.result.failure, keep="\n"), pytrace=False)
 
     def _conclude(self, test: MeasuredTest) -> None:
         settings = self._config.stash[SETTINGS]

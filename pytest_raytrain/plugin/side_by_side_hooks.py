@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from pytest_raytrain.compare.paired_runs import PairedRuns
+from pytest_raytrain.compare.paired_runs import OTHER, OURS, PairedRuns
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate import alternation
 from pytest_raytrain.plugin import benchmark_adapter
@@ -17,7 +17,7 @@ from pytest_raytrain.plugin.side_setup import SideSetup
 from pytest_raytrain.plugin.signals import stop_on_sigterm
 from pytest_raytrain.process.service import Service
 from pytest_raytrain.results.result import Against
-from pytest_raytrain.text import plural
+from pytest_raytrain.text import plain_text, plural
 
 _OF_FUNCTIONS = {"callspec", "cls", "fixturenames", "funcargs", "function", "instance", "module"}
 _OF_FUNCTIONS |= {"obj", "originalname"}
@@ -42,7 +42,7 @@ class ComparedItem(pytest.Item):
         if self.result.outcome == "skipped":
             pytest.skip(self.result.note or "")
         if self.result.outcome == "failed":
-            pytest.fail(self.result.failure or "", pytrace=False)
+            pytest.fail(plain_text(self.result.failure or "", keep="\n"), pytrace=False)
 
     def reportinfo(self) -> tuple[os.PathLike[str] | str, int | None, str]:
         return self.original.reportinfo()
@@ -106,6 +106,7 @@ class SideBySideHooks:
         self._config.add_cleanup(keeper.stop)
         keeper.start(["sleep", "infinity"], os.environ, lambda: True)
         other, ours, against = self._sides.prepare(keeper.folder)
+        collected: dict[int, list[str]] = {}
         for pair in itertools.count():
             for number in alternation.order(pair):
                 side = (other, ours)[number]
@@ -116,7 +117,10 @@ class SideBySideHooks:
                 answer = side.run([runs.blank.test for runs in wanted])
                 for runs in wanted:
                     runs.hear(number, side.name, answer, side.advice)
-            yield against
+                collected.setdefault(number, answer.collected)
+            theirs, here = collected.get(OTHER), collected.get(OURS)
+            missing = sorted({*theirs} - {*here}) if theirs and here else []
+            yield against.but(missing_tests=missing)
 
     def _say(self, text: str) -> None:
         if reporter := self._config.pluginmanager.get_plugin("terminalreporter"):

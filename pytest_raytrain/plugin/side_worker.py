@@ -2,9 +2,6 @@
 
 import json
 import os
-import signal
-import threading
-import time
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
@@ -17,8 +14,9 @@ from pytest_raytrain.compare.side_process import ANSWER
 from pytest_raytrain.plugin.hooks import is_measured
 from pytest_raytrain.plugin.marker import file_key, key_of
 from pytest_raytrain.plugin.options import Settings
+from pytest_raytrain.plugin.signals import stop_on_sigterm
 from pytest_raytrain.results.files import write_atomically
-from pytest_raytrain.text import printable
+from pytest_raytrain.text import map_strings, printable
 
 # The options of pytest and its plugins that write a file, wait for a person or end a run early.
 _SWITCHED_OFF: dict[str, object] = {
@@ -39,7 +37,7 @@ class SideWorker:
         for name in _SWITCHED_OFF.keys() & vars(config.option).keys():
             setattr(config.option, name, _SWITCHED_OFF[name])
         config.args = self._request.paths
-        threading.Thread(target=_die_with, args=(os.getppid(),), daemon=True).start()
+        stop_on_sigterm(config)
 
     def settings(self, own: Settings) -> Settings:
         """Without baselines, so that every run takes the same number of rounds."""
@@ -60,7 +58,9 @@ class SideWorker:
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         wanted = set(self._request.tests)
-        items[:] = [item for item in items if is_measured(item) and key_of(item) in wanted]
+        names = {item: self._at_home(key_of(item)) for item in items if is_measured(item)}
+        self._answer.collected = list(names.values())
+        items[:] = [item for item, name in names.items() if name in wanted]
         for node in {node for item in items for node in item.listchain()}:
             node.own_markers[:] = [mark for mark in node.own_markers if not _awaits_verdict(mark)]
 
@@ -76,7 +76,7 @@ class SideWorker:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if payload := getattr(report, "raytrain", None):
-            result = json.loads(payload["result"])
+            result = map_strings(json.loads(payload["result"]), self._at_home)
             traceback = printable(report.longreprtext) if report.failed else ""
             if earlier := self._answer.outcomes.get(result["test"]):
                 traceback = earlier.traceback or traceback
@@ -91,9 +91,19 @@ class SideWorker:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        self._answer.running = key_of(item)
+        self._answer.running = self._at_home(key_of(item))
         self._write()
         return (yield)
+
+    def _at_home(self, text: str) -> str:
+        """A path into the ref's copy, as in a test's id or its work, is the working tree's."""
+        if (home := self._request.forbidden) is None:
+            return text
+        # pytest escapes what is not ASCII in an id.
+        copy = self._request.tree
+        for spell in (str, lambda path: path.encode("unicode_escape").decode()):
+            text = text.replace(spell(copy), spell(home))
+        return text
 
     def _write(self) -> None:
         if tree := self._request.forbidden:
@@ -104,10 +114,3 @@ class SideWorker:
 def _awaits_verdict(mark: pytest.Mark) -> bool:
     """Only the comparison can settle an xfail, unless that names an error or forbids the run."""
     return mark.name == "xfail" and mark.kwargs.get("run", True) and not mark.kwargs.get("raises")
-
-
-def _die_with(parent: int) -> None:
-    """Nobody would read the answer. The supervisors then end our clusters and stores."""
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    os.killpg(0, signal.SIGKILL)

@@ -1,7 +1,9 @@
 """Finding the baselines whose test is gone."""
 
+import functools
 import os
 from collections.abc import Collection, Sequence
+from pathlib import Path
 
 import pytest
 
@@ -18,9 +20,12 @@ def stale_baselines(
     tests: Collection[str],
     selected: int,
     *,
-    skipped_a_file: bool,
+    left_out: Sequence[Path] | None,
 ) -> list[str]:
-    """Only what a run of everything can be sure of: a listed file is one the user will delete."""
+    """Only what a run of everything can be sure of: a listed file is one the user will delete.
+
+    `left_out` is what pytest did not look into, or None if it skipped a file whole.
+    """
     config, settings = session.config, session.config.stash[SETTINGS]
     narrowed = selected < len(collected) or any("::" in arg for arg in config.args)
     if narrowed or session.testsfailed or config.getoption("lf", False):
@@ -28,12 +33,17 @@ def stale_baselines(
     files = {file_key(item.path, config) for item in collected}
     functions = {test.partition("[")[0] for test in tests}
     folders = [(config.invocation_params.dir / arg).resolve() for arg in config.args]
-    # A test with a name= could be in any file, also one that was left out or skipped whole.
-    everything = (
-        (settings.root.resolve() in folders or config.args_source == config.ArgsSource.TESTPATHS)
-        and not (config.getoption("ignore") or config.getoption("ignore_glob"))
-        and not skipped_a_file
-    )
+
+    @functools.cache
+    def ran_everything() -> bool:
+        """A test with a name= could be in any file."""
+        patterns = config.getini("python_files")
+        return (
+            settings.root.resolve() in folders
+            and left_out is not None
+            and not any(_may_hold_tests(path, patterns) for path in left_out)
+        )
+
     here = local_facts()
 
     def is_gone(key: Key) -> bool:
@@ -44,7 +54,7 @@ def stale_baselines(
             return key.machine.facts == here and "scale" not in key.setting
         file, separator, _ = key.test.partition("::")
         if not separator:
-            return everything
+            return ran_everything()
         source = (settings.root / file).resolve()
         # The bundled suite's file may be in the installed package instead.
         deleted = not source.exists() and "scale" not in key.setting
@@ -55,3 +65,11 @@ def stale_baselines(
         for path, key in Baselines(settings.baselines).stored()
         if is_gone(key)
     ]
+
+
+def _may_hold_tests(path: Path, patterns: Sequence[str]) -> bool:
+    if not path.is_dir():
+        return path.suffix == ".py"
+    if path.name.startswith(".") or (path / "pyvenv.cfg").exists():
+        return False
+    return any(found for pattern in patterns for found in path.rglob(pattern))

@@ -15,6 +15,7 @@ from typing import TypeVar
 import psutil
 
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.process.clock import monotonic
 
 T = TypeVar("T")
 
@@ -26,6 +27,21 @@ _LONGEST_TMPDIR = 16
 def python_module(name: str, *args: str) -> list[str]:
     """The command that runs a module, without the working directory shadowing its imports."""
     return [sys.executable, "-P", "-m", name, *args]
+
+
+def supervised(command: Sequence[str], folder: Path, grace_s: float = 0) -> list[str]:
+    """On SIGTERM or our death, the command gets that long to end by itself."""
+    # As a script, since the command's PYTHONPATH may hold another copy of this package.
+    script = Path(__file__).with_name("supervisor.py")
+    return [
+        sys.executable,
+        "-P",
+        str(script),
+        str(os.getpid()),
+        str(folder),
+        str(grace_s),
+        *command,
+    ]
 
 
 class Service:
@@ -44,24 +60,21 @@ class Service:
         self, command: Sequence[str], env: Mapping[str, str], ready: Callable[[], T | None]
     ) -> T:
         """Run the command, and return the first answer of `ready` that is not None."""
-        supervisor = python_module(
-            "pytest_raytrain.process.supervisor", str(os.getpid()), str(self.folder)
-        )
         try:
             with self._log.open("wb") as log:
                 self._supervisor = subprocess.Popen(
-                    [*supervisor, *command],
+                    supervised(command, self.folder),
                     env=env,
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
                     start_new_session=True,
                 )
-            deadline = time.monotonic() + _START_TIMEOUT_S
+            deadline = monotonic() + _START_TIMEOUT_S
             while (answer := ready()) is None:
                 if failure := self.failure():
                     raise RaytrainError(failure)
-                if time.monotonic() > deadline:
+                if monotonic() > deadline:
                     raise RaytrainError(self._with_log(f"did not start in {_START_TIMEOUT_S} s"))
                 time.sleep(0.05)
         except BaseException:

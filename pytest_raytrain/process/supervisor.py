@@ -1,6 +1,6 @@
 """Runs one command, and ends everything it started once the owner is gone.
 
-Usage: supervisor.py OWNER_PID FOLDER COMMAND...
+Usage: supervisor.py OWNER_PID FOLDER GRACE_SECONDS COMMAND...
 
 It runs in a session of its own, so it outlives a SIGKILL of the owner's whole process group. It
 watches the owner's pid, not a pipe, because a forked DataLoader worker would hold a pipe open.
@@ -8,41 +8,75 @@ watches the owner's pid, not a pipe, because a forked DataLoader worker would ho
 
 import contextlib
 import ctypes
+import fcntl
+import math
 import os
 import shutil
 import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable
+from pathlib import Path
 
 import psutil
 
 _PR_SET_CHILD_SUBREAPER = 36
+_POLL_S = 0.1
+_LEFTOVERS_S = 2
 
 
-def supervise(owner: int, folder: str, command: list[str]) -> None:
+def supervise(owner: int, folder: str, grace_s: float, command: list[str]) -> int:
+    """Returns the command's status, as a shell gives it."""
     signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda received, _: signals.append(received))
     if sys.platform == "linux":
         # Orphans become our children and not init's, so none can slip away.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    ended: dict[int, int] = {}
+
+    def wait(done: Callable[[], object], seconds: float = math.inf) -> None:
+        waited = 0.0
+        while not done() and waited < seconds:
+            time.sleep(_POLL_S)
+            waited += _POLL_S
+            ended.update(_reap())
+
+    if grace_s:  # The command's teardown may need the folder of a supervisor around ours.
+        _lock(Path(folder).parent, fcntl.LOCK_SH)
     try:
         child = subprocess.Popen(command)
-        while not signals and os.getppid() == owner and child.pid not in _reap():
-            time.sleep(0.1)
+        wait(lambda: child.pid in ended or signals or os.getppid() != owner)
+        if grace_s:
+            if child.pid not in ended:
+                os.kill(child.pid, signal.SIGTERM)
+                wait(lambda: child.pid in ended, grace_s)
+            # Supervisors below us then remove their folders.
+            for process in psutil.Process().children():
+                process.send_signal(signal.SIGKILL if process.pid == child.pid else signal.SIGTERM)
+            wait(lambda: not psutil.Process().children(), _LEFTOVERS_S)
     finally:
         _kill_descendants()
         # An owner that still lives reads the log first, and removes the folder itself.
         if os.getppid() != owner:
+            _lock(Path(folder), fcntl.LOCK_EX)
             shutil.rmtree(folder, ignore_errors=True)
+    status = os.waitstatus_to_exitcode(ended.get(child.pid, signal.SIGKILL))
+    return status if status >= 0 else 128 - status
 
 
-def _reap() -> list[int]:
-    ended = []
+def _lock(folder: Path, how: int) -> None:
+    """Until we exit."""
+    with contextlib.suppress(OSError):
+        fcntl.flock(os.open(folder, os.O_RDONLY), how)
+
+
+def _reap() -> dict[int, int]:
+    ended = {}
     with contextlib.suppress(ChildProcessError):
-        while pid := os.waitpid(-1, os.WNOHANG)[0]:
-            ended.append(pid)
+        while (found := os.waitpid(-1, os.WNOHANG))[0]:
+            ended[found[0]] = found[1]
     return ended
 
 
@@ -57,4 +91,4 @@ def _kill_descendants() -> None:
 
 
 if __name__ == "__main__":
-    supervise(int(sys.argv[1]), sys.argv[2], sys.argv[3:])
+    sys.exit(supervise(int(sys.argv[1]), sys.argv[2], float(sys.argv[3]), sys.argv[4:]))

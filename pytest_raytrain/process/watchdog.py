@@ -2,13 +2,13 @@
 
 import signal
 import threading
-import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.process.clock import monotonic
 
 Check = Callable[[], str | None]
 """Returns the reason to stop waiting, or None."""
@@ -22,9 +22,9 @@ _SIGNAL = signal.SIGUSR2
 
 def deadline(seconds: float, what: str, more: Callable[[], str] = str) -> Check:
     """`more` adds to the message."""
-    end = time.monotonic() + seconds
+    end = monotonic() + seconds
     message = f"{what} did not finish in {seconds:g} s. If it needs longer, set --raytrain-timeout."
-    return lambda: message + more() if time.monotonic() > end else None
+    return lambda: message + more() if monotonic() > end else None
 
 
 @contextmanager

@@ -3,12 +3,12 @@
 import contextlib
 import gc
 import threading
-import time
 from types import GeneratorType
 from typing import Any
 
 import ray.data
 
+from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.ray_compat.feature import Feature
 
 _JOIN_S = 3
@@ -62,6 +62,6 @@ def stop_pipelines() -> None:
                 found.close()
         elif type(found) is prefetcher:
             found.stop()  # Ray 2.55 stops it only at the end of a whole pass.
-    end = time.monotonic() + _JOIN_S
+    end = monotonic() + _JOIN_S
     for thread in threads:
-        thread.join(max(0.0, end - time.monotonic()))
+        thread.join(max(0.0, end - monotonic()))

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import sys
 import threading
-import time
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +19,7 @@ from pytest_raytrain.gate.stage_seconds import (
     StageSeconds,
     add,
 )
+from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.ray_compat.feature import Feature
 
 _EXECUTOR = "ray.data._internal.execution.streaming_executor:StreamingExecutor"
@@ -92,13 +92,13 @@ class RayDataTimings:
             # Or operators that Ray fuses into one task would have one time between them.
             executor._data_context.per_stage_map_timing = True
             with self._lock:
-                self._executors[executor] = time.perf_counter()
+                self._executors[executor] = monotonic()
 
     @OPERATORS.or_else(None)
     def ends(self, executor: Any, _: object) -> None:
         with self._lock:
             if (start := self._executors.pop(executor, None)) is not None:
-                add(self._spent, {RUNNING: time.perf_counter() - start})
+                add(self._spent, {RUNNING: monotonic() - start})
                 self._count(executor)
 
     @ITERATORS.or_else(None)

@@ -2,7 +2,6 @@
 
 import inspect
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
@@ -11,6 +10,7 @@ from unittest import mock
 import ray
 import ray.train
 
+from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.ray_compat.data_timings import timer_seconds
 from pytest_raytrain.ray_compat.feature import Feature
 
@@ -101,13 +101,13 @@ def hearing_checkpoints(hear: Callable[[Any, float], None]) -> Iterator[None]:
     @contextmanager
     def timed(checkpoint: Any) -> Iterator[None]:
         nonlocal depth
-        start, depth = time.perf_counter(), depth + 1
+        start, depth = monotonic(), depth + 1
         try:
             yield
         finally:
             depth -= 1
         if not depth:  # In some versions of Ray, one of the two calls the other.
-            hear(checkpoint, time.perf_counter() - start)
+            hear(checkpoint, monotonic() - start)
 
     def to_directory(checkpoint: Any, *args: Any, **kwargs: Any) -> Any:
         with timed(checkpoint):

@@ -16,9 +16,8 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 from pytest_raytrain.gate.figures import counted_rounds
 from pytest_raytrain.gate.recovery import PARTS
 from pytest_raytrain.report.axes import Axis
-from pytest_raytrain.report.run import plain
 from pytest_raytrain.results.result import Result
-from pytest_raytrain.text import duration_scale, number
+from pytest_raytrain.text import duration_scale, number, plain_text
 
 _WIDTH = 10.5
 _GREY, _BLUE, _RED, _GREEN, _AMBER = "#8c959f", "#0969da", "#cf222e", "#1a7f37", "#bf8700"
@@ -177,7 +176,7 @@ def _rate_axis(axes: Axes, unit: str) -> None:
 
 
 def _label(text: str, most: int) -> str:
-    text = plain(text)
+    text = plain_text(text)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
 
 

@@ -9,7 +9,7 @@ from pytest_raytrain.report import charts, run
 from pytest_raytrain.report.axes import axes
 from pytest_raytrain.report.terminal import short_names
 from pytest_raytrain.results.result import Result
-from pytest_raytrain.text import amount
+from pytest_raytrain.text import amount, plain_text
 
 
 def render(results: Sequence[Result], complete: bool) -> str:
@@ -35,7 +35,7 @@ def render(results: Sequence[Result], complete: bool) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"plain": run.plain, "amount": amount}
+    environment.filters |= {"plain": plain_text, "amount": amount}
     template = resources.files(__package__).joinpath("page.html.jinja").read_text("utf-8")
     return environment.from_string(template).render(
         title=f"{run.TITLE}: {run.headline(results)}",

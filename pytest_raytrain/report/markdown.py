@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from pytest_raytrain.report import run
 from pytest_raytrain.results.result import Result
+from pytest_raytrain.text import plain_text
 
 # A comment on GitHub holds 65,536 characters.
 _FAILURE_CHARACTERS = 2000
@@ -41,7 +42,7 @@ def _table(results: Sequence[Result]) -> Iterator[str]:
 
 def _code(text: str) -> str:
     """Nothing in code is markup, a mention or a link."""
-    text = run.plain(text)
+    text = plain_text(text)
     ticks = _ticks(text, 1)
     pad = " " * ("`" in text)
     return f"{ticks}{pad}{text}{pad}{ticks}"
@@ -53,7 +54,7 @@ def _text(text: str) -> str:
 
 
 def fenced(text: str) -> str:
-    text = run.plain(text, keep="\n")
+    text = plain_text(text, keep="\n")
     if len(text) > _FAILURE_CHARACTERS:
         text = f"{text[: _FAILURE_CHARACTERS // 2]}\n…\n{text[-_FAILURE_CHARACTERS // 2 :]}"
     ticks = _ticks(text, 3)

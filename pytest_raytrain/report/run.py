@@ -1,13 +1,12 @@
 """What every report says of a run as a whole, and in which order it lists the tests. Pure."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from typing import get_args
 
-from pytest_raytrain.gate.model import Verdict
+from pytest_raytrain.gate.model import WARM_UP, Verdict
 from pytest_raytrain.results.result import Against, Result
-from pytest_raytrain.text import number, percent, plural, span
+from pytest_raytrain.text import number, percent, plain_text, plural, span
 
 TITLE = "Throughput"
 INCOMPLETE = "The run was cut short, and this report holds only the tests that finished."
@@ -46,6 +45,11 @@ def warnings(results: Sequence[Result], *, complete: bool) -> list[str]:
             "both ran in this environment, so an upgrade was not compared. To compare it, pass "
             "--raytrain-against-python."
         )
+    if other and other.missing_tests:
+        found.append(
+            f"Only {other.name} has {', '.join(other.missing_tests)}, so nothing was compared "
+            "there. A test that moves is still compared if its marker has a name=."
+        )
     missed = sum(not (result.compared or result.saved) for result in results)
     if missed == len(results):
         return [*found, NOTHING_COMPARED]
@@ -66,8 +70,18 @@ def circumstances(results: Sequence[Result]) -> list[str]:
 
 def remark(result: Result) -> str | None:
     """A test that looks slower and passes has no failure to carry its cause."""
-    cause = result.cause and not result.failure and f"it looks slower: {result.cause}"
-    return "; ".join(text for text in (result.note, cause) if text) or None
+    cause = f"it looks slower: {result.cause}" if result.cause and not result.failure else None
+    return "; ".join(filter(None, [result.note, cause, _slower_warm_up(result)])) or None
+
+
+def _slower_warm_up(result: Result) -> str | None:
+    """It is gated only on request, as it varies with what ran before it."""
+    found = result.metrics.get(WARM_UP)
+    if found and found.baseline and found.value > max(2 * found.baseline, found.baseline + 0.1):
+        return (
+            f"its warm-up took longer ({WARM_UP}: {number(found.baseline)} → {number(found.value)})"
+        )
+    return None
 
 
 def _other_side(results: Sequence[Result]) -> Against | None:
@@ -85,6 +99,7 @@ def cells(result: Result) -> dict[str, str]:
         "adjusted": number(result.adjusted_rows_per_s) if result.adjusted_rows_per_s else "",
         "baseline": number(result.baseline.rows_per_s) if result.baseline else "",
         "change": change,
+        "detects": "" if result.detectable_drop is None else percent(-result.detectable_drop),
         "bound by": result.bound or "",
         "verdict": status(result),
     }
@@ -93,13 +108,5 @@ def cells(result: Result) -> dict[str, str]:
 def alone(result: Result) -> str:
     """All that there is to say of one test, as plain text."""
     figures = "; ".join(f"{name} {text}" for name, text in cells(result).items() if text)
-    lines = [plain(result.test), figures, remark(result), result.failure]
-    return plain("\n".join(filter(None, lines)), keep="\n")
-
-
-def plain(text: str, keep: str = "") -> str:
-    """Control characters, and those that turn text round, are spelt out."""
-    return "".join(
-        ascii(one)[1:-1] if unicodedata.category(one)[0] == "C" and one not in keep else one
-        for one in text
-    )
+    lines = [plain_text(result.test), figures, remark(result), result.failure]
+    return plain_text("\n".join(filter(None, lines)), keep="\n")

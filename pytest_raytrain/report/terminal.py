@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pytest_raytrain.gate.recovery import GOODPUT, PARTS, RECOVERY
 from pytest_raytrain.report import run
 from pytest_raytrain.results.result import Result
-from pytest_raytrain.text import plural
+from pytest_raytrain.text import plain_text, plural
 
 Line = tuple[str, str | None]
 
@@ -18,7 +18,7 @@ _NAMED = 3
 
 def summary(results: Sequence[Result], gone: Sequence[str], width: int = 100) -> Iterator[Line]:
     for text, colour in _lines(results, width):
-        text = run.plain(text)
+        text = plain_text(text)
         yield from ((text[at : at + width], colour) for at in range(0, len(text) or 1, width))
     if gone:  # Whole, to be pasted.
         yield f"{plural(len(gone), 'baseline')} whose test is gone, to delete:", "yellow"

@@ -8,12 +8,14 @@ from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate.model import Key, Measurement
 from pytest_raytrain.results import baseline_file
 from pytest_raytrain.results.files import locked, remove_drafts, write_atomically
-from pytest_raytrain.text import digest, slug
+from pytest_raytrain.text import digest, printable, slug
 
 
 @dataclass(frozen=True)
 class Baselines:
     folder: Path
+    chosen: bool = False
+    """Whether the user named the folder."""
 
     def path(self, key: Key) -> Path:
         name = key.machine.name
@@ -36,7 +38,8 @@ class Baselines:
             )
         return baseline.measurement
 
-    def save(self, key: Key, measurement: Measurement, *, extend: bool = False) -> None:
+    def save(self, key: Key, measurement: Measurement, *, extend: bool = False) -> Measurement:
+        """Returns all that the file now holds."""
         path = self.path(key)
         try:
             with locked(path.parent):
@@ -55,6 +58,7 @@ class Baselines:
             raise RaytrainError(
                 f"The baseline {path} could not be written, and is as it was: {error.strerror}."
             ) from None
+        return measurement
 
     def stored(self, pattern: str = "*.json") -> Iterator[tuple[Path, Key]]:
         """Every readable baseline. A damaged one is reported by the test that needs it."""
@@ -65,8 +69,10 @@ class Baselines:
             except RaytrainError:
                 continue
 
-    def nearest(self, key: Key) -> str | None:
-        """How the closest baseline of the same test differs from the one that is missing."""
+    def why_absent(self, key: Key) -> str | None:
+        """Such as how the closest baseline of the same test differs from the missing one."""
+        if self.chosen and not self.folder.is_dir():
+            return printable(f"--raytrain-baselines names {self.folder}, which does not exist")
         found = [
             (
                 _differing(other.setting, key.setting),

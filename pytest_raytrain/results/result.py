@@ -45,6 +45,8 @@ class Against(Model):
     commit: str | None
     uncompared_dependencies: list[str]
     """The files that list other dependencies there, though both sides ran in one environment."""
+    missing_tests: list[str] = []
+    """The measured tests that only the other side has."""
 
 
 class Result(Model):
@@ -58,6 +60,8 @@ class Result(Model):
     """Why nothing was compared, or why the comparison was inconclusive."""
     failure: str | None = None
     saved: Literal["saved", "extended"] | None = None
+    detectable_drop: float | None = None
+    """Of the baseline that was written."""
     unit: str = "rows"
     rows: int | None = None
     seconds: float | None = None

@@ -5,13 +5,14 @@ It is an actor on the driver's node, so that no worker's death can reach it.
 
 import contextlib
 import queue
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from pytest_raytrain.process.clock import monotonic
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -74,12 +75,12 @@ class Channel(Generic[State]):
         return found
 
     def clock_offset(self) -> float:
-        """What to add to this process's `perf_counter` to get the actor's, by the fastest reply."""
+        """What to add to this process's clock to get the actor's, by the fastest reply."""
         tries = []
         for _ in range(_CLOCK_TRIES):
-            sent = time.perf_counter()
-            theirs = self.ask(lambda _: time.perf_counter())
-            trip = time.perf_counter() - sent
+            sent = monotonic()
+            theirs = self.ask(lambda _: monotonic())
+            trip = monotonic() - sent
             tries.append((trip, theirs - sent - trip / 2))
         return min(tries)[1]
 

@@ -2,7 +2,6 @@
 
 import sys
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack
@@ -22,6 +21,7 @@ from pytest_raytrain.measure.loop import Harness
 from pytest_raytrain.measure.meter import Meter
 from pytest_raytrain.measure.metered import observing
 from pytest_raytrain.measure.records import Fit, RunRecord
+from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.ray_compat import data_timings
 from pytest_raytrain.ray_compat.train import SHARD_STATISTICS, shard_statistics
 from pytest_raytrain.train.channel import Channel, open_channel
@@ -73,11 +73,11 @@ def observed_fit(
     offset = channel.clock_offset()
     with ThreadPoolExecutor(1, "raytrain-monitor") as thread:
         following = thread.submit(follow)
-        start = time.perf_counter()
+        start = monotonic()
         try:
             result = result_of(trainer)
         finally:
-            durations = {"fit_s": time.perf_counter() - start}
+            durations = {"fit_s": monotonic() - start}
             done.set()
         following.result()
     if monitor.logs and not monitor.restarts:

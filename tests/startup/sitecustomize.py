@@ -1,5 +1,5 @@
-"""For the processes that the tests start. Most do little but import, a tenth of it collecting."""
+"""For the processes that the tests start. Most do little but import, which collecting slows."""
 
 import gc
 
-gc.set_threshold(50_000, 20, 100)
+gc.set_threshold(1_000_000, 20, 100)

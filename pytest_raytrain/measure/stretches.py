@@ -1,0 +1,76 @@
+"""Rounds made of the many short timings of a plain benchmark."""
+
+import math
+from collections.abc import Callable
+from itertools import pairwise
+from statistics import fmean, median
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.gate.model import Round
+from pytest_raytrain.gate.rules import MAX_ROUNDS
+from pytest_raytrain.measure.instruments import Instrument
+from pytest_raytrain.process.clock import monotonic
+
+# Long enough for the machine's speed to be read, even if the calls then get somewhat faster.
+STRETCH_S = 0.4
+_READING_S = 0.25
+_SIZING_S = 0.1
+
+
+class Stretches:
+    """Each round is the mean call of equally many timings, so that every call weighs the same."""
+
+    def __init__(
+        self,
+        instruments: Instrument,
+        size: float,
+        seconds: float = 0.0,
+        clock: Callable[[], float] = monotonic,
+    ) -> None:
+        """A stretch has at least `size` timings, and as many as usually take `seconds`."""
+        self.rounds: list[Round] = []
+        self._instruments, self._clock = instruments, clock
+        self._size, self._seconds = max(1.0, size), seconds
+        self._arrivals: list[float] = []
+        self._timings: list[float] = []
+        self._cuts = 0
+        self._unread: list[float] = []
+        """Stretches that are too short for a reading of the machine share one."""
+
+    def begin(self) -> None:
+        self._instruments.start()
+        self._since = self._clock()
+
+    def add(self, seconds: float) -> None:
+        self._timings.append(seconds)
+        if self._seconds and not self._find_size():
+            return
+        while (end := round((self._cuts + 1) * self._size)) <= len(self._timings):
+            self._unread.append(fmean(self._timings[round(self._cuts * self._size) : end]))
+            self._cuts += 1
+            whole = len(self._timings) - end < self._size
+            if whole and (
+                self._clock() - self._since >= _READING_S or len(self._unread) >= MAX_ROUNDS
+            ):
+                self.end()
+                self.begin()
+
+    def end(self) -> None:
+        machine = self._instruments.stop(len(self._unread)).machine
+        if not self.rounds and max(self._timings) <= 0:
+            raise RaytrainError(
+                "The benchmark's timer says that the calls took no time. Is its clock frozen?"
+            )
+        self.rounds += [
+            Round(rows=1, seconds=max(one, 1e-12), machine=machine) for one in self._unread
+        ]
+        self._unread = []
+
+    def _find_size(self) -> bool:
+        """By our own clock: the benchmark's timer may count something else."""
+        self._arrivals.append(self._clock())
+        if self._arrivals[-1] - self._arrivals[0] < _SIZING_S:
+            return False
+        usual = median(later - earlier for earlier, later in pairwise(self._arrivals))
+        self._size, self._seconds = math.ceil(max(self._size, self._seconds / usual)), 0.0
+        return True

@@ -1,0 +1,62 @@
+"""Gating a marked test that leaves the timing to pytest-benchmark."""
+
+import logging
+from collections.abc import Generator
+from functools import partial
+from typing import Any
+
+from pytest_raytrain.gate import stopping
+from pytest_raytrain.gate.model import BENCHMARK, Run
+from pytest_raytrain.measure.instruments import Instrument
+from pytest_raytrain.measure.loop import Harness
+from pytest_raytrain.measure.measured_test import MeasuredTest
+from pytest_raytrain.measure.records import RunRecord
+from pytest_raytrain.measure.stretches import STRETCH_S, Stretches
+from pytest_raytrain.plugin.benchmark_adapter import PlainCall, intercept
+
+_log = logging.getLogger(__name__)
+
+
+def measure_calls(fixture: Any, test: MeasuredTest, max_rounds: int) -> None:
+    def measure(call: PlainCall) -> None:
+        source = partial(_pedantic if call.pedantic else _calibrated, call, max_rounds)
+        enough = stopping.enough_repeats if call.pedantic else stopping.enough
+        test.measure(BENCHMARK, source, "calls", None, enough)
+
+    intercept(fixture, measure)
+
+
+def _calibrated(
+    call: PlainCall, max_rounds: int, _: Harness, instruments: Instrument
+) -> Generator[list[RunRecord]]:
+    """pytest-benchmark's own timings, and then more of the same."""
+    seconds = max(STRETCH_S, call.max_time_s / max_rounds)
+    stretches = Stretches(instruments, call.least_timings / max_rounds, seconds)
+    call.run(stretches.begin, stretches.add)
+    known = 0
+    while True:
+        call.go_on(lambda known=known: len(stretches.rounds) > known)  # type: ignore[misc]
+        known = len(stretches.rounds)
+        yield [RunRecord(Run(rounds=list(stretches.rounds)))]
+
+
+def _pedantic(
+    call: PlainCall, max_rounds: int, _: Harness, instruments: Instrument
+) -> Generator[list[RunRecord]]:
+    """The test has said how often to call its function, so each run is all of those calls."""
+
+    def run() -> RunRecord:
+        stretches = Stretches(instruments, call.least_timings / max_rounds)
+        call.run(stretches.begin, stretches.add)
+        stretches.end()
+        return RunRecord(Run(rounds=stretches.rounds))
+
+    records = [run()]
+    yield records
+    while call.repeatable:
+        try:
+            records.append(run())
+        except Exception:  # Its setup may have had data for no more. The first run then decides.
+            _log.debug("The benchmark could not be repeated", exc_info=True)
+            return
+        yield records

@@ -1,0 +1,52 @@
+"""What another program on the machine explains, and what it does not."""
+
+import pytest
+from builders import measurement, reading, run
+
+from pytest_raytrain.gate import noise
+from pytest_raytrain.gate.comparison import compare
+from pytest_raytrain.gate.rules import Rules
+
+
+def machine(own, threads=1, others=0.0, waited=0.0):
+    return reading(own=own, others=others).but(busiest=own / threads, waited=waited)
+
+
+ONE, BOTH, HALF_ASLEEP = machine(1.0), machine(2.0, 2), machine(0.5)
+KEPT_ITS_CORE = machine(1.0, others=1.0, waited=0.01)
+# As of a subprocess, whose waits ended with it.
+WAITS_UNKNOWN = machine(1.0, others=1.0, waited=1.0)
+SHARED_ITS_CORE = machine(2 / 3, others=1.0, waited=1 / 3)
+SHARED_BOTH = machine(4 / 3, 2, others=2 / 3, waited=2 / 3)
+
+# Before, now, the seconds of a round that took one before, the verdict and the change.
+CASES = {
+    "one thread, unchanged": (ONE, KEPT_ITS_CORE, 1.0, "ok", 0),
+    "one thread, more work": (ONE, KEPT_ITS_CORE, 1.25, "regressed", -0.2),
+    "one thread, against format 1": (ONE.but(waited=None), KEPT_ITS_CORE, 1.25, "regressed", -0.2),
+    "a subprocess, unchanged": (ONE, WAITS_UNKNOWN, 1.0, "ok", 0),
+    "a subprocess, more work": (ONE, WAITS_UNKNOWN, 1.25, "regressed", -0.2),
+    "a shared core, unchanged": (ONE, SHARED_ITS_CORE, 1.5, "inconclusive", 0),
+    "a shared core, more work": (ONE, SHARED_ITS_CORE, 1.5 * 1.6, "regressed", -0.375),
+    "two threads, unchanged": (BOTH, SHARED_BOTH, 1.5, "inconclusive", 0),
+    "two threads, more work": (BOTH, SHARED_BOTH, 1.5 * 1.6, "regressed", -0.375),
+    "a new sleep": (ONE, machine(0.7, others=1.0), 1 / 0.7, "regressed", -0.3),
+    "half asleep, unchanged": (HALF_ASLEEP, machine(0.4, 1, 1.0, 0.2), 1.25, "inconclusive", -0.02),
+    "saved beside a neighbour": (KEPT_ITS_CORE, ONE, 1.0, "ok", 0),
+}
+
+
+@pytest.mark.parametrize(("was", "is_", "seconds", "verdict", "change"), CASES.values(), ids=CASES)
+def test_a_neighbour_explains_only_our_wait_for_a_core(was, is_, seconds, verdict, change):
+    before, now = measurement(run(1.0, machine=was)), measurement(run(seconds, machine=is_))
+    found = compare(before, now, Rules()).throughput
+    assert (found.verdict, found.change) == (verdict, pytest.approx(change, abs=0.015))
+
+
+def test_a_round_is_disturbed_only_if_we_waited_and_others_ran():
+    def disturbed(machine):
+        return noise.is_disturbed(run(1.0, machine=machine).rounds[0])
+
+    assert disturbed(SHARED_ITS_CORE)
+    assert not disturbed(KEPT_ITS_CORE)
+    assert not disturbed(machine(2.0, 8, waited=6.0))

@@ -1,0 +1,137 @@
+"""Tests that only have the marker, and leave the timing to pytest-benchmark."""
+
+import itertools
+from statistics import fmean
+
+import pytest
+from builders import measurement, reading, run
+
+from pytest_raytrain import RaytrainError
+from pytest_raytrain.gate.comparison import compare
+from pytest_raytrain.gate.model import BENCHMARK
+from pytest_raytrain.gate.rules import Rules
+from pytest_raytrain.measure.instruments import Instrument, Readings
+from pytest_raytrain.measure.stretches import Stretches
+
+
+class Counting(Instrument):
+    """Each reading has its number for a speed."""
+
+    def __init__(self):
+        self._numbers = itertools.count(1)
+
+    def stop(self, rounds=1):
+        return Readings(reading(next(self._numbers)))
+
+
+def stretches_of(timings, *sizes):
+    now = [0.0]
+    stretches = Stretches(Counting(), *sizes, clock=lambda: now[0])
+    stretches.begin()
+    for seconds in timings:
+        now[0] += seconds
+        stretches.add(seconds)
+    return stretches
+
+
+def speeds(rounds):
+    return [round(one.machine.probes["python 3"] * 1000) for one in rounds]
+
+
+def test_short_calls_are_cut_into_stretches_with_a_reading_each():
+    assert speeds(stretches_of([1 / 1024] * 1300, 1, 0.4).rounds) == [1, 2, 3]
+
+
+def test_a_long_call_is_a_round_of_its_own():
+    rounds = stretches_of([2.0, 3.0, 4.0], 1 / 3, 0.4).rounds
+    assert ([one.seconds for one in rounds], speeds(rounds)) == ([2, 3, 4], [1, 1, 2])
+
+
+def test_a_stall_weighs_as_much_as_it_took():
+    timings = [1.0 if number == 10 else 1 / 1024 for number in range(4 * 410)]
+    rounds = stretches_of(timings, 1, 0.4).rounds
+    assert fmean(one.seconds for one in rounds) == pytest.approx(fmean(timings))
+
+
+def test_a_given_number_of_brief_timings_is_cut_evenly_and_shares_a_reading():
+    stretches = stretches_of([1e-5] * 100, 100 / 15)
+    stretches.end()
+    assert speeds(stretches.rounds) == [1] * 15
+
+
+def test_a_frozen_timer_is_an_error():
+    with pytest.raises(RaytrainError, match="took no time"):
+        stretches_of([0.0] * 5, 1).end()
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1.5, "inconclusive"), (2.1, "regressed")])
+def test_a_benchmark_too_brief_to_be_probed_fails_only_on_a_large_drop(factor, verdict):
+    blind = reading().but(probes={})
+    before, now = (measurement(run(s, machine=blind), kind=BENCHMARK) for s in (1.0, factor))
+    assert compare(before, now, Rules()).verdict == verdict
+
+
+TESTS = """
+import os, pytest
+pytestmark = pytest.mark.throughput
+now, calls = [0.0], []
+
+@pytest.fixture(autouse=True)
+def afresh(job):
+    calls.clear()
+
+def work():
+    calls.append(1)
+    hiccup = 1000 * (len(calls) == int(os.environ.get("HICCUP", 0)))
+    now[0] += float(os.environ.get("SECONDS_A_ROUND", 1)) + hiccup
+    return len(calls)
+
+@pytest.mark.benchmark(timer=lambda: now[0])
+def test_pedantic(benchmark):
+    benchmark.pedantic(work, rounds=100)
+    print("pedantic calls:", len(calls))
+
+@pytest.mark.benchmark(timer=lambda: now[0])
+def test_one_call(benchmark):
+    benchmark.pedantic(work)
+    assert len(calls) == 1
+
+@pytest.mark.benchmark(timer=lambda: now[0])
+def test_with_little_data(benchmark):
+    data = iter(range(3))
+    benchmark.pedantic(lambda _: work(), setup=lambda: ((next(data),), {}), rounds=3)
+
+@pytest.mark.benchmark(max_time=0.001, min_time=0.0001)
+def test_calibrated(benchmark):
+    assert benchmark(work) == len(calls)
+
+def test_other(): pass
+"""
+
+
+def test_one_marker_gates_a_pedantic_benchmark(project, subtests):
+    project.write("test_it.py", TESTS)
+    options = ["-s", "-k", "not calibrated"]
+    saved = project.run("--raytrain-save", *options)
+    assert [(one["rows_per_s"], one["rounds"]) for one in saved.results] == [
+        (1, 15),
+        (1, 1),
+        (1, 3),
+    ]
+    assert "pedantic calls: 100" in saved.text
+    with subtests.test("a hiccup is measured again"):
+        done = project.run(*options, HICCUP=50)
+        assert (done.status, "pedantic calls: 200" in done.text) == (0, True)
+        assert "benchmark: 3 tests" in done.text
+    for more in ([], ["-n", "2"]):
+        with subtests.test(" ".join(["slower", *more])):
+            done = project.run(*options, *more, SECONDS_A_ROUND=2)
+            assert [one["verdict"] for one in done.results] == ["regressed"] * 3
+            assert "3 failed, 1 passed" in done.text
+
+
+def test_a_short_benchmark_is_measured_for_as_many_rounds_as_any_other_test(project):
+    project.write("test_it.py", TESTS)
+    done = project.run("--raytrain-save", "-k", "calibrated")
+    assert (done.status, done.result["rounds"] >= 10) == (0, True)
+    assert "benchmark: 1 tests" in done.text
