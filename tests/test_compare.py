@@ -111,6 +111,18 @@ def test_a_users_own_timing_may_follow_the_machine(unit, verdict):
     assert compare(*sides, Rules(metrics={"m": Gate()})).verdict == verdict
 
 
+def test_a_machine_whose_speed_swings_widens_the_interval():
+    def side(seconds, speeds):
+        return Run(
+            rounds=[run(seconds * one, 1, machine=reading(slower(one))).rounds[0] for one in speeds]
+        )
+
+    steady, swinging = [1.0] * 10, [0.8, 1.25] * 5
+    assert judge(side(1.0, steady), side(1.15, steady)).verdict == "regressed"
+    assert judge(side(1.0, swinging), side(1.15, swinging)).verdict == "inconclusive"
+    assert judge(side(1.0, swinging), side(1.4, swinging)).verdict == "regressed"
+
+
 def test_a_slower_pillow_does_not_excuse_itself():
     now = run(1.3, machine=reading(1.3, pillow="2", python_speed=1.0))
     found = judge(run(1.0, machine=reading()), now)

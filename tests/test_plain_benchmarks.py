@@ -64,10 +64,21 @@ def test_a_frozen_timer_is_an_error():
         stretches_of([0.0] * 5, 1).end()
 
 
-@pytest.mark.parametrize(("factor", "verdict"), [(1.5, "inconclusive"), (2.1, "regressed")])
-def test_a_benchmark_too_brief_to_be_probed_fails_only_on_a_large_drop(factor, verdict):
-    blind = reading().but(probes={})
-    before, now = (measurement(run(s, machine=blind), kind=BENCHMARK) for s in (1.0, factor))
+@pytest.mark.parametrize(
+    ("seconds", "inline", "verdict"),
+    [
+        pytest.param(2.3, (1.0, 2.1), "inconclusive", id="a-slow-moment"),
+        pytest.param(1.6, (1.0, 1.0), "regressed", id="slower-code"),
+        pytest.param(2.3, (None, 1.0), "inconclusive", id="format-1"),
+        pytest.param(4.0, (None, 1.0), "regressed", id="format-1-and-far-slower"),
+    ],
+)
+def test_a_benchmark_that_is_too_brief_for_the_sampler(seconds, inline, verdict):
+    machines = [reading().but(probes={}, inline=one and {"inline 3": one}) for one in inline]
+    before, now = (
+        measurement(run(own, machine=machine), kind=BENCHMARK)
+        for own, machine in zip((1.0, seconds), machines, strict=True)
+    )
     assert compare(before, now, Rules()).verdict == verdict
 
 

@@ -55,6 +55,12 @@ class Reading(Model):
     steal: Cores
     waited: Cores | None = None
     """Our threads that were ready to run, and had no core."""
+    inline: dict[str, Positive] | None = None
+    """Probes that the measuring thread ran itself, just before and after the round."""
+
+    @property
+    def all_probes(self) -> dict[str, float]:
+        return self.probes | (self.inline or {})
 
 
 class Stages(Model):

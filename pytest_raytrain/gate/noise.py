@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from statistics import fmean, median
+from statistics import fmean, median, pvariance
 
 from pytest_raytrain.gate.model import BENCHMARK, FIT, UNDER_FAULTS, Reading, Round, Run
 
@@ -22,6 +22,7 @@ CALIBRATIONS: tuple[tuple[dict[str, float], float], ...] = (
     ({"jpeg": 1.25, "python": 0.3}, 0.012),
     ({"jpeg": 1.7}, 0.015),
     ({"python": 0.85}, 0.025),
+    ({"inline": 0.85}, 0.15),
     ({}, UNADJUSTED_SPREAD),
 )
 # A model's arithmetic and Ray's process starts follow the probes less closely than decoding does,
@@ -32,7 +33,10 @@ FIT_DOUBT = 0.5
 # The part of the credit for neighbours and steal that may be wrong.
 TAKEN_DOUBT = 0.5
 # A plain benchmark that is too brief to be probed may fall wholly into a fast or a slow moment.
-BRIEF_SPREAD = 0.25
+BRIEF_SPREAD = 0.5
+# Where the speed swings from round to round, the probes also miss more of it from run to run: this
+# part of its standard deviation.
+UNSTEADY_PART = 0.4
 
 
 def _withheld(reading: Reading) -> float:
@@ -140,6 +144,8 @@ def adjustment(before: Sequence[Run], now: Sequence[Run], kind: str | None = Non
 
     slopes, cpu_spread = _calibration([*old, *new])
     speed, taken = shift(lambda reading: _speed(reading, slopes)), shift(_taken)
+    swings = [pvariance([_speed(reading, slopes) for reading in side]) for side in (old, new)]
+    cpu_spread = max(cpu_spread, UNSTEADY_PART * math.sqrt(fmean(swings)))
     kept = min(abs(speed), CAP)
     gain = kept / abs(speed) if speed else 1.0
     # The second witness. If others took CPU time from us, we used fewer cores; where we used as
@@ -150,7 +156,7 @@ def adjustment(before: Sequence[Run], now: Sequence[Run], kind: str | None = Non
     doubt = DOUBT_AT_CAP * (kept / CAP) ** 2 + (abs(speed) - kept) + TAKEN_DOUBT * abs(credit)
     if kind in (FIT, UNDER_FAULTS):
         doubt, cpu_spread = doubt + FIT_DOUBT * kept, cpu_spread + FIT_SPREAD
-    if kind == BENCHMARK and (is_brief(before) or is_brief(now)):
+    if kind == BENCHMARK and not slopes and (is_brief(before) or is_brief(now)):
         cpu_spread = BRIEF_SPREAD
     return Adjustment(
         share=share,
@@ -163,7 +169,7 @@ def adjustment(before: Sequence[Run], now: Sequence[Run], kind: str | None = Non
 
 
 def _speed(reading: Reading, slopes: dict[str, float]) -> float:
-    return sum(slope * math.log(reading.probes[name]) for name, slope in slopes.items())
+    return sum(slope * math.log(reading.all_probes[name]) for name, slope in slopes.items())
 
 
 def _readings(runs: Sequence[Run]) -> list[Reading]:
@@ -172,7 +178,7 @@ def _readings(runs: Sequence[Run]) -> list[Reading]:
 
 def _calibration(readings: Sequence[Reading]) -> tuple[dict[str, float], float]:
     """Only probes that every round has in one version: a slower Pillow must not excuse itself."""
-    shared = set.intersection(*(set(reading.probes) for reading in readings))
+    shared = set.intersection(*(set(reading.all_probes) for reading in readings))
     names = {name.partition(" ")[0]: name for name in sorted(shared)}
     slopes, spread = next(one for one in CALIBRATIONS if one[0].keys() <= names.keys())
     return {names[kind]: slope for kind, slope in slopes.items()}, spread

@@ -4,12 +4,25 @@ import contextlib
 import json
 import os
 import subprocess
+import time
+from statistics import median
 from typing import Any
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate.model import Reading
 from pytest_raytrain.measure.instruments import Instrument, Readings
+from pytest_raytrain.measure.sampler import python_probe
 from pytest_raytrain.process.service import python_module
+
+
+def inline_seconds() -> float:
+    """The Python probe in this very thread, for work that ends before the sampler could look."""
+    times = []
+    for _ in range(5):
+        start = time.clock_gettime(time.CLOCK_THREAD_CPUTIME_ID)
+        python_probe()
+        times.append(time.clock_gettime(time.CLOCK_THREAD_CPUTIME_ID) - start)
+    return median(times)
 
 
 class LocalProbe(Instrument):

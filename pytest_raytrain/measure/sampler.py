@@ -37,7 +37,7 @@ def _jpeg_probe() -> Callable[[], object]:
     return lambda: Image.open(io.BytesIO(encoded.getvalue())).load()
 
 
-def _python_probe() -> object:
+def python_probe() -> object:
     table = {}
     for number in range(2000):
         table[number * 7 % 251] = str(number)
@@ -49,7 +49,7 @@ class Sampler:
         self._roots = roots
         self._probes = {
             f"jpeg pillow-{PIL.__version__}": _jpeg_probe(),
-            f"python {platform.python_version()}": _python_probe,
+            f"python {platform.python_version()}": python_probe,
         }
         for probe in self._probes.values():
             probe()  # The first call imports and allocates.

@@ -1,6 +1,7 @@
 """Rounds made of the many short timings of a plain benchmark."""
 
 import math
+import platform
 from collections.abc import Callable
 from itertools import pairwise
 from statistics import fmean, median
@@ -9,6 +10,8 @@ from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate.model import Round
 from pytest_raytrain.gate.rules import MAX_ROUNDS
 from pytest_raytrain.measure.instruments import Instrument
+from pytest_raytrain.measure.metrics import stored
+from pytest_raytrain.measure.probe import inline_seconds
 from pytest_raytrain.process.clock import monotonic
 
 # Long enough for the machine's speed to be read, even if the calls then get somewhat faster.
@@ -39,7 +42,7 @@ class Stretches:
 
     def begin(self) -> None:
         self._instruments.start()
-        self._since = self._clock()
+        self._inline_s, self._since = inline_seconds(), self._clock()
 
     def add(self, seconds: float) -> None:
         self._timings.append(seconds)
@@ -56,7 +59,10 @@ class Stretches:
                 self.begin()
 
     def end(self) -> None:
+        inline_s = stored(fmean([self._inline_s, inline_seconds()]))
         machine = self._instruments.stop(len(self._unread)).machine
+        if machine and inline_s > 0:
+            machine = machine.but(inline={f"inline {platform.python_version()}": inline_s})
         if not self.rounds and max(self._timings) <= 0:
             raise RaytrainError(
                 "The benchmark's timer says that the calls took no time. Is its clock frozen?"
