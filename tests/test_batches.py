@@ -63,7 +63,7 @@ def test_any_kind_of_whole_number_will_do(rows):
 
 def test_the_first_wait_is_reported_apart_and_stays_in_the_total(monkeypatch):
     now = [0.0]
-    monkeypatch.setattr(batches.time, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(batches, "monotonic", lambda: now[0])
     monkeypatch.setattr(batches.time, "sleep", lambda seconds: now.__setitem__(0, now[0] + seconds))
 
     def stream():

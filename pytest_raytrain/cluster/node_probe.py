@@ -82,10 +82,9 @@ def combine(readings: Sequence[Reading]) -> Reading | None:
         return None
     weights = [reading.own + 0.01 for reading in readings]
     shared = set.intersection(*(set(reading.probes) for reading in readings))
-    return Reading(
-        probes={name: fmean([r.probes[name] for r in readings], weights) for name in shared},
-        **{
-            name: round(fmean([getattr(reading, name) or 0 for reading in readings], weights), 3)
-            for name in ("cpus", "own", "busiest", "others", "steal", "waited")
-        },
-    )
+    cores: dict[str, Any] = {
+        name: round(fmean([getattr(reading, name) or 0 for reading in readings], weights), 3)
+        for name in ("cpus", "own", "busiest", "others", "steal", "waited")
+    }
+    probes = {name: fmean([r.probes[name] for r in readings], weights) for name in shared}
+    return Reading(probes=probes, **cores)
