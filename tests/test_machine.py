@@ -6,6 +6,7 @@ import sys
 import time
 from contextlib import closing
 
+import psutil
 import pytest
 from builders import reading, write_files
 
@@ -114,6 +115,19 @@ def test_real_threads_that_share_a_core_are_seen_to_wait():
         child.communicate(b"\n")
     assert all(second.ours[pid] >= 0.3 for pid in roots)
     assert sum(second.threads[pid][1] for pid in roots) > 0.2
+
+
+def test_the_core_of_a_running_process_is_found():
+    allowed = os.sched_getaffinity(0)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as waiting:
+        while psutil.Process(waiting.pid).status() != psutil.STATUS_SLEEPING:
+            time.sleep(0.01)
+        os.sched_setaffinity(0, [max(allowed)])
+        try:
+            assert cpu_use.running_on([waiting.pid, os.getpid()]) == max(allowed)
+        finally:
+            os.sched_setaffinity(0, allowed)
+    assert cpu_use.running_on([waiting.pid]) is None
 
 
 def test_our_workers_that_exited_are_not_a_neighbour():

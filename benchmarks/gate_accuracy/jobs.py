@@ -19,6 +19,7 @@ import numpy as np
 import pytest
 
 from pytest_raytrain import Throughput
+from pytest_raytrain.gate import stopping
 from pytest_raytrain.gate.rules import MAX_ROUNDS
 
 ROUND_S = 0.1
@@ -101,6 +102,7 @@ def test_plain(benchmark: Any, name: str) -> None:
 
 @pytest.mark.throughput
 @pytest.mark.parametrize("name", ["pedantic-same", "pedantic-drop67"])
-def test_pedantic(benchmark: Any, name: str) -> None:
-    """A few milliseconds in all."""
+def test_pedantic(benchmark: Any, monkeypatch: pytest.MonkeyPatch, name: str) -> None:
+    """A few milliseconds in all. Always twice, as the gate would run it before failing."""
+    monkeypatch.setattr(stopping, "enough_repeats", lambda _, now, __: len(now.runs) > 1)
     benchmark.pedantic(_parse(30 if "same" in name else 90), rounds=20, iterations=10)

@@ -15,7 +15,7 @@ from pytest_raytrain.gate.comparison import compare
 from pytest_raytrain.gate.figures import counted_rounds, rate
 from pytest_raytrain.gate.model import BENCHMARK, Measurement
 from pytest_raytrain.gate.rules import Rules
-from pytest_raytrain.gate.stopping import enough
+from pytest_raytrain.gate.stopping import enough, enough_repeats
 
 RULES, SAVE = Rules(), Rules(purpose="save")
 COLUMNS = (
@@ -58,7 +58,8 @@ def as_it_would_stop(
 ) -> Measurement:
     """The rounds that a live run would have taken."""
     if recorded.kind == BENCHMARK and noise.is_brief(recorded.runs):
-        return recorded  # It is pedantic. Its second run before a failure is not replayed.
+        first = recorded.but(runs=recorded.runs[:1])  # It is pedantic.
+        return first if enough_repeats(before, first, rules) else recorded
     run = recorded.runs[0]
     for count in range(1, len(run.rounds) + 1):
         taken = run.model_copy(update={"rounds": run.rounds[:count]})

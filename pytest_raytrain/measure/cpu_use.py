@@ -108,6 +108,17 @@ def _threads(pids: Iterable[int]) -> Threads:
     return found
 
 
+def running_on(pids: Iterable[int]) -> int | None:
+    """The core of the first of these processes whose main thread is running."""
+    for pid in pids:
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(pid)
+            with process.oneshot():
+                if process.status() == psutil.STATUS_RUNNING:
+                    return int(process.cpu_num())
+    return None
+
+
 def idle_seconds(cpus: Sequence[int]) -> list[float]:
     return [cpu.idle + getattr(cpu, "iowait", 0.0) for cpu in _cpu_times(cpus)]
 

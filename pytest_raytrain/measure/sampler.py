@@ -28,6 +28,8 @@ from pytest_raytrain.measure import cpu_use
 from pytest_raytrain.measure.machine import allowed_cpus
 
 _PERIOD_S = 0.05
+# How many of our processes are looked at each time, to find one that is running.
+_LOOKS = 4
 
 
 def _jpeg_probe() -> Callable[[], object]:
@@ -77,13 +79,16 @@ class Sampler:
         return {"probes": probes, **use}
 
     def _sample(self) -> None:
-        idle = cpu_use.idle_seconds(self._cpus)
+        idle, ours = cpu_use.idle_seconds(self._cpus), list(self._before.ours)
         while not self._stop.wait(_PERIOD_S):
-            # Cores differ in speed from moment to moment, so go where the work is being done.
+            # Cores differ in speed from moment to moment, so go where our work is being done. A
+            # core that is merely busy may be a neighbour's, and is the second choice.
             before, idle = idle, cpu_use.idle_seconds(self._cpus)
             busy = [max(_PERIOD_S - (b - a), 1e-4) for a, b in zip(before, idle, strict=True)]
+            core = cpu_use.running_on(random.sample(ours, min(len(ours), _LOOKS)))
+            cores = random.choices(self._cpus, busy) if core is None else [core]
             with contextlib.suppress(AttributeError, OSError):
-                os.sched_setaffinity(0, random.choices(self._cpus, busy))
+                os.sched_setaffinity(0, cores)
             for name, probe in self._probes.items():
                 # CPU time, so that waiting behind the code under test does not count.
                 start = time.thread_time()
