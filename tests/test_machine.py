@@ -95,6 +95,11 @@ def test_how_long_our_threads_waited(threads, waited):
     assert found["waited"] == pytest.approx(waited, abs=0.01)
 
 
+def test_a_thread_that_hardly_ran_before_it_ended_hardly_waited():
+    found = use(idle=0, ours={1: 0.1}, threads={}, foreign={3: (19.9, 0)})
+    assert found["waited"] == pytest.approx(0.03, abs=0.01)
+
+
 def test_a_short_sleep_uses_no_cpu_whatever_the_sampler_and_the_kernels_ticks_do():
     found = use(clock=0.02, idle=0.02, sampler=0.01, ours={1: 0.0002})
     assert (found["own"], found["busiest"]) == (0.01, 0.01)

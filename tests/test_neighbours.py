@@ -50,3 +50,14 @@ def test_a_round_is_disturbed_only_if_we_waited_and_others_ran():
     assert disturbed(SHARED_ITS_CORE)
     assert not disturbed(KEPT_ITS_CORE)
     assert not disturbed(machine(2.0, 8, waited=6.0))
+    assert not disturbed(machine(0.002, others=1.0, waited=0.03))
+
+
+@pytest.mark.parametrize(
+    ("seconds", "verdict", "counted"), [(1.5, "ok", 12), (2.0, "ok", 12), (6.0, "regressed", 15)]
+)
+def test_a_stall_counts_though_it_alone_competes_with_a_neighbour(seconds, verdict, counted):
+    usual, competing = run(1.0, 4, machine=KEPT_ITS_CORE), run(seconds, 1, machine=SHARED_BOTH)
+    now = usual.but(rounds=(usual.rounds + competing.rounds) * 3)
+    found = compare(measurement(run(1.0, machine=ONE)), measurement(now), Rules())
+    assert (found.verdict, len(noise.counted(now))) == (verdict, counted)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, median, pvariance
 
+from pytest_raytrain.gate import stalls
 from pytest_raytrain.gate.model import BENCHMARK, FIT, UNDER_FAULTS, Reading, Round, Run
 
 # A round is disturbed when neighbours and steal cost it more than this share of its time.
@@ -65,13 +66,29 @@ def _taken(reading: Reading) -> float:
     return -math.log(1 - min(_withheld_part(reading) + reading.steal / reading.cpus, 0.95))
 
 
+def _lost_at_most(reading: Reading) -> float:
+    """The part of a round's time. It cannot have lost more than its threads spent waiting."""
+    return min(-math.expm1(-_taken(reading)), _withheld(reading) + reading.steal)
+
+
 def is_disturbed(round_: Round) -> bool:
-    reading = round_.machine
-    return reading is not None and cpu_share(reading) * _taken(reading) > DISTURBED
+    if (reading := round_.machine) is None:
+        return False
+    return min(cpu_share(reading) * _taken(reading), _lost_at_most(reading)) > DISTURBED
 
 
 def undisturbed(rounds: Sequence[Round]) -> list[Round]:
-    return [round_ for round_ in rounds if not is_disturbed(round_)]
+    """And the stalls that no neighbour explains, which may be all that competes with it."""
+    calm = [one for one in rounds if not is_disturbed(one)]
+    if len(calm) in (0, len(rounds)):
+        return calm
+    stall = stalls.FACTOR * median(one.seconds / one.rows for one in calm)
+    return [
+        one
+        for one in rounds
+        if not (one.machine and is_disturbed(one))
+        or one.seconds * (1 - _lost_at_most(one.machine)) > stall * one.rows
+    ]
 
 
 def was_quiet(run: Run) -> bool:

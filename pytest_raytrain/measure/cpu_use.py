@@ -17,6 +17,8 @@ from pytest_raytrain.process.clock import monotonic
 # The kernel counts in ticks of 10 ms, so a short round can show this much that never happened.
 _ROUNDING_S = 0.03
 _KERNEL_THREADS = 2
+# A thread that left no figures is taken to have waited at most this many times as long as it ran.
+_WAITS_A_RUN = 3
 
 Times = dict[int, tuple[float, float]]
 """By pid: the CPU seconds of a process, and of the children it has waited for."""
@@ -175,7 +177,8 @@ def _waited(start: Threads, end: Threads, own: float, others: float) -> float:
         had_run, had_waited = start.get(thread, (0.0, 0.0))
         ran, waited = ran + max(0.0, has_run - had_run), waited + max(0.0, has_waited - had_waited)
     # A thread that has ended took its figures with it, and may have waited whenever others ran.
-    return waited + (others * max(0.0, 1 - ran / own) if own > 0 else 0.0)
+    ended = own - ran
+    return waited + (min(others * ended / own, _WAITS_A_RUN * ended) if ended > 0 else 0.0)
 
 
 def _used(start: Times, end: Times) -> list[float]:
