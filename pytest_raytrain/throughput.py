@@ -6,12 +6,13 @@ from functools import partial
 from typing import Any
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate.model import CALL, FIT, PASS, Better
-from pytest_raytrain.measure import sources
+from pytest_raytrain.gate.model import CALL, FIT, PASS, STREAM, Better
+from pytest_raytrain.measure import sources, stream_rounds
 from pytest_raytrain.measure.batches import time_batches, time_call
 from pytest_raytrain.measure.measured_test import MeasuredTest
 from pytest_raytrain.measure.records import Measured
 from pytest_raytrain.measure.sources import check_callable
+from pytest_raytrain.measure.stream import time_stream
 
 
 class Throughput:
@@ -43,14 +44,25 @@ class Throughput:
         work: Mapping[str, Any] | None = None,
     ) -> Measured:
         """Measure passes over `make_batches()`, sleeping `step_s` after each batch."""
-        check_callable(make_batches, "throughput.ingest()")
-        if not isinstance(step_s, int | float) or not 0 <= step_s < math.inf:
-            raise RaytrainError(f"step_s is a number of seconds, 0 or more; not {step_s!r}.")
+        work = _checked(make_batches, step_s, work, "throughput.ingest()")
         one_pass = partial(time_batches, make_batches, step_s, count)
-        if step_s:
-            work = {"step_s": step_s, **(work or {})}
         source = sources.passes(lambda location: location.consume(one_pass), setup)
         return self._test.measure(PASS, source, unit, work)
+
+    def stream(
+        self,
+        make_batches: Callable[[], Iterable[Any]],
+        step_s: float = 0,
+        count: Callable[[Any], int] | None = None,
+        *,
+        setup: Callable[[], object] | None = None,
+        unit: str = "rows",
+        work: Mapping[str, Any] | None = None,
+    ) -> Measured:
+        """Iterate `make_batches()` once, and measure its rate once the pipeline is full."""
+        work = _checked(make_batches, step_s, work, "throughput.stream()")
+        source = stream_rounds.stream(partial(time_stream, make_batches, step_s, count), setup)
+        return self._test.measure(STREAM, source, unit, work)
 
     def fit(
         self,
@@ -69,3 +81,13 @@ class Throughput:
     def record(self, name: str, value: float, unit: str = "", better: Better = "lower") -> None:
         """Add a sample of your own metric, during a round or outside one."""
         self._test.own_metrics.record(name, value, unit, better)
+
+
+def _checked(
+    make_batches: object, step_s: float, work: Mapping[str, Any] | None, where: str
+) -> Mapping[str, Any] | None:
+    """The work, of which the step is a part."""
+    check_callable(make_batches, where)
+    if not isinstance(step_s, int | float) or not 0 <= step_s < math.inf:
+        raise RaytrainError(f"step_s is a number of seconds, 0 or more; not {step_s!r}.")
+    return {"step_s": step_s, **(work or {})} if step_s else work

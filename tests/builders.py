@@ -8,9 +8,15 @@ import numpy as np
 from PIL import Image
 
 from pytest_raytrain.gate.model import Measurement, Reading, Round, Run, Stages
+from pytest_raytrain.measure.loop import WorkLocation
 
 ONE = "def test_job(throughput, job):\n    throughput(job)\n"
 FORMAT1 = Path(__file__).with_name("format1")
+
+
+class Nowhere(WorkLocation):
+    def instruments(self):
+        return []
 
 
 def format1_result(name):

@@ -11,7 +11,7 @@ import ray
 import ray.data
 
 from pytest_raytrain import RaytrainError, cluster_fixture
-from pytest_raytrain.cluster.connection import on_gpu
+from pytest_raytrain.cluster.connection import on_gpu, stream_on_gpu
 from pytest_raytrain.cluster.demand import shortfall, with_present
 from pytest_raytrain.cluster.pool import ClusterPool
 from pytest_raytrain.cluster.shape import A100, Shape, cuda_devices, local_shape
@@ -153,7 +153,7 @@ def test_the_next_test_gets_a_working_cluster_after_one_has_died(pool):
         assert on_worker(lambda: 1) == 1
 
 
-def test_the_gpu_consumer_holds_a_gpu_and_stays_warm(pool):
+def test_the_gpu_consumer_holds_a_gpu_and_stays_warm(pool, tmp_path):
     """On logical GPUs this checks the scheduling; test_cuda.py checks the device."""
     shape = local_shape("a100")
     with pool.connect(shape) as connection:
@@ -168,6 +168,18 @@ def test_the_gpu_consumer_holds_a_gpu_and_stays_warm(pool):
         first, second = on_gpu(work, shape), on_gpu(work, shape)
         assert first == second
         assert (first.rows, first.seconds != os.getpid()) == (1, True)
+
+        def endless():
+            try:
+                while True:
+                    yield work()
+                    time.sleep(0.05)
+            finally:
+                (tmp_path / "closed").touch()
+
+        with closing(stream_on_gpu(endless, shape)) as items:
+            assert [next(items), next(items)] == [first, first]
+        assert (tmp_path / "closed").exists()
     pool.close()
 
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+import ray.data
 import torch
 
 from pytest_raytrain.measure.batches import time_call
@@ -25,6 +26,17 @@ def test_batches_arrive_on_the_device(
     case = IngestCase(loader=loader, batches=2, pin_memory=pin_memory)
     measured = throughput.ingest(case.prepare(image_corpus, ray_gpu_cluster), count=count)
     assert measured.rows == 64 * measured.rounds
+
+
+@pytest.mark.throughput(max_rounds=2)
+def test_a_stream_arrives_on_the_device(throughput, ray_gpu_cluster):
+    def count(batch):
+        assert batch["id"].is_cuda
+        return len(batch["id"])
+
+    dataset = ray.data.range(10**6, override_num_blocks=100)
+    measured = throughput.stream(lambda: dataset.iter_torch_batches(device="cuda"), 0.05, count)
+    assert measured.rows == 256 * measured.batches
 
 
 def test_the_device_normalises_as_the_cpu_does():

@@ -103,6 +103,26 @@ def test_every_way_to_run_a_dataset_counts_an_operator_once_a_round(ray_cpu_clus
     assert round_of(time_batches(done.limit(4).iter_batches, 0, None)).stages.preprocess == {}
 
 
+@pytest.mark.throughput(max_rounds=2)
+def test_a_stream_has_stages_and_leaves_nothing_running(throughput, ray_cpu_cluster):
+    class Decode:
+        def __call__(self, batch):
+            time.sleep(0.1)
+            return batch
+
+    dataset = ray.data.range(10**6, override_num_blocks=100).map_batches(
+        Decode, batch_size=10, compute=ray.data.ActorPoolStrategy(size=1)
+    )
+    dataset.context.target_max_block_size = 80
+    held = iter(dataset.iter_batches(batch_size=10))
+    measured = throughput.stream(lambda: (batch for batch in held))
+    (run,) = throughput._test.measurement.runs
+    assert (measured.rounds, measured.metrics["first_batch_s"] > 0.1) == (2, True)
+    assert stages.mean_costs(run.rounds)["MapBatches(Decode)"].seconds > 0.005
+    cpus = ray_cpu_cluster.resources["CPU"]
+    assert ray.get(ray.remote(num_cpus=cpus)(lambda: "free").remote(), timeout=120) == "free"
+
+
 @pytest.mark.throughput(max_rounds=1)
 def test_spilling_and_the_stores_cpu_are_recorded(throughput, small_store, s3_store):
     def job():

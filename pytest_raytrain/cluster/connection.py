@@ -1,10 +1,10 @@
 """A cluster while one test has it: where its rounds run, and what would make them wait forever."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import ray
 import ray.data
@@ -24,6 +24,9 @@ from pytest_raytrain.process.service import Service
 from pytest_raytrain.ray_compat import core
 from pytest_raytrain.ray_compat.data import set_data_context
 
+T = TypeVar("T")
+
+_CANCEL_S = 30
 # Long enough for Ray to report a request twice, so that a cancelled one is not blamed.
 _GRACE_S = 3
 _STORE = "object_store_memory"
@@ -56,6 +59,9 @@ class ClusterConnection(WorkLocation):
 
     def consume(self, work: Callable[[], TimedPass]) -> TimedPass:
         return on_gpu(work, self.shape) if self.cluster.device == "cuda" else work()
+
+    def stream(self, work: Callable[[], Generator[T]]) -> Generator[T]:
+        return stream_on_gpu(work, self.shape) if self.cluster.device == "cuda" else work()
 
     def waiting_for(self) -> str:
         wanted = [totals(request) for request in core.pending_requests()]
@@ -113,16 +119,32 @@ def _object_store_bytes() -> float | None:
 
 
 def on_gpu(work: Callable[[], TimedPass], shape: Shape) -> TimedPass:
-    """In a task that holds a GPU and no CPU, which Ray Data needs."""
-    # By default a GPU task gets a new process every time, which would undo the warm-up.
-    task: Any = ray.remote(num_gpus=1, num_cpus=0, max_calls=0, max_retries=0)(_with_context)
-    needs = dict.fromkeys(shape.resources, 0.001)
-    done: TimedPass = ray.get(
-        task.options(resources=needs).remote(work, ray.data.DataContext.get_current())
-    )
+    done: TimedPass = ray.get(_gpu_task(_call, work, shape))
     return done
 
 
-def _with_context(work: Callable[[], TimedPass], context: Any) -> TimedPass:
+def stream_on_gpu(work: Callable[[], Generator[T]], shape: Shape) -> Generator[T]:
+    items = _gpu_task(_iterate, work, shape)
+    try:
+        yield from map(ray.get, items)
+    finally:
+        ray.cancel(items)
+        ray.wait([items.completed()], timeout=_CANCEL_S)
+
+
+def _gpu_task(run: Callable[[Any, Any], object], work: object, shape: Shape) -> Any:
+    """It holds a GPU and no CPU, which Ray Data needs."""
+    # By default a GPU task gets a new process every time, which would undo the warm-up.
+    task: Any = ray.remote(num_gpus=1, num_cpus=0, max_calls=0, max_retries=0)(run)
+    needs = dict.fromkeys(shape.resources, 0.001)
+    return task.options(resources=needs).remote(work, ray.data.DataContext.get_current())
+
+
+def _call(work: Callable[[], TimedPass], context: Any) -> TimedPass:
     set_data_context(context)
     return work()
+
+
+def _iterate(work: Callable[[], Generator[T]], context: Any) -> Generator[T]:
+    set_data_context(context)
+    yield from work()

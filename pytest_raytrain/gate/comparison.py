@@ -9,7 +9,7 @@ from typing import get_args
 from pytest_raytrain.gate import noise, recovery
 from pytest_raytrain.gate.change import Change, Sides
 from pytest_raytrain.gate.figures import metric_values
-from pytest_raytrain.gate.model import BENCHMARK, UNDER_FAULTS, Measurement, Verdict
+from pytest_raytrain.gate.model import BENCHMARK, STREAM, UNDER_FAULTS, Measurement, Verdict
 from pytest_raytrain.gate.rules import Rules
 
 HALF = 0.5
@@ -84,6 +84,8 @@ def _rows(side: Measurement) -> float:
 
 
 def _other_rows(before: Measurement, now: Measurement) -> list[str]:
+    if STREAM in (before.kind, now.kind):
+        return []  # Its rounds are cut by the clock.
     old, new = _rows(before), _rows(now)
     each = [one.rows for run in before.runs for one in run.rounds]
     slack = recovery.ROW_SLACK if now.kind == UNDER_FAULTS else 0.0
@@ -95,8 +97,10 @@ def _other_rows(before: Measurement, now: Measurement) -> list[str]:
 
 def _differences(before: Measurement, now: Measurement, gated: Iterable[str]) -> list[str]:
     found = []
-    if before.kind and now.kind and before.kind != now.kind:
-        found.append(f"what is measured: a {before.kind} → a {now.kind}")
+    # Format 1 names no kind, and had no streams.
+    kind = before.kind or ("whole round" if now.kind == STREAM else now.kind)
+    if now.kind and kind != now.kind:
+        found.append(f"what is measured: a {kind} → a {now.kind}")
     if before.unit != now.unit:
         found.append(f"unit: {before.unit} → {now.unit}")
     for name in sorted(before.work.keys() | now.work.keys()):

@@ -8,9 +8,10 @@ Verdict = Literal["ok", "improved", "new", "inconclusive", "changed", "regressed
 """From best to worst."""
 
 # The kinds of measurement. A file may name one that a later release has added.
-CALL, PASS, BENCHMARK, FIT, UNDER_FAULTS = "call", "pass", "benchmark", "fit", "fit under faults"
-# The metric for the time of a run's warm-up round.
-WARM_UP = "warm_up_s"
+CALL, PASS, STREAM, BENCHMARK = "call", "pass", "stream", "benchmark"
+FIT, UNDER_FAULTS = "fit", "fit under faults"
+# The metrics for the time of a run's warm-up round, and for the wait for a first batch.
+WARM_UP, FIRST_BATCH = "warm_up_s", "first_batch_s"
 # The context in which to validate a file whose format has no fields but those known here.
 CLOSED = {"closed": True}
 

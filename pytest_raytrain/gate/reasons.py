@@ -9,7 +9,7 @@ from pytest_raytrain.gate.change import Change
 from pytest_raytrain.gate.comparison import Comparison
 from pytest_raytrain.gate.explanation import recovery_parts
 from pytest_raytrain.gate.figures import counted_rounds, durations, metric_values, rate
-from pytest_raytrain.gate.model import Measurement
+from pytest_raytrain.gate.model import FIRST_BATCH, PASS, Measurement
 from pytest_raytrain.gate.recovery import RECOVERY
 from pytest_raytrain.gate.rules import Rules
 from pytest_raytrain.text import amount, number, percent, plural, short_commit, span
@@ -22,7 +22,7 @@ TOO_DISTURBED = (
 
 
 def nothing_to_compare(why: str, rules: Rules) -> list[str]:
-    return [f"Nothing to compare with: {why}.", *_advice(["new"], rules)]
+    return [f"Nothing to compare with: {why}.", *_what_to_do(["new"], rules)]
 
 
 def failed_verdicts(
@@ -49,10 +49,10 @@ def failed_verdicts(
         yield f"  cause     {cause}"
         if any(one.stages for one in counted_rounds(now)):
             yield f"  bound by  {stages.bound(counted_rounds(now))}"
-    yield from _advice([comparison.changes[name].verdict for name in failing], rules)
+    yield from _what_to_do([comparison.changes[name].verdict for name in failing], rules)
 
 
-def _advice(verdicts: Sequence[str], rules: Rules) -> Iterator[str]:
+def _what_to_do(verdicts: Sequence[str], rules: Rules) -> Iterator[str]:
     if {"regressed", "changed"}.isdisjoint(verdicts):
         option = "--raytrain-extend" if rules.purpose == "extend" else "--raytrain-fail-on"
         yield f"The verdict is {verdicts[0]}, which {option} does not accept."
@@ -108,6 +108,16 @@ def stalled(measurement: Measurement) -> str | None:
     return f"{which} of {len(seconds)} took {number(factor)} times the usual time"
 
 
+def advice(now: Measurement) -> str | None:
+    if now.kind != PASS:
+        return None
+    rounds = counted_rounds(now)
+    starting = sum(sum(one.samples.get(FIRST_BATCH, ())) for one in rounds)
+    if starting <= sum(one.seconds for one in rounds) / 2:
+        return None
+    return "the first batch takes most of a round; throughput.stream measures the running pipeline"
+
+
 def about_a_save(now: Measurement, drop: float, tolerance: float) -> str | None:
     """`drop` is what the baseline can detect."""
     run, remarks = noise.counted_runs(now.runs)[-1], []
@@ -117,10 +127,10 @@ def about_a_save(now: Measurement, drop: float, tolerance: float) -> str | None:
         lone = stalls.lone(durations(run)) is not None
         remarks.append(f"{text}; that is {'set aside' if lone else 'kept as part of the work'}")
     if drop > 2 * tolerance:
-        advice = "longer rounds" if noise.is_brief([run]) else "steadier rounds, or more of them"
+        remedy = "longer rounds" if noise.is_brief([run]) else "steadier rounds, or more of them"
         remarks.append(
             f"warning: this baseline detects only drops of {drop:.0%} or more, over twice the "
-            f"tolerance; give it {advice}"
+            f"tolerance; give it {remedy}"
         )
     return "; ".join(remarks) or None
 
@@ -154,8 +164,8 @@ def note(before: Measurement, now: Measurement, comparison: Comparison, rules: R
     if not noise.any_quiet(now.runs):
         return "inconclusive, as other programs disturbed nearly every round"
     if not noise.any_quiet(before.runs):
-        advice = "" if rules.side_by_side else "; save it again"
-        return f"inconclusive, as other programs disturbed the baseline{advice}"
+        remedy = "" if rules.side_by_side else "; save it again"
+        return f"inconclusive, as other programs disturbed the baseline{remedy}"
     if stall := stalled(now):
         return f"inconclusive, as {stall}"
     if not comparison.probed:

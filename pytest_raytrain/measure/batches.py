@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from pytest_raytrain.gate.model import FIRST_BATCH
 from pytest_raytrain.gate.stage_seconds import OUTSIDE, RUNNING, STEP, WAITED, YIELDED, StageSeconds
 from pytest_raytrain.measure.events import Events, Pass
 from pytest_raytrain.measure.rows import whole
@@ -61,14 +62,18 @@ def time_batches(
     if waits:
         waits[0] += make_s
     seconds, stepping = one.got - start, one.asked - start - sum(waits)
-    # What a generator around Ray Data's iterator does with a batch is part of the step.
-    step = min(seconds, max(stepping, stage_s.get(YIELDED, 0.0)))
-    stage_s |= {STEP: step, WAITED: seconds - step}
+    stage_s = with_step(stage_s, seconds, stepping)
     return TimedPass(rows, seconds, len(waits), wait_samples(waits), stage_s)
 
 
-def wait_samples(waits: Sequence[float]) -> dict[str, float]:
-    samples = {"first_batch_s": waits[0]} if waits else {}
-    if later := sorted(waits[1:]):
+def with_step(stage_s: StageSeconds, seconds: float, stepping_s: float) -> StageSeconds:
+    # What a generator around Ray Data's iterator does with a batch is part of the step.
+    step = min(seconds, max(stepping_s, stage_s.get(YIELDED, 0.0)))
+    return stage_s | {STEP: step, WAITED: seconds - step}
+
+
+def wait_samples(waits: Sequence[float], *, from_the_start: bool = True) -> dict[str, float]:
+    samples = {FIRST_BATCH: waits[0]} if waits and from_the_start else {}
+    if later := sorted(waits[len(samples) :]):
         samples["p99_batch_wait_s"] = later[math.ceil(0.99 * len(later)) - 1]
     return samples

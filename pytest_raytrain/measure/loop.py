@@ -24,6 +24,9 @@ class WorkLocation:
     def consume(self, work: Callable[[], TimedPass]) -> TimedPass:
         return work()
 
+    def stream(self, work: Callable[[], Generator[T]]) -> Generator[T]:
+        return work()
+
     def waiting_for(self) -> str:
         """To add to a missed deadline: often it is the cause."""
         return ""

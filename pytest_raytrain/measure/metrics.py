@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate.model import Metric, Reading, Round, Run, Stages
+from pytest_raytrain.gate.model import FIRST_BATCH, Metric, Reading, Round, Run, Stages
 from pytest_raytrain.gate.recovery import GOODPUT, PARTS, RECOVERY
 from pytest_raytrain.gate.stage_seconds import StageSeconds, by_kind, starved
 
 SECONDS = Metric(unit="s", better="lower")
 BUILT_IN = {
-    "first_batch_s": Metric(unit="s", better="lower", adjusted=True),
+    FIRST_BATCH: Metric(unit="s", better="lower", adjusted=True),
     "p99_batch_wait_s": Metric(unit="s", better="lower", adjusted=True),
     "peak_object_store_bytes": Metric(unit="B", better="lower"),
     "spilled_bytes": Metric(unit="B", better="lower"),

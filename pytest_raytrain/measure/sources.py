@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Generator
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate.model import Round, Run
+from pytest_raytrain.gate.model import Round, Run, Samples
 from pytest_raytrain.measure.batches import TimedPass
 from pytest_raytrain.measure.instruments import Instrument, Readings
 from pytest_raytrain.measure.loop import Harness, Source, WorkLocation
@@ -31,15 +31,7 @@ def passes(one_pass: Callable[[WorkLocation], TimedPass], setup: Setup) -> Sourc
                 # The last round's datasets sit in reference cycles, and hold their objects.
                 gc.collect()
                 done, readings = harness.within_deadline(name, measured, instruments.poll)
-            return new_round(
-                name,
-                rows=done.rows,
-                seconds=done.seconds,
-                batches=done.batches,
-                samples=own | stored_samples({**done.samples, **readings.samples}),
-                machine=readings.machine,
-                stage_s=[done.stage_s],
-            )
+            return round_of(name, done, readings, own)
 
         warm_up = None if harness.once else take("The warm-up round")
         rounds = []
@@ -49,6 +41,18 @@ def passes(one_pass: Callable[[WorkLocation], TimedPass], setup: Setup) -> Sourc
             yield [RunRecord(run, built_in(run))]
 
     return source
+
+
+def round_of(name: str, done: TimedPass, readings: Readings, own: Samples) -> Round:
+    return new_round(
+        name,
+        rows=done.rows,
+        seconds=done.seconds,
+        batches=done.batches,
+        samples=own | stored_samples({**done.samples, **readings.samples}),
+        machine=readings.machine,
+        stage_s=[done.stage_s],
+    )
 
 
 def fits(make: Callable[[], object], one_fit: OneFit, setup: Setup) -> Source:
@@ -68,6 +72,6 @@ def fits(make: Callable[[], object], one_fit: OneFit, setup: Setup) -> Source:
 def check_callable(fn: object, where: str) -> None:
     if not callable(fn):
         raise RaytrainError(
-            f"{where} calls its argument again and again, so it needs a function, "
+            f"{where} calls its argument itself, so it needs a function, "
             f"not a {type(fn).__name__}. Put `lambda:` in front."
         )

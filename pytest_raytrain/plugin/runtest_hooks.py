@@ -124,8 +124,8 @@ class RuntestHooks:
             test.result = test.result.but(
                 note="measured nothing",
                 failure="This test is gated on throughput, but measured nothing. Call "
-                "throughput(), its ingest() or fit(), train_faults.run(), or, with the marker, "
-                "benchmark().",
+                "throughput(), its ingest(), stream() or fit(), train_faults.run(), "
+                "or, with the marker, benchmark().",
             )
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

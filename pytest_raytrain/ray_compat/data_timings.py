@@ -87,6 +87,14 @@ class RayDataTimings:
         return resolve
 
     @OPERATORS.or_else(None)
+    def end_datasets(self) -> None:
+        """Those that still run, because something holds their iterator."""
+        with self._lock:
+            running = list(self._executors)
+        for executor in running:
+            executor.shutdown(force=True)
+
+    @OPERATORS.or_else(None)
     def starts(self, executor: Any) -> None:
         if not self.paused:
             # Or operators that Ray fuses into one task would have one time between them.

@@ -6,6 +6,7 @@ from pytest_raytrain.gate import noise, stages
 from pytest_raytrain.gate.figures import counted_rounds, metric_values, rate
 from pytest_raytrain.gate.judge import NO_BASELINE, judge
 from pytest_raytrain.gate.model import Measurement
+from pytest_raytrain.gate.reasons import advice
 from pytest_raytrain.gate.rules import Rules
 from pytest_raytrain.results.result import BaselineResult, MetricResult, Result, StageResult
 from pytest_raytrain.text import short_commit
@@ -16,6 +17,7 @@ def with_figures(result: Result, now: Measurement) -> Result:
     seconds = sum(round_.seconds for round_ in rounds)
     batches = sum(round_.batches or 0 for round_ in rounds)
     return result.but(
+        advice=advice(now),
         unit=now.unit,
         rows=sum(round_.rows for round_ in rounds),
         seconds=seconds,

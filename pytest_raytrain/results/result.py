@@ -58,6 +58,8 @@ class Result(Model):
     """None where the test did not get as far as the gate."""
     note: str | None = None
     """Why nothing was compared, or why the comparison was inconclusive."""
+    advice: str | None = None
+    """How the work would be measured better."""
     failure: str | None = None
     saved: Literal["saved", "extended"] | None = None
     detectable_drop: float | None = None

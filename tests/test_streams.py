@@ -1,0 +1,184 @@
+"""`throughput.stream` on simulated pipelines, in virtual time."""
+
+import itertools
+import math
+import random
+import re
+import threading
+
+import pytest
+from builders import Nowhere, measurement, run
+
+from pytest_raytrain import Gate, RaytrainError, Throughput
+from pytest_raytrain.gate.comparison import compare
+from pytest_raytrain.gate.model import PASS, STREAM, Machine
+from pytest_raytrain.gate.reasons import advice
+from pytest_raytrain.gate.rules import Rules
+from pytest_raytrain.measure import stream
+from pytest_raytrain.measure.loop import Harness
+from pytest_raytrain.measure.measured_test import Conditions, MeasuredTest
+from pytest_raytrain.results.baselines import Baselines
+from pytest_raytrain.results.result import Result
+
+
+class World:
+    """A clock, pipelines that run on it, and a folder of baselines."""
+
+    def __init__(self, folder):
+        self.now, self.folder, self.closed = 0.0, folder, 0
+
+    def sleep(self, seconds):
+        self.now += seconds
+
+    def pipeline(self, rate=200, block=100, batch=32, start=3.0, **more):
+        return lambda: self._batches(rate, block, batch, start, **more)
+
+    def _batches(self, rate, block, batch, start, *, buffers=False, tasks=1, most=None, rows=None):
+        """With `buffers` it makes blocks during its start too. It hands over `most` rows/s."""
+        began, chance = self.now, random.Random(0)
+        try:
+            for drawn in itertools.count(batch, batch):
+                if rows and drawn > rows:
+                    return
+                made_s = math.ceil(drawn / block / tasks) * block * tasks / rate
+                ready = max(start, made_s) if buffers else start + made_s
+                self.now = max(self.now, began + ready + chance.uniform(0, 0.02))
+                self.now += batch / most if most else 1e-4
+                yield range(batch)
+        finally:
+            self.closed += 1
+
+    def measure(self, make, step_s=0, *, setup=None, harness=(), **rules):
+        harness = Harness(**{"timeout_s": 60, **dict(harness)}, location=Nowhere())
+        conditions = Conditions({"machine": Machine(name="box")}, Rules(**rules), harness, {})
+        blank = Result(test="t", nodeid="t")
+        test = MeasuredTest(blank, Baselines(self.folder), lambda _: conditions)
+        Throughput(test).stream(make, step_s, len, setup=setup)
+        test.conclude(judge=True)
+        test.save()
+        return test.result
+
+
+@pytest.fixture
+def world(monkeypatch, tmp_path):
+    world = World(tmp_path)
+    monkeypatch.setattr(stream, "clock", lambda: world.now)
+    monkeypatch.setattr(stream.time, "sleep", world.sleep)
+    return world
+
+
+@pytest.mark.parametrize("buffers", [False, True])
+@pytest.mark.parametrize("start", [0, 3, 20])
+@pytest.mark.parametrize(("block", "tasks"), [(10, 1), (128, 2), (1000, 1)])
+@pytest.mark.parametrize("batch", [4, 32, 256])
+def test_a_pipeline_of_200_rows_a_second_reads_as_200(world, batch, block, tasks, start, buffers):
+    make = world.pipeline(200, block, batch, start, buffers=buffers, tasks=tasks)
+    assert world.measure(make).rows_per_s == pytest.approx(200, rel=0.05)
+
+
+@pytest.mark.parametrize("block", [10, 128, 1000])
+@pytest.mark.parametrize("consumer", [100, 190, 220, 260, 1000])
+def test_a_step_hides_no_slower_producer_behind_its_buffer(world, consumer, block):
+    result = world.measure(world.pipeline(200, block, 20, 10, buffers=True), 20 / consumer)
+    assert result.rows_per_s == pytest.approx(min(200, consumer), rel=0.05)
+
+
+@pytest.mark.parametrize("most", [260, 300, 400, 1000])
+def test_rounds_that_drained_a_buffer_belong_to_the_warm_up(world, most):
+    result = world.measure(world.pipeline(200, 10, 10, 6, buffers=True, most=most), purpose="save")
+    assert (result.rounds, result.rows_per_s) == (10, pytest.approx(200, rel=0.03))
+    (only,) = result.measurement.runs
+    assert only.warm_up.rows / only.warm_up.seconds == pytest.approx(200, rel=0.1)
+
+
+def test_a_pipeline_that_slows_down_keeps_its_early_rounds(world):
+    def slowing():
+        for number in itertools.count():
+            world.sleep(0.01 if number < 400 else 0.02)
+            yield range(2)
+
+    rounds = world.measure(slowing, purpose="save").measurement.runs[0].rounds
+    assert [round(one.rows / one.seconds, -1) for one in (rounds[0], rounds[-1])] == [200, 100]
+
+
+def test_it_iterates_once_and_closes_what_it_began(world):
+    calls = []
+    held = world.pipeline()()
+    result = world.measure(lambda: calls.append("make") or held, setup=lambda: calls.append("set"))
+    assert (calls, world.closed, result.rounds) == (["set", "make"], 1, 5)
+    assert result.measurement.kind == STREAM
+
+
+@pytest.mark.parametrize(
+    ("changes", "verdict"),
+    [({}, "ok"), ({"start": 9}, "ok"), ({"rate": 150}, "regressed"), ({"rate": 300}, "improved")],
+)
+def test_the_rate_is_judged_without_the_start(world, changes, verdict):
+    assert world.measure(world.pipeline(), purpose="save").saved
+    assert world.measure(world.pipeline(**changes)).verdict == verdict
+
+
+def test_the_start_is_a_metric_that_can_be_gated(world):
+    saved = world.measure(world.pipeline(start=2.5), purpose="save")
+    assert saved.metrics["first_batch_s"].value == pytest.approx(3, abs=0.03)
+    gated = {"metrics": {"first_batch_s": Gate()}}
+    assert world.measure(world.pipeline(start=2.5), **gated).verdict == "ok"
+    assert "first_batch_s went from 3" in world.measure(world.pipeline(start=8), **gated).failure
+
+
+def test_a_stall_that_recurs_counts_in_full(world):
+    def stalling():
+        for number in itertools.count(1):
+            world.sleep(0.1 + 4 * (number % 20 == 0))
+            yield range(30)
+
+    assert world.measure(stalling).rows_per_s == pytest.approx(100, rel=0.05)
+
+
+@pytest.mark.parametrize(("block", "rows"), [(10, 500), (128, 512), (512, 512), (500, 2000)])
+def test_a_short_stream_says_how_much_would_be_enough(world, block, rows):
+    with pytest.raises(RaytrainError, match=r"ended after [\d,]+ rows, too early") as error:
+        world.measure(world.pipeline(block=block, start=2, rows=rows))
+    needed = int(re.search(r"about ([\d,]+) rows", str(error.value))[1].replace(",", ""))
+    result = world.measure(world.pipeline(block=block, start=2, rows=needed), purpose="save")
+    assert result.rounds == 10
+    assert needed < 4 * result.rows
+
+
+def test_a_stream_that_ends_after_a_few_rounds_is_judged_on_those(world, caplog):
+    world.measure(world.pipeline(block=10, start=0), purpose="save")
+    result = world.measure(world.pipeline(100, block=10, start=0, rows=700))
+    assert (result.verdict, result.rounds) == ("regressed", 4)
+    assert "It needs about" in caplog.text
+
+
+def test_an_empty_stream_is_an_error(world):
+    with pytest.raises(RaytrainError, match="delivered no rows"):
+        world.measure(list)
+
+
+@pytest.mark.parametrize("rows", [64, None])
+def test_once_takes_one_stretch_however_short(world, rows):
+    result = world.measure(world.pipeline(rows=rows), harness={"once": True})
+    assert (result.rounds, world.closed) == (1, 1)
+
+
+def test_a_stream_that_stops_flowing_meets_its_deadline(world):
+    def hanging():
+        yield from itertools.islice(world.pipeline(start=0)(), 20)
+        threading.Event().wait(60)
+
+    with pytest.raises(RaytrainError, match=r"Round \d of the stream did not finish"):
+        world.measure(hanging, harness={"timeout_s": 0.1})
+
+
+@pytest.mark.parametrize("kind", [PASS, None])
+def test_a_stream_is_never_compared_with_passes(kind):
+    found = compare(measurement(run(1.0), kind=kind), measurement(run(1.0), kind=STREAM), Rules())
+    assert (found.verdict, found.throughput.change) == ("changed", None)
+
+
+def test_a_pass_that_mostly_starts_points_to_stream():
+    starting, running = (measurement(run(1.0, first_batch_s=s), kind=PASS) for s in (0.9, 0.2))
+    assert "throughput.stream" in advice(starting)
+    assert advice(running) is None
