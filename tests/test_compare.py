@@ -288,3 +288,17 @@ def test_a_run_never_regresses_against_itself(seconds):
 def test_slowing_a_regression_further_keeps_it_one(before, now, factor):
     if judge(run(before), run(now)).verdict == "regressed":
         assert judge(run(before), run([t * factor for t in now])).verdict == "regressed"
+
+
+@pytest.mark.parametrize("name", ["warm_up_s", "first_batch_s"])
+@pytest.mark.parametrize(
+    ("own", "seconds", "fails"), [(2, 1.25, False), (2, 2, True), (0, 1.25, True)]
+)
+def test_a_start_that_computes_may_vary_though_the_rounds_sleep(name, own, seconds, fails):
+    def started(seconds):
+        (warm_up,) = run(seconds, 1, machine=reading(own=own)).rounds
+        only = run(1.0, machine=reading(own=0)).but(warm_up=warm_up, samples={name: [seconds]})
+        return measurement(only, metrics={name: Metric(unit="s", better="lower")})
+
+    found = compare(started(1.0), started(seconds), Rules(metrics={name: Gate()}))
+    assert (found.verdict == "regressed") == fails

@@ -9,7 +9,15 @@ from pytest_raytrain.gate import noise, stalls
 from pytest_raytrain.gate.estimate import Estimate, Level, estimate, level
 from pytest_raytrain.gate.figures import Sample, samples_of, seconds_per_row
 from pytest_raytrain.gate.matching import matched_rounds
-from pytest_raytrain.gate.model import TIME_UNITS, Better, Metric, Run, Verdict
+from pytest_raytrain.gate.model import (
+    FIRST_BATCH,
+    TIME_UNITS,
+    WARM_UP,
+    Better,
+    Metric,
+    Run,
+    Verdict,
+)
 from pytest_raytrain.gate.rules import Rules
 
 # A stall that the baseline set aside may be this many times as long when it comes again.
@@ -54,6 +62,8 @@ class Sides:
             # We cannot tell how a user's own timing follows the machine, so allow for all of it.
             timing = metric.unit.rpartition("/")[2] in TIME_UNITS
             spread = adjustment.share * noise.UNADJUSTED_SPREAD if timing else 0.0
+            if name in (WARM_UP, FIRST_BATCH):
+                spread = max(spread, noise.start_spread(self.before))
             adjustment = noise.Adjustment(added_spread=spread)
         return replace(self, adjustment=adjustment)._change(
             lambda run: samples_of(run, name), metric.better, tolerance

@@ -38,6 +38,8 @@ BRIEF_SPREAD = 0.5
 # Where the speed swings from round to round, the probes also miss more of it from run to run: this
 # part of its standard deviation.
 UNSTEADY_PART = 0.4
+# The spread between runs of a start that keeps the CPU busy, as starting Ray's workers does.
+START_SPREAD = 0.15
 
 
 def _withheld(reading: Reading) -> float:
@@ -108,6 +110,12 @@ def counted_runs(runs: Sequence[Run]) -> list[Run]:
 
 def counted(run: Run) -> list[Round]:
     return undisturbed(run.rounds) if was_quiet(run) else run.rounds
+
+
+def start_spread(runs: Sequence[Run]) -> float:
+    """It follows the warm-up's use of the CPU, of which a stream's start is only half."""
+    shares = [cpu_share(run.warm_up.machine) for run in runs if run.warm_up and run.warm_up.machine]
+    return START_SPREAD * min(1.0, 2 * fmean(shares)) if shares else 0.0
 
 
 def is_brief(runs: Sequence[Run]) -> bool:
