@@ -5,6 +5,7 @@ from builders import measurement, reading, run
 
 from pytest_raytrain.gate import noise
 from pytest_raytrain.gate.comparison import compare
+from pytest_raytrain.gate.model import Run
 from pytest_raytrain.gate.rules import Rules
 
 
@@ -54,10 +55,22 @@ def test_a_round_is_disturbed_only_if_we_waited_and_others_ran():
 
 
 @pytest.mark.parametrize(
-    ("seconds", "verdict", "counted"), [(1.5, "ok", 12), (2.0, "ok", 12), (6.0, "regressed", 15)]
+    ("usual", "odd", "verdict", "counted"),
+    [
+        pytest.param(KEPT_ITS_CORE, SHARED_BOTH, "regressed", 15, id="it-wanted-more"),
+        pytest.param(KEPT_ITS_CORE, SHARED_ITS_CORE, "ok", 12, id="it-wanted-the-same"),
+        pytest.param(ONE, SHARED_BOTH, "ok", 12, id="the-neighbour-is-new"),
+    ],
 )
-def test_a_stall_counts_though_it_alone_competes_with_a_neighbour(seconds, verdict, counted):
-    usual, competing = run(1.0, 4, machine=KEPT_ITS_CORE), run(seconds, 1, machine=SHARED_BOTH)
-    now = usual.but(rounds=(usual.rounds + competing.rounds) * 3)
+def test_a_stall_counts_though_it_alone_competes_with_a_neighbour(usual, odd, verdict, counted):
+    rounds = run(1.0, 4, machine=usual).rounds + run(6.0, 1, machine=odd).rounds
+    now = Run(rounds=rounds * 3)
     found = compare(measurement(run(1.0, machine=ONE)), measurement(now), Rules())
     assert (found.verdict, len(noise.counted(now))) == (verdict, counted)
+
+
+@pytest.mark.parametrize("seconds", [0.5, 1.0, 2.0, 50.0])
+def test_its_time_does_not_decide_whether_a_round_counts(seconds):
+    usual = run(1.0, 4, machine=KEPT_ITS_CORE).rounds
+    odd = [run(seconds, 1, machine=one).rounds[0] for one in (SHARED_BOTH, SHARED_ITS_CORE)]
+    assert noise.counted(Run(rounds=usual + odd)) == usual + odd[:1]

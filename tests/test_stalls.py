@@ -158,7 +158,11 @@ def test_one_unlucky_run_fails_nothing_and_one_worse_run_excuses_nothing():
 # Mostly near one second, with stalls among them, so that verdicts are close and every rule is met.
 SECONDS = st.one_of(st.floats(0.9, 1.1), st.floats(0.9, 1.1), st.floats(0.9, 1.5), st.floats(1, 30))
 MACHINES = st.none() | st.builds(
-    reading, st.floats(0.8, 1.3), st.floats(0.1, 2), st.sampled_from([0.0, 0.0, 0.7])
+    lambda speed, own, others, waited: reading(speed, own, others).but(waited=waited),
+    st.floats(0.8, 1.3),
+    st.floats(0.1, 2),
+    st.sampled_from([0.0, 0.0, 0.7]),
+    st.sampled_from([None, 0.0, 0.5]),
 )
 ROUNDS = st.builds(Round, rows=st.just(100), seconds=SECONDS, machine=MACHINES)
 RUNS = st.lists(st.lists(ROUNDS, min_size=1, max_size=22), min_size=1, max_size=3)

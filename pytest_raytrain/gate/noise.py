@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, median, pvariance
 
-from pytest_raytrain.gate import stalls
 from pytest_raytrain.gate.model import BENCHMARK, FIT, UNDER_FAULTS, Reading, Round, Run
 
 # A round is disturbed when neighbours and steal cost it more than this share of its time.
 DISTURBED = 0.05
 _ENOUGH_UNDISTURBED = 3
+# Two readings that are this many cores apart, or less, are alike.
+_ALIKE = 0.15
 # The largest correction for machine speed, in log units. What lies beyond only adds doubt.
 CAP = 0.3
 DOUBT_AT_CAP = 0.15
@@ -47,11 +48,14 @@ def _withheld(reading: Reading) -> float:
     return reading.others if reading.waited is None else min(reading.others, reading.waited)
 
 
+def _wanted(reading: Reading) -> float:
+    """Format 1 does not tell, so there we wanted every core."""
+    return reading.cpus if reading.waited is None else reading.own + _withheld(reading)
+
+
 def _withheld_part(reading: Reading) -> float:
-    """Of the CPU time that we wanted. Format 1 does not tell, so there we wanted every core."""
     withheld = _withheld(reading)
-    wanted = reading.cpus if reading.waited is None else reading.own + withheld
-    return min(withheld / wanted, 0.95) if withheld else 0.0
+    return min(withheld / _wanted(reading), 0.95) if withheld else 0.0
 
 
 def cpu_share(reading: Reading) -> float:
@@ -80,16 +84,19 @@ def is_disturbed(round_: Round) -> bool:
 
 
 def undisturbed(rounds: Sequence[Round]) -> list[Round]:
-    """And the stalls that no neighbour explains, which may be all that competes with it."""
+    """And those that met a neighbour only because they wanted more cores, as a checkpoint may.
+
+    No round's time has a say in this, or a slower round could change which rounds count.
+    """
     calm = [one for one in rounds if not is_disturbed(one)]
-    if len(calm) in (0, len(rounds)):
+    if not (readings := [one.machine for one in calm if one.machine]):
         return calm
-    stall = stalls.FACTOR * median(one.seconds / one.rows for one in calm)
+    others, wanted = max(one.others for one in readings), max(map(_wanted, readings))
     return [
         one
         for one in rounds
         if not (one.machine and is_disturbed(one))
-        or one.seconds * (1 - _lost_at_most(one.machine)) > stall * one.rows
+        or (one.machine.others <= others + _ALIKE and _wanted(one.machine) > wanted + _ALIKE)
     ]
 
 

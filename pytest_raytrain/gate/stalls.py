@@ -12,7 +12,7 @@ from statistics import median
 RECURS_WITHIN = 15
 LEAST_DURATIONS = 5
 # A stall takes this many times the median, and lies this many median deviations above it.
-FACTOR, _DEVIATIONS = 1.5, 7.5
+_FACTOR, _DEVIATIONS = 1.5, 7.5
 # Two stalls are always evenly spaced.
 SHOW_A_PERIOD = 3
 
@@ -22,7 +22,7 @@ def places(durations: Sequence[float]) -> list[int]:
         return []
     usual = median(durations)
     deviation = median(abs(one - usual) for one in durations)
-    limit = max(FACTOR * usual, usual + _DEVIATIONS * deviation)
+    limit = max(_FACTOR * usual, usual + _DEVIATIONS * deviation)
     return [place for place, one in enumerate(durations) if one > limit]
 
 
