@@ -123,6 +123,16 @@ def test_a_machine_whose_speed_swings_widens_the_interval():
     assert judge(side(1.0, swinging), side(1.4, swinging)).verdict == "regressed"
 
 
+@pytest.mark.parametrize("usual", [0.58, 1.7])
+@pytest.mark.parametrize(("work", "verdict"), [(1.0, "inconclusive"), (1.6, "regressed")])
+def test_a_machine_that_swings_between_rounds_may_do_so_between_runs(usual, work, verdict):
+    def side(work, usual):
+        speeds = [usual * one for one in [0.8, 1.25] * 5]
+        return Run(rounds=[run(work * s, 1, machine=reading(slower(s))).rounds[0] for s in speeds])
+
+    assert judge(side(1.0, 1.0), side(work, usual)).verdict == verdict
+
+
 def test_a_slower_pillow_does_not_excuse_itself():
     now = run(1.3, machine=reading(1.3, pillow="2", python_speed=1.0))
     found = judge(run(1.0, machine=reading()), now)

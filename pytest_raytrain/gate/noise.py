@@ -15,6 +15,9 @@ _ALIKE = 0.15
 # The largest correction for machine speed, in log units. What lies beyond only adds doubt.
 CAP = 0.3
 DOUBT_AT_CAP = 0.15
+# What a machine does from round to round it also does from run to run, so the cap rises by this
+# many standard deviations of its speed.
+CAP_SWINGS = 2
 # The spread between runs of unchanged code that only sleeps, in log units.
 RUN_SPREAD = 0.01
 # For each set of probes, best first: the log time of CPU-bound work for a unit of each one's log
@@ -176,16 +179,17 @@ def adjustment(before: Sequence[Run], now: Sequence[Run], kind: str | None = Non
 
     slopes, cpu_spread = _calibration([*old, *new])
     speed, taken = shift(lambda reading: _speed(reading, slopes)), shift(_taken)
-    swings = [pvariance([_speed(reading, slopes) for reading in side]) for side in (old, new)]
-    cpu_spread = max(cpu_spread, UNSTEADY_PART * math.sqrt(fmean(swings)))
-    kept = min(abs(speed), CAP)
+    speeds = [[_speed(reading, slopes) for reading in side] for side in (old, new)]
+    swing = math.sqrt(fmean(map(pvariance, speeds)))
+    cpu_spread, cap = max(cpu_spread, UNSTEADY_PART * swing), CAP + CAP_SWINGS * swing
+    kept = min(abs(speed), cap)
     gain = kept / abs(speed) if speed else 1.0
     # The second witness. If others took CPU time from us, we used fewer cores; where we used as
     # many as before, the longer round is our own CPU time.
     cores = [fmean(one.own for one in side) + 0.01 for side in (old, new)]
     credit = median([0.0, taken, math.log(cores[0] / cores[1])])
     # Small corrections are the everyday drift. A large one may be our own load slowing the probes.
-    doubt = DOUBT_AT_CAP * (kept / CAP) ** 2 + (abs(speed) - kept) + TAKEN_DOUBT * abs(credit)
+    doubt = DOUBT_AT_CAP * (kept / cap) ** 2 + (abs(speed) - kept) + TAKEN_DOUBT * abs(credit)
     if kind in (FIT, UNDER_FAULTS):
         doubt, cpu_spread = doubt + FIT_DOUBT * kept, cpu_spread + FIT_SPREAD
     if kind == BENCHMARK and not slopes and (is_brief(before) or is_brief(now)):
