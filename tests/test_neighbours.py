@@ -5,8 +5,10 @@ from builders import measurement, reading, run
 
 from pytest_raytrain.gate import noise
 from pytest_raytrain.gate.comparison import compare
+from pytest_raytrain.gate.judge import judge
 from pytest_raytrain.gate.model import Run
 from pytest_raytrain.gate.rules import Rules
+from pytest_raytrain.gate.stopping import enough
 
 
 def machine(own, threads=1, others=0.0, waited=0.0):
@@ -55,15 +57,18 @@ def test_a_round_is_disturbed_only_if_we_waited_and_others_ran():
 
 
 @pytest.mark.parametrize(
-    ("usual", "odd", "verdict", "counted"),
+    ("usual", "odd", "seconds", "verdict", "counted"),
     [
-        pytest.param(KEPT_ITS_CORE, SHARED_BOTH, "regressed", 15, id="it-wanted-more"),
-        pytest.param(KEPT_ITS_CORE, SHARED_ITS_CORE, "ok", 12, id="it-wanted-the-same"),
-        pytest.param(ONE, SHARED_BOTH, "ok", 12, id="the-neighbour-is-new"),
+        pytest.param(KEPT_ITS_CORE, SHARED_BOTH, 6, "regressed", 15, id="it-wanted-more"),
+        pytest.param(KEPT_ITS_CORE, SHARED_ITS_CORE, 2, "ok", 12, id="it-wanted-the-same"),
+        pytest.param(ONE, SHARED_BOTH, 2, "ok", 12, id="the-neighbour-is-new"),
+        pytest.param(ONE, SHARED_BOTH, 6, "regressed", 12, id="it-explains-too-little"),
     ],
 )
-def test_a_stall_counts_though_it_alone_competes_with_a_neighbour(usual, odd, verdict, counted):
-    rounds = run(1.0, 4, machine=usual).rounds + run(6.0, 1, machine=odd).rounds
+def test_a_stall_counts_though_it_alone_competes_with_a_neighbour(
+    usual, odd, seconds, verdict, counted
+):
+    rounds = run(1.0, 4, machine=usual).rounds + run(seconds, 1, machine=odd).rounds
     now = Run(rounds=rounds * 3)
     found = compare(measurement(run(1.0, machine=ONE)), measurement(now), Rules())
     assert (found.verdict, len(noise.counted(now))) == (verdict, counted)
@@ -74,3 +79,22 @@ def test_its_time_does_not_decide_whether_a_round_counts(seconds):
     usual = run(1.0, 4, machine=KEPT_ITS_CORE).rounds
     odd = [run(seconds, 1, machine=one).rounds[0] for one in (SHARED_BOTH, SHARED_ITS_CORE)]
     assert noise.counted(Run(rounds=usual + odd)) == usual + odd[:1]
+
+
+@pytest.mark.parametrize(
+    ("stalled", "verdict", "rounds"), [({10}, "ok", 25), ({10, 20, 30}, "regressed", 30)]
+)
+def test_a_disturbed_stall_is_waited_for_like_any_other(stalled, verdict, rounds):
+    before, taken = measurement(run(1.0, machine=ONE)), []
+    while not taken or not enough(before, measurement(Run(rounds=taken)), Rules(min_rounds=12)):
+        stalls = len(taken) + 1 in stalled
+        taken += run(20.0 if stalls else 1.0, 1, machine=SHARED_BOTH if stalls else ONE).rounds
+    found = judge(before, measurement(Run(rounds=taken)), Rules())
+    assert (found.comparison.verdict, len(taken)) == (verdict, rounds)
+    assert ("in further, disturbed rounds" in str(found.failures)) == (verdict == "regressed")
+
+
+def test_stalls_that_were_disturbed_in_the_baseline_too_fail_nothing():
+    rounds = run(1.0, 4, machine=ONE).rounds + run(20.0, 1, machine=SHARED_BOTH).rounds
+    same = measurement(Run(rounds=rounds * 3))
+    assert compare(same, same, Rules()).verdict == "ok"

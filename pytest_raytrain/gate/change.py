@@ -36,6 +36,8 @@ class Change:
     """More rounds could decide it, or take back a verdict that is barely beyond the tolerance."""
     overruled: float | None = None
     """The change as measured, where it is `regressed` only because the throughput halved."""
+    in_disturbed_rounds: bool = False
+    """It is `regressed` only with the rounds that do not otherwise count."""
     lasting: float | None = None
     """The change without the new side's one worst run, and without a stall that did not recur."""
     baseline: float | None = None

@@ -58,6 +58,8 @@ def compare(before: Measurement | None, now: Measurement, rules: Rules) -> Compa
     adjustment = replace(adjustment, doubt=adjustment.doubt + abs(math.log(ratio)))
     sides = Sides(old, new, adjustment, rules)
     throughput = sides.throughput_change(tolerance)
+    if throughput.verdict != "regressed":
+        throughput = _in_disturbed_rounds(sides, tolerance) or throughput
     if throughput.verdict != "regressed" and can_halve(before, now):
         measured = replace(sides, adjustment=noise.Adjustment()).throughput_change(tolerance)
         if (measured.lasting or 0) <= 1e-9 - max(HALF, tolerance):
@@ -71,6 +73,16 @@ def compare(before: Measurement | None, now: Measurement, rules: Rules) -> Compa
         throughput = replace(throughput, verdict="changed")
     metrics = {name: sides.metric_change(name, now.metrics[name], gated[name]) for name in gated}
     return Comparison(throughput, metrics, rows, adjustment.net, probed=bool(adjustment.slopes))
+
+
+def _in_disturbed_rounds(sides: Sides, tolerance: float) -> Change | None:
+    """A regression that shows only there."""
+    if all(len(noise.counted(run)) == len(run.rounds) for run in sides.now):
+        return None
+    before = [noise.with_disturbed(run, credited=False) for run in sides.before]
+    now = [noise.with_disturbed(run) for run in sides.now]
+    found = replace(sides, before=before, now=now).throughput_change(tolerance)
+    return replace(found, in_disturbed_rounds=True) if found.verdict == "regressed" else None
 
 
 def can_halve(before: Measurement, now: Measurement) -> bool:

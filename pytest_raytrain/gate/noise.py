@@ -12,6 +12,8 @@ DISTURBED = 0.05
 _ENOUGH_UNDISTURBED = 3
 # Two readings that are this many cores apart, or less, are alike.
 _ALIKE = 0.15
+# Through caches and memory, a neighbour may slow a round by this factor beyond the time it takes.
+_UNSEEN_COST = 1.5
 # The largest correction for machine speed, in log units. What lies beyond only adds doubt.
 CAP = 0.3
 DOUBT_AT_CAP = 0.15
@@ -120,6 +122,26 @@ def counted_runs(runs: Sequence[Run]) -> list[Run]:
 
 def counted(run: Run) -> list[Round]:
     return undisturbed(run.rounds) if was_quiet(run) else run.rounds
+
+
+def with_disturbed(run: Run, *, credited: bool = True) -> Run:
+    """Every round counts, a disturbed one with only what its neighbour cannot explain.
+
+    Leaving those out would hide stalls, since the longer a round, the likelier it is disturbed.
+    """
+    kept = counted(run)
+    fastest = min(one.seconds / one.rows for one in kept)
+
+    def alone(one: Round) -> Round:
+        if one.machine is None or any(one is other for other in kept):
+            return one
+        seconds = one.seconds
+        if credited:
+            seconds *= (1 - _lost_at_most(one.machine)) / _UNSEEN_COST
+        machine = one.machine.but(others=0.0, steal=0.0)
+        return one.but(seconds=max(seconds, fastest * one.rows), machine=machine)
+
+    return run.but(rounds=list(map(alone, run.rounds)))
 
 
 def start_spread(runs: Sequence[Run]) -> float:

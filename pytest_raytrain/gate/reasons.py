@@ -94,7 +94,9 @@ def _throughput(before: Measurement, now: Measurement, comparison: Comparison) -
             f"{abs(slower):.0%} {'slower' if slower > 0 else 'faster'}"
         )
     yield f"  now       {number(rate(new))} {now.unit}/s  {is_}"
-    if text := stalled(now):
+    if found.in_disturbed_rounds:
+        yield "  stalls    in further, disturbed rounds, far longer than other programs explain"
+    elif text := stalled(now):
         yield f"  stalls    {text}"
 
 

@@ -48,7 +48,7 @@ def _is_cheap(run: Run) -> bool:
 
 def _awaits_a_stall(before: Measurement | None, now: Measurement, rules: Rules) -> bool:
     """Whether more rounds should tell a hiccup from a part of the work. A save has no `before`."""
-    run = now.runs[-1]
+    run = noise.with_disturbed(now.runs[-1])
     seconds = durations(run)
     found = stalls.places(seconds)
     if not 0 < len(found) < stalls.SHOW_A_PERIOD:
