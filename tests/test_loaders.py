@@ -1,6 +1,8 @@
 """The loaders against plain torchvision, on real Ray and real S3 servers."""
 
 import io
+import itertools
+import os
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -19,6 +21,7 @@ from torchvision.transforms import v2
 from pytest_raytrain import RaytrainError
 from pytest_raytrain.storage.session import open_storage
 from pytest_raytrain.workloads import (
+    IngestCase,
     TunedImages,
     image_transform,
     normalise_images,
@@ -157,3 +160,18 @@ def test_the_loaders_agree_across_files_and_take_a_label_map(ray_cpu_cluster, tm
     assert others == [first] * 3
     assert len(set(first)) == 133
     assert set(first) < set(ids.values())
+
+
+def test_a_streamed_case_comes_in_small_blocks_and_leaves_the_environment(
+    ray_cpu_cluster, tmp_path
+):
+    write_files(tmp_path, {f"a/{n}.jpg": picture(n, size=(8, 8)) for n in range(128)})
+    case, before = IngestCase(batch_size=8, measure="stream"), dict(os.environ)
+    with open_storage("moto", None) as storage:
+        batches = case.prepare(storage.stage_images(str(tmp_path), 128), ray_cpu_cluster)
+        assert not [name for name in os.environ.keys() - before if name.startswith("RAY_DATA")]
+        case.start_workers(ray_cpu_cluster)
+        blocks = batches.func.__self__.iter_batches(batch_size=None)
+        sizes = [len(block["label"]) for block in itertools.islice(blocks, 3)]
+    assert len(sizes) == 3
+    assert max(sizes) <= 48

@@ -3,35 +3,32 @@
 import contextlib
 import functools
 import io
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+import simplejpeg
 import torch
 from PIL import Image
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.workloads.transforms import MEAN, STD, geometry
 
-_JPEG = b"\xff\xd8\xff"
-
 
 def decode_image(data: bytes) -> torch.Tensor:
     """RGB, 3×H×W, with the pixels that Pillow gives."""
     if not isinstance(data, bytes):
         raise RaytrainError(f"The image column must hold encoded bytes, not {data!r:.60}.")
-    if data.startswith(_JPEG):
-        # Pillow reads more, explains the rest better, and stands in once torchvision has dropped
-        # this decoder, which it calls deprecated.
-        with contextlib.suppress(RuntimeError, ImportError), warnings.catch_warnings():
-            from torchvision.io import decode_jpeg
+    return torch.from_numpy(_rgb(data)).permute(2, 0, 1)
 
-            warnings.simplefilter("ignore", DeprecationWarning)
-            image: torch.Tensor = decode_jpeg(torch.frombuffer(bytearray(data), dtype=torch.uint8))
-            if len(image) in (1, 3):  # The two convert CMYK differently.
-                return image.expand(3, -1, -1)
-    return torch.from_numpy(np.array(Image.open(io.BytesIO(data)).convert("RGB"))).permute(2, 0, 1)
+
+def _rgb(data: bytes) -> np.ndarray:
+    # Pillow reads more formats, converts CMYK differently, and explains a damaged file better.
+    with contextlib.suppress(ValueError):
+        if simplejpeg.decode_jpeg_header(data)[2] in ("YCbCr", "Gray"):
+            pixels: np.ndarray = simplejpeg.decode_jpeg(data)
+            return pixels
+    return np.array(Image.open(io.BytesIO(data)).convert("RGB"))
 
 
 @functools.cache
@@ -62,7 +59,9 @@ def _normalised(pixels: torch.Tensor) -> torch.Tensor:
     # An image at a time stays in the cache, and torch's threads would spin on the decoders' cores.
     floats, times, plus = np.empty(pixels.shape, np.float32), scale.numpy(), shift.numpy()
     for image, out in zip(pixels.numpy(), floats, strict=True):
-        np.add(np.multiply(image, times, out=out), plus, out=out)
+        out[...] = image
+        out *= times
+        out += plus
     return torch.from_numpy(floats)
 
 

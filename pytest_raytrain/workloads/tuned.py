@@ -26,9 +26,11 @@ from pytest_raytrain.workloads.transforms import SIDE, image_column_names
 Dtypes = torch.dtype | Mapping[str, torch.dtype] | None
 
 _COLUMNS = ["image", "label"]
-_BLOCK_ROWS = 64
+# Ray collects a task's blocks only ten times a second, and holds up a task that is two ahead.
+_BLOCK_ROWS = 128
 # A core idles for up to a tenth of a second between two tasks, but a long task is slow to redo.
 _MOST_FILES_A_TASK = 16
+_LARGEST_BLOCK = 128 * 2**20
 
 
 class TunedImages:
@@ -58,7 +60,8 @@ class TunedImages:
         """Its images are uint8. For a trainer, whose workers then call `normalise_images`."""
         context = self.dataset.context
         # Ray holds a task's output back until it has a block of this size.
-        context.target_max_block_size = _BLOCK_ROWS * 3 * SIDE * SIDE
+        block_bytes = _BLOCK_ROWS * image_columns * 3 * SIDE * SIDE
+        context.target_max_block_size = min(block_bytes, _LARGEST_BLOCK)
         switch_off_reservation(context)
 
     def iter_torch_batches(
@@ -128,7 +131,8 @@ class _Decoder:
 
     def _block(self, table: pa.Table) -> dict[str, Any]:
         transform = pixel_transform(self.transform)
-        pixels = torch.empty((len(table), 3, SIDE, SIDE), dtype=torch.uint8)
+        # NumPy asks for huge pages. With torch's own, each row would cost 37 page faults.
+        pixels = torch.from_numpy(np.empty((len(table), 3, SIDE, SIDE), np.uint8))
         for row, image in enumerate(table["image"].to_pylist()):
             # Hugging Face's files wrap the bytes.
             data = image["bytes"] if isinstance(image, dict) else image
