@@ -10,6 +10,14 @@ from pytest_raytrain.gate.comparison import compare
 from pytest_raytrain.gate.explanation import explain
 from pytest_raytrain.gate.model import Metric, Round, Run, Stages
 from pytest_raytrain.gate.rules import Gate, Rules
+from pytest_raytrain.gate.stage_seconds import (
+    FILLING,
+    SCHEDULING,
+    STARTING,
+    STARVED,
+    between_blocks,
+    by_kind,
+)
 from pytest_raytrain.ray_compat.data_timings import block_costs
 
 USUAL = {"ReadCSV": 0.2, "Map(decode)": 0.5, "collate": 0.1, "step": 0.2}
@@ -102,6 +110,8 @@ def test_a_metric_that_regressed_alone_blames_no_stage():
         ({"read": {"R": 1.2}, "preprocess": {"M": 0.6}, "starved": 0.9}, None, "reading"),
         ({"read": {"R": 0.5}, "preprocess": {"M": 1.3}, "starved": 0.9}, None, "preprocessing"),
         ({"read": {"R": 1.2}, "consumer": {"step": 0.8}, "starved": 0.2}, None, "consumer"),
+        ({"start_up": {"S": 0.6}, "preprocess": {"M": 0.8}, "starved": 0.9}, None, "start-up"),
+        ({"start_up": {"S": 0.4}, "read": {"R": 0.6}, "starved": 0.9}, None, "reading"),
         # A loader other than Ray Data shows only whether the machine computed meanwhile.
         ({"starved": 0.9}, reading(own=1.9), "preprocessing"),
         ({"starved": 0.9}, reading(own=0.1), "reading"),
@@ -117,6 +127,51 @@ def test_fused_operators_share_a_blocks_time_as_far_as_ray_tells():
     names = ["ReadCSV", "Map(f)"]
     block = SimpleNamespace(wall_time_s=7.0, block_ser_time_s=1.0, stage_time_s=(2.0, 3.0, 1.0))
     assert block_costs(names, block) == {("read", "ReadCSV"): 2, ("preprocess", "Map(f)"): 6}
+    assert block_costs(["ListFiles"], block) == {("start_up", "ListFiles"): 8}
     older = SimpleNamespace(wall_time_s=7.0)
     assert block_costs(names, older) == {("preprocess", "ReadCSV->Map(f)"): 7}
     assert block_costs(["ReadCSV", "SplitBlocks(4)"], older) == {("read", "ReadCSV"): 7}
+
+
+def test_the_gaps_between_blocks_are_starting_or_scheduling():
+    reads, maps = [(12, 13), (12.5, 14), (19, 20)], [(17, 18), (19.5, 21), (21.5, 22)]
+    assert between_blocks(10, [[], reads, maps]) == {STARTING: 5, SCHEDULING: 1.5, FILLING: 8}
+    assert between_blocks(10, [[]]) == {}
+
+
+@pytest.mark.parametrize(("starved", "scheduling"), [(2, 0), (3, 1), (9, 5)])
+def test_tasks_that_wait_for_the_consumer_are_not_being_scheduled(starved, scheduling):
+    found = by_kind([{SCHEDULING: 5, FILLING: 2, STARVED: starved}])
+    assert found["start_up"] == {"scheduling": scheduling}
+
+
+def starting(seconds, start_up, **more):
+    first = staged(seconds, USUAL | more).rounds[0]
+    return Run(rounds=[first.but(stages=first.stages.but(start_up=start_up))] * 5)
+
+
+def test_a_slower_start_is_named():
+    before, now = (starting(1 + s, {"starting workers": s}) for s in (0.2, 0.7))
+    assert cause(before, now) == "starting workers: 2 → 7 ms a row"
+
+
+def test_start_up_is_not_blamed_for_being_absent_from_an_older_baseline():
+    now = starting(1.4, {"starting workers": 0.5}, step=0.6)
+    assert cause(starting(1.0, None), now).startswith("step: ")
+
+
+@pytest.mark.parametrize(
+    ("metric", "workers_s", "expected"),
+    [
+        ("first_batch_s", 6.0, "starting workers: 2 → 6 s"),
+        ("first_batch_s", 3.0, "no single stage: throughput held"),
+        ("startup_s", 2.0, "starting the trainer: 3 → 8 s"),
+    ],
+)
+def test_a_gated_start_that_regressed_names_its_part(metric, workers_s, expected):
+    def side(seconds, workers_s):
+        warm_up = starting(seconds, {"starting workers": workers_s}).rounds[0]
+        run = staged(1.0, USUAL).but(warm_up=warm_up, samples={metric: [seconds]})
+        return measurement(run, metrics={metric: Metric(unit="s", better="lower")})
+
+    assert cause(side(3.0, 2.0), side(8.0, workers_s), Rules(metrics={metric: Gate()})) == expected

@@ -98,6 +98,15 @@ def test_a_faster_machine_does_not_hide_a_regression():
     assert judge(run(1.0, machine=reading()), now).verdict == "regressed"
 
 
+@pytest.mark.parametrize(("step_s", "verdict"), [(0.49, "ok"), (0.2, "regressed")])
+def test_a_faster_machine_cannot_speed_up_a_sleeping_step(step_s, verdict):
+    def side(speed):
+        rounds = [one.but(batches=2) for one in run(1.0, machine=reading(slower(speed))).rounds]
+        return measurement(Run(rounds=rounds), work={"step_s": step_s})
+
+    assert compare(side(1.0), side(0.8), Rules()).verdict == verdict
+
+
 def test_without_probes_cpu_bound_work_gets_the_benefit_of_the_doubt():
     blind = reading().model_copy(update={"probes": {}})
     assert judge(run(1.0, machine=blind), run(1.18, machine=blind)).verdict == "inconclusive"

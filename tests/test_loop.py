@@ -80,7 +80,7 @@ def test_instruments_surround_the_work_and_not_its_setup():
 
 def test_an_instruments_samples_are_the_rounds():
     totals = iter([0.0, 5.0, 5.0, 7.0, 7.0, None])
-    (record,) = take_rounds(taking([1.0] * 3), harness(Spilling(totals.__next__)), after(2))
+    (record,) = take_rounds(taking([1.0] * 3), harness(Spilling(totals.__next__, bool)), after(2))
     assert [one.samples for one in record.run.rounds] == [{"spilled_bytes": [2]}, {}]
     assert record.metrics["spilled_bytes"].unit == "B"
 
@@ -127,3 +127,9 @@ def test_a_disturbed_fit_is_repeated_and_kept(tmp_path):
     assert ([fit.result for fit in measured.fits], measured.rows_per_s) == ([2], 100)
     assert (len(test.result.measurement.runs), test.result.disturbed_rounds) == (2, 5)
     assert test.result.metrics["loss"].value == 0.5
+
+
+def test_spilling_that_a_stream_did_not_ask_about_counts_in_a_later_round():
+    spilling = Spilling(iter([10, 40, 45]).__next__, iter([False, True, True]).__next__)
+    spilling.start()
+    assert [spilling.restart().samples["spilled_bytes"] for _ in range(3)] == [0, 30, 5]

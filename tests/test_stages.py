@@ -13,6 +13,7 @@ from pytest_raytrain import cluster_fixture
 from pytest_raytrain.gate import stages
 from pytest_raytrain.measure.batches import time_batches, time_call
 from pytest_raytrain.measure.metrics import new_round
+from pytest_raytrain.ray_compat.data_timings import timing_datasets
 
 # By version, so that the test fails, and is not skipped, if a later Ray moves the setting.
 FUSED_APART = tuple(map(int, ray.__version__.split(".")[:2])) >= (2, 61)
@@ -88,6 +89,23 @@ def test_each_stage_of_an_ingest_gets_its_own_time(ray_cpu_cluster, subtests):
     assert not hasattr(type(pipeline().iterator())._to_ref_bundle_iterator, "__wrapped__")
 
 
+@pytest.mark.skipif(not FUSED_APART, reason="this Ray does not say when a block was made")
+def test_an_actor_that_starts_slowly_binds_a_pass(ray_cpu_cluster):
+    class Model:
+        def __init__(self):
+            time.sleep(3)
+
+        def __call__(self, batch):
+            return batch
+
+    dataset = ray.data.from_items([1]).map_batches(
+        Model, batch_size=None, compute=ray.data.ActorPoolStrategy(size=1)
+    )
+    round_ = round_of(time_batches(dataset.iter_batches, 0, None))
+    assert 3 <= seconds_of(round_)["starting workers"] < round_.seconds
+    assert stages.bound([round_]) == "start-up"
+
+
 def test_every_way_to_run_a_dataset_counts_an_operator_once_a_round(ray_cpu_cluster):
     dataset = pipeline(work=0.5)
     (shard,) = dataset.streaming_split(1)
@@ -121,6 +139,15 @@ def test_a_stream_has_stages_and_leaves_nothing_running(throughput, ray_cpu_clus
     assert stages.mean_costs(run.rounds)["MapBatches(Decode)"].seconds > 0.005
     cpus = ray_cpu_cluster.resources["CPU"]
     assert ray.get(ray.remote(num_cpus=cpus)(lambda: "free").remote(), timeout=120) == "free"
+
+
+def test_a_dataset_says_for_how_long_it_has_made_rows(ray_cpu_cluster):
+    with timing_datasets() as timings:
+        assert timings.seconds_making_rows() is None
+        began = time.time()
+        next(iter(ray.data.range(4).iter_batches()))
+        making_s = timings.seconds_making_rows()
+    assert 0 < making_s <= time.time() - began if FUSED_APART else making_s is None
 
 
 @pytest.mark.throughput(max_rounds=1)

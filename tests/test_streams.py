@@ -126,6 +126,23 @@ def test_the_start_is_a_metric_that_can_be_gated(world):
     assert "first_batch_s went from 3" in world.measure(world.pipeline(start=8), **gated).failure
 
 
+def test_a_worker_that_starts_late_in_the_warm_up_lengthens_no_round(world):
+    def late():
+        for number in itertools.count():
+            world.sleep(8 if number == 3 else 0.1)
+            yield range(20)
+
+    result = world.measure(late)
+    assert (result.rows_per_s, result.seconds < 6) == (pytest.approx(200), True)
+
+
+@pytest.mark.parametrize(("making_s", "round_s"), [(None, 10), (8, 4), (0.5, 1), (500, 10)])
+def test_only_a_start_that_made_rows_lengthens_the_rounds(world, monkeypatch, making_s, round_s):
+    monkeypatch.setattr(stream.RayDataTimings, "seconds_making_rows", lambda _: making_s)
+    result = world.measure(world.pipeline(block=10, batch=10, start=20))
+    assert result.seconds / result.rounds == pytest.approx(round_s, abs=0.2)
+
+
 def test_a_stall_that_recurs_counts_in_full(world):
     def stalling():
         for number in itertools.count(1):

@@ -30,6 +30,8 @@ _CANCEL_S = 30
 # Long enough for Ray to report a request twice, so that a cancelled one is not blamed.
 _GRACE_S = 3
 _STORE = "object_store_memory"
+_FAR_FROM_SPILLING = 0.25
+_ASKING_S = 1
 
 
 @dataclass
@@ -43,6 +45,7 @@ class ClusterConnection(WorkLocation):
     objects_on_disk: bool = False
     """Whether /dev/shm was too small for the object store."""
     _stuck_since: float | None = field(default=None, init=False)
+    _asked: float = field(default=0.0, init=False)
 
     @cached_property
     def facts(self) -> dict[str, str]:
@@ -55,7 +58,8 @@ class ClusterConnection(WorkLocation):
 
     def instruments(self) -> list[Instrument]:
         probe = NodeProbe() if self.cluster.attached else LocalProbe()
-        return [PeakObjectStore(_object_store_bytes), Spilling(core.spilled_bytes), probe]
+        spilling = Spilling(core.spilled_bytes, self._may_spill)
+        return [PeakObjectStore(_object_store_bytes), spilling, probe]
 
     def consume(self, work: Callable[[], TimedPass]) -> TimedPass:
         return on_gpu(work, self.shape) if self.cluster.device == "cuda" else work()
@@ -71,7 +75,9 @@ class ClusterConnection(WorkLocation):
         """Why the test would wait forever, or None."""
         if self.service and (failure := self.service.failure()):
             return failure
-        reason = self._impossible_request()
+        if self._stuck_since is None and monotonic() - self._asked < _ASKING_S:
+            return None  # Asking takes CPU from the rounds.
+        reason, self._asked = self._impossible_request(), monotonic()
         if reason is None:
             self._stuck_since = None
         elif self._stuck_since is None:
@@ -101,6 +107,10 @@ class ClusterConnection(WorkLocation):
         finally:
             if flag:
                 flag.unlink(missing_ok=True)
+
+    def _may_spill(self) -> bool:
+        smallest = min(node.get(_STORE, 0.0) for node in self.cluster.nodes)
+        return (_object_store_bytes() or 0.0) >= _FAR_FROM_SPILLING * smallest
 
     def _impossible_request(self) -> str | None:
         # Ray does not say whose a request is, so it is ours only if we are alone.

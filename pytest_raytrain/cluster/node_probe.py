@@ -77,7 +77,7 @@ class NodeProbe(Instrument):
 
 
 def combine(readings: Sequence[Reading]) -> Reading | None:
-    """The typical node, each weighted by how much of the work it did."""
+    """The typical node, each weighted by how much of the work it did; and the fullest's memory."""
     if not readings:
         return None
     weights = [reading.own + 0.01 for reading in readings]
@@ -87,4 +87,5 @@ def combine(readings: Sequence[Reading]) -> Reading | None:
         for name in ("cpus", "own", "busiest", "others", "steal", "waited")
     }
     probes = {name: fmean([r.probes[name] for r in readings], weights) for name in shared}
-    return Reading(probes=probes, **cores)
+    memory = max(reading.memory or 0 for reading in readings) or None
+    return Reading(probes=probes, memory=memory, **cores)

@@ -40,6 +40,9 @@ def suspects(before: Sequence[Round], now: Sequence[Round], slowdown: float) -> 
     old, new = stages.mean_costs(before), stages.mean_costs(now)
     if not old or not new:
         return None
+    if all(one.stages is None or one.stages.start_up is None for one in before):
+        # These are new only because that baseline did not time them.
+        new = {name: cost for name, cost in new.items() if name in old or cost.kind != "start-up"}
     # A stage that sleeps does not follow the machine, so only a slower machine is allowed for.
     credit = math.exp(-max(0.0, slowdown))
     lost = credit / rate(now) - 1 / rate(before)

@@ -8,13 +8,15 @@ from typing import get_args
 
 from pytest_raytrain.gate import noise, recovery
 from pytest_raytrain.gate.change import Change, Sides
-from pytest_raytrain.gate.figures import metric_values
+from pytest_raytrain.gate.figures import counted_rounds, metric_values
 from pytest_raytrain.gate.model import BENCHMARK, STREAM, UNDER_FAULTS, Measurement, Verdict
 from pytest_raytrain.gate.rules import Rules
 
 HALF = 0.5
 # Where only the rows of a round differ, and by no more than this, the rates are still compared.
 _SLIGHTLY = 0.1
+# A step that fills this part of the rounds sets their pace.
+_PACED = 0.9
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ def compare(before: Measurement | None, now: Measurement, rules: Rules) -> Compa
     if differences or round(abs(ratio - 1), 9) > _SLIGHTLY:
         return Comparison(Change("changed", tolerance), differences=rows + differences)
     old, new = (list(map(noise.with_probes, noise.counted_runs(s.runs))) for s in (before, now))
-    adjustment = noise.adjustment(old, new, now.kind)
+    adjustment = noise.adjustment(old, new, now.kind, _most_cpu_share(before))
     # What a round costs whatever its rows could move the rate by as much as the rows moved.
     adjustment = replace(adjustment, doubt=adjustment.doubt + abs(math.log(ratio)))
     sides = Sides(old, new, adjustment, rules)
@@ -73,6 +75,15 @@ def compare(before: Measurement | None, now: Measurement, rules: Rules) -> Compa
         throughput = replace(throughput, verdict="changed")
     metrics = {name: sides.metric_change(name, now.metrics[name], gated[name]) for name in gated}
     return Comparison(throughput, metrics, rows, adjustment.net, probed=bool(adjustment.slopes))
+
+
+def _most_cpu_share(before: Measurement) -> float:
+    """Where the sleeping step sets the pace, it does not matter how busy the producers are."""
+    step_s, rounds = before.work.get("step_s"), counted_rounds(before)
+    if not isinstance(step_s, int | float):
+        return 1.0
+    slept = step_s * sum(one.batches or 0 for one in rounds) / sum(one.seconds for one in rounds)
+    return 1 - slept if _PACED <= slept <= 1 else 1.0
 
 
 def _in_disturbed_rounds(sides: Sides, tolerance: float) -> Change | None:

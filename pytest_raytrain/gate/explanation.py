@@ -1,11 +1,12 @@
 """The cause of a slowdown in words: the stage, and what else differs from the baseline."""
 
 from collections.abc import Iterator
+from statistics import fmean
 
 from pytest_raytrain.gate.cause import Growth, suspects
 from pytest_raytrain.gate.comparison import Comparison
 from pytest_raytrain.gate.figures import counted_rounds, metric_value, metric_values
-from pytest_raytrain.gate.model import Measurement, Run
+from pytest_raytrain.gate.model import FIRST_BATCH, PEAK_MEMORY, STARTUP, WARM_UP, Measurement, Run
 from pytest_raytrain.gate.recovery import PARTS, RECOVERY
 from pytest_raytrain.text import duration_scale, number, short_commit
 
@@ -24,7 +25,7 @@ def explain(before: Measurement, now: Measurement, comparison: Comparison) -> st
     elif slower:
         first = _stage(before, now, comparison.machine_slowdown)
     else:
-        first = f"{NO_STAGE}: throughput held"
+        first = _start(before, now, comparison) or f"{NO_STAGE}: throughput held"
     return "; ".join([first, *_pressure(before, now), *_other_code(before.runs[-1], now.runs[-1])])
 
 
@@ -39,6 +40,29 @@ def _stage(before: Measurement, now: Measurement, slowdown: float) -> str:
     unit = "a row" if now.unit == "rows" else f"for each of the {now.unit}"
     texts = [f"{_growth(growth)} {unit}" for growth in found[:3]]
     return texts[0] if len(texts) == 1 else f"{NO_STAGE}: several grew, {' and '.join(texts)}"
+
+
+def _start(before: Measurement, now: Measurement, comparison: Comparison) -> str | None:
+    """Where a gated start regressed, the part of start-up that explains half of it."""
+    old, new = _start_up_seconds(before), _start_up_seconds(now)
+    gains = {part: seconds - old[part] for part, seconds in new.items() if part in old}
+    for name in (STARTUP, FIRST_BATCH, WARM_UP):
+        if gains and name in comparison.metrics and comparison.metrics[name].verdict == "regressed":
+            part = max(gains, key=gains.__getitem__)
+            lost = (metric_value(now, name) or 0.0) - (metric_value(before, name) or 0.0)
+            if gains[part] > lost / 2:
+                return f"{part}: {number(old[part])} → {number(new[part])} s"
+    return None
+
+
+def _start_up_seconds(side: Measurement) -> dict[str, float]:
+    """Of the warm-up, and of a fit before that."""
+    each = [run.warm_up.stages.start_up for run in side.runs if run.warm_up and run.warm_up.stages]
+    timed = [one for one in each if one]
+    parts = {part: fmean(one.get(part, 0.0) for one in timed) for one in timed for part in one}
+    if (trainer_s := metric_value(side, STARTUP)) is not None:
+        parts["starting the trainer"] = trainer_s
+    return parts
 
 
 def _growth(growth: Growth) -> str:
@@ -70,6 +94,7 @@ def _pressure(before: Measurement, now: Measurement) -> Iterator[str]:
     for name, title, least in (
         ("spilled_bytes", "spilled a round", _MB),
         ("peak_object_store_bytes", "peak object store", 100 * _MB),
+        (PEAK_MEMORY, "peak memory", 100 * _MB),
         ("store_cpu_share", "the S3 store's share of the CPU", 0.05),
     ):
         was, is_ = metric_value(before, name), metric_value(now, name)

@@ -12,6 +12,7 @@ CALL, PASS, STREAM, BENCHMARK = "call", "pass", "stream", "benchmark"
 FIT, UNDER_FAULTS = "fit", "fit under faults"
 # The metrics for the time of a run's warm-up round, and for the wait for a first batch.
 WARM_UP, FIRST_BATCH = "warm_up_s", "first_batch_s"
+STARTUP, PEAK_MEMORY = "startup_s", "peak_memory_bytes"
 # The context in which to validate a file whose format has no fields but those known here.
 CLOSED = {"closed": True}
 
@@ -58,6 +59,8 @@ class Reading(Model):
     """Our threads that were ready to run, and had no core."""
     inline: dict[str, Positive] | None = None
     """Probes that the measuring thread ran itself, just before and after the round."""
+    memory: Annotated[int, Field(ge=0, le=10**30)] | None = None
+    """The most bytes that our processes held."""
 
     @property
     def all_probes(self) -> dict[str, float]:
@@ -70,6 +73,8 @@ class Stages(Model):
     read: dict[str, Seconds] = {}
     preprocess: dict[str, Seconds] = {}
     """Both over all tasks."""
+    start_up: dict[str, Seconds] | None = None
+    """What held the tasks up. None where that was not timed."""
     consumer: dict[str, Seconds] = {}
     starved: Seconds = 0.0
     """The wait for the producers. Both for one rank."""

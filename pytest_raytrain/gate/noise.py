@@ -189,12 +189,14 @@ class Adjustment:
         return self.share * (_speed(reading, self.slopes) + self.taken_gain * _taken(reading))
 
 
-def adjustment(before: Sequence[Run], now: Sequence[Run], kind: str | None = None) -> Adjustment:
+def adjustment(
+    before: Sequence[Run], now: Sequence[Run], kind: str | None = None, most_share: float = 1.0
+) -> Adjustment:
     old, new = _readings(before), _readings(now)
     if not old or not new:
         return Adjustment()
     # The smaller share, so that code which has begun to burn CPU earns no credit for it.
-    share = min(fmean(map(cpu_share, old)), fmean(map(cpu_share, new)))
+    share = min(fmean(map(cpu_share, old)), fmean(map(cpu_share, new)), most_share)
 
     def shift(read: Callable[[Reading], float]) -> float:
         return share * (fmean(map(read, new)) - fmean(map(read, old)))

@@ -8,6 +8,8 @@ Account = tuple[str, str]
 StageSeconds = dict[Account, float]
 
 READ, PREPROCESS, ITERATOR, CONSUMER = "read", "preprocess", "iterator", "consumer"
+START_UP = "start_up"
+STARTING, SCHEDULING = (START_UP, "starting workers"), (START_UP, "scheduling")
 STEP = (CONSUMER, "step")
 OUTSIDE = (CONSUMER, "outside the loop")
 # These overlap the stages.
@@ -16,6 +18,9 @@ LOADING = ("", "the loop waited for a timed block in its loader")
 STARVED = ("", "Ray Data's iterator waited for a block")
 YIELDED = ("", "Ray Data's iterator waited for the loop")
 RUNNING = ("", "a dataset was running")
+FILLING = ("", "a dataset had yet to make its first block")
+
+Span = tuple[float, float]
 
 
 def add(total: StageSeconds, more: Mapping[Account, float], sign: int = 1) -> StageSeconds:
@@ -30,16 +35,33 @@ def of_kind(stage_s: StageSeconds, *kinds: str) -> float:
 
 def by_kind(ranks: Sequence[StageSeconds]) -> dict[str, dict[str, float]]:
     """The producers' seconds over all tasks, and the consumer's for one rank."""
-    found: dict[str, dict[str, float]] = defaultdict(dict)
+    found: dict[str, dict[str, float]] = defaultdict(dict, {START_UP: {}})
     for account in dict.fromkeys(account for stage_s in ranks for account in stage_s):
         (kind, name), each = account, [stage_s.get(account, 0.0) for stage_s in ranks]
-        if kind in (READ, PREPROCESS):
+        if account == SCHEDULING:
+            # Tasks also pause because the consumer is behind, and then it does not wait for them.
+            waited = min(map(starved, ranks)) - sum(one.get(FILLING, 0.0) for one in ranks)
+            found[kind][name] = min(sum(each), waited)
+        elif kind in (READ, PREPROCESS, START_UP):
             found[kind][name] = sum(each)
         elif kind:
             # A rank waits for the others in its step, so the shortest is nearest the truth. The
             # rest, such as a checkpoint, may fall to one rank and hold up all.
             found[CONSUMER][name] = min(each) if account in (STEP, OUTSIDE) else max(each)
     return found
+
+
+def between_blocks(began: float, operators: Sequence[Sequence[Span]]) -> StageSeconds:
+    """The time in which none of a dataset's tasks was making a block, from the blocks' spans."""
+    operators = [spans for spans in operators if spans]
+    if not operators:
+        return {}
+    firsts = {min(spans) for spans in operators}
+    found, busy_until = {STARTING: 0.0, SCHEDULING: 0.0}, began
+    for start, end in sorted(span for spans in operators for span in spans):
+        found[STARTING if (start, end) in firsts else SCHEDULING] += max(0.0, start - busy_until)
+        busy_until = max(busy_until, end)
+    return found | {FILLING: max(0.0, min(end for _, end in operators[-1]) - began)}
 
 
 def starved(stage_s: StageSeconds) -> float:

@@ -8,10 +8,12 @@ from typing import Literal
 from pytest_raytrain.gate import noise
 from pytest_raytrain.gate.model import Round
 
-Kind = Literal["reading", "preprocessing", "consumer"]
+Kind = Literal["start-up", "reading", "preprocessing", "consumer"]
 
 # Stands for a producer that is not Ray Data, of which only the wait for it can be seen.
 LOADER = "loader"
+# Of a round. Datasets that run side by side can add up to more start-up than it has time.
+_LEAST_RUNNING = 0.1
 
 
 @dataclass(frozen=True)
@@ -26,8 +28,11 @@ class Cost:
 def costs(round_: Round) -> dict[str, Cost]:
     if (stages := round_.stages) is None:
         return {}
-    tasks = max(1.0, sum([*stages.read.values(), *stages.preprocess.values()]) / round_.seconds)
+    start_up = stages.start_up or {}
+    running_s = max(round_.seconds - sum(start_up.values()), _LEAST_RUNNING * round_.seconds)
+    tasks = max(1.0, sum([*stages.read.values(), *stages.preprocess.values()]) / running_s)
     groups: list[tuple[Kind, dict[str, float], int, float]] = [
+        ("start-up", start_up, 1, 1.0),
         ("reading", stages.read, 1, tasks),
         ("preprocessing", stages.preprocess, 1, tasks),
         ("consumer", stages.consumer, stages.ranks, stages.ranks),
@@ -61,10 +66,12 @@ def mean_costs(rounds: Sequence[Round]) -> dict[str, Cost]:
 
 
 def bound(rounds: Sequence[Round]) -> Kind:
-    """The consumer; or, if it waited on the producers for half the time, their larger part."""
+    """The consumer; or, if it waited on the producers for half the time, their longest part."""
     starved = sum(round_.stages.starved for round_ in rounds if round_.stages)
     if starved < sum(round_.seconds for round_ in rounds) / 2:
         return "consumer"
     found = mean_costs(rounds).values()
-    kinds: tuple[Kind, Kind] = ("reading", "preprocessing")
-    return max(kinds, key=lambda kind: sum(cost.seconds for cost in found if cost.kind == kind))
+    kinds: list[Kind] = ["reading", "preprocessing", "start-up"]
+    return max(
+        kinds, key=lambda kind: sum(one.seconds / one.lanes for one in found if one.kind == kind)
+    )

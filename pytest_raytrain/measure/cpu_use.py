@@ -19,6 +19,8 @@ _ROUNDING_S = 0.03
 _KERNEL_THREADS = 2
 # A thread that left no figures is taken to have waited at most this many times as long as it ran.
 _WAITS_A_RUN = 3
+# Most of a machine's processes, so they are looked at only once.
+_kernel_threads: set[int] = set()
 
 Times = dict[int, tuple[float, float]]
 """By pid: the CPU seconds of a process, and of the children it has waited for."""
@@ -73,13 +75,16 @@ def _processes(roots: Collection[int]) -> tuple[list[int], Times]:
     """Ours apart from this one, and the times of all others."""
     times: Times = {}
     children = defaultdict(list)
-    for pid in psutil.pids():
+    pids = set(psutil.pids())
+    _kernel_threads.intersection_update(pids)
+    for pid in pids - _kernel_threads:
         with contextlib.suppress(psutil.Error):
             process = psutil.Process(pid)
             with process.oneshot():
                 used, parent = process.cpu_times(), process.ppid()
                 # The kernel's threads mostly do our own paging and I/O.
                 if parent == _KERNEL_THREADS and not process.cmdline():
+                    _kernel_threads.add(pid)
                     continue
             times[pid] = (used.user + used.system, used.children_user + used.children_system)
             children[parent].append(pid)

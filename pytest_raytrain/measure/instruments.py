@@ -28,6 +28,12 @@ class Instrument:
         """For each of the rounds since the start."""
         return Readings()
 
+    def restart(self) -> Readings:
+        """Between two rounds that have no gap, where one look can serve both."""
+        readings = self.stop()
+        self.start()
+        return readings
+
     def close(self) -> None: ...
 
 
@@ -46,15 +52,21 @@ class Instruments(Instrument):
             one.poll()
 
     def stop(self, rounds: int = 1) -> Readings:
-        found = [one.stop(rounds) for one in reversed(self.each)]
-        return Readings(
-            next((one.machine for one in found if one.machine), None),
-            {name: value for one in found for name, value in one.samples.items()},
-        )
+        return _joined([one.stop(rounds) for one in reversed(self.each)])
+
+    def restart(self) -> Readings:
+        return _joined([one.restart() for one in reversed(self.each)])
 
     def close(self) -> None:
         for one in self.each:
             one.close()
+
+
+def _joined(found: Sequence[Readings]) -> Readings:
+    return Readings(
+        next((one.machine for one in found if one.machine), None),
+        {name: value for one in found for name, value in one.samples.items()},
+    )
 
 
 @dataclass
@@ -84,20 +96,33 @@ class _Counter(Instrument):
         self._before, self._since = self.total(), monotonic()
 
     def stop(self, rounds: int = 1) -> Readings:
-        if self._before is None or (now := self.total()) is None:
+        before, since = self._before, self._since
+        self.start()
+        if before is None or self._before is None:
             return Readings()
         # A total falls when a node or a process is lost.
-        return Readings(samples=self._samples(max(0.0, now - self._before), rounds))
+        gain = max(0.0, self._before - before)
+        return Readings(samples=self._samples(gain, self._since - since, rounds))
 
-    def _samples(self, gain: float, rounds: int) -> dict[str, float]:
+    def restart(self) -> Readings:
+        return self.stop()
+
+    def _samples(self, gain: float, seconds: float, rounds: int) -> dict[str, float]:
         raise NotImplementedError
 
 
+@dataclass
 class Spilling(_Counter):
-    def _samples(self, gain: float, rounds: int) -> dict[str, float]:
+    is_possible: Callable[[], bool]
+
+    def restart(self) -> Readings:
+        """Asking every worker is too dear for each second. What this misses counts later."""
+        return self.stop() if self.is_possible() else Readings(samples=self._samples(0.0, 0.0, 1))
+
+    def _samples(self, gain: float, seconds: float, rounds: int) -> dict[str, float]:
         return {"spilled_bytes": gain / max(1, rounds)}
 
 
 class StoreCpu(_Counter):
-    def _samples(self, gain: float, rounds: int) -> dict[str, float]:
-        return {"store_cpu_share": min(1.0, gain / (monotonic() - self._since) / cpu_limit())}
+    def _samples(self, gain: float, seconds: float, rounds: int) -> dict[str, float]:
+        return {"store_cpu_share": min(1.0, gain / seconds / cpu_limit())}

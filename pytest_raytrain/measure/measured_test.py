@@ -9,12 +9,12 @@ from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate import noise, stopping
 from pytest_raytrain.gate.figures import rate
 from pytest_raytrain.gate.judge import NO_BASELINE
-from pytest_raytrain.gate.model import WARM_UP, Measurement
+from pytest_raytrain.gate.model import Measurement
 from pytest_raytrain.gate.reasons import about_a_save
 from pytest_raytrain.gate.rules import Rules
 from pytest_raytrain.gate.sensitivity import detectable_drop
 from pytest_raytrain.measure.loop import Harness, Source, take_rounds
-from pytest_raytrain.measure.metrics import SECONDS
+from pytest_raytrain.measure.metrics import with_derived
 from pytest_raytrain.measure.own_metrics import OwnMetrics
 from pytest_raytrain.measure.records import Measured, RunRecord
 from pytest_raytrain.process.clock import utc_now
@@ -131,10 +131,8 @@ class MeasuredTest:
             metrics, samples = self.own_metrics.describe(record.metrics), dict(record.run.samples)
             if record is last:
                 samples |= {name: samples.get(name, []) + own for name, own in outside.items()}
-            # A test may have a metric of its own under this name.
-            if record.run.warm_up and WARM_UP not in metrics:
-                metrics[WARM_UP], samples[WARM_UP] = SECONDS, [record.run.warm_up.seconds]
-            runs.append(record.run.but(samples=samples, **self._stamp))
+            run, metrics = with_derived(record.run.but(samples=samples, **self._stamp), metrics)
+            runs.append(run)
         work = last.work | self._about["work"]
         return Measurement(**self._about | {"work": work}, metrics=metrics, runs=runs)
 

@@ -3,20 +3,31 @@
 from collections.abc import Mapping, Sequence
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate.model import FIRST_BATCH, Metric, Reading, Round, Run, Stages
+from pytest_raytrain.gate.model import (
+    FIRST_BATCH,
+    PEAK_MEMORY,
+    STARTUP,
+    WARM_UP,
+    Metric,
+    Reading,
+    Round,
+    Run,
+    Stages,
+)
 from pytest_raytrain.gate.recovery import GOODPUT, PARTS, RECOVERY
 from pytest_raytrain.gate.stage_seconds import StageSeconds, by_kind, starved
 
 SECONDS = Metric(unit="s", better="lower")
+_BYTES = Metric(unit="B", better="lower")
 BUILT_IN = {
     FIRST_BATCH: Metric(unit="s", better="lower", adjusted=True),
     "p99_batch_wait_s": Metric(unit="s", better="lower", adjusted=True),
-    "peak_object_store_bytes": Metric(unit="B", better="lower"),
-    "spilled_bytes": Metric(unit="B", better="lower"),
+    "peak_object_store_bytes": _BYTES,
+    "spilled_bytes": _BYTES,
     "store_cpu_share": Metric(unit="", better="lower"),
     "accelerator_utilisation": Metric(unit="", better="higher"),
     "make_s": SECONDS,
-    "startup_s": SECONDS,
+    STARTUP: SECONDS,
     "fit_s": SECONDS,
     # A unit of time, so that the gate allows for the machine's speed.
     GOODPUT: Metric(unit="s/s", better="higher"),
@@ -39,6 +50,23 @@ def built_in(run: Run) -> dict[str, Metric]:
     """Those that it has samples of."""
     names = [*(name for one in run.rounds for name in one.samples), *run.samples]
     return {name: BUILT_IN[name] for name in names if name in BUILT_IN}
+
+
+def with_derived(run: Run, metrics: Mapping[str, Metric]) -> tuple[Run, dict[str, Metric]]:
+    """Adds the built-in metrics that give way to a test's own of the same name."""
+    metrics = dict(metrics)
+    if run.warm_up and WARM_UP not in metrics:
+        metrics[WARM_UP] = SECONDS
+        run = run.but(samples=run.samples | {WARM_UP: [run.warm_up.seconds]})
+    held = [one.machine.memory if one.machine else None for one in run.rounds]
+    if any(held) and PEAK_MEMORY not in metrics:
+        metrics[PEAK_MEMORY] = _BYTES
+        rounds = [
+            one.but(samples=one.samples | stored_samples({PEAK_MEMORY: memory})) if memory else one
+            for one, memory in zip(run.rounds, held, strict=True)
+        ]
+        run = run.but(rounds=rounds)
+    return run, metrics
 
 
 def new_round(

@@ -37,20 +37,23 @@ class LocalProbe(Instrument):
         )
 
     def start(self) -> None:
-        self._ask()
+        self._ask("start")
 
     def stop(self, rounds: int = 1) -> Readings:
-        return Readings(Reading(**self._ask()))
+        return Readings(Reading(**self._ask("stop")))
+
+    def restart(self) -> Readings:
+        return Readings(Reading(**self._ask("restart")))
 
     def close(self) -> None:
         with contextlib.suppress(BrokenPipeError), self._process:
             self._process.kill()
 
-    def _ask(self) -> Any:
+    def _ask(self, method: str) -> Any:
         assert self._process.stdin
         assert self._process.stdout
         try:
-            self._process.stdin.write(b"\n")
+            self._process.stdin.write(f"{method}\n".encode())
             self._process.stdin.flush()
             return json.loads(self._process.stdout.readline())
         except (BrokenPipeError, ValueError):

@@ -1,7 +1,7 @@
 """Times a fixed piece of work again and again while a round runs.
 
-Usage: sampler.py OWNER_PID. Each line on standard input starts or ends a round, and is answered
-with a line of JSON. It is a process of its own so that it shares no GIL with the code under test.
+Usage: sampler.py OWNER_PID. Each line on standard input names a method of `Sampler`, and gets a
+line of JSON. It is a process of its own so that it shares no GIL with the code under test.
 
 Baselines hold these timings: give a probe a new name when you change its work.
 """
@@ -26,8 +26,11 @@ from PIL import Image
 
 from pytest_raytrain.measure import cpu_use
 from pytest_raytrain.measure.machine import allowed_cpus
+from pytest_raytrain.measure.memory import PeakMemory
 
-_PERIOD_S = 0.05
+# A look costs about 2 ms. A stream's rounds last a second at least, so they need fewer.
+_PERIOD_S, _STREAM_PERIOD_S = 0.05, 0.1
+_PERIODS_A_MEMORY_SAMPLE = 5
 # How many of our processes are looked at each time, to find one that is running.
 _LOOKS = 4
 
@@ -59,32 +62,44 @@ class Sampler:
         self._stop = threading.Event()
 
     def start(self) -> None:
+        self._begin(cpu_use.first_snapshot(self._roots), _PERIOD_S)
+
+    def restart(self) -> dict[str, Any]:
+        reading = self.stop()
+        self._begin(self._after, _STREAM_PERIOD_S)
+        return reading
+
+    def _begin(self, snapshot: cpu_use.Snapshot, period_s: float) -> None:
         self._times: dict[str, list[float]] = {name: [] for name in self._probes}
         self._stop.clear()
-        self._before = cpu_use.first_snapshot(self._roots)
-        self._thread = threading.Thread(target=self._sample, daemon=True)
+        self._before = snapshot
+        self._memory = PeakMemory(self._before.ours, [os.getpid(), *self._before.foreign])
+        self._thread = threading.Thread(target=self._sample, args=[period_s], daemon=True)
         self._thread.start()
 
     def stop(self) -> dict[str, Any]:
         """The fields of a `Reading`."""
         self._stop.set()
         self._thread.join()
-        use = cpu_use.between(self._before, cpu_use.second_snapshot(self._roots, self._before))
+        self._after = cpu_use.second_snapshot(self._roots, self._before)
+        use = cpu_use.between(self._before, self._after)
+        self._memory.sample()
         # A few timings of a cold probe would be noisier than the machine they are to correct for.
         probes = {
             name: round(_trimmed_mean(times), 8)
             for name, times in self._times.items()
             if len(times) >= 4 and min(times) > 0
         }
-        return {"probes": probes, **use}
+        return {"probes": probes, "memory": self._memory.bytes, **use}
 
-    def _sample(self) -> None:
+    def _sample(self, period_s: float) -> None:
         idle, ours = cpu_use.idle_seconds(self._cpus), list(self._before.ours)
-        while not self._stop.wait(_PERIOD_S):
+        periods = itertools.count(1)
+        while not self._stop.wait(period_s):
             # Cores differ in speed from moment to moment, so go where our work is being done. A
             # core that is merely busy may be a neighbour's, and is the second choice.
             before, idle = idle, cpu_use.idle_seconds(self._cpus)
-            busy = [max(_PERIOD_S - (b - a), 1e-4) for a, b in zip(before, idle, strict=True)]
+            busy = [max(period_s - (b - a), 1e-4) for a, b in zip(before, idle, strict=True)]
             core = cpu_use.running_on(random.sample(ours, min(len(ours), _LOOKS)))
             cores = random.choices(self._cpus, busy) if core is None else [core]
             with contextlib.suppress(AttributeError, OSError):
@@ -94,6 +109,8 @@ class Sampler:
                 start = time.thread_time()
                 probe()
                 self._times[name].append(time.thread_time() - start)
+            if next(periods) % _PERIODS_A_MEMORY_SAMPLE == 0:
+                self._memory.sample()
 
 
 def _trimmed_mean(times: list[float]) -> float:
@@ -103,12 +120,11 @@ def _trimmed_mean(times: list[float]) -> float:
 
 def serve(owner: int) -> None:
     sampler = Sampler([owner])
-    steps = itertools.cycle([sampler.start, sampler.stop])
     while os.getppid() == owner:
         if select.select([sys.stdin], [], [], 0.5)[0]:
-            if not sys.stdin.readline():
+            if not (method := sys.stdin.readline().strip()):
                 return
-            print(json.dumps(next(steps)()), flush=True)
+            print(json.dumps(getattr(sampler, method)()), flush=True)
 
 
 if __name__ == "__main__":

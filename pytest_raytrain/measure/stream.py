@@ -71,7 +71,7 @@ def time_stream(
                 ended = None
             tally.waits.append(waited if cutter else arrived)
             if cutter is None:
-                cutter = Cutter(arrived)
+                cutter = Cutter(arrived, timings.seconds_making_rows())
             elif cutter.cuts_before(arrived, waited):
                 ended, catching_up = tally.cut(one.got), False
                 yield None

@@ -19,12 +19,14 @@ _FASTER = 1.15
 class Cutter:
     """Rows come a block at a time, so a round runs from the arrival of one block to another's."""
 
-    def __init__(self, first_batch_s: float) -> None:
-        # The longer the start, the more may have been buffered, and the longer that takes to show.
-        self._least_round_s = max(LEAST_ROUND_S, first_batch_s / 2)
-        self._least_s = max(LEAST_ROUND_S, first_batch_s)
+    def __init__(self, first_batch_s: float, making_s: float | None = None) -> None:
+        """`making_s` is the start without its listing of files, where that is known."""
+        # The longer that was, the more may have been buffered, and the later a worker may join.
+        making_s = min(first_batch_s, making_s or first_batch_s)
+        self._least_round_s = max(LEAST_ROUND_S, making_s / 2)
+        self._least_s = max(LEAST_ROUND_S, making_s)
         self._began = self._first_batch_s = first_batch_s
-        self._longest = self._longest_before = 0.0
+        self._longest = self._longest_before = self._longest_ever = 0.0
 
     def cuts_before(self, arrived: float, waited: float) -> bool:
         """For each batch after the first. `arrived` counts from the start of the iteration."""
@@ -35,8 +37,10 @@ class Cutter:
         suits = waited >= longest / 2 or longest <= _NEGLIGIBLE * lasted
         if lasted < (due if suits else 2 * due):
             return False
-        self._began, self._least_s = arrived, self._least_round_s
-        self._longest, self._longest_before = 0.0, self._longest
+        # A long wait in the warm-up may be a late worker's start, which says nothing of blocks.
+        self._longest_before = 0.0 if self._began == self._first_batch_s else self._longest
+        self._longest_ever = max(self._longest_ever, self._longest)
+        self._began, self._least_s, self._longest = arrived, self._least_round_s, 0.0
         return True
 
     def rows_needed(self, rows: int, seconds: float) -> float:
@@ -44,7 +48,7 @@ class Cutter:
         # Rows that all came at once are one block, which took as long to make as the start.
         flowing_s = seconds - self._first_batch_s
         at_once = flowing_s < self._first_batch_s / 2
-        block_s = seconds if at_once else max(self._longest, self._longest_before)
+        block_s = seconds if at_once else max(self._longest, self._longest_ever)
         round_s = max(self._least_round_s, math.ceil(_WAITS) * block_s)
         # Four more, for the warm-up, the unfinished last round and a faster day.
         return (SAVE_ROUNDS + 4) * round_s * rows / max(seconds if at_once else flowing_s, 1e-6)

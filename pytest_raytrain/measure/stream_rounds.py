@@ -23,15 +23,10 @@ _LEAST_ROUNDS = 3
 
 def stream(iterate: Callable[[], Stretches], setup: Setup) -> Source:
     def source(harness: Harness, instruments: Instrument) -> Generator[list[RunRecord]]:
-        def read() -> Readings:
-            readings = instruments.stop()
-            instruments.start()
-            return readings
-
         def next_stretch() -> tuple[Stretch, Readings]:
             next(stretches)
             # Reading takes a while, in which the producers would run ahead of a paused consumer.
-            readings = reader.submit(read)
+            readings = reader.submit(instruments.restart)
             stretch = next(stretches)
             assert stretch
             return stretch, readings.result()

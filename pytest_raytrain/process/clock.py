@@ -8,6 +8,9 @@ def monotonic() -> float:
     return time.clock_gettime(time.CLOCK_MONOTONIC)
 
 
+def unix_time() -> float:
+    return time.clock_gettime(time.CLOCK_REALTIME)
+
+
 def utc_now() -> str:
-    now = time.gmtime(time.clock_gettime(time.CLOCK_REALTIME))
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", now)
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(unix_time()))

@@ -2,11 +2,13 @@
 
 import contextlib
 import functools
+import math
 import sys
 import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from pytest_raytrain.gate.stage_seconds import (
@@ -14,12 +16,16 @@ from pytest_raytrain.gate.stage_seconds import (
     PREPROCESS,
     READ,
     RUNNING,
+    START_UP,
+    STARTING,
     STARVED,
     YIELDED,
+    Span,
     StageSeconds,
     add,
+    between_blocks,
 )
-from pytest_raytrain.process.clock import monotonic
+from pytest_raytrain.process.clock import unix_time
 from pytest_raytrain.ray_compat.feature import Feature
 
 _EXECUTOR = "ray.data._internal.execution.streaming_executor:StreamingExecutor"
@@ -36,7 +42,9 @@ ITERATORS = Feature(
 )
 
 _ANSWER_S = 10
-_READERS = ("Read", "ListFiles", "Download", "Partition")
+_READERS = ("Read", "Download", "Partition")
+# It reads no rows, and spends most of its time starting the actors that read the files' footers.
+_LISTING = "ListFiles"
 _TIMERS = {
     "iter_get_s": (ITERATOR, "fetch"),
     "iter_next_batch_s": (ITERATOR, "batch"),
@@ -50,6 +58,15 @@ _TIMERS = {
 }
 
 
+@dataclass
+class _Execution:
+    began: float
+    blocks: dict[str, list[Span]] = field(default_factory=dict)
+    """When each was being made, by operator."""
+    counted: StageSeconds = field(default_factory=dict)
+    """What the totals already hold of the time between them."""
+
+
 class RayDataTimings:
     """Follows the datasets that this process runs or iterates, whoever made them."""
 
@@ -59,16 +76,16 @@ class RayDataTimings:
         self._lock = threading.RLock()
         self._spent: StageSeconds = {}
         self._counted: set[tuple[float, float]] = set()
+        self._first_rows_at = math.inf
         # Weak, since Ray ends a pass that was broken off when its executor is collected.
-        self._executors: weakref.WeakKeyDictionary[Any, float] = weakref.WeakKeyDictionary()
+        self._executors: weakref.WeakKeyDictionary[Any, _Execution] = weakref.WeakKeyDictionary()
         self._iterators: dict[int, Any] = {}
         self._coordinators: dict[Any, StageSeconds] = {}
 
     def mark(self) -> Callable[[], StageSeconds]:
         """The totals at this moment. Only the call of what it returns waits for other processes."""
         with self._lock:
-            for executor in list(self._executors):
-                self._count(executor)
+            self._count_running()
             totals = dict(self._spent)
             for stats in self._iterators.values():
                 add(totals, _timers(stats))
@@ -86,6 +103,13 @@ class RayDataTimings:
 
         return resolve
 
+    def seconds_making_rows(self) -> float | None:
+        """Since its first task with rows began, and the wait for workers. None if none has said."""
+        with self._lock:
+            self._count_running()
+        seconds = unix_time() - self._first_rows_at
+        return seconds + self._spent.get(STARTING, 0.0) if seconds > 0 else None
+
     @OPERATORS.or_else(None)
     def end_datasets(self) -> None:
         """Those that still run, because something holds their iterator."""
@@ -100,14 +124,14 @@ class RayDataTimings:
             # Or operators that Ray fuses into one task would have one time between them.
             executor._data_context.per_stage_map_timing = True
             with self._lock:
-                self._executors[executor] = monotonic()
+                self._executors[executor] = _Execution(unix_time())
 
     @OPERATORS.or_else(None)
     def ends(self, executor: Any, _: object) -> None:
         with self._lock:
-            if (start := self._executors.pop(executor, None)) is not None:
-                add(self._spent, {RUNNING: monotonic() - start})
-                self._count(executor)
+            if execution := self._executors.pop(executor, None):
+                add(self._spent, {RUNNING: unix_time() - execution.began})
+                self._count(executor, execution)
 
     @ITERATORS.or_else(None)
     def iterates(self, iterator: Any, returned: Any) -> None:
@@ -126,8 +150,12 @@ class RayDataTimings:
                 with self._lock:
                     self._coordinators[actor] = earlier
 
+    def _count_running(self) -> None:
+        for executor, execution in list(self._executors.items()):
+            self._count(executor, execution)
+
     @OPERATORS.or_else(None)
-    def _count(self, executor: Any) -> None:
+    def _count(self, executor: Any, execution: _Execution) -> None:
         named: Counter[str] = Counter()
         for operator in executor._topology:
             if type(operator).__name__ == "LimitOperator":
@@ -137,10 +165,20 @@ class RayDataTimings:
                     own = operator.name.rpartition("->")[2]
                     title = title if title.startswith(own) else f"{own} {title}"
                 names = [_numbered(name, named) for name in title.split("->")]
+                spans = execution.blocks.setdefault(names[-1], [])
                 for stats in filter(None, (block.exec_stats for block in list(blocks))):
                     if (span := (stats.start_time_s, stats.end_time_s)) not in self._counted:
                         self._counted.add(span)
-                        add(self._spent, block_costs(names, stats))
+                        costs = block_costs(names, stats)
+                        add(self._spent, costs)
+                        # Ray 2.55 has only each machine's own clock.
+                        if start := getattr(stats, "start_unix_time_s", None):
+                            spans.append((start, start + sum(costs.values())))
+                            if _kind(names[-1]) != START_UP:
+                                self._first_rows_at = min(self._first_rows_at, start)
+        between = between_blocks(execution.began, list(execution.blocks.values()))
+        add(add(self._spent, between), execution.counted, -1)
+        execution.counted = between
 
 
 def block_costs(names: Sequence[str], stats: Any) -> StageSeconds:
@@ -150,14 +188,20 @@ def block_costs(names: Sequence[str], stats: Any) -> StageSeconds:
     # Whether Ray adds this step, and with what number, depends on the cluster.
     names = [name for name in names if not name.startswith("SplitBlocks(")]
     if len(parts) < len(names):
-        kind = READ if all(name.startswith(_READERS) for name in names[:1] + names[-1:]) else None
-        return {(kind or PREPROCESS, "->".join(names)): whole}
+        kinds = {_kind(name) for name in names[:1] + names[-1:]}
+        return {(kinds.pop() if len(kinds) == 1 else PREPROCESS, "->".join(names)): whole}
     # The last also gets the steps that have no name, and the storing of the block.
     own = parts[: len(names) - 1]
     return {
-        (READ if name.startswith(_READERS) else PREPROCESS, name): seconds
+        (_kind(name), name): seconds
         for name, seconds in zip(names, [*own, whole - sum(own)], strict=True)
     }
+
+
+def _kind(name: str) -> str:
+    if name.startswith(_LISTING):
+        return START_UP
+    return READ if name.startswith(_READERS) else PREPROCESS
 
 
 def _numbered(name: str, named: Counter[str]) -> str:

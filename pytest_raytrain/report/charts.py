@@ -22,7 +22,12 @@ from pytest_raytrain.text import duration_scale, number, plain_text
 _WIDTH = 10.5
 _GREY, _BLUE, _RED, _GREEN, _AMBER = "#8c959f", "#0969da", "#cf222e", "#1a7f37", "#bf8700"
 _VERDICTS = {"regressed": _RED, "ok": _GREEN, "improved": _GREEN}
-_KINDS = {"reading": _BLUE, "preprocessing": "#8250df", "consumer": "#1b7c83"}
+_KINDS = {
+    "start-up": "#bc4c00",
+    "reading": _BLUE,
+    "preprocessing": "#8250df",
+    "consumer": "#1b7c83",
+}
 _PARTS = dict(zip(PARTS, (_RED, "#fb8f44", "#8250df", _BLUE, "#eac54f"), strict=True))
 _MOST_STAGES = 9
 _STYLE: dict[Any, Any] = {

@@ -12,6 +12,7 @@ import ray
 import ray.train
 
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.gate.model import STARTUP
 from pytest_raytrain.measure import fit_details, fit_rounds
 from pytest_raytrain.measure.batches import clock
 from pytest_raytrain.measure.events import Events, Observer
@@ -81,7 +82,7 @@ def observed_fit(
             done.set()
         following.result()
     if monitor.logs and not monitor.restarts:
-        durations["startup_s"] = max(log.before.start for log in monitor.logs) - offset - start
+        durations[STARTUP] = max(log.before.start for log in monitor.logs) - offset - start
     return result, durations
 
 
