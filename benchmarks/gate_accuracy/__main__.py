@@ -10,7 +10,8 @@ which.add_argument("--against", action="store_true", help="report on --raytrain-
 which.add_argument("--jobs", action="store_true", help="stalls, one thread and plain benchmarks")
 parser.add_argument("--folder", type=Path, default=Path("recordings"))
 parser.add_argument("--runs", type=int, default=12, help="how many runs to record")
-parser.add_argument("--pairs", type=int, default=100, help="how many pairs of rounds for overhead")
+parser.add_argument("--pairs", type=int, default=20, help="how many pairs of streams for overhead")
+parser.add_argument("--idle-cores", type=int, default=0, help="those left without a task, there")
 arguments = parser.parse_args()
 folder = arguments.folder / "jobs" if arguments.jobs else arguments.folder
 
@@ -30,4 +31,4 @@ elif arguments.step == "report":
 else:
     from benchmarks.gate_accuracy.overhead import overhead
 
-    overhead(arguments.pairs)
+    overhead(arguments.pairs, arguments.idle_cores)

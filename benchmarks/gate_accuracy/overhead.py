@@ -1,51 +1,98 @@
-"""What the harness adds to a round: the same loop, measured and bare, in alternation."""
+"""What the plugin adds to a stream: the same pipeline, measured and bare, in alternation."""
 
-import gc
 import math
 import os
 import time
+from collections.abc import Callable, Iterable
 from functools import partial
 from statistics import fmean, stdev
+from typing import Any
 
-from benchmarks.gate_accuracy.pipelines import batches
+import numpy as np
+import ray.data
+from scipy import stats
+
+from benchmarks.gate_accuracy.pipelines import WORK
 from pytest_raytrain.cluster.connection import ClusterConnection
 from pytest_raytrain.cluster.pool import ClusterPool
 from pytest_raytrain.cluster.shape import local_shape
-from pytest_raytrain.measure.batches import time_batches
 from pytest_raytrain.measure.loop import Harness, take_rounds
-from pytest_raytrain.measure.sources import passes
+from pytest_raytrain.measure.stream import time_stream
+from pytest_raytrain.measure.stream_rounds import stream
 from pytest_raytrain.process.watchdog import watch
+from pytest_raytrain.ray_compat.data import stop_pipelines, switch_off_reservation
+
+_SECONDS = 6.0
+# Left out after the slowest task's first row, and before the last row of the first to stop.
+_MARGIN_S = 0.5
+_BLOCK_BYTES = 4096
+
+Count = Callable[[Any], int]
 
 
-def _bare(_: ClusterConnection) -> float:
-    time.sleep(0.2)  # As long as the harness takes to start its sampler.
-    gc.collect()
-    start = time.perf_counter()
-    for _batch in batches("cpu", "same"):
-        pass
-    return time.perf_counter() - start
+def _decode(row: dict[str, Any]) -> dict[str, Any]:
+    """Each row says when it was made, so that no block's arrival has to be timed."""
+    began = time.thread_time()
+    WORK["cpu"](1)
+    return {"cpu_s": time.thread_time() - began, "at": time.monotonic(), "pid": os.getpid()}
 
 
-def _measured(connection: ClusterConnection) -> float:
+def _batches(tasks: int) -> Iterable[Any]:
+    dataset = ray.data.range(tasks * 10**5, override_num_blocks=tasks).map(_decode)
+    dataset.context.target_max_block_size = _BLOCK_BYTES
+    switch_off_reservation(dataset.context)
+    return dataset.iter_batches(batch_size=32)
+
+
+def _bare(_: ClusterConnection, tasks: int, count: Count) -> None:
+    end = math.inf
+    for batch in _batches(tasks):
+        count(batch)
+        if time.monotonic() > (end := min(end, time.monotonic() + _SECONDS)):
+            break
+
+
+def _measured(connection: ClusterConnection, tasks: int, count: Count) -> None:
     with watch(connection.trouble):
-        source = passes(lambda _: time_batches(partial(batches, "cpu", "same"), 0, None), None)
-        harness = Harness(timeout_s=60, location=connection, once=True)
-        (record,) = take_rounds(source, harness, bool)
-    return record.run.rounds[0].seconds
+        source = stream(partial(time_stream, partial(_batches, tasks), 0, count), None)
+        harness = Harness(timeout_s=60, location=connection)
+        take_rounds(source, harness, lambda records: len(records[0].run.rounds) >= _SECONDS - 2)
 
 
-def overhead(pairs: int) -> None:
-    """On the CPU-bound pipeline, which has no idle core for the harness to use."""
+def _rates(
+    take: Callable[[ClusterConnection, int, Count], None], connection: ClusterConnection, tasks: int
+) -> tuple[float, float]:
+    """Rows a second, and the cores that went into them."""
+    batches = []
+
+    def count(batch: Any) -> int:
+        batches.append({name: column.copy() for name, column in batch.items()})
+        return len(batch["at"])
+
+    take(connection, tasks, count)
+    stop_pipelines()
+    at, cpu_s, pid = (np.concatenate([b[name] for b in batches]) for name in ("at", "cpu_s", "pid"))
+    first = max(at[pid == one].min() for one in set(pid)) + _MARGIN_S
+    last = min(at[pid == one].max() for one in set(pid)) - _MARGIN_S
+    steady = (first <= at) & (at < last)
+    return steady.sum() / (last - first), cpu_s[steady].sum() / (last - first)
+
+
+def overhead(pairs: int, idle_cores: int) -> None:
     pool = ClusterPool(None, os.environ, 60)
     try:
         with pool.connect(local_shape("cpu")) as connection:
-            _bare(connection)
+            tasks = int(connection.cluster.resources["CPU"]) - idle_cores
+            _rates(_bare, connection, tasks)
             ratios = []
             for pair in range(pairs):
                 order = (_bare, _measured) if pair % 2 else (_measured, _bare)
-                seconds = {take: take(connection) for take in order}
-                ratios.append(math.log(seconds[_measured] / seconds[_bare]))
+                rates = {take: _rates(take, connection, tasks) for take in order}
+                ratios.append(np.log(np.divide(rates[_bare], rates[_measured])))
+                print(np.round([rates[_bare], rates[_measured]], 3).tolist(), flush=True)
     finally:
         pool.close()
-    mean, error = fmean(ratios), 1.96 * stdev(ratios) / math.sqrt(pairs)
-    print(f"The harness adds {math.expm1(mean):.1%} ± {error:.1%} to a round ({pairs} pairs, 95%).")
+    ways = ("By rows a second", "By the CPU time left to the work")
+    for way, logs in zip(ways, np.transpose(ratios), strict=True):
+        error = stats.t.ppf(0.975, pairs - 1) * stdev(logs) / math.sqrt(pairs)
+        print(f"{way}, it adds {math.expm1(fmean(logs)):.1%} ± {error:.1%} ({pairs} pairs, 95%).")

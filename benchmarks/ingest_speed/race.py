@@ -1,61 +1,106 @@
-"""Five loaders in turn, over the same photographs in the same store."""
+"""Six loaders in turn, in their steady state, over the same photographs in the same store."""
 
 import gc
+import itertools
+import math
+import time
 from collections.abc import Callable, Iterable
+from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
-from statistics import median
+from statistics import fmean, median, stdev
 from typing import Any
 
 import pytest
+import torch
+from scipy import stats
 
-from benchmarks.ingest_speed.rivals import BATCH, TRANSFORM, FromMemory, FromStore, Passes
+from benchmarks.ingest_speed.rivals import (
+    BATCH,
+    TRANSFORM,
+    FromMemory,
+    FromStore,
+    WithDataLoader,
+    with_spdl,
+)
 from pytest_raytrain import Cluster, ImageCorpus
-from pytest_raytrain.measure.batches import TimedPass, time_batches
+from pytest_raytrain.measure.stream import time_stream
 from pytest_raytrain.storage.corpus import parquet_of
 from pytest_raytrain.storage.store import read_object
-from pytest_raytrain.workloads import s3_parquet, s3_tuned
+from pytest_raytrain.workloads import IngestCase
 
-ROWS, ROUNDS = 2048, 6
-REFERENCE, TUNED, PLAIN = "`s3_parquet`", "`s3_tuned`", "DataLoader, reference transform"
+ROWS, TURNS, TURN_S = 10**6, 10, 3
+# The reference is far behind, and its turn takes as long as all the others'.
+REFERENCE_TURNS = 3
+REFERENCE, TUNED, LIMIT = "`s3_parquet`", "`s3_tuned`", "The limit"
+# For what a loader had prefetched, or is still ending, when the next one starts.
+_REST_S = 0.5
 
 
-def loaders(corpus: ImageCorpus) -> dict[str, Callable[[], Iterable[Any]]]:
-    files = parquet_of(corpus, "train", ROWS)
+@dataclass
+class Turn:
+    first_batch_s: float
+    rows: int = 0
+    seconds: float = 0.0
+
+
+def loaders(corpus: ImageCorpus, cluster: Cluster) -> dict[str, Callable[[], Iterable[Any]]]:
+    from_store = partial(FromStore, corpus, parquet_of(corpus, "train", ROWS))
     images = [read_object(corpus.store, *path.split("/", 1)) for path in corpus.jpeg_files()]
-    reference, tuned = (
-        partial(make(corpus, rows=ROWS, transform=TRANSFORM).iter_torch_batches, batch_size=BATCH)
-        for make in (s3_parquet, s3_tuned)
-    )
+    case = partial(IngestCase, transform=TRANSFORM, batch_size=BATCH, measure="stream")
     return {
-        REFERENCE: reference,
-        PLAIN: Passes(FromStore(corpus, files, tuned=False)),
-        TUNED: tuned,
-        "DataLoader, tuned decode": Passes(FromStore(corpus, files, tuned=True)),
-        "The limit": Passes(FromMemory(images, ROWS)),
+        REFERENCE: case(loader="s3_parquet").prepare(corpus, cluster),
+        "DataLoader, reference transform": WithDataLoader(from_store(tuned=False)),
+        "DataLoader, tuned decode": WithDataLoader(from_store(tuned=True)),
+        "SPDL, tuned decode": partial(with_spdl, from_store(tuned=True)),
+        TUNED: case(loader="s3_tuned").prepare(corpus, cluster),
+        LIMIT: WithDataLoader(FromMemory(images, ROWS)),
     }
+
+
+def take_turn(make: Callable[[], Iterable[Any]], seconds: float) -> Turn:
+    gc.collect()
+    time.sleep(_REST_S)
+    with closing(time_stream(make, 0, None)) as stretches:
+        timed = (stretch.timed for stretch in stretches if stretch)
+        turn = Turn(next(timed).samples["first_batch_s"])
+        for one in itertools.takewhile(lambda _: turn.seconds < seconds, timed):
+            turn.rows, turn.seconds = turn.rows + one.rows, turn.seconds + one.seconds
+    return turn
+
+
+def ratio(turns: list[Turn], others: list[Turn]) -> tuple[float, float]:
+    """Turn by turn, and its 95% margin."""
+    logs = [
+        math.log(one.rows / one.seconds * other.seconds / other.rows)
+        for one, other in zip(turns, others, strict=False)
+    ]
+    error = stats.t.ppf(0.975, len(logs) - 1) * stdev(logs) / math.sqrt(len(logs))
+    return math.exp(fmean(logs)), math.exp(fmean(logs)) * float(error)
 
 
 @pytest.mark.filterwarnings("ignore:The maximum number of concurrent tasks for 'ListFiles'")
 def test_race(ray_cpu_cluster: Cluster, image_corpus: ImageCorpus) -> None:
-    entrants = loaders(image_corpus)
-    passes: dict[str, list[TimedPass]] = {name: [] for name in entrants}
-    for round_ in range(ROUNDS + 1):
-        for name in list(entrants)[:: -1 if round_ % 2 else 1]:
-            gc.collect()
-            done = time_batches(entrants[name], 0, None)
-            assert done.rows == ROWS
-            passes[name] += [done] * (round_ > 0)  # The first warms up.
-    rates = {name: ROWS * ROUNDS / sum(p.seconds for p in own) for name, own in passes.items()}
-    first = {name: median(p.samples["first_batch_s"] for p in own) for name, own in passes.items()}
-    print("\n\n| Loader | rows/s | Range | Of the reference | First batch |\n" + "|---" * 5 + "|")
-    for name, own in passes.items():
-        each = [ROWS / one.seconds for one in own]
-        print(
-            f"| {name} | {rates[name]:,.0f} | {min(each):,.0f} to {max(each):,.0f} "
-            f"| {rates[name] / rates[REFERENCE]:.2f}× | {first[name]:.2f} s |"
-        )
-    over_plain, first_share = rates[TUNED] / rates[PLAIN], first[TUNED] / first[REFERENCE]
-    print(f"\nTuned: {over_plain:.2f}× the plain DataLoader; first batch in {first_share:.0%}.")
-    assert rates[TUNED] >= 2.2 * rates[REFERENCE]
-    assert over_plain >= 1.3
-    assert first_share <= 0.25
+    torch.set_num_threads(1)  # As in the others' processes, for SPDL's threads in this one.
+    entrants = loaders(image_corpus, ray_cpu_cluster)
+    turns: dict[str, list[Turn]] = {name: [] for name in entrants}
+    for name in entrants.keys() - {REFERENCE, TUNED}:
+        next(iter(entrants[name]()))  # Its processes start, and import.
+    for number in range(TURNS):
+        for name in list(entrants)[:: -1 if number % 2 else 1]:
+            if name == REFERENCE and number >= REFERENCE_TURNS:
+                continue
+            if name in (REFERENCE, TUNED):  # Ending a stream ends the workers that it ran on.
+                IngestCase(loader="s3_tuned").start_workers(ray_cpu_cluster)
+            turns[name].append(take_turn(entrants[name], TURN_S))
+        latest = [own[number] for own in turns.values() if number < len(own)]
+        print(*(round(turn.rows / turn.seconds) for turn in latest), flush=True)
+    print("\n| Loader | rows/s | Of the limit | Of `s3_tuned` | First batch |\n" + "|---" * 5 + "|")
+    for name, own in turns.items():
+        rate = sum(one.rows for one in own) / sum(one.seconds for one in own)
+        shares = ["{:.0%} ± {:.0%}".format(*ratio(own, turns[other])) for other in (LIMIT, TUNED)]
+        first = median(one.first_batch_s for one in own)
+        print(f"| {name} | {rate:,.0f} | {' | '.join(shares)} | {first:.2f} s |")
+    assert ratio(turns[TUNED], turns[LIMIT])[0] >= 0.85
+    ahead = [name for name, own in turns.items() if ratio(own, turns[TUNED])[0] > 1]
+    assert ahead == [LIMIT]
