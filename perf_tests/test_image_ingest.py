@@ -1,8 +1,10 @@
 """Images from S3, through Ray Data, to batches of tensors."""
 
+from functools import partial
+
 import pytest
 
-from pytest_raytrain import Cluster, ImageCorpus, Suite, Throughput
+from pytest_raytrain import Cluster, Gate, ImageCorpus, Suite, Throughput
 from pytest_raytrain.workloads import IngestCase
 
 LOADERS = ["s3_parquet", "s3_url_image", "s3_read_images", "s3_tuned"]
@@ -17,21 +19,42 @@ SMALL: list[dict[str, object]] = [
     {"transform": "scale_up", "batches": 8, "step_s": 0.05, "pin_memory": True},
     {"transform": "scale_down", "batches": 8, "split": "test"},
 ]
-GRID = {
-    "loader": LOADERS,
+GRID: dict[str, object] = {
     "transform": TRANSFORMS,
     "batch_size": [32, 256],
     "prefetch_batches": [1, 4],
     "pin_memory": [False, True],
 }
 
+
+def streamed(rows: list[dict[str, object]]) -> list[dict[str, object]]:
+    """Each row as a stream, and the first as a cold pass too, which Ray's own benchmark reports."""
+    first = {key: one[0] if isinstance(one, list) else one for key, one in rows[0].items()}
+    return [
+        {**row, "loader": loader}
+        for loader in LOADERS
+        for row in [*({**row, "measure": "stream"} for row in rows), first]
+    ]
+
+
 SUITE = Suite(
     IngestCase,
-    small=[{"loader": loader, **row} for loader in LOADERS for row in SMALL],
-    standard=[{**GRID, "image_columns": 4, "batches": 16}],
-    full=[{**GRID, "image_columns": 32, "batches": 32}],
+    small=streamed(SMALL),
+    standard=streamed([{**GRID, "image_columns": 4, "batches": 16}]),
+    full=streamed([{**GRID, "image_columns": 32, "batches": 32}]),
     without_cuda={"pin_memory": False},
 )
+
+
+def ingest(throughput: Throughput, cluster: Cluster, corpus: ImageCorpus, case: IngestCase) -> None:
+    batches = case.prepare(corpus, cluster)
+    if case.measure == "stream":
+        setup = partial(case.start_workers, cluster)
+        measured = throughput.stream(batches, step_s=case.step_s, setup=setup)
+        assert measured.rows == (measured.batches or 0) * case.batch_size
+    else:
+        measured = throughput.ingest(batches, step_s=case.step_s)
+        assert measured.rows == measured.rounds * case.rows
 
 
 # Ray says this about an operator of its own, on any small cluster.
@@ -40,5 +63,18 @@ SUITE = Suite(
 def test_ingest(
     throughput: Throughput, ray_cluster: Cluster, image_corpus: ImageCorpus, case: IngestCase
 ) -> None:
-    measured = throughput.ingest(case.prepare(image_corpus, ray_cluster), step_s=case.step_s)
-    assert measured.rows == measured.rounds * case.rows
+    ingest(throughput, ray_cluster, image_corpus, case)
+
+
+SLOW_CONSUMER = Suite(
+    IngestCase, small=[{"loader": "s3_tuned", "step_s": 0.5, "measure": "stream"}]
+)
+
+
+@pytest.mark.throughput(metrics={"peak_object_store_bytes": Gate(tolerance=0.5)})
+@pytest.mark.raytrain_suite(SLOW_CONSUMER)
+def test_slow_consumer(
+    throughput: Throughput, ray_cluster: Cluster, image_corpus: ImageCorpus, case: IngestCase
+) -> None:
+    """The loader must wait for its consumer, and not fill the object store."""
+    ingest(throughput, ray_cluster, image_corpus, case)

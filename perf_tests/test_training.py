@@ -5,12 +5,14 @@ import pytest
 from pytest_raytrain import ImageCorpus, MakeTrainer, Suite, Throughput
 from pytest_raytrain.workloads import ImageTrainingCase
 
+# The cases that validate and checkpoint measure whole epochs, since that is what follows each.
+STREAM = {"measure": "stream"}
 SMALL: list[dict[str, object]] = [
     {"loader": "ray_data", "val_rows": 32, "checkpoints": "s3"},
-    {"loader": "ray_data", "source": "jpeg", "step": "skip", "shuffle_buffer": 64},
-    {"loader": "ray_data", "source": "jpeg", "step": "a100-resnet50", "rows": 256},
+    {"loader": "ray_data", "source": "jpeg", "step": "skip", "shuffle_buffer": 64, **STREAM},
+    {"loader": "ray_data", "source": "jpeg", "step": "a100-resnet50", "rows": 256, **STREAM},
     {"loader": "torch", "source": "jpeg", "val_rows": 32, "checkpoints": "default"},
-    {"loader": "torch", "step": "skip", "shuffle_buffer": 64, "rows": 512},
+    {"loader": "torch", "step": "skip", "shuffle_buffer": 64, "rows": 512, **STREAM},
     {"loader": "mock"},
 ]
 
@@ -41,5 +43,8 @@ def test_image_classification(
 ) -> None:
     measured = throughput.fit(case.prepare(image_corpus, make_trainer))
     epochs = measured.fits[-1].result.return_value
-    assert measured.rows == measured.rounds * epochs[-1]["rows"]
+    if case.measure == "pass":
+        assert measured.rows == measured.rounds * epochs[-1]["rows"]
+    else:
+        assert measured.rows == (measured.batches or 0) * case.batch_size
     assert all(0 <= epoch["left_out"] < case.workers for epoch in epochs)

@@ -61,12 +61,13 @@ def test_the_clock_waits_for_the_device():
 
 def test_the_suite_runs_with_gpu(project):
     suite = Path(__file__).parents[1] / "perf_tests"
-    sizes = [f"--raytrain-set={size}" for size in ("images=8", "batches=2", "batch_size=4")]
+    sizes = [f"--raytrain-set={size}" for size in ("images=128", "batches=2", "batch_size=4")]
     done = project.run(suite, "--gpu", "-k", "s3_parquet and (random_crop or large_crop)", *sizes)
     assert done.status == 0
     assert [(one["device"], "pinned" in one["test"]) for one in done.results] == [
         ("cuda", False),
         ("cuda", True),
+        ("cuda", False),
     ]
 
 

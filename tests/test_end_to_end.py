@@ -35,6 +35,7 @@ def test_save_pass_slow_down_fail(project):
     assert same.result["setting"] == {"cluster": "cpu", "store": "moto", "data": "generated-8"}
     assert same.result["batches"] == 2 * same.result["rounds"]
     assert same.result["metrics"].keys() == {
+        "peak_memory_bytes",
         "warm_up_s",
         "first_batch_s",
         "p99_batch_wait_s",

@@ -103,7 +103,7 @@ def test_the_suites_run_on_mock_gpus_and_contact_only_loopback(project, require)
     # pyarrow, boto3 and torch.distributed each open their own sockets.
     selection = "(random_crop and (s3_parquet or s3_url_image)) or torch-jpeg-full"
     sizes = ["batches=2", "epochs=1", "rows=9", "val_rows=4", "checkpoints=s3"]
-    sizes += ["loader_processes=0"]
+    sizes += ["loader_processes=0", "measure=pass"]
     done = project.run(
         *(PERF_TESTS, "-k", selection, "--mock-gpu", "--benchmark-disable"),
         *(f"--raytrain-set={size}" for size in ["images=8", "batch_size=4", *sizes]),

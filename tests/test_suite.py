@@ -9,6 +9,7 @@ from perf_tests.test_recsys import SUITE as RECSYS
 from perf_tests.test_tabular_shuffle import SUITE as TABULAR
 from perf_tests.test_training import SUITE as TRAINING
 from pytest_raytrain import Cluster, RaytrainError
+from pytest_raytrain.results import baseline_file
 from pytest_raytrain.workloads import IngestCase
 
 FILES = [
@@ -19,6 +20,8 @@ FILES = [
 @pytest.mark.parametrize("loader", LOADERS)
 def test_small_covers_every_value_of_every_axis(loader):
     cases = [case for case in SUITE.cases("small", {}, cuda=True) if case.loader == loader]
+    *cases, cold = cases
+    assert (cold.measure, {case.measure for case in cases}) == ("pass", {"stream"})
     axes = {
         "transform": set(TRANSFORMS),
         "batch_size": {32, 256},
@@ -30,22 +33,39 @@ def test_small_covers_every_value_of_every_axis(loader):
     }
     assert {axis: {getattr(case, axis) for case in cases} for axis in axes} == axes
     assert len(cases) == 6
-    assert max(case.rows for case in cases) <= 1024
+
+
+@pytest.mark.parametrize(("suite", "name"), [(SUITE, "ingest"), (TRAINING, "image_classification")])
+def test_one_setting_brings_back_the_passes_under_their_stored_keys(suite, name):
+    files = Path(__file__).parents[1].glob(f"baselines/amd-epyc-25-1-*/*/test_{name}-*.json")
+    stored = {baseline_file.read(path).key.test.partition("[")[2][:-1] for path in files}
+    passes = {"measure": "pass"}
+    cases = suite.cases("small", passes)
+    assert sorted(map(str, cases)) == sorted(stored)
+    assert not any(suite.changed_keys(case, "small", passes, cuda=False) for case in cases)
+    larger = passes | {"batch_size": "64"}
+    case = suite.cases("small", larger)[0]
+    assert suite.changed_keys(case, "small", larger, cuda=False) == ["batch_size"]
+
+
+def test_streams_that_differ_only_in_the_length_of_a_pass_are_one_case():
+    cases = SUITE.cases("small", {"batches": "2,3", "loader": "s3_tuned"})
+    assert [case.measure for case in cases] == ["stream"] * 6 + ["pass"] * 2
 
 
 def test_full_is_the_whole_grid():
     cases = SUITE.cases("full", {})
-    assert len(set(map(str, cases))) == 4 * 6 * 2 * 2
+    assert len(set(map(str, cases))) == 4 * (6 * 2 * 2 + 1)
     assert {(case.image_columns, case.batches, case.pin_memory) for case in cases} == {
         (32, 32, False)
     }
-    assert len(SUITE.cases("full", {}, cuda=True)) == 2 * len(cases)
+    assert len(SUITE.cases("full", {}, cuda=True)) == 2 * len(cases) - 4
 
 
 def test_overrides_replace_an_axis_and_merge_equal_cases():
     cases = SUITE.cases("full", {"batch_size": "8", "transform": "scale_up, center_crop"})
-    assert len(cases) == 4 * 2 * 2
-    assert str(cases[0]) == "s3_parquet-scale_up-bs8x32-pf1-cols32-train"
+    assert len(cases) == 4 * 2 * (2 + 1)
+    assert str(cases[0]) == "s3_parquet-scale_up-bs8-stream-pf1-cols32-train"
 
 
 @pytest.mark.parametrize(
@@ -73,7 +93,7 @@ def test_a_value_that_one_suite_refuses_matters_only_if_that_suite_is_selected(p
             *FILES, "--collect-only", "-q", "-k", selection, f"--raytrain-set={override}"
         )
 
-    assert "6/" in collect("s3_parquet", "loader=s3_parquet").text
+    assert "7/" in collect("s3_parquet", "loader=s3_parquet").text
     for done in (collect("test_ingest", "loader=torch"), collect("s3_parquet", "loader=torch")):
         assert done.status == pytest.ExitCode.USAGE_ERROR
         assert "loader=torch: Input should be 's3_parquet'" in done.text

@@ -8,12 +8,15 @@ from pathlib import Path
 import pytest
 import ray.train
 import torch
+from builders import picture, write_files
 
 from pytest_raytrain import RaytrainError
 from pytest_raytrain.measure.events import Events
 from pytest_raytrain.measure.meter import Meter
 from pytest_raytrain.measure.metered import observing
+from pytest_raytrain.storage.session import open_storage
 from pytest_raytrain.workloads import (
+    ImageTrainingCase,
     Loader,
     MockLoader,
     RayDataLoader,
@@ -228,3 +231,19 @@ def test_each_rank_returns_what_the_mock_loader_and_the_switches_did(
 def test_bad_settings_are_refused(settings, message):
     with pytest.raises(RaytrainError, match=message):
         Training(**{"task": Line(), **settings})
+
+
+def test_a_streamed_case_is_one_epoch_in_rounds_of_whole_steps(
+    throughput, make_trainer, ray_mock_gpu_cluster, tmp_path
+):
+    write_files(tmp_path, {"a/1.jpg": picture(1, size=(8, 8))})
+    sizes = {"rows": 7, "batch_size": 2, "epochs": 3}
+    case = ImageTrainingCase(source="jpeg", step="a100-resnet50", measure="stream", **sizes)
+    with open_storage("moto", None) as storage:
+        measured = throughput.fit(
+            case.prepare(storage.stage_images(str(tmp_path), 1), make_trainer)
+        )
+    fit = measured.fits[-1]
+    assert [epoch["rows"] for epoch in fit.result.return_value] == [28]
+    assert [one["rows"] for one in fit.workers[0]["rounds"]] == [4, 4]
+    assert 0 < measured.metrics["accelerator_utilisation"] <= 1

@@ -51,9 +51,8 @@ def suite_setting(item: pytest.Function) -> dict[str, str]:
         return {}
     settings = item.config.stash[SETTINGS]
     suite, case = _suite(marker), item.callspec.params["case"]
-    keys = sorted(settings.overrides.keys() & suite.keys)
-    # Overrides may merely select a case that the scale has anyway.
-    if not keys or case in suite.cases(settings.scale, {}, cuda=settings.cluster == "gpu"):
+    cuda = settings.cluster == "gpu"
+    if not (keys := suite.changed_keys(case, settings.scale, settings.overrides, cuda=cuda)):
         return {"scale": settings.scale}
     text = " ".join(f"{key}={_shown(getattr(case, key))}" for key in keys)
     return {"scale": settings.scale, "set": text}

@@ -2,18 +2,25 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.workloads.transforms import SIDE, TransformName
+from pytest_raytrain.process.importing import without_collection
+from pytest_raytrain.workloads.suite import SELECTS, Measure
+from pytest_raytrain.workloads.transforms import IMAGE_BYTES, TransformName, image_transform
 
 if TYPE_CHECKING:
     from pytest_raytrain.cluster.handle import Cluster
     from pytest_raytrain.storage.corpus import ImageCorpus
 
-_IMAGE_BYTES = 3 * SIDE * SIDE * 4
+_BLOCK_ROWS = 32
+_ROWS_AHEAD = 8 * _BLOCK_ROWS
+# For each core. They last a fast one half a minute, and a stream stops before that.
+_STREAM_ROWS, _TUNED_STREAM_ROWS = 8192, 32_768
+_BATCHES = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,42 +30,61 @@ class IngestCase:
     batch_size: int = 32
     prefetch_batches: int = 1
     image_columns: int = 1
-    batches: int = 32
+    batches: int = _BATCHES
+    """Of a pass."""
     step_s: float = 0.0
     split: Literal["train", "val", "test"] = "train"
     pin_memory: bool = False
+    measure: Measure = field(default="pass", metadata=SELECTS)
 
     def __post_init__(self) -> None:
         least = {"batch_size": 1, "image_columns": 1, "batches": 1, "prefetch_batches": 0}
         for name, smallest in (least | {"step_s": 0}).items():
             if not smallest <= (value := getattr(self, name)) < math.inf:
                 raise RaytrainError(f"{name} must be {smallest} or more, not {value}.")
+        if self.measure == "stream":  # It has no length, so two that differ only in that are one.
+            object.__setattr__(self, "batches", _BATCHES)
 
     def __str__(self) -> str:
         """Words that `-k` can select. Each number is closed, so that `cols4-` is not `cols40`."""
-        words = [self.loader, self.transform, f"bs{self.batch_size}x{self.batches}"]
+        length = "-stream" if self.measure == "stream" else f"x{self.batches}"
+        words = [self.loader, self.transform, f"bs{self.batch_size}{length}"]
         words += [f"pf{self.prefetch_batches}", f"cols{self.image_columns}"]
         words += [f"step{self.step_s * 1000:g}ms"] * bool(self.step_s)
         return "-".join([*words, *["pinned"] * self.pin_memory, self.split])
 
     @property
     def rows(self) -> int:
+        """Of a pass."""
         return self.batches * self.batch_size
 
     def prepare(self, corpus: "ImageCorpus", cluster: "Cluster") -> Callable[[], Iterable[Any]]:
-        """Check that the case can run and plan its dataset, outside any round. For `ingest`."""
+        """Check that the case can run and plan its dataset, outside any round."""
+        _import_loaders(self.loader, self.transform)
         from pytest_raytrain.workloads import loaders
+        from pytest_raytrain.workloads.streaming import in_small_blocks, limit_read_ahead
 
         if self.pin_memory and cluster.device != "cuda":
             raise RaytrainError("pin_memory needs a CUDA device: run with --gpu.")
         self.check_memory(cluster)
-        dataset = getattr(loaders, self.loader)(
+        plan = partial(
+            getattr(loaders, self.loader),
             corpus,
             split=self.split,
-            rows=self.rows,
             transform=self.transform,
             image_columns=self.image_columns,
         )
+        cores = _cores(cluster)
+        if self.measure == "pass":
+            dataset = plan(rows=self.rows)
+        elif self.loader == "s3_tuned":
+            dataset = plan(rows=cores * _TUNED_STREAM_ROWS)
+        else:
+            row_bytes = self.image_columns * IMAGE_BYTES
+            whole = partial(plan, rows=cores * _STREAM_ROWS)
+            dataset = in_small_blocks(whole, _BLOCK_ROWS * row_bytes)
+            consumed = 2 * (self.prefetch_batches + 1) * self.batch_size
+            limit_read_ahead(dataset, (consumed + cores * _ROWS_AHEAD) * row_bytes)
         return partial(
             dataset.iter_torch_batches,
             batch_size=self.batch_size,
@@ -68,9 +94,16 @@ class IngestCase:
             pin_memory=self.pin_memory,
         )
 
+    def start_workers(self, cluster: "Cluster") -> None:
+        """For a stream's `setup`: the workers import the loader, so its start is an epoch's."""
+        from pytest_raytrain.workloads.streaming import start_workers
+
+        spare = int(cluster.device == "cuda")  # For the consumer.
+        start_workers(_cores(cluster), spare, partial(_import_loaders, self.loader, self.transform))
+
     def check_memory(self, cluster: "Cluster") -> None:
         """Refuse a case that would spill to disk or be killed: neither measures the pipeline."""
-        batch = self.batch_size * self.image_columns * _IMAGE_BYTES
+        batch = self.batch_size * self.image_columns * IMAGE_BYTES
         in_flight = min(self.prefetch_batches + 1, self.batches)
         # The consumer's node holds the blocks of the batches in flight, and on its heap each of
         # them once more as a tensor, beside one being joined and the one in use.
@@ -85,3 +118,15 @@ class IngestCase:
                     f"{batch / 1e9:.2f} GB. Lower batch_size, image_columns or prefetch_batches "
                     "with --raytrain-set, or use a larger cluster."
                 )
+
+
+def _cores(cluster: "Cluster") -> int:
+    return max(1, int(cluster.resources.get("CPU", 1)))
+
+
+def _import_loaders(loader: str, transform: str) -> None:
+    with without_collection():
+        import_module("pytest_raytrain.workloads.loaders")
+        image_transform(transform)
+        if loader == "s3_tuned":
+            import_module("torchvision.transforms.v2")

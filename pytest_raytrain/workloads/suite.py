@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any, Generic, TypeVar, get_type_hints
+from typing import Any, Generic, Literal, TypeVar, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -11,6 +11,9 @@ from pytest_raytrain.errors import RaytrainError
 
 Case = TypeVar("Case")
 Table = Sequence[Mapping[str, Any]]
+Measure = Literal["pass", "stream"]
+# A field's metadata, if its value chooses among a suite's cases and is no part of a baseline's key.
+SELECTS = {"raytrain": "selects"}
 
 
 class Suite(Generic[Case]):
@@ -36,6 +39,15 @@ class Suite(Generic[Case]):
         self._tables["full"] = full or self._tables["standard"]
         self._without_cuda = dict(without_cuda or {})
         self.keys = [field.name for field in dataclasses.fields(case)]
+        self._selecting = {one.name for one in dataclasses.fields(case) if one.metadata == SELECTS}
+
+    def changed_keys(
+        self, case: Case, scale: str, given: Mapping[str, str], *, cuda: bool
+    ) -> list[str]:
+        """The overrides that make this another case than any that the scale has anyway."""
+        selecting = {key: value for key, value in given.items() if key in self._selecting}
+        keys = sorted((given.keys() & self.keys) - self._selecting)
+        return keys if keys and case not in self.cases(scale, selecting, cuda=cuda) else []
 
     def parse(self, overrides: Mapping[str, str]) -> dict[str, list[Any]]:
         """The overrides that are this suite's, as values of each field's type."""

@@ -8,6 +8,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.workloads.suite import SELECTS, Measure
+from pytest_raytrain.workloads.transforms import IMAGE_BYTES
 
 if TYPE_CHECKING:
     from pytest_raytrain.storage.corpus import ImageCorpus
@@ -21,6 +23,7 @@ _MAY_BE_ZERO = {
 }
 _IN_EVERY_ID = {
     *("loader", "step", "step_s", "workers", "batch_size", "source", "data", "windows", "fault"),
+    "measure",
 }
 
 
@@ -61,7 +64,16 @@ class _LoopCase:
                 words.append(f"{field.name}:{value}")
         return "-".join(words)
 
-    def _maker(self, task: "Task", store: "S3Store", make: "MakeTrainer") -> Callable[[], Any]:
+    def _maker(
+        self,
+        task: "Task",
+        store: "S3Store",
+        make: "MakeTrainer",
+        *,
+        round_steps: int = 0,
+        block_bytes: int | None = None,
+    ) -> Callable[[], Any]:
+        """With `round_steps`, the task's one epoch holds the rows of all."""
         from pytest_raytrain.workloads.training.loaders import (
             MockLoader,
             RayDataLoader,
@@ -74,11 +86,12 @@ class _LoopCase:
         training = Training(
             task=task,
             loader={
-                "ray_data": RayDataLoader(**buffers),
+                "ray_data": RayDataLoader(**buffers, block_bytes=block_bytes),
                 "torch": TorchLoader(processes=self.loader_processes, **buffers),
                 "mock": MockLoader(),
             }[self.loader],
-            epochs=self.epochs,
+            epochs=1 if round_steps else self.epochs,
+            round_steps=round_steps,
             batch_size=self.batch_size,
             val_batch_size=self.val_batch_size,
             validate_every=self.validate_every,
@@ -103,16 +116,30 @@ class ImageTrainingCase(_LoopCase):
     architecture: str = "shufflenet_v2_x0_5"
     rows: int = 128
     val_rows: int = 0
+    measure: Measure = dataclasses.field(default="pass", metadata=SELECTS)
+    """A stream joins the epochs into one pass, and cuts that into as many rounds."""
 
     def __str__(self) -> str:
-        return self._id(self.source)
+        return self._id(self.source, *["stream"] * (self.measure == "stream"))
 
     def prepare(self, corpus: "ImageCorpus", make_trainer: "MakeTrainer") -> Callable[[], Any]:
         """For `throughput.fit`."""
         from pytest_raytrain.workloads.classification import ImageClassification
 
-        task = ImageClassification(corpus, self.architecture, self.source, self.rows, self.val_rows)
-        return self._maker(task, corpus.store, make_trainer)
+        task = partial(ImageClassification, corpus, self.architecture, self.source)
+        if self.measure == "pass":
+            return self._maker(task(self.rows, self.val_rows), corpus.store, make_trainer)
+        step_rows = self.workers * self.batch_size
+        steps = math.ceil(self.rows / step_rows)
+        # One step more begins a round that is dropped, and with it whatever ends the epoch.
+        rows = (self.epochs * steps + 1) * step_rows
+        return self._maker(
+            task(rows, self.val_rows),
+            corpus.store,
+            make_trainer,
+            round_steps=steps,
+            block_bytes=self.batch_size * IMAGE_BYTES,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,6 +13,7 @@ TransformName = Literal[
     "random_crop", "large_crop", "small_crop", "center_crop", "scale_up", "scale_down"
 ]
 SIDE = 224
+IMAGE_BYTES = 3 * SIDE * SIDE * 4
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 

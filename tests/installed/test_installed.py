@@ -65,8 +65,14 @@ def test_the_wheel_runs_the_bundled_suite_with_the_users_baselines(downstream, w
     names = zipfile.ZipFile(wheel).namelist()
     assert "pytest_raytrain/py.typed" in names
     assert all(name.startswith("pytest_raytrain") for name in names)
-    suite = ["--pyargs", "pytest_raytrain.perf_tests", "-k", "s3_tuned and random_crop"]
+    suite = [
+        "--pyargs",
+        "pytest_raytrain.perf_tests",
+        "-k",
+        "test_ingest and s3_tuned and random_crop",
+    ]
     suite += ["--raytrain-set=images=8", "--raytrain-set=batches=1"]
+    suite += ["--raytrain-set=measure=pass"]
     done = downstream.run(*suite, "--raytrain-save", "--raytrain-html=page.html")
     assert (done.status, len(downstream.baselines())) == (0, 1)
     assert done.result["test"].startswith("perf_tests/test_image_ingest.py::test_ingest[s3_tuned")

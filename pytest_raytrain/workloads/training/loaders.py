@@ -5,6 +5,7 @@ import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ import torch
 from ray import cloudpickle
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
+from pytest_raytrain.workloads.streaming import in_small_blocks
 from pytest_raytrain.workloads.training.task import Batch, Task
 
 
@@ -40,9 +42,14 @@ class RayDataLoader(Loader):
     shuffle_buffer: int = 0
     """Rows, for `train`."""
     prefetch_batches: int = 1
+    block_bytes: int | None = None
+    """For `train`, in place of Ray's size."""
 
     def datasets(self, task: Task) -> dict[str, ray.data.Dataset]:
-        return {split: task.dataset(split) for split in task.rows()}
+        plans = {split: partial(task.dataset, split) for split in task.rows()}
+        if self.block_bytes:
+            plans["train"] = partial(in_small_blocks, plans["train"], self.block_bytes)
+        return {split: plan() for split, plan in plans.items()}
 
     def batches(
         self, task: Task, split: str, batch_size: int, device: torch.device

@@ -153,7 +153,8 @@ class Loop:
 
         # The mock loader's rows are made up.
         ids = None if isinstance(self._plan.loader, MockLoader) else self._task.row_id
-        for batch in metered(select(loaded()), phase=split, row_ids=ids):
+        steps = self._plan.round_steps if split == "train" else 0
+        for batch in metered(select(loaded()), split, steps or None, row_ids=ids):
             self._anyone(True)
             yield batch, size(batch)
         while self._anyone(False):

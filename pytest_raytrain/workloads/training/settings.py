@@ -19,6 +19,8 @@ class TrainingSettings:
     epochs: int = 6
     batch_size: int = 32
     val_batch_size: int = 256
+    round_steps: int = 0
+    """Of a rank, in each measured round. With 0, each epoch is one."""
     validate_every: int = 0
     """Steps. 0 validates at the end of each epoch."""
     checkpoints: bool = True
@@ -37,7 +39,7 @@ class TrainingSettings:
                     f"{name} must be an instance of a {kind.__name__}, not {getattr(self, name)!r}."
                 )
         least = dict.fromkeys(["epochs", "batch_size", "val_batch_size"], 1)
-        least |= dict.fromkeys(["validate_every", "checkpoint_every"], 0)
+        least |= dict.fromkeys(["round_steps", "validate_every", "checkpoint_every"], 0)
         for name, smallest in least.items():
             if type(value := getattr(self, name)) is not int or value < smallest:
                 raise RaytrainError(
