@@ -130,9 +130,10 @@ class ImageTrainingCase(_LoopCase):
         if self.measure == "pass":
             return self._maker(task(self.rows, self.val_rows), corpus.store, make_trainer)
         step_rows = self.workers * self.batch_size
-        steps = math.ceil(self.rows / step_rows)
-        # One step more begins a round that is dropped, and with it whatever ends the epoch.
-        rows = (self.epochs * steps + 1) * step_rows
+        # Ray's shuffle buffer lets rows out in bursts of twice its size, and a round needs two.
+        steps = math.ceil(max(self.rows, 4 * self.shuffle_buffer * self.workers) / step_rows)
+        # A last round that is a step short is dropped, and with it the pipeline's draining.
+        rows = ((self.epochs + 1) * steps - 1) * step_rows
         return self._maker(
             task(rows, self.val_rows),
             corpus.store,
