@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, median, pvariance
 
-from pytest_raytrain.gate.model import BENCHMARK, FIT, UNDER_FAULTS, Reading, Round, Run
+from pytest_raytrain.gate.model import BENCHMARK, FIT, STREAM, UNDER_FAULTS, Reading, Round, Run
 
 # A round is disturbed when neighbours and steal cost it more than this share of its time.
 DISTURBED = 0.05
@@ -42,8 +42,8 @@ TAKEN_DOUBT = 0.5
 # A plain benchmark that is too brief to be probed may fall wholly into a fast or a slow moment.
 BRIEF_SPREAD = 0.5
 # Where the speed swings from round to round, the probes also miss more of it from run to run: this
-# part of its standard deviation.
-UNSTEADY_PART = 0.4
+# part of its standard deviation. A stream is probed for 10 s or more without a gap, so it is less.
+UNSTEADY_PART, STREAM_UNSTEADY_PART = 0.4, 0.15
 # The spread between runs of a start that keeps the CPU busy, as starting Ray's workers does.
 START_SPREAD = 0.15
 
@@ -205,7 +205,8 @@ def adjustment(
     speed, taken = shift(lambda reading: _speed(reading, slopes)), shift(_taken)
     speeds = [[_speed(reading, slopes) for reading in side] for side in (old, new)]
     swing = math.sqrt(fmean(map(pvariance, speeds)))
-    cpu_spread, cap = max(cpu_spread, UNSTEADY_PART * swing), CAP + CAP_SWINGS * swing
+    unsteady = STREAM_UNSTEADY_PART if kind == STREAM else UNSTEADY_PART
+    cpu_spread, cap = max(cpu_spread, unsteady * swing), CAP + CAP_SWINGS * swing
     kept = min(abs(speed), cap)
     gain = kept / abs(speed) if speed else 1.0
     # The second witness. If others took CPU time from us, we used fewer cores; where we used as

@@ -8,8 +8,8 @@ from pytest_raytrain.gate.model import Round
 from pytest_raytrain.gate.rules import SAVE_ROUNDS
 
 LEAST_ROUND_S = 1.0
-# A round lasts this many of its longest waits, and so holds three blocks or more.
-_WAITS = 2.5
+# A round lasts this many of its longest waits, and so holds two blocks or more.
+_WAITS = 1.5
 # A cut in the wrong place moves a round's time by one wait at most. This part of it is no harm.
 _NEGLIGIBLE = 0.01
 # Early rounds that are this much faster than the rest may have drained a buffer.

@@ -130,7 +130,7 @@ class ImageTrainingCase(_LoopCase):
         if self.measure == "pass":
             return self._maker(task(self.rows, self.val_rows), corpus.store, make_trainer)
         step_rows = self.workers * self.batch_size
-        # Ray's shuffle buffer lets rows out in bursts of twice its size, and a round needs two.
+        # Ray's shuffle buffer lets rows out in bursts of up to twice its size. A round needs two.
         steps = math.ceil(max(self.rows, 4 * self.shuffle_buffer * self.workers) / step_rows)
         # A last round that is a step short is dropped, and with it the pipeline's draining.
         rows = ((self.epochs + 1) * steps - 1) * step_rows
