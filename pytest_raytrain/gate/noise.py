@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from statistics import fmean, median, pvariance
+from statistics import covariance, fmean, median, pvariance, variance
 
+from pytest_raytrain.gate import stalls
 from pytest_raytrain.gate.model import BENCHMARK, FIT, STREAM, UNDER_FAULTS, Reading, Round, Run
 
 # A round is disturbed when neighbours and steal cost it more than this share of its time.
@@ -32,6 +33,13 @@ CALIBRATIONS: tuple[tuple[dict[str, float], float], ...] = (
     ({"inline": 0.85}, 0.15),
     ({}, UNADJUSTED_SPREAD),
 )
+# Those are an EPYC's. On a Xeon the probes move half as much again as the work, so a stream's
+# baseline may scale them down to this part.
+_LEAST_FOLLOWING = 0.6
+# The standard deviation of the speed that a second of probes gives, on a machine that holds still.
+_PROBE_NOISE = 0.04
+# The calibration counts as much as ten rounds whose speeds vary by 3%.
+_PRIOR_MOVEMENT = 10 * 0.03**2
 # A model's arithmetic and Ray's process starts follow the probes less closely than decoding does,
 # and a fit's rounds all share its processes. For CPU-bound fits: what that adds to the spread
 # between runs, and the part of the correction for speed that may be wrong.
@@ -202,6 +210,9 @@ def adjustment(
         return share * (fmean(map(read, new)) - fmean(map(read, old)))
 
     slopes, cpu_spread = _calibration([*old, *new])
+    if kind == STREAM and share:
+        follows = _follows(before, slopes, share)
+        slopes = {name: follows * slope for name, slope in slopes.items()}
     speed, taken = shift(lambda reading: _speed(reading, slopes)), shift(_taken)
     speeds = [[_speed(reading, slopes) for reading in side] for side in (old, new)]
     swing = math.sqrt(fmean(map(pvariance, speeds)))
@@ -227,6 +238,28 @@ def adjustment(
         doubt=doubt,
         added_spread=share * cpu_spread,
     )
+
+
+def _follows(before: Sequence[Run], slopes: dict[str, float], share: float) -> float:
+    """The part of the calibrated slopes that holds for this work on this processor.
+
+    From the baseline's rounds alone, so that the new code has no say in its own correction.
+    """
+    agreed = moved = 0.0
+    for run in before:
+        rounds = [one for one in counted(run) if one.machine]
+        stalled = stalls.places([one.seconds / one.rows for one in rounds])
+        rounds = [one for place, one in enumerate(rounds) if place not in stalled]
+        if len(rounds) < 2:
+            continue
+        speeds = [share * _speed(one.machine, slopes) for one in rounds if one.machine]
+        times = [math.log(one.seconds / one.rows) for one in rounds]
+        # A probe's own noise moves no round, and would make the work seem to follow it less.
+        blur = fmean((share * _PROBE_NOISE) ** 2 / one.seconds for one in rounds)
+        agreed += (len(rounds) - 1) * covariance(speeds, times)
+        moved += (len(rounds) - 1) * (variance(speeds) - blur)
+    follows = (agreed + _PRIOR_MOVEMENT) / (max(0.0, moved) + _PRIOR_MOVEMENT)
+    return min(1.0, max(_LEAST_FOLLOWING, follows))
 
 
 def _speed(reading: Reading, slopes: dict[str, float]) -> float:
