@@ -7,7 +7,7 @@ import re
 import threading
 
 import pytest
-from builders import Nowhere, measurement, run
+from builders import Nowhere, measurement, reading, run
 
 from pytest_raytrain import Gate, RaytrainError, Throughput
 from pytest_raytrain.gate.comparison import compare
@@ -199,3 +199,33 @@ def test_a_pass_that_mostly_starts_points_to_stream():
     starting, running = (measurement(run(1.0, first_batch_s=s), kind=PASS) for s in (0.9, 0.2))
     assert "throughput.stream" in advice(starting)
     assert advice(running) is None
+
+
+def swinging(speed, follows, slower=1.0, swing=0.1):
+    """On a machine whose probes take `speed` times as long, of which the work feels a part."""
+    probes = [speed * math.exp(swing * step) for step in (-1, 1, 0, 1, -1, 0, -1, 1, -1, 1)]
+    rounds = [
+        run(2 * slower * one ** (1.55 * follows), 1, machine=reading(one)).rounds[0]
+        for one in probes
+    ]
+    return measurement(run(1.0).but(rounds=rounds), kind=STREAM)
+
+
+@pytest.mark.parametrize("follows", [0.65, 1.0])
+@pytest.mark.parametrize("speed", [0.8, 1.25])
+@pytest.mark.parametrize(("slower", "change"), [(1.0, 0.0), (1.33, -0.25)])
+def test_a_baseline_shows_how_far_its_work_follows_the_probes(follows, speed, slower, change):
+    found = compare(swinging(1.0, follows), swinging(speed, follows, slower), Rules())
+    assert found.throughput.change == pytest.approx(change, abs=0.015)
+    assert (found.verdict == "regressed") == (change < 0)
+
+
+def test_probes_that_only_jitter_leave_the_correction_whole():
+    before = swinging(1.0, follows=0.0, swing=0.015)
+    now = swinging(1.2, follows=0.0, slower=1.2**1.55, swing=0.015)
+    assert compare(before, now, Rules()).throughput.change == pytest.approx(0, abs=0.01)
+
+
+def test_on_a_swinging_machine_a_failure_takes_more_than_a_pass():
+    low, high = compare(swinging(1.0, 1.0), swinging(1.0, 1.0), Rules()).throughput.interval
+    assert -0.1 < low < 0.1 < high

@@ -89,11 +89,11 @@ class Sides:
         count = matched_rounds(self.before, self.now)
         relative, levels = _levels(old, new, count, better, followed_by)
         scale = 1.0 if relative else abs(fmean(one.value for run in old for one in run))
-        floor = scale * (noise.RUN_SPREAD + self.adjustment.added_spread)
+        floors = [scale * spread for spread in self.adjustment.run_spreads]
         # Fewer samples than rounds were not taken round by round, so they were judged only once.
         looks = self.rules.looks if len(new[-1]) >= self.rules.min_rounds else 1
         doubt = scale * self.adjustment.doubt
-        found = replace(estimate(*levels, floor, looks, better), doubt=doubt)
+        found = replace(estimate(*levels, floors, looks, better), doubt=doubt)
 
         # From here on, negative is worse. `fraction` turns that back into the user's terms.
         def fraction(value: float) -> float:
@@ -111,7 +111,7 @@ class Sides:
         # Stalls that come at odd times make a baseline's mean unsure, but not its other rounds.
         if as_rate and (calm := _without_stalls(old, new)):
             _, calm_levels = _levels(*calm, count, better, followed_by)
-            between = replace(estimate(*calm_levels, floor, looks, better), doubt=doubt)
+            between = replace(estimate(*calm_levels, floors, looks, better), doubt=doubt)
             if _verdict(between, limit) == "regressed":
                 found = replace(found, at_most=between.high)
         verdict = _verdict(found, limit)

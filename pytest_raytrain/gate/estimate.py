@@ -122,11 +122,12 @@ def estimate(
     before: Sequence[Level],
     now: Sequence[Level],
     lasting: Sequence[Level],
-    floor: float,
+    floors: Sequence[float],
     looks: int,
     better: Better,
 ) -> Estimate:
-    """`floor` is the spread between runs to assume until the runs show their own."""
+    """`floors` are the spread between runs, below and above, until the runs show their own."""
+    below, above = floors
     sign, usual = 1 if better == "higher" else -1, fmean(run.mean for run in before)
     losses = [sign * (usual - run.mean) for run in lasting]
     # Only the new side's rounds are looked at again and again. Each look shares most of its
@@ -139,9 +140,9 @@ def estimate(
     return Estimate(
         value=sign * (fmean(run.mean for run in now) - usual),
         lasting=-fmean(stalls.without_longest(losses)),
-        below=Errors(runs * _run_error(before, now, floor), before_error, _round_error(now, alpha)),
+        below=Errors(runs * _run_error(before, now, below), before_error, _round_error(now, alpha)),
         above=Errors(
-            runs * _run_error(before, [], floor), before_error, _round_error(expected, alpha)
+            runs * _run_error(before, [], above), before_error, _round_error(expected, alpha)
         ),
     )
 

@@ -50,8 +50,11 @@ TAKEN_DOUBT = 0.5
 # A plain benchmark that is too brief to be probed may fall wholly into a fast or a slow moment.
 BRIEF_SPREAD = 0.5
 # Where the speed swings from round to round, the probes also miss more of it from run to run: this
-# part of its standard deviation. A stream is probed for 10 s or more without a gap, so it is less.
-UNSTEADY_PART, STREAM_UNSTEADY_PART = 0.4, 0.15
+# part of its standard deviation.
+UNSTEADY_PART = 0.4
+# A stream is probed for 10 s or more without a gap, so they mostly miss only this part. That is
+# enough to call it `ok`. A failure must be surer, and allows for the other.
+STREAM_UNSTEADY_PART = 0.15
 # The spread between runs of a start that keeps the CPU busy, as starting Ray's workers does.
 START_SPREAD = 0.15
 
@@ -191,6 +194,14 @@ class Adjustment:
     """By how much that may be wrong."""
     added_spread: float = 0.0
     """What the machine still adds to the spread between runs."""
+    added_below: float | None = None
+    """In its place at the interval's lower end."""
+
+    @property
+    def run_spreads(self) -> tuple[float, float]:
+        """For the interval's lower end, and its upper."""
+        below = self.added_spread if self.added_below is None else self.added_below
+        return RUN_SPREAD + below, RUN_SPREAD + self.added_spread
 
     def slowdown(self, reading: Reading) -> float:
         """Log of how much the machine stretched a round, up to a constant."""
@@ -216,8 +227,8 @@ def adjustment(
     speed, taken = shift(lambda reading: _speed(reading, slopes)), shift(_taken)
     speeds = [[_speed(reading, slopes) for reading in side] for side in (old, new)]
     swing = math.sqrt(fmean(map(pvariance, speeds)))
-    unsteady = STREAM_UNSTEADY_PART if kind == STREAM else UNSTEADY_PART
-    cpu_spread, cap = max(cpu_spread, unsteady * swing), CAP + CAP_SWINGS * swing
+    stream_spread = share * max(cpu_spread, STREAM_UNSTEADY_PART * swing)
+    cpu_spread, cap = max(cpu_spread, UNSTEADY_PART * swing), CAP + CAP_SWINGS * swing
     kept = min(abs(speed), cap)
     gain = kept / abs(speed) if speed else 1.0
     # The second witness. If others took CPU time from us, we used fewer cores; where we used as
@@ -237,6 +248,7 @@ def adjustment(
         net=gain * speed + credit,
         doubt=doubt,
         added_spread=share * cpu_spread,
+        added_below=stream_spread if kind == STREAM else None,
     )
 
 
