@@ -93,7 +93,7 @@ def test_a_value_that_one_suite_refuses_matters_only_if_that_suite_is_selected(p
             *FILES, "--collect-only", "-q", "-k", selection, f"--raytrain-set={override}"
         )
 
-    assert "7/" in collect("s3_parquet", "loader=s3_parquet").text
+    assert "8/" in collect("s3_parquet", "loader=s3_parquet").text
     for done in (collect("test_ingest", "loader=torch"), collect("s3_parquet", "loader=torch")):
         assert done.status == pytest.ExitCode.USAGE_ERROR
         assert "loader=torch: Input should be 's3_parquet'" in done.text

@@ -29,7 +29,7 @@ from pytest_raytrain.storage.corpus import parquet_of
 from pytest_raytrain.storage.store import read_object
 from pytest_raytrain.workloads import IngestCase
 
-ROWS, TURNS, TURN_S = 10**6, 10, 3
+ROWS, TURNS, TURN_S = 10**6, 8, 3
 # The reference is far behind, and its turn takes as long as all the others'.
 REFERENCE_TURNS = 3
 REFERENCE, TUNED, LIMIT = "`s3_parquet`", "`s3_tuned`", "The limit"
