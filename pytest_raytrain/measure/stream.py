@@ -35,6 +35,7 @@ class _Tally:
     timings: RayDataTimings
     began: float
     rows: int = 0
+    batches: int = 0
     waits: list[float] = field(default_factory=list)
     _is_first: bool = True
     _earlier: StageSeconds = field(default_factory=dict)
@@ -42,6 +43,7 @@ class _Tally:
     def cut(self, now: float) -> Callable[[], TimedPass]:
         """What it returns may wait for other processes."""
         rows, waits, seconds, is_first = self.rows, self.waits, now - self.began, self._is_first
+        batches, self.batches = self.batches, 0
         self.began, self.rows, self.waits, self._is_first = now, 0, [], False
         totals = self.timings.mark()
 
@@ -50,7 +52,7 @@ class _Tally:
             add(self._earlier, stage_s)
             samples = wait_samples(waits, from_the_start=is_first)
             stage_s = with_step(stage_s, seconds, seconds - sum(waits))
-            return TimedPass(rows, seconds, len(waits), samples, stage_s)
+            return TimedPass(rows, seconds, batches, samples, stage_s)
 
         return timed
 
@@ -76,6 +78,7 @@ def time_stream(
                 ended, catching_up = tally.cut(one.got), False
                 yield None
             tally.rows += one.rows
+            tally.batches += 1
             rows += one.rows
             # The steps that a late start has cost are skipped, unless the producer is behind
             # before that. Either way, what it made during the start is gone when the rounds begin.

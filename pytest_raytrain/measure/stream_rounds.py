@@ -34,6 +34,7 @@ def stream(iterate: Callable[[], Stretches], setup: Setup) -> Source:
         if setup:
             harness.within_deadline("The stream's setup", setup)
         instruments.start()
+        cut: list[Round] = []
         taken: list[Round] = []
         with ExitStack() as cleanup:
             reader, stretches = ThreadPoolExecutor(1), harness.location.stream(iterate)
@@ -48,16 +49,18 @@ def stream(iterate: Callable[[], Stretches], setup: Setup) -> Source:
                 if stretch.rows_needed and not harness.once:
                     _ran_out(taken, stretch.timed.rows, stretch.rows_needed)
                     return
-                taken = _settled([*taken, round_of(name, stretch.timed, readings, own)])
+                cut.append(round_of(name, stretch.timed, readings, own))
+                # Afresh each time, since two slow rounds make any before them look drained.
+                taken = _settled(cut)
                 if number or harness.once:
                     yield [_record(taken)]
 
     return source
 
 
-def _settled(taken: list[Round]) -> list[Round]:
+def _settled(cut: list[Round]) -> list[Round]:
     """The warm-up, which takes in the rounds that drained a buffer, and then the others."""
-    first, *rounds = taken
+    first, *rounds = cut
     count = draining(rounds, first.samples[FIRST_BATCH][0])
     early = [first, *rounds[:count]]
     totals = {
