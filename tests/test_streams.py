@@ -101,6 +101,17 @@ def test_a_pipeline_that_slows_down_keeps_its_early_rounds(world):
     assert [round(one.rows / one.seconds, -1) for one in (rounds[0], rounds[-1])] == [200, 100]
 
 
+def test_a_slow_spell_costs_none_of_the_rounds_before_it(world):
+    def uneven():
+        world.sleep(2)
+        while True:
+            world.sleep(0.02 if 6 < world.now < 8.5 else 0.01)
+            yield range(2)
+
+    (only,) = world.measure(uneven, min_rounds=10).measurement.runs
+    assert only.warm_up.seconds == pytest.approx(4, abs=0.1)
+
+
 def test_it_iterates_once_and_closes_what_it_began(world):
     calls = []
     held = world.pipeline()()
@@ -177,7 +188,12 @@ def test_an_empty_stream_is_an_error(world):
 @pytest.mark.parametrize("rows", [64, None])
 def test_once_takes_one_stretch_however_short(world, rows):
     result = world.measure(world.pipeline(rows=rows), harness={"once": True})
-    assert (result.rounds, world.closed) == (1, 1)
+    assert (result.rounds, world.closed, result.rows) == (1, 1, 32 * result.batches)
+
+
+def test_the_warm_up_and_each_round_count_the_batches_of_their_rows(world):
+    (only,) = world.measure(world.pipeline()).measurement.runs
+    assert {one.rows / one.batches for one in [only.warm_up, *only.rounds]} == {32}
 
 
 def test_a_stream_that_stops_flowing_meets_its_deadline(world):
@@ -218,6 +234,11 @@ def test_a_baseline_shows_how_far_its_work_follows_the_probes(follows, speed, sl
     found = compare(swinging(1.0, follows), swinging(speed, follows, slower), Rules())
     assert found.throughput.change == pytest.approx(change, abs=0.015)
     assert (found.verdict == "regressed") == (change < 0)
+
+
+def test_a_much_slower_machine_fails_no_work_that_follows_it_further_than_its_baseline_showed():
+    found = compare(swinging(1.0, follows=0.6), swinging(1.5, follows=1.0), Rules())
+    assert (found.verdict, found.throughput.beyond_tolerance) == ("inconclusive", True)
 
 
 def test_probes_that_only_jitter_leave_the_correction_whole():

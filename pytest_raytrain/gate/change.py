@@ -92,8 +92,15 @@ class Sides:
         floors = [scale * spread for spread in self.adjustment.run_spreads]
         # Fewer samples than rounds were not taken round by round, so they were judged only once.
         looks = self.rules.looks if len(new[-1]) >= self.rules.min_rounds else 1
-        doubt = scale * self.adjustment.doubt
-        found = replace(estimate(*levels, floors, looks, better), doubt=doubt)
+
+        def estimated(sides: tuple[list[Level], list[Level], list[Level]]) -> Estimate:
+            return replace(
+                estimate(*sides, floors, looks, better),
+                doubt=scale * self.adjustment.doubt,
+                doubt_above=scale * self.adjustment.denied,
+            )
+
+        found = estimated(levels)
 
         # From here on, negative is worse. `fraction` turns that back into the user's terms.
         def fraction(value: float) -> float:
@@ -111,7 +118,7 @@ class Sides:
         # Stalls that come at odd times make a baseline's mean unsure, but not its other rounds.
         if as_rate and (calm := _without_stalls(old, new)):
             _, calm_levels = _levels(*calm, count, better, followed_by)
-            between = replace(estimate(*calm_levels, floors, looks, better), doubt=doubt)
+            between = estimated(calm_levels)
             if _verdict(between, limit) == "regressed":
                 found = replace(found, at_most=between.high)
         verdict = _verdict(found, limit)

@@ -63,6 +63,8 @@ class Estimate:
     above: Errors
     """These come from the baseline alone, so the new code's own spread cannot excuse it."""
     doubt: float = 0.0
+    doubt_above: float = 0.0
+    """Besides that."""
     at_most: float = math.inf
     """An upper end for which there is other evidence."""
 
@@ -72,7 +74,8 @@ class Estimate:
 
     @property
     def high(self) -> float:
-        return min(self.lasting + self.above.total + self.doubt, max(self.lasting, self.at_most))
+        margin = self.above.total + self.doubt + self.doubt_above
+        return min(self.lasting + margin, max(self.lasting, self.at_most))
 
     def at_the_end(self, done: float) -> Iterator["Estimate"]:
         """The worst and the best that it may plausibly become, when that part is done so far."""

@@ -192,6 +192,11 @@ class Adjustment:
     """How much the machine alone slowed the new side, in log units, after the cap."""
     doubt: float = 0.0
     """By how much that may be wrong."""
+    denied: float = 0.0
+    """What the calibration would add for a slower machine, and a baseline's own rounds took away.
+
+    Ten rounds tell that only roughly, so a failure must hold either way.
+    """
     added_spread: float = 0.0
     """What the machine still adds to the spread between runs."""
     added_below: float | None = None
@@ -221,8 +226,10 @@ def adjustment(
         return share * (fmean(map(read, new)) - fmean(map(read, old)))
 
     slopes, cpu_spread = _calibration([*old, *new])
+    denied = 0.0
     if kind == STREAM and share:
         follows = _follows(before, slopes, share)
+        denied = max(0.0, (1 - follows) * shift(lambda reading: _speed(reading, slopes)))
         slopes = {name: follows * slope for name, slope in slopes.items()}
     speed, taken = shift(lambda reading: _speed(reading, slopes)), shift(_taken)
     speeds = [[_speed(reading, slopes) for reading in side] for side in (old, new)]
@@ -247,6 +254,7 @@ def adjustment(
         taken_gain=credit / taken if taken else 1.0,
         net=gain * speed + credit,
         doubt=doubt,
+        denied=denied,
         added_spread=share * cpu_spread,
         added_below=stream_spread if kind == STREAM else None,
     )
