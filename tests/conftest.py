@@ -22,7 +22,15 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONP
 # These go first, so that the workers of a parallel run end together.
 SLOWEST = ["installed", "faults", "training_loop", "lifetime", "remote_workers", "trainers"]
 SLOWEST += ["host", "clusters", "resuming", "end_to_end", "loaders", "gate_runs", "sides", "attach"]
-SLOWEST += ["against", "reports", "saving_runs", "plain_benchmarks", "stages", "ray_compat"]
+SLOWEST += [
+    "against",
+    "replay",
+    "reports",
+    "saving_runs",
+    "plain_benchmarks",
+    "stages",
+    "ray_compat",
+]
 
 
 @pytest.hookimpl(tryfirst=True)

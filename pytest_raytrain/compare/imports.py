@@ -14,7 +14,7 @@ from pytest_raytrain.cluster.user_code import is_own
 from pytest_raytrain.errors import RaytrainError
 
 
-def python_path(top: Path, tree: Path, files: Sequence[str]) -> list[str]:
+def python_path(top: Path, tree: Path, files: Sequence[str], inherited: str) -> str:
     """The PYTHONPATH of a side whose `files` are in `tree`, where ours are in `top`.
 
     It comes before both site-packages and an editable install, and Ray's workers inherit it.
@@ -23,9 +23,9 @@ def python_path(top: Path, tree: Path, files: Sequence[str]) -> list[str]:
     folders = [tree / folder.relative_to(top) for folder in ours if is_own(folder, top)]
     folders += [tree / module.parent for module in _top_level(files) if _is_installed(module, top)]
     folders += [tree / folder for folder in _sources_of_builds(top, files, strict=tree == top)]
-    given = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    given = filter(None, inherited.split(os.pathsep))
     folders += [folder for one in given if not is_own(folder := Path(one).resolve(), top)]
-    return list(dict.fromkeys(map(str, folders)))
+    return os.pathsep.join(dict.fromkeys(map(str, folders)))
 
 
 def _top_level(files: Iterable[str]) -> Iterator[PurePath]:

@@ -26,6 +26,8 @@ class PairedRuns:
     """Only the test's names."""
     file: str
     """As both sides name it, wherever it is installed."""
+    replayed: bool = False
+    """Whether the other side is the code of the test's baseline."""
     _runs: tuple[list[Result], list[Result]] = field(default_factory=lambda: ([], []))
     _absent: str | None = None
     """Why the other side has nothing to compare with."""
@@ -88,7 +90,7 @@ class PairedRuns:
         """Those of the working tree's test."""
         rules = self._runs[OURS][0].rules
         assert rules
-        return dataclasses.replace(rules, side_by_side=True)
+        return dataclasses.replace(rules, side_by_side=True, replayed=self.replayed)
 
     def _measurements(
         self, commit: str | None = None

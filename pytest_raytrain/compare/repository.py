@@ -14,6 +14,10 @@ _DEPENDENCIES = re.compile(
     r"|[^/]*(requirements|constraints)[^/]*(/[^/]*)?\.(txt|in)|environment[^/]*\.ya?ml)$"
 )
 _SUBMODULE = "160000"
+FETCH_HISTORY = (
+    "Fetch its history: give actions/checkout `fetch-depth: 0`, or run `git fetch --unshallow "
+    "origin '+refs/heads/*:refs/remotes/origin/*'`."
+)
 
 
 @dataclass(frozen=True)
@@ -30,16 +34,41 @@ class Repository:
                 self.top, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}"
             ).strip()
         except RaytrainError:
-            shallow = git(self.top, "rev-parse", "--is-shallow-repository").strip() == "true"
-        if shallow:
-            raise RaytrainError(
-                f"this is a shallow clone, which does not have {ref}. Fetch it: give "
-                "actions/checkout `fetch-depth: 0`, or run `git fetch --unshallow origin "
-                "'+refs/heads/*:refs/remotes/origin/*'`."
-            )
-        raise RaytrainError(
-            f"{self.top} has no branch, tag or commit {ref}. Check the spelling, or `git fetch` it."
-        )
+            if self.is_shallow():
+                why = f"this is a shallow clone, which does not have {ref}. {FETCH_HISTORY}"
+            else:
+                why = (
+                    f"{self.top} has no branch, tag or commit {ref}. "
+                    "Check the spelling, or `git fetch` it."
+                )
+            raise RaytrainError(why) from None
+
+    def is_shallow(self) -> bool:
+        return git(self.top, "rev-parse", "--is-shallow-repository").strip() == "true"
+
+    def is_ancestor(self, commit: str) -> bool:
+        """Of HEAD, or HEAD itself."""
+        try:
+            git(self.top, "merge-base", "--is-ancestor", commit, "HEAD")
+        except RaytrainError:
+            return False
+        return True
+
+    def has_parent(self, commit: str) -> bool:
+        return bool(git(self.top, "rev-parse", f"{commit}^@").strip())
+
+    def history(self, path: Path) -> list[tuple[str, str]]:
+        """The commits up to HEAD that changed the file, the oldest first, with its name in each."""
+        if not path.is_relative_to(self.top):
+            return []
+        # With -m, also a merge that changed it. The last two undo what a user may have configured.
+        options = ["--follow", "-m", "--topo-order", "--root", "--no-show-signature"]
+        options += ["--format=%H", "--name-only", "-z"]
+        log = git(self.top, "log", *options, "--", str(path), env={"GIT_LITERAL_PATHSPECS": "1"})
+        return re.findall(r"([0-9a-f]{40,})\0\n([^\0]+)\0", log)[::-1]
+
+    def text_of(self, commit: str, name: str) -> str:
+        return git(self.top, "cat-file", "blob", f"{commit}:{name}")
 
     def export(self, commit: str, folder: Path) -> None:
         """As a checkout would write it, with the submodules that are checked out here."""

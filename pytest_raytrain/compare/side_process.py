@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,7 +21,7 @@ _TEARDOWN_S = 30
 class SideProcess:
     name: str
     python: Path
-    python_path: list[str]
+    env: Mapping[str, str]
     directory: Path
     arguments: list[str]
     request: Request
@@ -59,11 +59,8 @@ class SideProcess:
 
     def _pytest(self, folder: Path, log: int) -> int:
         command = [str(self.python), "-P", "-m", "pytest", f"--raytrain-side={folder / REQUEST}"]
-        env = os.environ | {
-            "PWD": str(self.directory),
-            "PYTHONPATH": os.pathsep.join(self.python_path),
-            "PATH": os.pathsep.join([str(self.python.parent), os.environ.get("PATH", os.defpath)]),
-        }
+        path = os.pathsep.join([str(self.python.parent), self.env.get("PATH", os.defpath)])
+        env = {**self.env, "PWD": str(self.directory), "PATH": path}
         try:
             process = subprocess.Popen(
                 supervised([*command, *self.arguments], folder, _TEARDOWN_S),

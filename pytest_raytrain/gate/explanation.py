@@ -103,10 +103,14 @@ def _pressure(before: Measurement, now: Measurement) -> Iterator[str]:
             yield f"{title} {in_bytes if name.endswith('bytes') else f'{was:.0%} → {is_:.0%}'}"
 
 
-def _other_code(before: Run, now: Run) -> Iterator[str]:
+def other_versions(before: Run, now: Run) -> Iterator[str]:
     for name, version in before.versions.items():
         if now.versions.get(name, version) != version:
             yield f"{name} {version} → {now.versions[name]}"
+
+
+def _other_code(before: Run, now: Run) -> Iterator[str]:
+    yield from other_versions(before, now)
     was, is_ = before.commit or "", now.commit or ""
     # Either may be abbreviated, or unknown.
     if not was.startswith(is_) and not is_.startswith(was):

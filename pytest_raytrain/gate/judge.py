@@ -29,7 +29,7 @@ def judge(
 ) -> Judgement:
     """`why_absent` is what to say if there is no `before`."""
     comparison = compare(before, now, rules)
-    failures = list(_broken_limits(now, rules))
+    failures = list(broken_limits(now, rules))
     failing = _failing(comparison, rules)
     if before is None:
         if failing:
@@ -57,7 +57,7 @@ def _failing(comparison: Comparison, rules: Rules) -> list[str | None]:
     return [name for name, change in comparison.changes.items() if change.verdict in verdicts]
 
 
-def _broken_limits(now: Measurement, rules: Rules) -> Iterator[str]:
+def broken_limits(now: Measurement, rules: Rules) -> Iterator[str]:
     """Plain floors and ceilings, which need no baseline and are never adjusted."""
     floor, measured = rules.min_rows_per_s, rate(counted_rounds(now))
     if floor is not None and measured < floor:

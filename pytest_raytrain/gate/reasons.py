@@ -42,7 +42,7 @@ def failed_verdicts(
         yield "\n  ".join([f"{head}.", *comparison.differences])
     for name in failing:
         if name is None and comparison.throughput.verdict != "changed":
-            yield from _throughput(before, now, comparison)
+            yield from _throughput(before, now, comparison, rules)
         elif name is not None:
             yield from _metric(before, now, name, comparison.metrics[name])
     if cause:
@@ -58,7 +58,7 @@ def _what_to_do(verdicts: Sequence[str], rules: Rules) -> Iterator[str]:
         yield f"The verdict is {verdicts[0]}, which {option} does not accept."
     if set(verdicts) == {"inconclusive"}:
         return
-    if rules.side_by_side:
+    if rules.side_by_side and not rules.replayed:
         yield "If this is intended, deselect the test for this one change."
     else:
         yield "If this is intended, run again with --raytrain-save."
@@ -68,7 +68,9 @@ def _allowed(change: Change) -> str:
     return f"the tolerance is {100 * change.tolerance:.3g}%."
 
 
-def _throughput(before: Measurement, now: Measurement, comparison: Comparison) -> Iterator[str]:
+def _throughput(
+    before: Measurement, now: Measurement, comparison: Comparison, rules: Rules
+) -> Iterator[str]:
     found, old, new = comparison.throughput, counted_rounds(before), counted_rounds(now)
     assert found.change is not None
     assert found.interval is not None
@@ -84,6 +86,8 @@ def _throughput(before: Measurement, now: Measurement, comparison: Comparison) -
     was = f"{plural(len(old), 'round')} in {plural(len(runs), 'run')}"
     if commit := runs[-1].commit:
         was += f", commit {short_commit(commit)}"
+    if rules.side_by_side:
+        was += ", run here side by side"
     if found.baseline and abs(found.baseline / rate(old) - 1) >= 0.02:
         was += f"; {number(found.baseline)} in the rounds compared"
     yield f"  baseline  {number(rate(old))} {now.unit}/s  {was}"

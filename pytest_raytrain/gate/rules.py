@@ -47,6 +47,8 @@ class Rules:
     purpose: Literal["gate", "save", "extend"] = "gate"
     side_by_side: bool = False
     """Whether the other side was measured here and now, and is no stored baseline."""
+    replayed: bool = False
+    """Whether that side is the code of a stored baseline."""
 
     def __post_init__(self) -> None:
         _check_number("tolerance", self.tolerance)

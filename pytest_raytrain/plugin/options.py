@@ -31,6 +31,7 @@ _VALUES = {
     "timeout": ("SECONDS", "Deadline for one round or one fit. Default: 600."),
     "against": ("REF", "Compare with this git ref, here and now, in place of stored baselines."),
     "against-python": ("PATH", "Compare with the environment of this Python."),
+    "replay": ("WHEN", "Run a baseline's code beside this one: auto, always or never (default)."),
     "json": ("PATH", "Write the results to this file."),
     "markdown": ("PATH", "Write a report for a pull request or a job's summary."),
     "html": ("PATH", "Write a report with charts, as one page."),
@@ -58,6 +59,7 @@ class Settings(NamedTuple):
     timeout_s: float
     against: str | None
     against_python: Path | None
+    replay: str
     json: Path | None
     markdown: Path | None
     html: Path | None
@@ -154,6 +156,7 @@ def read(config: pytest.Config) -> Settings:
         timeout_s=get("timeout", _seconds, 600.0),
         against=get("against", _filled, None),
         against_python=get("against-python", path("against-python"), None),
+        replay=get("replay", _one_of(("auto", "always", "never")), "never"),
         json=get("json", path("json"), None),
         markdown=get("markdown", path("markdown"), None),
         html=get("html", path("html"), None),

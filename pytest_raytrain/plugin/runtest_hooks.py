@@ -18,6 +18,7 @@ from pytest_raytrain.plugin.log_warnings import LogWarnings
 from pytest_raytrain.plugin.marker import blank_result, key_of, rules_of
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.plain_benchmarks import measure_calls
+from pytest_raytrain.plugin.replay_hooks import ReplayHooks
 from pytest_raytrain.plugin.signals import abandon_run
 from pytest_raytrain.plugin.stale_baselines import stale_baselines
 from pytest_raytrain.plugin.stash import AFTER_BODY, BENCHMARK, CONNECTION, MEASURED_TEST, STORAGE
@@ -55,6 +56,11 @@ class RuntestHooks:
         self._all_passed = True
         """Of the present test's reports so far."""
         LogWarnings(self._config)
+        self._replay: ReplayHooks | None = None
+        settings = self._config.stash[SETTINGS]
+        if settings.replay != "never" and not settings.is_side:
+            self._replay = ReplayHooks(self._config)
+            self._config.pluginmanager.register(self._replay, "raytrain-replay")
         if self._worker and self._measured.intersection(selected):
             self._lock_folder = Path(self._worker["raytrain_locks"])
             self._lock_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -111,6 +117,8 @@ class RuntestHooks:
             self._in_body = False
             if test:
                 self._conclude(test)
+        if test and self._replay:
+            test.result = self._replay.settle(item, test.result)
         if test and test.result.failure:
             pytest.fail(plain_text(test.result.failure, keep="\n"), pytrace=False)
 

@@ -1,23 +1,22 @@
 """--raytrain-against: both sides run in other processes, and this one reports their verdicts."""
 
-import itertools
+import functools
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from typing import Any
 
 import pytest
 
-from pytest_raytrain.compare.paired_runs import OTHER, OURS, PairedRuns
+from pytest_raytrain.compare.paired_runs import PairedRuns
+from pytest_raytrain.compare.repository import Repository
+from pytest_raytrain.compare.sides import AlternatingRuns
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate import alternation
 from pytest_raytrain.plugin import benchmark_adapter
 from pytest_raytrain.plugin.hooks import is_measured
 from pytest_raytrain.plugin.marker import blank_result, file_key, rules_of
+from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.side_setup import SideSetup
-from pytest_raytrain.plugin.signals import stop_on_sigterm
-from pytest_raytrain.process.service import Service
-from pytest_raytrain.results.result import Against
-from pytest_raytrain.text import plain_text, plural
+from pytest_raytrain.text import plain_text
 
 _OF_FUNCTIONS = {"callspec", "cls", "fixturenames", "funcargs", "function", "instance", "module"}
 _OF_FUNCTIONS |= {"obj", "originalname"}
@@ -52,12 +51,24 @@ class SideBySideHooks:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._runs: dict[ComparedItem, PairedRuns] = {}
-        self._pairs: Iterator[Against] | None = None
-        self._against: Against | None = None
+        self._settings = config.stash[SETTINGS]
+        self._commit: str | None = None
+        self._python = self._settings.against_python
+        if self._python and self._python.is_dir():
+            self._python /= "bin/python"
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
-        self._sides = SideSetup(self._config)
+        """Refuses at once what can never work."""
+        if self._python and not (self._python.is_file() and os.access(self._python, os.X_OK)):
+            raise pytest.UsageError(
+                f"--raytrain-against-python: there is no program {self._python}."
+            )
+        if ref := self._settings.against:
+            try:
+                self._commit = Repository.around(self._settings.root).commit_of(ref)
+            except RaytrainError as error:
+                raise pytest.UsageError(f"--raytrain-against={ref}: {error}") from None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -77,14 +88,10 @@ class SideBySideHooks:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         if isinstance(item, ComparedItem) and (runs := self._runs.get(item)):
-            self._pairs = self._pairs or self._alternate()
             try:
-                while not runs.settled:
-                    self._against = next(self._pairs)
+                item.result = self._alternating.result(runs)
             except RaytrainError as error:
                 raise pytest.UsageError(str(error)) from None
-            assert self._against
-            item.result = runs.result(self._against)
         return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -98,29 +105,11 @@ class SideBySideHooks:
             report.raytrain = {"result": result.model_dump_json(), "gone": [], "entry": entry}  # type: ignore[attr-defined]
         return report
 
-    def _alternate(self) -> Iterator[Against]:
-        """Runs one more pair at each step, with all the tests that still need it."""
-        stop_on_sigterm(self._config)
-        # Its supervisor removes the folder even if we are killed.
-        keeper = Service("The keeper of the other side's files")
-        self._config.add_cleanup(keeper.stop)
-        keeper.start(["sleep", "infinity"], os.environ, lambda: True)
-        other, ours, against = self._sides.prepare(keeper.folder)
-        collected: dict[int, list[str]] = {}
-        for pair in itertools.count():
-            for number in alternation.order(pair):
-                side = (other, ours)[number]
-                wanted = [runs for runs in self._runs.values() if not runs.settled]
-                if not wanted:
-                    continue
-                self._say(f"Measuring {plural(len(wanted), 'test')} on {side.name}, run {pair + 1}")
-                answer = side.run([runs.blank.test for runs in wanted])
-                for runs in wanted:
-                    runs.hear(number, side.name, answer, side.advice)
-                collected.setdefault(number, answer.collected)
-            theirs, here = collected.get(OTHER), collected.get(OURS)
-            missing = sorted({*theirs} - {*here}) if theirs and here else []
-            yield against.but(missing_tests=missing)
+    @functools.cached_property
+    def _alternating(self) -> AlternatingRuns:
+        name = " in ".join(str(part) for part in (self._settings.against, self._python) if part)
+        sides = SideSetup(self._config).prepare(name, self._commit, self._python)
+        return AlternatingRuns(sides, self._runs.values(), self._say)
 
     def _say(self, text: str) -> None:
         if reporter := self._config.pluginmanager.get_plugin("terminalreporter"):

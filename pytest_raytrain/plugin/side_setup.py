@@ -1,7 +1,9 @@
 """From this run's command line to the two sides of a comparison."""
 
+import functools
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import pytest
@@ -11,8 +13,11 @@ from pytest_raytrain.compare.imports import python_path
 from pytest_raytrain.compare.protocol import Request
 from pytest_raytrain.compare.repository import Repository, files_in
 from pytest_raytrain.compare.side_process import SideProcess
+from pytest_raytrain.compare.sides import Sides
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.plugin.options import SETTINGS
+from pytest_raytrain.plugin.signals import stop_on_sigterm
+from pytest_raytrain.process.service import Service
 from pytest_raytrain.results.result import Against
 
 _SHARED = ["cluster", "address", "scale", "overrides", "s3", "storage", "images", "machine"]
@@ -26,45 +31,43 @@ _PYTHON_ADVICE = "That environment needs pytest-raytrain, and whatever else the 
 
 class SideSetup:
     def __init__(self, config: pytest.Config) -> None:
-        """Refuses at once what can never work."""
         self._config = config
-        self._settings = settings = config.stash[SETTINGS]
-        self._python = settings.against_python
-        if self._python and self._python.is_dir():
-            self._python /= "bin/python"
-        if self._python and not (self._python.is_file() and os.access(self._python, os.X_OK)):
-            raise pytest.UsageError(
-                f"--raytrain-against-python: there is no program {self._python}."
-            )
-        self._repository: Repository | None = None
-        self._commit: str | None = None
-        try:
-            self._repository = Repository.around(settings.root)
-            self._commit = settings.against and self._repository.commit_of(settings.against)
-        except RaytrainError as error:
-            if settings.against:
-                raise pytest.UsageError(f"--raytrain-against={settings.against}: {error}") from None
-        self._top = self._repository.top if self._repository else settings.root.resolve()
-        self.name = " in ".join(str(part) for part in (settings.against, self._python) if part)
+        self._settings = config.stash[SETTINGS]
+        # As it is now: a replay starts its sides in the midst of a test's fixtures.
+        self._env = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST_XDIST_")}
 
-    def prepare(self, folder: Path) -> tuple[SideProcess, SideProcess, Against]:
-        """The other side, ours, and what reports say of the other."""
+    @functools.cached_property
+    def _repository(self) -> Repository | None:
+        try:
+            return Repository.around(self._settings.root)
+        except RaytrainError:
+            return None
+
+    @property
+    def _top(self) -> Path:
+        return self._repository.top if self._repository else self._settings.root.resolve()
+
+    def prepare(self, name: str, commit: str | None, python: Path | None = None) -> Sides:
+        """The other side is that commit or the working tree, in that Python or ours."""
+        stop_on_sigterm(self._config)
+        # Its supervisor removes the folder even if we are killed.
+        keeper = Service("The keeper of the other side's files")
+        self._config.add_cleanup(keeper.stop)
+        keeper.start(["sleep", "infinity"], self._env, lambda: True)
         top = tree = self._top
         ours = theirs = self._repository.files() if self._repository else []
-        differing = []
-        if self._repository and self._commit:
+        folder, differing = keeper.folder, []
+        if self._repository and commit:
             tree = folder.resolve() / "ref" / top.name
-            self._repository.export(self._commit, tree)
+            self._repository.export(commit, tree)
             theirs = files_in(tree)
-            differing = [] if self._python else self._repository.other_dependencies(tree)
-        advice = " ".join(
-            [_REF_ADVICE] * bool(self._commit) + [_PYTHON_ADVICE] * bool(self._python)
-        )
+            differing = [] if python else self._repository.other_dependencies(tree)
+        advice = " ".join([_REF_ADVICE] * bool(commit) + [_PYTHON_ADVICE] * bool(python))
         here = Path(sys.executable)
-        return (
-            self._side(self.name, self._python or here, tree, theirs, folder, advice),
+        return Sides(
+            self._side(name, python or here, tree, theirs, folder, advice),
             self._side("the working tree", here, top, ours, folder, "Try it without comparing."),
-            Against(name=self.name, commit=self._commit, uncompared_dependencies=differing),
+            Against(name=name, commit=commit, uncompared_dependencies=differing),
         )
 
     def _side(
@@ -93,12 +96,13 @@ class SideSetup:
             arguments += ["-o", f"cache_dir={folder / 'cache'}"]
         if config.getoption("cov_source", None):
             arguments.append("--no-cov")
-        given = list(config.invocation_params.args)
+        given = _without_replay(config.invocation_params.args)
+        imports = python_path(self._top, tree, files, self._env.get("PYTHONPATH", ""))
         there(start).mkdir(parents=True, exist_ok=True)
         return SideProcess(
             name=name,
             python=python,
-            python_path=python_path(self._top, tree, files),
+            env=self._env | {"PYTHONPATH": imports},
             directory=there(start),
             arguments=arguments + (given if tree == self._top else list(map(moved, given))),
             request=Request(
@@ -117,3 +121,12 @@ class SideSetup:
             ),
             advice=advice,
         )
+
+
+def _without_replay(arguments: Sequence[str]) -> list[str]:
+    """A side never replays, and may have a release of the plugin without that option."""
+    return [
+        argument
+        for earlier, argument in zip(["", *arguments], arguments, strict=False)
+        if "--raytrain-replay" not in (earlier, argument.partition("=")[0])
+    ]

@@ -62,8 +62,8 @@ def stale_baselines(
 
     return [
         os.path.relpath(path, config.invocation_params.dir)
-        for path, key in Baselines(settings.baselines).stored()
-        if is_gone(key)
+        for path, baseline in Baselines(settings.baselines).stored()
+        if is_gone(baseline.key)
     ]
 
 

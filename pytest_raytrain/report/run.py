@@ -39,7 +39,7 @@ def headline(results: Sequence[Result]) -> str:
 
 def warnings(results: Sequence[Result], *, complete: bool) -> list[str]:
     found = [INCOMPLETE] * (not complete)
-    if (other := _other_side(results)) and other.uncompared_dependencies:
+    if (other := other_side(results)) and other.uncompared_dependencies:
         found.append(
             f"The other side has a different {', '.join(other.uncompared_dependencies[:5])}, but "
             "both ran in this environment, so an upgrade was not compared. To compare it, pass "
@@ -59,9 +59,13 @@ def warnings(results: Sequence[Result], *, complete: bool) -> list[str]:
 def circumstances(results: Sequence[Result]) -> list[str]:
     machines = dict.fromkeys(result.machine.name for result in results if result.machine)
     found = [f"Machine class: {', '.join(machines)}"] * bool(machines)
-    if other := _other_side(results):
+    if other := other_side(results):
         commit = f" ({other.commit})" if other.commit else ""
         found.append(f"The baseline is {other.name}{commit}, measured in turn with this code.")
+    if count := sum(map(_was_replayed, results)):
+        found.append(
+            f"For {plural(count, 'test')}, the baseline's code ran in turn with this code."
+        )
     for kind in ("mock", "logical"):
         if count := sum(result.accelerator == kind for result in results):
             found.append(f"{plural(count, 'test')} ran on {kind} GPUs, with batches on the CPU.")
@@ -85,8 +89,13 @@ def _slower_warm_up(result: Result) -> str | None:
     return None
 
 
-def _other_side(results: Sequence[Result]) -> Against | None:
-    return next((result.against for result in results if result.against), None)
+def _was_replayed(result: Result) -> bool:
+    return bool(result.rules and result.rules.replayed)
+
+
+def other_side(results: Sequence[Result]) -> Against | None:
+    """Of a whole run. Each replay has one of its own."""
+    return next((one.against for one in results if one.against and not _was_replayed(one)), None)
 
 
 def cells(result: Result) -> dict[str, str]:

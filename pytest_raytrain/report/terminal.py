@@ -104,7 +104,7 @@ def _remarks(results: Sequence[Result]) -> Iterator[Line]:
             ", ".join(tests) if len(tests) <= _NAMED < len(results) else plural(len(tests), "test")
         )
         yield f"  {who}: {reason}", "yellow"
-    if any(result.against for result in results):
+    if run.other_side(results):
         return
     if any(result.verdict == "new" for result in rest):
         yield "To record baselines, run again with --raytrain-save.", None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate.model import Key, Measurement
+from pytest_raytrain.gate.model import Key, Measurement, Run
 from pytest_raytrain.results import baseline_file
 from pytest_raytrain.results.files import locked, remove_drafts, write_atomically
 from pytest_raytrain.text import digest, printable, slug
@@ -60,14 +60,26 @@ class Baselines:
             ) from None
         return measurement
 
-    def stored(self, pattern: str = "*.json") -> Iterator[tuple[Path, Key]]:
+    def stored(self, pattern: str = "*.json") -> Iterator[tuple[Path, baseline_file.Baseline]]:
         """Every readable baseline. A damaged one is reported by the test that needs it."""
         for path in sorted(self.folder.glob(f"*/*/{pattern}")):
             try:
                 if baseline := baseline_file.read(path):
-                    yield path, baseline.key
+                    yield path, baseline
             except RaytrainError:
                 continue
+
+    def of_any_machine(self, key: Key) -> tuple[Path, Run] | None:
+        """The file and the latest run of this baseline, or else of the newest on other machines."""
+        own = self.path(key)
+        latest = {
+            path: baseline.measurement.runs[-1]
+            for path, baseline in self.stored(own.name)
+            if _chosen(baseline.key.setting) == _chosen(key.setting)
+        }
+        if own in latest:
+            return own, latest[own]
+        return max(latest.items(), key=lambda one: one[1].time or "", default=None)
 
     def why_absent(self, key: Key) -> str | None:
         """Such as how the closest baseline of the same test differs from the missing one."""
@@ -79,12 +91,17 @@ class Baselines:
                 _differing(other.machine.facts, key.machine.facts),
                 other.machine.name,
             )
-            for _, other in self.stored(self.path(key).name)
+            for other in (baseline.key for _, baseline in self.stored(self.path(key).name))
         ]
         if not found:
             return None
         setting, facts, name = min(found, key=lambda one: (len(one[0]), len(one[1])))
         return f"the nearest is for {name} ({'; '.join(facts + setting) or 'same hardware'})"
+
+
+def _chosen(setting: Mapping[str, str]) -> dict[str, str]:
+    """Whether the object store is on disk is up to the machine."""
+    return {name: value for name, value in setting.items() if name != "object_store"}
 
 
 def _differing(there: Mapping[str, str], here: Mapping[str, str]) -> list[str]:

@@ -1,0 +1,130 @@
+"""Which commit holds a baseline's code, in real repositories."""
+
+import json
+
+import pytest
+from builders import run
+from environments import commit_all, git
+
+from pytest_raytrain import RaytrainError
+from pytest_raytrain.compare.baseline_code import baseline_code
+from pytest_raytrain.compare.repository import Repository
+
+NAME = "base [lines]/é.json"
+DIRTY = {"commit": "a" * 40, "dirty": True}
+
+
+class History:
+    def __init__(self, top):
+        self.top, self._edits = top, 0
+        (top / NAME).parent.mkdir(parents=True)
+        self.first = self.commit()
+
+    def commit(self):
+        self._edits += 1
+        (self.top / f"code{self._edits}.py").write_text(str(self._edits))
+        commit_all(self.top)
+        return git(self.top, "rev-parse", "HEAD")
+
+    def save(self, seconds, indent=1, encoding="utf-8"):
+        content = {"measurement": {"seconds": seconds, "rows": list(range(50))}}
+        (self.top / NAME).write_text(json.dumps(content, indent=indent), encoding)
+
+    def code(self, top=None, name=NAME, **saved):
+        top = top or self.top
+        return baseline_code(Repository(top), top / name, run(1.0).but(**saved))
+
+    def shallow(self, depth):
+        git(self.top.parent, "clone", f"--depth={depth}", self.top.as_uri(), "shallow")
+        return self.top.with_name("shallow")
+
+
+@pytest.fixture
+def history(tmp_path):
+    return History(tmp_path.resolve() / "repo")
+
+
+def test_a_clean_ancestor_is_taken_as_recorded_even_before_the_file_is_committed(history):
+    history.commit()
+    history.save(1)
+    assert history.code(commit=history.first, dirty=False) == history.first
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        DIRTY,
+        {"commit": "abc1234"},
+        {"commit": "a" * 40, "dirty": False},
+        {"commit": "HEAD", "dirty": False},
+        {},
+    ],
+    ids=["dirty", "format-1", "squashed", "a-ref", "no-commit"],
+)
+def test_otherwise_it_is_the_commit_that_brought_the_measurement(history, saved):
+    history.save(1)
+    history.commit()
+    history.save(2)
+    brought = history.commit()
+    history.save(2.0, indent=4, encoding="utf-8-sig")
+    history.commit()
+    assert history.code(**saved) == brought
+
+
+def test_a_commit_of_another_branch_is_never_run(history):
+    git(history.top, "switch", "--create", "foreign")
+    foreign = history.commit()
+    git(history.top, "switch", "main")
+    history.save(1)
+    brought = history.commit()
+    assert history.code(commit=foreign, dirty=False) == brought
+
+
+def test_a_baseline_that_was_moved_or_restored_keeps_its_code(history):
+    history.save(1)
+    brought = history.commit()
+    for seconds in (2, 1):
+        history.save(seconds)
+        history.commit()
+    git(history.top, "mv", NAME, "moved.json")
+    history.commit()
+    git(history.top, "config", "log.showRoot", "false")
+    assert history.code(name="moved.json", **DIRTY) == brought
+
+
+def test_a_merge_brings_nothing_that_its_branch_had(history):
+    git(history.top, "switch", "--create", "feature")
+    history.save(1)
+    brought = history.commit()
+    git(history.top, "switch", "main")
+    history.commit()
+    git(history.top, "merge", "--no-edit", "feature")
+    assert history.code(**DIRTY) == brought
+
+
+def test_a_dirty_save_that_no_commit_holds_has_no_code(history):
+    history.save(1)
+    with pytest.raises(RaytrainError, match="Commit it together with its code"):
+        history.code(**DIRTY)
+    history.commit()
+    history.save(2)
+    with pytest.raises(RaytrainError, match="Commit it together with its code"):
+        history.code(**DIRTY)
+
+
+@pytest.mark.parametrize(("depth", "dirty"), [(1, True), (2, True), (1, False), (2, False)])
+def test_a_shallow_clone_does_not_guess(history, depth, dirty):
+    history.save(1)
+    history.commit()
+    history.commit()
+    with pytest.raises(RaytrainError, match=r"shallow clone.*fetch-depth: 0"):
+        history.code(history.shallow(depth), commit=history.first, dirty=dirty)
+
+
+def test_a_shallow_clone_that_is_deep_enough_can_tell(history):
+    parent = history.commit()
+    history.save(1)
+    brought = history.commit()
+    clone = history.shallow(2)
+    assert history.code(clone, **DIRTY) == brought
+    assert history.code(clone, commit=parent, dirty=False) == parent
