@@ -107,7 +107,9 @@ TESTS = """
 import mine, os, pytest, time
 
 @pytest.fixture
-def take(throughput, job, monkeypatch):
+def take(throughput, job, monkeypatch, pytestconfig):
+    # A side may have a release without the option.
+    assert not (pytestconfig.option.raytrain_side and pytestconfig.option.raytrain_replay)
     assert "OF_A_FIXTURE" not in os.environ
     monkeypatch.setenv("OF_A_FIXTURE", "1")
     def take(seconds):
