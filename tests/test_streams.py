@@ -241,6 +241,20 @@ def test_a_much_slower_machine_fails_no_work_that_follows_it_further_than_its_ba
     assert (found.verdict, found.throughput.beyond_tolerance) == ("inconclusive", True)
 
 
+def test_the_processor_of_the_calibration_keeps_its_whole_correction():
+    now = swinging(1.25, follows=1.0)
+    now = now.but(runs=[now.runs[0].but(processor="AMD EPYC 25 17")])
+    found = compare(swinging(1.0, follows=0.6), now, Rules())
+    assert found.throughput.change == pytest.approx(0, abs=0.01)
+
+
+@pytest.mark.parametrize(("slower", "verdict"), [(1.0, "inconclusive"), (1.35, "regressed")])
+def test_a_slower_machine_fails_no_start_whose_processes_take_turns(slower, verdict):
+    before = measurement(run(4.0, machine=reading(own=1.1)), kind=PASS)
+    now = measurement(run(4.0 * slower * 1.25**1.55, machine=reading(1.25, own=1.1)), kind=PASS)
+    assert compare(before, now, Rules()).verdict == verdict
+
+
 def test_probes_that_only_jitter_leave_the_correction_whole():
     before = swinging(1.0, follows=0.0, swing=0.015)
     now = swinging(1.2, follows=0.0, slower=1.2**1.55, swing=0.015)

@@ -101,6 +101,8 @@ class Run(Model):
     commit: str | None = None
     dirty: bool | None = None
     """Whether the working tree differed from that commit."""
+    processor: str | None = None
+    """Its model, as the facts of the machine class have it."""
     time: str | None = None
     """When it was measured, in ISO 8601 and UTC."""
 

@@ -33,8 +33,9 @@ CALIBRATIONS: tuple[tuple[dict[str, float], float], ...] = (
     ({"inline": 0.85}, 0.15),
     ({}, UNADJUSTED_SPREAD),
 )
-# Those are an EPYC's. On a Xeon the probes move half as much again as the work, so a stream's
-# baseline may scale them down to this part.
+# Those are an EPYC's. On a Xeon the probes move half as much again as the work, so on any other
+# processor a stream's baseline may scale them down to this part. Ten rounds tend to scale too far.
+_CALIBRATED_ON = "epyc"
 _LEAST_FOLLOWING = 0.6
 # The standard deviation of the speed that a second of probes gives, on a machine that holds still.
 _PROBE_NOISE = 0.04
@@ -193,10 +194,7 @@ class Adjustment:
     doubt: float = 0.0
     """By how much that may be wrong."""
     denied: float = 0.0
-    """What the calibration would add for a slower machine, and a baseline's own rounds took away.
-
-    Ten rounds tell that only roughly, so a failure must hold either way.
-    """
+    """How much more a slower machine may explain. A failure must hold with that, too."""
     added_spread: float = 0.0
     """What the machine still adds to the spread between runs."""
     added_below: float | None = None
@@ -226,10 +224,9 @@ def adjustment(
         return share * (fmean(map(read, new)) - fmean(map(read, old)))
 
     slopes, cpu_spread = _calibration([*old, *new])
-    denied = 0.0
-    if kind == STREAM and share:
+    whole_speed = shift(lambda reading: _speed(reading, slopes))
+    if kind == STREAM and share and _CALIBRATED_ON not in (now[-1].processor or "").lower():
         follows = _follows(before, slopes, share)
-        denied = max(0.0, (1 - follows) * shift(lambda reading: _speed(reading, slopes)))
         slopes = {name: follows * slope for name, slope in slopes.items()}
     speed, taken = shift(lambda reading: _speed(reading, slopes)), shift(_taken)
     speeds = [[_speed(reading, slopes) for reading in side] for side in (old, new)]
@@ -242,6 +239,10 @@ def adjustment(
     # many as before, the longer round is our own CPU time.
     cores = [fmean(one.own for one in side) + 0.01 for side in (old, new)]
     credit = median([0.0, taken, math.log(cores[0] / cores[1])])
+    # Processes that work one after the other, as in Ray's start, use no more cores than work that
+    # half waits, and yet depend wholly on the CPU.
+    reach = max(1.0, min(*cores, 1.0, most_share) / share) if share else 1.0
+    denied = max(0.0, reach * (whole_speed + credit) - (speed + credit))
     # Small corrections are the everyday drift. A large one may be our own load slowing the probes.
     doubt = DOUBT_AT_CAP * (kept / cap) ** 2 + (abs(speed) - kept) + TAKEN_DOUBT * abs(credit)
     if kind in (FIT, UNDER_FAULTS):

@@ -67,7 +67,8 @@ class MeasuredTest:
         self._about = {"kind": kind, "unit": printable(str(unit)), "work": _as_json(work)}
         given = self._conditions(kind)
         self.result = self.result.but(**given.place, rules=given.rules)
-        self._stamp = {**given.provenance, "time": utc_now()}
+        processor = self.result.machine.facts.get("cpu") if self.result.machine else None
+        self._stamp = {**given.provenance, "processor": processor, "time": utc_now()}
         if not given.harness.once:
             # Before the first round, so that a damaged baseline costs no measuring.
             self._before = self._baselines.load(self.result.key)
