@@ -70,5 +70,5 @@ def _compare(config: pytest.Config, settings: options.Settings) -> options.Setti
         return side.settings(settings)
     from pytest_raytrain.plugin.side_by_side_hooks import SideBySideHooks
 
-    config.pluginmanager.register(SideBySideHooks(config), "raytrain-comparing")
+    config.pluginmanager.register(SideBySideHooks(config, settings), "raytrain-comparing")
     return settings

@@ -1,6 +1,5 @@
 """--raytrain-against: both sides run in other processes, and this one reports their verdicts."""
 
-import functools
 import os
 from collections.abc import Generator
 from typing import Any
@@ -14,7 +13,7 @@ from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.plugin import benchmark_adapter
 from pytest_raytrain.plugin.hooks import is_measured
 from pytest_raytrain.plugin.marker import blank_result, file_key, rules_of
-from pytest_raytrain.plugin.options import SETTINGS
+from pytest_raytrain.plugin.options import Settings
 from pytest_raytrain.plugin.side_setup import SideSetup
 from pytest_raytrain.text import plain_text
 
@@ -48,10 +47,11 @@ class ComparedItem(pytest.Item):
 
 
 class SideBySideHooks:
-    def __init__(self, config: pytest.Config) -> None:
+    def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self._config = config
         self._runs: dict[ComparedItem, PairedRuns] = {}
-        self._settings = config.stash[SETTINGS]
+        self._alternating: AlternatingRuns | None = None
+        self._settings = settings
         self._commit: str | None = None
         self._python = self._settings.against_python
         if self._python and self._python.is_dir():
@@ -89,6 +89,7 @@ class SideBySideHooks:
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         if isinstance(item, ComparedItem) and (runs := self._runs.get(item)):
             try:
+                self._alternating = self._alternating or self._prepare()
                 item.result = self._alternating.result(runs)
             except RaytrainError as error:
                 raise pytest.UsageError(str(error)) from None
@@ -105,8 +106,7 @@ class SideBySideHooks:
             report.raytrain = {"result": result.model_dump_json(), "gone": [], "entry": entry}  # type: ignore[attr-defined]
         return report
 
-    @functools.cached_property
-    def _alternating(self) -> AlternatingRuns:
+    def _prepare(self) -> AlternatingRuns:
         name = " in ".join(str(part) for part in (self._settings.against, self._python) if part)
         sides = SideSetup(self._config).prepare(name, self._commit, self._python)
         return AlternatingRuns(sides, self._runs.values(), self._say)
