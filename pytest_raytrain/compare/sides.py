@@ -12,7 +12,7 @@ from pytest_raytrain.text import plural
 
 
 @dataclass(frozen=True)
-class Sides:
+class SidePair:
     other: SideProcess
     ours: SideProcess
     against: Against
@@ -23,7 +23,7 @@ class AlternatingRuns:
     """Each run of a side takes all the tests that still need it."""
 
     def __init__(
-        self, sides: Sides, tests: Collection[PairedRuns], say: Callable[[str], None]
+        self, sides: SidePair, tests: Collection[PairedRuns], say: Callable[[str], None]
     ) -> None:
         self._sides, self._tests, self._say = sides, tests, say
         self._collected: dict[int, list[str]] = {}

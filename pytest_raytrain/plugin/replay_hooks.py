@@ -11,7 +11,7 @@ from pytest_raytrain.compare import replay
 from pytest_raytrain.compare.baseline_code import baseline_code
 from pytest_raytrain.compare.paired_runs import PairedRuns
 from pytest_raytrain.compare.repository import Repository
-from pytest_raytrain.compare.sides import AlternatingRuns, Sides
+from pytest_raytrain.compare.sides import AlternatingRuns, SidePair
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.plugin.marker import blank_result, file_key
 from pytest_raytrain.plugin.options import SETTINGS
@@ -30,7 +30,7 @@ class ReplayHooks:
         self._config = config
         self._settings = config.stash[SETTINGS]
         self._setup = SideSetup(config)
-        self._sides: dict[str, Sides] = {}
+        self._sides: dict[str, SidePair] = {}
 
     @pytest.hookimpl(wrapper=True, optionalhook=True)
     def pytest_timeout_set_timer(

@@ -13,7 +13,7 @@ from pytest_raytrain.compare.imports import python_path
 from pytest_raytrain.compare.protocol import Request
 from pytest_raytrain.compare.repository import Repository, files_in
 from pytest_raytrain.compare.side_process import SideProcess
-from pytest_raytrain.compare.sides import Sides
+from pytest_raytrain.compare.sides import SidePair
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.signals import stop_on_sigterm
@@ -47,7 +47,7 @@ class SideSetup:
     def _top(self) -> Path:
         return self._repository.top if self._repository else self._settings.root.resolve()
 
-    def prepare(self, name: str, commit: str | None, python: Path | None = None) -> Sides:
+    def prepare(self, name: str, commit: str | None, python: Path | None = None) -> SidePair:
         """The other side is that commit or the working tree, in that Python or ours."""
         stop_on_sigterm(self._config)
         # Its supervisor removes the folder even if we are killed.
@@ -64,7 +64,7 @@ class SideSetup:
             differing = [] if python else self._repository.other_dependencies(tree)
         advice = " ".join([_REF_ADVICE] * bool(commit) + [_PYTHON_ADVICE] * bool(python))
         here = Path(sys.executable)
-        return Sides(
+        return SidePair(
             self._side(name, python or here, tree, theirs, folder, advice),
             self._side("the working tree", here, top, ours, folder, "Try it without comparing."),
             Against(name=name, commit=commit, uncompared_dependencies=differing),
