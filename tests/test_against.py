@@ -73,14 +73,14 @@ def test_a_ref_and_the_working_tree_take_turns(repo, tmp_path):
     reports = [f"--junitxml={tmp_path}/junit.xml", f"--benchmark-json={tmp_path}/rounds.json"]
     files = ["test_it.py", f"{repo.path}/test_new.py::test_new"]
     done = repo.run("--raytrain-against=main", "-n", "2", *reports, *files)
-    assert (tmp_path / "log").read_text().split() == list("11222211")
+    assert (tmp_path / "log").read_text().split() == list("1212")
     expected = {"slowed": "regressed", "same": "ok", "known": "regressed", "new": "new"}
     expected |= dict.fromkeys(["dies", "broken", "fixed[1]"])
     assert (done.status, verdicts(done)) == (1, expected)
     assert "4 failed, 3 passed, 1 xfailed" in done.text
     slowed, _, _, dies, broken, fixed, new = done.results
     assert "During this test, pytest ended with status 7" in dies["failure"]
-    assert (slowed["change"], slowed["baseline"]["runs"]) == (pytest.approx(-0.5), 2)
+    assert (slowed["change"], slowed["baseline"]["runs"]) == (pytest.approx(-0.5), 1)
     assert slowed["against"]["commit"] == git(repo.path, "rev-parse", "--short=7", "HEAD")
     assert slowed["baseline"]["measurement"]["runs"][0]["commit"] == git(
         repo.path, "rev-parse", "HEAD"

@@ -37,14 +37,14 @@ def record(folder: Path, runs: int, *, jobs: bool) -> None:
                 subprocess.Popen([*command, f"--raytrain-json={draft}"], stdout=output) as run,
             ):
                 if noisy:
-                    _be_a_neighbour(run, random.Random(number))
+                    be_a_neighbour(run, random.Random(number))
             if run.returncode:
                 sys.exit(f"pytest failed; see {log}")
             path.write_bytes(draft.read_bytes())
         print(f"{path.name}: {time.monotonic() - started:.0f} s", flush=True)
 
 
-def _be_a_neighbour(run: "subprocess.Popen[bytes]", chance: random.Random) -> None:
+def be_a_neighbour(run: "subprocess.Popen[bytes]", chance: random.Random) -> None:
     """To the run, its parent is another program. Bursts range from part of a round to a test."""
     while run.poll() is None:
         for busy, seconds in ((False, chance.uniform(2, 14)), (True, chance.uniform(0.3, 10))):

@@ -2,20 +2,25 @@
 
 import dataclasses
 import json
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from pytest_raytrain.compare.protocol import Answer
+from pytest_raytrain.compare.side_process import SideProcess
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate import alternation
-from pytest_raytrain.gate.model import Measurement
+from pytest_raytrain.gate.model import Measurement, Model
+from pytest_raytrain.gate.pairs import Pair, pairs_by_run
 from pytest_raytrain.gate.rules import Rules
 from pytest_raytrain.results.judged import judged
 from pytest_raytrain.results.result import Against, Result
 from pytest_raytrain.text import short_commit
+
+M = TypeVar("M", bound=Model)
 
 OTHER, OURS = 0, 1
 
@@ -28,11 +33,21 @@ class PairedRuns:
     """As both sides name it, wherever it is installed."""
     replayed: bool = False
     """Whether the other side is the code of the test's baseline."""
+    whole_runs: str | None = None
+    """Why the sides cannot take turns while both are alive."""
     _runs: tuple[list[Result], list[Result]] = field(default_factory=lambda: ([], []))
     _absent: str | None = None
     """Why the other side has nothing to compare with."""
     _ended: dict[str, Any] | None = None
     """The result, if the test failed or was skipped before the gate."""
+
+    _rules: Rules | None = None
+    """Those of the working tree's test."""
+    _repeats: bool = False
+
+    @property
+    def has_ended(self) -> bool:
+        return self._ended is not None
 
     @property
     def settled(self) -> bool:
@@ -40,19 +55,52 @@ class PairedRuns:
             return True
         if not self._runs[OURS] or len(self._runs[OURS]) != len(self._runs[OTHER]):
             return False
-        return alternation.enough_pairs(*self._measurements(), self._rules)
+        if self.whole_runs or self._repeats:
+            return self._enough_runs(*self._measurements())
+        return alternation.enough_launches(*self._measurements(), self.rules)
 
-    def hear(self, side: int, name: str, answer: Answer, advice: str) -> None:
-        test = self.blank.test
-        outcome = answer.outcomes.get(test)
-        result = outcome and _read(outcome.result, name)
-        errors = [
-            text
-            for place, text in answer.uncollected.items()
-            if PurePath(self.file).is_relative_to(place)
-        ]
+    @property
+    def rules(self) -> Rules:
+        assert self._rules
+        how = {"replayed": self.replayed, "whole_runs": bool(self.whole_runs)}
+        return dataclasses.replace(self._rules, side_by_side=True, **how)  # type: ignore[arg-type]
+
+    def begin_turns(self, ours: Result, *, repeats: bool) -> None:
+        self._rules, self._repeats = ours.rules, repeats
+
+    def pairs(self, running: Sequence[Measurement]) -> list[Pair]:
+        """Of earlier launches, and of the `running` one once both its sides have rounds."""
+        before, now = ([r for m in side for r in m.runs] for side in self._with(running))
+        return [pair for run in pairs_by_run(before, now) for pair in run]
+
+    def has_enough(self, running: Sequence[Measurement]) -> bool:
+        """Whether that launch has."""
+        if self._repeats:
+            return self._enough_runs(*self._with(running))
+        return alternation.enough_turns(*self._with(running), self.rules)
+
+    def fall_back(self, reason: str) -> None:
+        self.whole_runs, self._runs, self._repeats = reason, ([], []), False
+
+    def collection_errors(self, answer: Answer) -> list[str]:
+        file = PurePath(self.file)
+        return [text for place, text in answer.uncollected.items() if file.is_relative_to(place)]
+
+    def hear(
+        self,
+        side: int,
+        process: SideProcess,
+        answer: Answer,
+        labelled: Callable[[int, Measurement], Measurement] | None = None,
+    ) -> None:
+        name, outcome = process.name, answer.outcomes.get(self.blank.test)
+        result = outcome and read_model(Result, outcome.result, name)
+        errors = self.collection_errors(answer)
         if result and result.outcome == "passed" and result.measurement:
+            if labelled:
+                result = result.but(measurement=labelled(side, result.measurement))
             self._runs[side].append(result)
+            self._rules = result.rules if side == OURS else self._rules
         elif side == OURS and outcome and result:
             failure = outcome.traceback or None
             self._ended = {"outcome": result.outcome, "note": result.note, "failure": failure}
@@ -68,7 +116,8 @@ class PairedRuns:
             )
             failure = f"This test could not be compared, as it did not pass on {name}.\n\n{why}"
             note = f"failed on {name}"
-            self._ended = {"outcome": "failed", "note": note, "failure": f"{failure}\n\n{advice}"}
+            failure += f"\n\n{process.advice}"
+            self._ended = {"outcome": "failed", "note": note, "failure": failure}
 
     def result(self, against: Against) -> Result:
         commit, ours = against.commit, self._runs[OURS]
@@ -82,15 +131,24 @@ class PairedRuns:
             fits=[fit for one in ours for fit in one.fits],
             recoveries=[fit for one in ours for fit in one.recoveries],
         )
-        other = alternation.joined(before) if before else None
-        return judged(result, other, alternation.joined(now), self._rules, self._absent or "")
+        if not before:
+            return judged(result, None, alternation.joined(now), self.rules, self._absent or "")
+        result = judged(result, *alternation.compared(before, now), self.rules)
+        why = self.whole_runs and f"compared in whole runs, as {self.whole_runs}"
+        return result.but(note="; ".join(filter(None, [result.note, why])) or None)
 
-    @property
-    def _rules(self) -> Rules:
-        """Those of the working tree's test."""
-        rules = self._runs[OURS][0].rules
-        assert rules
-        return dataclasses.replace(rules, side_by_side=True, replayed=self.replayed)
+    def _enough_runs(self, before: list[Measurement], now: list[Measurement]) -> bool:
+        if self._repeats:  # Each of its runs had a turn of its own.
+            before, now = (
+                [m.but(runs=[r]) for m in side for r in m.runs] for side in (before, now)
+            )
+        return alternation.enough_pairs(before, now, self.rules)
+
+    def _with(self, running: Sequence[Measurement]) -> tuple[list[Measurement], list[Measurement]]:
+        before, now = self._measurements()
+        if len(running) < len(self._runs):
+            return before, now
+        return [*before, running[OTHER]], [*now, running[OURS]]
 
     def _measurements(
         self, commit: str | None = None
@@ -112,9 +170,9 @@ class PairedRuns:
         ]
 
 
-def _read(fields: dict[str, Any], side: str) -> Result:
+def read_model(model: type[M], sent: str | dict[str, Any], side: str) -> M:
     try:
-        return Result.model_validate_json(json.dumps(fields))
+        return model.model_validate_json(sent if isinstance(sent, str) else json.dumps(sent))
     except ValidationError as error:
         raise RaytrainError(
             f"The results from {side} cannot be read. Give it this release of pytest-raytrain. "

@@ -3,6 +3,8 @@
 The side may have another release of the plugin, so fields are only ever added, with defaults.
 """
 
+from typing import Literal
+
 from pydantic import BaseModel, JsonValue
 
 
@@ -19,11 +21,40 @@ class Request(BaseModel):
     """For the run's own files."""
     forbidden: str | None = None
     """The tree that this side must import nothing from."""
+    in_turns: list[str] = []
+    """In place of `tests`, and in this order. A release that cannot take turns runs none."""
+    controller: str | None = None
+    """The socket to which it then sends its notes."""
+
+
+class Note(BaseModel):
+    """Where a side that takes turns stands. Unless that is in a fit, it waits for a reply."""
+
+    at: Literal["start", "test", "measuring", "fitting", "rounds", "end"]
+    holds_gpu: bool = False
+    test: str | None = None
+    """The one that it is about to set up."""
+    result: str = ""
+    kind: str = ""
+    repeats: bool = False
+    """These three say what it is about to measure."""
+    rounds: int = 0
+    seconds: float = 0.0
+    machine: str | None = None
+    """These three are of a fit since its last note."""
+    measurement: str | None = None
+    """All its rounds so far."""
+
+
+Reply = Literal["go", "stop", "alone", "drop"]
+"""With `alone` it measures by its own rules, and with `drop` it gives the test up."""
 
 
 class Outcome(BaseModel):
     result: dict[str, JsonValue]
     traceback: str = ""
+    recorded: list[str] = []
+    """The metrics that the test recorded itself."""
 
 
 class Answer(BaseModel):

@@ -4,13 +4,15 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_raytrain.compare.protocol import Answer, Outcome, Request
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.process.service import supervised
+from pytest_raytrain.results.result import Against
 
 REQUEST, ANSWER = "request.json", "answer.json"
 _LOG_LINES = 25
@@ -30,21 +32,10 @@ class SideProcess:
     """What to do if it cannot run."""
 
     def run(self, tests: Sequence[str]) -> Answer:
-        with tempfile.TemporaryDirectory(dir=self.request.folder) as name:
-            folder = Path(name)
-            request = self.request.model_copy(update={"tests": list(tests), "folder": name})
-            (folder / REQUEST).write_text(request.model_dump_json())
-            with (folder / "log").open("wb") as log:
-                status = self._pytest(folder, log.fileno())
-            ending = f"ended with status {status}:\n{_end_of(folder / 'log')}"
-            found = folder / ANSWER
-            answer = Answer.model_validate_json(found.read_bytes()) if found.exists() else Answer()
-        if answer.strays:
-            raise RaytrainError(
-                f"The run on {self.name} imported {', '.join(answer.strays[:5])} from the working "
-                "tree, so it did not measure its own code. Look for an absolute path in sys.path, "
-                "or for a module that only the working tree has, such as a generated one."
-            )
+        """From its start to its end, with nothing beside it."""
+        with self.new_folder() as folder, self.started(folder, {"tests": list(tests)}) as run:
+            ending = f"ended with status {run.process.wait()}:\n{_end_of(folder / 'log')}"
+            answer = run.answer()
         if answer.finished:
             return answer
         if (test := answer.running) is None or test not in tests:
@@ -57,27 +48,68 @@ class SideProcess:
             answer.outcomes |= self.run(rest).outcomes
         return answer
 
-    def _pytest(self, folder: Path, log: int) -> int:
+    @contextmanager
+    def new_folder(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(dir=self.request.folder) as name:
+            yield Path(name)
+
+    @contextmanager
+    def started(
+        self, folder: Path, asked: Mapping[str, object], env: Mapping[str, str] | None = None
+    ) -> Iterator["SideRun"]:
+        """`asked` holds further fields of its request."""
+        request = self.request.model_copy(update={**asked, "folder": str(folder)})
+        (folder / REQUEST).write_text(request.model_dump_json())
         command = [str(self.python), "-P", "-m", "pytest", f"--raytrain-side={folder / REQUEST}"]
         path = os.pathsep.join([str(self.python.parent), self.env.get("PATH", os.defpath)])
-        env = {**self.env, "PWD": str(self.directory), "PATH": path}
+        with (folder / "log").open("wb") as log:
+            try:
+                process = subprocess.Popen(
+                    supervised([*command, *self.arguments], folder, _TEARDOWN_S),
+                    cwd=self.directory,
+                    env={**self.env, **(env or {}), "PWD": str(self.directory), "PATH": path},
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,  # Ctrl-C is to reach it once, from us.
+                )
+            except OSError as error:
+                raise RaytrainError(f"{self.python} could not be run: {error.strerror}.") from None
         try:
-            process = subprocess.Popen(
-                supervised([*command, *self.arguments], folder, _TEARDOWN_S),
-                cwd=self.directory,
-                env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,  # Ctrl-C is to reach it once, from us.
-            )
-        except OSError as error:
-            raise RaytrainError(f"{self.python} could not be run: {error.strerror}.") from None
-        try:
-            return process.wait()
+            yield SideRun(self, process, folder)
         finally:
             process.terminate()
             process.wait()
+
+
+@dataclass(frozen=True)
+class SideRun:
+    side: SideProcess
+    process: "subprocess.Popen[bytes]"
+    """Its supervisor."""
+    folder: Path
+
+    def answer(self) -> Answer:
+        """So far."""
+        found = self.folder / ANSWER
+        answer = Answer.model_validate_json(found.read_bytes()) if found.exists() else Answer()
+        if answer.strays:
+            raise RaytrainError(
+                f"The run on {self.side.name} imported {', '.join(answer.strays[:5])} from the "
+                "working tree, so it did not measure its own code. Look for an absolute path in "
+                "sys.path, or for a module that only the working tree has, such as a generated one."
+            )
+        return answer
+
+
+@dataclass(frozen=True)
+class SidePair:
+    other: SideProcess
+    ours: SideProcess
+    against: Against
+    """What reports say of the other."""
+    remote_store: bool
+    """Whether their S3 store is one that cannot be suspended with them."""
 
 
 def _end_of(log: Path) -> str:

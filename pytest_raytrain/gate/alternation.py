@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 
-from pytest_raytrain.gate import noise
+from pytest_raytrain.gate import noise, pairs, slicing, stopping
 from pytest_raytrain.gate.change import Change
 from pytest_raytrain.gate.comparison import compare
 from pytest_raytrain.gate.model import Measurement
 from pytest_raytrain.gate.rules import Rules
 
 LEAST_PAIRS, MOST_PAIRS = 2, 6
+MOST_LAUNCHES = 3
+# Unless its marker sets max_rounds, a test takes turns for this long a side, or this often.
+_TURNS_S, _MOST_ROUNDS = 50, 60
+_LEAST_TURNS = 3
 
 
 def order(pair: int) -> tuple[int, int]:
@@ -23,12 +27,60 @@ def joined(measurements: Sequence[Measurement]) -> Measurement:
     return measurements[0].but(runs=runs, metrics=metrics)
 
 
-def enough_pairs(before: Sequence[Measurement], now: Sequence[Measurement], rules: Rules) -> bool:
-    if (pairs := min(len(before), len(now))) >= MOST_PAIRS:
+def compared(
+    before: Sequence[Measurement], now: Sequence[Measurement]
+) -> tuple[Measurement, Measurement]:
+    return slicing.trusted(joined(before), joined(now))
+
+
+def enough_turns(before: Sequence[Measurement], now: Sequence[Measurement], rules: Rules) -> bool:
+    """Whether the present launch has enough. Each side has a measurement for each launch."""
+    rounds = [one for run in now[-1].runs for one in run.rounds]
+    is_cheap = sum(one.seconds for one in rounds) < _TURNS_S and rules.may_overrun
+    if len(rounds) >= (max(_MOST_ROUNDS, rules.max_rounds) if is_cheap else rules.max_rounds):
         return True
-    if pairs < LEAST_PAIRS:
+    old, new = compared(before, now)
+    comparison = compare(old, new, rules)
+    if comparison.verdict == "changed":
+        return len(rounds) >= rules.min_rounds
+    runs = pairs.deciding(pairs.pairs_by_run(old.runs, new.runs))[-len(now[-1].runs) :]
+    turns = [pair for run in runs for pair in run]
+    # What happens only now and then gets as many chances to show as in a baseline.
+    wanted = rules.save_rounds if stopping.is_cheap(now[-1].runs[-1]) else rules.min_rounds
+    if now[-1].of_fits:
+        wanted = rules.min_rounds
+    if len(rounds) < wanted or len(turns) < min(_LEAST_TURNS, rules.min_rounds):
         return False
-    sides = joined(before), joined(now)
+    return _is_clear(comparison.throughput)
+
+
+def enough_launches(
+    before: Sequence[Measurement], now: Sequence[Measurement], rules: Rules
+) -> bool:
+    """Of two sides that take turns. A marginal verdict may be down to one launch."""
+    if rules.metrics or not pairs.pairs_by_run(before[-1].runs, now[-1].runs):
+        return enough_pairs(before, now, rules)
+    comparison = compare(*compared(before, now), rules)
+    return (
+        len(now) >= MOST_LAUNCHES
+        or comparison.verdict == "changed"
+        or _is_clear(comparison.throughput)
+    )
+
+
+def _is_clear(change: Change) -> bool:
+    if change.verdict == "improved" and change.interval:
+        return change.interval[0] > change.tolerance
+    return change.verdict == "ok" or _beyond_doubt(change)
+
+
+def enough_pairs(before: Sequence[Measurement], now: Sequence[Measurement], rules: Rules) -> bool:
+    """Of whole runs, one after the other."""
+    if (count := min(len(before), len(now))) >= MOST_PAIRS:
+        return True
+    if count < LEAST_PAIRS:
+        return False
+    sides = compared(before, now)
     comparison = compare(*sides, rules)
     if comparison.verdict == "changed":
         return True

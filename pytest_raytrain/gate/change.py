@@ -153,6 +153,15 @@ class Sides:
         return any(_verdict(one, limit) != verdict for one in found.at_the_end(done))
 
 
+def paired_change(found: Estimate, tolerance: float) -> Change:
+    """Of throughput, from an estimate of the log rate."""
+    value, low, high, lasting = (
+        math.expm1(min(200.0, one)) for one in (found.value, found.low, found.high, found.lasting)
+    )
+    verdict = _verdict(found, -math.log1p(-tolerance))
+    return Change(verdict, tolerance, value, (low, high), lasting=lasting)
+
+
 def _levels(
     old: list[list[Sample]], new: list[list[Sample]], count: int, better: Better, followed_by: int
 ) -> tuple[bool, tuple[list[Level], list[Level], list[Level]]]:

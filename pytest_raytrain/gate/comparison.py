@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import get_args
 
-from pytest_raytrain.gate import noise, recovery
-from pytest_raytrain.gate.change import Change, Sides
+from pytest_raytrain.gate import noise, pairs, recovery
+from pytest_raytrain.gate.change import Change, Sides, paired_change
 from pytest_raytrain.gate.figures import counted_rounds, metric_values
 from pytest_raytrain.gate.model import BENCHMARK, STREAM, UNDER_FAULTS, Measurement, Verdict
 from pytest_raytrain.gate.rules import Rules
@@ -28,7 +28,7 @@ class Comparison:
     machine_slowdown: float = 0.0
     """The log slowdown that was put down to the machine."""
     probed: bool = False
-    """Whether the two sides had a probe in common."""
+    """Whether the machine's speed was allowed for: by a probe in common, or by taking turns."""
 
     @property
     def changes(self) -> dict[str | None, Change]:
@@ -59,22 +59,30 @@ def compare(before: Measurement | None, now: Measurement, rules: Rules) -> Compa
     # What a round costs whatever its rows could move the rate by as much as the rows moved.
     adjustment = replace(adjustment, doubt=adjustment.doubt + abs(math.log(ratio)))
     sides = Sides(old, new, adjustment, rules)
-    throughput = sides.throughput_change(tolerance)
-    if throughput.verdict != "regressed":
-        throughput = _in_disturbed_rounds(sides, tolerance) or throughput
-    if throughput.verdict != "regressed" and can_halve(before, now):
-        measured = replace(sides, adjustment=noise.Adjustment()).throughput_change(tolerance)
-        if (measured.lasting or 0) <= 1e-9 - max(HALF, tolerance):
-            throughput = replace(
-                throughput,
-                verdict="regressed",
-                unsettled=measured.unsettled,
-                overruled=measured.change,
-            )
+    if paired := pairs.deciding(pairs.pairs_by_run(old, new)):
+        found, slowdown = pairs.difference(paired, rules.looks)
+        found = replace(found, doubt=found.doubt + abs(math.log(ratio)))
+        throughput, probed = paired_change(found, tolerance), True
+    else:
+        throughput = _unpaired(sides, tolerance, can_halve=can_halve(before, now))
+        slowdown, probed = adjustment.net, bool(adjustment.slopes)
     if rows and throughput.verdict != "regressed":
         throughput = replace(throughput, verdict="changed")
     metrics = {name: sides.metric_change(name, now.metrics[name], gated[name]) for name in gated}
-    return Comparison(throughput, metrics, rows, adjustment.net, probed=bool(adjustment.slopes))
+    return Comparison(throughput, metrics, rows, slowdown, probed)
+
+
+def _unpaired(sides: Sides, tolerance: float, *, can_halve: bool) -> Change:
+    found = sides.throughput_change(tolerance)
+    if found.verdict != "regressed":
+        found = _in_disturbed_rounds(sides, tolerance) or found
+    if found.verdict != "regressed" and can_halve:
+        measured = replace(sides, adjustment=noise.Adjustment()).throughput_change(tolerance)
+        if (measured.lasting or 0) <= 1e-9 - max(HALF, tolerance):
+            return replace(
+                found, verdict="regressed", unsettled=measured.unsettled, overruled=measured.change
+            )
+    return found
 
 
 def _most_cpu_share(before: Measurement) -> float:

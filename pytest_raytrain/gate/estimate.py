@@ -150,6 +150,29 @@ def estimate(
     )
 
 
+def paired_estimate(
+    ratios: Sequence[Level],
+    lasting: Sequence[Level],
+    calm: Sequence[Level],
+    floor: float,
+    looks: int,
+    doubt: float,
+) -> Estimate:
+    """From how many times as long the new side took, in each run that the two sides shared.
+
+    The upper end has the spread of the `calm` rounds, so that new stalls cannot excuse themselves.
+    """
+    alpha = ALPHA / (1 + math.log(looks))
+    runs = _run_error(ratios, [], floor) / math.sqrt(len(ratios))
+    return Estimate(
+        value=-fmean(run.mean for run in ratios),
+        lasting=-fmean(run.mean for run in lasting),
+        below=Errors(runs, 0.0, _round_error(ratios, alpha)),
+        above=Errors(runs, 0.0, _round_error(calm, alpha)),
+        doubt=doubt,
+    )
+
+
 def _run_error(before: Sequence[Level], now: Sequence[Level], floor: float) -> float:
     """The half-width for one run."""
     squares, freedom, expected = 0.0, 0, 0.0

@@ -88,6 +88,10 @@ class Round(Model):
     samples: Samples = {}
     machine: Reading | None = None
     stages: Stages | None = None
+    pair: int | None = None
+    """Side by side, the other side's rounds of this number ran in turn with it."""
+    sliced: bool | None = None
+    """Whether they did so in slices."""
 
 
 class Run(Model):

@@ -70,6 +70,11 @@ def _wanted(reading: Reading) -> float:
     return reading.cpus if reading.waited is None else reading.own + _withheld(reading)
 
 
+def cores_wanted(reading: Reading) -> float:
+    """Those that it kept busy, and those that neighbours and the hypervisor kept from it."""
+    return (reading.own + _withheld(reading)) / max(0.05, 1 - reading.steal / reading.cpus)
+
+
 def _withheld_part(reading: Reading) -> float:
     withheld = _withheld(reading)
     return min(withheld / _wanted(reading), 0.95) if withheld else 0.0
@@ -95,7 +100,8 @@ def _lost_at_most(reading: Reading) -> float:
 
 
 def is_disturbed(round_: Round) -> bool:
-    if (reading := round_.machine) is None:
+    """A round that has a partner always counts: a neighbour is as likely to meet that."""
+    if (reading := round_.machine) is None or round_.pair is not None:
         return False
     return min(cpu_share(reading) * _taken(reading), _lost_at_most(reading)) > DISTURBED
 
@@ -259,6 +265,12 @@ def adjustment(
         added_spread=share * cpu_spread,
         added_below=stream_spread if kind == STREAM else None,
     )
+
+
+def round_adjustment(old: Sequence[Reading], new: Sequence[Reading]) -> Adjustment:
+    """For two rounds that are seconds apart: the whole calibration, with no cap."""
+    share = min(fmean(map(cpu_share, old)), fmean(map(cpu_share, new)))
+    return Adjustment(share, _calibration([*old, *new])[0], taken_gain=1.0)
 
 
 def _follows(before: Sequence[Run], slopes: dict[str, float], share: float) -> float:

@@ -49,6 +49,8 @@ class Rules:
     """Whether the other side was measured here and now, and is no stored baseline."""
     replayed: bool = False
     """Whether that side is the code of a stored baseline."""
+    whole_runs: bool = False
+    """Whether each side ended before the other began."""
 
     def __post_init__(self) -> None:
         _check_number("tolerance", self.tolerance)

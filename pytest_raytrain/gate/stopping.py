@@ -34,7 +34,7 @@ def _enough_rounds(before: Measurement | None, now: Measurement, rules: Rules) -
     if max(calm, disturbed) >= rules.max_rounds:
         return True
     # What happens only now and then gets as many chances to show as it had in the baseline.
-    usual = len(noise.counted(noise.counted_runs(before.runs)[-1])) if _is_cheap(run) else 0
+    usual = len(noise.counted(noise.counted_runs(before.runs)[-1])) if is_cheap(run) else 0
     if calm < max(rules.min_rounds, usual):
         return False
     changes = compare(before, now, rules).changes.values()
@@ -42,7 +42,7 @@ def _enough_rounds(before: Measurement | None, now: Measurement, rules: Rules) -
     return failed or not any(change.unsettled for change in changes)
 
 
-def _is_cheap(run: Run) -> bool:
+def is_cheap(run: Run) -> bool:
     return median(one.seconds for one in run.rounds) < _CHEAP_S
 
 
@@ -55,8 +55,8 @@ def _awaits_a_stall(before: Measurement | None, now: Measurement, rules: Rules) 
         return False
     if len(seconds) - 1 - found[-1] >= stalls.RECURS_WITHIN:
         return False
-    if before is None or _is_cheap(run):
-        return _is_cheap(run)
+    if before is None or is_cheap(run):
+        return is_cheap(run)
     # Long rounds are worth it only if the stalls alone would fail the test.
     rest = [one for place, one in enumerate(noise.counted(run)) if place not in found]
     with_them, without = (

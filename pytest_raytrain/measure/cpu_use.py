@@ -13,6 +13,7 @@ import psutil
 
 from pytest_raytrain.measure.machine import allowed_cpus, cgroup_seconds, cpu_limit
 from pytest_raytrain.process.clock import monotonic
+from pytest_raytrain.process.pauses import missed, with_missed
 
 # The kernel counts in ticks of 10 ms, so a short round can show this much that never happened.
 _ROUNDING_S = 0.03
@@ -60,14 +61,25 @@ def second_snapshot(roots: Collection[int], first: Snapshot) -> Snapshot:
     )
 
 
-def _counters(ours: Iterable[int]) -> Snapshot:
+def machine_counters() -> Snapshot:
     return Snapshot(
         idle=sum(idle_seconds(allowed_cpus())),
         steal=sum(getattr(cpu, "steal", 0.0) for cpu in _cpu_times(allowed_cpus())),
         container=cgroup_seconds(),
+        clock=monotonic(),
+    )
+
+
+def _counters(ours: Iterable[int]) -> Snapshot:
+    """Without the other side's turns in a comparison."""
+    found, away = with_missed(machine_counters)
+    return replace(
+        found,
+        idle=found.idle - away.idle,
+        steal=found.steal - away.steal,
+        container=found.container and found.container - away.container,
         sampler=time.process_time(),
         ours=_cpu_seconds(ours),
-        clock=monotonic(),
     )
 
 
@@ -88,11 +100,17 @@ def _processes(roots: Collection[int]) -> tuple[list[int], Times]:
                     continue
             times[pid] = (used.user + used.system, used.children_user + used.children_system)
             children[parent].append(pid)
-    ours, pending = [], list(roots)
-    while pending:
-        if times.pop(pid := pending.pop(), None):
-            ours.append(pid)
-            pending += children[pid]
+
+    def take(pending: list[int]) -> list[int]:
+        taken = []
+        while pending:
+            if times.pop(pid := pending.pop(), None):
+                taken.append(pid)
+                pending += children[pid]
+        return taken
+
+    ours = take(list(roots))
+    take([missed().controller])  # The other side of a comparison runs only while we do not.
     return [pid for pid in ours if pid != os.getpid()], times
 
 

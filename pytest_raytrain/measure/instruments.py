@@ -42,6 +42,8 @@ class Instruments(Instrument):
     """Several as one. The last is nearest to the work: it starts last, and stops first."""
 
     each: Sequence[Instrument]
+    stopped: Callable[[int, Readings], None] | None = None
+    """Hears of each stop, and of how many rounds it ended."""
 
     def start(self) -> None:
         for one in self.each:
@@ -52,7 +54,10 @@ class Instruments(Instrument):
             one.poll()
 
     def stop(self, rounds: int = 1) -> Readings:
-        return _joined([one.stop(rounds) for one in reversed(self.each)])
+        readings = _joined([one.stop(rounds) for one in reversed(self.each)])
+        if self.stopped:
+            self.stopped(rounds, readings)
+        return readings
 
     def restart(self) -> Readings:
         return _joined([one.restart() for one in reversed(self.each)])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from pytest_raytrain.measure.batches import TimedPass
-from pytest_raytrain.measure.instruments import Instrument, Instruments
+from pytest_raytrain.measure.instruments import Instrument, Instruments, Readings
 from pytest_raytrain.measure.own_metrics import OwnMetrics
 from pytest_raytrain.measure.probe import LocalProbe
 from pytest_raytrain.measure.records import RunRecord
@@ -43,6 +43,8 @@ class Harness:
     instruments: Sequence[Instrument] = ()
     """Besides those of the location."""
     own_metrics: OwnMetrics = field(default_factory=OwnMetrics)
+    rounds_ended: Callable[[int, Readings], None] | None = None
+    """Hears of rounds as they end, also in the midst of a fit."""
     once: bool = False
     """Do the work a single time, without a warm-up."""
 
@@ -67,7 +69,8 @@ Source = Callable[[Harness, Instrument], Generator[list[RunRecord]]]
 def take_rounds(
     source: Source, harness: Harness, enough: Callable[[list[RunRecord]], bool]
 ) -> list[RunRecord]:
-    instruments = Instruments([*harness.instruments, *harness.location.instruments()])
+    each = [*harness.instruments, *harness.location.instruments()]
+    instruments = Instruments(each, harness.rounds_ended)
     with closing(instruments), closing(source(harness, instruments)) as progress:
         for records in progress:
             if harness.once or enough(records):

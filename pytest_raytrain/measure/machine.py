@@ -41,6 +41,22 @@ def memory_limit(root: Path = _CGROUP, membership: Path = _MEMBERSHIP) -> int:
     return min(limits)
 
 
+def memory_available(root: Path = _CGROUP, membership: Path = _MEMBERSHIP) -> int:
+    """Bytes, after cgroup limits. Cached files count as free."""
+    free = [psutil.virtual_memory().available]
+    for folder in _cgroups("memory", root, membership):
+        limit = _words(folder / "memory.max") + _words(folder / "memory.limit_in_bytes")
+        used = _words(folder / "memory.current") + _words(folder / "memory.usage_in_bytes")
+        if limit and used and limit[0].isdigit():
+            words = _words(folder / "memory.stat")
+            stat = dict(zip(words[::2], words[1::2], strict=False))
+            files = [
+                stat.get(f"total_{n}", stat.get(n, 0)) for n in ("active_file", "inactive_file")
+            ]
+            free.append(int(limit[0]) - int(used[0]) + sum(map(int, files)))
+    return min(free)
+
+
 def cgroup_seconds(root: Path = _CGROUP, membership: Path = _MEMBERSHIP) -> float | None:
     """The CPU time that our cgroup has used, or None if that is the whole machine."""
     for folder in _cgroups("cpuacct", root, membership):

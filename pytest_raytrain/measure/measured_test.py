@@ -3,16 +3,17 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate import noise, stopping
 from pytest_raytrain.gate.figures import rate
 from pytest_raytrain.gate.judge import NO_BASELINE
-from pytest_raytrain.gate.model import Measurement
+from pytest_raytrain.gate.model import UNDER_FAULTS, Measurement
 from pytest_raytrain.gate.reasons import about_a_save
 from pytest_raytrain.gate.rules import Rules
 from pytest_raytrain.gate.sensitivity import detectable_drop
+from pytest_raytrain.measure.instruments import Readings
 from pytest_raytrain.measure.loop import Harness, Source, take_rounds
 from pytest_raytrain.measure.metrics import with_derived
 from pytest_raytrain.measure.own_metrics import OwnMetrics
@@ -22,6 +23,18 @@ from pytest_raytrain.results.baselines import Baselines
 from pytest_raytrain.results.judged import judged, with_figures
 from pytest_raytrain.results.result import Result
 from pytest_raytrain.text import map_strings, number, printable
+
+
+class Partner(Protocol):
+    """The comparison in which this run takes turns with another."""
+
+    def join(self, result: Result, kind: str, *, repeats: bool) -> bool:
+        """Whether the other measures too. Work that `repeats` gives a whole run at a time."""
+
+    def rounds_ended(self, count: int, readings: Readings) -> None: ...
+
+    def enough(self, now: Measurement) -> bool:
+        """Waits for our next turn."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +47,7 @@ class Conditions:
     harness: Harness
     provenance: Mapping[str, object]
     """The fields of a run that say which code it measures."""
+    partner: Partner | None = None
 
 
 class MeasuredTest:
@@ -73,13 +87,18 @@ class MeasuredTest:
             # Before the first round, so that a damaged baseline costs no measuring.
             self._before = self._baselines.load(self.result.key)
             self._show("warming up")
+        harness, partner = replace(given.harness, own_metrics=self.own_metrics), given.partner
+        repeats = kind == UNDER_FAULTS or stop is stopping.enough_repeats
+        if partner and partner.join(self.result, kind, repeats=repeats):
+            harness = replace(harness, rounds_ended=partner.rounds_ended)
+        else:
+            partner = None
 
         def enough(records: list[RunRecord]) -> bool:
             now = self._measurement(records)
             self._show(_progress(now))
-            return stop(self._before, now, given.rules)
+            return partner.enough(now) if partner else stop(self._before, now, given.rules)
 
-        harness = replace(given.harness, own_metrics=self.own_metrics)
         self._records = take_rounds(source, harness, enough)
         totals = with_figures(self.result, self._measurement(self._records))
         names = ("rows", "seconds", "rows_per_s", "rounds", "batches")

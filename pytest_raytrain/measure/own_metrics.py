@@ -14,6 +14,7 @@ class OwnMetrics:
     def __init__(self) -> None:
         self.outside: dict[str, list[float]] = {}
         """Recorded outside any round."""
+        self.recorded: set[str] = set()
         self._samples = self.outside
         self._metrics: dict[str, Metric] = {}
 
@@ -30,6 +31,7 @@ class OwnMetrics:
             raise RaytrainError(f"The metric {name} must be a finite number, not {value!r}.")
         name = printable(name)
         self.describe({name: Metric(unit=printable(str(unit)), better=better)})
+        self.recorded.add(name)
         self._samples.setdefault(name, []).append(number)
 
     def describe(self, metrics: Mapping[str, Metric]) -> dict[str, Metric]:

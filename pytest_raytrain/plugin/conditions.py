@@ -14,7 +14,7 @@ from pytest_raytrain.plugin.marker import blank_result, rules_of
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.progress import show_progress
 from pytest_raytrain.plugin.signals import abandon_run
-from pytest_raytrain.plugin.stash import BENCHMARK, CONNECTION, STORAGE
+from pytest_raytrain.plugin.stash import BENCHMARK, CONNECTION, PARTNER, STORAGE
 from pytest_raytrain.results.baselines import Baselines
 from pytest_raytrain.results.provenance import provenance
 
@@ -47,4 +47,5 @@ def _conditions(item: pytest.Function, kind: str) -> Conditions:
         once=settings.disabled,
     )
     outputs = (settings.baselines, *settings.reports)
-    return Conditions(place, rules_of(item, kind), harness, provenance(settings.root, outputs))
+    code, partner = provenance(settings.root, outputs), item.config.stash.get(PARTNER, None)
+    return Conditions(place, rules_of(item, kind), harness, code, partner)

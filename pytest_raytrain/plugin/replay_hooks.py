@@ -11,7 +11,8 @@ from pytest_raytrain.compare import replay
 from pytest_raytrain.compare.baseline_code import baseline_code
 from pytest_raytrain.compare.paired_runs import PairedRuns
 from pytest_raytrain.compare.repository import Repository
-from pytest_raytrain.compare.sides import AlternatingRuns, SidePair
+from pytest_raytrain.compare.side_process import SidePair
+from pytest_raytrain.compare.sides import SideBySide
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.plugin.marker import blank_result, file_key
 from pytest_raytrain.plugin.options import SETTINGS
@@ -71,7 +72,7 @@ class ReplayHooks:
         test = PairedRuns(blank_result(item), file_key(item.path, self._config), replayed=True)
         show = partial(show_progress, self._config)
         try:
-            return AlternatingRuns(self._sides[commit], [test], show).result(test)
+            return SideBySide(self._sides[commit], [test], show).result(test)
         finally:
             show("")
 

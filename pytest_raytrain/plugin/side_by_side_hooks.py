@@ -8,7 +8,7 @@ import pytest
 
 from pytest_raytrain.compare.paired_runs import PairedRuns
 from pytest_raytrain.compare.repository import Repository
-from pytest_raytrain.compare.sides import AlternatingRuns
+from pytest_raytrain.compare.sides import SideBySide
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.plugin import benchmark_adapter
 from pytest_raytrain.plugin.hooks import is_measured
@@ -50,7 +50,7 @@ class SideBySideHooks:
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self._config = config
         self._runs: dict[ComparedItem, PairedRuns] = {}
-        self._alternating: AlternatingRuns | None = None
+        self._comparison: SideBySide | None = None
         self._settings = settings
         self._commit: str | None = None
         self._python = self._settings.against_python
@@ -89,8 +89,8 @@ class SideBySideHooks:
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         if isinstance(item, ComparedItem) and (runs := self._runs.get(item)):
             try:
-                self._alternating = self._alternating or self._prepare()
-                item.result = self._alternating.result(runs)
+                self._comparison = self._comparison or self._prepare()
+                item.result = self._comparison.result(runs)
             except RaytrainError as error:
                 raise pytest.UsageError(str(error)) from None
         return (yield)
@@ -106,10 +106,10 @@ class SideBySideHooks:
             report.raytrain = {"result": result.model_dump_json(), "gone": [], "entry": entry}  # type: ignore[attr-defined]
         return report
 
-    def _prepare(self) -> AlternatingRuns:
+    def _prepare(self) -> SideBySide:
         name = " in ".join(str(part) for part in (self._settings.against, self._python) if part)
         sides = SideSetup(self._config).prepare(name, self._commit, self._python)
-        return AlternatingRuns(sides, self._runs.values(), self._say)
+        return SideBySide(sides, self._runs.values(), self._say)
 
     def _say(self, text: str) -> None:
         if reporter := self._config.pluginmanager.get_plugin("terminalreporter"):

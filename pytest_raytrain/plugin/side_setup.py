@@ -12,10 +12,9 @@ from pytest_raytrain.cluster.user_code import is_own
 from pytest_raytrain.compare.imports import python_path
 from pytest_raytrain.compare.protocol import Request
 from pytest_raytrain.compare.repository import Repository, files_in
-from pytest_raytrain.compare.side_process import SideProcess
-from pytest_raytrain.compare.sides import SidePair
+from pytest_raytrain.compare.side_process import SidePair, SideProcess
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.plugin.options import SETTINGS
+from pytest_raytrain.plugin.options import EMBEDDED, SETTINGS
 from pytest_raytrain.plugin.signals import stop_on_sigterm
 from pytest_raytrain.process.service import Service
 from pytest_raytrain.results.result import Against
@@ -68,6 +67,7 @@ class SideSetup:
             self._side(name, python or here, tree, theirs, folder, advice),
             self._side("the working tree", here, top, ours, folder, "Try it without comparing."),
             Against(name=name, commit=commit, uncompared_dependencies=differing),
+            remote_store=self._settings.s3 not in EMBEDDED,
         )
 
     def _side(

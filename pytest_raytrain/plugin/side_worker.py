@@ -11,10 +11,13 @@ import pytest
 from pytest_raytrain.compare.imports import imported_from
 from pytest_raytrain.compare.protocol import Answer, Outcome, Request
 from pytest_raytrain.compare.side_process import ANSWER
+from pytest_raytrain.compare.turn_client import TurnClient
 from pytest_raytrain.plugin.hooks import is_measured
 from pytest_raytrain.plugin.marker import file_key, key_of
 from pytest_raytrain.plugin.options import Settings
+from pytest_raytrain.plugin.side_turns import SideTurns
 from pytest_raytrain.plugin.signals import stop_on_sigterm
+from pytest_raytrain.plugin.stash import MEASURED_TEST
 from pytest_raytrain.results.files import write_atomically
 from pytest_raytrain.text import map_strings, printable
 
@@ -38,6 +41,11 @@ class SideWorker:
             setattr(config.option, name, _SWITCHED_OFF[name])
         config.args = self._request.paths
         stop_on_sigterm(config)
+        self._recorded: list[str] = []
+        if address := self._request.controller:
+            client = TurnClient(address, self._at_home)
+            turns = SideTurns(config, client, self._request.in_turns, self._name)
+            config.pluginmanager.register(turns, "raytrain-turns")
 
     def settings(self, own: Settings) -> Settings:
         """Without baselines, so that every run takes the same number of rounds."""
@@ -57,8 +65,8 @@ class SideWorker:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        wanted = set(self._request.tests)
-        names = {item: self._at_home(key_of(item)) for item in items if is_measured(item)}
+        wanted = {*self._request.tests, *self._request.in_turns}
+        names = {item: self._name(item) for item in items if is_measured(item)}
         self._answer.collected = list(names.values())
         items[:] = [item for item, name in names.items() if name in wanted]
         for node in {node for item in items for node in item.listchain()}:
@@ -80,7 +88,13 @@ class SideWorker:
             traceback = printable(report.longreprtext) if report.failed else ""
             if earlier := self._answer.outcomes.get(result["test"]):
                 traceback = earlier.traceback or traceback
-            self._answer.outcomes[result["test"]] = Outcome(result=result, traceback=traceback)
+            outcome = Outcome(result=result, traceback=traceback, recorded=self._recorded)
+            self._answer.outcomes[result["test"]] = outcome
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> None:
+        test = item.stash.get(MEASURED_TEST, None)
+        self._recorded = sorted(test.own_metrics.recorded) if test else []
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
@@ -91,9 +105,12 @@ class SideWorker:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        self._answer.running = self._at_home(key_of(item))
+        self._answer.running = self._name(item)
         self._write()
         return (yield)
+
+    def _name(self, item: pytest.Item) -> str:
+        return self._at_home(key_of(item))
 
     def _at_home(self, text: str) -> str:
         """A path into the ref's copy, as in a test's id or its work, is the working tree's."""

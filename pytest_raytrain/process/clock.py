@@ -2,9 +2,16 @@
 
 import time
 
+from pytest_raytrain.process.pauses import with_missed
+
 
 def monotonic() -> float:
-    """The clock behind `time.perf_counter`, which all processes of a machine share."""
+    """All processes of a run share it. It stands still while a comparison has them suspended."""
+    now, missed = with_missed(_with_pauses)
+    return now - missed.seconds
+
+
+def _with_pauses() -> float:
     return time.clock_gettime(time.CLOCK_MONOTONIC)
 
 

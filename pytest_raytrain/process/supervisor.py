@@ -49,6 +49,8 @@ def supervise(owner: int, folder: str, grace_s: float, command: list[str]) -> in
         child = subprocess.Popen(command)
         wait(lambda: child.pid in ended or signals or os.getppid() != owner)
         if grace_s:
+            # A comparison may have them suspended, and then they would not act on a SIGTERM.
+            _signal_descendants(signal.SIGCONT)
             if child.pid not in ended:
                 os.kill(child.pid, signal.SIGTERM)
                 wait(lambda: child.pid in ended, grace_s)
@@ -82,12 +84,18 @@ def _reap() -> dict[int, int]:
 
 def _kill_descendants() -> None:
     # Their state lives in the folder that is about to go, so there is nothing to shut down gently.
-    while descendants := psutil.Process().children(recursive=True):
-        for process in descendants:
-            with contextlib.suppress(psutil.Error):
-                process.kill()
+    while _signal_descendants(signal.SIGKILL):
         time.sleep(0.02)
         _reap()
+
+
+def _signal_descendants(number: int) -> bool:
+    """Whether there were any."""
+    descendants = psutil.Process().children(recursive=True)
+    for process in descendants:
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(number)
+    return bool(descendants)
 
 
 if __name__ == "__main__":

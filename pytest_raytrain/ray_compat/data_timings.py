@@ -25,8 +25,10 @@ from pytest_raytrain.gate.stage_seconds import (
     add,
     between_blocks,
 )
-from pytest_raytrain.process.clock import unix_time
+from pytest_raytrain.process.clock import monotonic, unix_time
+from pytest_raytrain.process.pauses import with_missed
 from pytest_raytrain.ray_compat.feature import Feature
+from pytest_raytrain.ray_compat.waiting import get_within
 
 _EXECUTOR = "ray.data._internal.execution.streaming_executor:StreamingExecutor"
 _ITERATORS = "ray.data._internal.iterator"
@@ -67,6 +69,26 @@ class _Execution:
     """What the totals already hold of the time between them."""
 
 
+class _OwnTime:
+    """Ray's clocks run on while a comparison has us suspended. A stage gets its share of that."""
+
+    def __init__(self) -> None:
+        self._since = with_missed(monotonic)
+        self._seen: StageSeconds = {}
+        self._totals: StageSeconds = {}
+
+    def part(self) -> float:
+        """Of the time since the last totals."""
+        (then, before), (now, missed) = self._since, with_missed(monotonic)
+        away = missed.seconds - before.seconds
+        return (now - then) / (now - then + away) if away else 1.0
+
+    def of(self, totals: StageSeconds) -> StageSeconds:
+        part, self._since = self.part(), with_missed(monotonic)
+        gained, self._seen = add(dict(totals), self._seen, -1), totals
+        return dict(add(self._totals, {name: part * one for name, one in gained.items()}))
+
+
 class RayDataTimings:
     """Follows the datasets that this process runs or iterates, whoever made them."""
 
@@ -81,6 +103,7 @@ class RayDataTimings:
         self._executors: weakref.WeakKeyDictionary[Any, _Execution] = weakref.WeakKeyDictionary()
         self._iterators: dict[int, Any] = {}
         self._coordinators: dict[Any, StageSeconds] = {}
+        self._own_time = _OwnTime()
 
     def mark(self) -> Callable[[], StageSeconds]:
         """The totals at this moment. Only the call of what it returns waits for other processes."""
@@ -89,6 +112,7 @@ class RayDataTimings:
             totals = dict(self._spent)
             for stats in self._iterators.values():
                 add(totals, _timers(stats))
+            totals = self._own_time.of(totals)
             asked = [
                 (actor.__ray_call__.remote(_coordinator_totals), earlier)
                 for actor, earlier in self._coordinators.items()
@@ -108,7 +132,9 @@ class RayDataTimings:
         with self._lock:
             self._count_running()
         seconds = unix_time() - self._first_rows_at
-        return seconds + self._spent.get(STARTING, 0.0) if seconds > 0 else None
+        if seconds <= 0:
+            return None
+        return (seconds + self._spent.get(STARTING, 0.0)) * self._own_time.part()
 
     @OPERATORS.or_else(None)
     def end_datasets(self) -> None:
@@ -223,7 +249,7 @@ def timer_seconds(stats: Any, timer: str) -> float:
 
 @ITERATORS.or_else(None)
 def _get(answer: Any) -> StageSeconds:
-    totals: StageSeconds = sys.modules["ray"].get(answer, timeout=_ANSWER_S)
+    totals: StageSeconds = get_within(answer, _ANSWER_S)
     return totals
 
 

@@ -62,6 +62,7 @@ def judged(
         outcome="failed" if judgement.failures else "passed",
         failure="\n".join(judgement.failures) or None,
         verdict=comparison.verdict,
+        method=_method(now, rules) if before else None,
         note=judgement.note,
         cause=judgement.cause,
         rules=rules,
@@ -73,6 +74,14 @@ def judged(
         stages=_beside(result.stages, before) if before else result.stages,
         baseline=before and _baseline(before),
     )
+
+
+def _method(now: Measurement, rules: Rules) -> str:
+    if not rules.side_by_side:
+        return "stored"
+    if rules.whole_runs:
+        return "runs"
+    return "slices" if any(one.sliced for one in counted_rounds(now)) else "rounds"
 
 
 def _beside(own: dict[str, StageResult], before: Measurement) -> dict[str, StageResult]:

@@ -56,6 +56,8 @@ class Result(Model):
     outcome: Literal["passed", "failed", "skipped"] = "passed"
     verdict: Verdict | None = None
     """None where the test did not get as far as the gate."""
+    method: Literal["stored", "slices", "rounds", "runs"] | None = None
+    """How it was compared: with stored rounds, or side by side in turns of that length."""
     note: str | None = None
     """Why nothing was compared, or why the comparison was inconclusive."""
     advice: str | None = None

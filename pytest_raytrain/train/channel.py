@@ -13,6 +13,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from pytest_raytrain.process.clock import monotonic
+from pytest_raytrain.ray_compat.waiting import get_within
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -55,7 +56,7 @@ class Channel(Generic[State]):
 
     def receive(self, wait_s: float = 0) -> list[Any]:
         taking = self.actor.take.options(concurrency_group="receiving").remote(wait_s)
-        messages: list[Any] = ray.get(taking, timeout=_ANSWER_S)
+        messages: list[Any] = get_within(taking, _ANSWER_S)
         return messages
 
     def tell(
@@ -71,7 +72,7 @@ class Channel(Generic[State]):
         return answer
 
     def state(self) -> State:
-        found: State = ray.get(self.actor.call.remote(lambda state: state), timeout=_ANSWER_S)
+        found: State = get_within(self.actor.call.remote(lambda state: state), _ANSWER_S)
         return found
 
     def clock_offset(self) -> float:

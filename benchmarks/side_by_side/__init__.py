@@ -1,0 +1,1 @@
+"""How often a side-by-side comparison is wrong, and how long it takes."""
