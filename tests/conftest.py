@@ -20,9 +20,11 @@ STARTUP = str(Path(__file__).with_name("startup"))
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), STARTUP]))
 
 # These go first, so that the workers of a parallel run end together.
-SLOWEST = ["installed", "faults", "training_loop", "lifetime", "remote_workers", "trainers"]
+SLOWEST = ["against_ray", "installed", "faults", "training_loop", "lifetime", "remote_workers"]
+SLOWEST += ["trainers"]
 SLOWEST += ["host", "clusters", "resuming", "end_to_end", "loaders", "gate_runs", "sides", "attach"]
 SLOWEST += [
+    "turns",
     "against",
     "replay",
     "reports",

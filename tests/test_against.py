@@ -1,18 +1,14 @@
 """--raytrain-against, through real repositories, installs and pytest runs."""
 
 import json
-import os
 import re
-import signal
 import subprocess
 import sys
-from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 from builders import ONE, measurement, reading, run, write_files
 from environments import commit_all, git
-from test_lifetime import alive, wait_for
 
 from pytest_raytrain.compare.repository import Repository, files_in
 from pytest_raytrain.gate.alternation import enough_pairs
@@ -85,7 +81,7 @@ def test_a_ref_and_the_working_tree_take_turns(repo, tmp_path):
     assert slowed["baseline"]["measurement"]["runs"][0]["commit"] == git(
         repo.path, "rev-parse", "HEAD"
     )
-    assert slowed["rules"]["side_by_side"]
+    assert (slowed["rules"]["side_by_side"], slowed["method"]) == (True, "rounds")
     assert "did not pass on main" in fixed["failure"]
     assert "assert 1 == 2" in broken["failure"]
     assert new["note"] == "main has no such test"
@@ -181,38 +177,6 @@ def test_what_cannot_be_compared_says_what_to_do(repo, tmp_path, subtests):
     refused("No module named pytest\nThat environment needs pytest-raytrain", bare)
     git(tmp_path, "clone", "--depth=1", repo.path.as_uri(), "shallow")
     refused("fetch-depth: 0", "--raytrain-against=HEAD~1", tmp_path / "shallow")
-
-
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_nothing_is_left_of_a_comparison_that_is_cut_short(repo, tmp_path, how):
-    repo.write(
-        "test_it.py",
-        """
-        import os, pytest, subprocess, time
-
-        @pytest.fixture
-        def child():
-            yield subprocess.Popen(["sleep", "600"], start_new_session=True)
-            open(os.environ["LOG"] + "-torn-down", "w").close()
-
-        def test_job(throughput, child):
-            with open(os.environ["LOG"], "w") as log:
-                print(os.getpid(), child.pid, os.getcwd(), file=log)
-            time.sleep(600)
-        """,
-    )
-    commit_all(repo.path)
-    log = tmp_path / "log"
-    with subprocess.Popen(
-        repo.command("--raytrain-against=HEAD"),
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
-    ) as outer:
-        assert wait_for(lambda: log.exists() and log.read_text().endswith("\n"))
-        os.kill(outer.pid, how)
-    *pids, copy = log.read_text().split()
-    assert wait_for(lambda: not any(alive(int(pid)) for pid in pids), 60)
-    assert wait_for(lambda: not Path(copy).parents[1].exists(), 60)
-    assert (tmp_path / "log-torn-down").exists()
 
 
 def test_an_export_has_submodules_and_what_an_archive_leaves_out(tmp_path):

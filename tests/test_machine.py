@@ -54,6 +54,28 @@ def test_cgroup_limits_count(tmp_path, files):
     assert machine.memory_limit(tmp_path, tmp_path / "self") == 2**20
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            "self": b"0::/",
+            "memory.max": b"1000",
+            "memory.current": b"900",
+            "memory.stat": b"anon 600\nactive_file 100\ninactive_file 200",
+        },
+        {
+            "self": b"4:memory:/",
+            "memory/memory.limit_in_bytes": b"1000",
+            "memory/memory.usage_in_bytes": b"900",
+            "memory/memory.stat": b"inactive_file 1\ntotal_active_file 0\ntotal_inactive_file 300",
+        },
+    ],
+    ids=["version-2", "version-1"],
+)
+def test_what_a_cgroup_has_left_includes_cached_files(tmp_path, files):
+    assert machine.memory_available(write_files(tmp_path, files), tmp_path / "self") == 400
+
+
 def test_affinity_counts():
     before = os.sched_getaffinity(0)
     os.sched_setaffinity(0, [min(before)])

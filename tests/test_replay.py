@@ -159,8 +159,9 @@ def test_a_laptops_baselines_gate_another_machine_also_under_xdist(slowed, tmp_p
 def test_a_slow_day_is_cleared_and_no_time_limit_counts_the_replay(slowed):
     slowed.without.remove("timeout")
     options = ["--raytrain-machine=laptop", "-k", "same"]
-    assert slowed.run(*options, MACHINE=3).result["verdict"] == "regressed"
-    done = slowed.run(*options, "--raytrain-replay=auto", "--timeout=8", MACHINE=3, SLEEP=2)
+    stored = slowed.run(*options, "--raytrain-replay=never", MACHINE=3).result
+    assert (stored["verdict"], stored["method"]) == ("regressed", "stored")
+    done = slowed.run(*options, "--timeout=8", MACHINE=3, SLEEP=3)
     assert (done.status, done.result["verdict"]) == (0, "ok")
     assert "the stored rounds gave regressed at -67%" in done.text
 

@@ -6,7 +6,7 @@ from pathlib import Path
 parser = argparse.ArgumentParser(description="How often the gate is wrong, and what it costs.")
 parser.add_argument("step", choices=["record", "report", "overhead"])
 which = parser.add_mutually_exclusive_group()
-which.add_argument("--against", action="store_true", help="report on --raytrain-against")
+which.add_argument("--against", action="store_true", help="report on comparisons in whole runs")
 which.add_argument("--jobs", action="store_true", help="stalls, one thread and plain benchmarks")
 parser.add_argument("--folder", type=Path, default=Path("recordings"))
 parser.add_argument("--runs", type=int, default=12, help="how many runs to record")

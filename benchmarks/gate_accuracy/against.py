@@ -1,4 +1,4 @@
-"""--raytrain-against at a tolerance of 5%: recorded runs take turns as its two sides."""
+"""A comparison in whole runs, at a tolerance of 5%: recorded runs stand for its two sides."""
 
 import itertools
 from collections import Counter

@@ -17,12 +17,11 @@ import ray.train
 from pytest_raytrain import Cluster, ImageCorpus, MakeTrainer, Throughput, metered
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.workloads import IngestCase
-from pytest_raytrain.workloads.streaming import in_small_blocks, start_workers
-from pytest_raytrain.workloads.transforms import IMAGE_BYTES
+from pytest_raytrain.workloads.streaming import start_workers
 
 DROP = 0.0
 
-WORKERS, BATCH_SIZE, ROUND_STEPS, ROUNDS = 2, 8, 9, 9
+WORKERS, FEATURES, BATCH_SIZE, ROUND_STEPS, ROUNDS = 2, 1024, 1024, 9, 11
 _LONGEST_BLOCK_S = 0.5
 
 
@@ -47,18 +46,24 @@ def test_stream(
     throughput.stream(lambda: without_some_rows(batches()), setup=setup)
 
 
+def with_features(batch: Any) -> Any:
+    features = np.sin(np.outer(batch["id"], np.arange(FEATURES))).astype("float32")
+    return {"features": features, "label": batch["id"] % 10}
+
+
 def train() -> None:
     """Slowed, it makes further steps that do not count."""
     import ray.train.torch
     import torch
-    import torchvision
 
-    model = ray.train.torch.prepare_model(torchvision.models.shufflenet_v2_x0_5())
+    layers = [torch.nn.Linear(FEATURES, FEATURES), torch.nn.ReLU(), torch.nn.Linear(FEATURES, 10)]
+    model = ray.train.torch.prepare_model(torch.nn.Sequential(*layers))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 
     def step(batch: Any) -> None:
         optimizer.zero_grad()
-        torch.nn.functional.cross_entropy(model(batch["image"]), batch["label"]).backward()
+        loss: Any = torch.nn.functional.cross_entropy(model(batch["features"]), batch["label"])
+        loss.backward()
         optimizer.step()
 
     shard = ray.train.get_dataset_shard("train")
@@ -71,17 +76,12 @@ def train() -> None:
             wasted += 1
 
 
-@pytest.mark.filterwarnings("ignore:The maximum number of concurrent tasks for 'ListFiles'")
-def test_fit(throughput: Throughput, make_trainer: MakeTrainer, image_corpus: ImageCorpus) -> None:
-    from pytest_raytrain.workloads.loaders import s3_parquet
-
+def test_fit(throughput: Throughput, make_trainer: MakeTrainer) -> None:
     def make() -> Any:
-        # It never runs out, so that every round has the decoding of its own rows in it.
-        plan = partial(
-            s3_parquet, image_corpus, rows=4 * WORKERS * BATCH_SIZE * ROUND_STEPS * ROUNDS
-        )
-        dataset = in_small_blocks(plan, BATCH_SIZE * IMAGE_BYTES)
-        ahead = ray.data.ExecutionResources.for_limits(object_store_memory=128 * IMAGE_BYTES)
+        # It never runs out, so that every round has the making of its own rows in it.
+        rows, block = 2 * WORKERS * BATCH_SIZE * ROUND_STEPS * ROUNDS, 3 * BATCH_SIZE
+        dataset = ray.data.range(rows, override_num_blocks=rows // block).map_batches(with_features)
+        ahead = ray.data.ExecutionResources.for_limits(object_store_memory=8 * block * FEATURES * 4)
         config = ray.train.DataConfig(
             execution_options=ray.data.ExecutionOptions(resource_limits=ahead)
         )
@@ -107,7 +107,7 @@ def compute_and_wait(batch: Any) -> Any:
 
 def test_half_waiting(throughput: Throughput, ray_cluster: Cluster) -> None:
     cores = int(ray_cluster.resources["CPU"])
-    blocks = 600 * cores
+    blocks = 400 * cores
     dataset = ray.data.range(32 * blocks, override_num_blocks=blocks).map_batches(compute_and_wait)
     batches = partial(dataset.iter_batches, batch_size=32)
     throughput.stream(batches, setup=partial(start_workers, cores, 0, int))

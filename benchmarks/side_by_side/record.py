@@ -1,37 +1,41 @@
 """Runs real comparisons, each in a pytest run of its own."""
 
+import itertools
 import json
 import random
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.gate_accuracy.record import be_a_neighbour
 
 TOLERANCE, DROP = 0.05, 0.1
-# Of each eight runs, one of unchanged and one of slowed code.
-_WITH_A_NEIGHBOUR = (2, 3)
+CASES = ("s3_parquet", "s3_tuned", "fit", "half_waiting")
+_NEIGHBOUR_EVERY = 4
 
 
-def record(folder: Path, runs: int, keyword: str) -> None:
-    """Goes on from the runs that the folder already holds. Every other one is of slowed code."""
+def record(folder: Path, times: int, cases: Sequence[str]) -> None:
+    """Each case so many times unchanged, and as often slowed. It goes on from the folder's."""
     folder.mkdir(parents=True, exist_ok=True)
-    for number in range(len(list(folder.glob("*.json"))), runs):
-        drop, noisy = DROP * (number % 2), number % 8 in _WITH_A_NEIGHBOUR
+    for number, drop, case in itertools.product(range(times), (0.0, DROP), cases):
+        if (path := folder / f"{case}-{drop}-{number:02}.json").exists():
+            continue
+        noisy = (number + CASES.index(case)) % _NEIGHBOUR_EVERY == 0
         with tempfile.TemporaryDirectory() as name:
             started = time.monotonic()
-            results = _compare(Path(name), drop, keyword, folder / "last.log", noisy=noisy)
+            result = _compare(Path(name), drop, case, folder / "last.log", noisy=noisy)
         seconds = round(time.monotonic() - started)
-        run = {"drop": drop, "neighbour": noisy, "seconds": seconds, "results": results}
-        (folder / f"{number:02}.json").write_text(json.dumps(run))
-        print(number, f"{seconds} s", *(one["verdict"] for one in results), flush=True)
+        run = {"case": case, "drop": drop, "neighbour": noisy, "seconds": seconds}
+        path.write_text(json.dumps(run | {"result": result}))
+        print(f"{path.stem}: {result['verdict']} in {seconds} s", flush=True)
 
 
 def _compare(
     repository: Path, drop: float, keyword: str, log: Path, *, noisy: bool
-) -> list[dict[str, object]]:
+) -> dict[str, object]:
     cases, file = Path(__file__).with_name("cases.py").read_text(), repository / "test_cases.py"
     file.write_text(cases)
     (repository / "pytest.ini").write_text("[pytest]\n")
@@ -46,7 +50,5 @@ def _compare(
             be_a_neighbour(run, random.Random())
     if run.returncode not in (0, 1):
         sys.exit(f"pytest could not compare; see {log}")
-    results: list[dict[str, object]] = json.loads((repository / "results.json").read_text())[
-        "results"
-    ]
-    return results
+    (result,) = json.loads((repository / "results.json").read_text())["results"]
+    return dict(result)

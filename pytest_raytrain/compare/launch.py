@@ -1,19 +1,22 @@
 """One launch of both sides, which go through the tests together."""
 
 import contextlib
+import math
 from collections.abc import Callable, Sequence
 
-from pytest_raytrain.compare.live_side import LiveSide, OutOfMemoryError, live_side
+from pytest_raytrain.compare.live_side import NO_ROOM, LiveSide, NotTogetherError, live_side
 from pytest_raytrain.compare.paired_runs import OTHER, OURS, PairedRuns, read_model
 from pytest_raytrain.compare.protocol import Answer, Reply
 from pytest_raytrain.compare.side_process import SidePair
 from pytest_raytrain.compare.turns import Turns
 from pytest_raytrain.gate.model import BENCHMARK, TIME_UNITS, UNDER_FAULTS
 from pytest_raytrain.gate.rules import MIN_ROUNDS
+from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.results.result import Result
 
-_NO_ROOM = "the two sides do not fit in memory together"
 _GPU = "the two sides would share a GPU"
+# A setup that takes this long, and this many times the other side's, may wait for a lock of that.
+_LEAST_SETUP_S, _SETUPS = 60, 10
 
 
 def launch(
@@ -27,25 +30,24 @@ def launch(
         try:
             for side in both:
                 side.proceed("go")
-            reason = _cannot_start(both)
-            while left and not reason and not any(map(_has_died, both)):
+            _check_started(both)
+            while left and not any(map(_has_died, both)):
                 say(f"Comparing {left[0].blank.test} with {sides.other.name}")
                 _compare(both, left[0], sides)
                 del left[0]
-        except OutOfMemoryError:
-            reason = _NO_ROOM
-        for test in left if reason else ():
-            test.fall_back(reason or "")
+        except NotTogetherError as reason:
+            for test in left:
+                test.fall_back(str(reason))
         return [side.run.answer() for side in both]
 
 
-def _cannot_start(both: Sequence[LiveSide]) -> str | None:
+def _check_started(both: Sequence[LiveSide]) -> None:
     for side in both:
+        name = side.run.side.name
         if _has_died(side):
-            return f"pytest did not start on {side.run.side.name} beside the other side"
+            raise NotTogetherError(f"pytest did not start on {name} beside the other side")
         if not side.connected:
-            return f"{side.run.side.name} has an older release of pytest-raytrain"
-    return None
+            raise NotTogetherError(f"{name} has an older release of pytest-raytrain")
 
 
 def _has_died(side: LiveSide) -> bool:
@@ -53,33 +55,42 @@ def _has_died(side: LiveSide) -> bool:
 
 
 def _compare(both: Sequence[LiveSide], test: PairedRuns, sides: SidePair) -> None:
-    results: list[Result] = []
-    reason, turns = None, None
-    measuring = []
-    for side in (side for side in both if side.note.test == test.blank.test):
-        side.proceed("drop" if reason else "go")
-        if side.note.at == "measuring":
-            measuring.append(side)
-            results.append(read_model(Result, side.note.result, side.run.side.name))
-            reason = _obstacle(measuring, results)
+    measuring, results, reason = _set_up(both, test.blank.test)
+    turns, dropped = None, []
     if len(measuring) == len(both) and not reason:
         test.begin_turns(results[OURS], repeats=both[OURS].note.repeats)
         turns = Turns(both, test, sliceable=_is_sliceable(both[OURS], results[OURS], sides))
         turns.take(lambda: not any(side.note.holds_gpu for side in both))
+        reason = _GPU if any(side.note.holds_gpu for side in both) else None
     for side in measuring:
         word: Reply = "alone" if side is both[OURS] and not reason else "drop"
         while side.in_test:
+            dropped += [side] * (word == "drop")
             side.proceed(word)
-    answers = [side.run.answer() for side in both]
-    if turns and any(side.note.holds_gpu for side in both):
-        reason = _GPU
-    if reason := reason or _went_wrong(both, answers, test):
+    for side in both:
+        if side not in dropped or _has_died(side):
+            reason = reason or _went_wrong(side, test)
+    if reason:
         test.fall_back(reason)
         return
     for number in (OURS, OTHER):
-        if not (number == OTHER and test.has_ended):
-            labelled = turns.labelled if turns else None
-            test.hear(number, both[number].run.side, answers[number], labelled)
+        if not test.has_ended:
+            run = both[number].run
+            test.hear(number, run.side, run.answer(), turns.labelled if turns else None)
+
+
+def _set_up(both: Sequence[LiveSide], test: str) -> tuple[list[LiveSide], list[Result], str | None]:
+    """The sides that are then about to measure, what they know so far, and any obstacle."""
+    measuring, results, reason, limit_s = [], [], None, math.inf
+    for side in (side for side in both if side.note.test == test):
+        began = monotonic()
+        side.proceed("drop" if reason else "go", limit_s)
+        if side.note.at == "measuring":
+            limit_s = max(_LEAST_SETUP_S, _SETUPS * (monotonic() - began))
+            measuring.append(side)
+            results.append(read_model(Result, side.note.result, side.run.side.name))
+            reason = _obstacle(measuring, results)
+    return measuring, results, reason
 
 
 def _obstacle(sides: Sequence[LiveSide], results: Sequence[Result]) -> str | None:
@@ -88,7 +99,7 @@ def _obstacle(sides: Sequence[LiveSide], results: Sequence[Result]) -> str | Non
     if results[-1].setting.get("cluster", "").endswith("-attached"):
         return "the two sides would share a cluster"
     if len({one.setting.get("object_store") for one in results}) > 1:
-        return _NO_ROOM
+        return NO_ROOM
     if len({(side.note.kind, side.note.repeats) for side in sides}) > 1:
         return "the two sides measure in different ways"
     return None
@@ -105,22 +116,19 @@ def _is_sliceable(side: LiveSide, result: Result, sides: SidePair) -> bool:
     return not result.rules.metrics and result.rules.max_rounds >= MIN_ROUNDS
 
 
-def _went_wrong(
-    both: Sequence[LiveSide], answers: Sequence[Answer], test: PairedRuns
-) -> str | None:
+def _went_wrong(side: LiveSide, test: PairedRuns) -> str | None:
     """Whole runs then show whether it was the other side's presence, as when both want a port."""
-    for side, answer in zip(both, answers, strict=True):
-        name, outcome = side.run.side.name, answer.outcomes.get(test.blank.test)
-        result = outcome and read_model(Result, outcome.result, name)
-        failed = result.outcome == "failed" if result else test.collection_errors(answer)
-        if failed or _has_died(side):
-            error = ((result and result.failure) or "").strip().partition("\n")[0][:200]
-            detail = f" ({error})" if error else ""
-            return f"it failed on {name} while both sides were alive{detail}"
-        if outcome and result and result.rules:
-            for metric in result.rules.metrics.keys() & outcome.recorded:
-                if metric in result.metrics and _is_timing(result.metrics[metric].unit):
-                    return f"the test times {metric} itself, which would count the other's turns"
+    name, answer = side.run.side.name, side.run.answer()
+    outcome = answer.outcomes.get(test.blank.test)
+    result = outcome and read_model(Result, outcome.result, name)
+    failed = result.outcome == "failed" if result else test.collection_errors(answer)
+    if failed or _has_died(side):
+        error = ((result and result.failure) or "").strip().partition("\n")[0][:200]
+        return f"it failed on {name} while both sides were alive" + f" ({error})" * bool(error)
+    if outcome and result and result.rules:
+        for metric in sorted(result.rules.metrics.keys() & outcome.recorded):
+            if metric in result.metrics and _is_timing(result.metrics[metric].unit):
+                return f"the test times {metric} itself, which would count the other side's turns"
     return None
 
 

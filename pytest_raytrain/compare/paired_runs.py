@@ -142,6 +142,9 @@ class PairedRuns:
             before, now = (
                 [m.but(runs=[r]) for m in side for r in m.runs] for side in (before, now)
             )
+            capped = now[0].of_fits and not self.rules.may_overrun
+            if capped and len(now) >= self.rules.max_rounds:
+                return True
         return alternation.enough_pairs(before, now, self.rules)
 
     def _with(self, running: Sequence[Measurement]) -> tuple[list[Measurement], list[Measurement]]:

@@ -30,6 +30,7 @@ class SideProcess:
     """But for its tests and its folder."""
     advice: str
     """What to do if it cannot run."""
+    timeout_s: float
 
     def run(self, tests: Sequence[str]) -> Answer:
         """From its start to its end, with nothing beside it."""

@@ -2,40 +2,45 @@
 
 import contextlib
 import os
+import signal
+from collections.abc import Iterable
 from pathlib import Path
 
 import psutil
 
 from pytest_raytrain.measure.cpu_use import Snapshot, machine_counters
 from pytest_raytrain.process.pauses import Missed
+from pytest_raytrain.process.tree import ProcessTree
 
 _ENDING_S = 5
 
 
+def start_clock(totals: Path) -> None:
+    """Before the side starts, whose processes read this file."""
+    totals.write_bytes(Missed(controller=os.getpid()).to_bytes())
+
+
 class Suspension:
-    def __init__(self, totals: Path) -> None:
-        """The side's processes are to find the file of `totals` when they start."""
+    def __init__(self, supervisor: int, totals: Path) -> None:
+        """The supervisor itself stays awake, to end the others if we die."""
+        self._supervisor, self._totals = supervisor, totals
+        self._tree = ProcessTree([supervisor])
         self._missed = Missed(controller=os.getpid())
-        self._totals = totals
-        totals.write_bytes(self._missed.to_bytes())
-        self._known: list[psutil.Process] = []
         self._since: Snapshot | None = None
 
-    def suspend(self, supervisor: int) -> None:
-        """All below the supervisor, which stays awake to end them if we die."""
-        _signal(self._known, "suspend")
+    @property
+    def processes(self) -> int:
+        return len(self._tree.members)
+
+    def suspend(self) -> None:
+        self._tree.refresh()
+        self._signal(self._tree.members, signal.SIGSTOP)
         self._since = machine_counters()
-        # Listing is slow, so it comes second. Until none is new, since a new one may fork.
-        with contextlib.suppress(psutil.NoSuchProcess):
-            while True:
-                found = psutil.Process(supervisor).children(recursive=True)
-                new = list({*found} - {*self._known})
-                self._known = found or self._known
-                if not new:
-                    return
-                _signal(new, "suspend")
+        while new := self._tree.refresh():  # One may have forked meanwhile.
+            self._signal(new, signal.SIGSTOP)
 
     def resume(self) -> None:
+        self._tree.refresh()
         if since := self._since:
             now, was = machine_counters(), self._missed
             self._missed = was._replace(
@@ -46,20 +51,19 @@ class Suspension:
             )
             with self._totals.open("r+b") as file:
                 file.write(self._missed.to_bytes())
-        _signal(self._known, "resume")
+        self._signal(self._tree.members, signal.SIGCONT)
         self._since = None
 
     def end_leftovers(self) -> None:
         """There are none, unless the supervisor was killed."""
-        left = {one for one in self._known if one.is_running()}
-        for process in list(left):
-            with contextlib.suppress(psutil.Error):
-                left.update(process.children(recursive=True))
-        _signal(list(left), "terminate")
-        _signal(psutil.wait_procs(list(left), _ENDING_S)[1], "kill")
+        self._tree.refresh()
+        self._signal(self._tree.members, signal.SIGTERM)
+        _, alive = psutil.wait_procs(list(self._tree.members.values()), _ENDING_S)
+        self._signal([one.pid for one in alive], signal.SIGKILL)
 
-
-def _signal(processes: list[psutil.Process], method: str) -> None:
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            getattr(process, method)()
+    def _signal(self, pids: Iterable[int], number: int) -> None:
+        # psutil would first read each one's start time, which takes longer than the signal.
+        for pid in pids:
+            if pid != self._supervisor:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.kill(pid, number)

@@ -33,7 +33,7 @@ class TurnClient:
         return self._ask(Note(at="test", test=test)) != "drop"
 
     def join(self, result: Result, kind: str, *, repeats: bool) -> bool:
-        self._kind = kind
+        self._kind, self._since = kind, monotonic()
         note = Note(at="measuring", result=result.model_dump_json(), kind=kind, repeats=repeats)
         if (word := self._ask(note)) == "drop":
             raise RaytrainError("The comparison does not need this measurement.")

@@ -13,12 +13,16 @@ from pytest_raytrain.gate.model import FIT, STREAM, Measurement, Reading, Round,
 from pytest_raytrain.gate.pairs import Pair
 from pytest_raytrain.process.clock import monotonic
 
-# Of varying length, so that no rhythm of the work can fall in with them.
-_SLICE_S = (0.2, 0.3)
+# The shorter a slice, the more alike the machine is for both sides. But each process takes a moment
+# to wake, which is to stay a small part of it.
+_LEAST_SLICE_S, _SLICE_S_A_PROCESS = 0.07, 0.003
+# The rounds of a pair in a stream. Where a round is cut is a little arbitrary, which evens out over
+# several. And a suspension hides the wait that it falls into, so a whole turn must hold many.
+_SLICED_ROUNDS, _WHOLE_ROUNDS = 3, 2
 # What a pair is to last on each side, in a fit whose rounds are short.
 _SLICED_S, _WHOLE_S = 1.0, 2.0
-# A suspension hides the one wait that it falls into, so a whole turn of running work holds several.
-_WHOLE_ROUNDS = 2
+# Its own, since a test may seed the usual one.
+_CHANCE = random.Random()
 
 
 class Turn(NamedTuple):
@@ -80,11 +84,9 @@ class Turns:
                 break
         for one in self._both:
             turn = self._next_turn(sliced=False)
-            with one.side.running():
-                while one.side.in_test:
-                    one.side.reply("drop" if one.side.note.at == "measuring" else "stop")
-                    one.side.listen()
-                    one.hear(turn)
+            while one.side.in_test:
+                one.side.proceed("drop" if one.side.note.at == "measuring" else "stop")
+                one.hear(turn)
 
     def labelled(self, side: int, measurement: Measurement) -> Measurement:
         """Its rounds say in which pair they ran. Work that is repeated whole has no such pairs."""
@@ -106,42 +108,53 @@ class Turns:
         found = [one.measurement for one in self._both]
         return [self.labelled(side, one) for side, one in enumerate(found) if one]
 
-    def _slices_suit(self, running: Sequence[Pair] = ()) -> bool:
+    def _slices_are_due(self, running: Sequence[Pair] = ()) -> bool:
         pairs = [*self._test.pairs(self._so_far()), *running]
         if not (pairs or self._pairs):
             # A start is mostly computing, and would keep the other side suspended for long.
             return self._sliceable and self._kind in (STREAM, FIT)
-        return self._sliceable and slicing.suits(pairs)
+        return self._sliceable and slicing.is_due(pairs)
 
     def _rounds(self) -> None:
-        sliced = self._slices_suit()
-        # The first whole round only shows whether the work waits.
-        waits = self._kind == STREAM and not sliced and self._pairs > 1
-        step = _WHOLE_ROUNDS if waits else 1
-        targets = [one.count + step for one in self._both]
-        self._pair(self._next_turn(sliced=sliced), targets, overshoot=waits)
+        is_flowing = self._kind == STREAM and self._pairs > 0
+        turn, step = self._next_turn(sliced=self._slices_are_due()), 1
+        if is_flowing:
+            step = _SLICED_ROUNDS if turn.sliced else _WHOLE_ROUNDS
+        goals = [(one, one.count + step) for one in self._both]
+        if turn.sliced:
+            _in_slices(goals, turn, evenly=is_flowing)
+        else:
+            _whole(goals, turn, overshoot=is_flowing)
+        if self._kind == STREAM and not is_flowing:
+            # Each start ended at its own moment, so the rounds that followed are no pair.
+            self._both[0].turns = [self._next_turn(sliced=turn.sliced)]
 
     def _fit(self) -> None:
         turns: list[Turn] = []
         running: list[Pair] = []
-        sliced, step = self._slices_suit(), 1
+        sliced, step = self._slices_are_due(), 1
         for one in self._both:
             one.count = 0
             one.side.reply("go")
         while not all(one.has_reached(math.inf) for one in self._both):
             turn, is_warm_up = self._next_turn(sliced=sliced), not turns
             target = max(len(turns), *(one.count for one in self._both)) + step
-            self._pair(turn, [target] * 2, overshoot=step > 1 and not sliced)
+            goals = [(one, target) for one in self._both]
+            if sliced:
+                _in_slices(goals, turn, evenly=False)
+            else:
+                _whole(goals, turn, overshoot=step > 1)
             turns += [turn] * (target - len(turns))
             before, now = (one.fitted for one in self._both)
             if before and now and not is_warm_up:
                 running.append(Pair(before, now, sliced))
             for one in self._both:
                 one.fitted = []
-            sliced = self._slices_suit(running)
+            sliced = self._slices_are_due(running)
             if running:
                 round_s = sum(one.seconds for one in running[-1].now) / running[-1].rows
-                least, seconds = (1, _SLICED_S) if sliced else (_WHOLE_ROUNDS, _WHOLE_S)
+                waits = not sliced and not running[-1].sliced
+                least, seconds = (_WHOLE_ROUNDS, _WHOLE_S) if waits else (1, _SLICED_S)
                 step = max(least, round(seconds / round_s))
         # A last turn may have run past its target.
         self._fits.append(turns + turns[-1:] * max(one.count for one in self._both))
@@ -150,19 +163,34 @@ class Turns:
         self._pairs += 1
         return Turn(self._pairs, sliced)
 
-    def _pair(self, turn: Turn, targets: Sequence[int], *, overshoot: bool) -> None:
-        pending = random.SystemRandom().sample(list(zip(self._both, targets, strict=True)), 2)
-        while pending := [(one, target) for one, target in pending if not one.has_reached(target)]:
-            sliced = turn.sliced and len(pending) > 1
-            seconds = random.SystemRandom().uniform(*_SLICE_S) if sliced else math.inf
-            for one, target in pending:
-                began = monotonic()
-                with one.side.running():
-                    _advance(one, turn, target, seconds)
-                    if overshoot:
-                        # Or each suspension would hide a wait with which a round begins.
-                        part = random.SystemRandom().random() / (2 * _WHOLE_ROUNDS)
-                        _advance(one, turn, math.inf, part * (monotonic() - began))
+
+Goals = Sequence[tuple[_Progress, int]]
+
+
+def _in_slices(goals: Goals, turn: Turn, *, evenly: bool) -> None:
+    """A side that has reached its goal waits for the other, unless they are to run `evenly`."""
+    goals = _CHANCE.sample(goals, len(goals))
+    while pending := [(one, goal) for one, goal in goals if not one.has_reached(goal)]:
+        processes = max(one.side.processes for one, _ in goals)
+        # Of varying length, so that no rhythm of the work can fall in with them.
+        seconds = max(_LEAST_SLICE_S, _SLICE_S_A_PROCESS * processes) * _CHANCE.uniform(1, 2)
+        if evenly and all(one.side.in_test for one, _ in goals):
+            slices = [(one, math.inf, seconds) for one, _ in goals]
+        else:
+            slices = [(one, goal, seconds if pending[1:] else math.inf) for one, goal in pending]
+        for one, goal, most_s in slices:
+            with one.side.running():
+                _advance(one, turn, goal, most_s)
+
+
+def _whole(goals: Goals, turn: Turn, *, overshoot: bool) -> None:
+    for one, goal in _CHANCE.sample(goals, len(goals)):
+        began = monotonic()
+        with one.side.running():
+            _advance(one, turn, goal, math.inf)
+            if overshoot:  # Or each suspension would hide a wait with which a round begins.
+                round_s = (monotonic() - began) / _WHOLE_ROUNDS
+                _advance(one, turn, math.inf, _CHANCE.uniform(0, round_s / 2))
 
 
 def _advance(one: _Progress, turn: Turn, target: float, seconds: float) -> None:

@@ -10,6 +10,8 @@ from pytest_raytrain.gate.rules import Rules
 
 LEAST_PAIRS, MOST_PAIRS = 2, 6
 MOST_LAUNCHES = 3
+# Each has workers of its own, and so counts as a launch.
+_MOST_FITS = 4
 # Unless its marker sets max_rounds, a test takes turns for this long a side, or this often.
 _TURNS_S, _MOST_ROUNDS = 50, 60
 _LEAST_TURNS = 3
@@ -36,8 +38,12 @@ def compared(
 def enough_turns(before: Sequence[Measurement], now: Sequence[Measurement], rules: Rules) -> bool:
     """Whether the present launch has enough. Each side has a measurement for each launch."""
     rounds = [one for run in now[-1].runs for one in run.rounds]
-    is_cheap = sum(one.seconds for one in rounds) < _TURNS_S and rules.may_overrun
-    if len(rounds) >= (max(_MOST_ROUNDS, rules.max_rounds) if is_cheap else rules.max_rounds):
+    # A further fit is as good as a further launch, and cheaper.
+    has_time = now[-1].of_fits or sum(one.seconds for one in rounds) < _TURNS_S
+    most = _MOST_ROUNDS if has_time and rules.may_overrun else 0
+    if len(rounds) >= max(most, rules.max_rounds):
+        return True
+    if _has_all_fits(now, rules):
         return True
     old, new = compared(before, now)
     comparison = compare(old, new, rules)
@@ -63,9 +69,16 @@ def enough_launches(
     comparison = compare(*compared(before, now), rules)
     return (
         len(now) >= MOST_LAUNCHES
+        or _has_all_fits(now, rules)
         or comparison.verdict == "changed"
         or _is_clear(comparison.throughput)
     )
+
+
+def _has_all_fits(now: Sequence[Measurement], rules: Rules) -> bool:
+    runs = joined(now).runs
+    rounds = sum(len(run.rounds) for run in runs)
+    return now[0].of_fits and len(runs) >= _MOST_FITS and rounds >= rules.min_rounds
 
 
 def _is_clear(change: Change) -> bool:

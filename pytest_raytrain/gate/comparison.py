@@ -8,7 +8,7 @@ from typing import get_args
 
 from pytest_raytrain.gate import noise, pairs, recovery
 from pytest_raytrain.gate.change import Change, Sides, paired_change
-from pytest_raytrain.gate.figures import counted_rounds, metric_values
+from pytest_raytrain.gate.figures import counted_rounds, metric_values, rate
 from pytest_raytrain.gate.model import BENCHMARK, STREAM, UNDER_FAULTS, Measurement, Verdict
 from pytest_raytrain.gate.rules import Rules
 
@@ -60,7 +60,9 @@ def compare(before: Measurement | None, now: Measurement, rules: Rules) -> Compa
     adjustment = replace(adjustment, doubt=adjustment.doubt + abs(math.log(ratio)))
     sides = Sides(old, new, adjustment, rules)
     if paired := pairs.deciding(pairs.pairs_by_run(old, new)):
-        found, slowdown = pairs.difference(paired, rules.looks)
+        found = pairs.difference(paired, rules.looks, of_fits=now.of_fits)
+        # The figures that are shown come from whole rounds, each at its own moment.
+        slowdown = found.value - math.log(rate(counted_rounds(now)) / rate(counted_rounds(before)))
         found = replace(found, doubt=found.doubt + abs(math.log(ratio)))
         throughput, probed = paired_change(found, tolerance), True
     else:

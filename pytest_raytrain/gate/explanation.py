@@ -5,7 +5,7 @@ from statistics import fmean
 
 from pytest_raytrain.gate.cause import Growth, suspects
 from pytest_raytrain.gate.comparison import Comparison
-from pytest_raytrain.gate.figures import counted_rounds, metric_value, metric_values
+from pytest_raytrain.gate.figures import counted_rounds, metric_value, metric_values, sliced_rounds
 from pytest_raytrain.gate.model import FIRST_BATCH, PEAK_MEMORY, STARTUP, WARM_UP, Measurement, Run
 from pytest_raytrain.gate.recovery import PARTS, RECOVERY
 from pytest_raytrain.text import duration_scale, number, short_commit
@@ -30,7 +30,10 @@ def explain(before: Measurement, now: Measurement, comparison: Comparison) -> st
 
 
 def _stage(before: Measurement, now: Measurement, slowdown: float) -> str:
-    found = suspects(counted_rounds(before), counted_rounds(now), slowdown)
+    if (old := sliced_rounds(before)) and (new := sliced_rounds(now)):
+        found = suspects(old, new, 0.0)
+    else:
+        found = suspects(counted_rounds(before), counted_rounds(now), slowdown)
     if found is None:
         if any(round_.stages for round_ in counted_rounds(now)):
             return f"{NO_STAGE}: the baseline has no stages, until it is saved again"

@@ -22,7 +22,12 @@ def rate(rounds: Sequence[Round]) -> float:
 
 
 def counted_rounds(measurement: Measurement) -> list[Round]:
-    return [one for run in noise.counted_runs(measurement.runs) for one in noise.counted(run)]
+    rounds = [one for run in noise.counted_runs(measurement.runs) for one in noise.counted(run)]
+    return [one for one in rounds if not one.sliced] or rounds
+
+
+def sliced_rounds(measurement: Measurement) -> list[Round]:
+    return [one for run in measurement.runs for one in run.rounds if one.sliced]
 
 
 def seconds_per_row(run: Run) -> list[Sample]:

@@ -139,7 +139,9 @@ def counted_runs(runs: Sequence[Run]) -> list[Run]:
 
 
 def counted(run: Run) -> list[Round]:
-    return undisturbed(run.rounds) if was_quiet(run) else run.rounds
+    """Slices cost both sides a few per cent, so they give the change and not the figures."""
+    rounds = undisturbed(run.rounds) if was_quiet(run) else run.rounds
+    return [one for one in rounds if not one.sliced] or rounds
 
 
 def with_disturbed(run: Run, *, credited: bool = True) -> Run:

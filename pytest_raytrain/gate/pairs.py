@@ -11,7 +11,7 @@ from pytest_raytrain.gate.figures import rate
 from pytest_raytrain.gate.model import Reading, Round, Run
 
 # The spread of the difference between two launches of the same code, which pairing leaves in.
-LAUNCH_SPREAD = 0.015
+_LAUNCH_SPREAD, _FIT_SPREAD = 0.015, 0.03
 # Whole rounds are corrected for the machine as far as they are seen to follow it. Until then they
 # are taken to follow it by this part, which counts as much as five pairs that it moved by 5%.
 _FOLLOWS, _PRIOR_MOVEMENT = 0.7, 5 * 0.05**2
@@ -40,6 +40,10 @@ class Pair:
         return rate(self.before) / rate(self.now)
 
     @property
+    def disturbed(self) -> bool:
+        return any(noise.is_disturbed(one.but(pair=None)) for one in (*self.before, *self.now))
+
+    @property
     def readings(self) -> tuple[list[Reading], list[Reading]] | None:
         """None unless both sides have some."""
         old, new = ([r.machine for r in side if r.machine] for side in (self.before, self.now))
@@ -65,8 +69,8 @@ def deciding(runs: Sequence[Sequence[Pair]]) -> list[list[Pair]]:
     return list(filter(None, ([one for one in run if one.sliced == sliced] for run in runs)))
 
 
-def difference(runs: Sequence[Sequence[Pair]], looks: int) -> tuple[Estimate, float]:
-    """Of the log rate; and the log slowdown that was put down to the machine."""
+def difference(runs: Sequence[Sequence[Pair]], looks: int, *, of_fits: bool) -> Estimate:
+    """Of the log rate."""
     corrections = _corrections(runs)
     levels, lasting, calm = [], [], []
     for run, machine in zip(runs, corrections, strict=True):
@@ -83,19 +87,16 @@ def difference(runs: Sequence[Sequence[Pair]], looks: int) -> tuple[Estimate, fl
         levels.append(level(ratios, weights, relative=True))
         lasting.append(level(alone, weights, relative=True))
         calm.append(_without_own_stalls(run, ratios, weights) or levels[-1])
-    net = fmean(map(fmean, corrections))
-    return paired_estimate(levels, lasting, calm, LAUNCH_SPREAD, looks, _DOUBT * abs(net)), net
+    doubt = _DOUBT * abs(fmean(map(fmean, corrections)))
+    spread = _FIT_SPREAD if of_fits else _LAUNCH_SPREAD
+    return paired_estimate(levels, lasting, calm, spread, looks, doubt)
 
 
 def _without_own_stalls(
     run: Sequence[Pair], ratios: Sequence[float], weights: Sequence[float]
 ) -> Level | None:
     """Stalls that recur with no neighbour near are part of the change, and no ground for doubt."""
-    own = [
-        place
-        for place in stalls.places(ratios)
-        if not any(noise.is_disturbed(one.but(pair=None)) for one in run[place].now)
-    ]
+    own = [place for place in stalls.places(ratios) if not run[place].disturbed]
     if len(own) < stalls.SHOW_A_PERIOD:
         return None
     rest = [place for place in range(len(run)) if place not in own]

@@ -21,6 +21,13 @@ _IDLER, _EXPLAINS = 0.02, 0.4
 # What one pair's figure varies by at least: that of the cores, and of the rate in whole rounds.
 _CORES_SPREAD, _RATE_SPREAD = 0.02, 0.1
 _ERRORS = 2
+_SLICED_A_WHOLE = 8
+
+
+def is_due(pairs: Sequence[Pair]) -> bool:
+    """Whether the next pair runs in slices. Now and then one runs whole, to check on them."""
+    sliced = sum(one.sliced for one in pairs)
+    return suits(pairs) and sliced <= _SLICED_A_WHOLE * (len(pairs) - sliced)
 
 
 def suits(pairs: Sequence[Pair]) -> bool:
@@ -58,13 +65,14 @@ def _one_waits_more(sliced: Sequence[Pair]) -> bool:
 
 def _contradict(whole: Sequence[Pair], sliced: Sequence[Pair]) -> bool:
     """As where each wait happens to fall into a suspension."""
-    for read, spread in ((_idler, 2 * _CORES_SPREAD), (_log_slowdown, _RATE_SPREAD)):
-        (one, error), (other, other_error) = (
-            _mean_and_error(list(map(read, pairs)), least)
-            for pairs, least in ((whole, spread), (sliced, _CORES_SPREAD))
-        )
-        if abs(one - other) > _IDLER + math.hypot(error, other_error):
-            return True
+    calm = [one for one in whole if not one.disturbed]
+    checks = [(_idler, whole, 2 * _CORES_SPREAD), (_log_slowdown, calm, _RATE_SPREAD)]
+    for read, pairs, spread in checks:
+        if pairs:
+            one, error = _mean_and_error(list(map(read, pairs)), spread)
+            other, other_error = _mean_and_error(list(map(read, sliced)), _CORES_SPREAD)
+            if abs(one - other) > _IDLER + math.hypot(error, other_error):
+                return True
     return False
 
 

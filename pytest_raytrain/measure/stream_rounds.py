@@ -19,6 +19,7 @@ from pytest_raytrain.text import plural
 
 _LOG = logging.getLogger(__name__)
 _LEAST_ROUNDS = 3
+_DRAINS_IN_TURNS = 5
 
 
 def stream(iterate: Callable[[], Stretches], setup: Setup) -> Source:
@@ -51,17 +52,19 @@ def stream(iterate: Callable[[], Stretches], setup: Setup) -> Source:
                     return
                 cut.append(round_of(name, stretch.timed, readings, own))
                 # Afresh each time, since two slow rounds make any before them look drained.
-                taken = _settled(cut)
+                taken = _settled(cut, in_turns=harness.rounds_ended is not None)
                 if number or harness.once:
                     yield [_record(taken)]
 
     return source
 
 
-def _settled(cut: list[Round]) -> list[Round]:
+def _settled(cut: list[Round], *, in_turns: bool) -> list[Round]:
     """The warm-up, which takes in the rounds that drained a buffer, and then the others."""
     first, *rounds = cut
-    count = draining(rounds, first.samples[FIRST_BATCH][0])
+    # Later, a neighbour who arrives would cost a comparison all the pairs that it had.
+    looked_at = rounds[:_DRAINS_IN_TURNS] if in_turns else rounds
+    count = draining(looked_at, first.samples[FIRST_BATCH][0])
     early = [first, *rounds[:count]]
     totals = {
         name: sum(getattr(one, name) for one in early) for name in ("rows", "seconds", "batches")

@@ -120,6 +120,7 @@ class SideSetup:
                 forbidden=None if tree == self._top else str(self._top),
             ),
             advice=advice,
+            timeout_s=self._settings.timeout_s,
         )
 
 

@@ -6,6 +6,7 @@ from pytest_raytrain.gate import noise, stages
 from pytest_raytrain.gate.figures import counted_rounds, metric_values, rate
 from pytest_raytrain.gate.judge import NO_BASELINE, judge
 from pytest_raytrain.gate.model import Measurement
+from pytest_raytrain.gate.pairs import pairs_by_run
 from pytest_raytrain.gate.reasons import advice
 from pytest_raytrain.gate.rules import Rules
 from pytest_raytrain.results.result import BaselineResult, MetricResult, Result, StageResult
@@ -62,7 +63,7 @@ def judged(
         outcome="failed" if judgement.failures else "passed",
         failure="\n".join(judgement.failures) or None,
         verdict=comparison.verdict,
-        method=_method(now, rules) if before else None,
+        method=_method(before, now, rules) if before else None,
         note=judgement.note,
         cause=judgement.cause,
         rules=rules,
@@ -76,12 +77,13 @@ def judged(
     )
 
 
-def _method(now: Measurement, rules: Rules) -> str:
+def _method(before: Measurement, now: Measurement, rules: Rules) -> str:
     if not rules.side_by_side:
         return "stored"
     if rules.whole_runs:
         return "runs"
-    return "slices" if any(one.sliced for one in counted_rounds(now)) else "rounds"
+    runs = pairs_by_run(before.runs, now.runs)
+    return "slices" if any(pair.sliced for run in runs for pair in run) else "rounds"
 
 
 def _beside(own: dict[str, StageResult], before: Measurement) -> dict[str, StageResult]:

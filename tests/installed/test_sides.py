@@ -45,7 +45,7 @@ def test_each_side_runs_its_own_code_however_it_is_installed(repo, tmp_path, fol
     install(repo.python, repo.path / "clone", *how, repo.path)
     assert repo.run("--raytrain-against=HEAD").status == 1
     seen = [set(line.split(":")) for line in (tmp_path / "log").read_text().split()]
-    assert seen == [{"1"}, {"2"}, {"2"}, {"1"}]
+    assert seen == [{"1"}, {"2"}]
 
 
 def test_another_environment_runs_the_same_code(repo):

@@ -15,6 +15,9 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
+        with:
+          # A replay needs the commit that each baseline measured.
+          fetch-depth: 0
       - name: Install
         env:
           # A repository variable, such as git+https://YOUR-HOST/pytest-raytrain.git@TAG

@@ -1,0 +1,48 @@
+"""What the recorded comparisons said, as they said it."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any
+
+import numpy as np
+
+from benchmarks.side_by_side.record import CASES
+
+Recording = dict[str, Any]
+COLUMNS = ["Case", "Unchanged: ok", "Failed or improved", "Slowed: caught", "Mean error"]
+COLUMNS += ["Caught nine times in ten", "Median time"]
+
+
+def report(folder: Path) -> None:
+    runs = [json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))]
+    methods = Counter(f"{run['case']} in {run['result']['method']}" for run in runs)
+    noisy = sum(run["neighbour"] for run in runs)
+    print(f"{len(runs)} comparisons, {noisy} with a neighbour: {dict(methods)}\n")
+    print(f"| {' | '.join(COLUMNS)} |\n" + "|---" * len(COLUMNS) + "|")
+    for case in (*CASES, "all"):
+        if own := [run for run in runs if case in (run["case"], "all")]:
+            print(f"| {' | '.join([case, *_cells(own)])} |")
+
+
+def _cells(runs: Sequence[Recording]) -> list[str]:
+    same = Counter(run["result"]["verdict"] for run in runs if not run["drop"])
+    slowed = [run for run in runs if run["drop"]]
+    caught = sum(run["result"]["verdict"] == "regressed" for run in slowed)
+    errors = [abs(run["result"]["change"] + run["drop"]) for run in slowed]
+    return [
+        f"{same['ok']} of {same.total()}",
+        str(same.total() - same["ok"] - same["inconclusive"]),
+        f"{caught} of {len(slowed)}",
+        f"{100 * fmean(errors):.1f} points" if errors else "",
+        f"{-math.expm1(-np.quantile(list(map(_least_drop, runs)), 0.9)):.1%}",
+        f"{median(run['seconds'] for run in runs):.0f} s",
+    ]
+
+
+def _least_drop(run: Recording) -> float:
+    """The log drop that would have put the whole interval of these rounds below zero."""
+    return math.log1p(run["result"]["interval"][1]) - math.log1p(-run["drop"])

@@ -1,0 +1,54 @@
+"""A comparison of real Ray work: an ingest, a fit and a recovery."""
+
+import pytest
+from test_turns import compared
+
+TESTS = """
+import mine, pytest, ray.data, ray.train, tempfile, time
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+from pytest_raytrain import Gate, metered, timed
+
+def slow(batch, seconds):
+    time.sleep(seconds)
+    return batch
+
+@pytest.mark.throughput(max_rounds=3)
+def test_ingest(throughput, ray_cluster):
+    rows = ray.data.range(8, override_num_blocks=1)
+    dataset = rows.map_batches(slow, fn_args=[0.5 * mine.FACTOR])
+    throughput.ingest(lambda: dataset.iter_batches(batch_size=4))
+
+def train():
+    for _ in metered([[0] * 10] * 71, round_steps=10):
+        with timed("augment"):
+            time.sleep(0.02 * mine.FACTOR)
+
+def test_fit(throughput, make_trainer):
+    throughput.fit(lambda: make_trainer(train, trainer_cls=DataParallelTrainer))
+
+def resume():
+    resumed = ray.train.get_checkpoint()
+    for _ in range(1 if resumed else 2):
+        for _ in metered([[0] * 5] * 2):
+            time.sleep(0.1)
+        with tempfile.TemporaryDirectory() as folder:
+            ray.train.report({}, ray.train.Checkpoint.from_directory(folder))
+
+@pytest.mark.throughput(max_rounds=1, tolerance=0.9, metrics={"recovery_s": Gate(tolerance=9)})
+def test_recovery(throughput, train_faults, make_trainer):
+    train_faults.kill_worker(step=3)
+    train_faults.run(lambda: make_trainer(resume, trainer_cls=DataParallelTrainer, max_failures=1))
+"""
+
+
+def test_an_ingest_a_fit_and_a_recovery_take_turns_on_two_clusters(repo):
+    found = compared(repo, TESTS, "FACTOR = 1", "FACTOR = 6")
+    assert {name: one["method"] for name, one in found.items()} == dict.fromkeys(found, "rounds")
+    ingest, fit, recovery = (found[name] for name in ("ingest", "fit", "recovery"))
+    assert (ingest["verdict"], fit["verdict"]) == ("regressed", "regressed")
+    assert "MapBatches(slow)" in ingest["cause"]
+    assert fit["cause"].startswith("augment")
+    # With the other side's turns in it, a round of either would be far longer than its sleeps.
+    assert fit["change"] == pytest.approx(-5 / 6, abs=0.08)
+    assert (recovery["outcome"], recovery["recoveries"][0]["restarts"]) == ("passed", 1)
+    assert recovery["metrics"]["recovery_s"]["baseline"] > 0
