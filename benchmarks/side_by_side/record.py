@@ -1,4 +1,4 @@
-"""Runs real comparisons, each in a pytest run of its own."""
+"""Runs real comparisons, each a pytest run of its own with one verdict for each case."""
 
 import itertools
 import json
@@ -18,24 +18,25 @@ _NEIGHBOUR_EVERY = 4
 
 
 def record(folder: Path, times: int, cases: Sequence[str]) -> None:
-    """Each case so many times unchanged, and as often slowed. It goes on from the folder's."""
+    """So many comparisons of unchanged code, and as many of slowed, less the folder's own."""
     folder.mkdir(parents=True, exist_ok=True)
-    for number, drop, case in itertools.product(range(times), (0.0, DROP), cases):
-        if (path := folder / f"{case}-{drop}-{number:02}.json").exists():
+    for number, drop in itertools.product(range(times), (0.0, DROP)):
+        if (path := folder / f"{number:02}-{drop}.json").exists():
             continue
-        noisy = (number + CASES.index(case)) % _NEIGHBOUR_EVERY == 0
+        noisy = number % _NEIGHBOUR_EVERY == (1 if drop else 3)
         with tempfile.TemporaryDirectory() as name:
             started = time.monotonic()
-            result = _compare(Path(name), drop, case, folder / "last.log", noisy=noisy)
+            results = _compare(Path(name), drop, cases, folder / "last.log", noisy=noisy)
         seconds = round(time.monotonic() - started)
-        run = {"case": case, "drop": drop, "neighbour": noisy, "seconds": seconds}
-        path.write_text(json.dumps(run | {"result": result}))
-        print(f"{path.stem}: {result['verdict']} in {seconds} s", flush=True)
+        run = {"drop": drop, "neighbour": noisy, "seconds": seconds, "results": results}
+        path.write_text(json.dumps(run))
+        verdicts = ", ".join(f"{case} {result['verdict']}" for case, result in results.items())
+        print(f"{path.stem} in {seconds} s: {verdicts}", flush=True)
 
 
 def _compare(
-    repository: Path, drop: float, keyword: str, log: Path, *, noisy: bool
-) -> dict[str, object]:
+    repository: Path, drop: float, names: Sequence[str], log: Path, *, noisy: bool
+) -> dict[str, dict[str, object]]:
     cases, file = Path(__file__).with_name("cases.py").read_text(), repository / "test_cases.py"
     file.write_text(cases)
     (repository / "pytest.ini").write_text("[pytest]\n")
@@ -43,12 +44,12 @@ def _compare(
     for step in ("init", "add .", "commit -m cases"):
         subprocess.run([*git, *step.split()], cwd=repository, check=True, capture_output=True)
     file.write_text(cases.replace("\nDROP = 0.0\n", f"\nDROP = {drop}\n"))
-    command = [sys.executable, "-m", "pytest", "--raytrain-against=HEAD", "-k", keyword]
+    command = [sys.executable, "-m", "pytest", "--raytrain-against=HEAD", "-k", " or ".join(names)]
     command += [f"--raytrain-tolerance={TOLERANCE}", "--raytrain-json=results.json"]
     with log.open("w") as output, subprocess.Popen(command, cwd=repository, stdout=output) as run:
         if noisy:
             be_a_neighbour(run, random.Random())
     if run.returncode not in (0, 1):
         sys.exit(f"pytest could not compare; see {log}")
-    (result,) = json.loads((repository / "results.json").read_text())["results"]
-    return dict(result)
+    results = json.loads((repository / "results.json").read_text())["results"]
+    return {name: one for name in names for one in results if name in one["test"]}

@@ -14,14 +14,21 @@ from benchmarks.side_by_side.record import CASES
 
 Recording = dict[str, Any]
 COLUMNS = ["Case", "Unchanged: ok", "Failed or improved", "Slowed: caught", "Mean error"]
-COLUMNS += ["Caught nine times in ten", "Median time"]
+COLUMNS += ["Caught nine times in ten", "Rounds of both sides"]
 
 
 def report(folder: Path) -> None:
-    runs = [json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))]
+    launches = [json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))]
+    runs = [
+        launch | {"case": case, "result": result}
+        for launch in launches
+        for case, result in launch["results"].items()
+    ]
     methods = Counter(f"{run['case']} in {run['result']['method']}" for run in runs)
-    noisy = sum(run["neighbour"] for run in runs)
-    print(f"{len(runs)} comparisons, {noisy} with a neighbour: {dict(methods)}\n")
+    noisy = sum(launch["neighbour"] for launch in launches)
+    seconds = sorted(launch["seconds"] for launch in launches)
+    print(f"{len(launches)} comparisons, {noisy} with a neighbour: {dict(methods)}")
+    print(f"Each took {seconds[0]} to {seconds[-1]} s, {median(seconds):.0f} s at the median.\n")
     print(f"| {' | '.join(COLUMNS)} |\n" + "|---" * len(COLUMNS) + "|")
     for case in (*CASES, "all"):
         if own := [run for run in runs if case in (run["case"], "all")]:
@@ -39,10 +46,16 @@ def _cells(runs: Sequence[Recording]) -> list[str]:
         f"{caught} of {len(slowed)}",
         f"{100 * fmean(errors):.1f} points" if errors else "",
         f"{-math.expm1(-np.quantile(list(map(_least_drop, runs)), 0.9)):.1%}",
-        f"{median(run['seconds'] for run in runs):.0f} s",
+        f"{median(map(_measured_s, runs)):.0f} s",
     ]
 
 
 def _least_drop(run: Recording) -> float:
     """The log drop that would have put the whole interval of these rounds below zero."""
     return math.log1p(run["result"]["interval"][1]) - math.log1p(-run["drop"])
+
+
+def _measured_s(run: Recording) -> float:
+    sides = (run["result"], run["result"]["baseline"])
+    runs = [one for side in sides for one in side["measurement"]["runs"]]
+    return float(sum(one["seconds"] for run in runs for one in run["rounds"]))

@@ -8,7 +8,13 @@ from pytest_raytrain.gate import noise, stages, stalls
 from pytest_raytrain.gate.change import Change
 from pytest_raytrain.gate.comparison import Comparison
 from pytest_raytrain.gate.explanation import recovery_parts
-from pytest_raytrain.gate.figures import counted_rounds, durations, metric_values, rate
+from pytest_raytrain.gate.figures import (
+    counted_rounds,
+    durations,
+    metric_values,
+    rate,
+    sliced_rounds,
+)
 from pytest_raytrain.gate.model import FIRST_BATCH, PASS, Measurement
 from pytest_raytrain.gate.recovery import RECOVERY
 from pytest_raytrain.gate.rules import Rules
@@ -92,6 +98,8 @@ def _throughput(
         was += f"; {number(found.baseline)} in the rounds compared"
     yield f"  baseline  {number(rate(old))} {now.unit}/s  {was}"
     is_, factor = plural(len(new), "round"), math.exp(comparison.machine_slowdown)
+    if sliced := [one for one in sliced_rounds(now) if one not in new]:
+        is_ += f", and {len(sliced)} more in slices, which give the change"
     if abs(slower := 1 - 1 / factor) >= 0.005:
         is_ += (
             f"; {number(rate(new) * factor)} after adjusting for a machine "

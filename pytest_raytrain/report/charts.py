@@ -100,7 +100,8 @@ def _rounds(axes: Axes, result: Result) -> None:
     colour = _RED if result.verdict == "regressed" else _BLUE
     draw([one.rows / one.seconds for one in counted], "now", colour, result.rows_per_s)
     rest = [one for run in result.measurement.runs for one in run.rounds if one not in counted]
-    draw([one.rows / one.seconds for one in rest], "disturbed", _AMBER, None)
+    draw([one.rows / one.seconds for one in rest if one.sliced], "in slices", colour, None)
+    draw([one.rows / one.seconds for one in rest if not one.sliced], "disturbed", _AMBER, None)
     axes.set(title="Rounds, as measured", xticks=[])
     _rate_axis(axes, result.unit)
     axes.legend(loc="lower left", ncols=3)
