@@ -4,6 +4,7 @@ Each is slowed in a way whose size is known without measuring it.
 """
 
 import itertools
+import math
 import time
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -17,7 +18,6 @@ import ray.train
 from pytest_raytrain import Cluster, ImageCorpus, MakeTrainer, Throughput, metered
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.workloads import IngestCase
-from pytest_raytrain.workloads.streaming import start_workers
 
 DROP = 0.0
 
@@ -92,22 +92,27 @@ def test_fit(throughput: Throughput, make_trainer: MakeTrainer) -> None:
     throughput.fit(make)
 
 
-def compute_and_wait(batch: Any) -> Any:
-    """Slowed, it only waits longer: by a share of all the time since its worker's last block."""
-    began, line = monotonic(), ",".join(map(str, range(500)))
-    for _ in range(1000):
-        np.sort(np.array([float(field) for field in line.split(",")]) % 7)
-    time.sleep(0.06)
-    # On a module, since each task gets a copy of this function.
-    last = vars(ray).get("last_block_ended", began)
-    time.sleep(min(monotonic() - last, _LONGEST_BLOCK_S) * DROP / (1 - DROP))
-    vars(ray)["last_block_ended"] = monotonic()
-    return batch
+class ComputeAndWait:
+    """Slowed, it only waits longer: by a share of all the time since its last block."""
+
+    last_ended = math.inf
+
+    def __call__(self, batch: Any) -> Any:
+        began, line = monotonic(), ",".join(map(str, range(500)))
+        for _ in range(1000):
+            np.sort(np.array([float(field) for field in line.split(",")]) % 7)
+        time.sleep(0.06)
+        taken = monotonic() - min(began, self.last_ended)
+        time.sleep(min(taken, _LONGEST_BLOCK_S) * DROP / (1 - DROP))
+        self.last_ended = monotonic()
+        return batch
 
 
 def test_half_waiting(throughput: Throughput, ray_cluster: Cluster) -> None:
     cores = int(ray_cluster.resources["CPU"])
     blocks = 400 * cores
-    dataset = ray.data.range(32 * blocks, override_num_blocks=blocks).map_batches(compute_and_wait)
-    batches = partial(dataset.iter_batches, batch_size=32)
-    throughput.stream(batches, setup=partial(start_workers, cores, 0, int))
+    # Each actor has blocks queued. A worker that idled between them could wait longer at no cost.
+    pool = ray.data.ActorPoolStrategy(size=cores, max_tasks_in_flight_per_actor=4)
+    rows = ray.data.range(32 * blocks, override_num_blocks=blocks)
+    dataset = rows.map_batches(ComputeAndWait, compute=pool, num_cpus=0.5)
+    throughput.stream(partial(dataset.iter_batches, batch_size=32))

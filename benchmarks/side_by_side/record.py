@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from benchmarks.gate_accuracy.record import be_a_neighbour
 
@@ -16,27 +17,46 @@ TOLERANCE, DROP = 0.05, 0.1
 CASES = ("s3_parquet", "s3_tuned", "fit", "half_waiting")
 _NEIGHBOUR_EVERY = 4
 
+Recording = dict[str, Any]
 
-def record(folder: Path, times: int, cases: Sequence[str]) -> None:
-    """So many comparisons of unchanged code, and as many of slowed, less the folder's own."""
-    folder.mkdir(parents=True, exist_ok=True)
-    for number, drop in itertools.product(range(times), (0.0, DROP)):
-        if (path := folder / f"{number:02}-{drop}.json").exists():
-            continue
+
+def read(file: Path) -> list[Recording]:
+    """A line for each comparison."""
+    return list(map(json.loads, file.read_text().splitlines()))
+
+
+def record(file: Path, times: int, cases: Sequence[str]) -> None:
+    """So many comparisons of unchanged code, and as many of slowed, less the file's own."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.touch()
+    for number, drop in list(itertools.product(range(times), (0.0, DROP)))[len(read(file)) :]:
         noisy = number % _NEIGHBOUR_EVERY == (1 if drop else 3)
         with tempfile.TemporaryDirectory() as name:
             started = time.monotonic()
-            results = _compare(Path(name), drop, cases, folder / "last.log", noisy=noisy)
+            found = _compare(Path(name), drop, cases, file.with_suffix(".log"), noisy=noisy)
         seconds = round(time.monotonic() - started)
+        results = {case: _summary(one) for case in cases for one in found if case in one["test"]}
         run = {"drop": drop, "neighbour": noisy, "seconds": seconds, "results": results}
-        path.write_text(json.dumps(run))
+        with file.open("a") as lines:
+            print(json.dumps(run), file=lines)
         verdicts = ", ".join(f"{case} {result['verdict']}" for case, result in results.items())
-        print(f"{path.stem} in {seconds} s: {verdicts}", flush=True)
+        print(f"Slowed by {drop:.0%}, in {seconds} s: {verdicts}", flush=True)
+
+
+def _summary(result: Recording) -> Recording:
+    if not result["baseline"]:
+        sys.exit(f"{result['test']} was not compared: {result['failure'] or result['note']}")
+    runs = [one for side in (result, result["baseline"]) for one in side["measurement"]["runs"]]
+    measured_s = round(sum(one["seconds"] for run in runs for one in run["rounds"]))
+    kept = {name: result[name] for name in ("verdict", "method", "change", "interval")}
+    return kept | {"measured_s": measured_s}
 
 
 def _compare(
     repository: Path, drop: float, names: Sequence[str], log: Path, *, noisy: bool
-) -> dict[str, dict[str, object]]:
+) -> list[Recording]:
+    """The log and the whole result file stay until the next comparison."""
+    results = log.with_suffix(".last.json").resolve()
     cases, file = Path(__file__).with_name("cases.py").read_text(), repository / "test_cases.py"
     file.write_text(cases)
     (repository / "pytest.ini").write_text("[pytest]\n")
@@ -45,11 +65,10 @@ def _compare(
         subprocess.run([*git, *step.split()], cwd=repository, check=True, capture_output=True)
     file.write_text(cases.replace("\nDROP = 0.0\n", f"\nDROP = {drop}\n"))
     command = [sys.executable, "-m", "pytest", "--raytrain-against=HEAD", "-k", " or ".join(names)]
-    command += [f"--raytrain-tolerance={TOLERANCE}", "--raytrain-json=results.json"]
+    command += [f"--raytrain-tolerance={TOLERANCE}", f"--raytrain-json={results}"]
     with log.open("w") as output, subprocess.Popen(command, cwd=repository, stdout=output) as run:
         if noisy:
             be_a_neighbour(run, random.Random())
     if run.returncode not in (0, 1):
         sys.exit(f"pytest could not compare; see {log}")
-    results = json.loads((repository / "results.json").read_text())["results"]
-    return {name: one for name in names for one in results if name in one["test"]}
+    return list(json.loads(results.read_text())["results"])

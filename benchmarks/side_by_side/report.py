@@ -1,24 +1,21 @@
 """What the recorded comparisons said, as they said it."""
 
-import json
 import math
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean, median
-from typing import Any
 
 import numpy as np
 
-from benchmarks.side_by_side.record import CASES
+from benchmarks.side_by_side.record import CASES, Recording, read
 
-Recording = dict[str, Any]
 COLUMNS = ["Case", "Unchanged: ok", "Failed or improved", "Slowed: caught", "Mean error"]
 COLUMNS += ["Caught nine times in ten", "Rounds of both sides"]
 
 
-def report(folder: Path) -> None:
-    launches = [json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))]
+def report(file: Path) -> None:
+    launches = read(file)
     runs = [
         launch | {"case": case, "result": result}
         for launch in launches
@@ -46,16 +43,10 @@ def _cells(runs: Sequence[Recording]) -> list[str]:
         f"{caught} of {len(slowed)}",
         f"{100 * fmean(errors):.1f} points" if errors else "",
         f"{-math.expm1(-np.quantile(list(map(_least_drop, runs)), 0.9)):.1%}",
-        f"{median(map(_measured_s, runs)):.0f} s",
+        f"{median(run['result']['measured_s'] for run in runs):.0f} s",
     ]
 
 
 def _least_drop(run: Recording) -> float:
     """The log drop that would have put the whole interval of these rounds below zero."""
     return math.log1p(run["result"]["interval"][1]) - math.log1p(-run["drop"])
-
-
-def _measured_s(run: Recording) -> float:
-    sides = (run["result"], run["result"]["baseline"])
-    runs = [one for side in sides for one in side["measurement"]["runs"]]
-    return float(sum(one["seconds"] for run in runs for one in run["rounds"]))
