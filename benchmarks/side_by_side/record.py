@@ -16,6 +16,8 @@ from benchmarks.gate_accuracy.record import be_a_neighbour
 TOLERANCE, DROP = 0.05, 0.1
 CASES = ("s3_parquet", "s3_tuned", "fit", "half_waiting")
 _NEIGHBOUR_EVERY = 4
+RECORDINGS = Path("recordings/side_by_side")
+"""Each comparison's log and whole result file, to look into a verdict."""
 
 Recording = dict[str, Any]
 
@@ -27,13 +29,14 @@ def read(file: Path) -> list[Recording]:
 
 def record(file: Path, times: int, cases: Sequence[str]) -> None:
     """So many comparisons of unchanged code, and as many of slowed, less the file's own."""
-    file.parent.mkdir(parents=True, exist_ok=True)
+    RECORDINGS.mkdir(parents=True, exist_ok=True)
     file.touch()
     for number, drop in list(itertools.product(range(times), (0.0, DROP)))[len(read(file)) :]:
         noisy = number % _NEIGHBOUR_EVERY == (1 if drop else 3)
+        log = RECORDINGS / f"{number}-{'slowed' if drop else 'unchanged'}.log"
         with tempfile.TemporaryDirectory() as name:
             started = time.monotonic()
-            found = _compare(Path(name), drop, cases, file.with_suffix(".log"), noisy=noisy)
+            found = _compare(Path(name), drop, cases, log, noisy=noisy)
         seconds = round(time.monotonic() - started)
         results = {case: _summary(one) for case in cases for one in found if case in one["test"]}
         run = {"drop": drop, "neighbour": noisy, "seconds": seconds, "results": results}
@@ -55,8 +58,7 @@ def _summary(result: Recording) -> Recording:
 def _compare(
     repository: Path, drop: float, names: Sequence[str], log: Path, *, noisy: bool
 ) -> list[Recording]:
-    """The log and the whole result file stay until the next comparison."""
-    results = log.with_suffix(".last.json").resolve()
+    results = log.with_suffix(".json").resolve()
     cases, file = Path(__file__).with_name("cases.py").read_text(), repository / "test_cases.py"
     file.write_text(cases)
     (repository / "pytest.ini").write_text("[pytest]\n")
