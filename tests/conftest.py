@@ -16,12 +16,14 @@ settings.load_profile("seeded")
 # Each of these actors is a new process that imports Ray Data, and no test depends on them.
 os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")
 os.environ.setdefault("RAY_DATA_PARQUET_FOOTER_NUM_ACTORS", "1")
+# Transformers is not to contact its hub.
+os.environ["HF_HUB_OFFLINE"] = "1"
 STARTUP = str(Path(__file__).with_name("startup"))
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), STARTUP]))
 
 # These go first, so that the workers of a parallel run end together.
 SLOWEST = ["against_ray", "installed", "faults", "training_loop", "lifetime", "remote_workers"]
-SLOWEST += ["trainers"]
+SLOWEST += ["trainers", "frameworks"]
 SLOWEST += ["host", "clusters", "resuming", "end_to_end", "loaders", "gate_runs", "sides", "attach"]
 SLOWEST += [
     "turns",

@@ -1,5 +1,6 @@
 """The one loop that times batches, and the events that it sends. Standard library only."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -51,9 +52,23 @@ class Events:
     counts_every_phase: bool = True
     """If not, a batch of another phase that cannot be counted has no rows, and is no error."""
 
-    def follow(self, batches: Iterable[Batch], one: Pass) -> Iterator[Batch]:
+    def start(self, begin: Callable[[], Iterator[Batch]], one: Pass) -> Iterator[Batch]:
+        """Call `begin` at once, as `iter` does, since a DataLoader draws a random seed in it.
+
+        The pass begins only once a batch is asked for, since Lightning discards some iterators.
+        """
+        called, iterator, returned = self.clock(), begin(), self.clock()
+        # Not the iterator itself: a loop would call its __iter__, which may start it again.
+        return self.follow(map(next, itertools.repeat(iterator)), one, (called, returned))
+
+    def follow(
+        self, batches: Iterable[Batch], one: Pass, started: tuple[float, float] | None = None
+    ) -> Iterator[Batch]:
+        """If the iteration `started` just before, that time is part of the first batch's wait."""
         clock, observers, ran_out = self.clock, self.observers, False
         one.asked = clock()
+        if started and one.asked - started[1] <= started[1] - started[0]:
+            one.asked = started[0]
         for observer in observers:
             observer.pass_began(one)
         try:

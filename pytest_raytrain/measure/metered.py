@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
-from functools import cached_property
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.events import TRAIN, Events, Pass
+from pytest_raytrain.measure.stand_in import stand_in
 
-Batch = TypeVar("Batch")
 Batches = TypeVar("Batches", bound=Iterable[Any])
 
 # With `_s`, these are the names of built-in metrics.
@@ -55,10 +54,10 @@ def metered(
         return batches
     events = _streams[-1]
 
-    def one_pass() -> Iterator[Any]:
-        return events.follow(batches, Pass(phase, round_steps, count, row_ids))
+    def follow(begin: Callable[[], Iterator[Any]]) -> Iterator[Any]:
+        return events.start(begin, Pass(phase, round_steps, count, row_ids))
 
-    return cast(Batches, _Metered(batches, one_pass))
+    return cast(Batches, stand_in(batches, follow))
 
 
 @contextmanager
@@ -77,33 +76,3 @@ def observing(events: Events) -> Iterator[None]:
         yield
     finally:
         _streams.remove(events)
-
-
-class _Metered(Generic[Batch]):
-    """Stands in for the batches: what works on them outside a test must work on this in one."""
-
-    def __init__(self, batches: Any, one_pass: Callable[[], Iterator[Batch]]) -> None:
-        self._batches = batches
-        self._one_pass = one_pass
-
-    def __iter__(self) -> Iterator[Batch]:
-        # After next(), a loop goes on with that pass, as it would with the iterator itself.
-        return vars(self).get("_stream") or self._one_pass()
-
-    @cached_property
-    def _stream(self) -> Iterator[Batch]:
-        return self._one_pass()
-
-    def __next__(self) -> Batch:
-        return next(self._stream)
-
-    def __len__(self) -> int:
-        return len(self._batches)
-
-    def __bool__(self) -> bool:
-        return bool(self._batches)
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "_batches":  # While being copied, before it has any.
-            raise AttributeError(name)
-        return getattr(self._batches, name)
