@@ -106,7 +106,9 @@ class Project:
         self.python = sys.executable
         # These only come with the project's own tools, and slow every start.
         self.without = [
+            "anyio",
             "check",
+            "huggingface_hub",
             "hypothesispytest",
             "cacheprovider",
             "pytest_cov",

@@ -34,8 +34,8 @@ class _StandInType(type):
     kind: type
     follow: Follow
 
-    @property
-    def __mro__(cls) -> tuple[type, ...]:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def __mro__(cls) -> tuple[type, ...]:
         """This is where `Iterator`, `Sized` and their kin look for methods."""
         return cls.kind.__mro__
 
