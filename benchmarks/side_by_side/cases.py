@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow
 import pytest
 import ray.data
 import ray.train
@@ -110,9 +111,9 @@ class ComputeAndWait:
 
 def test_half_waiting(throughput: Throughput, ray_cluster: Cluster) -> None:
     cores = int(ray_cluster.resources["CPU"])
-    blocks = 400 * cores
-    # Each actor has blocks queued. A worker that idled between them could wait longer at no cost.
+    # Each actor has blocks queued. A worker that idled between them could wait longer at no cost,
+    # and read tasks would not keep up with the actors of a fast machine.
     pool = ray.data.ActorPoolStrategy(size=cores, max_tasks_in_flight_per_actor=4)
-    rows = ray.data.range(32 * blocks, override_num_blocks=blocks)
+    rows = ray.data.from_blocks([pyarrow.table({"id": range(32)})] * 1000 * cores)
     dataset = rows.map_batches(ComputeAndWait, compute=pool, num_cpus=0.5)
     throughput.stream(partial(dataset.iter_batches, batch_size=32))
