@@ -1,7 +1,6 @@
 """A comparison of real Ray work: an ingest, a fit and a recovery."""
 
-import pytest
-from test_turns import compared
+from test_turns import compared, rounds_of
 
 TESTS = """
 import mine, pytest, ray.data, ray.train, tempfile, time
@@ -48,7 +47,7 @@ def test_an_ingest_a_fit_and_a_recovery_take_turns_on_two_clusters(repo):
     assert (ingest["verdict"], fit["verdict"]) == ("regressed", "regressed")
     assert "MapBatches(slow)" in ingest["cause"]
     assert fit["cause"].startswith("augment")
-    # With the other side's turns in it, a round of either would be far longer than its sleeps.
-    assert fit["change"] == pytest.approx(-5 / 6, abs=0.08)
+    # Its rounds sleep 0.2 s, and a turn of the other side 2.4 s. No round may have one in it.
+    assert max(one["seconds"] for one in rounds_of(fit["baseline"])) < 2
     assert (recovery["outcome"], recovery["recoveries"][0]["restarts"]) == ("passed", 1)
     assert recovery["metrics"]["recovery_s"]["baseline"] > 0
