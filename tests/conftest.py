@@ -31,6 +31,8 @@ SLOWEST += [
     "replay",
     "reports",
     "saving_runs",
+    "measuring_runs",
+    "xdist",
     "plain_benchmarks",
     "stages",
     "ray_compat",

@@ -6,23 +6,14 @@ import sys
 
 import numpy as np
 import pytest
-from builders import measurement, reading, run
 
 from pytest_raytrain import RaytrainError, metered, timed
-from pytest_raytrain.gate.comparison import compare
 from pytest_raytrain.gate.figures import rate
-from pytest_raytrain.gate.model import CALL, FIT
-from pytest_raytrain.gate.rules import Rules
-from pytest_raytrain.gate.stopping import enough
 from pytest_raytrain.measure import fit_details
 from pytest_raytrain.measure.events import Events
-from pytest_raytrain.measure.fit_monitor import FitMonitor, RankMessage
 from pytest_raytrain.measure.fit_rounds import as_one_round, run_of
-from pytest_raytrain.measure.instruments import Instrument, Instruments, PeakObjectStore, Readings
 from pytest_raytrain.measure.meter import Meter
 from pytest_raytrain.measure.metered import observing
-
-SAVE = Rules(purpose="save")
 
 
 class Rank:
@@ -287,67 +278,3 @@ with timed("step"):
 print(*{name.split(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "pytest_raytrain\n"
-
-
-@pytest.mark.parametrize(
-    ("seconds", "rounds", "saving", "fits"),
-    [
-        (1.0, 5, False, 1),
-        (1.3, 5, False, 2),
-        (1.1, 5, False, 3),
-        (1.1, 5, True, 1),
-        (1, 2, True, 3),
-    ],
-)
-def test_an_unclear_verdict_fits_again(seconds, rounds, saving, fits):
-    before, one = measurement(run(1.0)), run(seconds, rounds)
-    stops = [
-        enough(before, measurement(*[one] * n, kind=FIT), SAVE if saving else Rules())
-        for n in (1, 2, 3)
-    ]
-    assert stops.index(True) + 1 == fits
-
-
-def test_a_fit_is_not_failed_for_a_machine_that_only_the_probes_found_faster():
-    before = measurement(run(1.0, 5, machine=reading()))
-    now = measurement(*[run(1.02, 5, machine=reading(speed=0.92))] * 2)
-    verdicts = [compare(before, now.but(kind=kind), Rules()).verdict for kind in (CALL, FIT)]
-    assert verdicts == ["regressed", "inconclusive"]
-
-
-def test_no_more_fits_are_made_where_only_the_baseline_is_unclear():
-    before = measurement(run([0.5, 1.5, 0.6, 1.4, 1.0]))
-    assert compare(before, measurement(run(1.0, 5)), Rules()).verdict == "inconclusive"
-    assert enough(before, measurement(run(1.0, 5), kind=FIT), Rules())
-    assert not enough(before, measurement(run(1.15, 5), kind=FIT), Rules())
-
-
-def test_a_disturbed_fit_is_repeated():
-    noisy, quiet = run(2.0, machine=reading(own=1, others=1)), run(1.0, machine=reading())
-    assert not enough(None, measurement(noisy, kind=FIT), SAVE)
-    assert enough(None, measurement(noisy, quiet, kind=FIT), SAVE)
-
-
-def test_the_machine_is_read_in_step_with_the_slowest_rank_of_the_last_attempt():
-    class Probe(Instrument):
-        def start(self):
-            self.since = clock.now
-
-        def stop(self, rounds=1):
-            return Readings((self.since, clock.now))
-
-    clock = Rank(0)
-    monitor = FitMonitor(
-        Instruments([PeakObjectStore(lambda: clock.now), Probe()]), lambda: clock.now
-    )
-    attempt = [(0, None), (1, None), (0, 0), (1, 0), (0, 1), (0, 2), (1, 1), (1, 2)]
-    for rank, index in attempt * 2:
-        clock.sleep(1)
-        monitor.hear([RankMessage(rank, round=index)])
-    monitor.finish()
-    assert monitor.restarts == 1
-    assert {index: seen.machine for index, seen in monitor.readings.items()} == {
-        0: (11, 15),
-        1: (15, 16),
-    }
-    assert monitor.readings[0].samples == {"peak_object_store_bytes": 15}
