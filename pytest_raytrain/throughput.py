@@ -1,25 +1,32 @@
 """The object behind the `throughput` fixture."""
 
 import math
+import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate.model import CALL, FIT, PASS, STREAM, Better
+from pytest_raytrain.gate.model import CALL, FIT, JOB, PASS, STREAM, Better
 from pytest_raytrain.measure import sources, stream_rounds
 from pytest_raytrain.measure.batches import time_batches, time_call
+from pytest_raytrain.measure.jobs import time_job
 from pytest_raytrain.measure.measured_test import MeasuredTest
 from pytest_raytrain.measure.records import Measured
 from pytest_raytrain.measure.sources import check_callable
 from pytest_raytrain.measure.stream import time_stream
 
+if TYPE_CHECKING:
+    from pytest_raytrain.scripts.script import ScriptHost
+
 
 class Throughput:
     """Measures one piece of work in rounds. The gate judges it once the test's body has run."""
 
-    def __init__(self, test: MeasuredTest) -> None:
-        self._test = test
+    def __init__(
+        self, test: MeasuredTest, script_host: Callable[[], "ScriptHost"] | None = None
+    ) -> None:
+        self._test, self._script_host = test, script_host
 
     def __call__(
         self,
@@ -64,23 +71,69 @@ class Throughput:
         source = stream_rounds.stream(partial(time_stream, make_batches, step_s, count), setup)
         return self._test.measure(STREAM, source, unit, work)
 
-    def fit(
+    def job(
         self,
-        make: Callable[[], Any],
+        fn: Callable[[], object],
         *,
         setup: Callable[[], object] | None = None,
         unit: str = "rows",
         work: Mapping[str, Any] | None = None,
     ) -> Measured:
-        """Fit the trainer that `make()` returns, and measure its `metered` loop."""
-        from pytest_raytrain.train.measuring import measure_fit  # Only a fit needs Ray Train.
+        """Measure `fn`, a whole Ray Data job, by the rows that it writes or returns."""
+        check_callable(fn, "throughput.job()")
+        return self._test.measure(JOB, sources.passes(lambda _: time_job(fn), setup), unit, work)
 
+    def fit(
+        self,
+        make: Callable[[], Any],
+        count: Callable[[Any], int] | None = None,
+        *,
+        train_s: float | None = None,
+        setup: Callable[[], object] | None = None,
+        unit: str = "rows",
+        work: Mapping[str, Any] | None = None,
+    ) -> Measured:
+        """Fit the trainer that `make()` returns, and measure its training."""
         check_callable(make, "throughput.fit()")
-        return self._test.measure(FIT, sources.fits(make, measure_fit, setup), unit, work)
+        source = sources.fits(make, _one_fit(count, train_s), setup)
+        return self._test.measure(FIT, source, unit, work)
+
+    def script(
+        self,
+        path: str | os.PathLike[str],
+        args: str | Iterable[object] = (),
+        *,
+        count: Callable[[Any], int] | None = None,
+        train_s: float | None = None,
+        setup: Callable[[], object] | None = None,
+        unit: str = "rows",
+        work: Mapping[str, Any] | None = None,
+    ) -> Measured:
+        """Run a script as `__main__`, and measure its fit, or else its job."""
+        from pytest_raytrain.scripts.script import Script
+        from pytest_raytrain.scripts.source import kind_and_source
+
+        assert self._script_host
+        one_fit = _one_fit(count, train_s)
+        script = Script(path, args, self._script_host())
+        kind, source = kind_and_source(script, one_fit, setup)
+        if kind == JOB and (count or train_s is not None):
+            raise RaytrainError(f"count= and train_s= are for a fit, and {path} makes none.")
+        return self._test.measure(kind, source, unit, work)
 
     def record(self, name: str, value: float, unit: str = "", better: Better = "lower") -> None:
         """Add a sample of your own metric, during a round or outside one."""
         self._test.own_metrics.record(name, value, unit, better)
+
+
+def _one_fit(count: Callable[[Any], int] | None, train_s: float | None) -> sources.OneFit:
+    from pytest_raytrain.train.measuring import measure_fit  # Only a fit needs Ray Train.
+
+    if count is not None and not callable(count):
+        raise RaytrainError(f"count= is a function from a batch to its rows, not {count!r:.80}.")
+    if train_s is not None and not (isinstance(train_s, int | float) and train_s >= 0):
+        raise RaytrainError(f"train_s is a number of seconds, or math.inf; not {train_s!r}.")
+    return partial(measure_fit, count=count, train_s=train_s)
 
 
 def _checked(

@@ -1,5 +1,7 @@
 """Measuring must not change what a framework trains, on two real workers."""
 
+import json
+import math
 import tempfile
 
 import numpy as np
@@ -8,8 +10,10 @@ import ray.data
 import ray.train
 
 from pytest_raytrain import metered
+from pytest_raytrain.train.returning import result_of
 
 ROWS, TOKENS, WORDS, BATCH_SIZE, EPOCHS, WORKERS = 32, 6, 16, 4, 2, 2
+BOOSTS = 8
 
 
 def sentences():
@@ -118,6 +122,19 @@ def weights_after(train, batches):
     return torch.nn.utils.parameters_to_vector(model.parameters()).tolist()
 
 
+def trainer_of(make_trainer, train_fn, dataset=None, **arguments):
+    if dataset is None:
+        rows = [{"input_ids": one, "labels": one} for one in sentences()]
+        dataset = ray.data.from_items(rows, override_num_blocks=1)
+    return make_trainer(
+        train_fn,
+        num_workers=WORKERS,
+        datasets={"train": dataset},
+        dataset_config=ray.train.DataConfig(datasets_to_split=[]),
+        **arguments,
+    )
+
+
 def train_in_every_way():
     untrained = weights_after(lambda *_: None, None)
     list(metered([sentences()]))  # The round that warms up.
@@ -129,19 +146,8 @@ def train_in_every_way():
 
 @pytest.mark.throughput(min_rounds=2, max_rounds=2)
 def test_the_same_rows_give_the_same_weights(throughput, make_trainer, subtests):
-    def make():
-        rows = ray.data.from_items(
-            [{"input_ids": one, "labels": one} for one in sentences()], override_num_blocks=1
-        )
-        return make_trainer(
-            train_in_every_way,
-            num_workers=WORKERS,
-            datasets={"train": rows},
-            dataset_config=ray.train.DataConfig(datasets_to_split=[]),
-        )
-
     # They share a fit, since its workers take far longer to import them than to train.
-    (fit,) = throughput.fit(make).fits
+    (fit,) = throughput.fit(lambda: trainer_of(make_trainer, train_in_every_way)).fits
     untrained, weights = fit.result.return_value
     for (train, batches, _), (plain, measured) in zip(WAYS, weights, strict=True):
         with subtests.test(f"{train.__name__}, {batches.__name__}"):
@@ -149,3 +155,55 @@ def test_the_same_rows_give_the_same_weights(throughput, make_trainer, subtests)
     expected = [rows for *_, rows in WAYS for _ in range(EPOCHS)]
     counted = [[one["rows"] for one in worker["rounds"]] for worker in fit.workers]
     assert counted == [expected] * WORKERS
+
+
+def weights_without_metered():
+    return [weights_after(train, make()) for train, make, _ in WAYS]
+
+
+def tokens(batch):
+    return batch["input_ids"].numel()
+
+
+@pytest.mark.throughput(min_rounds=2, max_rounds=2)
+def test_without_metered_the_tokens_are_exact_and_the_weights_the_same(throughput, make_trainer):
+    measured = throughput.fit(
+        lambda: trainer_of(make_trainer, weights_without_metered), tokens, train_s=math.inf
+    )
+    (fit,) = measured.fits
+    assert (
+        fit.result.return_value
+        == result_of(trainer_of(make_trainer, weights_without_metered)).return_value
+    )
+    _, *expected = [rows * TOKENS for *_, rows in WAYS for _ in range(EPOCHS)]
+    counted = [[one["rows"] for one in worker["rounds"]] for worker in fit.workers]
+    assert counted == [expected] * WORKERS
+
+
+def boosted_trees():
+    import xgboost
+
+    frame = ray.train.get_dataset_shard("train").materialize().to_pandas()
+    matrix = xgboost.DMatrix(frame[["x"]], label=frame["y"])
+    booster = xgboost.train({"nthread": 1}, matrix, BOOSTS, evals=[(matrix, "own")])
+    return json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
+
+
+@pytest.mark.throughput(min_rounds=1, max_rounds=1)
+def test_xgboost_is_measured_by_its_boosting_rounds_and_grows_the_same_trees(
+    throughput, make_trainer
+):
+    from ray.train.xgboost import XGBoostTrainer
+
+    def make():
+        rows = [{"x": float(x), "y": float(x % 7)} for x in range(ROWS)]
+        dataset = ray.data.from_items(rows, override_num_blocks=1)
+        return trainer_of(make_trainer, boosted_trees, dataset, trainer_cls=XGBoostTrainer)
+
+    measured = throughput.fit(make, train_s=math.inf)
+    trees = measured.fits[0].result.return_value
+    assert len(trees) == BOOSTS
+    assert trees == result_of(make()).return_value
+    # The first two warm up, or four on a machine that takes a second for two.
+    assert measured.batches in (WORKERS * (BOOSTS - 2), WORKERS * (BOOSTS - 4))
+    assert measured.rows == ROWS * measured.batches

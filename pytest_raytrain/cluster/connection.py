@@ -1,7 +1,8 @@
 """A cluster while one test has it: where its rounds run, and what would make them wait forever."""
 
 import contextlib
-from collections.abc import Callable, Generator, Iterator
+import threading
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
@@ -44,6 +45,9 @@ class ClusterConnection(WorkLocation):
     """None if attached."""
     objects_on_disk: bool = False
     """Whether /dev/shm was too small for the object store."""
+    new_job: Callable[[Mapping[str, Any]], None] | None = None
+    """Connects again, with this runtime_env and the present `sys.path`."""
+    _connecting: threading.Lock = field(default_factory=threading.Lock, init=False)
     _stuck_since: float | None = field(default=None, init=False)
     _asked: float = field(default=0.0, init=False)
 
@@ -71,8 +75,22 @@ class ClusterConnection(WorkLocation):
         wanted = [totals(request) for request in core.pending_requests()]
         return f"\nRay had yet to find resources for: {wanted[:5]}" if wanted else ""
 
+    def reconnect(self, runtime_env: Mapping[str, Any]) -> None:
+        """Only a new job can have another runtime_env. This one adds to the cluster's own."""
+        assert self.new_job
+        own = self.shape.runtime_env
+        both = {**own, **runtime_env}
+        if variables := {**own.get("env_vars", {}), **runtime_env.get("env_vars", {})}:
+            both["env_vars"] = variables
+        with self._connecting:
+            self.new_job(both)
+
     def trouble(self) -> str | None:
         """Why the test would wait forever, or None."""
+        with self._connecting:
+            return self._trouble()
+
+    def _trouble(self) -> str | None:
         if self.service and (failure := self.service.failure()):
             return failure
         if self._stuck_since is None and monotonic() - self._asked < _ASKING_S:

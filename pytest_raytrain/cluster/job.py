@@ -23,7 +23,7 @@ from ray.util import log_once
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.process.environment import environment
 from pytest_raytrain.ray_compat import core
-from pytest_raytrain.ray_compat.data import set_data_context
+from pytest_raytrain.ray_compat.data import set_data_context, stop_pipelines
 
 
 @contextlib.contextmanager
@@ -44,6 +44,15 @@ def connected(
             ray.shutdown()
 
 
+def reconnect(address: str, runtime_env: Mapping[str, Any], job: JobConfig | None = None) -> None:
+    """Within `connected`: end its job, and go on as another."""
+    stop_pipelines()
+    remove_leftovers()
+    gc.collect()
+    ray.shutdown()
+    _init(address, runtime_env, job)
+
+
 def _init(address: str, runtime_env: Mapping[str, Any], job: JobConfig | None) -> None:
     on_term = signal.getsignal(signal.SIGTERM)
     # Uses up Ray 2.55's warning about a later release, which `filterwarnings = error` would raise.
@@ -51,7 +60,7 @@ def _init(address: str, runtime_env: Mapping[str, Any], job: JobConfig | None) -
     try:
         ray.init(
             address=address,
-            runtime_env=copy.deepcopy(dict(runtime_env)) or None,
+            runtime_env={name: copy.copy(one) for name, one in runtime_env.items()} or None,
             job_config=job or JobConfig(),
             logging_level=logging.WARNING,
         )

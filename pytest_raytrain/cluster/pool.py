@@ -5,15 +5,16 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import ray
+from ray.job_config import JobConfig
 
 from pytest_raytrain.cluster import attach
 from pytest_raytrain.cluster.connection import ClusterConnection
 from pytest_raytrain.cluster.demand import totals
 from pytest_raytrain.cluster.handle import Cluster
-from pytest_raytrain.cluster.job import connected, remove_leftovers
+from pytest_raytrain.cluster.job import connected, reconnect, remove_leftovers
 from pytest_raytrain.cluster.local import DRIVER_ENV, LocalCluster
 from pytest_raytrain.cluster.shape import MOCK_GPU, Shape, cuda_devices
 from pytest_raytrain.errors import RaytrainError
@@ -71,7 +72,12 @@ class ClusterPool:
             try:
                 cluster = _describe(shape, local.address, devices)
                 yield ClusterConnection(
-                    shape, cluster, devices, local.service, local.objects_on_disk
+                    shape,
+                    cluster,
+                    devices,
+                    local.service,
+                    local.objects_on_disk,
+                    new_job=lambda env: reconnect(local.address, env, _local_job(env)),
                 )
             finally:
                 if ray.is_initialized() and local.service.failure() is None:
@@ -114,7 +120,11 @@ class ClusterPool:
                 devices = []
             try:
                 yield ClusterConnection(
-                    shape, _describe(shape, address, devices, attached=True), devices, None
+                    shape,
+                    _describe(shape, address, devices, attached=True),
+                    devices,
+                    None,
+                    new_job=lambda env: reconnect(address, attach.with_code(env, self._root)),
                 )
             finally:
                 if ray.is_initialized():
@@ -123,10 +133,14 @@ class ClusterPool:
 
 
 def _connected(local: LocalCluster, shape: Shape) -> contextlib.AbstractContextManager[None]:
+    return connected(local.address, shape.runtime_env, _local_job(shape.runtime_env))
+
+
+def _local_job(runtime_env: Mapping[str, Any]) -> JobConfig | None:
     # The workers import what the tests can, apart from what the runtime_env brings its own copy of.
-    own_code = {"working_dir", "py_modules", "pip", "uv", "conda"} & shape.runtime_env.keys()
+    own_code = {"working_dir", "py_modules", "pip", "uv", "conda"} & runtime_env.keys()
     folders = [] if own_code else [str(Path(folder).absolute()) for folder in sys.path]
-    return connected(local.address, shape.runtime_env, core.job_with_path(folders))
+    return core.job_with_path(folders)
 
 
 def _nodes() -> list[dict[str, float]]:

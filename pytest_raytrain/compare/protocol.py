@@ -44,6 +44,8 @@ class Note(BaseModel):
     """These three are of a fit since its last note."""
     measurement: str | None = None
     """All its rounds so far."""
+    skipped: int = 0
+    """How many rounds its last fit had told of, when it began to count them anew."""
 
 
 Reply = Literal["go", "stop", "alone", "drop"]

@@ -47,9 +47,10 @@ class TurnClient:
             with contextlib.suppress(OSError):
                 self._connection.send_bytes(note.model_dump_json().encode())
 
-    def enough(self, now: Measurement) -> bool:
+    def enough(self, now: Measurement, skipped: int) -> bool:
         now = now.but(work=map_strings(now.work, self._at_home))
-        return self._ask(Note(at="rounds", measurement=now.model_dump_json())) != "go"
+        note = Note(at="rounds", measurement=now.model_dump_json(), skipped=skipped)
+        return self._ask(note) != "go"
 
     def _ask(self, note: Note) -> str:
         torch: Any = sys.modules.get("torch")

@@ -43,6 +43,8 @@ class _Progress:
     """That of each round, outside fits."""
     fitted: list[Round] = field(default_factory=list)
     """What a fit has told of its rounds in the present pair. Each counts as one row."""
+    fits: list[list[Turn]] = field(default_factory=list)
+    """The turn of each fit's rounds."""
 
     def has_reached(self, count: float) -> bool:
         fit_is_over = self.in_fit and self.side.awaits_reply
@@ -69,8 +71,6 @@ class Turns:
         self._kind, self._repeats = sides[0].note.kind, sides[0].note.repeats
         self._both = [_Progress(side, self._kind == FIT) for side in sides]
         self._pairs = 0
-        self._fits: list[list[Turn]] = []
-        """The turn of each fit's rounds, which is the same on both sides."""
 
     def take(self, go_on: Callable[[], bool]) -> None:
         """Until there are enough rounds, and both sides have finished the test."""
@@ -98,7 +98,7 @@ class Turns:
             return run.but(rounds=[one.but(**turn._asdict()) for one, turn in rounds])
 
         if self._kind == FIT:
-            fits = zip(measurement.runs, self._fits, strict=False)
+            fits = zip(measurement.runs, self._both[side].fits, strict=False)
             return measurement.but(runs=[label(run, t[bool(run.warm_up) :]) for run, t in fits])
         (run,) = measurement.runs
         # From the end, since a stream's warm-up may take in its first rounds.
@@ -157,7 +157,9 @@ class Turns:
                 least, seconds = (_WHOLE_ROUNDS, _WHOLE_S) if waits else (1, _SLICED_S)
                 step = max(least, round(seconds / round_s))
         # A last turn may have run past its target.
-        self._fits.append(turns + turns[-1:] * max(one.count for one in self._both))
+        turns += turns[-1:] * (1 + max(one.count for one in self._both))
+        for one in self._both:
+            one.fits.append(turns[one.side.note.skipped :])
 
     def _next_turn(self, *, sliced: bool) -> Turn:
         self._pairs += 1

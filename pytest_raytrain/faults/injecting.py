@@ -25,6 +25,7 @@ from pytest_raytrain.storage.session import Storage
 from pytest_raytrain.train.channel import Channel, open_channel
 from pytest_raytrain.train.failures import rank_tracebacks, worker_tracebacks
 from pytest_raytrain.train.measuring import observed_fit
+from pytest_raytrain.train.ranks import rank_under_faults
 
 _HEAD = "node:__internal_head__"
 
@@ -63,9 +64,8 @@ def fit_under(
         if "kill_data_task" in kinds:
             trainer.datasets = _with_killable_tasks(trainer.datasets, channel)
         try:
-            result, durations = observed_fit(
-                trainer, channel, monitor, partial(injecting, channel, spared)
-            )
+            rank = partial(rank_under_faults, partial(injecting, channel, spared))
+            result, durations = observed_fit(trainer, channel, monitor, rank)
         except Exception as error:
             if not (timeline := _so_far(channel)) or not timeline.firings:
                 raise

@@ -117,7 +117,7 @@ def _rows(side: Measurement) -> float:
 
 
 def _other_rows(before: Measurement, now: Measurement) -> list[str]:
-    if STREAM in (before.kind, now.kind):
+    if STREAM in (before.kind, now.kind) or any(run.cut for run in (*before.runs, *now.runs)):
         return []  # Its rounds are cut by the clock.
     old, new = _rows(before), _rows(now)
     each = [one.rows for run in before.runs for one in run.rounds]

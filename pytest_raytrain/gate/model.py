@@ -9,7 +9,7 @@ Verdict = Literal["ok", "improved", "new", "inconclusive", "changed", "regressed
 
 # The kinds of measurement. A file may name one that a later release has added.
 CALL, PASS, STREAM, BENCHMARK = "call", "pass", "stream", "benchmark"
-FIT, UNDER_FAULTS = "fit", "fit under faults"
+JOB, FIT, UNDER_FAULTS = "job", "fit", "fit under faults"
 # The metrics for the time of a run's warm-up round, and for the wait for a first batch.
 WARM_UP, FIRST_BATCH = "warm_up_s", "first_batch_s"
 STARTUP, PEAK_MEMORY = "startup_s", "peak_memory_bytes"
@@ -99,6 +99,10 @@ class Run(Model):
     warm_up: Round | None = None
     samples: Samples = {}
     """Recorded outside any round."""
+    cut: bool | None = None
+    """Whether the size of a fit's rounds was chosen by the clock."""
+    guessed: str | None = None
+    """What was taken to be the work, where the test did not say."""
     versions: dict[str, str] = {}
     distributions: str | None = None
     """A digest of all that were installed."""

@@ -32,7 +32,14 @@ def clock() -> float:
     return monotonic()
 
 
-def time_call(fn: Callable[[], object]) -> TimedPass:
+def _returned_rows(returned: object) -> int:
+    return whole(returned, "The measured function must return the rows it processed")
+
+
+def time_call(
+    fn: Callable[[], object], rows_of: Callable[[Any], int] = _returned_rows
+) -> TimedPass:
+    """`rows_of` gets what it returned, once the clock has stopped."""
     with timing_datasets() as timings:
         start = clock()
         returned = fn()
@@ -41,8 +48,7 @@ def time_call(fn: Callable[[], object]) -> TimedPass:
     if stage_s:
         running, step = stage_s.get(RUNNING, 0.0), stage_s.get(YIELDED, 0.0)
         stage_s |= {STEP: step, WAITED: running - step, OUTSIDE: seconds - max(running, step)}
-    rows = whole(returned, "The measured function must return the rows it processed")
-    return TimedPass(rows, seconds, stage_s=stage_s)
+    return TimedPass(rows_of(returned), seconds, stage_s=stage_s)
 
 
 def time_batches(

@@ -1,9 +1,11 @@
 """The one loop that times batches, and the events that it sends. Standard library only."""
 
 import itertools
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from pytest_raytrain.errors import RaytrainError
@@ -12,6 +14,23 @@ from pytest_raytrain.measure.rows import rows_in
 Batch = TypeVar("Batch")
 
 TRAIN = "train"
+
+_drawing = threading.local()
+
+
+@dataclass(eq=False, slots=True)
+class Loader:
+    """What is known of the source of a pass that no `metered` marks."""
+
+    description: str
+    dataset: str | None = None
+    """The trainer's name for it."""
+    phase: str | None = None
+    """That of a `metered` inside it."""
+    without_gradients: bool | None = None
+    """Whether they were switched off at its first batch."""
+    uncountable: str | None = None
+    """Why its rows could not be counted. That matters only if it feeds the training."""
 
 
 @dataclass(eq=False, slots=True)
@@ -22,6 +41,10 @@ class Pass:
     round_steps: int | None = None
     count: Callable[[Any], int] | None = None
     row_ids: str | Callable[[Any], Any] | None = None
+    loader: Loader | None = None
+    """Only of a pass that was found, and not marked."""
+    outer: "Pass | None" = None
+    """The pass whose loader draws these batches."""
     asked: float = 0.0
     """When the loop last asked for a batch."""
     got: float = 0.0
@@ -51,15 +74,18 @@ class Events:
     observers: Sequence[Observer] = ()
     counts_every_phase: bool = True
     """If not, a batch of another phase that cannot be counted has no rows, and is no error."""
+    count: Callable[[Any], int] | None = None
+    """For training batches that have no count of their own."""
 
     def start(self, begin: Callable[[], Iterator[Batch]], one: Pass) -> Iterator[Batch]:
         """Call `begin` at once, as `iter` does, since a DataLoader draws a random seed in it.
 
         The pass begins only once a batch is asked for, since Lightning discards some iterators.
         """
-        called, iterator, returned = self.clock(), begin(), self.clock()
+        called, iterator, returned = self.clock(), _within(one, begin), self.clock()
         # Not the iterator itself: a loop would call its __iter__, which may start it again.
-        return self.follow(map(next, itertools.repeat(iterator)), one, (called, returned))
+        draws = itertools.repeat(partial(next, iterator))
+        return self.follow(map(partial(_within, one), draws), one, (called, returned))
 
     def follow(
         self, batches: Iterable[Batch], one: Pass, started: tuple[float, float] | None = None
@@ -98,3 +124,13 @@ class Events:
             for observer in self.observers:
                 stack.enter_context(observer.block_timed(name))
             yield
+
+
+def _within(one: Pass, call: Callable[[], Batch]) -> Batch:
+    """A pass that is drawn from meanwhile, in this thread, is nested in this one."""
+    outer = one.outer = getattr(_drawing, "one", None)
+    _drawing.one = one
+    try:
+        return call()
+    finally:
+        _drawing.one = outer

@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from pytest_raytrain.measure.instruments import Instrument, Readings
-from pytest_raytrain.measure.rank_log import RankLog
+from pytest_raytrain.measure.rank_log import Evidence, RankLog, RankRound
+from pytest_raytrain.measure.rank_meters import Numbering
 from pytest_raytrain.process.clock import monotonic
 
 # Rounds shorter than this share a reading: each one costs a walk over all processes.
 _SHORTEST_S = 0.3
+_FIRST_NUMBERING = (Evidence.NAMES, False)
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,9 @@ class RankMessage:
     rank: int
     round: int | None = None
     log: RankLog | None = None
+    numbering: Numbering = _FIRST_NUMBERING
+    actor: bytes = b""
+    """As it begins: its actor, pickled, so that the channel need not import Ray Train."""
 
 
 class FitMonitor:
@@ -35,15 +40,36 @@ class FitMonitor:
         self._first: int | None = None
         """The first round that the running instruments cover."""
         self._since = 0.0
-        self._begun: set[int] = set()
         self._rounds: dict[int, int] = {}
         self._logs: dict[int, RankLog] = {}
-        self.readings: dict[int, Readings] = {}
+        self._readings: dict[int, Readings] = {}
+        self._numbering = _FIRST_NUMBERING
+        self.actors: dict[int, bytes] = {}
+        """Of the ranks that have begun."""
+        self.skipped = 0
+        """The rounds of earlier numberings, which the instruments count on from."""
         self.restarts = 0
 
     @property
     def logs(self) -> list[RankLog]:
-        return [self._logs[rank] for rank in sorted(self._logs)]
+        """A rank that had no rounds has none if it was killed to end the fit."""
+        ranks = self.actors if self.was_ended else self._logs
+        blank = RankLog(RankRound("start", 0.0, 0.0))
+        return [self._logs.get(rank, blank) for rank in sorted(ranks)]
+
+    @property
+    def readings(self) -> dict[int, Readings]:
+        return {index - self.skipped: one for index, one in self._readings.items()}
+
+    @property
+    def has_rounds(self) -> bool:
+        return bool(self._rounds)
+
+    @property
+    def was_ended(self) -> bool:
+        """Whether we ended the training, and have the log of every rank that had rounds."""
+        ended = any(log.ended_early for log in self._logs.values())
+        return ended and self._logs.keys() >= self._rounds.keys()
 
     def hear(self, messages: Iterable[RankMessage]) -> None:
         for message in messages:
@@ -52,14 +78,14 @@ class FitMonitor:
                 if not message.log.rounds:
                     self._rounds.pop(message.rank, None)
             elif message.round is not None:
-                self._rounds[message.rank] = max(message.round, self._rounds.get(message.rank, 0))
-            elif message.rank in self._begun:
-                self._restart(message.rank)
+                self._round_began(message.rank, message.round, message.numbering)
             else:
-                self._begun.add(message.rank)
+                if message.rank in self.actors:
+                    self._restart()
+                self.actors[message.rank] = message.actor
         slowest = min(self._rounds.values(), default=None)
         if self._by_round and slowest is not None and slowest != self._first:
-            over = self._logs.keys() >= self._begun
+            over = self._logs.keys() >= self.actors.keys()
             if self._first is None or over or self._clock() - self._since >= _SHORTEST_S:
                 self._cut(slowest)
                 self._first, self._since = slowest, self._clock()
@@ -72,12 +98,20 @@ class FitMonitor:
     def _cut(self, until: int) -> None:
         if self._first is not None:
             readings = self._instruments.stop(until - self._first)
-            self.readings |= dict.fromkeys(range(self._first, until), readings)
+            self._readings |= dict.fromkeys(range(self._first, until), readings)
             self._first = None
 
-    def _restart(self, rank: int) -> None:
+    def _round_began(self, rank: int, index: int, numbering: Numbering) -> None:
+        if numbering > self._numbering:
+            self._numbering, self._rounds = numbering, {}
+            if self._first:
+                self.skipped = self._first + 1 - index
+        if numbering == self._numbering:
+            self._rounds[rank] = max(index + self.skipped, self._rounds.get(rank, 0))
+
+    def _restart(self) -> None:
         """Only the attempt that succeeds is measured."""
         self._cut(0)
         self.restarts += 1
-        self._begun = {rank}
-        self._rounds, self._logs, self.readings = {}, {}, {}
+        self._numbering, self.skipped = _FIRST_NUMBERING, 0
+        self.actors, self._rounds, self._logs, self._readings = {}, {}, {}, {}

@@ -7,15 +7,13 @@ from dataclasses import dataclass
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate.model import Metric, Round, Run
 from pytest_raytrain.gate.stage_seconds import OUTSIDE, StageSeconds
-from pytest_raytrain.measure.events import TRAIN
 from pytest_raytrain.measure.instruments import Readings
 from pytest_raytrain.measure.metered import NOT_METERED
 from pytest_raytrain.measure.metrics import BUILT_IN, SECONDS, built_in, new_round, stored_samples
-from pytest_raytrain.measure.rank_log import Durations, RankLog, RankRound
+from pytest_raytrain.measure.rank_log import RankLog, RankRound, merged
 
 # The timed block that stands for an accelerator's work.
 ACCELERATOR = "accelerator"
-P99 = "p99_batch_wait_s"
 
 Figure = tuple[str, Metric, float]
 
@@ -90,8 +88,11 @@ def run_of(
         )
 
     counted = counted_spans(logs)
+    # While a pass's rounds grow, they share the reading of the warm-up.
+    is_short = len(counted) == 1 and any(log.growing for log in logs)
+    unread = readings.get(0, Readings()) if is_short else Readings()
     rounds = [
-        round_of(f"Round {number}", list(by_rank.values()), readings.get(index, Readings()))
+        round_of(f"Round {number}", list(by_rank.values()), readings.get(index, unread))
         for number, (index, by_rank) in enumerate(counted.items(), 1)
     ]
     first, warm_up = list(_complete_rounds(logs)[0].values()), None
@@ -106,14 +107,8 @@ def as_one_round(logs: Sequence[RankLog]) -> tuple[dict[str, list[float]], dict[
     """The samples of a whole attempt, and what they are of."""
     spans, metrics = [], dict[str, Metric]()
     for log in (log for log in logs if log.rounds):
-        whole = RankRound(TRAIN, log.rounds[0].start, log.rounds[-1].end)
-        for part in (log.before, *log.rounds):
-            whole.waits = part.waits | whole.waits
-            for name, durations in part.timers.items():
-                whole.timers.setdefault(name, Durations()).merge(durations)
-        if later := [part.waits[P99] for part in log.rounds if P99 in part.waits]:
-            whole.waits[P99] = max(later)
-        whole.other_passes = [one for part in log.rounds for one in part.other_passes]
+        whole = merged(log.rounds)
+        whole.timers = merged([log.before, whole]).timers
         spans.append(RankSpan(whole, log.returned))
     return _samples(_figures(spans), metrics), metrics
 

@@ -45,6 +45,8 @@ class Harness:
     own_metrics: OwnMetrics = field(default_factory=OwnMetrics)
     rounds_ended: Callable[[int, Readings], None] | None = None
     """Hears of rounds as they end, also in the midst of a fit."""
+    min_rounds: int = 1
+    """What a fit must have given before it may be ended."""
     once: bool = False
     """Do the work a single time, without a warm-up."""
 

@@ -33,7 +33,7 @@ class Partner(Protocol):
 
     def rounds_ended(self, count: int, readings: Readings) -> None: ...
 
-    def enough(self, now: Measurement) -> bool:
+    def enough(self, now: Measurement, skipped: int) -> bool:
         """Waits for our next turn."""
 
 
@@ -87,7 +87,8 @@ class MeasuredTest:
             # Before the first round, so that a damaged baseline costs no measuring.
             self._before = self._baselines.load(self.result.key)
             self._show("warming up")
-        harness, partner = replace(given.harness, own_metrics=self.own_metrics), given.partner
+        partner, least = given.partner, given.rules.min_rounds
+        harness = replace(given.harness, own_metrics=self.own_metrics, min_rounds=least)
         repeats = kind == UNDER_FAULTS or stop is stopping.enough_repeats
         if partner and partner.join(self.result, kind, repeats=repeats):
             harness = replace(harness, rounds_ended=partner.rounds_ended)
@@ -97,7 +98,9 @@ class MeasuredTest:
         def enough(records: list[RunRecord]) -> bool:
             now = self._measurement(records)
             self._show(_progress(now))
-            return partner.enough(now) if partner else stop(self._before, now, given.rules)
+            if partner:
+                return partner.enough(now, records[-1].skipped)
+            return stop(self._before, now, given.rules)
 
         self._records = take_rounds(source, harness, enough)
         totals = with_figures(self.result, self._measurement(self._records))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, Protocol
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate.stage_seconds import (
@@ -25,6 +25,12 @@ from pytest_raytrain.measure.rank_log import Durations, RankLog, RankRound
 from pytest_raytrain.ray_compat.data_timings import RayDataTimings
 
 
+class Timings(Protocol):
+    paused: bool
+
+    def mark(self) -> Callable[[], StageSeconds]: ...
+
+
 @dataclass
 class _OpenPass:
     part: RankRound
@@ -38,7 +44,7 @@ class Meter(Observer):
         self,
         clock: Callable[[], float],
         on_round: Callable[[int], object],
-        timings: RayDataTimings | None = None,
+        timings: Timings | None = None,
     ) -> None:
         """`on_round` hears the index of each round as it starts."""
         self._clock = clock

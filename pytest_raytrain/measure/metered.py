@@ -53,9 +53,10 @@ def metered(
     if not _streams:
         return batches
     events = _streams[-1]
+    default = events.count if phase == TRAIN else None
 
     def follow(begin: Callable[[], Iterator[Any]]) -> Iterator[Any]:
-        return events.start(begin, Pass(phase, round_steps, count, row_ids))
+        return events.start(begin, Pass(phase, round_steps, count or default, row_ids))
 
     return cast(Batches, stand_in(batches, follow))
 

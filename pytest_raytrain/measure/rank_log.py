@@ -1,10 +1,13 @@
 """What one rank of a fit saw. Times are on a clock that all ranks share. Standard library only."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 
-from pytest_raytrain.gate.stage_seconds import StageSeconds
+from pytest_raytrain.gate.stage_seconds import StageSeconds, add
+
+P99 = "p99_batch_wait_s"
 
 
 @dataclass
@@ -73,6 +76,33 @@ class RankRound:
     """Its time in waits, steps and timed blocks."""
 
 
+def merged(parts: Sequence[RankRound]) -> RankRound:
+    """Successive rounds as one."""
+    whole = RankRound(parts[0].phase, parts[0].start, parts[-1].end)
+    for part in parts:
+        whole.rows += part.rows
+        whole.batches += part.batches
+        whole.charged_s += part.charged_s
+        whole.other_passes += part.other_passes
+        whole.later_waits.merge(part.later_waits)
+        whole.steps.merge(part.steps)
+        add(whole.stage_s, part.stage_s)
+        whole.waits = part.waits | whole.waits
+        for name, durations in part.timers.items():
+            whole.timers.setdefault(name, Durations()).merge(durations)
+    if later := [part.waits[P99] for part in parts if P99 in part.waits]:
+        whole.waits[P99] = max(later)
+    return whole
+
+
+class Evidence(IntEnum):
+    """What tells the training from other passes, from the weakest to the strongest."""
+
+    NAMES = 0
+    STEPS = 1
+    METERED = 2
+
+
 @dataclass
 class RankLog:
     before: RankRound
@@ -80,3 +110,12 @@ class RankLog:
     rounds: list[RankRound] = field(default_factory=list)
     returned: float = 0.0
     ray_data: dict[str, dict[str, float]] = field(default_factory=dict)
+    evidence: Evidence = Evidence.METERED
+    growing: int = 0
+    """Where we cut a pass: how many of its first rounds served to find their size."""
+    ended_early: bool = False
+    trained_on: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    """These two describe the loaders that no `metered` marks."""
+    trouble: str | None = None
+    """Why its rounds cannot be trusted."""

@@ -11,7 +11,7 @@ class Fit:
     """One `fit` of a measured trainer."""
 
     result: Any
-    """Ray Train's own `Result`."""
+    """Ray Train's own `Result`. None if we ended the fit, and had to kill a rank for that."""
     timers: dict[str, dict[str, float]]
     """By name: `avg`, `std`, `min`, `max`, `total` and `count`, over all ranks."""
     workers: list[dict[str, Any]]
@@ -28,6 +28,8 @@ class RunRecord:
     fit: Fit | None = None
     recovery: dict[str, Any] | None = None
     """The figures of a fit under faults."""
+    skipped: int = 0
+    """The rounds that the instruments heard of before its warm-up."""
 
 
 @dataclass(frozen=True)

@@ -56,14 +56,23 @@ def round_of(name: str, done: TimedPass, readings: Readings, own: Samples) -> Ro
 
 
 def fits(make: Callable[[], object], one_fit: OneFit, setup: Setup) -> Source:
+    def make_and_fit(number: int, harness: Harness, instruments: Instrument) -> RunRecord:
+        start = monotonic()
+        trainer = harness.within_deadline(f"Making the trainer of fit {number}", make)
+        return one_fit(trainer, monotonic() - start, harness, instruments)
+
+    return runs(make_and_fit, setup)
+
+
+def runs(one_run: Callable[[int, Harness, Instrument], RunRecord], setup: Setup) -> Source:
+    """`one_run` gets the number of the fit."""
+
     def source(harness: Harness, instruments: Instrument) -> Generator[list[RunRecord]]:
         done = []
         for number in itertools.count(1):
             if setup:
                 harness.within_deadline(f"Fit {number}'s setup", setup)
-            start = monotonic()
-            trainer = harness.within_deadline(f"Making the trainer of fit {number}", make)
-            done.append(one_fit(trainer, monotonic() - start, harness, instruments))
+            done.append(one_run(number, harness, instruments))
             yield done
 
     return source

@@ -10,6 +10,7 @@ import pytest
 
 from pytest_raytrain.plugin import options
 from pytest_raytrain.plugin.fixtures import (  # noqa: F401
+    _raytrain_checkpoints,
     _raytrain_connect,
     _raytrain_connection,
     _raytrain_pool,

@@ -10,7 +10,7 @@ from pytest_raytrain.cluster import attach
 from pytest_raytrain.cluster.connection import ClusterConnection
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.plugin.options import SETTINGS
-from pytest_raytrain.train.trainers import Place
+from pytest_raytrain.train.checkpoints import Place
 
 
 def checkpoint_place(

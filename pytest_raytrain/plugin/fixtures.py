@@ -15,7 +15,14 @@ import pytest
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.plugin.options import EMBEDDED, SETTINGS
-from pytest_raytrain.plugin.stash import AFTER_BODY, BENCHMARK, CONNECTION, MEASURED_TEST, STORAGE
+from pytest_raytrain.plugin.stash import (
+    AFTER_BODY,
+    BENCHMARK,
+    CONNECTION,
+    MEASURED_TEST,
+    RUNS_SCRIPT,
+    STORAGE,
+)
 
 if TYPE_CHECKING:
     from pytest_raytrain.cluster.connection import ClusterConnection
@@ -23,10 +30,12 @@ if TYPE_CHECKING:
     from pytest_raytrain.cluster.pool import ClusterPool
     from pytest_raytrain.cluster.shape import Shape
     from pytest_raytrain.faults.train_faults import TrainFaults
+    from pytest_raytrain.scripts.script import ScriptHost
     from pytest_raytrain.storage.corpus import ImageCorpus
     from pytest_raytrain.storage.session import Storage
     from pytest_raytrain.storage.store import S3Store
     from pytest_raytrain.throughput import Throughput
+    from pytest_raytrain.train.checkpoints import Place
     from pytest_raytrain.train.trainers import MakeTrainer, RunOnWorkers
 
     Connect = Callable[[Shape | str], Cluster]
@@ -36,13 +45,27 @@ if TYPE_CHECKING:
 def _raytrain_throughput(request: pytest.FixtureRequest, benchmark: object) -> Throughput:
     from pytest_raytrain.throughput import Throughput
 
+    def script_host() -> ScriptHost:
+        from pytest_raytrain.plugin.signals import abandon_run
+        from pytest_raytrain.scripts.script import ScriptHost
+
+        if (connection := request.node.stash.get(CONNECTION, None)) is None:
+            raise RaytrainError(
+                "throughput.script runs on the test's cluster, and starts none. "
+                "Add ray_cluster to the test's arguments."
+            )
+        request.node.stash[RUNS_SCRIPT] = True
+        place = request.getfixturevalue("_raytrain_checkpoints")
+        settings, give_up = request.config.stash[SETTINGS], partial(abandon_run, request.node)
+        return ScriptHost(connection, place, settings.root, settings.timeout_s, give_up)
+
     if MEASURED_TEST not in request.node.stash:
         raise RaytrainError(
             "Name `throughput` among the arguments of the test or of one of its fixtures: "
             "through getfixturevalue() it comes too late for the gate."
         )
     request.node.stash[BENCHMARK] = benchmark
-    return Throughput(request.node.stash[MEASURED_TEST])
+    return Throughput(request.node.stash[MEASURED_TEST], script_host)
 
 
 @pytest.fixture
@@ -183,15 +206,25 @@ def _raytrain_connection(
 
 
 @pytest.fixture
-def _raytrain_trainers(
+def _raytrain_checkpoints(
     request: pytest.FixtureRequest, _raytrain_connection: ClusterConnection
-) -> Iterator[MakeTrainer]:
+) -> Iterator[Callable[[], Place]]:
     from pytest_raytrain.plugin.checkpoints import checkpoint_place
-    from pytest_raytrain.train.trainers import MakeTrainer
 
     with ExitStack() as stack:
-        place = cache(partial(checkpoint_place, request, _raytrain_connection, stack))
-        yield MakeTrainer(_raytrain_connection, place, request.config.stash[SETTINGS].timeout_s)
+        yield cache(partial(checkpoint_place, request, _raytrain_connection, stack))
+
+
+@pytest.fixture
+def _raytrain_trainers(
+    pytestconfig: pytest.Config,
+    _raytrain_connection: ClusterConnection,
+    _raytrain_checkpoints: Callable[[], Place],
+) -> MakeTrainer:
+    from pytest_raytrain.train.trainers import MakeTrainer
+
+    timeout_s = pytestconfig.stash[SETTINGS].timeout_s
+    return MakeTrainer(_raytrain_connection, _raytrain_checkpoints, timeout_s)
 
 
 @pytest.fixture

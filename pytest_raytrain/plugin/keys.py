@@ -8,7 +8,7 @@ from pytest_raytrain.gate.model import Key, Machine
 from pytest_raytrain.measure.machine import local_facts
 from pytest_raytrain.plugin.marker import key_of
 from pytest_raytrain.plugin.options import SETTINGS
-from pytest_raytrain.plugin.stash import CONNECTION, STORAGE
+from pytest_raytrain.plugin.stash import CONNECTION, RUNS_SCRIPT, STORAGE
 from pytest_raytrain.plugin.suites import suite_setting
 from pytest_raytrain.text import digest, slug
 
@@ -30,7 +30,7 @@ def _setting(item: pytest.Function) -> dict[str, str]:
         )
         if connection.objects_on_disk:
             setting["object_store"] = "disk"
-    if settings.storage and "_raytrain_trainers" in fixtures:
+    if settings.storage and ("_raytrain_trainers" in fixtures or RUNS_SCRIPT in item.stash):
         setting["checkpoints"] = "store" if settings.storage.startswith("s3://") else "folder"
     if "_raytrain_store" in fixtures or setting.get("checkpoints") == "store":
         setting["store"] = store_name(settings.s3)

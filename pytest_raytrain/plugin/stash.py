@@ -18,3 +18,4 @@ BENCHMARK = pytest.StashKey[object]()
 """pytest-benchmark's fixture. A test's `funcargs` lack it while its other fixtures are set up."""
 AFTER_BODY = pytest.StashKey[Callable[[], None]]()
 """A fixture's check that is to fail the test itself, and not its teardown."""
+RUNS_SCRIPT = pytest.StashKey[bool]()

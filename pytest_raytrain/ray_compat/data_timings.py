@@ -266,23 +266,18 @@ def timing_datasets() -> Iterator[RayDataTimings]:
                 (ITERATORS, "split", None, timings.iterates),
             ]
             for feature, alias, before, after in hooks:
-                stack.enter_context(
-                    feature.patch(alias, functools.partial(_hearing, before, after))
-                )
+                hearing = functools.partial(_hearing, before, after)
+                stack.enter_context(feature.around(alias, hearing))
         yield timings
 
 
-def _hearing(before: Any, after: Any, plain: Any) -> Any:
-    @functools.wraps(plain)
-    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if before:
-            before(self)
-        value = plain(self, *args, **kwargs)
-        if after:
-            after(self, value)
-        return value
-
-    return method
+def _hearing(before: Any, after: Any, plain: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if before:
+        before(owner)
+    value = plain(owner, *args, **kwargs)
+    if after:
+        after(owner, value)
+    return value
 
 
 def _coordinator_totals(coordinator: Any) -> StageSeconds:

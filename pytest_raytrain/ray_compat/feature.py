@@ -73,6 +73,14 @@ class Feature:
         found = pkgutil.resolve_name(f"{module}:{owner}")
         return mock.patch.object(found, name, replace(getattr(found, name)))
 
+    def around(self, alias: str, call: Callable[..., Any]) -> AbstractContextManager[Any]:
+        """For the length of the block, that function is `call(original, *arguments)`."""
+
+        def replace(plain: Any) -> Any:
+            return functools.wraps(plain)(lambda *args, **kwargs: call(plain, *args, **kwargs))
+
+        return self.patch(alias, replace)
+
     def _warn(self, why: str) -> None:
         if not self._warned:
             self._warned = True

@@ -75,7 +75,7 @@ def circumstances(results: Sequence[Result]) -> list[str]:
 def remark(result: Result) -> str | None:
     """A test that looks slower and passes has no failure to carry its cause."""
     cause = f"it looks slower: {result.cause}" if result.cause and not result.failure else None
-    remarks = [result.note, cause, _slower_warm_up(result), result.advice]
+    remarks = [result.note, cause, _slower_warm_up(result), result.advice, result.guessed]
     return "; ".join(filter(None, remarks)) or None
 
 

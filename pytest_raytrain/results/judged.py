@@ -19,6 +19,7 @@ def with_figures(result: Result, now: Measurement) -> Result:
     batches = sum(round_.batches or 0 for round_ in rounds)
     return result.but(
         advice=advice(now),
+        guessed=now.runs[-1].guessed,
         unit=now.unit,
         rows=sum(round_.rows for round_ in rounds),
         seconds=seconds,

@@ -61,6 +61,7 @@ class Result(Model):
     note: str | None = None
     """Why nothing was compared, or why the comparison was inconclusive."""
     advice: str | None = None
+    guessed: str | None = None
     """How the work would be measured better."""
     failure: str | None = None
     saved: Literal["saved", "extended"] | None = None

@@ -11,12 +11,10 @@ from ray.train.torch import TorchConfig, TorchTrainer
 from pytest_raytrain.cluster.connection import ClusterConnection
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.storage.store import S3Store
+from pytest_raytrain.train.checkpoints import Place, storage_in
 from pytest_raytrain.train.guard import admitted, collective_timeout_s
 from pytest_raytrain.train.placement import scaling_for
 from pytest_raytrain.train.returning import values_of
-
-Place = S3Store | str
-"""A store, or a folder that every node has."""
 
 
 class MakeTrainer:
@@ -80,10 +78,9 @@ class MakeTrainer:
         self, given: RunConfig, max_failures: int | None, storage: S3Store | None
     ) -> RunConfig:
         """Ray resumes from whatever an earlier run of the same name left in the same place."""
-        unique = uuid.uuid4().hex[:12]
         changes: dict[str, Any] = {}
         if (given.name or "").startswith("ray_train_run-"):  # Ray's default, from the time.
-            changes["name"] = f"raytrain-{unique}"
+            changes["name"] = f"raytrain-{uuid.uuid4().hex[:12]}"
         if max_failures is not None:
             failures = given.failure_config or FailureConfig()
             if failures.max_failures not in (0, max_failures):
@@ -92,11 +89,8 @@ class MakeTrainer:
         if given.storage_filesystem is not None or given.storage_path != RunConfig().storage_path:
             if storage is not None:
                 raise RaytrainError("Give storage= or a storage_path in run_config, not both.")
-        elif isinstance(place := storage or self._place(), S3Store):
-            changes["storage_path"] = place.path(f"checkpoints/{unique}")
-            changes["storage_filesystem"] = place.filesystem
         else:
-            changes["storage_path"] = f"{place}/{unique}"
+            changes |= storage_in(storage or self._place())
         return dataclasses.replace(given, **changes)
 
 

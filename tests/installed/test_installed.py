@@ -49,15 +49,23 @@ def wheel(checkout, tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
-def test_the_manuals_examples_run(downstream, wheel):
+RECIPES = ROOT / "docs/frameworks.md"
+
+
+@pytest.mark.parametrize(
+    "paths",
+    [[RECIPES], sorted({ROOT / "README.md", *ROOT.glob("docs/*.md")} - {RECIPES})],
+    ids=["recipes", "others"],
+)
+def test_the_manuals_examples_run(downstream, wheel, paths):
     install(downstream.python, wheel)
-    pages = "".join(path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    pages = "".join(path.read_text() for path in paths)
     examples = re.findall(r"```python\n(.*?)```", pages, re.DOTALL)
     for number, example in enumerate(examples):
         downstream.write(f"test_example_{number}.py", example)
     done = downstream.run("--benchmark-disable", "--raytrain-set=images=8")
     assert done.status == 0
-    assert int(re.search(r"(\d+) passed", done.text)[1]) >= len(examples) > 5
+    assert int(re.search(r"(\d+) passed", done.text)[1]) >= len(examples) > 3
 
 
 def test_the_wheel_runs_the_bundled_suite_with_the_users_baselines(downstream, wheel):
@@ -84,7 +92,7 @@ def test_the_example_runs_on_an_install_from_a_git_url(downstream, checkout):
     downstream.write("tests/test_where.py", WHERE)
     install(downstream.python, f"git+{checkout.as_uri()}", "--editable", downstream.path)
     done = downstream.run("--benchmark-disable")
-    assert (done.status, " 4 passed" in done.text) == (0, True)
+    assert (done.status, " 5 passed" in done.text) == (0, True)
 
 
 def test_the_examples_workflows_pass_actionlint(require):

@@ -1,0 +1,1 @@
+"""Measuring a train function that has no `metered`."""

@@ -1,0 +1,80 @@
+"""In a train worker: hearing of what a train function draws and steps, without its help."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
+from unittest import mock
+
+from pytest_raytrain.ray_compat.data_loaders import Follow
+from pytest_raytrain.ray_compat.feature import Feature
+
+_NAME = "raytrain_name"
+_ITERATOR = "ray.data.iterator:DataIterator"
+SHARDS = Feature(
+    "following Ray Data in a train function that has no metered",
+    get="ray.train.v2._internal.execution.context:TrainContext.get_dataset_shard",
+    batches=f"{_ITERATOR}._iter_batches",
+    materialize=f"{_ITERATOR}.materialize",
+)
+
+
+@contextmanager
+def following_datasets(
+    follow_of: Callable[[str | None], Follow | None],
+    materializing: Callable[[str | None, Callable[[], Any]], Any],
+) -> Iterator[None]:
+    """Both hear the trainer's name for the dataset, which a materialized shard keeps."""
+
+    def get(plain: Any, context: Any, dataset_info: Any) -> Any:
+        shard = plain(context, dataset_info)
+        setattr(shard, _NAME, dataset_info.dataset_name)
+        return shard
+
+    def batches(plain: Any, iterator: Any, **arguments: Any) -> Any:
+        iterable, name = plain(iterator, **arguments), _name_of(iterator)
+        begin = iterable.iterator_gen
+        iterable.iterator_gen = lambda: follow(begin) if (follow := follow_of(name)) else begin()
+        return iterable
+
+    def materialize(plain: Any, iterator: Any) -> Any:
+        name = _name_of(iterator)
+        dataset = materializing(name, functools.partial(plain, iterator))
+        setattr(dataset, _NAME, name)
+        return dataset
+
+    with ExitStack() as stack:
+        if "ray.data" in sys.modules:
+            for around in (get, batches, materialize):
+                stack.enter_context(SHARDS.around(around.__name__, around))
+        yield
+
+
+def _name_of(iterator: Any) -> str | None:
+    dataset = getattr(iterator, "_base_dataset", None)
+    return getattr(iterator, _NAME, None) or getattr(dataset, _NAME, None)
+
+
+def hearing_steps(stepped: Callable[[], None]) -> AbstractContextManager[Any]:
+    """Of every torch optimiser."""
+    if "torch" not in sys.modules:
+        return nullcontext()
+    from torch.optim.optimizer import register_optimizer_step_post_hook
+
+    return register_optimizer_step_post_hook(lambda *_: stepped())
+
+
+def hearing_boosts(boosts: Callable[[Any], None]) -> AbstractContextManager[Any]:
+    """Before each of XGBoost's boosting rounds, with its matrix."""
+    if "xgboost" not in sys.modules:
+        return nullcontext()
+    kind = sys.modules["xgboost"].Booster
+    plain = kind.update
+
+    @functools.wraps(plain)
+    def update(booster: Any, dtrain: Any, *args: Any, **kwargs: Any) -> Any:
+        boosts(dtrain)
+        return plain(booster, dtrain, *args, **kwargs)
+
+    return mock.patch.object(kind, "update", update)

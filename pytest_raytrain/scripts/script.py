@@ -1,0 +1,117 @@
+"""Running a script as `__main__` in this process, on the test's cluster."""
+
+import contextlib
+import os
+import runpy
+import shlex
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pytest_raytrain.cluster.connection import ClusterConnection
+from pytest_raytrain.cluster.user_code import is_own
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.ray_compat.connecting import staying_connected
+from pytest_raytrain.ray_compat.train import FITS
+from pytest_raytrain.train.checkpoints import Place
+
+
+@dataclass(frozen=True)
+class ScriptHost:
+    """What a test gives its script."""
+
+    connection: ClusterConnection
+    checkpoints: Callable[[], Place]
+    root: Path
+    timeout_s: float
+    give_up: Callable[[str], None]
+
+
+class _ReachedFit(BaseException):
+    """Unwinds the script. It is no Exception, which that may catch and go on."""
+
+
+class Script:
+    def __init__(
+        self, path: str | os.PathLike[str], args: str | Iterable[object], host: ScriptHost
+    ) -> None:
+        self.host = host
+        self.path = _found(Path(path).expanduser(), host.root)
+        self._args = shlex.split(args) if isinstance(args, str) else [str(one) for one in args]
+
+    def run(self, on_fit: Callable[[Any], object], *, connects: bool = False) -> bool:
+        """Whether it came to a fit. `on_fit` then has the trainer, and the script goes no further.
+
+        If it `connects`, the test's Ray job is replaced by one with the script's folder on its
+        path, and with the script's runtime_env and variables.
+        """
+        fits: list[Any] = []
+        variables = dict(os.environ)
+
+        def on_init(runtime_env: Mapping[str, Any]) -> None:
+            own = {name: one for name, one in os.environ.items() if variables.get(name) != one}
+            if connects and (own or runtime_env):
+                own |= runtime_env.get("env_vars") or {}
+                self.host.connection.reconnect({**runtime_env, "env_vars": own})
+
+        def fit(plain: Any, trainer: Any) -> Any:
+            if fits:  # That of `on_fit`.
+                return plain(trainer)
+            fits.append(trainer)
+            try:
+                on_fit(trainer)
+            except Exception as error:
+                raise _ReachedFit(error) from None
+            raise _ReachedFit(None)
+
+        with self._as_main():
+            if connects:
+                self.host.connection.reconnect({})
+                variables = dict(os.environ)
+            try:
+                with staying_connected(on_init), FITS.around("fit", fit):
+                    runpy.run_path(str(self.path), run_name="__main__")
+            except _ReachedFit as reached:
+                if failure := reached.args[0]:
+                    raise failure from failure.__cause__
+            except SystemExit as ending:
+                if ending.code:
+                    raise RaytrainError(
+                        f"{self.path.name} exited with {ending.code!r}, given the arguments "
+                        f"{self._args}. What it printed is in the captured output."
+                    ) from None
+        return bool(fits)
+
+    @contextlib.contextmanager
+    def _as_main(self) -> Iterator[None]:
+        """Each run finds the process as the first did, and imports the modules beside it anew."""
+        argv, folders, variables = sys.argv, list(sys.path), dict(os.environ)
+        modules, folder = set(sys.modules), self.path.parent
+        sys.argv = [str(self.path), *self._args]
+        sys.path.insert(0, str(folder))
+        try:
+            with contextlib.chdir(Path.cwd()):
+                yield
+        finally:
+            sys.argv, sys.path[:] = argv, folders
+            for name in os.environ.keys() - variables.keys():
+                del os.environ[name]
+            os.environ.update(variables)
+            for name in sys.modules.keys() - modules:
+                if _is_beside(name, folder) and name.partition(".")[0] not in modules:
+                    del sys.modules[name]
+
+
+def _is_beside(module: str, folder: Path) -> bool:
+    file = getattr(sys.modules[module], "__dict__", {}).get("__file__")
+    return isinstance(file, str) and file.endswith(".py") and is_own(Path(file).resolve(), folder)
+
+
+def _found(path: Path, root: Path) -> Path:
+    places = list(dict.fromkeys([path.resolve(), (root / path).resolve()]))
+    for place in places:
+        if place.is_file():
+            return place
+    raise RaytrainError(f"There is no script at {' or at '.join(map(str, places))}.")

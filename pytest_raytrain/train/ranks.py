@@ -1,0 +1,90 @@
+"""What runs around the train function of an observed fit, in each worker."""
+
+from collections.abc import Callable, Collection, Hashable
+from contextlib import AbstractContextManager, suppress
+from typing import Any
+
+import ray
+import ray.train
+from ray import cloudpickle
+
+from pytest_raytrain.measure.batches import clock
+from pytest_raytrain.measure.events import Events, Observer
+from pytest_raytrain.measure.fit_monitor import RankMessage
+from pytest_raytrain.measure.meter import Meter
+from pytest_raytrain.measure.metered import observing
+from pytest_raytrain.measure.rank_log import Evidence, RankLog
+from pytest_raytrain.measure.rank_meters import Limit, Numbering, RankMeters, TrainingEnded
+from pytest_raytrain.measure.unmetered.loaders import LoaderFinder
+from pytest_raytrain.ray_compat import data_timings
+from pytest_raytrain.ray_compat.train import shard_statistics
+from pytest_raytrain.train.agreements import Agreements
+from pytest_raytrain.train.channel import Channel
+
+RankFunction = Callable[[Channel[Any], Callable[[], Any]], Any]
+
+
+class _Driver:
+    def __init__(self, channel: Channel[Any], *, reads_shards: bool) -> None:
+        self._channel, self._reads_shards = channel, reads_shards
+        self._rank, self._offset = ray.train.get_context().get_world_rank(), channel.clock_offset()
+        self._round: tuple[int, Numbering] | None = None
+        actor = cloudpickle.dumps(ray.get_runtime_context().current_actor)
+        channel.send(RankMessage(self._rank, actor=actor), wait=True)
+
+    def clock(self) -> float:
+        """The one that all ranks share."""
+        return clock() + self._offset
+
+    def round_began(self, index: int, numbering: Numbering = (Evidence.METERED, False)) -> None:
+        self._round = index, numbering
+        self._channel.send(RankMessage(self._rank, round=index, numbering=numbering))
+
+    def agree(self, question: Hashable, answer: bool) -> bool:
+        return self._channel.ask(Agreements.first_answer, question, answer)
+
+    def deliver(self, log: RankLog) -> None:
+        if log.ended_early:
+            self._channel.tell(Agreements.end)
+        elif self._round:
+            index, numbering = self._round
+            self.round_began(index + 1, numbering)  # Which ends the last one.
+        if self._reads_shards:
+            log.ray_data = shard_statistics() or {}
+        self._channel.send(RankMessage(self._rank, log=log), wait=True)
+
+
+def measured_rank(
+    datasets: Collection[str],
+    count: Callable[[Any], int] | None,
+    limit: Limit | None,
+    channel: Channel[Agreements],
+    train_fn: Callable[[], Any],
+) -> Any:
+    if channel.ask(Agreements.has_ended):
+        return None  # Ray has replaced the workers that we killed.
+    driver, value = _Driver(channel, reads_shards=True), None
+    with data_timings.timing_datasets() as timings:
+        meters = RankMeters(driver.clock, driver, timings, datasets, limit)
+        events = Events(driver.clock, [meters], count=count)
+        finder = LoaderFinder(events, timings, meters.wants_loaders)
+        with suppress(TrainingEnded), observing(events), finder.following(meters.stepped):
+            value = train_fn()
+        meters.deliver()
+    return value
+
+
+def rank_under_faults(
+    faults: Callable[[], AbstractContextManager[Observer]],
+    channel: Channel[Any],
+    train_fn: Callable[[], Any],
+) -> Any:
+    """The stages are the timeline's, and Ray Data's actors may be dying."""
+    driver = _Driver(channel, reads_shards=False)
+    meter = Meter(driver.clock, driver.round_began)
+    with faults() as injector:
+        with observing(Events(driver.clock, [injector, meter], counts_every_phase=False)):
+            value = train_fn()
+        log = meter.finish()
+    driver.deliver(log)
+    return value

@@ -1,0 +1,78 @@
+"""Whole Ray Data jobs, with their rows as Ray Data counted them."""
+
+import pytest
+import ray.data
+
+from pytest_raytrain import RaytrainError
+from pytest_raytrain.measure.jobs import time_job
+
+INFERENCE = """
+import os, time, pytest, ray.data
+
+class Model:
+    def __call__(self, batch):
+        return batch
+
+def scale(batch, seconds, kept):
+    time.sleep(seconds)
+    return {"id": batch["id"][:kept]}
+
+@pytest.mark.throughput(max_rounds=2)
+def test_it(throughput, ray_cluster, tmp_path):
+    settings = [float(os.environ.get("SLEEP", 0.1)), int(os.environ.get("KEPT", 100))]
+    rows = ray.data.range(100, override_num_blocks=1).map_batches(scale, fn_args=settings)
+    predictions = rows.map_batches(Model, compute=ray.data.ActorPoolStrategy(size=1), num_cpus=0.5)
+    throughput.job(lambda: predictions.write_parquet(tmp_path))
+"""
+
+
+def rows():
+    return ray.data.range(10, override_num_blocks=2).filter(lambda row: row["id"] < 7)
+
+
+def test_the_rows_are_those_written_or_else_those_returned(ray_cluster, tmp_path, subtests):
+    def written_twice():
+        rows().write_csv(tmp_path / "a")
+        rows().limit(2).write_json(tmp_path / "b")
+        return rows()
+
+    jobs = {
+        "written": (lambda: rows().write_parquet(tmp_path), 7),
+        "written twice": (written_twice, 9),
+        "skipped": (lambda: rows().write_parquet(tmp_path, mode=ray.data.SaveMode.IGNORE), 0),
+        "a list": (lambda: rows().take_all(), 7),
+        "a frame": (lambda: rows().to_pandas(), 7),
+    }
+    for name, (job, count) in jobs.items():
+        with subtests.test(name):
+            assert time_job(job).rows == count
+
+
+def test_a_dataset_that_is_returned_runs_within_the_round(ray_cluster):
+    done = time_job(rows)
+    assert done.rows == 7
+    assert any("Filter" in stage for _, stage in done.stage_s)
+
+
+@pytest.mark.parametrize("returned", [None, 1000])
+def test_a_job_cannot_supply_its_own_count(ray_cluster, returned):
+    with pytest.raises(RaytrainError, match=f"wrote nothing .* returned {returned}"):
+        time_job(lambda: returned)
+
+
+def test_a_job_needs_a_cluster(throughput):
+    with pytest.raises(RaytrainError, match="Add ray_cluster"):
+        throughput.job(rows)
+
+
+def test_an_inference_job_fails_if_it_drops_rows_or_slows_down(project):
+    project.write("test_it.py", INFERENCE)
+    saved = project.run("--raytrain-save").result
+    assert saved["rows"] == 100 * saved["rounds"]
+    dropping = project.run(KEPT=10).result
+    assert (dropping["outcome"], dropping["verdict"]) == ("failed", "changed")
+    assert "rows a round: 100 → 10" in dropping["failure"]
+    # By so much that the start of its actor, on a busy machine, cannot hide it.
+    slowed = project.run(SLEEP=3 * saved["seconds"] / saved["rounds"] + 5).result
+    assert (slowed["outcome"], slowed["verdict"]) == ("failed", "regressed")
+    assert "MapBatches(scale)" in slowed["cause"]

@@ -1,0 +1,111 @@
+"""Unedited scripts."""
+
+import os
+import sys
+
+import pytest
+import ray
+
+from pytest_raytrain import RaytrainError
+
+TRAIN = """
+import argparse, os, sys, tempfile, time, ray, ray.data, ray.train
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+def train(config):
+    import beside
+    assert ray.train.get_checkpoint() is None
+    assert os.environ["FROM_INIT"] + os.environ["FROM_SCRIPT"] == "12"
+    for _ in range(10**6):
+        for _ in ray.train.get_dataset_shard("train").iter_batches(batch_size=beside.BATCH):
+            time.sleep(config["step"])
+        with tempfile.TemporaryDirectory() as folder:
+            ray.train.report({}, ray.train.Checkpoint.from_directory(folder))
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--step", type=float, required=True)
+    os.environ["FROM_SCRIPT"] = "2"
+    ray.init(address="auto", runtime_env={"env_vars": {"FROM_INIT": "1"}})
+    try:
+        DataParallelTrainer(
+            train,
+            train_loop_config=vars(parser.parse_args()),
+            datasets={"train": ray.data.from_items(list(range(8)), override_num_blocks=1)},
+            run_config=ray.train.RunConfig(name="fixed", storage_path=os.path.abspath("runs")),
+        ).fit()
+    except Exception:
+        pass
+    finally:
+        ray.shutdown()
+    open("published", "w")
+"""
+
+TEST = """
+import os, pytest
+
+@pytest.mark.throughput(min_rounds=4, max_rounds=4)
+def test_it(throughput, ray_cluster):
+    throughput.script("jobs/train.py", ["--step", os.environ["STEP"]], train_s=0)
+"""
+
+JOB = """
+import os, sys, ray, ray.data, beside
+os.environ["LEFT_BEHIND"] = "1"
+with ray.init(num_cpus=64):
+    ray.data.from_items(list(range(int(sys.argv[1])))).map(beside.same).write_csv(sys.argv[2])
+os.chdir("/")
+sys.exit(0)
+"""
+
+
+def test_a_slowed_script_fails_and_its_real_checkpoints_are_left_alone(project):
+    project.write("jobs/train.py", TRAIN)
+    project.write("jobs/beside.py", "BATCH = 4")
+    project.write("test_it.py", TEST)
+    real = project.write("runs/fixed/checkpoint_manager_snapshot.json", "of a real run")
+    saved = project.run("--raytrain-save", STEP=0.1)
+    assert (saved.result["rows"], saved.result["saved"]) == (32, "saved")
+    assert "trains on the dataset 'train'" in saved.text
+    slowed = project.run(STEP=1.5).result
+    assert (slowed["outcome"], slowed["verdict"]) == ("failed", "regressed")
+    assert slowed["cause"].startswith("step")
+    assert [path for path in project.path.glob("runs/**/*") if path.is_file()] == [real]
+    assert real.read_text() == "of a real run"
+    assert not (project.path / "published").exists()
+
+
+@pytest.mark.throughput(min_rounds=2, max_rounds=2)
+def test_a_script_without_a_fit_is_a_job_and_leaves_the_process_as_it_was(
+    throughput, ray_cluster, tmp_path
+):
+    def process():
+        return list(sys.argv), list(sys.path), os.getcwd(), "LEFT_BEHIND" in os.environ  # noqa: PTH109
+
+    folder = tmp_path / "my jobs"
+    folder.mkdir()
+    # As an editor on Windows saves it.
+    (folder / "job.py").write_text(JOB, encoding="utf-8-sig", newline="\r\n")
+    (folder / "beside.py").write_text("def same(row): return row")
+    before = process()
+    assert throughput.script(folder / "job.py", f"3 '{folder}/out'").rows == 6
+    assert (process(), ray.is_initialized(), "beside" in sys.modules) == (before, True, False)
+
+
+def test_mistakes_name_their_cause(throughput, ray_cluster, tmp_path, subtests):
+    scripts = {
+        "import argparse; argparse.ArgumentParser().parse_args()": r"exited with 2, .*'--wrong'",
+        "print('done')": "neither fitted a Ray Train V2 trainer nor wrote a dataset",
+    }
+    script = tmp_path / "script.py"
+    with pytest.raises(RaytrainError, match=f"There is no script at {script}"):
+        throughput.script(script)
+    for text, message in scripts.items():
+        script.write_text(text)
+        with subtests.test(message), pytest.raises(RaytrainError, match=message):
+            throughput.script(script, ["--wrong"])
+
+
+def test_a_script_needs_a_cluster(throughput):
+    with pytest.raises(RaytrainError, match="Add ray_cluster"):
+        throughput.script(__file__)
