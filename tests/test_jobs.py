@@ -60,9 +60,12 @@ def test_a_job_cannot_supply_its_own_count(ray_cluster, returned):
         time_job(lambda: returned)
 
 
-def test_a_job_needs_a_cluster(throughput):
-    with pytest.raises(RaytrainError, match="Add ray_cluster"):
-        throughput.job(rows)
+@pytest.mark.parametrize("call", ["job(list)", "script(__file__)"])
+def test_jobs_and_scripts_need_a_cluster(project, call):
+    project.write("test_it.py", f"def test_it(throughput): throughput.{call}")
+    done = project.run()
+    assert done.status == 1
+    assert "Add ray_cluster" in done.text
 
 
 def test_an_inference_job_fails_if_it_drops_rows_or_slows_down(project):

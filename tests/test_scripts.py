@@ -66,7 +66,7 @@ def test_a_slowed_script_fails_and_its_real_checkpoints_are_left_alone(project):
     real = project.write("runs/fixed/checkpoint_manager_snapshot.json", "of a real run")
     saved = project.run("--raytrain-save", STEP=0.1)
     assert (saved.result["rows"], saved.result["saved"]) == (32, "saved")
-    assert "trains on the dataset 'train'" in saved.text
+    assert "trains on the dataset 'train'" in str(saved.result["guessed"])
     slowed = project.run(STEP=1.5).result
     assert (slowed["outcome"], slowed["verdict"]) == ("failed", "regressed")
     assert slowed["cause"].startswith("step")
@@ -92,6 +92,7 @@ def test_a_script_without_a_fit_is_a_job_and_leaves_the_process_as_it_was(
     assert (process(), ray.is_initialized(), "beside" in sys.modules) == (before, True, False)
 
 
+@pytest.mark.throughput(min_rounds=2, max_rounds=2)
 def test_mistakes_name_their_cause(throughput, ray_cluster, tmp_path, subtests):
     scripts = {
         "import argparse; argparse.ArgumentParser().parse_args()": r"exited with 2, .*'--wrong'",
@@ -104,8 +105,6 @@ def test_mistakes_name_their_cause(throughput, ray_cluster, tmp_path, subtests):
         script.write_text(text)
         with subtests.test(message), pytest.raises(RaytrainError, match=message):
             throughput.script(script, ["--wrong"])
-
-
-def test_a_script_needs_a_cluster(throughput):
-    with pytest.raises(RaytrainError, match="Add ray_cluster"):
-        throughput.script(__file__)
+    # None of those used up the test's one measurement.
+    script.write_text(f"import ray.data; ray.data.from_items([1]).write_csv({str(tmp_path)!r})")
+    assert throughput.script(script).rows == 2

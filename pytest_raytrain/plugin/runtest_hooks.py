@@ -132,8 +132,8 @@ class RuntestHooks:
             test.result = test.result.but(
                 note="measured nothing",
                 failure="This test is gated on throughput, but measured nothing. Call "
-                "throughput(), its ingest(), stream() or fit(), train_faults.run(), "
-                "or, with the marker, benchmark().",
+                "throughput(), its ingest(), stream(), fit(), job() or script(), "
+                "train_faults.run(), or, with the marker, benchmark().",
             )
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
