@@ -14,17 +14,38 @@ from pytest_raytrain import (
 )
 from pytest_raytrain.workloads import RecoveryCase
 
-RESTARTING = ["raise_error", "kill_worker", "kill_during_checkpoint", "kill_node"]
-LASTING = ["straggle", "s3_outage", "s3_slowdown"]
-EVERY = {"fault": ["kill_data_task", *LASTING, *RESTARTING]}
-STANDARD = {"rows_per_file": 250_000, "batch_size": 1000, "fault_step": 750, "fault_s": 10.0}
+Cases = dict[str, object]
+
+OF_NODES = ["kill_node", "preempt", "lose_node", "add_node"]
+RESTARTING = ["raise_error", "kill_worker", "kill_during_checkpoint", *OF_NODES]
+LASTING = ["straggle", "s3_outage", "s3_slowdown", "s3_errors"]
+EVERY: Cases = {"fault": ["kill_data_task", *LASTING, *RESTARTING[:4]]}
+# The three ways to go on in the middle of an epoch.
+RESUMES: list[Cases] = [
+    {"windows": 1},
+    {"windows": 1, "ray_resume": True},
+    {"windows": 1, "loader": "torch"},
+]
+ASYNC: Cases = {"fault": "kill_during_checkpoint", "async_upload": True}
+# These go on training before they restart, so their steps take the same time on any machine.
+PACED = {"step_s": 0.2, "batch_size": 250, "epochs": 2, "fault_step": 40}
+NOTICE = {"fault": "preempt", "fault_s": 5.0, "checkpoint_every": 0}
+BY_NODES: list[Cases] = [
+    {**PACED, **NOTICE, "checkpoint_on_notice": [False, True]},
+    {**PACED, "fault": "lose_node", "spare_workers": 1},
+    {**PACED, "fault": "add_node", "spare_workers": 1, "epochs": 3},
+]
+STANDARD: Cases = {
+    **{"rows_per_file": 250_000, "batch_size": 1000, "fault_step": 750, "fault_s": 10.0},
+    **{"checkpoint_every": 200, "max_cardinality": 0},
+}
 # Ray 2.55 may send part of a restart to the node that was just lost, and then restart again.
 RESTARTS_A_NODE = 1 if tuple(map(int, ray.__version__.split(".")[:2])) >= (2, 61) else 2
 
 SUITE = Suite(
     RecoveryCase,
-    small=[EVERY],
-    standard=[{**EVERY, **STANDARD, "checkpoint_every": 200, "max_cardinality": 0}],
+    small=[EVERY, *RESUMES, ASYNC, *BY_NODES],
+    standard=[*({**STANDARD, **cases} for cases in (EVERY, *RESUMES, ASYNC)), *BY_NODES],
 )
 
 # With one worker on each node, training goes on only if the lost one is replaced.
@@ -36,7 +57,9 @@ def cluster(request: pytest.FixtureRequest, case: RecoveryCase) -> Cluster:
     attached = request.config.getoption("raytrain_address") or request.config.getini(
         "raytrain_address"
     )
-    own = case.fault == "kill_node" and not attached
+    if attached and case.spare_workers:
+        pytest.skip("only a cluster of our own can be resized")
+    own = case.fault in OF_NODES and not attached
     found: Cluster = request.getfixturevalue("two_nodes" if own else "ray_cluster")
     return found
 
@@ -49,17 +72,19 @@ def test_recovery(
     train_faults: TrainFaults,
     s3_store: S3Store,
     case: RecoveryCase,
+    request: pytest.FixtureRequest,
 ) -> None:
     if case.fault.startswith("s3_") and s3_store.kind not in ("moto", "minio"):
-        pytest.skip("only a store of our own can be paused")
-    length = {"seconds": case.fault_s} if case.fault in LASTING else {}
+        pytest.skip("only a store of our own can be made to fail")
+    store = request.getfixturevalue("proxied_s3_store") if case.fault == "s3_errors" else s3_store
+    length = {"seconds": case.fault_s} if case.fault in (*LASTING, "preempt") else {}
     getattr(train_faults, case.fault)(step=case.fault_step, **length)
     recovery = train_faults.run(
-        case.prepare(s3_store, make_trainer),
+        case.prepare(store, make_trainer),
         rows=None if case.data else case.files * case.rows_per_file,
         epochs=case.epochs,
     )
     least = int(case.fault in RESTARTING)
-    assert least <= recovery.restarts <= (RESTARTS_A_NODE if case.fault == "kill_node" else least)
+    assert least <= recovery.restarts <= (RESTARTS_A_NODE if case.fault in OF_NODES else least)
     assert not recovery.lost
     assert not recovery.repeated

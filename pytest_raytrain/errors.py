@@ -14,3 +14,7 @@ class NotRecovered(RaytrainError):
         super().__init__(message)
         self.checkpoint = checkpoint
         """The last one that Ray Train accepted, or None."""
+
+
+class RayLacks(RaytrainError):
+    """The installed Ray is too old for what a test asks. The test is skipped, with the reason."""

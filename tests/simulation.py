@@ -70,7 +70,7 @@ class Simulation:
 class Rank:
     def __init__(self, fit, who, ranks):
         self.fit, self.number, self.ranks, self.attempt = fit, who.rank, ranks, int(who.group)
-        self.observer = observer.FaultObserver(fit, who, node_may_die=False)
+        self.observer = observer.FaultObserver(fit, who, None)
         self.sleep = fit.sleep
         self.states = []
 

@@ -10,7 +10,7 @@ from simulation import DETECT_S, RESTART_S, Simulation
 from pytest_raytrain import Gate, RaytrainError, TrainFaults, metered, timed
 from pytest_raytrain.faults import failure_messages
 from pytest_raytrain.faults.cost import costs, totals
-from pytest_raytrain.faults.plan import KINDS, Fault, Schedule, faults_of
+from pytest_raytrain.faults.plan import KINDS, RESIZES, Fault, Schedule, faults_of
 from pytest_raytrain.faults.recovery import run_of
 from pytest_raytrain.gate import recovery
 from pytest_raytrain.gate.comparison import compare
@@ -153,12 +153,17 @@ def test_a_dead_data_task_costs_the_stall_that_follows_and_takes_no_later_blame(
 
 
 def test_a_seed_always_gives_the_same_schedule():
-    faults = faults_of([Schedule(20, 7, 100, KINDS)], 3)
-    assert faults == faults_of([Schedule(20, 7, 100, KINDS)], 3)
-    assert faults != faults_of([Schedule(20, 8, 100, KINDS)], 3)
+    faults = faults_of([Schedule(20, 7, 100, KINDS)], (3, 4))
+    assert faults == faults_of([Schedule(20, 7, 100, KINDS)], (3, 4))
+    assert faults != faults_of([Schedule(20, 8, 100, KINDS)], (3, 4))
     assert len({fault.step for fault in faults} & set(range(1, 100))) == 20
     assert {fault.kind for fault in faults} == set(KINDS)
-    assert {fault.rank for fault in faults} == {None, 0, 1, 2}
+    assert {fault.rank for fault in faults} <= {None, 0, 1, 2}
+    assert len({fault.rank for fault in faults}) > 2
+    many = faults_of([Schedule(96, 7, 200, KINDS)], (1, 2))
+    assert [one.kind for one in many if one.kind in RESIZES] == ["lose_node", "add_node"] * 8
+    with pytest.raises(RaytrainError, match="needs an elastic trainer"):
+        faults_of([Schedule(20, 7, 100, KINDS)], 3)
 
 
 @pytest.mark.parametrize(
@@ -170,6 +175,9 @@ def test_a_seed_always_gives_the_same_schedule():
         (lambda faults: faults.raise_error(1, error=OSError), "error= is an exception"),
         (lambda faults: faults.straggle(1, seconds=float("inf")), "seconds must be"),
         (lambda faults: faults.s3_slowdown(1, seconds=1, factor=1), "factor must be"),
+        (lambda faults: faults.preempt(1, seconds=0), "seconds must be"),
+        (lambda faults: faults.s3_errors(1, seconds=1, rate=10), "rate must be above 0 and at"),
+        (lambda faults: faults.s3_errors(1, seconds=1, errors="cut"), "errors is a list of"),
         (lambda faults: faults.at_random(5, seed=0, steps=5), "For 5 faults, steps must be"),
         (lambda faults: faults.at_random(1, seed=0, steps=5, kinds=["kill"]), "kill_worker"),
         (lambda faults: faults.run("trainer"), "needs a function"),

@@ -10,9 +10,10 @@ from typing import Any, TypeVar
 import ray
 import ray.data
 
+from pytest_raytrain.cluster import worker_stacks
 from pytest_raytrain.cluster.demand import shortfall, totals, with_present
 from pytest_raytrain.cluster.handle import Cluster
-from pytest_raytrain.cluster.local import REPLACING
+from pytest_raytrain.cluster.node_changes import NodeChanges
 from pytest_raytrain.cluster.node_probe import NodeProbe, node_facts
 from pytest_raytrain.cluster.shape import Shape
 from pytest_raytrain.measure.batches import TimedPass
@@ -20,6 +21,7 @@ from pytest_raytrain.measure.instruments import Instrument, PeakObjectStore, Spi
 from pytest_raytrain.measure.loop import WorkLocation
 from pytest_raytrain.measure.machine import cluster_facts, local_facts
 from pytest_raytrain.measure.probe import LocalProbe
+from pytest_raytrain.process import hangs
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.service import Service
 from pytest_raytrain.ray_compat import core
@@ -71,9 +73,12 @@ class ClusterConnection(WorkLocation):
     def stream(self, work: Callable[[], Generator[T]]) -> Generator[T]:
         return stream_on_gpu(work, self.shape) if self.cluster.device == "cuda" else work()
 
-    def waiting_for(self) -> str:
-        wanted = [totals(request) for request in core.pending_requests()]
-        return f"\nRay had yet to find resources for: {wanted[:5]}" if wanted else ""
+    def why_overdue(self) -> str:
+        processes = worker_stacks.of_this_job()
+        text = hangs.progress(processes)
+        if wanted := [totals(request) for request in core.pending_requests()]:
+            text += f"\nRay had yet to find resources for: {wanted[:5]}"
+        return text + hangs.places(processes)
 
     def reconnect(self, runtime_env: Mapping[str, Any]) -> None:
         """Only a new job can have another runtime_env. This one adds to the cluster's own."""
@@ -115,16 +120,14 @@ class ClusterConnection(WorkLocation):
         return with_present(possible, self.cluster.nodes)
 
     @contextlib.contextmanager
-    def replacing_nodes(self) -> Iterator[None]:
+    def changing_nodes(self) -> Iterator[NodeChanges | None]:
         """Meanwhile a local cluster replaces a node that dies. Someone else's sees to its own."""
-        flag = self.service and self.service.folder / REPLACING
-        if flag:
-            flag.touch()
-        try:
-            yield
-        finally:
-            if flag:
-                flag.unlink(missing_ok=True)
+        if (service := self.service) is None:
+            yield None
+            return
+        changes = NodeChanges(service.folder)
+        with changes.allowed(lambda: service.failure() is None):
+            yield changes
 
     def _may_spill(self) -> bool:
         smallest = min(node.get(_STORE, 0.0) for node in self.cluster.nodes)

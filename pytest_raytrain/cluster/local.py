@@ -18,8 +18,7 @@ _STORE_SHARE = 0.3
 _LARGEST_STORE = 200 * 10**9
 _SHARED = Path("/dev/shm")
 _SMALLEST_SHARED = 2 * 2**30
-# While the cluster's folder has this file, a node that dies is replaced.
-REPLACING = "replacing"
+_PRELOAD = "RAY_preload_python_modules"
 
 DRIVER_ENV = {
     "RAY_ADDRESS": None,
@@ -68,7 +67,7 @@ class LocalCluster:
             "num_nodes": shape.num_nodes,
             "node": node,
             "ready": str(ready),
-            "replacing": str(folder / REPLACING),
+            "folder": str(folder),
             "worker_env": {
                 "HOME": env.get("HOME", str(Path.home())),
                 # We run no dashboard. Ray Train would find another cluster's, hear from it that our
@@ -103,6 +102,7 @@ def _environment(env: Mapping[str, str], shape: Shape, folder: Path) -> dict[str
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_REPORT_URL": "",
         "RAY_OVERRIDE_RESOURCES": None,
+        _PRELOAD: ",".join(filter(None, [env.get(_PRELOAD), f"{__package__}.serving_stacks"])),
         "PYTEST_CURRENT_TEST": None,
     }
     if not shape.cuda:

@@ -1,4 +1,4 @@
-"""Starts the nodes of a local cluster, and lives as long as they all do, or are replaced.
+"""Starts the nodes of a local cluster, and lives as long as they all do, or may change.
 
 Usage: nodes.py SPEC, where SPEC is JSON from `LocalCluster`.
 """
@@ -11,38 +11,69 @@ from typing import Any
 
 from ray.cluster_utils import Cluster
 
+from pytest_raytrain.cluster.node_changes import DRAINING, JOIN, LOST, REPLACING, RESTORE
 
-def run(spec: dict[str, Any]) -> None:
-    cluster = Cluster()
 
-    def add_node() -> None:
-        cluster.add_node(
-            **spec["node"],
+class _Nodes:
+    def __init__(self, spec: dict[str, Any]) -> None:
+        self._spec, self._folder = spec, Path(spec["folder"])
+        self._cluster = Cluster()
+        self._nodes: list[Any] = []
+        """The oldest first, which is the head."""
+        self._restore()
+        self.address: str = self._cluster.address
+
+    def attend(self) -> None:
+        for node in list(self._nodes):
+            for name, process in node.dead_processes():
+                if name == "raylet" and node != self._nodes[0] and self._has(REPLACING):
+                    self._remove(node)
+                    if not self._has(LOST + node.node_id):
+                        self._add()
+                    break
+                if name in ("raylet", "gcs_server"):
+                    sys.exit(f"Ray's {name} exited with status {process.returncode}.")
+        for request in self._folder.glob(f"{JOIN}*"):
+            self._add()
+            request.unlink()
+        if self._has(RESTORE):
+            self._restore()
+            (self._folder / RESTORE).unlink()
+
+    def _restore(self) -> None:
+        for node in [node for node in self._nodes if self._has(DRAINING + node.node_id)]:
+            self._remove(node)
+        for node in self._nodes[self._spec["num_nodes"] :]:
+            self._remove(node)
+        while len(self._nodes) < self._spec["num_nodes"]:
+            self._add()
+
+    def _add(self) -> None:
+        node = self._cluster.add_node(
+            **self._spec["node"],
             node_ip_address="127.0.0.1",
             include_dashboard=False,
             # The autoscaler has nothing to scale here, and would take CPU from the rounds.
             no_monitor=True,
-            env_vars=spec["worker_env"],
+            env_vars=self._spec["worker_env"],
         )
+        self._nodes.append(node)
 
-    for _ in range(spec["num_nodes"]):
-        add_node()
+    def _remove(self, node: Any) -> None:
+        self._cluster.remove_node(node, allow_graceful=False)
+        self._nodes.remove(node)
+
+    def _has(self, name: str) -> bool:
+        return (self._folder / name).exists()
+
+
+def run(spec: dict[str, Any]) -> None:
+    nodes = _Nodes(spec)
     ready = Path(spec["ready"])
-    ready.with_suffix(".tmp").write_text(cluster.address)
+    ready.with_suffix(".tmp").write_text(nodes.address)
     ready.with_suffix(".tmp").replace(ready)
     while True:
-        for node in cluster.list_all_nodes():
-            for name, process in node.dead_processes():
-                if (
-                    name == "raylet"
-                    and node != cluster.head_node
-                    and Path(spec["replacing"]).exists()
-                ):
-                    cluster.remove_node(node, allow_graceful=False)
-                    add_node()
-                    break
-                if name in ("raylet", "gcs_server"):
-                    sys.exit(f"Ray's {name} exited with status {process.returncode}.")
+        nodes.attend()
         time.sleep(0.25)
 
 

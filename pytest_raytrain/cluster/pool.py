@@ -10,7 +10,7 @@ from typing import Any, Literal
 import ray
 from ray.job_config import JobConfig
 
-from pytest_raytrain.cluster import attach
+from pytest_raytrain.cluster import attach, worker_stacks
 from pytest_raytrain.cluster.connection import ClusterConnection
 from pytest_raytrain.cluster.demand import totals
 from pytest_raytrain.cluster.handle import Cluster
@@ -106,8 +106,7 @@ class ClusterPool:
         attach.check_reachable(address)
         with contextlib.ExitStack() as stack:
             with watch(deadline(self._timeout_s, f"Attaching to {address}")):
-                runtime_env = attach.with_code(shape.runtime_env, self._root)
-                stack.enter_context(connected(address, runtime_env))
+                stack.enter_context(connected(address, self._for_attached(shape.runtime_env)))
                 present, possible = _nodes(), core.possible_nodes() or []
                 attach.check_promise(shape, address, max(present, possible, key=len))
                 devices = attach.gpu_names(shape) if shape.kind in ("gpu", "a100") else []
@@ -124,12 +123,15 @@ class ClusterPool:
                     _describe(shape, address, devices, attached=True),
                     devices,
                     None,
-                    new_job=lambda env: reconnect(address, attach.with_code(env, self._root)),
+                    new_job=lambda env: reconnect(address, self._for_attached(env)),
                 )
             finally:
                 if ray.is_initialized():
                     stop_pipelines()
                     remove_leftovers()
+
+    def _for_attached(self, runtime_env: Mapping[str, Any]) -> dict[str, Any]:
+        return worker_stacks.with_serving(attach.with_code(runtime_env, self._root))
 
 
 def _connected(local: LocalCluster, shape: Shape) -> contextlib.AbstractContextManager[None]:

@@ -1,8 +1,10 @@
 """What each fault cost, and the fit as a whole. Pure."""
 
 import math
-from dataclasses import dataclass, replace
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
+from statistics import fmean
 
 from pytest_raytrain.faults.timeline import Attempt, Firing, Timeline
 
@@ -23,6 +25,11 @@ class FaultCost:
     load_s: float = 0.0
     replay_s: float = 0.0
     steps_lost: int = 0
+    first_batch_s: float = 0.0
+    """The part of `replay_s` until every rank had a batch."""
+    workers_before: int | None = None
+    workers_after: int | None = None
+    failed_requests: int = 0
     rows_per_s_before: float | None = None
     rows_per_s_after: float | None = None
 
@@ -37,6 +44,10 @@ class Totals:
     goodput: float
     waited_s: float
     """For batches."""
+    blocked_in_report_s: float | None = None
+    """The mean of the reports with a checkpoint, on the rank where it is longest."""
+    final_upload_s: float = 0.0
+    rows_per_s_by_workers: dict[int, float] = field(default_factory=dict)
 
 
 def totals(timeline: Timeline) -> Totals:
@@ -53,7 +64,35 @@ def totals(timeline: Timeline) -> Totals:
     waited = sum(min(mark.waited_s for mark in marks) for marks in stepped if marks)
     seconds = _end(timeline) - _start(timeline)
     rows = sum(one.rows for one in draws)
-    return Totals(rows, len(draws), seconds, min(1, productive / seconds), waited)
+    blocked: dict[int, list[float]] = defaultdict(list)
+    for attempt in timeline.attempts:
+        for rank, track in attempt.tracks.items():
+            blocked[rank] += track.blocked_s
+    return Totals(
+        rows=rows,
+        batches=len(draws),
+        seconds=seconds,
+        goodput=min(1, productive / seconds),
+        waited_s=waited,
+        blocked_in_report_s=max((fmean(one) for one in blocked.values() if one), default=None),
+        final_upload_s=max(one.final_upload_s for one in timeline.attempts[-1].tracks.values()),
+        rows_per_s_by_workers=_rates_by_workers(timeline),
+    )
+
+
+def _rates_by_workers(timeline: Timeline) -> dict[int, float]:
+    """While all ranks of an attempt were drawing batches, whether or not those were kept."""
+    rows: Counter[int] = Counter()
+    seconds: dict[int, float] = defaultdict(float)
+    for attempt in timeline.attempts:
+        ranks = [track.draws for track in attempt.tracks.values() if track.draws]
+        start = max((draws[0].at for draws in ranks), default=0.0)
+        stop = min((draws[-1].at for draws in ranks), default=0.0)
+        if stop > start:
+            within = (one.rows for draws in ranks for one in draws if start < one.at <= stop)
+            rows[len(attempt.tracks)] += sum(within)
+            seconds[len(attempt.tracks)] += stop - start
+    return {workers: rows[workers] / seconds[workers] for workers in sorted(rows)}
 
 
 def costs(timeline: Timeline) -> list[FaultCost]:
@@ -111,6 +150,9 @@ def _cost(timeline: Timeline, firing: Firing) -> FaultCost:
         step=firing.step,
         at_s=firing.at - _start(timeline),
         recovery_s=0.0,
+        workers_before=len(attempt.tracks),
+        workers_after=len(attempt.tracks),
+        failed_requests=firing.failed_requests,
     )
     if not later or blamed(timeline, firing.attempt) is not firing:
         if timeline.faults[firing.number].kind == "kill_data_task":
@@ -129,7 +171,8 @@ def _cost(timeline: Timeline, firing: Firing) -> FaultCost:
     began = max(track.began for track in tracks)
     ready = max(track.ready or 0.0 for track in tracks) or end
     # No step can be taken until every rank has a batch.
-    end = max([end, *(track.draws[0].at for track in tracks if track.draws)])
+    first_batch = max([ready, *(track.draws[0].at for track in tracks if track.draws)])
+    end = max(end, first_batch)
     moments = accumulate([firing.at, attempt.noticed or firing.at, began, ready, end], max)
     detect, restart, restore, replay = (after - before for before, after in pairwise(moments))
     download = min(restore, max(track.download_s for track in tracks))
@@ -143,6 +186,8 @@ def _cost(timeline: Timeline, firing: Firing) -> FaultCost:
         load_s=restore - download,
         replay_s=replay,
         steps_lost=max(0, new_step - timeline.steps_at(again.resumed, firing.rank)),
+        first_batch_s=first_batch - ready,
+        workers_after=len(again.tracks),
     )
 
 

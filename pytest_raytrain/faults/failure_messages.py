@@ -3,16 +3,26 @@
 from collections.abc import Iterator
 
 from pytest_raytrain.faults.cost import blamed
+from pytest_raytrain.faults.plan import DELAYED, NODE_LOSSES
 from pytest_raytrain.faults.timeline import Timeline
 from pytest_raytrain.measure.metered import NOT_METERED
 from pytest_raytrain.text import plural
 
 _NO_CHANCE = {
-    "kill_node": "no worker ran on a node that may die; the driver's and the head are spared",
+    **dict.fromkeys(
+        NODE_LOSSES, "no worker ran on a node that may die; the driver's and the head are spared"
+    ),
+    "add_node": "the trainer already had as many workers as it may",
     "kill_during_checkpoint": "that rank reported no checkpoint from then on",
     "kill_data_task": "no Ray Data task of the dataset ran from then on",
     "s3_outage": "nothing used the store from then on",
     "s3_slowdown": "nothing used the store from then on",
+    "s3_errors": "nothing used proxied_s3_store from then on",
+}
+_TOO_LATE = {
+    "preempt": "training ended before the notice ran out",
+    "add_node": "training ended before Ray Train took up the new node, for which it looks every "
+    "ScalingConfig.elastic_resize_monitor_interval_s",
 }
 
 
@@ -32,6 +42,8 @@ def unfired(timeline: Timeline) -> Iterator[str]:
             if fault.step < steps + (fault.kind == "kill_during_checkpoint"):
                 why = _NO_CHANCE.get(fault.kind, "other faults took each of its chances")
             yield f"{fault} never fired: {why}."
+        elif fault.kind in _TOO_LATE and timeline.attempts[-1].fatal is timeline.firings[number]:
+            yield f"{fault} had no effect: {_TOO_LATE[fault.kind]}."
 
 
 def ignored_checkpoint(timeline: Timeline) -> str | None:
@@ -51,7 +63,11 @@ def not_recovered(timeline: Timeline, max_failures: int, reason: str) -> str:
     """`reason` is what ended the fit, as Ray or the deadline tells it."""
     fired = [timeline.faults[number] for number in timeline.firings]
     last = blamed(timeline, len(timeline.attempts) - 1) if timeline.attempts else None
-    failures = sum(attempt.noticed is not None for attempt in timeline.attempts)
+    # Ray counts preemptions apart.
+    failures = sum(
+        bool(one.failure) and not (one.fatal and timeline.faults[one.fatal.number].kind in DELAYED)
+        for one in timeline.attempts
+    )
     if last and 0 <= max_failures < failures:
         lines = [
             f"Training did not recover from {timeline.faults[last.number]}: it was failure "

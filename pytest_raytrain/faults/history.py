@@ -11,6 +11,9 @@ from pytest_raytrain.faults.timeline import Attempt, DrawnBatch, RankProgress, T
 class Epoch:
     draws: list[DrawnBatch]
     ranks: int
+    """At its end."""
+    rows_before_resize: int = 0
+    """Those drawn before an elastic trainer changed to that many ranks."""
     abandoned: bool = False
     """Whether a rank left its loop before the batches ran out."""
     disturbed: bool = False
@@ -28,6 +31,9 @@ def kept_epochs(timeline: Timeline) -> list[Epoch]:
         # A loop may resume at an epoch's end by going over what is left of it, which is nothing.
         if unfinished or (epochs and not passes[0].draws):
             rest = passes.pop(0)
+            if rest.draws and (rest.ranks != epochs[-1].ranks or epochs[-1].rows_before_resize):
+                epochs[-1].rows_before_resize = sum(len(d.ids or ()) for d in epochs[-1].draws)
+                epochs[-1].ranks = rest.ranks
             epochs[-1].draws += rest.draws
             epochs[-1].abandoned = rest.abandoned
         epochs += passes

@@ -3,11 +3,11 @@
 import contextlib
 import copy
 import dataclasses
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
-from urllib.parse import urlsplit
 
 import ray
 from ray.train import Checkpoint, UserCallback
@@ -15,12 +15,14 @@ from ray.train import Checkpoint, UserCallback
 from pytest_raytrain.cluster.connection import ClusterConnection
 from pytest_raytrain.errors import NotRecovered, RaytrainError
 from pytest_raytrain.faults import failure_messages, kills
+from pytest_raytrain.faults.node_faults import NodeFaults
 from pytest_raytrain.faults.observer import injecting
 from pytest_raytrain.faults.outages import store_faults
-from pytest_raytrain.faults.plan import STORE, Fault
+from pytest_raytrain.faults.plan import NODE_LOSSES, RESIZES, STORE, Fault
 from pytest_raytrain.faults.timeline import Timeline
 from pytest_raytrain.measure.fit_monitor import FitMonitor
-from pytest_raytrain.ray_compat.train import CHECKPOINTS
+from pytest_raytrain.process.environment import environment
+from pytest_raytrain.ray_compat.train import CHECKPOINTS, before_each_shutdown, require_preemption
 from pytest_raytrain.storage.session import Storage
 from pytest_raytrain.train.channel import Channel, open_channel
 from pytest_raytrain.train.failures import rank_tracebacks, worker_tracebacks
@@ -28,6 +30,8 @@ from pytest_raytrain.train.measuring import observed_fit
 from pytest_raytrain.train.ranks import rank_under_faults
 
 _HEAD = "node:__internal_head__"
+# At Ray's 5 s, chance would decide at which step the workers hear of a notice.
+_NOTICE_POLL = "RAY_TRAIN_PREEMPTION_POLL_INTERVAL_S"
 
 
 @dataclass(frozen=True)
@@ -51,20 +55,24 @@ def fit_under(
         )
     kinds = {fault.kind for fault in faults}
     with contextlib.ExitStack() as stack:
-        spared = _spared_nodes(target) if "kill_node" in kinds else []
-        if spared:
-            stack.enter_context(target.connection.replacing_nodes())
-        channel = stack.enter_context(open_channel(Timeline(faults)))
+        if "preempt" in kinds:
+            require_preemption()
+            stack.enter_context(environment({_NOTICE_POLL: os.environ.get(_NOTICE_POLL, "0.5")}))
+        nodes = stack.enter_context(_node_faults(kinds, target))
+        workers = trainer.scaling_config.num_workers
+        most = max(workers) if isinstance(workers, tuple) else workers
+        channel = stack.enter_context(open_channel(Timeline(faults, most_ranks=most)))
         if kinds.intersection(STORE):
-            stack.enter_context(_outages(channel, faults, target))
+            stack.enter_context(store_faults(channel, faults, _storage(kinds, target)))
         trainer = copy.copy(trainer)
         config = trainer.run_config
         callbacks = [*(config.callbacks or ()), _Controller(channel)]
+        callbacks += before_each_shutdown(partial(channel.ask, Timeline.ending))
         trainer.run_config = dataclasses.replace(config, callbacks=callbacks)
         if "kill_data_task" in kinds:
             trainer.datasets = _with_killable_tasks(trainer.datasets, channel)
         try:
-            rank = partial(rank_under_faults, partial(injecting, channel, spared))
+            rank = partial(rank_under_faults, partial(injecting, channel, nodes))
             result, durations = observed_fit(trainer, channel, monitor, rank)
         except Exception as error:
             if not (timeline := _so_far(channel)) or not timeline.firings:
@@ -104,34 +112,46 @@ class _Controller(UserCallback):
         self._channel.ask(Timeline.failed, rank_tracebacks(worker_exceptions))
 
 
-def _spared_nodes(target: FaultTarget) -> list[str]:
-    if target.connection.cluster.attached and not target.may_kill_nodes:
+@contextlib.contextmanager
+def _node_faults(kinds: set[str], target: FaultTarget) -> Iterator[NodeFaults | None]:
+    losses, resizes = sorted(kinds.intersection(NODE_LOSSES)), sorted(kinds.intersection(RESIZES))
+    if not losses and not resizes:
+        yield None
+        return
+    attached = target.connection.cluster.attached
+    if attached and resizes:
         raise RaytrainError(
-            "kill_node would kill a node of the attached cluster, with every job on it. "
+            f"{resizes[0]} needs a local cluster: an attached one has its own size."
+        )
+    if attached and not target.may_kill_nodes:
+        raise RaytrainError(
+            f"{losses[0]} would kill a node of the attached cluster, with every job on it. "
             "If you may, pass --raytrain-kill-nodes."
         )
     nodes = [node for node in ray.nodes() if node["Alive"]]
     own = ray.get_runtime_context().get_node_id()
     spared = [one["NodeID"] for one in nodes if one["NodeID"] == own or _HEAD in one["Resources"]]
-    if len(spared) == len(nodes) and not target.connection.cluster.attached:
+    if len(spared) == len(nodes) and not attached and "add_node" not in kinds:
         raise RaytrainError(
-            "kill_node needs a node besides the driver's. Use cluster_fixture(num_nodes=2)."
+            f"{losses[0]} needs a node besides the driver's. Use cluster_fixture(num_nodes=2)."
         )
-    return spared
+    with target.connection.changing_nodes() as changes:
+        yield NodeFaults(spared, changes)
 
 
-def _outages(
-    channel: Channel[Timeline], faults: list[Fault], target: FaultTarget
-) -> contextlib.AbstractContextManager[None]:
-    if (storage := target.storage()) is None:
+def _storage(kinds: set[str], target: FaultTarget) -> Storage:
+    storage = target.storage()
+    if "s3_errors" in kinds and not (storage and storage.proxy):
+        raise RaytrainError(
+            "s3_errors needs a test that reads or writes through the fixture proxied_s3_store."
+        )
+    if storage is None:
         raise RaytrainError("An S3 fault needs a test that uses s3_store or image_corpus.")
     if storage.service is None:
         raise RaytrainError(
             "An S3 fault pauses the server, so it needs one of ours: --raytrain-s3=moto or minio."
         )
-    return store_faults(
-        channel, faults, storage.service, urlsplit(storage.store.endpoint or "").port or 0
-    )
+    return storage
 
 
 def _with_killable_tasks(datasets: dict[str, Any], channel: Channel[Timeline]) -> dict[str, Any]:

@@ -1,35 +1,19 @@
 """The faults that kill. Each runs in the process that is to die, so none can hit a stranger."""
 
-import contextlib
 import os
 import posixpath
 import signal
 from typing import Any
 
-import psutil
 import ray.train
 from pyarrow import fs
 
-from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.faults.timeline import Timeline
 from pytest_raytrain.train.channel import Channel
 
 
 def die() -> None:
     os.kill(os.getpid(), signal.SIGKILL)
-
-
-def kill_node() -> None:
-    """The raylet first, so that it tells nobody about its workers."""
-    own = psutil.Process()
-    raylet = next((parent for parent in own.parents() if parent.name() == "raylet"), None)
-    if raylet is None:
-        raise RaytrainError("kill_node finds no raylet among this worker's parents.")
-    for process in [raylet, *raylet.children(recursive=True)]:
-        if process != own:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
-    die()
 
 
 def tear_checkpoint(checkpoint: Any, name: str) -> None:

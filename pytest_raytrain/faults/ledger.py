@@ -43,7 +43,8 @@ def audit(timeline: Timeline, expected: Expected) -> Ledger | None:
     every, told = _every_row(timeline, expected.rows), expected.rows is not None
     counts = [Counter(row for draw in epoch.draws for row in draw.ids or ()) for epoch in epochs]
     missing = [every - count.keys() for count in counts]
-    unit = _unit(epochs)
+    batch = _dropped_batch(epochs)
+    unit = max(epoch.ranks for epoch in epochs) * batch
     # A loop that stops at a number of steps leaves out the rest of its last epoch, on purpose.
     stopped = epochs[-1].abandoned and not any(epoch.abandoned for epoch in epochs[:-1])
     # What an epoch without a fault leaves out shows how many rows any epoch may.
@@ -58,11 +59,15 @@ def audit(timeline: Timeline, expected: Expected) -> Ledger | None:
         )
     ]
     always = set.intersection(*usual) if usual else set()
-    by_rule = len(every) % unit if told else (unit - 1) * (not usual)
-    allowed = max([expected.left_out, by_rule, *map(len, usual)])
+    allowed = max([expected.left_out, 0 if told or usual else unit - 1, *map(len, usual)])
     audits = []
     for number, (epoch, count, gone) in enumerate(zip(epochs, counts, missing, strict=True)):
-        by_design = len(gone) <= allowed or (stopped and epoch is epochs[-1])
+        # After a resize, the new ranks split either the whole epoch or what was left of it.
+        splits = [len(every), len(every) - epoch.rows_before_resize]
+        by_rule = max(rows % (epoch.ranks * batch) for rows in splits)
+        if not told and not epoch.rows_before_resize:
+            by_rule = 0
+        by_design = len(gone) <= max(allowed, by_rule) or (stopped and epoch is epochs[-1])
         lost = set() if by_design else gone - always
         repeated = _repeated(count, len(every), epoch.ranks)
         if expected.epochs is not None and number >= expected.epochs:
@@ -73,12 +78,12 @@ def audit(timeline: Timeline, expected: Expected) -> Ledger | None:
     return Ledger(audits, knows_every_row=told or bool(usual))
 
 
-def _unit(epochs: Sequence[Epoch]) -> int:
-    """Where rows are left out by design, an epoch holds a multiple of this many."""
+def _dropped_batch(epochs: Sequence[Epoch]) -> int:
+    """Where rows are left out by design, each rank's share is a multiple of this many."""
     calm = [epoch for epoch in epochs if not epoch.disturbed] or epochs
     sizes = {len(draw.ids or ()) for epoch in calm for draw in epoch.draws}
     may_drop_last = len(sizes) == 1
-    return max(epoch.ranks for epoch in epochs) * (max(1, *sizes) if may_drop_last else 1)
+    return max(1, *sizes) if may_drop_last else 1
 
 
 def _every_row(timeline: Timeline, rows: Collection[Hashable] | None) -> set[Hashable]:

@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
@@ -12,12 +12,18 @@ import ray.train
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.faults import kills
-from pytest_raytrain.faults.plan import FATAL, STORE, Fault
+from pytest_raytrain.faults.node_faults import NodeFaults
+from pytest_raytrain.faults.plan import FATAL, NODE_LOSSES, STORE, Fault
 from pytest_raytrain.faults.timeline import RankProgress, Timeline, Worker
 from pytest_raytrain.measure.batches import clock
 from pytest_raytrain.measure.events import TRAIN, Observer, Pass
 from pytest_raytrain.measure.metered import OVERLAP
-from pytest_raytrain.ray_compat.train import Report, around_reports, hearing_checkpoints
+from pytest_raytrain.ray_compat.train import (
+    Report,
+    around_reports,
+    hearing_checkpoints,
+    wait_for_uploads,
+)
 from pytest_raytrain.train.channel import Channel
 
 # Five seconds in all: an asynchronous upload may well be cut short.
@@ -25,19 +31,19 @@ _POLL_S, _REPORT_POLLS = 0.02, 250
 
 
 @contextmanager
-def injecting(channel: Channel[Timeline], spared_nodes: Collection[str]) -> Iterator[Observer]:
+def injecting(channel: Channel[Timeline], nodes: NodeFaults | None) -> Iterator[Observer]:
     context = ray.get_runtime_context()
     who = Worker(str(context.get_placement_group_id()), ray.train.get_context().get_world_rank())
-    observer = FaultObserver(channel, who, node_may_die=context.get_node_id() not in spared_nodes)
+    observer = FaultObserver(channel, who, nodes)
     with around_reports(observer.report), hearing_checkpoints(observer.opened):
         yield observer
-    observer.finish()
+    observer.finish(wait_for_uploads)
 
 
 class FaultObserver(Observer):
-    def __init__(self, channel: Channel[Timeline], who: Worker, *, node_may_die: bool) -> None:
-        self._channel, self._who = channel, who
-        self._node_may_die = node_may_die
+    def __init__(self, channel: Channel[Timeline], who: Worker, nodes: NodeFaults | None) -> None:
+        self._channel, self._who, self._nodes = channel, who, nodes
+        self._node_may_die = bool(nodes and nodes.may_die())
         self._first_step: int | None = None
         self._to_come: dict[int, Fault] = {}
         self._steps = self._passes = self._reports = 0
@@ -102,12 +108,17 @@ class FaultObserver(Observer):
                 fault.kind == "kill_during_checkpoint" and self._claim(number)
                 for number, fault in self._due()
             )
-            report(partial(self._kill, kills.tear_checkpoint) if torn else None)
+            start = clock()
+            report(partial(self._carry_out, kills.tear_checkpoint) if torn else None)
+            if has_checkpoint:
+                self._channel.tell(Timeline.was_blocked, self._who, clock() - start)
             self._reports += 1
 
-    def finish(self) -> None:
+    def finish(self, wait_for_uploads: Callable[[], object] = int) -> None:
         self._rest()
-        self._channel.ask(Timeline.returned, self._who, self._mark())
+        start = clock()
+        wait_for_uploads()
+        self._channel.ask(Timeline.returned, self._who, self._mark(), clock() - start)
 
     def _fire_due(self) -> None:
         for number, fault in self._due():
@@ -120,16 +131,19 @@ class FaultObserver(Observer):
                 self._straggling[number] = itertools.repeat(fault.seconds or 0, fault.steps or 0)
             elif fault.kind == "raise_error":
                 raise fault.error or RuntimeError(f"Injected by train_faults.{fault}")
+            elif fault.kind == "kill_worker":
+                self._carry_out(kills.die)
             else:
-                self._kill(kills.kill_node if fault.kind == "kill_node" else kills.die)
+                arguments = (self._channel, fault.seconds) if fault.kind == "preempt" else ()
+                self._carry_out(getattr(self._nodes, fault.kind), *arguments)
         for number, delays in self._straggling.items():
             if delay := next(delays, 0):
                 time.sleep(delay)
                 self._channel.tell(Timeline.lasted, number)
 
-    def _kill(self, kill: Callable[..., None], *args: Any) -> None:
+    def _carry_out(self, fault: Callable[..., None], *args: Any) -> None:
         try:
-            kill(*args)
+            fault(*args)
         except Exception as error:
             # The restart that follows must not pass for this fault's.
             self._channel.ask(Timeline.misfired, repr(error))
@@ -143,7 +157,7 @@ class FaultObserver(Observer):
             if fault.step <= step
             and (
                 self._node_may_die
-                if fault.kind == "kill_node"
+                if fault.kind in NODE_LOSSES
                 else (fault.rank or 0) == self._who.rank
             )
         ]

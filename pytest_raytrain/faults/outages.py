@@ -1,4 +1,4 @@
-"""The faults of an embedded store. Its process is paused, which works alike for moto and MinIO."""
+"""The faults of an embedded store. For silence it is paused, which works for moto and MinIO."""
 
 import contextlib
 import threading
@@ -6,11 +6,14 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.parse import urlsplit
 
-from pytest_raytrain.faults.plan import STORE, Fault
+from pytest_raytrain.faults.plan import PAUSES, STORE, Fault
+from pytest_raytrain.faults.store_errors import answer_with_errors
 from pytest_raytrain.faults.timeline import Timeline
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.service import Service
+from pytest_raytrain.storage.session import Storage
 from pytest_raytrain.train.channel import Channel
 
 _POLL_S = 0.05
@@ -21,14 +24,21 @@ _SLICE_S = 0.002
 
 @contextlib.contextmanager
 def store_faults(
-    channel: Channel[Timeline], faults: list[Fault], server: Service, port: int
+    channel: Channel[Timeline], faults: list[Fault], storage: Storage
 ) -> Iterator[None]:
+    server, port = storage.service, urlsplit(storage.store.endpoint or "").port or 0
+    assert server
     done = threading.Event()
 
     def direct() -> None:
         while not done.wait(_POLL_S):
-            if (number := channel.ask(Timeline.next_armed, STORE)) is not None:
+            if (number := channel.ask(Timeline.next_armed, STORE)) is None:
+                continue
+            if faults[number].kind in PAUSES:
                 _disturb(channel, number, faults[number], server, port, done)
+            else:
+                assert storage.proxy
+                answer_with_errors(channel, number, faults[number], storage.proxy, done)
 
     with ThreadPoolExecutor(1, "raytrain-outages") as thread:
         directing = thread.submit(direct)
@@ -58,7 +68,7 @@ def _disturb(
 
         while not done.wait(_WAIT_S) and not _request_waits(port):
             let_run()  # A request that it had already taken must end, or no other would come.
-        if done.is_set() or not channel.ask(Timeline.fire_armed, STORE):
+        if done.is_set() or not channel.ask(Timeline.fire_armed, PAUSES):
             return
         end = monotonic() + (fault.seconds or 0)
         while (left := end - monotonic()) > 0:

@@ -1,5 +1,6 @@
 """The faults that a test asks for. Pure."""
 
+import itertools
 import math
 import random
 from collections.abc import Sequence
@@ -8,13 +9,21 @@ from dataclasses import dataclass, field
 from pytest_raytrain.errors import RaytrainError
 
 # Each kind is named after its method of `TrainFaults`.
-FATAL = ("raise_error", "kill_worker", "kill_node", "kill_during_checkpoint")
+NODE_LOSSES = ("kill_node", "lose_node", "preempt")
+RESIZES = ("lose_node", "add_node")
+FATAL = ("raise_error", "kill_worker", "kill_during_checkpoint", *NODE_LOSSES, "add_node")
 """These end the attempt in which they fire."""
-STORE = ("s3_outage", "s3_slowdown")
+DELAYED = ("preempt", "add_node")
+"""After these, training goes on for a while before it restarts."""
+PAUSES = ("s3_outage", "s3_slowdown")
+STORE = (*PAUSES, "s3_errors")
 KINDS = (*FATAL, "kill_data_task", "straggle", *STORE)
 _ON_A_RANK = ("raise_error", "kill_worker", "kill_during_checkpoint", "straggle")
+_LASTING = ("straggle", "preempt", *STORE)
 _DRAWN_SECONDS = 2.0
 SLOWDOWN = 10.0
+ERRORS = ("throttle", "internal", "cut")
+ERROR_RATE = 0.1
 
 
 @dataclass(frozen=True)
@@ -26,6 +35,9 @@ class Fault:
     seconds: float | None = None
     steps: int | None = None
     factor: float | None = None
+    rate: float | None = None
+    seed: int | None = None
+    errors: Sequence[str] | None = None
     error: Exception | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
@@ -34,18 +46,25 @@ class Fault:
             check_whole("rank", self.rank, 0)
         if self.kind == "straggle":
             check_whole("steps", self.steps, 1)
-        if self.kind in ("straggle", *STORE):
+        if self.kind in _LASTING:
             _check_above("seconds", self.seconds, 0)
         if self.kind == "s3_slowdown":
             _check_above("factor", self.factor, 1)
+        if self.kind == "s3_errors":
+            check_whole("seed", self.seed, 0)
+            if not isinstance(self.rate, int | float) or not 0 < self.rate <= 1:
+                raise RaytrainError(f"rate must be above 0 and at most 1, not {self.rate!r}.")
+            _check_among("errors", self.errors, ERRORS)
         if self.error is not None and not isinstance(self.error, Exception):
             raise RaytrainError(f'error= is an exception, as in OSError("x"); not {self.error!r}.')
 
     def __str__(self) -> str:
-        names = ("step", "rank", "seconds", "steps", "factor")
+        names = ("step", "rank", "seconds", "steps", "factor", "rate", "seed")
         given = [
             f"{name}={value:.12g}" for name in names if (value := vars(self)[name]) is not None
         ]
+        if self.errors and tuple(self.errors) != ERRORS:
+            given.append(f"errors={list(self.errors)}")
         return f"{self.kind}({', '.join(given)})"
 
 
@@ -62,8 +81,7 @@ class Schedule:
         check_whole("count", self.count, 1)
         check_whole("seed", self.seed, 0)
         check_whole(f"For {self.count} faults, steps", self.steps, self.count + 1)
-        if isinstance(self.kinds, str) or not self.kinds or set(self.kinds) - set(KINDS):
-            raise RaytrainError(f"kinds is a list of {', '.join(KINDS)}; not {self.kinds!r}.")
+        _check_among("kinds", self.kinds, KINDS)
 
     def draw(self, ranks: int) -> list[Fault]:
         # Python promises the same sequence in every version only for random() itself.
@@ -74,29 +92,41 @@ class Schedule:
         # Dealt like cards, so that every kind has its turn.
         kinds = [self.kinds[number % len(self.kinds)] for number in range(self.count)]
         kinds.sort(key=lambda _: chance())
+        if set(RESIZES) <= set(kinds):
+            # In turn, or the cluster could run out of nodes to lose.
+            turns = itertools.cycle(RESIZES)
+            kinds = [next(turns) if kind in RESIZES else kind for kind in kinds]
         return [
             Fault(
                 kind,
                 step,
                 rank=int(chance() * ranks) if kind in _ON_A_RANK else None,
-                seconds=_DRAWN_SECONDS if kind in ("straggle", *STORE) else None,
+                seconds=_DRAWN_SECONDS if kind in _LASTING else None,
                 steps=1 if kind == "straggle" else None,
                 factor=SLOWDOWN if kind == "s3_slowdown" else None,
+                rate=ERROR_RATE if kind == "s3_errors" else None,
+                seed=self.seed + step if kind == "s3_errors" else None,
+                errors=ERRORS if kind == "s3_errors" else None,
             )
             for kind, step in zip(kinds, sorted(steps), strict=True)
         ]
 
 
-def faults_of(asked: Sequence[Fault | Schedule], ranks: int) -> list[Fault]:
-    """In the order of their steps."""
+def faults_of(asked: Sequence[Fault | Schedule], workers: int | tuple[int, int]) -> list[Fault]:
+    """In the order of their steps. An elastic trainer's `workers` are its least and its most."""
+    least, ranks = workers if isinstance(workers, tuple) else (workers, workers)
     faults = [
         fault
         for one in asked
-        for fault in (one.draw(ranks) if isinstance(one, Schedule) else [one])
+        for fault in (one.draw(max(1, least)) if isinstance(one, Schedule) else [one])
     ]
     for fault in faults:
         if (fault.rank or 0) >= ranks:
             raise RaytrainError(f"{fault} can never fire: the trainer's last rank is {ranks - 1}.")
+        if fault.kind in RESIZES and least == ranks:
+            raise RaytrainError(
+                f"{fault} needs an elastic trainer, such as make_trainer(num_workers=(1, 2))."
+            )
     return sorted(faults, key=lambda fault: fault.step)
 
 
@@ -108,3 +138,8 @@ def check_whole(name: str, value: object, least: int) -> None:
 def _check_above(name: str, value: object, least: int) -> None:
     if not isinstance(value, int | float) or not least < value < math.inf:
         raise RaytrainError(f"{name} must be a number above {least}, not {value!r}.")
+
+
+def _check_among(name: str, given: Sequence[str] | None, known: Sequence[str]) -> None:
+    if isinstance(given, str) or not given or set(given) - set(known):
+        raise RaytrainError(f"{name} is a list of {', '.join(known)}; not {given!r}.")

@@ -28,6 +28,9 @@ class Recovery:
     rows: int
     seconds: float
     goodput: float
+    blocked_in_report_s: float | None = field(default=None, repr=False)
+    final_upload_s: float = field(default=0.0, repr=False)
+    rows_per_s_by_workers: dict[int, float] = field(default_factory=dict, repr=False)
     _ledger: Ledger | None = field(repr=False)
 
     @property
@@ -90,9 +93,17 @@ def run_of(
         samples[RECOVERY] = [cost.recovery_s for cost in costs]
     if costs and costs[0].restarted:
         samples["steps_lost"] = [cost.steps_lost for cost in costs]
+        samples["recovery_first_batch_s"] = [cost.first_batch_s for cost in costs]
         for part, name in PARTS.items():
             samples[name] = [getattr(cost, f"{part}_s") for cost in costs]
+    if totals.blocked_in_report_s is not None:
+        samples["blocked_in_report_s"] = [totals.blocked_in_report_s]
+        samples["final_upload_s"] = [totals.final_upload_s]
     metered, metrics = as_one_round(logs)
+    if len(totals.rows_per_s_by_workers) > 1:
+        for workers, rate in totals.rows_per_s_by_workers.items():
+            name = f"rows_per_s_at_{workers}"
+            samples[name], metrics[name] = [rate], Metric(unit="rows/s", better="higher")
     round_ = new_round(
         "The fit",
         rows=totals.rows,

@@ -48,10 +48,22 @@ class RankAttempt:
     reports: list[RankProgress] = field(default_factory=list)
     last: RankProgress | None = None
     returned: float | None = None
+    """When its last upload was done."""
+    blocked_s: list[float] = field(default_factory=list)
+    """In each `report` that had a checkpoint."""
+    final_upload_s: float = 0.0
 
     @property
     def marks(self) -> list[RankProgress]:
         return [*self.reports, self.last] if self.last else self.reports
+
+    def at_report(self, number: int) -> RankProgress:
+        """Ray can accept a checkpoint without a preempted rank, which then counts to its end."""
+        if number < len(self.reports):
+            return self.reports[number]
+        before = self.reports[-1] if self.reports else RankProgress(0, 0, False, 0.0)
+        mid_pass = self.passes - 1 not in self.exhausted
+        return before._replace(steps=len(self.draws), passes=self.passes, mid_pass=mid_pass)
 
 
 class Saved(NamedTuple):
@@ -67,7 +79,7 @@ class Attempt:
     resumed: Saved | None = None
     reports: int = 0
     noticed: float | None = None
-    """When Ray Train saw it fail."""
+    """When Ray Train saw it fail, or decided to end it."""
     failure: str = ""
     fatal: "Firing | None" = None
 
@@ -80,11 +92,18 @@ class Firing:
     rank: int
     step: int
     at: float
+    """Of a preemption, when its notice runs out."""
     until: float
+    awaits_notice: bool = False
+    failed_requests: int = 0
 
 
 class Timeline:
-    def __init__(self, faults: Sequence[Fault], clock: Callable[[], float] = monotonic):
+    def __init__(
+        self, faults: Sequence[Fault], clock: Callable[[], float] = monotonic, most_ranks: int = 0
+    ) -> None:
+        """`most_ranks` is what an elastic trainer may grow to."""
+        self._most_ranks = most_ranks
         self.faults = list(faults)
         self.attempts: list[Attempt] = []
         self.firings: dict[int, Firing] = {}
@@ -125,14 +144,19 @@ class Timeline:
     def drew(self, who: Worker, rows: int, ids: Sequence[Hashable] | None) -> None:
         attempt, track = self._attempt(who), self._track(who)
         track.draws.append(DrawnBatch(self._clock(), track.passes - 1, rows, ids))
-        if attempt.fatal and attempt.fatal.rank == who.rank:
+        fatal = attempt.fatal
+        if fatal and fatal.rank == who.rank and self.faults[fatal.number].kind == "raise_error":
             attempt.fatal = None  # The train function caught the error.
 
     def reported(self, who: Worker, mark: RankProgress) -> None:
         self._track(who).reports.append(mark)
 
-    def returned(self, who: Worker, mark: RankProgress) -> None:
-        self._track(who).last, self._track(who).returned = mark, self._clock()
+    def was_blocked(self, who: Worker, seconds: float) -> None:
+        self._track(who).blocked_s.append(seconds)
+
+    def returned(self, who: Worker, mark: RankProgress, final_upload_s: float) -> None:
+        track = self._track(who)
+        track.last, track.returned, track.final_upload_s = mark, self._clock(), final_upload_s
 
     def accepted(self, path: str | None) -> None:
         """Ray Train has had the next report from every rank."""
@@ -147,21 +171,41 @@ class Timeline:
         return attempt.reports < made and not attempt.fatal and attempt.noticed is None
 
     def failed(self, failure: str) -> None:
-        if self.attempts and self.attempts[-1].noticed is None:
-            self.attempts[-1].noticed, self.attempts[-1].failure = self._clock(), failure
+        self.ending()
+        if self.attempts and not self.attempts[-1].failure:
+            self.attempts[-1].failure = failure
+
+    def ending(self) -> None:
+        """Ray Train is about to end the workers, whether or not one has failed."""
+        if self.attempts and (attempt := self.attempts[-1]).noticed is None:
+            attempt.noticed = self._clock()
+            if attempt.fatal:  # A train function may leave before a notice has run out.
+                attempt.fatal.at = attempt.fatal.until = min(attempt.fatal.at, attempt.noticed)
 
     def claim(self, number: int, who: Worker) -> bool | None:
         """Whether this rank is to fire the fault now. None: not now, but ask again."""
-        attempt, fatal = self._attempt(who), self.faults[number].kind in FATAL
+        attempt, kind = self._attempt(who), self.faults[number].kind
         if self._spent(number):
             return False
         # A fault in an attempt that is already dying would be lost in the other's recovery.
         if attempt.fatal or attempt.noticed is not None:
             return None
+        if kind == "add_node" and len(attempt.tracks) >= self._most_ranks:
+            return None
         firing = self._fire(number, self._groups[who.group], who.rank)
-        if fatal:
+        firing.awaits_notice = kind == "preempt"
+        if kind in FATAL:
             attempt.fatal = firing
         return True
+
+    def gave_notice(self, seconds: float) -> None:
+        if fatal := self.attempts[-1].fatal:
+            fatal.at = fatal.until = self._clock() + seconds
+            fatal.awaits_notice = False
+
+    def awaits_notice(self) -> bool:
+        fatal = self.attempts[-1].fatal
+        return bool(fatal and fatal.awaits_notice and fatal.number not in self.misfires)
 
     def arm(self, number: int) -> None:
         if not self._spent(number):
@@ -184,15 +228,16 @@ class Timeline:
         if fatal := self.attempts[-1].fatal:
             self.misfires[fatal.number] = why
 
-    def lasted(self, number: int) -> None:
-        self.firings[number].until = self._clock()
+    def lasted(self, number: int, failed_requests: int = 0) -> None:
+        firing = self.firings[number]
+        firing.until, firing.failed_requests = self._clock(), failed_requests
 
     def steps_at(self, saved: Saved | None, rank: int) -> int:
         """The steps that this rank has behind it at a checkpoint."""
         steps = 0
         while saved is not None:
             attempt = self.attempts[saved.attempt]
-            steps += attempt.tracks.get(rank, attempt.tracks[0]).reports[saved.report].steps
+            steps += attempt.tracks.get(rank, attempt.tracks[0]).at_report(saved.report).steps
             saved = attempt.resumed
         return steps
 
@@ -206,7 +251,7 @@ class Timeline:
         parts = [(attempt, {rank: one.last for rank, one in attempt.tracks.items() if one.last})]
         while (saved := attempt.resumed) is not None:
             attempt = self.attempts[saved.attempt]
-            marks = {rank: one.reports[saved.report] for rank, one in attempt.tracks.items()}
+            marks = {rank: one.at_report(saved.report) for rank, one in attempt.tracks.items()}
             parts.append((attempt, marks))
         return parts[::-1]
 

@@ -7,7 +7,15 @@ from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.faults import cost, ledger
 from pytest_raytrain.faults.injecting import FaultTarget, fit_under
 from pytest_raytrain.faults.observer import ids_in
-from pytest_raytrain.faults.plan import SLOWDOWN, Fault, Schedule, check_whole, faults_of
+from pytest_raytrain.faults.plan import (
+    ERROR_RATE,
+    ERRORS,
+    SLOWDOWN,
+    Fault,
+    Schedule,
+    check_whole,
+    faults_of,
+)
 from pytest_raytrain.faults.recovery import Recovery, figures, has_wrong_rows, run_of
 from pytest_raytrain.gate.model import UNDER_FAULTS
 from pytest_raytrain.measure import sources
@@ -43,6 +51,18 @@ class TrainFaults:
         """SIGKILL all of a worker's node. On a local cluster a new node then joins."""
         self._add(Fault("kill_node", step), times)
 
+    def preempt(self, step: int, *, seconds: float, times: int = 1) -> None:
+        """Drain a worker's node with `seconds` of notice, and then do as `kill_node` does."""
+        self._add(Fault("preempt", step, seconds=seconds), times)
+
+    def lose_node(self, step: int) -> None:
+        """As `kill_node`, but none replaces it. For an elastic trainer."""
+        self._add(Fault("lose_node", step))
+
+    def add_node(self, step: int) -> None:
+        """A new node joins. For an elastic trainer that has room to grow."""
+        self._add(Fault("add_node", step))
+
     def kill_during_checkpoint(self, step: int, rank: int = 0, *, times: int = 1) -> None:
         """SIGKILL the rank halfway through storing its first checkpoint of `step` steps or more."""
         self._add(Fault("kill_during_checkpoint", step, rank), times)
@@ -62,6 +82,18 @@ class TrainFaults:
     def s3_slowdown(self, step: int, *, seconds: float, factor: float = SLOWDOWN) -> None:
         """From its next request, the store runs `factor` times slower for `seconds`."""
         self._add(Fault("s3_slowdown", step, seconds=seconds, factor=factor))
+
+    def s3_errors(
+        self,
+        step: int,
+        *,
+        seconds: float,
+        rate: float = ERROR_RATE,
+        seed: int = 0,
+        errors: Sequence[str] = ERRORS,
+    ) -> None:
+        """For `seconds` from its next request, `proxied_s3_store` fails that share of requests."""
+        self._add(Fault("s3_errors", step, seconds=seconds, rate=rate, seed=seed, errors=errors))
 
     def at_random(
         self,
@@ -101,8 +133,7 @@ class TrainFaults:
 
         def fit(trainer: Any, make_s: float, _: object, instruments: Instrument) -> RunRecord:
             train_function(trainer)
-            workers = trainer.scaling_config.num_workers
-            faults = faults_of(asked, min(workers) if isinstance(workers, tuple) else workers)
+            faults = faults_of(asked, trainer.scaling_config.num_workers)
             monitor = FitMonitor(instruments, by_round=False)
             instruments.start()
             result, timeline, durations = fit_under(faults, trainer, self._target, monitor)
@@ -115,6 +146,9 @@ class TrainFaults:
                 rows=totals.rows,
                 seconds=totals.seconds,
                 goodput=totals.goodput,
+                blocked_in_report_s=totals.blocked_in_report_s,
+                final_upload_s=totals.final_upload_s,
+                rows_per_s_by_workers=totals.rows_per_s_by_workers,
                 _ledger=ledger.audit(timeline, expected),
             )
             done.append(recovery)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.rows import rows_in
+from pytest_raytrain.process.stacks import note_batch
 
 Batch = TypeVar("Batch")
 
@@ -106,6 +107,7 @@ class Events:
                     if self.counts_every_phase or one.phase == TRAIN:
                         raise
                     one.rows = 0
+                note_batch()
                 for observer in observers:
                     observer.batch_ready(one, batch)
                 yield batch

@@ -23,6 +23,8 @@ class RankMessage:
     numbering: Numbering = _FIRST_NUMBERING
     actor: bytes = b""
     """As it begins: its actor, pickled, so that the channel need not import Ray Train."""
+    group: str = ""
+    """As it begins: what all ranks of this attempt share."""
 
 
 class FitMonitor:
@@ -40,6 +42,7 @@ class FitMonitor:
         self._first: int | None = None
         """The first round that the running instruments cover."""
         self._since = 0.0
+        self._group = ""
         self._rounds: dict[int, int] = {}
         self._logs: dict[int, RankLog] = {}
         self._readings: dict[int, Readings] = {}
@@ -80,8 +83,10 @@ class FitMonitor:
             elif message.round is not None:
                 self._round_began(message.rank, message.round, message.numbering)
             else:
-                if message.rank in self.actors:
+                # After a resize, a rank that is new may be the first to begin.
+                if message.rank in self.actors or (self.actors and message.group != self._group):
                     self._restart()
+                self._group = message.group
                 self.actors[message.rank] = message.actor
         slowest = min(self._rounds.values(), default=None)
         if self._by_round and slowest is not None and slowest != self._first:

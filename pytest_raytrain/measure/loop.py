@@ -10,6 +10,7 @@ from pytest_raytrain.measure.instruments import Instrument, Instruments, Reading
 from pytest_raytrain.measure.own_metrics import OwnMetrics
 from pytest_raytrain.measure.probe import LocalProbe
 from pytest_raytrain.measure.records import RunRecord
+from pytest_raytrain.process.hangs import LONGER
 from pytest_raytrain.process.watchdog import deadline, watch
 
 T = TypeVar("T")
@@ -27,9 +28,9 @@ class WorkLocation:
     def stream(self, work: Callable[[], Generator[T]]) -> Generator[T]:
         return work()
 
-    def waiting_for(self) -> str:
-        """To add to a missed deadline: often it is the cause."""
-        return ""
+    def why_overdue(self) -> str:
+        """What follows the news of a missed deadline."""
+        return LONGER
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +54,7 @@ class Harness:
     def within_deadline(
         self, name: str, work: Callable[[], T], poll: Callable[[], object] = int
     ) -> T:
-        overdue = deadline(self.timeout_s, name, self.location.waiting_for)
+        overdue = deadline(self.timeout_s, name, self.location.why_overdue)
 
         def check() -> str | None:
             poll()

@@ -33,6 +33,9 @@ BUILT_IN = {
     GOODPUT: Metric(unit="s/s", better="higher"),
     RECOVERY: Metric(unit="s", better="lower", adjusted=True),
     **dict.fromkeys(PARTS.values(), SECONDS),
+    "recovery_first_batch_s": SECONDS,
+    "blocked_in_report_s": SECONDS,
+    "final_upload_s": SECONDS,
     "steps_lost": Metric(unit="steps", better="lower"),
 }
 

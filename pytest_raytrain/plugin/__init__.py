@@ -19,6 +19,7 @@ from pytest_raytrain.plugin.fixtures import (  # noqa: F401
     _raytrain_trainers,
     image_corpus,
     make_trainer,
+    proxied_s3_store,
     ray_a100_cluster,
     ray_cluster,
     ray_cpu_cluster,

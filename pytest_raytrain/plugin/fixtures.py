@@ -283,6 +283,18 @@ def s3_store(_raytrain_store: Storage) -> S3Store:
     return _raytrain_store.store
 
 
+@pytest.fixture
+def proxied_s3_store(_raytrain_store: Storage) -> Iterator[S3Store]:
+    """The bucket of s3_store behind a proxy, where train_faults.s3_errors can fail requests."""
+    from pytest_raytrain.storage.proxy import proxy_for
+
+    if _raytrain_store.service is None:
+        pytest.skip("only a store of our own has a proxy: --raytrain-s3=moto or minio")
+    with proxy_for(_raytrain_store.store) as _raytrain_store.proxy:
+        yield _raytrain_store.proxy.store
+    _raytrain_store.proxy = None
+
+
 @pytest.fixture(scope="session")
 def image_corpus(pytestconfig: pytest.Config, _raytrain_store: Storage) -> ImageCorpus:
     """Images in the store, as objects and as Parquet: generated ones, or --raytrain-images."""

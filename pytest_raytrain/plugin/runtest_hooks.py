@@ -10,10 +10,11 @@ from typing import Any
 
 import pytest
 
-from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.errors import RayLacks, RaytrainError
 from pytest_raytrain.measure.measured_test import MeasuredTest
 from pytest_raytrain.plugin import benchmark_adapter
 from pytest_raytrain.plugin.conditions import measured_test
+from pytest_raytrain.plugin.failure_logs import shorten_logs
 from pytest_raytrain.plugin.log_warnings import LogWarnings
 from pytest_raytrain.plugin.marker import blank_result, key_of, rules_of
 from pytest_raytrain.plugin.options import SETTINGS
@@ -25,10 +26,11 @@ from pytest_raytrain.plugin.stash import AFTER_BODY, BENCHMARK, CONNECTION, MEAS
 from pytest_raytrain.plugin.suites import check_overrides
 from pytest_raytrain.plugin.xdist_lock import machine_lock
 from pytest_raytrain.process.environment import despite_imports
-from pytest_raytrain.process.watchdog import own_code, watch
+from pytest_raytrain.process.stacks import own_code
+from pytest_raytrain.process.watchdog import watch
 from pytest_raytrain.results.result import Result
 from pytest_raytrain.text import plain_text, printable
-from pytest_raytrain.train.failures import without_false_leads, worker_tracebacks
+from pytest_raytrain.train.failures import worker_tracebacks
 
 
 class RuntestHooks:
@@ -110,8 +112,10 @@ class RuntestHooks:
                 yield
                 if check := item.stash.get(AFTER_BODY, None):
                     check()
-        except BaseException:
+        except BaseException as error:
             self._all_passed = False
+            if isinstance(error, RayLacks):
+                pytest.skip(str(error))
             raise
         finally:
             self._in_body = False
@@ -149,12 +153,8 @@ class RuntestHooks:
         if report.failed and (tracebacks := worker_tracebacks(error)):
             # The driver's own traceback only says that it was waiting.
             report.longrepr = f"{tracebacks}\n\nThe driver was in:\n{_own_frames(call)}"
-        if (
-            report.failed
-            and (connection := item.stash.get(CONNECTION, None))
-            and not connection.cluster.attached
-        ):
-            report.sections = [(name, without_false_leads(log)) for name, log in report.sections]
+        if not self._config.option.fulltrace:
+            shorten_logs(item, report, error)
         if self._in_body:
             self._all_passed &= not report.failed
         elif item in self._measured:

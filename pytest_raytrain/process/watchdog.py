@@ -9,6 +9,8 @@ from types import FrameType
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.process.clock import monotonic
+from pytest_raytrain.process.hangs import LONGER
+from pytest_raytrain.process.stacks import own_code
 
 Check = Callable[[], str | None]
 """Returns the reason to stop waiting, or None."""
@@ -20,11 +22,10 @@ _ATTEMPTS = 12
 _SIGNAL = signal.SIGUSR2
 
 
-def deadline(seconds: float, what: str, more: Callable[[], str] = str) -> Check:
-    """`more` adds to the message."""
+def deadline(seconds: float, what: str, explain: Callable[[], str] = lambda: LONGER) -> Check:
     end = monotonic() + seconds
-    message = f"{what} did not finish in {seconds:g} s. If it needs longer, set --raytrain-timeout."
-    return lambda: message + more() if monotonic() > end else None
+    message = f"{what} did not finish in {seconds:g} s. "
+    return lambda: message + explain() if monotonic() > end else None
 
 
 @contextmanager
@@ -83,16 +84,5 @@ def watch(check: Check, give_up: Callable[[str], None] | None = None) -> Iterato
         thread.join(_REPEAT_S)
         signal.signal(_SIGNAL, outer)
     if reasons:
-        where = f"\nIt was waiting in:\n{places[0]}" if places and places[0] else ""
+        where = f"\nThe test was waiting in:\n{places[0]}" if places and places[0] else ""
         raise RaytrainError(reasons[0] + where)
-
-
-def own_code(stack: traceback.StackSummary) -> str:
-    """The innermost lines of the stack that belong to the user."""
-    frames = [
-        entry
-        for entry in stack
-        if not any(part in entry.filename for part in ("/lib/python", "/pytest_raytrain/", "<"))
-        and entry.name != "<module>"
-    ]
-    return "".join(traceback.format_list(frames[-3:])).rstrip()

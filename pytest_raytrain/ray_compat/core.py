@@ -13,6 +13,8 @@ import ray
 from ray.job_config import JobConfig
 from ray.util.placement_group import PlacementGroup
 
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.process.clock import unix_time
 from pytest_raytrain.ray_compat.feature import Feature
 
 _RPC_TIMEOUT_S = 3
@@ -52,6 +54,11 @@ REQUESTS = Feature(
 )
 AUTOSCALER = Feature(
     "knowing how a cluster may grow", config="ray._private.state:state.get_cluster_config"
+)
+DRAINING = Feature(
+    "train_faults.preempt",
+    worker=_WORKER,
+    reasons="ray.core.generated.autoscaler_pb2:DrainNodeReason",
 )
 
 _leftover_threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
@@ -196,3 +203,15 @@ def possible_nodes() -> list[dict[str, float]] | None:
         for group in config.node_group_configs
         for _ in range(_UNLIMITED_NODES if group.max_count < 0 else group.max_count)
     ]
+
+
+def drain_node(node: str, seconds: float) -> None:
+    """As an autoscaler does when it hears that a spot instance has that long left."""
+    accepted, why = DRAINING.worker.gcs_client.drain_node(
+        node,
+        DRAINING.reasons.DRAIN_NODE_REASON_PREEMPTION,
+        "Injected by train_faults.preempt",
+        int(1000 * (unix_time() + seconds)),
+    )
+    if not accepted:
+        raise RaytrainError(f"Ray refused to drain the node: {why}")

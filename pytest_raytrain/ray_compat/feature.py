@@ -9,11 +9,22 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ParamSpec, TypeVar
 from unittest import mock
 
+from pytest_raytrain.errors import RayLacks
+
 P = ParamSpec("P")
 T = TypeVar("T")
 Fallback = TypeVar("Fallback")
 
 _log = logging.getLogger(__name__)
+
+
+def require(what: str, name: str) -> None:
+    """For a public name that older releases lack. `what` completes "has no …"."""
+    try:
+        pkgutil.resolve_name(name)
+    except (ImportError, AttributeError):
+        version = sys.modules["ray"].__version__
+        raise RayLacks(f"Ray {version} has no {what} ({name.replace(':', '.')})") from None
 
 
 class Feature:

@@ -4,6 +4,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -12,7 +13,7 @@ import ray.train
 
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.ray_compat.data_timings import timer_seconds
-from pytest_raytrain.ray_compat.feature import Feature
+from pytest_raytrain.ray_compat.feature import Feature, require
 
 _TRAINER = "ray.train.v2.api.data_parallel_trainer:DataParallelTrainer"
 _CONTEXT = "ray.train.v2._internal.execution.context"
@@ -33,7 +34,25 @@ CHECKPOINTS = Feature(
     report=f"{_CONTEXT}:TrainContext.report",
     latest=f"{_CONTEXT}:TrainContext.get_checkpoint",
 )
+ATTEMPTS = Feature(
+    "timing a restart that no failure caused",
+    callback="ray.train.v2._internal.execution.callback:WorkerGroupCallback",
+    hook="ray.train.v2._internal.execution.callback:WorkerGroupCallback.before_worker_group_shutdown",
+)
+UPLOADS = Feature(
+    "the metric final_upload_s",
+    context=f"{_CONTEXT}:get_train_context",
+    threads=f"{_CONTEXT}:TrainContext.checkpoint_upload_threadpool",
+)
 SHARD_STATISTICS = Feature("each worker's ray_data", context=f"{_CONTEXT}:get_train_context")
+
+# What older releases lack. Each raises `RayLacks` there.
+require_preemption = partial(require, "notice of preemption", "ray.train:get_preemption_info")
+require_elastic = partial(
+    require, "elastic training", "ray.train:ScalingConfig.elastic_resize_monitor_interval_s"
+)
+require_data_resume = partial(require, "mid-epoch resume", "ray.train:DatasetCheckpointConfig")
+require_async_upload = partial(require, "asynchronous upload", "ray.train:CheckpointUploadMode")
 
 _STATS_TIMEOUT_S = 5
 _ITERATOR_STAGES = {
@@ -78,12 +97,27 @@ def around_reports(around: Callable[[bool, Report], None]) -> AbstractContextMan
         def make(upload: Upload | None) -> None:
             if upload:
                 given["checkpoint_upload_fn"] = upload
-                given["checkpoint_upload_mode"] = ray.train.CheckpointUploadMode.SYNC
+                modes = ray.train.CheckpointUploadMode
+                if given.get("checkpoint_upload_mode") == modes.NO_UPLOAD:
+                    given["checkpoint_upload_mode"] = modes.SYNC
             plain(**given)
 
         around(given.get("checkpoint") is not None, make)
 
     return mock.patch.object(CHECKPOINTS.context(), "report", report)
+
+
+@UPLOADS.or_else(None)
+def wait_for_uploads() -> None:
+    """In a train worker whose function has returned. Ray itself would do this next."""
+    UPLOADS.context().checkpoint_upload_threadpool.shutdown()
+
+
+@ATTEMPTS.or_else(())
+def before_each_shutdown(call: Callable[[], object]) -> list[Any]:
+    """Callbacks for a RunConfig. No public one hears of a resize, or of a notice that runs out."""
+    methods = {"before_worker_group_shutdown": lambda *_: call()}
+    return [type("BeforeShutdown", (ATTEMPTS.callback,), methods)()]
 
 
 @contextmanager

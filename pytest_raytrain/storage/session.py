@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pytest_raytrain.process.service import Service
 from pytest_raytrain.storage import embedded, external
@@ -13,6 +14,9 @@ from pytest_raytrain.storage.places import Folder, Prefix
 from pytest_raytrain.storage.sources import read_source
 from pytest_raytrain.storage.store import S3Store, split_uri
 
+if TYPE_CHECKING:
+    from pytest_raytrain.storage.proxy import StoreProxy
+
 
 @dataclass
 class Storage:
@@ -20,6 +24,8 @@ class Storage:
     service: Service | None = None
     data: str | None = None
     """What a baseline's key calls the staged images."""
+    proxy: "StoreProxy | None" = None
+    """While a test uses `proxied_s3_store`."""
 
     def stage_images(self, place: str | None, count: int) -> ImageCorpus:
         """Up to `count` of each split, from a folder, an s3:// prefix, or (None) the generator."""

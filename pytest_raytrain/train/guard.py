@@ -8,7 +8,12 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import ray.train
+
+from pytest_raytrain.cluster import worker_stacks
 from pytest_raytrain.cluster.connection import ClusterConnection
+from pytest_raytrain.measure.loop import WorkLocation
+from pytest_raytrain.process import stacks
 from pytest_raytrain.process.environment import environment
 from pytest_raytrain.process.watchdog import deadline, watch
 from pytest_raytrain.ray_compat.train import FITS, LOGICAL_GPUS, leaving_sigint_alone, on_cpu
@@ -51,11 +56,11 @@ def guarded_fits(
     def guard(plain_fit: Callable[[Any], Any]) -> Callable[[Any], Any]:
         @functools.wraps(plain_fit)
         def fit(trainer: Any) -> Any:
-            trainer = wrapped(admitted(trainer, connection), keeping_traceback)
+            trainer = wrapped(admitted(trainer, connection), _as_rank)
             if connection and connection.cluster.accelerator == "logical":
                 LOGICAL_GPUS.check()
                 trainer = wrapped(trainer, on_cpu)
-            overdue = deadline(timeout_s, "The fit", connection.waiting_for if connection else str)
+            overdue = deadline(timeout_s, "The fit", (connection or WorkLocation()).why_overdue)
             with (
                 environment({name: os.environ.get(name, str(v)) for name, v in defaults.items()}),
                 leaving_sigint_alone(),
@@ -67,3 +72,9 @@ def guarded_fits(
         return plain_fit if hasattr(plain_fit, _GUARDED) else fit
 
     return FITS.patch("fit", guard)
+
+
+def _as_rank(train_fn: Callable[[], Any]) -> Any:
+    worker_stacks.serve()
+    with stacks.as_rank(ray.train.get_context().get_world_rank()):
+        return keeping_traceback(train_fn)

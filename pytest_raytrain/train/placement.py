@@ -10,21 +10,35 @@ from pytest_raytrain.cluster.demand import Resources, require, totals
 from pytest_raytrain.cluster.handle import Cluster
 from pytest_raytrain.cluster.shape import MOCK_GPU
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.ray_compat.train import require_elastic
 
 # Ray has no worker that reserves nothing.
 _NEXT_TO_NOTHING = {"memory": 2**20}
 _SLACK = 1e-6
+# Ray looks for new nodes every minute, and most tests are over by then.
+_RESIZE_S = 1.0
 
 
 def scaling_for(
-    cluster: Cluster, num_workers: int, extra: Mapping[str, float], *, reads_data: bool
+    cluster: Cluster, num_workers: Any, extra: Mapping[str, float], *, reads_data: bool
 ) -> ScalingConfig:
     """A worker holds one accelerator, or else a CPU if that leaves as many for Ray Data."""
+    elastic = isinstance(num_workers, tuple) and len(num_workers) == 2
+    least, most = num_workers if elastic else (num_workers, num_workers)
+    if type(least) is not int or type(most) is not int or not 1 <= least <= most:
+        raise RaytrainError(
+            "num_workers must be a whole number of 1 or more, or a tuple of the least and the "
+            f"most; not {num_workers!r}."
+        )
+    resizing: dict[str, Any] = {}
+    if elastic:
+        require_elastic()
+        resizing["elastic_resize_monitor_interval_s"] = _RESIZE_S
     use_gpu = cluster.accelerator in ("logical", "real") and extra.get("GPU") != 0
     resources: dict[str, float] = {}
     if cluster.accelerator == "mock":
         resources[MOCK_GPU] = 1
-    elif not use_gpu and cluster.resources.get("CPU", 0) >= num_workers * (1 + reads_data):
+    elif not use_gpu and cluster.resources.get("CPU", 0) >= most * (1 + reads_data):
         resources["CPU"] = 1
     resources = {name: amount for name, amount in (resources | dict(extra)).items() if amount}
     use_gpu |= "GPU" in resources
@@ -35,6 +49,7 @@ def scaling_for(
         accelerator_type="A100" if use_gpu and cluster.kind == "a100" else None,
         # A test has several nodes on one machine only to have its workers on them.
         placement_strategy="SPREAD" if cluster.nodes[1:] and not cluster.attached else "PACK",
+        **resizing,
     )
 
 

@@ -29,8 +29,9 @@ class _Driver:
         self._channel, self._reads_shards = channel, reads_shards
         self._rank, self._offset = ray.train.get_context().get_world_rank(), channel.clock_offset()
         self._round: tuple[int, Numbering] | None = None
-        actor = cloudpickle.dumps(ray.get_runtime_context().current_actor)
-        channel.send(RankMessage(self._rank, actor=actor), wait=True)
+        context = ray.get_runtime_context()
+        actor, group = cloudpickle.dumps(context.current_actor), context.get_placement_group_id()
+        channel.send(RankMessage(self._rank, actor=actor, group=str(group)), wait=True)
 
     def clock(self) -> float:
         """The one that all ranks share."""

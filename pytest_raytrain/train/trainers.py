@@ -29,7 +29,7 @@ class MakeTrainer:
         self,
         train_fn: Callable[..., Any],
         *,
-        num_workers: int | None = None,
+        num_workers: int | tuple[int, int] | None = None,
         resources_per_worker: Mapping[str, float] | None = None,
         max_failures: int | None = None,
         storage: S3Store | None = None,
@@ -41,14 +41,9 @@ class MakeTrainer:
         """A trainer fitted to the cluster. Other arguments go to `trainer_cls` as they are."""
         cluster = self._connection.cluster
         if scaling_config is None:
-            count = 1 if num_workers is None else num_workers
-            if type(count) is not int or count < 1:
-                raise RaytrainError(
-                    f"num_workers must be a whole number of 1 or more, not {count!r}."
-                )
             scaling_config = scaling_for(
                 cluster,
-                count,
+                1 if num_workers is None else num_workers,
                 resources_per_worker or {},
                 reads_data=bool(arguments.get("datasets")),
             )

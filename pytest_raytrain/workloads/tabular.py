@@ -1,7 +1,10 @@
 """The shuffled tabular task."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
+import numpy as np
+import pyarrow.parquet as pq
 import ray.data
 import torch
 from torch import nn
@@ -11,6 +14,8 @@ from pytest_raytrain.workloads import sparse_gradients, tables, tabular_data
 from pytest_raytrain.workloads.shuffle import read_ahead_bytes, shuffled
 from pytest_raytrain.workloads.tabular_data import COLUMNS, EMBEDDED, ONE_HOT
 from pytest_raytrain.workloads.training.task import Batch, Task
+
+_ROWS_AT_ONCE = 1000
 
 
 class ShuffledTabular(Task):
@@ -43,6 +48,15 @@ class ShuffledTabular(Task):
 
     def dataset(self, split: str) -> ray.data.Dataset:
         return shuffled(self._tables, COLUMNS, self._windows)
+
+    def read(self, split: str, shard: int, shards: int, epoch: int) -> Iterator[Mapping[str, Any]]:
+        """The files are dealt out afresh for each epoch, and each is shuffled within itself."""
+        paths, filesystem = self._tables.paths, self._tables.filesystem
+        for number in np.random.default_rng(epoch).permutation(len(paths))[shard::shards]:
+            table = pq.read_table(paths[number], columns=list(COLUMNS), filesystem=filesystem)
+            order = np.random.default_rng([epoch, number]).permutation(len(table))
+            for rows in table.take(order).to_batches(_ROWS_AT_ONCE):
+                yield from rows.to_pylist()
 
     def mock_batch(self, rows: int) -> Batch:
         table = tabular_data.table(0, rows)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _MAY_BE_ZERO = {
     *("shuffle_buffer", "prefetch_batches", "loader_processes", "validate_every", "val_rows"),
-    *("step_s", "max_failures", "max_cardinality", "checkpoint_every"),
+    *("step_s", "max_failures", "max_cardinality", "checkpoint_every", "spare_workers"),
 }
 _IN_EVERY_ID = {
     *("loader", "step", "step_s", "workers", "batch_size", "source", "data", "windows", "fault"),
@@ -72,7 +72,9 @@ class _LoopCase:
         *,
         round_steps: int = 0,
         block_bytes: int | None = None,
-    ) -> Callable[[], Any]:
+        ray_resume: bool = False,
+        **settings: Any,
+    ) -> Callable[..., Any]:
         """With `round_steps`, the task's one epoch holds the rows of all."""
         from pytest_raytrain.workloads.training.loaders import (
             MockLoader,
@@ -86,7 +88,9 @@ class _LoopCase:
         training = Training(
             task=task,
             loader={
-                "ray_data": RayDataLoader(**buffers, block_bytes=block_bytes),
+                "ray_data": RayDataLoader(
+                    **buffers, block_bytes=block_bytes, ray_resume=ray_resume
+                ),
                 "torch": TorchLoader(processes=self.loader_processes, **buffers),
                 "mock": MockLoader(),
             }[self.loader],
@@ -100,6 +104,7 @@ class _LoopCase:
             skip_train_step=self.step == "skip" and not emulate,
             skip_val_step=self.skip_val_step,
             emulate=emulate,
+            **settings,
         )
         return partial(
             training.trainer,
@@ -145,7 +150,6 @@ class ImageTrainingCase(_LoopCase):
 
 @dataclass(frozen=True, kw_only=True)
 class _TableCase(_LoopCase):
-    loader: Literal["ray_data", "mock"] = "ray_data"
     files: int = 4
     rows_per_file: int = 25_000
     data: str = ""
@@ -167,10 +171,12 @@ class TabularCase(_TableCase):
 
     def prepare(self, store: "S3Store", make_trainer: "MakeTrainer") -> Callable[[], Any]:
         """Write the files, outside any round. For `throughput.fit`."""
+        return self._maker(self._task(store), store, make_trainer)
+
+    def _task(self, store: "S3Store") -> "Task":
         from pytest_raytrain.workloads.tabular import ShuffledTabular
 
-        task = ShuffledTabular(store, windows=self.windows, **self._table_arguments())
-        return self._maker(task, store, make_trainer)
+        return ShuffledTabular(store, windows=self.windows, **self._table_arguments())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -179,16 +185,25 @@ class RecoveryCase(TabularCase):
         "raise_error",
         "kill_worker",
         "kill_node",
+        "preempt",
+        "lose_node",
+        "add_node",
         "kill_during_checkpoint",
         "kill_data_task",
         "straggle",
         "s3_outage",
         "s3_slowdown",
+        "s3_errors",
     ] = "kill_worker"
     fault_step: int = 60
     fault_s: float = 3.0
-    """How long a straggler or a fault of the store lasts."""
-    loader: Literal["ray_data"] = "ray_data"
+    """How long a straggler, a notice or a fault of the store lasts."""
+    loader: Literal["ray_data", "torch"] = "ray_data"
+    ray_resume: bool = False
+    async_upload: bool = False
+    checkpoint_on_notice: bool = False
+    spare_workers: int = 0
+    """Makes the trainer elastic: it can do with this many fewer, or grow by them on `add_node`."""
     epochs: int = 3
     batch_size: int = 500
     rows_per_file: int = 10_000
@@ -201,9 +216,29 @@ class RecoveryCase(TabularCase):
     def __str__(self) -> str:
         return f"{self.fault}-{super().__str__()}"
 
+    def prepare(self, store: "S3Store", make_trainer: "MakeTrainer") -> Callable[[], Any]:
+        """Write the files, outside any round. For `train_faults.run`."""
+        if self.ray_resume and (self.windows != 1 or self.loader != "ray_data"):
+            raise RaytrainError(
+                "ray_resume needs loader=ray_data and windows=1: Ray looks for the ids in the read."
+            )
+        make = self._maker(
+            self._task(store),
+            store,
+            make_trainer,
+            ray_resume=self.ray_resume,
+            async_upload=self.async_upload,
+            checkpoint_on_notice=self.checkpoint_on_notice,
+        )
+        if not self.spare_workers:
+            return make
+        other = self.workers + (1 if self.fault == "add_node" else -1) * self.spare_workers
+        return partial(make, num_workers=tuple(sorted([self.workers, other])))
+
 
 @dataclass(frozen=True, kw_only=True)
 class RecsysCase(_TableCase):
+    loader: Literal["ray_data", "mock"] = "ray_data"
     rows_per_file: int = 4096
     embedding_size: int = 16
 

@@ -10,7 +10,7 @@ from test_attach import ENV
 
 import pytest_raytrain
 from perf_tests.test_recovery import RESTARTS_A_NODE
-from pytest_raytrain.cluster import local
+from pytest_raytrain.cluster import local, node_changes
 from pytest_raytrain.cluster.shape import Shape
 from pytest_raytrain.cluster.user_code import project_modules
 
@@ -77,7 +77,7 @@ def test_the_plugin_and_the_project_reach_workers_that_cannot_import_them(
     env = {**os.environ, "HIDDEN": f"{PACKAGE}:{project.path}", "AWS_EC2_METADATA_DISABLED": "true"}
     cluster = local.LocalCluster(shape, env)
     try:
-        (cluster.service.folder / local.REPLACING).touch()  # As KubeRay starts a new pod.
+        (cluster.service.folder / node_changes.REPLACING).touch()  # As KubeRay starts a new pod.
         options = [f"--raytrain-address={cluster.address}", "--mock-gpu", "--benchmark-disable"]
         done = project.run(*options, "--raytrain-kill-nodes", RESTARTS=RESTARTS_A_NODE, **ENV)
     finally:

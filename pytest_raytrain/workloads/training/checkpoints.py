@@ -1,5 +1,6 @@
 """The training loop's checkpoints."""
 
+import shutil
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -23,10 +24,12 @@ class ModelState:
     model: torch.nn.Module | None = None
     optimisers: Sequence[torch.optim.Optimizer] = ()
 
-    def report(self, position: Position, metrics: dict[str, Any]) -> None:
-        """Every rank must call it."""
+    def report(self, position: Position, metrics: dict[str, Any], *, waits: bool) -> None:
+        """Every rank must call it. Unless it `waits`, the upload goes on beside the training."""
         rank = ray.train.get_context().get_world_rank()
-        with tempfile.TemporaryDirectory() as folder:
+        with ExitStack() as stack:
+            folder = tempfile.mkdtemp()
+            stack.callback(shutil.rmtree, folder)
             with timed("checkpoint_save"):
                 torch.save(vars(position), Path(folder) / f"position{rank:06}.pt")
                 if self.task.sharded or rank == 0:
@@ -34,8 +37,12 @@ class ModelState:
                     torch.save(
                         {"weights": self._weights(), "optimisers": states}, self._file(folder)
                     )
+            upload: dict[str, Any] = {}
+            if not waits:
+                upload["checkpoint_upload_mode"] = ray.train.CheckpointUploadMode.ASYNC
+                stack.pop_all()  # Ray deletes the folder once it has uploaded it.
             with timed("checkpoint_report"):
-                ray.train.report(metrics, ray.train.Checkpoint.from_directory(folder))
+                ray.train.report(metrics, ray.train.Checkpoint.from_directory(folder), **upload)
 
     def resume(self) -> list[Position]:
         """Where each rank stood at the last checkpoint. Empty if there is none."""

@@ -23,6 +23,11 @@ class Loader(ABC):
     repeatable = False
     """Whether a rank gets the same batches in the same order when an epoch is begun again."""
 
+    @property
+    def resumes_itself(self) -> bool:
+        """Whether Ray Data keeps the place of `train` in an epoch."""
+        return False
+
     def datasets(self, task: Task) -> dict[str, ray.data.Dataset]:
         """On the driver: what Ray Train is to split among the workers."""
         return {}
@@ -44,6 +49,12 @@ class RayDataLoader(Loader):
     prefetch_batches: int = 1
     block_bytes: int | None = None
     """For `train`, in place of Ray's size."""
+    ray_resume: bool = False
+    """Resume in the middle of an epoch by Ray's `DatasetCheckpointConfig`."""
+
+    @property
+    def resumes_itself(self) -> bool:
+        return self.ray_resume
 
     def datasets(self, task: Task) -> dict[str, ray.data.Dataset]:
         plans = {split: partial(task.dataset, split) for split in task.rows()}

@@ -35,11 +35,10 @@ class Loop:
         self._plan, self._task = plan, plan.task
         self._device = ray.train.torch.get_device()
         self._rows = self._task.rows()
-        sizes = {"train": plan.batch_size, "val": plan.val_batch_size}
-        self._batches = {
-            split: plan.loader.batches(self._task, split, sizes[split], self._device)
-            for split in self._rows
-        }
+        # Ray Data takes its place in an epoch only with the first request for a shard.
+        later = {"train"} if plan.loader.resumes_itself else set()
+        self._batches = {split: self._load(split) for split in self._rows if split not in later}
+        self._awaits_notice = plan.checkpoint_on_notice
         self._trains = not (plan.skip_train_step or plan.emulate)
         self._validates = "val" in self._rows and not (plan.skip_val_step or plan.emulate)
         self._state = ModelState(self._task)
@@ -59,14 +58,22 @@ class Loop:
         _finished.append(self)
         return at.history
 
+    def _load(self, split: str) -> Iterable[Batch]:
+        rows = self._plan.batch_size if split == "train" else self._plan.val_batch_size
+        return self._plan.loader.batches(self._task, split, rows, self._device)
+
     def _resume(self) -> tuple[Position, Select]:
         """Where to go on, and what picks the batches that are left of that epoch."""
-        if not (saved := self._state.resume()):
+        saved = self._state.resume()
+        if self._plan.loader.resumes_itself:
+            ray.train.get_dataset_shard("train", saved[0].shard_state if saved else None)
+            self._batches["train"] = self._load("train")
+        if not saved:
             return Position(), iter
         rank, ranks = dist.get_rank(), dist.get_world_size()
         at = share_of(saved, rank, ranks)
         at.restore_random_states(self._device)
-        if not any(one.batches for one in saved):
+        if self._plan.loader.resumes_itself or not any(one.batches for one in saved):
             return at, iter
         if self._task.row_id and (trained := [ids for one in saved for ids in one.ids]):
             column, ids, rows = self._task.row_id, torch.cat(trained), self._plan.batch_size
@@ -87,11 +94,12 @@ class Loop:
             at.totals += self._weighted(self._train_step(batch, rows), rows)
             at.steps += 1
             at.batches += bool(rows)
-            if plan.checkpoint_every and not plan.loader.repeatable and batch and rows:
+            if plan.keeps_ids and batch and rows:
                 at.ids.append(batch[str(self._task.row_id)].to("cpu", copy=True))
             if plan.validate_every and at.steps % plan.validate_every == 0:
                 at.val_loss = self._validate()
-            if plan.checkpoint_every and at.steps % plan.checkpoint_every == 0:
+            is_due = plan.checkpoint_every and at.steps % plan.checkpoint_every == 0
+            if self._has_new_notice() or is_due:
                 self._checkpoint(at, {"epoch": epoch, "steps": at.steps})
         loss, rows = self._mean(at.totals)
         return {
@@ -103,9 +111,19 @@ class Loop:
             "val_loss": at.val_loss if plan.validate_every else self._validate(),
         }
 
+    def _has_new_notice(self) -> bool:
+        """Ray gives all ranks the same answer."""
+        if self._awaits_notice and ray.train.get_preemption_info():
+            self._awaits_notice = False
+            return True
+        return False
+
     def _checkpoint(self, at: Position, metrics: dict[str, Any]) -> None:
         at.keep_random_states(self._device)
-        self._state.report(at, metrics)
+        if self._plan.loader.resumes_itself:
+            shard: Any = ray.train.get_dataset_shard("train")
+            at.shard_state = shard.state_dict()
+        self._state.report(at, metrics, waits=not self._plan.async_upload)
 
     def _train_step(self, batch: Batch | None, rows: int) -> torch.Tensor | None:
         if (emulate := self._plan.emulate) and rows:

@@ -23,6 +23,8 @@ class Position:
     val_loss: float | None = None
     ids: list[torch.Tensor] = field(default_factory=list)
     """Of the rows that it has trained on, where counting batches would not find them again."""
+    shard_state: dict[str, Any] | None = None
+    """Where Ray Data keeps the place itself."""
 
     def keep_random_states(self, device: torch.device) -> None:
         on_gpu = [torch.cuda.get_rng_state(device)] if device.type == "cuda" else []

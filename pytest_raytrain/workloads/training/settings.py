@@ -5,6 +5,11 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.ray_compat.train import (
+    require_async_upload,
+    require_data_resume,
+    require_preemption,
+)
 from pytest_raytrain.workloads.training.loaders import Loader, RayDataLoader
 from pytest_raytrain.workloads.training.task import Task
 
@@ -26,6 +31,9 @@ class TrainingSettings:
     checkpoints: bool = True
     checkpoint_every: int = 0
     """Steps between checkpoints, beside the one at the end of each epoch."""
+    checkpoint_on_notice: bool = False
+    """One more, as soon as a node is about to be preempted."""
+    async_upload: bool = False
     skip_train_step: bool = False
     skip_val_step: bool = False
     emulate: float | Literal["a100-resnet50"] | None = None
@@ -53,11 +61,30 @@ class TrainingSettings:
             )
         if self.emulate and self.skip_train_step:
             raise RaytrainError("A train step is emulated or skipped, not both.")
-        if self.checkpoint_every and not self.checkpoints:
-            raise RaytrainError("checkpoint_every needs checkpoints.")
-        if self.checkpoint_every and not (self.loader.repeatable or self.task.row_id):
+        self._check_checkpoints()
+
+    @property
+    def keeps_ids(self) -> bool:
+        """Whether a checkpoint holds the ids of the epoch so far, to find the rest by."""
+        mid_epoch = bool(self.checkpoint_every or self.checkpoint_on_notice)
+        return mid_epoch and not (self.loader.repeatable or self.loader.resumes_itself)
+
+    def _check_checkpoints(self) -> None:
+        names = ("checkpoint_every", "checkpoint_on_notice", "async_upload")
+        given = [name for name in names if getattr(self, name)]
+        if given and not self.checkpoints:
+            raise RaytrainError(f"{given[0]} needs checkpoints.")
+        if self.checkpoint_on_notice:
+            require_preemption()
+        if self.async_upload:
+            require_async_upload()
+        if self.loader.resumes_itself:
+            require_data_resume()
+            if not self.task.row_id:
+                raise RaytrainError(f"ray_resume needs a row_id in {type(self.task).__name__}.")
+        if self.keeps_ids and not self.task.row_id:
             raise RaytrainError(
-                f"checkpoint_every cannot resume {type(self.task).__name__} in the middle of an "
+                f"{given[0]} cannot resume {type(self.task).__name__} in the middle of an "
                 f"epoch: {type(self.loader).__name__} does not repeat its order, and the task has "
                 "no row_id by which to find the rows that are left."
             )

@@ -4,6 +4,7 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
+import ray.train
 from ray.data import ExecutionResources
 from ray.train import CheckpointConfig, DataConfig, RunConfig
 from ray.train.torch import TorchConfig
@@ -19,12 +20,21 @@ class Training(TrainingSettings):
         """For `throughput.fit`. The arguments are `make_trainer`'s, such as `num_workers`."""
         if self.task.backend:
             arguments.setdefault("torch_config", TorchConfig(backend=self.task.backend))
+        data: dict[str, Any] = {}
+        if self.loader.resumes_itself:
+            # By default Ray deletes an epoch's ids at its end, before the next checkpoint is safe.
+            config = ray.train.DatasetCheckpointConfig(
+                id_column=str(self.task.row_id), delete_checkpoints_after_epoch=False
+            )
+            data["dataset_checkpoint_configs"] = {"train": config}
         if limit := self.task.object_store_bytes:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", DeprecationWarning)  # Ray's, about its defaults.
                 options = DataConfig.default_ingest_options()
             options.resource_limits = ExecutionResources.for_limits(object_store_memory=limit)
-            arguments.setdefault("dataset_config", DataConfig(execution_options=options))
+            data["execution_options"] = options
+        if data:
+            arguments.setdefault("dataset_config", DataConfig(**data))
         arguments.setdefault(
             "run_config", RunConfig(checkpoint_config=CheckpointConfig(num_to_keep=2))
         )

@@ -1,0 +1,187 @@
+"""A process tells where its threads are, to whoever of the same user asks. It needs no ptrace.
+
+Standard library only, since every Ray worker imports it.
+"""
+
+import contextlib
+import json
+import os
+import socket
+import struct
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from types import FrameType
+
+from pytest_raytrain.process.clock import monotonic
+
+WATCH_S = 2.0
+_LOOKS = 20
+_ANSWER_S = WATCH_S + 8
+_SHOWN_FRAMES = 3
+_PREFIX = "raytrain-stacks-"
+
+
+@dataclass
+class Progress:
+    """Of the train function that this process runs."""
+
+    rank: int
+    thread: int | None
+    """None once the function has ended."""
+    batches: int = 0
+    last_batch: float | None = None
+    longest_gap_s: float = 0.0
+
+    def drew_batch(self) -> None:
+        now = monotonic()
+        self.longest_gap_s = max(self.longest_gap_s, now - (self.last_batch or now))
+        self.batches, self.last_batch = self.batches + 1, now
+
+
+@dataclass(frozen=True, kw_only=True)
+class Whereabouts:
+    """One process's answer."""
+
+    pid: int
+    answered: bool = True
+    job: str = ""
+    title: str = ""
+    stacks: list[str] = field(default_factory=list)
+    """Of its threads that are in the user's code, and of its train function wherever that is."""
+    moved: bool = False
+    """Whether those changed their line or their variables while they were watched."""
+    rank: int | None = None
+    ended: bool = False
+    batches: int = 0
+    since_batch_s: float | None = None
+    longest_gap_s: float = 0.0
+
+
+_progress: Progress | None = None
+_serving = threading.Lock()
+
+
+def is_own_code(filename: str, function: str) -> bool:
+    libraries = ("/lib/python", "/pytest_raytrain/", "<")
+    return function != "<module>" and not any(part in filename for part in libraries)
+
+
+def own_code(stack: traceback.StackSummary) -> str:
+    """The innermost lines of the stack that belong to the user."""
+    return _text([entry for entry in stack if is_own_code(entry.filename, entry.name)])
+
+
+@contextlib.contextmanager
+def as_rank(rank: int) -> Iterator[None]:
+    global _progress
+    _progress = progress = Progress(rank, threading.get_ident())
+    try:
+        yield
+    finally:
+        progress.thread = None
+
+
+def note_batch() -> None:
+    if _progress:
+        _progress.drew_batch()
+
+
+def serve(node: str, job: Callable[[], str]) -> None:
+    """From now on, in a thread that sleeps until it is asked. A second call does nothing."""
+    if not _serving.acquire(blocking=False):
+        return
+    # An abstract socket is no file, and so goes with its process.
+    server = socket.create_server(f"\0{_PREFIX}{node}-{os.getpid()}", family=socket.AF_UNIX)
+    os.register_at_fork(after_in_child=server.close)
+
+    def answer() -> None:
+        while True:
+            with server.accept()[0] as asker, contextlib.suppress(OSError):
+                peer = asker.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+                if struct.unpack("3i", peer)[1] in (0, os.getuid()):
+                    asker.sendall(json.dumps(asdict(_look(job()))).encode())
+
+    threading.Thread(target=answer, name="raytrain-stacks", daemon=True).start()
+
+
+def ask_all(nodes: list[str]) -> list[Whereabouts]:
+    """The processes on this machine that serve under one of these names, all at once."""
+    sockets = [line.split()[-1] for line in Path("/proc/net/unix").read_text().splitlines()]
+    names = {one for one in sockets if one.startswith(tuple(f"@{_PREFIX}{n}-" for n in nodes))}
+    found, end = [], monotonic() + _ANSWER_S
+    with contextlib.ExitStack() as stack:
+        asked = {}
+        for name in sorted(names):
+            client = stack.enter_context(socket.socket(socket.AF_UNIX))
+            client.settimeout(1)
+            if client.connect_ex(f"\0{name[1:]}") == 0:
+                asked[int(name.rpartition("-")[2])] = client
+        for pid, client in asked.items():
+            client.settimeout(max(0.1, end - monotonic()))
+            try:
+                with client.makefile("rb") as answer:
+                    found.append(Whereabouts(**json.load(answer)))
+            except TimeoutError:
+                found.append(Whereabouts(pid=pid, answered=False, title=_title(pid)))
+            except (OSError, ValueError):
+                continue  # It has just ended.
+    return found
+
+
+def _look(job: str) -> Whereabouts:
+    first, moved = _states(), False
+    for _ in range(_LOOKS if first else 0):
+        time.sleep(WATCH_S / _LOOKS)
+        moved |= _states() != first
+    stacks = [traceback.extract_stack(frame) for frame in _frames().values()]
+    texts = [own_code(stack) or _text(stack) for stack in stacks]
+    pid, own = os.getpid(), _progress
+    found = Whereabouts(pid=pid, job=job, title=_title(pid), stacks=texts, moved=moved)
+    if own is None:
+        return found
+    return replace(
+        found,
+        rank=own.rank,
+        ended=own.thread is None,
+        batches=own.batches,
+        since_batch_s=own.last_batch and monotonic() - own.last_batch,
+        longest_gap_s=own.longest_gap_s,
+    )
+
+
+def _frames() -> dict[int, FrameType]:
+    """The train function's thread first."""
+    training = _progress and _progress.thread
+    frames = sorted(sys._current_frames().items(), key=lambda pair: pair[0] != training)
+    return {thread: top for thread, top in frames if thread == training or _own_frames(top)}
+
+
+def _own_frames(top: FrameType) -> list[FrameType]:
+    frames = (frame for frame, _ in traceback.walk_stack(top))
+    return [one for one in frames if is_own_code(one.f_code.co_filename, one.f_code.co_name)]
+
+
+def _states() -> dict[int, object]:
+    """A loop is nearly always in its slowest line, but its variables change."""
+    return {
+        thread: [
+            (one.f_lasti, [*map(id, one.f_locals.copy().values())]) for one in _own_frames(top)
+        ]
+        for thread, top in _frames().items()
+    }
+
+
+def _text(entries: list[traceback.FrameSummary]) -> str:
+    return "".join(traceback.format_list(entries[-_SHOWN_FRAMES:])).rstrip()
+
+
+def _title(pid: int) -> str:
+    """Ray puts the task's name there."""
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/cmdline").read_text(errors="replace").split("\0")[0].strip()
+    return ""

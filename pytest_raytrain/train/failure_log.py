@@ -1,0 +1,35 @@
+"""What is worth showing of Ray's log beneath a failed test. Pure."""
+
+import re
+
+from pytest_raytrain.text import plural
+
+_COLOUR = re.compile(r"\x1b\[\d+m")
+# Ray Train asks the dashboard every few seconds, and our clusters have none.
+_NO_DASHBOARD = re.compile(r"^.*Failed to query Ray Train Controller actor state\..*\n?", re.M)
+_OF_RAY_TRAIN = re.compile(r"\((TrainController|PlacementGroupCleaner|DatasetManager) pid=")
+_OF_A_TRACEBACK = re.compile(
+    r"\(RayTrainWorker pid=[^)]*\) ?(\s|$|Error in training function:|Traceback \(most recent"
+    r"|The above exception was|During handling of the above)"
+)
+_LAST_LINES = 20
+
+
+def without_false_leads(log: str) -> str:
+    """Beneath a failure, this harmless warning would look like its cause."""
+    return _NO_DASHBOARD.sub("", log)
+
+
+def shortened(log: str, *, may_hold_cause: bool) -> str:
+    """Without Ray Train's account of a failure; or, if no better one is known, with its end."""
+    lines = log.splitlines(keepends=True)
+    routine = [
+        number
+        for number, line in enumerate(_COLOUR.sub("", log).splitlines())
+        if _OF_RAY_TRAIN.match(line) or (not may_hold_cause and _OF_A_TRACEBACK.match(line))
+    ]
+    dropped = set(routine[:-_LAST_LINES] if may_hold_cause else routine)
+    kept = "".join(line for number, line in enumerate(lines) if number not in dropped)
+    if not dropped:
+        return kept
+    return f"{kept}({plural(len(dropped), 'line')} of Ray Train's log: see --full-trace.)\n"
