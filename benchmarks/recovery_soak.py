@@ -1,4 +1,4 @@
-"""Twenty seeded faults of every kind in one fit, on two nodes.
+"""A hundred seeded faults of every kind in one elastic fit, on two nodes.
 
 Usage: python -m benchmarks.recovery_soak [SEED]
 """
@@ -16,7 +16,8 @@ from pytest_raytrain import MakeTrainer, S3Store, TrainFaults, cluster_fixture
 from pytest_raytrain.faults.plan import KINDS
 from pytest_raytrain.workloads import RecoveryCase
 
-FAULTS = 20
+FAULTS = 100
+EPOCHS = 60
 # Every process of the run inherits it, also one that has lost its parent.
 TAG = "RAYTRAIN_SOAK"
 
@@ -24,14 +25,27 @@ two_nodes = cluster_fixture(num_nodes=2, resources={"MOCK_GPU": 1})
 
 
 def test_soak(
-    two_nodes: object, make_trainer: MakeTrainer, train_faults: TrainFaults, s3_store: S3Store
+    two_nodes: object,
+    make_trainer: MakeTrainer,
+    train_faults: TrainFaults,
+    proxied_s3_store: S3Store,
 ) -> None:
-    # 40 steps an epoch, and a row that the equal split leaves out. The last epochs have no fault
-    # of their own, since a data task can only be killed while there is data to come.
-    case = RecoveryCase(files=3, rows_per_file=13_333, epochs=12, max_failures=FAULTS)
+    # Two workers make 40 steps an epoch, and leave out a row. The last epochs have no fault of
+    # their own, since some faults need data or steps still to come.
+    case = RecoveryCase(
+        files=3,
+        rows_per_file=13_333,
+        epochs=EPOCHS,
+        step_s=0.1,
+        spare_workers=1,
+        async_upload=True,
+        checkpoint_on_notice=True,
+        max_failures=2 * FAULTS,
+    )
     seed = int(os.environ[TAG].partition(":")[0])
-    train_faults.at_random(FAULTS, seed=seed, steps=360, kinds=KINDS)
-    recovery = train_faults.run(case.prepare(s3_store, make_trainer), rows=39_999, epochs=12)
+    train_faults.at_random(FAULTS, seed=seed, steps=1500, kinds=KINDS)
+    make = case.prepare(proxied_s3_store, make_trainer)
+    recovery = train_faults.run(make, rows=39_999, epochs=EPOCHS)
     for cost in recovery.faults:
         print(f"\n{cost.fault}: {cost.recovery_s:.1f} s, {cost.steps_lost} steps lost", end="")
     print(f"\n{dict(Counter(cost.fault.partition('(')[0] for cost in recovery.faults))}")
@@ -54,7 +68,9 @@ if __name__ == "__main__":
     command = [sys.executable, "-m", "pytest", "-rP", "--show-capture=stdout", __file__]
     # Or Ray's process titles would overwrite the environment that we look for.
     env = {**os.environ, TAG: tag, "SPT_NOENV": "1"}
-    status = run([*command, "--raytrain-timeout=1800"], env=env, check=False).returncode
+    # After each lost node, Ray Train would wait a minute for as many workers as it had.
+    env["RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S"] = "10"
+    status = run([*command, "--raytrain-timeout=5400"], env=env, check=False).returncode
     time.sleep(1)
     left = left_behind(tag)
     print(f"Processes left: {', '.join(left) or 'none'}")

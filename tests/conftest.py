@@ -23,7 +23,16 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONP
 
 # These go first, so that the workers of a parallel run end together.
 SLOWEST = ["against_ray", "installed", "faults", "training_loop", "lifetime", "remote_workers"]
-SLOWEST += ["frameworks", "scripts", "trainers", "unmetered_fits", "jobs"]
+SLOWEST += [
+    "changing_nodes",
+    "hangs",
+    "ray_recovery",
+    "frameworks",
+    "scripts",
+    "trainers",
+    "unmetered_fits",
+    "jobs",
+]
 SLOWEST += ["host", "clusters", "resuming", "end_to_end", "loaders", "gate_runs", "sides", "attach"]
 SLOWEST += [
     "turns",

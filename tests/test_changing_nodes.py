@@ -15,6 +15,12 @@ from pytest_raytrain import RaytrainError, cluster_fixture, metered
 two_nodes = cluster_fixture(num_nodes=2, num_cpus=1, resources={"MOCK_GPU": 1})
 
 
+@pytest.fixture(autouse=True)
+def _short_wait(monkeypatch):
+    """After a loss, Ray Train first waits this long for as many workers as it had."""
+    monkeypatch.setenv("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "5")
+
+
 def train(config):
     """One epoch in steps of a row a rank. It resumes by counting `by` rows, or wrongly by steps."""
     context, done, noticed = ray.train.get_context(), {"rows": 0, "steps": 0}, False
@@ -60,7 +66,7 @@ def test_a_checkpoint_on_notice_saves_the_steps_before_it(
     (cost,) = recovery.faults
     assert (cost.restarted, cost.step, recovery.lost, recovery.repeated) == (True, 40, {}, {})
     assert cost.steps_lost <= 6 / 0.25 + 2
-    assert cost.at_s >= 40 * 0.25 + 6 - 1
+    assert cost.lead_s == pytest.approx(6, abs=0.5)
 
     train_faults.preempt(step=1, seconds=600)
     with pytest.raises(RaytrainError, match="had no effect: training ended before the notice ran"):
@@ -76,7 +82,7 @@ def test_the_ledger_follows_a_trainer_that_shrinks_and_grows(make_trainer, train
     recovery = train_faults.run(maker(make_trainer, (1, 2), 1, **config), rows=600, epochs=1)
     assert [(one.workers_before, one.workers_after) for one in recovery.faults] == [(2, 1), (1, 2)]
     assert (recovery.lost, recovery.repeated, recovery.epochs[0].left_out) == ({}, {}, [599])
-    assert min(one.detect_s for one in recovery.faults) > 0
+    assert recovery.faults[1].lead_s > recovery.faults[0].lead_s == 0
     assert list(recovery.rows_per_s_by_workers) == [1, 2]
     assert 0 < recovery.rows_per_s_by_workers[1] <= 1 / 0.25
 

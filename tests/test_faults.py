@@ -92,6 +92,8 @@ def test_too_many_faults_end_the_fit_with_its_cause_and_its_checkpoint(
         ("kill_node", {}, "a node besides the driver's"),
         ("kill_data_task", {}, "a trainer with datasets"),
         ("s3_outage", {"seconds": 1}, "uses s3_store"),
+        ("s3_errors", {"seconds": 1}, "through the fixture proxied_s3_store"),
+        ("add_node", {}, "needs an elastic trainer"),
     ]:
         getattr(train_faults, kind)(step=1, **length)
         with subtests.test(kind), pytest.raises(RaytrainError, match=message):
@@ -99,18 +101,20 @@ def test_too_many_faults_end_the_fit_with_its_cause_and_its_checkpoint(
 
 
 def test_a_node_is_replaced_and_the_store_comes_back(
-    make_trainer, train_faults, two_nodes, s3_store
+    make_trainer, train_faults, two_nodes, s3_store, proxied_s3_store
 ):
     before = {node["NodeID"] for node in ray.nodes()}
     train_faults.straggle(step=1, rank=1, seconds=0.5, steps=2)
     train_faults.s3_outage(step=5, seconds=1.5)
     train_faults.s3_slowdown(step=9, seconds=1)
+    train_faults.s3_errors(step=13, seconds=0.1, rate=0.001, errors=["throttle"])
     train_faults.kill_node(step=17)
-    make = maker(make_trainer, in_order, 4, max_failures=RESTARTS_A_NODE, storage=s3_store)
+    make = maker(make_trainer, in_order, 4, max_failures=RESTARTS_A_NODE, storage=proxied_s3_store)
     recovery = train_faults.run(make, rows=100, epochs=4)
     assert 1 <= recovery.restarts <= RESTARTS_A_NODE
     assert (recovery.rows, recovery.lost, recovery.repeated) == (400, {}, {})
-    straggler, outage, slowdown, node = recovery.faults
+    straggler, outage, slowdown, errors, node = recovery.faults
+    assert (errors.failed_requests, node.failed_requests) == (1, 0)
     assert [cost.restarted for cost in recovery.faults] == [
         cost.fault.startswith(FATAL) for cost in recovery.faults
     ]
@@ -155,6 +159,11 @@ def test_too_late(train_faults, make):
     train_faults.kill_worker(step=4)
     train_faults.run(make)
 
+def test_old_ray(train_faults, make, monkeypatch):
+    monkeypatch.delattr(ray.train, "get_preemption_info", raising=False)
+    train_faults.preempt(step=1, seconds=1)
+    train_faults.run(make)
+
 def test_not_run(train_faults):
     train_faults.kill_worker(step=1)
 
@@ -173,7 +182,7 @@ def test_a_slower_restore_fails_the_gate_as_does_a_fault_that_never_fired(projec
     assert [cost["fault"] for cost in recovery["faults"]] == ["kill_worker(step=3, rank=0)"]
     assert recovery["epochs"] == [{"rows": 10, "lost": 0, "repeated": 0, "left_out": 0}] * 2
 
-    done = project.run(RESTORE_S=12 + 2 * saved["metrics"]["recovery_s"]["value"])
+    done = project.run("-rs", RESTORE_S=12 + 2 * saved["metrics"]["recovery_s"]["value"])
     gated, marked = done.results
     metrics = gated["metrics"]
     assert (metrics["recovery_s"]["verdict"], metrics["goodput"]["verdict"]) == ("regressed",) * 2
@@ -183,7 +192,8 @@ def test_a_slower_restore_fails_the_gate_as_does_a_fault_that_never_fired(projec
     was = f"{saved['metrics']['recovery_load_s']['value']:.1f}"
     assert lines[1].split()[:3] == ["load", was, "→"]
     assert gated["cause"].startswith(f"recovery, load: {was} → ")
-    assert " 3 failed" in done.text
+    assert " 3 failed, 1 skipped" in done.text
+    assert f"Ray {ray.__version__} has no notice of preemption" in done.text
     assert marked["failure"].endswith("Add `throughput` to the test's arguments.")
     assert "recovery  detect  restart  download  load  replay  steps lost  goodput" in done.text
     assert "kill_worker(step=4, rank=0) never fired: rank 0 made 4 steps" in done.text

@@ -113,7 +113,7 @@ def test_raises(make_trainer, ray_mock_gpu_cluster):
 """
 
 
-def test_a_failed_fit_shows_its_cause_and_each_line_that_waited(project):
+def test_a_failed_fit_shows_where(project):
     project.write("test_it.py", HANGING)
     text = project.run().text
     validation, long, task, collective, raises = re.split(r"\n_+ test_\w+ _+\n", text)[1:]

@@ -27,6 +27,8 @@ class FaultCost:
     steps_lost: int = 0
     first_batch_s: float = 0.0
     """The part of `replay_s` until every rank had a batch."""
+    lead_s: float = 0.0
+    """For how long training went on before `at_s`, after a notice or beside a new node."""
     workers_before: int | None = None
     workers_after: int | None = None
     failed_requests: int = 0
@@ -150,6 +152,7 @@ def _cost(timeline: Timeline, firing: Firing) -> FaultCost:
         step=firing.step,
         at_s=firing.at - _start(timeline),
         recovery_s=0.0,
+        lead_s=firing.at - (firing.announced or firing.at),
         workers_before=len(attempt.tracks),
         workers_after=len(attempt.tracks),
         failed_requests=firing.failed_requests,

@@ -1,10 +1,11 @@
 """What happened in a fit, over all its attempts. Pure: workers tell it, and it has the clock."""
 
+import math
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pytest_raytrain.faults.plan import FATAL, Fault
+from pytest_raytrain.faults.plan import DELAYED, FATAL, Fault
 from pytest_raytrain.process.clock import monotonic
 
 
@@ -92,8 +93,10 @@ class Firing:
     rank: int
     step: int
     at: float
-    """Of a preemption, when its notice runs out."""
+    """If training goes on at first, when it is stopped."""
     until: float
+    announced: float | None = None
+    """Of such a fault: when notice was given, or the new node was started."""
     awaits_notice: bool = False
     failed_requests: int = 0
 
@@ -179,8 +182,10 @@ class Timeline:
         """Ray Train is about to end the workers, whether or not one has failed."""
         if self.attempts and (attempt := self.attempts[-1]).noticed is None:
             attempt.noticed = self._clock()
-            if attempt.fatal:  # A train function may leave before a notice has run out.
-                attempt.fatal.at = attempt.fatal.until = min(attempt.fatal.at, attempt.noticed)
+            if fatal := attempt.fatal:
+                # A train function may leave before a notice has run out.
+                grows = self.faults[fatal.number].kind == "add_node"
+                fatal.at = fatal.until = min(math.inf if grows else fatal.at, attempt.noticed)
 
     def claim(self, number: int, who: Worker) -> bool | None:
         """Whether this rank is to fire the fault now. None: not now, but ask again."""
@@ -194,13 +199,16 @@ class Timeline:
             return None
         firing = self._fire(number, self._groups[who.group], who.rank)
         firing.awaits_notice = kind == "preempt"
+        if kind in DELAYED:
+            firing.announced = firing.at
         if kind in FATAL:
             attempt.fatal = firing
         return True
 
     def gave_notice(self, seconds: float) -> None:
         if fatal := self.attempts[-1].fatal:
-            fatal.at = fatal.until = self._clock() + seconds
+            fatal.announced = now = self._clock()
+            fatal.at = fatal.until = now + seconds
             fatal.awaits_notice = False
 
     def awaits_notice(self) -> bool:
