@@ -1,6 +1,7 @@
 """A fit under faults without Ray: the real observer and timeline, with the ranks taking turns."""
 
 import copy
+import itertools
 from types import SimpleNamespace
 from unittest import mock
 
@@ -21,19 +22,20 @@ def die(*_):
 
 
 class Simulation:
-    """`train(rank)` gets what stands for `ray.train` in a worker."""
+    """`train(rank)` gets what stands for `ray.train`. A list of `ranks` has each attempt's."""
 
     def __init__(self, train, faults, ranks=1):
         self.now = 1.0
         self.timeline = Timeline(faults, self.clock)
         self.saved = {}
+        sizes = iter(ranks) if isinstance(ranks, list) else itertools.repeat(ranks)
         with (
             mock.patch.object(kills, "die", die),
             mock.patch.object(observer, "clock", self.clock),
             mock.patch.object(observer, "time", self),
             mock.patch.object(observer, "_REPORT_POLLS", 0),  # The other ranks have yet to run.
         ):
-            while (values := self._attempt(train, ranks)) is None:
+            while (values := self._attempt(train, next(sizes))) is None:
                 self.sleep(DETECT_S)
                 self.timeline.failed("it failed")
                 self.sleep(RESTART_S)

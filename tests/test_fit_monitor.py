@@ -29,3 +29,9 @@ def test_the_machine_is_read_in_step_with_the_slowest_rank_of_the_last_attempt()
         1: (15, 16),
     }
     assert monitor.readings[0].samples == {"peak_object_store_bytes": 15}
+
+
+def test_a_new_rank_may_be_the_first_to_begin_after_a_resize():
+    monitor = FitMonitor(Instrument())
+    monitor.hear([RankMessage(0, group="a"), RankMessage(1, group="b"), RankMessage(0, group="b")])
+    assert (monitor.restarts, sorted(monitor.actors)) == (1, [0, 1])

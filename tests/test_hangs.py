@@ -9,12 +9,16 @@ from pytest_raytrain.process.stacks import Whereabouts
 from pytest_raytrain.train.failure_log import shortened
 
 
+def lines(stacks):
+    return [[["job.py", 1, "f", source]] for source in stacks]
+
+
 def rank(number, *stacks, **fields):
-    return Whereabouts(pid=number, rank=number, stacks=list(stacks), **fields)
+    return Whereabouts(pid=number, rank=number, stacks=lines(stacks), **fields)
 
 
 def task(title, *stacks, **fields):
-    return Whereabouts(pid=99, title=f"ray::{title}", stacks=list(stacks), **fields)
+    return Whereabouts(pid=99, title=f"ray::{title}", stacks=lines(stacks), **fields)
 
 
 def test_equal_stacks_are_shown_once():
@@ -26,7 +30,8 @@ def test_equal_stacks_are_shown_once():
         rank(3, ended=True),
     ]
     found += [task("Map(decode)", "c")] * 2 + [task("Map(crop)", answered=False)]
-    assert places(found).splitlines()[1:] == [
+    shown = places(found).replace('  File "job.py", line 1, in f\n    ', "")
+    assert shown.splitlines()[1:] == [
         *("Rank 0 ran in:", "a", "Ranks 1, 2 waited in:", "b"),
         "Rank 3 had left the train function.",
         "1 task of Map(crop) gave no answer, as when native code holds Python's lock.",

@@ -1,5 +1,6 @@
 """The audit of rows, against train functions that keep their own record of what they learnt."""
 
+import itertools
 import random
 from collections import Counter
 from dataclasses import dataclass
@@ -12,10 +13,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from simulation import Simulation
 
-from pytest_raytrain import RaytrainError, Recovery, metered
+from pytest_raytrain import EpochAudit, RaytrainError, Recovery, metered
 from pytest_raytrain.faults.ledger import Expected, audit
 from pytest_raytrain.faults.observer import ids_in
 from pytest_raytrain.faults.plan import Fault
+from pytest_raytrain.faults.timeline import RankProgress, Timeline, Worker
 
 
 @dataclass
@@ -201,3 +203,53 @@ def test_ids_are_plain_values_whatever_holds_them():
         ids_in({}, "id")
     with pytest.raises(RaytrainError, match="an id for each row"):
         ids_in({"id": torch.tensor(1)}, "id")
+
+
+def splits_what_is_left(rows, loses=0):
+    """Two epochs in batches of 2, a checkpoint at every step, and an equal split of the rest."""
+
+    def train(rank):
+        states = rank.load()
+        epoch, done = states[0] if states else (0, 0)
+        done += loses * bool(states)
+        for number in range(epoch, 2):
+            own = np.arange(done, rows - (rows - done) % rank.ranks)[rank.number :: rank.ranks]
+            for batch in metered(np.split(own, range(2, len(own), 2)), row_ids=lambda b: b):
+                done += len(batch) * rank.ranks
+                rank.report((number, done))
+            done = 0
+        return []
+
+    return train
+
+
+@pytest.mark.parametrize("sizes", list(itertools.permutations([1, 2, 3, 4], 2)))
+@pytest.mark.parametrize("rows", [36, 37, 38, 39, 41])
+def test_a_resize_may_leave_out_the_remainder_of_the_new_split_and_no_more(sizes, rows):
+    def lost(**arguments):
+        job = splits_what_is_left(rows, **arguments)
+        timeline = Simulation(job, [Fault("kill_worker", 2, 0)], list(sizes)).timeline
+        epochs = audit(timeline, Expected(range(rows), 2)).epochs
+        assert not any(epoch.repeated for epoch in epochs)
+        return [bool(epoch.lost) for epoch in epochs]
+
+    assert lost() == [False, False]
+    assert lost(loses=2 * sizes[1]) == [True, False]
+
+
+def test_a_checkpoint_without_a_preempted_rank_keeps_that_ranks_rows():
+    timeline = Timeline([])
+    whole, preempted, again = Worker("a", 0), Worker("a", 1), Worker("b", 0)
+    for who in (whole, preempted):
+        timeline.began(who)
+        timeline.began_pass(who)
+        timeline.drew(who, 1, [who.rank])
+    timeline.reported(whole, RankProgress(1, 1, True, 0.0))
+    timeline.accepted("path")
+    timeline.began(again)
+    timeline.opened(again, "path", 0.0)
+    timeline.began_pass(again)
+    timeline.drew(again, 1, [2])
+    timeline.ran_out(again, 0)
+    timeline.returned(again, RankProgress(1, 1, False, 0.0), 0.0)
+    assert audit(timeline, Expected(range(3), 1)).epochs == [EpochAudit(3, [], [], [])]

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from pytest_raytrain.cluster import node_changes, worker_stacks
 from pytest_raytrain.cluster.shape import Shape
 from pytest_raytrain.measure.machine import cpu_limit, memory_limit
 from pytest_raytrain.process.service import Service, python_module
@@ -68,6 +69,7 @@ class LocalCluster:
             "node": node,
             "ready": str(ready),
             "folder": str(folder),
+            "files": node_changes.FILES,
             "worker_env": {
                 "HOME": env.get("HOME", str(Path.home())),
                 # We run no dashboard. Ray Train would find another cluster's, hear from it that our
@@ -102,7 +104,7 @@ def _environment(env: Mapping[str, str], shape: Shape, folder: Path) -> dict[str
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_REPORT_URL": "",
         "RAY_OVERRIDE_RESOURCES": None,
-        _PRELOAD: ",".join(filter(None, [env.get(_PRELOAD), f"{__package__}.serving_stacks"])),
+        _PRELOAD: ",".join(filter(None, [env.get(_PRELOAD), worker_stacks.SERVING])),
         "PYTEST_CURRENT_TEST": None,
     }
     if not shape.cuda:

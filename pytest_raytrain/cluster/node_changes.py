@@ -16,6 +16,13 @@ JOIN, RESTORE = "join-", "restore"
 """Requests, which are removed once they have been carried out."""
 LOST, DRAINING = "lost-", "draining-"
 """With a node's id: it is not to be replaced, or will never take work again."""
+FILES = {
+    "replacing": REPLACING,
+    "join": JOIN,
+    "restore": RESTORE,
+    "lost": LOST,
+    "draining": DRAINING,
+}
 
 _RESTORE_S = 120
 

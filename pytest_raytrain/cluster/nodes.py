@@ -1,6 +1,7 @@
 """Starts the nodes of a local cluster, and lives as long as they all do, or may change.
 
-Usage: nodes.py SPEC, where SPEC is JSON from `LocalCluster`.
+Usage: nodes.py SPEC, where SPEC is JSON from `LocalCluster`. It needs only Ray.
+The files that it looks for are those of `node_changes`.
 """
 
 import json
@@ -11,12 +12,11 @@ from typing import Any
 
 from ray.cluster_utils import Cluster
 
-from pytest_raytrain.cluster.node_changes import DRAINING, JOIN, LOST, REPLACING, RESTORE
-
 
 class _Nodes:
     def __init__(self, spec: dict[str, Any]) -> None:
         self._spec, self._folder = spec, Path(spec["folder"])
+        self._names: dict[str, str] = spec["files"]
         self._cluster = Cluster()
         self._nodes: list[Any] = []
         """The oldest first, which is the head."""
@@ -26,22 +26,22 @@ class _Nodes:
     def attend(self) -> None:
         for node in list(self._nodes):
             for name, process in node.dead_processes():
-                if name == "raylet" and node != self._nodes[0] and self._has(REPLACING):
+                if name == "raylet" and node != self._nodes[0] and self._has("replacing"):
                     self._remove(node)
-                    if not self._has(LOST + node.node_id):
+                    if not self._has("lost", node.node_id):
                         self._add()
                     break
                 if name in ("raylet", "gcs_server"):
                     sys.exit(f"Ray's {name} exited with status {process.returncode}.")
-        for request in self._folder.glob(f"{JOIN}*"):
+        for request in self._folder.glob(f"{self._names['join']}*"):
             self._add()
             request.unlink()
-        if self._has(RESTORE):
+        if self._has("restore"):
             self._restore()
-            (self._folder / RESTORE).unlink()
+            (self._folder / self._names["restore"]).unlink()
 
     def _restore(self) -> None:
-        for node in [node for node in self._nodes if self._has(DRAINING + node.node_id)]:
+        for node in [node for node in self._nodes if self._has("draining", node.node_id)]:
             self._remove(node)
         for node in self._nodes[self._spec["num_nodes"] :]:
             self._remove(node)
@@ -63,8 +63,8 @@ class _Nodes:
         self._cluster.remove_node(node, allow_graceful=False)
         self._nodes.remove(node)
 
-    def _has(self, name: str) -> bool:
-        return (self._folder / name).exists()
+    def _has(self, kind: str, node: str = "") -> bool:
+        return (self._folder / (self._names[kind] + node)).exists()
 
 
 def run(spec: dict[str, Any]) -> None:

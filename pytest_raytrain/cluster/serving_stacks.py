@@ -1,4 +1,4 @@
-"""Each worker of a local cluster imports this as it starts."""
+"""Each Ray worker imports this as it starts."""
 
 from pytest_raytrain.cluster import worker_stacks
 

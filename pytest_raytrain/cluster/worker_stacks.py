@@ -1,6 +1,7 @@
 """Where the processes of this Ray job are, on every node."""
 
 import contextlib
+import importlib
 import os
 import pkgutil
 from collections.abc import Callable, Mapping
@@ -11,6 +12,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from pytest_raytrain.process import stacks
 
+SERVING = f"{__package__}.serving_stacks"
 _HOOK = "worker_process_setup_hook"
 _ANSWER_S = 30
 _NAME_LENGTH = 24
@@ -19,7 +21,8 @@ _NAME_LENGTH = 24
 def serve() -> None:
     """In a worker."""
     node = ray.get_runtime_context().get_node_id()
-    stacks.serve(node[:_NAME_LENGTH], lambda: ray.get_runtime_context().get_job_id())
+    with contextlib.suppress(OSError):  # A sandbox may forbid the socket.
+        stacks.serve(node[:_NAME_LENGTH], lambda: ray.get_runtime_context().get_job_id())
 
 
 def with_serving(runtime_env: Mapping[str, Any]) -> dict[str, Any]:
@@ -29,7 +32,9 @@ def with_serving(runtime_env: Mapping[str, Any]) -> dict[str, Any]:
     own: str | Callable[[], object] | None = runtime_env.get(_HOOK)
 
     def serve_and_set_up() -> None:
-        serve()
+        # It travels by value, since a task's own runtime_env may leave this package out.
+        with contextlib.suppress(ImportError):
+            importlib.import_module(SERVING)
         if own:
             (pkgutil.resolve_name(own) if isinstance(own, str) else own)()
 
@@ -38,8 +43,13 @@ def with_serving(runtime_env: Mapping[str, Any]) -> dict[str, Any]:
 
 def of_this_job() -> list[stacks.Whereabouts]:
     """It takes a few seconds. A node that does not answer is left out."""
-    if not ray.is_initialized():
+    try:
+        return _ask_every_node() if ray.is_initialized() else []
+    except Exception:  # The deadline must hold, whatever state the cluster is in.
         return []
+
+
+def _ask_every_node() -> list[stacks.Whereabouts]:
     here, job = ray.util.get_node_ip_address(), ray.get_runtime_context().get_job_id()
     nodes = {one["NodeID"]: one["NodeManagerAddress"] for one in ray.nodes() if one["Alive"]}
     task: Any = ray.remote(num_cpus=0, max_retries=0)(_ask)

@@ -1,9 +1,9 @@
-"""In words: where the ranks and tasks were at a deadline, and whether they had stopped. Pure."""
+"""In words: where the ranks and tasks were at a deadline, and whether they had stopped."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from pytest_raytrain.process.stacks import WATCH_S, Whereabouts
+from pytest_raytrain.process.stacks import WATCH_S, Whereabouts, as_text
 from pytest_raytrain.text import plural
 
 LONGER = "If it needs longer, set --raytrain-timeout."
@@ -51,7 +51,7 @@ def _place(one: Whereabouts) -> str | None:
         return "had left the train function."
     if not one.stacks:
         return None
-    stacks = "\n and, in another thread:\n".join(dict.fromkeys(one.stacks))
+    stacks = "\n and, in another thread:\n".join(dict.fromkeys(map(as_text, one.stacks)))
     return f"{'ran' if one.moved else 'waited'} in:\n{stacks}"
 
 

@@ -25,6 +25,9 @@ _ANSWER_S = WATCH_S + 8
 _SHOWN_FRAMES = 3
 _PREFIX = "raytrain-stacks-"
 
+Line = tuple[str, int, str, str | None]
+"""File, number, function and source. A worker lacks the source of a function sent by value."""
+
 
 @dataclass
 class Progress:
@@ -51,7 +54,7 @@ class Whereabouts:
     answered: bool = True
     job: str = ""
     title: str = ""
-    stacks: list[str] = field(default_factory=list)
+    stacks: list[list[Line]] = field(default_factory=list)
     """Of its threads that are in the user's code, and of its train function wherever that is."""
     moved: bool = False
     """Whether those changed their line or their variables while they were watched."""
@@ -66,14 +69,13 @@ _progress: Progress | None = None
 _serving = threading.Lock()
 
 
-def is_own_code(filename: str, function: str) -> bool:
-    libraries = ("/lib/python", "/pytest_raytrain/", "<")
-    return function != "<module>" and not any(part in filename for part in libraries)
-
-
 def own_code(stack: traceback.StackSummary) -> str:
     """The innermost lines of the stack that belong to the user."""
-    return _text([entry for entry in stack if is_own_code(entry.filename, entry.name)])
+    return as_text(_own_lines(stack))
+
+
+def as_text(lines: list[Line]) -> str:
+    return "".join(traceback.format_list(lines)).rstrip()
 
 
 @contextlib.contextmanager
@@ -139,9 +141,9 @@ def _look(job: str) -> Whereabouts:
         time.sleep(WATCH_S / _LOOKS)
         moved |= _states() != first
     stacks = [traceback.extract_stack(frame) for frame in _frames().values()]
-    texts = [own_code(stack) or _text(stack) for stack in stacks]
+    lines = [_own_lines(stack) or _innermost(stack) for stack in stacks]
     pid, own = os.getpid(), _progress
-    found = Whereabouts(pid=pid, job=job, title=_title(pid), stacks=texts, moved=moved)
+    found = Whereabouts(pid=pid, job=job, title=_title(pid), stacks=lines, moved=moved)
     if own is None:
         return found
     return replace(
@@ -163,7 +165,7 @@ def _frames() -> dict[int, FrameType]:
 
 def _own_frames(top: FrameType) -> list[FrameType]:
     frames = (frame for frame, _ in traceback.walk_stack(top))
-    return [one for one in frames if is_own_code(one.f_code.co_filename, one.f_code.co_name)]
+    return [one for one in frames if _is_own(one.f_code.co_filename, one.f_code.co_name)]
 
 
 def _states() -> dict[int, object]:
@@ -176,8 +178,18 @@ def _states() -> dict[int, object]:
     }
 
 
-def _text(entries: list[traceback.FrameSummary]) -> str:
-    return "".join(traceback.format_list(entries[-_SHOWN_FRAMES:])).rstrip()
+def _own_lines(stack: traceback.StackSummary) -> list[Line]:
+    return _innermost([entry for entry in stack if _is_own(entry.filename, entry.name)])
+
+
+def _innermost(entries: list[traceback.FrameSummary]) -> list[Line]:
+    shown = entries[-_SHOWN_FRAMES:]
+    return [(one.filename, one.lineno or 0, one.name, one.line or None) for one in shown]
+
+
+def _is_own(filename: str, function: str) -> bool:
+    libraries = ("/lib/python", "/pytest_raytrain/", "<")
+    return function != "<module>" and not any(part in filename for part in libraries)
 
 
 def _title(pid: int) -> str:

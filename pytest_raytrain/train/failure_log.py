@@ -9,8 +9,8 @@ _COLOUR = re.compile(r"\x1b\[\d+m")
 _NO_DASHBOARD = re.compile(r"^.*Failed to query Ray Train Controller actor state\..*\n?", re.M)
 _OF_RAY_TRAIN = re.compile(r"\((TrainController|PlacementGroupCleaner|DatasetManager) pid=")
 _OF_A_TRACEBACK = re.compile(
-    r"\(RayTrainWorker pid=[^)]*\) ?(\s|$|Error in training function:|Traceback \(most recent"
-    r"|The above exception was|During handling of the above)"
+    r"\(RayTrainWorker pid=[^)]*\)( ?$| (\s|Error in training function:|Traceback \(most recent"
+    r"|The above exception was|During handling of the above))"
 )
 _LAST_LINES = 20
 

@@ -17,10 +17,12 @@ from pytest_raytrain.cluster.user_code import project_modules
 PACKAGE = Path(pytest_raytrain.__file__).parent
 
 TESTS = """
-import os, ray.data
+import os, time, ray.data
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from mine import steps
-from pytest_raytrain import metered
+from pytest_raytrain import cluster_fixture, metered
+from pytest_raytrain.cluster import worker_stacks
+from pytest_raytrain.process import hangs
 from pytest_raytrain.workloads import RecoveryCase
 
 def test_ingest(throughput, ray_cluster, s3_store):
@@ -36,6 +38,17 @@ def test_training(throughput, make_trainer):
             steps.check_origin(batch)
     throughput.fit(lambda: make_trainer(train, num_workers=2, trainer_cls=DataParallelTrainer))
 
+hooked = cluster_fixture(runtime_env={"worker_process_setup_hook": "mine.steps.set_up"})
+
+def test_stacks(hooked, monkeypatch):
+    monkeypatch.setattr(ray.util, "get_node_ip_address", lambda: "another machine")
+    def waits():
+        yield os.environ["SET_UP"]
+        time.sleep(600)
+    task = ray.remote(waits).remote()
+    assert ray.get(next(task)) == "yes"
+    assert "in waits\\n    time.sleep(600)" in hangs.places(worker_stacks.of_this_job())
+
 def test_node_loss(make_trainer, train_faults, s3_store):
     make = RecoveryCase(files=2, rows_per_file=400, batch_size=20, epochs=2, max_cardinality=9)
     train_faults.kill_node(step=35)
@@ -47,6 +60,9 @@ def test_node_loss(make_trainer, train_faults, s3_store):
 """
 STEPS = """
 import os, pytest_raytrain
+
+def set_up():
+    os.environ["SET_UP"] = "yes"
 
 def check_origin(batch):
     for file in (__file__, pytest_raytrain.__file__):
@@ -73,6 +89,7 @@ def test_the_plugin_and_the_project_reach_workers_that_cannot_import_them(
     hide = 'mount -t tmpfs none "$1" && mount -t tmpfs none "$2" && cd / && shift 2 && exec "$@"'
     command = [*isolate, "sh", "-c", hide, "sh", PACKAGE, project.path, sys.executable, script]
     monkeypatch.setattr(local, "python_module", lambda _, spec: [*map(str, command), spec])
+    monkeypatch.setattr(local, "_PRELOAD", "UNUSED")  # Someone else's cluster preloads nothing.
     shape = Shape(kind="custom", num_nodes=2, num_cpus=1, resources={"MOCK_GPU": 1})
     env = {**os.environ, "HIDDEN": f"{PACKAGE}:{project.path}", "AWS_EC2_METADATA_DISABLED": "true"}
     cluster = local.LocalCluster(shape, env)
@@ -82,7 +99,7 @@ def test_the_plugin_and_the_project_reach_workers_that_cannot_import_them(
         done = project.run(*options, "--raytrain-kill-nodes", RESTARTS=RESTARTS_A_NODE, **ENV)
     finally:
         cluster.service.stop()
-    assert " 3 passed" in done.text
+    assert " 4 passed" in done.text
     assert [result["setting"]["cluster"] for result in done.results] == ["mock-gpu-attached"] * 2
 
 
