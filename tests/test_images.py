@@ -13,6 +13,7 @@ from pytest_raytrain import RaytrainError
 from pytest_raytrain.storage import generated, layout
 from pytest_raytrain.storage.places import Folder, Prefix
 from pytest_raytrain.storage.session import open_storage
+from pytest_raytrain.storage.source_images import Choices
 from pytest_raytrain.storage.sources import read_source
 
 
@@ -64,6 +65,93 @@ def test_a_sample_spans_the_classes(tmp_path):
     assert (len(sample), {label for label, _ in sample}) == (30, set("abc"))
 
 
+def folders(*patterns):
+    """A star stands for each of two classes."""
+    return sorted(
+        {f"{one.replace('*', c)}/{n}.jpg" for one in patterns for c in "ab" for n in "12"}
+    )
+
+
+@pytest.mark.parametrize(
+    ("patterns", "splits"),
+    [
+        (["training/*", "validation/*"], ["train", "val"]),
+        (["pets/train/*", "pets/val/*", "pets/test/*"], ["test", "train", "val"]),
+        (["x/y/Training/*", "x/y/Testing/*"], ["test", "train"]),
+        (["images/*"], ["train"]),
+        (["train/*/images", "val/images"], ["train"]),
+        (["train/*", "val"], ["train"]),
+        (["train/*", "test/unknown"], ["train"]),
+        (["seg_train/seg_train/*", "seg_test/seg_test/*", "seg_pred/seg_pred"], ["test", "train"]),
+        (["Training Set/*", "val2017/*"], ["train", "val"]),
+        (["*/train", "*/val"], ["train", "val"]),
+        (["train/*", "val/*", "unlabelled", "extra/*"], ["train", "val"]),
+    ],
+)
+def test_the_layouts_that_people_keep(patterns, splits):
+    found = layout.class_folders([*folders(*patterns), "meta/classes.txt", "banner.png"])
+    assert sorted(found) == splits
+    for labels in found.values():
+        assert sorted(labels.values()) == ["a", "a", "b", "b"]
+        assert all(f"/{label}/" in f"/{name}" for name, label in labels.items())
+
+
+def test_splits_without_class_folders_are_not_taken_for_classes():
+    assert layout.class_folders(["train/cat.0.jpg", "test/1.jpg"]) == {
+        "train": {"train/cat.0.jpg": "unlabelled"},
+        "test": {"test/1.jpg": "unlabelled"},
+    }
+
+
+@pytest.mark.parametrize("patterns", [("train/*", "car/*", "ship/*"), ("learn/*", "val/*")])
+def test_a_layout_that_could_be_read_two_ways_is_chosen_by_a_setting(patterns):
+    names = folders(*patterns)
+    with pytest.raises(RaytrainError, match="image_layout=splits or image_layout=classes"):
+        layout.class_folders(names)
+    (labels,) = layout.class_folders(names, "splits").values()
+    assert set(labels.values()) == {"a", "b"}
+    classes = set(layout.class_folders(names, "classes")["train"].values())
+    assert classes == {one.removesuffix("/*") for one in patterns}
+
+
+def test_other_parquet_columns_are_found_or_chosen(tmp_path):
+    write_files(tmp_path, {"t.parquet": parquet(img=[b"a"], id=[9], fine_label=[3])})
+    assert contents(Folder(tmp_path)) == ({"3": 3}, {"train": [("3", b"a")]})
+    write_files(tmp_path, {"t.parquet": parquet(img=[b"a"], fine_label=[3], coarse_label=[1])})
+    with pytest.raises(RaytrainError, match=r"`fine_label` or `coarse_label`.*parquet_label="):
+        contents(Folder(tmp_path))
+    assert read_source(Folder(tmp_path), 1, Choices(parquet_label="coarse_label")).classes == {
+        "1": 1
+    }
+
+
+def test_a_hidden_test_split_does_not_keep_the_others_from_training(storage, tmp_path):
+    from pytest_raytrain.workloads.classification import ImageClassification
+
+    tables = {"train.parquet": [0], "test.parquet": [-1]}
+    write_files(tmp_path, {k: parquet(image=[picture(1)], label=v) for k, v in tables.items()})
+    assert ImageClassification(storage.stage_images(str(tmp_path), 1)).rows()["train"] == 1
+    (tmp_path / "test.parquet").rename(tmp_path / "val.parquet")
+    with pytest.raises(RaytrainError, match="The val images have a negative label"):
+        ImageClassification(storage.stage_images(str(tmp_path), 1), val_rows=1)
+
+
+def test_a_run_says_what_it_found(project):
+    names = folders("train/*", "car/*", "ship")
+    write_files(project.path / "data", dict.fromkeys(names, picture(1, size=(8, 8))))
+    project.write(
+        "test_it.py", "def test_it(image_corpus): assert image_corpus.sizes == {'train': 3}"
+    )
+    settings = ["--raytrain-set=image_layout=splits", "--raytrain-set=images=3"]
+    done = project.run("--raytrain-images=data", *settings, "-n1")
+    assert " 1 passed" in done.text
+    assert (
+        "data: train 4 in folders, of 2 classes (a, b). Up to 3 of each split are used. "
+        "Passed over: 6 files without a split or a class, such as car/a/1.jpg. "
+        "A case that asks for val or test reads train."
+    ) in done.text
+
+
 def test_a_class_may_be_called_test():
     assert layout.class_folders(["test/a.jpg", "cat/b.jpg"]) == {
         "train": {"cat/b.jpg": "cat", "test/a.jpg": "test"}
@@ -85,6 +173,12 @@ def test_a_class_may_be_called_test():
             ["train/train-0.parquet", "train_old/train-0.parquet"],
             {"train": ["train/train-0.parquet"]},
         ),
+        (
+            ["digits_train.parquet", "digits_test.parquet", "digits_train_old.parquet"],
+            {"train": ["digits_train.parquet"], "test": ["digits_test.parquet"]},
+        ),
+        (["data.parquet", "test.parquet"], {"train": ["data.parquet"], "test": ["test.parquet"]}),
+        (["contest.parquet"], {"train": ["contest.parquet"]}),
         (["split=test/0.parquet"], {"test": ["split=test/0.parquet"]}),
     ],
 )
@@ -127,7 +221,7 @@ def test_parquet_columns(storage, tmp_path, images, labels, classes):
         ({"a/none.jpg": b""}, r"none\.jpg is empty"),
         ({"a/text.jpg": b"<html>"}, r"text\.jpg is truncated, or not an image"),
         ({"loose.jpg": picture(1)}, "Found no images among the 1 files"),
-        ({"t.parquet": parquet(img=[b"a"], label=[1])}, r"t\.parquet has no column `image`.*img"),
+        ({"t.parquet": parquet(url=["a"], label=[1])}, r"t\.parquet has no column `image`.*url"),
         ({"t.parquet": parquet(image=[b"a"])}, "no column `label`"),
         ({"t.parquet": parquet(image=["a.jpg"], label=[1])}, "holds string, not bytes"),
         ({"t.parquet": parquet(image=[b"a", b"b"], label=[1, None])}, "`label` in row 1"),

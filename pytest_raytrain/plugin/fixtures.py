@@ -298,7 +298,9 @@ def proxied_s3_store(_raytrain_store: Storage) -> Iterator[S3Store]:
 @pytest.fixture(scope="session")
 def image_corpus(pytestconfig: pytest.Config, _raytrain_store: Storage) -> ImageCorpus:
     """Images in the store, as objects and as Parquet: generated ones, or --raytrain-images."""
-    from pytest_raytrain.plugin.suites import corpus_size
+    from pytest_raytrain.plugin.suites import IMAGE_CHOICES, corpus_size
+    from pytest_raytrain.storage.source_images import Choices
 
     settings = pytestconfig.stash[SETTINGS]
-    return _raytrain_store.stage_images(settings.images, corpus_size(settings))
+    choices = Choices(*map(settings.overrides.get, IMAGE_CHOICES))
+    return _raytrain_store.stage_images(settings.images, corpus_size(settings), choices)

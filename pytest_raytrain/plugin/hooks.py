@@ -40,6 +40,7 @@ class Hooks:
         self._results: ReportingHooks | None = None
         self._lock_folder: Path | None = None
         self._skipped_a_file = False
+        self._images: str | None = None
         self._ignored: list[Path] = []
 
     @pytest.hookimpl(tryfirst=True)
@@ -111,6 +112,7 @@ class Hooks:
             self._expect_results()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._images = getattr(report, "raytrain_images", self._images)
         if hasattr(report, "raytrain") and not self._is_worker:
             self._collect_results().add(report)
         elif self._results and report.when not in ("setup", "call", "teardown"):
@@ -123,6 +125,10 @@ class Hooks:
             self._lock_folder = Path(tempfile.gettempdir()) / f"raytrain-{os.urandom(8).hex()}"
             self._config.add_cleanup(partial(shutil.rmtree, self._lock_folder, ignore_errors=True))
         node.workerinput["raytrain_locks"] = str(self._lock_folder)
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._images:
+            terminalreporter.line(self._images)
 
     def _expect_results(self) -> None:
         if self._settings.release:

@@ -155,6 +155,8 @@ class RuntestHooks:
             report.longrepr = f"{tracebacks}\n\nThe driver was in:\n{_own_frames(call)}"
         if not self._config.option.fulltrace:
             shorten_logs(item, report, error)
+        if (storage := self._config.stash.get(STORAGE, None)) and storage.found:
+            report.raytrain_images = plain_text(storage.found)  # type: ignore[attr-defined]
         if self._in_body:
             self._all_passed &= not report.failed
         elif item in self._measured:

@@ -14,6 +14,7 @@ from pytest_raytrain.workloads.suite import Suite
 
 # Images in each split: a round of the largest batches at that scale, without repeats.
 _CORPUS_SIZES = {"small": 512, "standard": 4096, "full": 8192}
+IMAGE_CHOICES = ("image_layout", "parquet_image", "parquet_label")
 
 
 class _Refused(NamedTuple):
@@ -81,7 +82,8 @@ def check_overrides(
     any_case = any(item.get_closest_marker("raytrain_suite") for item in selected)
     if refusals := _refusals(selected if any_case else items):
         return refusals[0]
-    known = {"images" for item in items if "image_corpus" in getattr(item, "fixturenames", ())}
+    has_images = any("image_corpus" in getattr(item, "fixturenames", ()) for item in items)
+    known = {"images", *IMAGE_CHOICES} if has_images else set()
     for item in items:
         if marker := item.get_closest_marker("raytrain_suite"):
             known.update(_suite(marker).keys)

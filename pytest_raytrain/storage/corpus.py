@@ -18,7 +18,7 @@ from PIL import Image, UnidentifiedImageError
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.storage.layout import SPLITS
-from pytest_raytrain.storage.sources import Source, SourceImage
+from pytest_raytrain.storage.source_images import Source, SourceImage
 from pytest_raytrain.storage.store import S3Store, explained, list_objects, read_object
 
 ROWS_PER_FILE = 128
@@ -35,6 +35,8 @@ class ImageCorpus:
     sizes: dict[str, int]
     """The images in each split that the data has."""
     _listings: dict[str, list[str]] = field(default_factory=dict, repr=False, compare=False)
+    _unlabelled: frozenset[str] = field(default=frozenset(), repr=False, compare=False)
+    """The splits that have a negative label, as a hidden test set does."""
 
     def resolve(self, split: str) -> str:
         """The split itself, or the first that the data has where it lacks this one."""
@@ -63,6 +65,10 @@ class ImageCorpus:
         return list(self._listings[root])
 
 
+def is_labelled(corpus: ImageCorpus, split: str) -> bool:
+    return corpus.resolve(split) not in corpus._unlabelled
+
+
 def parquet_of(corpus: ImageCorpus, split: str, rows: int) -> list[str]:
     """Files that hold exactly these first rows of a split, going round it as often as it takes."""
     files, store = corpus.parquet_files(split), corpus.store
@@ -84,6 +90,7 @@ def stage(source: Source, store: S3Store) -> tuple[ImageCorpus, str]:
     """The corpus, and a fingerprint of its content."""
     fingerprint = hashlib.sha256()
     sizes: dict[str, int] = {}
+    unlabelled = set()
     store.client  # noqa: B018 - made here, because making one is not safe from several threads
     with ThreadPoolExecutor(_THREADS) as threads:
         for split, images in sorted(source.splits.items()):
@@ -98,11 +105,14 @@ def stage(source: Source, store: S3Store) -> tuple[ImageCorpus, str]:
                 _put(store, f"images/parquet/{split}/{number:06}.parquet", _parquet(data, labels))
                 for label, content in zip(labels, data, strict=True):
                     fingerprint.update(f"{split}/{label}/{len(content)}".encode() + content)
+                if any(source.classes[label] < 0 for label in labels):
+                    unlabelled.add(split)
                 sizes[split] = first + len(chunk)
     corpus = ImageCorpus(
         store=store,
         classes=source.classes,
         sizes=sizes,
+        _unlabelled=frozenset(unlabelled),
     )
     return corpus, fingerprint.hexdigest()[:10]
 

@@ -3,11 +3,32 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from pytest_raytrain.errors import RaytrainError
 
 SPLITS = ("train", "val", "test")
-_SPLIT_NAMES = {name: name for name in SPLITS} | {"valid": "val", "validation": "val"}
+NO_LABEL = "unlabelled"
+LAYOUTS = ("splits", "classes")
+_SPLIT_NAMES = {name: name for name in SPLITS} | {
+    **{"training": "train", "valid": "val", "validation": "val", "testing": "test"}
+}
+# Beside the name of a split, these words mark a copy that is not to be read.
+_COPIES = {"old", "bak", "backup", "copy", "tmp"}
 _IMAGES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm")
+
+Folders = dict[str, list[str]]
+"""By an image's name, the folders that lead to it."""
+Labels = dict[str, dict[str, str]]
+"""For each split, the class of each image."""
+
+
+def images_among(names: Iterable[str]) -> list[str]:
+    return _visible(names, _IMAGES)
+
+
+def tables_among(names: Iterable[str]) -> list[str]:
+    return _visible(names, (".parquet", ".pq"))
 
 
 def _visible(names: Iterable[str], endings: tuple[str, ...]) -> list[str]:
@@ -23,18 +44,107 @@ def _visible(names: Iterable[str], endings: tuple[str, ...]) -> list[str]:
     ]
 
 
-def class_folders(names: Iterable[str]) -> dict[str, dict[str, str]]:
-    """For each split, the class of each image. A data set without split folders is all `train`."""
-    found: dict[str, dict[str, str]] = defaultdict(dict)
-    images = [(name, name.split("/")) for name in _visible(names, _IMAGES)]
-    for name, parts in images:
-        if len(parts) > 2 and (split := _SPLIT_NAMES.get(parts[0].lower())):
-            found[split][name] = _class(parts[1])
-    if not found:
-        for name, parts in images:
-            if len(parts) > 1:
-                found["train"][name] = _class(parts[0])
+def class_folders(names: Iterable[str], layout: str | None = None) -> Labels:
+    """A data set without split folders is all `train`. `layout` says which it is, if in doubt."""
+    images = _below_wrappers({name: name.split("/")[:-1] for name in images_among(names)})
+    if layout != "classes":
+        if found := _classes_then_splits(images) or _splits(images, is_sure=layout == "splits"):
+            return found
+        if layout == "splits":
+            raise RaytrainError(f"image_layout=splits, but no folder is named like {SPLITS}.")
+    labels = {name: _class(folders[0]) for name, folders in images.items()}
+    return {"train": labels} if labels else {}
+
+
+def _below_wrappers(images: Folders) -> Folders:
+    """An archive unpacks into a folder of its own, perhaps with a picture for its read-me."""
+    while True:
+        images = {name: folders for name, folders in images.items() if folders}
+        tops = {folders[0] for folders in images.values()}
+        below = {name: folders[1:] for name, folders in images.items()}
+        is_wrapper = len(tops) == 1 and 2 * sum(map(bool, below.values())) > len(below)
+        if not is_wrapper or (tops.pop().lower() in _SPLIT_NAMES):
+            return images
+        images = below
+
+
+def _classes_then_splits(images: Folders) -> Labels:
+    """`CLASS/SPLIT/FILE`."""
+    found: Labels = defaultdict(dict)
+    for name, (label, *rest) in images.items():
+        if len(rest) != 1 or rest[0].lower() not in _SPLIT_NAMES or label.lower() in _SPLIT_NAMES:
+            return {}
+        found[_SPLIT_NAMES[rest[0].lower()]][name] = _class(label)
     return dict(found)
+
+
+def _splits(images: Folders, *, is_sure: bool) -> Labels:
+    """`SPLIT/CLASS/FILE`. Empty if the first folders are classes, one of which may be `train`."""
+    tops: dict[str, Folders] = defaultdict(dict)
+    for name, (top, *rest) in images.items():
+        tops[top][name] = rest
+    splits = _split_of_each(tops)
+    # As in `seg_train/seg_train/CLASS` and `train/images/CLASS`, but a lone class stays.
+    below = {top: _below_repeats(tops[top]) for top in splits}
+    labelled = {top for top, inside in below.items() if inside}
+    others = sorted(tops.keys() - splits.keys())
+    if not labelled:
+        return _without_labels(tops, splits) if is_sure or (len(splits) > 1 and not others) else {}
+    found: Labels = defaultdict(dict)
+    for top in sorted(labelled):
+        found[splits[top]] |= {name: _class(folders[0]) for name, folders in below[top].items()}
+    rivals = [top for top in others if not _COPIES.intersection(_words(top))]
+    in_doubt = len(found) == 1 and len(rivals) > 1 if "train" in found else bool(rivals)
+    if in_doubt and not is_sure:
+        raise RaytrainError(
+            f"The folders {_some(sorted(labelled))} could be splits, which leaves out "
+            f"{_some(rivals)}; or all could be classes. Choose with --raytrain-set "
+            "image_layout=splits or image_layout=classes."
+        )
+    known = set(found["train"].values()) if "train" in found else None
+    # One folder that is no class of `train`, such as `val/images`, only holds the files.
+    return {
+        split: labels
+        for split, labels in found.items()
+        if known is None or len(own := set(labels.values())) > 1 or own <= known
+    }
+
+
+def _below_repeats(inside: Folders) -> Folders:
+    inside = {name: folders for name, folders in inside.items() if folders}
+    firsts = {folders[0] for folders in inside.values()}
+    seconds = {folders[1] if folders[1:] else None for folders in inside.values()}
+    if len(firsts) == 1 and len(seconds) > 1 and None not in seconds:
+        return {name: folders[1:] for name, folders in inside.items()}
+    return inside
+
+
+def _without_labels(tops: Mapping[str, Folders], splits: Mapping[str, str]) -> Labels:
+    found: Labels = defaultdict(dict)
+    for top, split in splits.items():
+        found[split] |= dict.fromkeys(tops[top], NO_LABEL)
+    return dict(found)
+
+
+def _split_of_each(names: Collection[str]) -> dict[str, str]:
+    """A split's own name wins over one that merely holds it, such as `seg_train` or `val2017`."""
+    exact = {name: split for name in names if (split := _SPLIT_NAMES.get(name.lower()))}
+    loose = {name: split for name in names if (split := _split_within(name))}
+    return {name: split for name, split in loose.items() if split not in exact.values()} | exact
+
+
+def _split_within(name: str) -> str | None:
+    words = _words(name)
+    splits = {_SPLIT_NAMES[word] for word in words if word in _SPLIT_NAMES}
+    return splits.pop() if len(splits) == 1 and not _COPIES.intersection(words) else None
+
+
+def _words(name: str) -> list[str]:
+    return re.findall("[a-z]+", name.lower())
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join([*names[:3], "…"][: min(len(names), 4)])
 
 
 def _class(folder: str) -> str:
@@ -44,15 +154,29 @@ def _class(folder: str) -> str:
 
 
 def parquet_files(names: Iterable[str]) -> dict[str, list[str]]:
-    """By split: `train/0.parquet`, `split=train/0.parquet` or `data/train-00000.parquet`."""
-    files = _visible(names, (".parquet", ".pq"))
+    """By split: `train/0.parquet`, `data/train-00000.parquet` or `digits_train.parquet`."""
+    files = tables_among(names)
+    exact = {name: split for name in files if (split := _parquet_split(name))}
     found = defaultdict(list)
     for name in files:
-        *folders, file = name.lower().split("/")
-        words = [folder.removeprefix("split=") for folder in folders]
-        # A folder such as `train_old` holds files that are named like those of `train`.
-        if not any(re.match(rf"({'|'.join(_SPLIT_NAMES)})[-_.]", word) for word in words):
-            words.append(re.sub(r"([-_]\d.*|\.\w+)$", "", file))
-        if split := next((_SPLIT_NAMES[word] for word in words if word in _SPLIT_NAMES), None):
+        if name in exact:
+            found[exact[name]].append(name)
+        elif (split := _split_within(name)) and split not in exact.values():
             found[split].append(name)
-    return dict(found) or ({"train": files} if files else {})
+    if "train" not in found:
+        taken = {name for some in found.values() for name in some}
+        rest = [name for name in files if name not in taken]
+        if found:
+            rest = [name for name in rest if not _SPLIT_NAMES.keys() & set(_words(name))]
+        if rest:
+            found["train"] = rest
+    return dict(found)
+
+
+def _parquet_split(name: str) -> str | None:
+    *folders, file = name.lower().split("/")
+    words = [folder.removeprefix("split=") for folder in folders]
+    # A folder such as `train_old` holds files that are named like those of `train`.
+    if not any(re.match(rf"({'|'.join(_SPLIT_NAMES)})[-_.]", word) for word in words):
+        words.append(re.sub(r"([-_]\d.*|\.\w+)$", "", file))
+    return next((_SPLIT_NAMES[word] for word in words if word in _SPLIT_NAMES), None)

@@ -14,7 +14,7 @@ from PIL import Image
 from torchvision import models
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.storage.corpus import ROWS_PER_FILE, ImageCorpus
+from pytest_raytrain.storage.corpus import ROWS_PER_FILE, ImageCorpus, is_labelled
 from pytest_raytrain.storage.store import read_object
 from pytest_raytrain.workloads import loaders
 from pytest_raytrain.workloads.training.task import Batch, Task
@@ -40,10 +40,12 @@ class ImageClassification(Task):
             raise RaytrainError(f"torchvision has no image classifier {self.architecture!r}.")
         if self.source not in ("parquet", "jpeg"):
             raise RaytrainError(f"source is parquet or jpeg, not {self.source!r}.")
-        if min(self.corpus.classes.values()) < 0:
-            raise RaytrainError("The images have a negative label, which no classifier can learn.")
-        for split in self.rows():  # The corpus keeps its listings, so no worker lists in a round.
-            self._files(split)
+        for split in self.rows():
+            if not is_labelled(self.corpus, split):
+                raise RaytrainError(
+                    f"The {split} images have a negative label, which no classifier can learn."
+                )
+            self._files(split)  # The corpus keeps its listings, so no worker lists in a round.
 
     def rows(self) -> dict[str, int]:
         return {
