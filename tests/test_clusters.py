@@ -11,6 +11,7 @@ import ray
 import ray.data
 
 from pytest_raytrain import RaytrainError, cluster_fixture
+from pytest_raytrain.cluster import local
 from pytest_raytrain.cluster.connection import on_gpu, stream_on_gpu
 from pytest_raytrain.cluster.demand import shortfall, with_present
 from pytest_raytrain.cluster.pool import ClusterPool
@@ -274,3 +275,12 @@ def test_functions_of_test_modules_and_conftests_run_on_workers(project, mode):
         )
     done = project.run(f"--import-mode={mode}", RAY_ADDRESS="127.0.0.1:1")
     assert "2 passed" in done.text
+
+
+@pytest.mark.parametrize(
+    ("shape", "visible"),
+    [({}, "2"), ({"num_gpus": 1, "cuda": True}, "2"), ({"num_gpus": 4}, None)],
+)
+def test_only_logical_gpus_lift_the_limit_on_devices(shape, visible, tmp_path):
+    env = local._environment({"CUDA_VISIBLE_DEVICES": "2"}, Shape(kind="custom", **shape), tmp_path)
+    assert (env.get("CUDA_VISIBLE_DEVICES"), env["NCCL_SOCKET_IFNAME"]) == (visible, "lo")

@@ -31,3 +31,16 @@ def test_its_switches_keep_their_meaning(project):
     assert (disabled.status, disabled.result["verdict"]) == (0, None)
     assert "calls: 1" in disabled.text
     assert "Nothing was compared" in disabled.text
+
+
+def test_another_plugins_benchmark_fixture_is_refused_by_name(project):
+    project.write(
+        "test_it.py",
+        "import fractions, pytest\n"
+        "@pytest.fixture\n"
+        "def benchmark(): return fractions.Fraction()\n"
+        "def test_it(throughput): throughput(lambda: 1)",
+    )
+    done = project.run()
+    assert "`benchmark` is here a Fraction from fractions." in done.text
+    assert done.result["outcome"] == "failed"

@@ -95,6 +95,7 @@ class LocalCluster:
 def _environment(env: Mapping[str, str], shape: Shape, folder: Path) -> dict[str, str]:
     changed = {
         "GLOO_SOCKET_IFNAME": "lo",
+        "NCCL_SOCKET_IFNAME": "lo",
         **env,
         **DRIVER_ENV,
         "HOME": str(folder),
@@ -107,7 +108,7 @@ def _environment(env: Mapping[str, str], shape: Shape, folder: Path) -> dict[str
         _PRELOAD: ",".join(filter(None, [env.get(_PRELOAD), worker_stacks.SERVING])),
         "PYTEST_CURRENT_TEST": None,
     }
-    if not shape.cuda:
+    if shape.num_gpus and not shape.cuda:
         # Ray refuses more logical GPUs than this lists.
         changed["CUDA_VISIBLE_DEVICES"] = None
     return {name: value for name, value in changed.items() if value is not None}

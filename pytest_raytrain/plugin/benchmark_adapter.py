@@ -16,6 +16,15 @@ def _session(config: pytest.Config) -> Any:
     return config._benchmarksession  # type: ignore[attr-defined]
 
 
+def check_origin(fixture: object) -> None:
+    if not hasattr(fixture, "_mode"):
+        raise RaytrainError(
+            f"The gate measures through pytest-benchmark, but `benchmark` is here a "
+            f"{type(fixture).__name__} from {type(fixture).__module__}. With pytest-codspeed, "
+            "run the gated tests in a pytest command of their own, without --codspeed."
+        )
+
+
 def enable(config: pytest.Config, fixture: Any) -> None:
     """It turns itself off under xdist. We keep the other workers still, so it may measure."""
     fixture.disabled = False
@@ -156,7 +165,8 @@ def adopt(config: pytest.Config, nodeid: str, entry: dict[str, Any]) -> None:
 
     session = _session(config)
     fixture = BenchmarkFixture(
-        SimpleNamespace(name=entry["name"], nodeid=nodeid),
+        # Up to 5.3.0 it reads the private name.
+        SimpleNamespace(name=entry["name"], nodeid=nodeid, _nodeid=nodeid),
         add_stats=session.benchmarks.append,
         logger=session.logger,
         warner=None,

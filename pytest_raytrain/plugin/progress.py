@@ -11,7 +11,8 @@ from pytest_raytrain.text import plain_text
 def show_progress(config: pytest.Config, text: str) -> None:
     """An empty text clears it."""
     reporter = config.pluginmanager.get_plugin("terminalreporter")
-    if reporter is None or not reporter.isatty() or os.environ.get("TERM") == "dumb":
+    # `isatty` is a plain bool before pytest 8.4.1, and then one that may also be called.
+    if reporter is None or not reporter.isatty or os.environ.get("TERM") == "dumb":
         return
     text = plain_text(text)
     capture = config.pluginmanager.get_plugin("capturemanager")

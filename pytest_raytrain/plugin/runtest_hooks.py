@@ -95,6 +95,8 @@ class RuntestHooks:
                 )
         with despite_imports(), _watched(item):
             yield
+        if item in self._measured and "benchmark" in (fixtures := getattr(item, "funcargs", {})):
+            benchmark_adapter.check_origin(fixtures["benchmark"])
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
