@@ -41,6 +41,6 @@ def test_another_plugins_benchmark_fixture_is_refused_by_name(project):
         "def benchmark(): return fractions.Fraction()\n"
         "def test_it(throughput): throughput(lambda: 1)",
     )
-    done = project.run()
+    done = project.run("-pno:benchmark")  # As pytest-codspeed does.
     assert "`benchmark` is here a Fraction from fractions." in done.text
     assert done.result["outcome"] == "failed"
