@@ -19,14 +19,15 @@ Cases = dict[str, object]
 OF_NODES = ["kill_node", "preempt", "lose_node", "add_node"]
 RESTARTING = ["raise_error", "kill_worker", "kill_during_checkpoint", *OF_NODES]
 LASTING = ["straggle", "s3_outage", "s3_slowdown", "s3_errors"]
-EVERY: Cases = {"fault": ["kill_data_task", *LASTING, *RESTARTING[:4]]}
-# The three ways to go on in the middle of an epoch.
-RESUMES: list[Cases] = [
-    {"windows": 1},
-    {"windows": 1, "ray_resume": True},
-    {"windows": 1, "loader": "torch"},
+EVERY: Cases = {"fault": ["kill_data_task", *LASTING[:3], *RESTARTING[:4]]}
+ON_TWO_NODES: list[Cases] = [
+    {"nodes": 2, "fault": "s3_errors"},
+    {"nodes": 2, "fault": "kill_during_checkpoint", "async_upload": True},
+    # The three ways to go on in the middle of an epoch.
+    {"nodes": 2, "windows": 1},
+    {"nodes": 2, "windows": 1, "ray_resume": True},
+    {"nodes": 2, "windows": 1, "loader": "torch"},
 ]
-ASYNC: Cases = {"fault": "kill_during_checkpoint", "async_upload": True}
 # These go on training before they restart, so their steps take the same time on any machine.
 PACED = {"step_s": 0.2, "batch_size": 250, "epochs": 2, "fault_step": 40}
 NOTICE = {"fault": "preempt", "fault_s": 5.0, "checkpoint_every": 0}
@@ -44,8 +45,8 @@ RESTARTS_A_NODE = 1 if tuple(map(int, ray.__version__.split(".")[:2])) >= (2, 61
 
 SUITE = Suite(
     RecoveryCase,
-    small=[EVERY, *RESUMES, ASYNC, *BY_NODES],
-    standard=[*({**STANDARD, **cases} for cases in (EVERY, *RESUMES, ASYNC)), *BY_NODES],
+    small=[EVERY, *ON_TWO_NODES, *BY_NODES],
+    standard=[*({**STANDARD, **cases} for cases in (EVERY, *ON_TWO_NODES)), *BY_NODES],
 )
 
 # With one worker on each node, training goes on only if the lost one is replaced.
@@ -59,7 +60,7 @@ def cluster(request: pytest.FixtureRequest, case: RecoveryCase) -> Cluster:
     )
     if attached and case.spare_workers:
         pytest.skip("only a cluster of our own can be resized")
-    own = case.fault in OF_NODES and not attached
+    own = (case.fault in OF_NODES or case.nodes == 2) and not attached
     found: Cluster = request.getfixturevalue("two_nodes" if own else "ray_cluster")
     return found
 

@@ -62,8 +62,10 @@ def test_progress_is_told_by_batches_or_else_by_the_code(fields, start):
 HANGING = """
 import os, pathlib, time, pytest, ray.data, ray.train
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
-from pytest_raytrain import metered
+from pytest_raytrain import cluster_fixture, metered
 from pytest_raytrain.process import watchdog
+
+two_nodes = cluster_fixture(num_nodes=2, resources={"MOCK_GPU": 2})
 
 @pytest.fixture
 def ready(tmp_path, monkeypatch):
@@ -76,7 +78,7 @@ def ready(tmp_path, monkeypatch):
 def plain(make_trainer, train, **arguments):
     return make_trainer(train, trainer_cls=DataParallelTrainer, **arguments)
 
-def test_validation(throughput, make_trainer, ray_mock_gpu_cluster, ready):
+def test_validation(throughput, make_trainer, two_nodes, ready):
     def train():
         for _ in metered([[1], [2]], count=len):
             pass
@@ -88,20 +90,20 @@ def test_validation(throughput, make_trainer, ray_mock_gpu_cluster, ready):
     datasets = {"val": ray.data.range(8)}
     throughput.fit(lambda: plain(make_trainer, train, num_workers=3, datasets=datasets))
 
-def test_long(make_trainer, ready):
+def test_long(make_trainer, two_nodes, ready):
     def train():
         ready()
         for step in range(10**6):
             time.sleep(0.05)
     plain(make_trainer, train).fit()
 
-def test_task(throughput, ray_cluster, ready):
+def test_task(throughput, two_nodes, ready):
     def decode(row):
         ready()
         time.sleep(10**6)
     throughput.ingest(lambda: ray.data.range(1).map(decode).iter_batches())
 
-def test_collective(make_trainer, ray_mock_gpu_cluster, monkeypatch):
+def test_collective(make_trainer, two_nodes, monkeypatch):
     monkeypatch.setenv("RAY_TRAIN_COLLECTIVE_TIMEOUT_S", "5")
     def train():
         if ray.train.get_context().get_world_rank():
@@ -109,7 +111,7 @@ def test_collective(make_trainer, ray_mock_gpu_cluster, monkeypatch):
         ray.train.report({})
     plain(make_trainer, train, num_workers=2).fit()
 
-def test_raises(make_trainer, ray_mock_gpu_cluster):
+def test_raises(make_trainer, two_nodes):
     def train():
         print("my own line")
         time.sleep(1)

@@ -202,6 +202,8 @@ class RecoveryCase(TabularCase):
     ray_resume: bool = False
     async_upload: bool = False
     checkpoint_on_notice: bool = False
+    nodes: Literal[1, 2] = 1
+    """Of a local cluster. A fault of a node always has two."""
     spare_workers: int = 0
     """Makes the trainer elastic: it can do with this many fewer, or grow by them on `add_node`."""
     epochs: int = 3
