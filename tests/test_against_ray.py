@@ -2,6 +2,7 @@
 
 from test_turns import compared, rounds_of
 
+# Fewer than five rounds are never sliced. Beside our other tests, a sleep can look CPU-bound.
 TESTS = """
 import mine, pytest, ray.data, ray.train, tempfile, time
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
@@ -22,6 +23,7 @@ def train():
         with timed("augment"):
             time.sleep(0.02 * mine.FACTOR)
 
+@pytest.mark.throughput(max_rounds=4)
 def test_fit(throughput, make_trainer):
     throughput.fit(lambda: make_trainer(train, trainer_cls=DataParallelTrainer))
 
@@ -30,6 +32,7 @@ def test_job(throughput, ray_cluster, tmp_path):
     rows = ray.data.range(8, override_num_blocks=1)
     throughput.job(lambda: rows.map_batches(slow, fn_args=[0.5 * mine.FACTOR]).write_csv(tmp_path))
 
+@pytest.mark.throughput(max_rounds=4)
 def test_script(throughput, ray_cluster):
     throughput.script("train.py", train_s=0)
 
