@@ -148,14 +148,15 @@ class RuntestHooks:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         error = call.excinfo and call.excinfo.value
-        if isinstance(error, RaytrainError) and report.failed and not self._config.option.fulltrace:
+        in_full = self._config.getoption("fulltrace", False)  # The terminal plugin may be off.
+        if isinstance(error, RaytrainError) and report.failed and not in_full:
             # The message is the whole story; our own frames would only hide it.
             assert call.excinfo
             report.longrepr = call.excinfo.getrepr(style="value", chain=False)
         if report.failed and (tracebacks := worker_tracebacks(error)):
             # The driver's own traceback only says that it was waiting.
             report.longrepr = f"{tracebacks}\n\nThe driver was in:\n{_own_frames(call)}"
-        if not self._config.option.fulltrace:
+        if not in_full:
             shorten_logs(item, report, error)
         if (storage := self._config.stash.get(STORAGE, None)) and storage.found:
             report.raytrain_images = plain_text(storage.found)  # type: ignore[attr-defined]

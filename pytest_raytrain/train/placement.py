@@ -27,8 +27,8 @@ def scaling_for(
     least, most = num_workers if elastic else (num_workers, num_workers)
     if type(least) is not int or type(most) is not int or not 1 <= least <= most:
         raise RaytrainError(
-            "num_workers must be a whole number of 1 or more, or a tuple of the least and the "
-            f"most; not {num_workers!r}."
+            f"num_workers must be a whole number of 1 or more, not {num_workers!r}. "
+            "For an elastic trainer it is a tuple of the least and the most."
         )
     resizing: dict[str, Any] = {}
     if elastic:
