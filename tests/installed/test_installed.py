@@ -63,7 +63,8 @@ def test_the_manuals_examples_run(downstream, wheel, paths):
     examples = re.findall(r"```python\n(.*?)```", pages, re.DOTALL)
     for number, example in enumerate(examples):
         downstream.write(f"test_example_{number}.py", example)
-    done = downstream.run("--benchmark-disable", "--raytrain-set=images=8")
+    few_images = ["--raytrain-set=images=8"] if "image_corpus" in "".join(examples) else []
+    done = downstream.run("--benchmark-disable", *few_images)
     assert done.status == 0
     assert int(re.search(r"(\d+) passed", done.text)[1]) >= len(examples) > 3
 
