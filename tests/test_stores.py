@@ -1,9 +1,14 @@
 """A store of the user's own. Here it is a server on loopback that the test starts."""
 
+import json
 import os
+import pickle
+import shutil
 
+import boto3
 import pytest
 from builders import picture
+from pyarrow.fs import FileType
 
 from pytest_raytrain import RaytrainError
 from pytest_raytrain.storage.session import open_storage
@@ -75,3 +80,103 @@ def test_a_missing_minio_says_where_to_get_it(monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(RaytrainError, match="minio-server"), open_storage("minio", None):
         pass
+
+
+@pytest.fixture(scope="module")
+def minio(require):
+    require(shutil.which("minio"), "minio")
+    with open_storage("minio", None) as storage:
+        yield storage.store
+
+
+@pytest.fixture
+def scoped(minio, monkeypatch):
+    """Credentials that reach only team/perf/, as a platform team would give out."""
+    bucket, own = f"arn:aws:s3:::{minio.bucket}", "team/perf/*"
+    allowed = [
+        {"Action": "s3:*", "Resource": f"{bucket}/{own}"},
+        {"Action": "s3:ListBucketMultipartUploads", "Resource": bucket},
+        {
+            "Action": "s3:ListBucket",
+            "Resource": bucket,
+            "Condition": {"StringLike": {"s3:prefix": own}},
+        },
+    ]
+    policy = {"Version": "2012-10-17", "Statement": [{"Effect": "Allow", **one} for one in allowed]}
+    root = {"aws_access_key_id": minio.access_key, "aws_secret_access_key": minio.secret_key}
+    tokens = boto3.Session(**root).client("sts", "us-east-1", endpoint_url=minio.endpoint)
+    keys = tokens.assume_role(
+        RoleArn="arn:x:ignored:by:minio:", RoleSessionName="test", Policy=json.dumps(policy)
+    )["Credentials"]
+    return {
+        "AWS_ACCESS_KEY_ID": keys["AccessKeyId"],
+        "AWS_SECRET_ACCESS_KEY": keys["SecretAccessKey"],
+        "AWS_SESSION_TOKEN": keys["SessionToken"],
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+
+
+CHECKPOINTING = """
+import os, pathlib, tempfile, botocore, pytest, ray.data, ray.train
+
+def train():
+    earlier = ray.train.get_checkpoint()
+    if earlier:
+        with earlier.as_directory() as folder:
+            return {str(one.relative_to(folder)): one.read_bytes()[:3]
+                    for one in pathlib.Path(folder).rglob("*.gz")}
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ["top.gz", *(f"model/shards/{number}.gz" for number in range(12))]:
+            pathlib.Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            pathlib.Path(folder, name).write_bytes(b"abc" * 4_000_000)
+        for _ in range(2):
+            ray.train.report({}, ray.train.Checkpoint.from_directory(folder))
+    ray.train.get_all_reported_checkpoints()
+    raise ValueError("once")
+
+def test_it(run_on_workers, s3_store):
+    with pytest.raises(botocore.exceptions.ClientError, match="Denied"):
+        s3_store.client.put_object(Bucket=s3_store.bucket, Key="team/other")
+    config = ray.train.RunConfig(checkpoint_config=ray.train.CheckpointConfig(num_to_keep=1))
+    (found,) = run_on_workers(train, max_failures=1, run_config=config)
+    assert (len(found), set(found.values())) == (13, {b"abc"})
+    ray.data.range(4).write_parquet(s3_store.path("rows"), filesystem=s3_store.filesystem)
+    assert ray.data.read_parquet(s3_store.path("rows"), filesystem=s3_store.filesystem).count() == 4
+    # As a worker leaves it that is killed during a checkpoint.
+    s3_store.client.create_multipart_upload(Bucket=s3_store.bucket, Key=s3_store.key("a/half"))
+"""
+
+
+def test_credentials_for_one_prefix_do_for_checkpoints_and_nothing_is_left(minio, scoped, project):
+    minio.client.create_multipart_upload(Bucket=minio.bucket, Key="team/perf/theirs")
+    project.write("test_it.py", CHECKPOINTING)
+    place = f"--raytrain-storage=s3://{minio.bucket}/team/perf"
+    done = project.run(f"--raytrain-s3={minio.endpoint}", place, **scoped)
+    assert (done.status, "Could not remove" in done.text) == (0, False)
+    assert list_objects(minio, minio.bucket, "") == {}
+    uploads = minio.client.list_multipart_uploads(Bucket=minio.bucket)["Uploads"]
+    assert [one["Key"] for one in uploads] == ["team/perf/theirs"]
+
+
+def test_a_folder_leaves_no_marker_above_our_prefix_and_an_upload_no_parts(theirs):
+    before = list_objects(theirs, theirs.bucket, "")
+    with open_storage(theirs.endpoint, "s3://raytrain/deep/below") as ours:
+        store = ours.store
+        pickle.loads(pickle.dumps(store.filesystem)).create_dir(store.path("a/b"))
+        assert store.filesystem.get_file_info(store.path("a/b")).type == FileType.Directory
+        store.client.create_multipart_upload(Bucket=store.bucket, Key=store.key("half"))
+    assert list_objects(theirs, theirs.bucket, "") == before
+    assert "Uploads" not in theirs.client.list_multipart_uploads(Bucket=theirs.bucket)
+
+
+def test_credentials_that_only_boto3_finds_are_named(minio, project):
+    keys = f"aws_access_key_id={minio.access_key}\naws_secret_access_key={minio.secret_key}"
+    file = project.write("boto.cfg", f"[Credentials]\n{keys}")
+    project.write("test_it.py", "def test_it(s3_store): pass")
+    done = project.run(
+        *("--raytrain-s3=aws", f"--raytrain-storage=s3://{minio.bucket}/x"),
+        BOTO_CONFIG=file,
+        AWS_ENDPOINT_URL_S3=minio.endpoint,
+        AWS_EC2_METADATA_DISABLED="true",
+    )
+    assert "but pyarrow, which Ray reads and writes with, cannot" in " ".join(done.text.split())

@@ -1,13 +1,15 @@
 """A store of the user's own. We write under one new prefix, and remove only that."""
 
 import dataclasses
+import logging
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import boto3
 import botocore.session
-from botocore.exceptions import BotoCoreError
+from botocore.exceptions import BotoCoreError, ClientError
+from pyarrow.fs import FileSelector
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.storage.store import (
@@ -19,6 +21,7 @@ from pytest_raytrain.storage.store import (
 )
 
 _THREADS = 16
+_log = logging.getLogger(__name__)
 
 
 def connect(choice: str, storage: str | None) -> S3Store:
@@ -35,6 +38,29 @@ def connect(choice: str, storage: str | None) -> S3Store:
     except BotoCoreError as error:
         raise RaytrainError(f"Could not find credentials for {choice}: {error}") from None
     return located(store, bucket, parent)
+
+
+def check_through_pyarrow(store: S3Store) -> None:
+    """It has its own way to find credentials. A test that needs only boto3 can do without."""
+    try:
+        store.filesystem.get_file_info(FileSelector(store.path(), allow_not_found=True))
+    except OSError as error:
+        _log.warning(
+            "boto3 can list s3://%s, but pyarrow, which Ray reads and writes with, cannot: %s "
+            "pyarrow looks for credentials in fewer places. Set AWS_ACCESS_KEY_ID and "
+            "AWS_SECRET_ACCESS_KEY, for example with `aws configure export-credentials`.",
+            store.path(),
+            error,
+        )
+
+
+def put(choice: str, storage: str, name: str, data: bytes) -> str:
+    """An object that stays after the run, beside the run's own prefix. Returns its URI."""
+    store, (bucket, parent) = connect(choice, storage), split_uri(storage)
+    key = f"{parent}/{name}".lstrip("/")
+    with explained(store, f"write s3://{bucket}/{key}"):
+        store.client.put_object(Bucket=bucket, Key=key, Body=data)
+    return f"s3://{bucket}/{key}"
 
 
 def located(store: S3Store, bucket: str, prefix: str) -> S3Store:
@@ -81,8 +107,34 @@ def _configured(choice: str, bucket: str, prefix: str) -> S3Store:
 
 def remove_own_prefix(store: S3Store) -> None:
     """One request an object: servers differ on the checksum that a batch delete needs."""
+    _abort_uploads(store)
     keys = list_objects(store, store.bucket, store.prefix)
     with explained(store, f"remove s3://{store.path()}"), ThreadPoolExecutor(_THREADS) as threads:
         list(
             threads.map(lambda key: store.client.delete_object(Bucket=store.bucket, Key=key), keys)
         )
+
+
+def _abort_uploads(store: S3Store) -> None:
+    """Those of killed workers. Their parts are in no listing of objects, but are billed."""
+    try:
+        for key, upload in _open_uploads(store):
+            store.client.abort_multipart_upload(Bucket=store.bucket, Key=key, UploadId=upload)
+    except (BotoCoreError, ClientError) as error:
+        _log.warning(
+            "Could not remove unfinished uploads under s3://%s: %s. Allow "
+            "s3:ListBucketMultipartUploads and s3:AbortMultipartUpload, or give the prefix a "
+            "lifecycle rule for them.",
+            store.path(),
+            error,
+        )
+
+
+def _open_uploads(store: S3Store) -> list[tuple[str, str]]:
+    pages = store.client.get_paginator("list_multipart_uploads")
+    found = list(pages.paginate(Bucket=store.bucket, Prefix=store.key()))
+    if "minio" in found[0]["ResponseMetadata"]["HTTPHeaders"].get("server", "").lower():
+        # It takes a prefix for a whole key, and finds nothing.
+        found = list(pages.paginate(Bucket=store.bucket))
+    uploads = [(one["Key"], one["UploadId"]) for page in found for one in page.get("Uploads", ())]
+    return [(key, upload) for key, upload in uploads if key.startswith(store.key())]

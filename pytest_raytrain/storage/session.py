@@ -62,6 +62,7 @@ def open_storage(choice: str, location: str | None) -> Iterator[Storage]:
             service.stop()
     else:
         store = external.connect(choice, location)
+        external.check_through_pyarrow(store)
         try:
             yield Storage(store)
         finally:

@@ -13,6 +13,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from pyarrow import fs
 
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.storage.filesystems import PrefixFileSystem
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -50,15 +51,28 @@ class S3Store:
         if self.endpoint:
             parts = urlsplit(self.endpoint)
             endpoint = {"endpoint_override": parts.netloc, "scheme": parts.scheme}
-        return fs.S3FileSystem(
-            access_key=self.access_key,
-            secret_key=self.secret_key,
-            session_token=self.session_token,
-            region=self.region,
-            connect_timeout=_CONNECT_TIMEOUT_S,
-            request_timeout=_READ_TIMEOUT_S,
+        options = {
+            "access_key": self.access_key,
+            "secret_key": self.secret_key,
+            "session_token": self.session_token,
+            "region": self.region,
+            "connect_timeout": _CONNECT_TIMEOUT_S,
+            "request_timeout": _READ_TIMEOUT_S,
             **endpoint,
-        )
+        }
+        if self._embedded:
+            return fs.S3FileSystem(**options)
+        return PrefixFileSystem(self._put_marker, options)
+
+    def _put_marker(self, folder: str) -> None:
+        bucket, key = split_uri(folder)
+        if key:
+            with explained(self, f"make the folder s3://{bucket}/{key}"):
+                self.client.put_object(Bucket=bucket, Key=f"{key}/")
+
+    @property
+    def _embedded(self) -> bool:
+        return self.kind in ("moto", "minio")
 
     def key(self, name: str = "") -> str:
         """An object's key under our prefix, for `client`."""
@@ -71,7 +85,6 @@ class S3Store:
 
 @functools.lru_cache(maxsize=8)
 def cached_client(store: S3Store, read_timeout_s: float, attempts: int) -> "S3Client":
-    embedded = store.kind in ("moto", "minio")
     config = Config(
         connect_timeout=_CONNECT_TIMEOUT_S,
         read_timeout=read_timeout_s,
@@ -82,7 +95,7 @@ def cached_client(store: S3Store, read_timeout_s: float, attempts: int) -> "S3Cl
         s3={"addressing_style": "path"} if store.endpoint else None,
         # Not every S3 server takes the checksums that AWS's own does.
         request_checksum_calculation="when_required" if store.kind == "url" else None,
-        proxies={} if embedded else None,
+        proxies={} if store._embedded else None,
     )
     return boto3.Session().client(
         "s3",

@@ -5,6 +5,7 @@ import dataclasses
 import uuid
 from typing import Any
 
+from pytest_raytrain.storage.filesystems import PrefixFileSystem, through_python
 from pytest_raytrain.storage.store import S3Store
 
 Place = S3Store | str
@@ -16,7 +17,10 @@ def storage_in(place: Place) -> dict[str, Any]:
     unique = uuid.uuid4().hex[:12]
     if isinstance(place, S3Store):
         path = place.path(f"checkpoints/{unique}")
-        return {"storage_path": path, "storage_filesystem": place.filesystem}
+        filesystem = place.filesystem
+        if isinstance(filesystem, PrefixFileSystem):
+            filesystem = through_python(filesystem)
+        return {"storage_path": path, "storage_filesystem": filesystem}
     return {"storage_path": f"{place}/{unique}", "storage_filesystem": None}
 
 

@@ -1,0 +1,80 @@
+"""Filesystems for a store of the user's, whose credentials may reach only one prefix.
+
+pyarrow makes a folder by asking whether the bucket exists, and then writes a marker for every
+folder above it. The first is refused, and the second would lie outside our prefix.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from pyarrow import fs
+
+
+class PrefixFileSystem(fs.S3FileSystem):  # type: ignore[misc]
+    def __init__(self, put_marker: Callable[[str], object], options: dict[str, Any]) -> None:
+        super().__init__(**options)
+        self._arguments = put_marker, options
+
+    def create_dir(self, path: str, *, recursive: bool = True) -> None:
+        self._arguments[0](path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._arguments
+
+
+def through_python(filesystem: fs.FileSystem) -> fs.FileSystem:
+    """pyarrow's own copying, which uploads a checkpoint, would pass over a method in Python."""
+    return fs.PyFileSystem(_Forwarding(filesystem))
+
+
+class _Forwarding(fs.FileSystemHandler):  # type: ignore[misc]
+    def __init__(self, inner: fs.FileSystem) -> None:
+        self._inner = inner
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Forwarding) and self._inner == other._inner
+
+    def get_type_name(self) -> Any:
+        return self._inner.type_name
+
+    def normalize_path(self, path: str) -> Any:
+        return self._inner.normalize_path(path)
+
+    def get_file_info(self, paths: Any) -> Any:
+        return self._inner.get_file_info(paths)
+
+    get_file_info_selector = get_file_info
+
+    def create_dir(self, path: str, recursive: bool) -> None:
+        self._inner.create_dir(path, recursive=recursive)
+
+    def delete_dir(self, path: str) -> None:
+        self._inner.delete_dir(path)
+
+    def delete_dir_contents(self, path: str, missing_dir_ok: bool = False) -> None:
+        self._inner.delete_dir_contents(path, missing_dir_ok=missing_dir_ok)
+
+    def delete_root_dir_contents(self) -> None:
+        raise PermissionError("The store is not ours to empty.")
+
+    def delete_file(self, path: str) -> None:
+        self._inner.delete_file(path)
+
+    def move(self, src: str, dest: str) -> None:
+        self._inner.move(src, dest)
+
+    def copy_file(self, src: str, dest: str) -> None:
+        self._inner.copy_file(src, dest)
+
+    # pyarrow's streams would otherwise compress a file whose name ends in .gz.
+    def open_input_stream(self, path: str) -> Any:
+        return self._inner.open_input_stream(path, compression=None)
+
+    def open_input_file(self, path: str) -> Any:
+        return self._inner.open_input_file(path)
+
+    def open_output_stream(self, path: str, metadata: Any) -> Any:
+        return self._inner.open_output_stream(path, compression=None, metadata=metadata)
+
+    def open_append_stream(self, path: str, metadata: Any) -> Any:
+        return self._inner.open_append_stream(path, compression=None, metadata=metadata)
