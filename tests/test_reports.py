@@ -7,7 +7,7 @@ import subprocess
 from html.parser import HTMLParser
 
 import pytest
-from builders import ONE, measurement, staged
+from builders import ONE, measurement, reading, run, staged
 from markdown_it import MarkdownIt
 
 from pytest_raytrain.gate.rules import Rules
@@ -225,3 +225,24 @@ def test_an_interrupted_run_reports_what_finished(project, how):
         assert "The run was cut short" in text
     release = json.loads((project.path / "release.json").read_text())
     assert (release["success"], len(release["perf_metrics"])) == (0, 2)
+
+
+@pytest.mark.parametrize(
+    ("store", "cores", "share", "bound", "said"),
+    [
+        ("moto", 16, 0.06, "reading", True),
+        ("moto", 2, 0.06, "reading", False),
+        ("moto", 16, 0.06, "consumer", False),
+        ("minio", 16, 0.06, "reading", False),
+        ("minio", 2, 0.8, "reading", True),
+    ],
+)
+def test_a_run_that_our_own_server_held_up_says_so(store, cores, share, bound, said):
+    one = result("t.py::test_jpeg", 1.0).but(
+        setting={"store": store},
+        bound=bound,
+        measurement=measurement(run(1.0, machine=reading().but(cpus=float(cores)))),
+        metrics={"store_cpu_share": MetricResult(value=share, unit="", better="lower")},
+    )
+    text = " ".join(line.strip() for line, _ in terminal.summary([one], []))
+    assert ("embedded S3 server was as busy as it can be during test_jpeg" in text) == said

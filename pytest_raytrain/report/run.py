@@ -13,6 +13,8 @@ INCOMPLETE = "The run was cut short, and this report holds only the tests that f
 NOTHING_COMPARED = (
     "Nothing was compared with a baseline, so this run shows no regression or lack of one."
 )
+_SATURATED = 0.75
+_NAMED = 3
 
 
 def status(result: Result) -> str:
@@ -50,10 +52,30 @@ def warnings(results: Sequence[Result], *, complete: bool) -> list[str]:
             f"Only {other.name} has {', '.join(other.missing_tests)}, so nothing was compared "
             "there. A test that moves is still compared if its marker has a name=."
         )
+    if held_up := [one.test.split("::")[-1] for one in results if _bound_by_our_store(one)]:
+        who = ", ".join(held_up) if len(held_up) <= _NAMED else plural(len(held_up), "test")
+        found.append(
+            f"The embedded S3 server was as busy as it can be during {who}, so that figure is the "
+            "server's as much as the pipeline's. MinIO is faster than moto (--raytrain-s3=minio), "
+            "and a store on another machine takes no CPU from the test."
+        )
     missed = sum(not (result.compared or result.saved) for result in results)
     if missed == len(results):
         return [*found, NOTHING_COMPARED]
     return found + [f"{missed} of {plural(len(results), 'test')} not compared."] * bool(missed)
+
+
+def _bound_by_our_store(result: Result) -> bool:
+    share = result.metrics.get("store_cpu_share")
+    if share is None or result.bound == "consumer":
+        return False
+    rounds = (
+        [one for run in result.measurement.runs for one in run.rounds] if result.measurement else []
+    )
+    cores = max((one.machine.cpus for one in rounds if one.machine), default=1.0)
+    # moto is one Python process, and so can use one core, however many there are.
+    usable = 1.0 if result.setting.get("store") == "moto" else cores
+    return share.value * cores >= _SATURATED * usable
 
 
 def circumstances(results: Sequence[Result]) -> list[str]:
