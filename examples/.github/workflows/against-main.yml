@@ -19,8 +19,8 @@ jobs:
           python-version: "3.11"
       - name: Install
         env:
-          # A repository variable, such as git+https://YOUR-HOST/pytest-raytrain.git@TAG
-          PLUGIN: ${{ vars.PYTEST_RAYTRAIN }}
+          # Write your own address here. A repository variable is empty in a fork's pull request.
+          PLUGIN: git+https://YOUR-HOST/pytest-raytrain.git@TAG
         run: pip install "$PLUGIN" --editable .
       - name: Compare
         # The checkout is the pull request merged into its base, so its first parent is exactly that

@@ -20,8 +20,8 @@ jobs:
           fetch-depth: 0
       - name: Install
         env:
-          # A repository variable, such as git+https://YOUR-HOST/pytest-raytrain.git@TAG
-          PLUGIN: ${{ vars.PYTEST_RAYTRAIN }}
+          # Write your own address here. A repository variable is empty in a fork's pull request.
+          PLUGIN: git+https://YOUR-HOST/pytest-raytrain.git@TAG
         run: |
           python3 -m venv "$RUNNER_TEMP/venv"
           "$RUNNER_TEMP/venv/bin/pip" install "$PLUGIN" --editable .
