@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+DASHBOARD := .venv/dashboard
 RELEASE := e734bc6
 
 .PHONY: install recsys perf quick test released package lint types constraints
@@ -17,6 +18,12 @@ recsys: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[recsys-cpu]'
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --no-deps torchrec
 
+# What `ray job submit` needs of ray[default]. It is kept apart, as it makes every cluster heavier.
+$(DASHBOARD): $(INSTALLED)
+	rm -rf $@
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --target $@ aiohttp_cors colorful \
+		opencensus opentelemetry-exporter-prometheus opentelemetry-proto opentelemetry-sdk smart_open
+
 perf: $(INSTALLED)
 	$(BIN)/pytest perf_tests -k s3_parquet $(ARGS)
 
@@ -30,7 +37,7 @@ test: $(INSTALLED)
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest tests --ignore=tests/installed -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # The package as others get it: from a wheel or a git URL, and in repos that are not ours.
-package: $(INSTALLED)
+package: $(INSTALLED) $(DASHBOARD)
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest tests/installed -n 3 --dist worksteal $(ARGS)
 
 # The suites and the example of the first release, unchanged, on today's code. Each does its work once.

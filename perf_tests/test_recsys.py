@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_raytrain import MakeTrainer, S3Store, Suite, Throughput, workloads
+from pytest_raytrain import Cluster, MakeTrainer, S3Store, Suite, Throughput, workloads
 from pytest_raytrain.workloads import RecsysCase
 
 CASES: list[dict[str, object]] = [
@@ -22,8 +22,8 @@ SUITE = Suite(
 )
 
 
-@pytest.fixture(scope="module", autouse=True)
-def torchrec() -> None:
+@pytest.fixture(autouse=True)
+def torchrec(ray_cluster: Cluster) -> None:
     if reason := workloads.Recsys.unavailable():
         pytest.skip(reason)
 

@@ -22,7 +22,15 @@ STARTUP = str(Path(__file__).with_name("startup"))
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), STARTUP]))
 
 # These go first, so that the workers of a parallel run end together.
-SLOWEST = ["against_ray", "installed", "faults", "training_loop", "lifetime", "remote_workers"]
+SLOWEST = [
+    "against_ray",
+    "installed",
+    "submitted",
+    "faults",
+    "training_loop",
+    "lifetime",
+    "remote_workers",
+]
 SLOWEST += [
     "changing_nodes",
     "hangs",

@@ -10,7 +10,7 @@ from pytest_raytrain import RaytrainError
 from pytest_raytrain.cluster import attach
 from pytest_raytrain.cluster.local import DRIVER_ENV
 from pytest_raytrain.cluster.pool import ClusterPool
-from pytest_raytrain.cluster.shape import Shape
+from pytest_raytrain.cluster.shape import Shape, cuda_devices
 
 TESTS = """
 import ray, ray.data
@@ -61,16 +61,23 @@ def test_attaching_checks_the_promise_and_leaves_the_cluster_as_it_was(
             "REMOVED"
         }
 
+        # A lone head passes, until its autoscaler adds a machine.
+        theirs.insist(attach.local_checkpoints_problem)
         nodes = [*ray.nodes(), {"Alive": True, "NodeManagerAddress": "worker.invalid"}]
         monkeypatch.setattr(ray, "nodes", lambda: nodes)
-        with pytest.raises(RaytrainError, match=r"nodes at worker\.invalid cannot reach"):
-            attach.refuse_embedded_store("moto")
-    assert "1 failed, 1 passed, 4 errors" in done.text
+        assert "nodes at worker.invalid cannot reach" in attach.embedded_store_problem("moto")
+        assert "nodes at worker.invalid can reach" in theirs.trouble()
+        with pytest.raises(RaytrainError, match="Checkpoints need a place"):
+            theirs.insist(attach.local_checkpoints_problem)
+    # On a machine with CUDA, the cluster's GPU has a device behind it.
+    real = bool(cuda_devices())
+    assert f"1 failed, {1 + real} passed, {4 - real} errors" in done.text
+    assert ("no CUDA device" in done.text) != real
     assert "If you may, pass --raytrain-kill-nodes" in done.text
     assert done.result["machine"]["facts"]["nodes"] == "2"
     assert done.result["setting"] == {"cluster": "cpu-attached", "store": "moto"}
     assert done.result["measurement"]["runs"][0]["rounds"][0]["machine"]["own"] > 0
-    for reason in ["needs 1 MOCK_GPU", "accelerator_type:A100", "no CUDA device", "needs 64 CPU"]:
+    for reason in ["needs 1 MOCK_GPU", "accelerator_type:A100", "needs 64 CPU"]:
         with subtests.test(reason):
             assert reason in done.text
 

@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from contextlib import closing
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -12,8 +13,8 @@ import ray.data
 
 from pytest_raytrain import RaytrainError, cluster_fixture
 from pytest_raytrain.cluster import local
-from pytest_raytrain.cluster.connection import on_gpu, stream_on_gpu
 from pytest_raytrain.cluster.demand import shortfall, with_present
+from pytest_raytrain.cluster.gpus import GpuConsumer
 from pytest_raytrain.cluster.pool import ClusterPool
 from pytest_raytrain.cluster.shape import A100, Shape, cuda_devices, local_shape
 from pytest_raytrain.measure.batches import TimedPass
@@ -164,11 +165,18 @@ def test_the_gpu_consumer_holds_a_gpu_and_stays_warm(pool, tmp_path):
         assert on_worker(ray.get_gpu_ids, num_gpus=1, accelerator_type="A100") != []
 
         def work():
-            return TimedPass(len(ray.get_gpu_ids()), os.getpid())
+            # The pipeline can have every GPU, and the consumer still sees one.
+            gpus = len(ray.get(ray.remote(num_gpus=count)(lambda: ray.get_gpu_ids()).remote()))
+            return TimedPass(gpus, os.getpid(), samples={os.environ["CUDA_VISIBLE_DEVICES"]: 1})
 
-        first, second = on_gpu(work, shape), on_gpu(work, shape)
+        count = shape.num_gpus
+        consumer = GpuConsumer.on(connection.cluster, shape)
+        first, second = consumer.consume(work), consumer.consume(work)
         assert first == second
-        assert (first.rows, first.seconds != os.getpid()) == (1, True)
+        assert (first.rows, first.seconds != os.getpid()) == (count, True)
+        assert real or list(first.samples) == ["3"]
+        among_others = GpuConsumer.on(replace(connection.cluster, attached=True), shape)
+        assert len(among_others.consume(lambda: ray.get_gpu_ids())) == (count > 1)
 
         def endless():
             try:
@@ -178,7 +186,7 @@ def test_the_gpu_consumer_holds_a_gpu_and_stays_warm(pool, tmp_path):
             finally:
                 (tmp_path / "closed").touch()
 
-        with closing(stream_on_gpu(endless, shape)) as items:
+        with closing(consumer.stream(endless)) as items:
             assert [next(items), next(items)] == [first, first]
         assert (tmp_path / "closed").exists()
     pool.close()
@@ -284,3 +292,9 @@ def test_functions_of_test_modules_and_conftests_run_on_workers(project, mode):
 def test_only_logical_gpus_lift_the_limit_on_devices(shape, visible, tmp_path):
     env = local._environment({"CUDA_VISIBLE_DEVICES": "2"}, Shape(kind="custom", **shape), tmp_path)
     assert (env.get("CUDA_VISIBLE_DEVICES"), env["NCCL_SOCKET_IFNAME"]) == (visible, "lo")
+
+
+def test_another_system_is_told_what_is_supported(monkeypatch):
+    monkeypatch.setattr(local.sys, "platform", "darwin")
+    with pytest.raises(RaytrainError, match="only on Linux, and this is darwin"):
+        local.LocalCluster(CPU, {})

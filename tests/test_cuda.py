@@ -39,6 +39,27 @@ def test_a_stream_arrives_on_the_device(throughput, ray_gpu_cluster):
     assert measured.rows == 256 * measured.batches
 
 
+@pytest.mark.throughput(max_rounds=2)
+def test_a_pipeline_may_ask_for_every_gpu(throughput, ray_gpu_cluster):
+    gpus = ray_gpu_cluster.resources["GPU"]
+    dataset = ray.data.range(4096).map_batches(lambda rows: rows, batch_size=512, num_gpus=gpus)
+    measured = throughput.ingest(lambda: dataset.iter_torch_batches(device="cuda"))
+    assert measured.rows == 4096 * measured.rounds
+
+
+@pytest.mark.throughput(max_rounds=2)
+def test_a_result_has_the_devices_figures(throughput):
+    def work():
+        matrix = torch.ones(8192, 8192, device="cuda")
+        for _ in range(100):
+            matrix = matrix @ matrix
+        return 1
+
+    metrics = throughput(work).metrics
+    assert metrics["gpu_utilisation"] > 0
+    assert metrics["peak_gpu_memory_bytes"] > metrics["peak_gpu_allocated_bytes"] >= 2 * 8192**2 * 4
+
+
 def test_the_device_normalises_as_the_cpu_does():
     pixels = torch.randint(256, (4, 3, 8, 8), dtype=torch.uint8)
     here, there = (normalise_images({"image": one})["image"] for one in (pixels, pixels.cuda()))
@@ -73,7 +94,9 @@ def test_the_suite_runs_with_gpu(project):
 
 def test_training_runs_with_gpu(project):
     suite = Path(__file__).parents[1] / "perf_tests"
-    sizes = [f"--raytrain-set={size}" for size in ("images=8", "rows=64", "workers=1")]
-    done = project.run(suite, "--gpu", "--benchmark-disable", "-k", "full", *sizes)
+    sizes = [f"--raytrain-set={size}" for size in ("images=8", "rows=64")]
+    # A fault of a node has a cluster of its own, without GPUs.
+    selection = "full and (not test_recovery or raise_error)"
+    done = project.run(suite, "--gpu", "--benchmark-disable", "-k", selection, *sizes)
     assert done.status == 0
     assert {one["device"] for one in done.results if one["outcome"] == "passed"} == {"cuda"}

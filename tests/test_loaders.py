@@ -88,6 +88,8 @@ def test_the_tuned_loader_reads_files_of_ones_own_and_explains_bad_ones(ray_cpu_
     good = batches("good", image=wrapped, label=range(150))
     for _ in range(2):
         assert sorted(torch.cat([batch["label"] for batch in good]).tolist()) == list(range(150))
+    wide = TunedImages([tmp_path / "good"], image_columns=32).dataset
+    assert 16 <= len(next(iter(wide.iter_batches(batch_size=None)))["label"]) <= 128
     images = TunedImages([tmp_path / "good"])
     (half,) = images.iter_torch_batches(batch_size=150, dtypes={"image": torch.float16})
     assert (half["image"].dtype, half["label"].dtype) == (torch.float16, torch.int64)

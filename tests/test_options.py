@@ -40,6 +40,12 @@ def test_bad_options_are_usage_errors(settings, args, message):
         settings(*args.split())
 
 
+def test_the_deadline_follows_the_scale_unless_it_is_given(settings):
+    scales = [f"--raytrain-scale={scale}" for scale in ("small", "standard", "full")]
+    assert [settings(scale).timeout_s for scale in scales] == [600, 3600, 7200]
+    assert settings(scales[2], "--raytrain-timeout=5").timeout_s == 5
+
+
 def test_an_option_overrides_its_ini_key_even_with_zero(pytester, settings):
     pytester.makeini("[pytest]\nraytrain_tolerance = 15%\nraytrain_set =\n  a=1\n  b=2\n")
     assert settings().tolerance == 0.15

@@ -1,19 +1,23 @@
 """The data of the training tasks, without a trainer."""
 
 import math
+import shutil
 import sys
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import torch
 from builders import picture, write_files
 
 from pytest_raytrain import RaytrainError
 from pytest_raytrain.storage.session import Storage
 from pytest_raytrain.workloads import ImageClassification, Recsys, criteo, tables, tabular_data
 from pytest_raytrain.workloads.shuffle import shuffled
+from pytest_raytrain.workloads.training import loaders
 from pytest_raytrain.workloads.training.loaders import _shuffled
 
 
@@ -110,3 +114,14 @@ def test_a_shuffle_buffer_loses_no_row(size):
     order = list(_shuffled(iter(range(100)), size, 0))
     assert sorted(order) == list(range(100))
     assert (np.diff(order) < 0).any() == (size > 1)
+
+
+def test_batches_that_would_overflow_shared_memory_go_through_the_pipe(monkeypatch):
+    rows = [{"image": torch.full((1000,), float(n)), "label": n, "weight": 0.5} for n in range(4)]
+    monkeypatch.setattr(loaders, "get_worker_info", lambda: True)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=50_000))
+    piped = loaders._collate(4, rows)
+    assert {type(column) for column in piped.values()} == {np.ndarray}
+    shared = loaders._collate(3, rows)
+    assert {type(column) for column in shared.values()} == {torch.Tensor}
+    torch.testing.assert_close(loaders.on_device(piped, torch.device("cpu")), shared)

@@ -10,8 +10,9 @@ from urllib.parse import urlsplit
 import psutil
 import ray
 
-from pytest_raytrain.cluster.demand import require
-from pytest_raytrain.cluster.shape import Shape, cuda_devices
+from pytest_raytrain.cluster import submitted
+from pytest_raytrain.cluster.demand import shortfall
+from pytest_raytrain.cluster.shape import Shape
 from pytest_raytrain.cluster.user_code import project_modules
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.ray_compat import core
@@ -37,45 +38,30 @@ def with_code(runtime_env: Mapping[str, Any], root: Path | None) -> dict[str, An
     modules = list(runtime_env.get("py_modules", ()))
     if root and not {"working_dir", "py_modules"} & runtime_env.keys():
         modules = project_modules(root)
-    return {**runtime_env, "py_modules": [*modules, str(Path(__file__).parents[1])]}
+    of_job = submitted.runtime_env().get("py_modules", ())
+    return {**runtime_env, "py_modules": [*of_job, *modules, str(Path(__file__).parents[1])]}
 
 
-def check_promise(shape: Shape, address: str, nodes: list[dict[str, float]]) -> None:
-    """`nodes` are those it has, or can grow to."""
+def promised_nodes(shape: Shape) -> list[dict[str, float]]:
+    """The least that each must have."""
+    each = {"CPU": shape.num_cpus, "GPU": shape.num_gpus, **shape.resources}
+    return [{name: n for name, n in each.items() if n}] * shape.num_nodes
+
+
+def requested_nodes(shape: Shape) -> list[dict[str, float]]:
+    """What to ask of an autoscaler. Ray takes no request for nothing, nor for an object store."""
+    cpu = {"CPU": 1.0} if shape.num_cpus is None else {}
+    return [cpu | node or {"memory": 1.0} for node in promised_nodes(shape)]
+
+
+def broken_promise(shape: Shape, address: str, nodes: list[dict[str, float]]) -> str | None:
     what = f"The {shape.kind} cluster fixture, on the cluster at {address},"
     if len(nodes) < shape.num_nodes:
-        raise RaytrainError(f"{what} needs {shape.num_nodes} nodes, and there are {len(nodes)}.")
-    each = {"GPU": shape.num_gpus, **shape.resources}
-    if shape.num_cpus is None:
-        require(what, [{"CPU": 1}], nodes)
-    else:
-        each["CPU"] = shape.num_cpus
-    if shape.object_store_memory:
-        each["object_store_memory"] = shape.object_store_memory
-    require(what, [{name: n for name, n in each.items() if n}] * shape.num_nodes, nodes)
-
-
-def gpu_names(shape: Shape) -> list[str]:
-    """The CUDA devices behind its GPUs. Asks for no whole GPU: another job may hold them all."""
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    homes = [
-        name
-        for node in nodes
-        if node.get("GPU") and all(name in node for name in shape.resources)
-        for name in node
-        if name.startswith("node:")
-    ]
-    options = (
-        {"resources": {homes[0]: 0.001}, "runtime_env": {"env_vars": _KEEP_DEVICES}}
-        if homes
-        # Only a request for a GPU makes an autoscaler start such a node.
-        else {"num_gpus": 1, "resources": dict(shape.resources)}
-    )
-    names: list[str] = ray.get(ray.remote(cuda_devices).options(num_cpus=0, **options).remote())
-    return names
-
-
-_KEEP_DEVICES = {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}
+        return f"{what} needs {shape.num_nodes} nodes, and there are {len(nodes)}."
+    store = {"object_store_memory": shape.object_store_memory} if shape.object_store_memory else {}
+    reason = shortfall([{"CPU": 1}], nodes) if shape.num_cpus is None else None
+    reason = reason or shortfall([node | store for node in promised_nodes(shape)], nodes)
+    return f"{what} needs {reason}." if reason else None
 
 
 def remote_hosts(hosts: Iterable[str]) -> list[str]:
@@ -93,6 +79,8 @@ def _is_loopback(host: str) -> bool:
 
 def other_machines() -> str | None:
     """In words, the nodes that have neither this machine's loopback nor its disk."""
+    if not ray.is_initialized():  # The test has disconnected.
+        return None
     hosts = [node["NodeManagerAddress"] for node in ray.nodes() if node["Alive"]]
     if remote := remote_hosts(hosts):
         return f"the nodes at {', '.join(remote)}"
@@ -100,9 +88,19 @@ def other_machines() -> str | None:
     return "the nodes that the autoscaler adds" if grows else None
 
 
-def refuse_embedded_store(store: str) -> None:
-    if who := other_machines():
-        raise RaytrainError(
-            f"The embedded {store} server listens on this machine's loopback, which {who} cannot "
-            "reach. Pass --raytrain-s3=aws or an endpoint's URL, with --raytrain-storage."
-        )
+def embedded_store_problem(store: str) -> str | None:
+    if (who := other_machines()) is None:
+        return None
+    return (
+        f"The embedded {store} server listens on this machine's loopback, which {who} cannot "
+        "reach. Pass --raytrain-s3=aws or an endpoint's URL, with --raytrain-storage."
+    )
+
+
+def local_checkpoints_problem() -> str | None:
+    if (who := other_machines()) is None:
+        return None
+    return (
+        f"Checkpoints need a place that {who} can reach. Pass --raytrain-storage with a "
+        "folder on a shared disk, or with an s3:// prefix and --raytrain-s3."
+    )

@@ -8,14 +8,15 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import ray
-import ray.data
 
 from pytest_raytrain.cluster import worker_stacks
 from pytest_raytrain.cluster.demand import shortfall, totals, with_present
+from pytest_raytrain.cluster.gpus import GpuConsumer
 from pytest_raytrain.cluster.handle import Cluster
 from pytest_raytrain.cluster.node_changes import NodeChanges
 from pytest_raytrain.cluster.node_probe import NodeProbe, node_facts
 from pytest_raytrain.cluster.shape import Shape
+from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.batches import TimedPass
 from pytest_raytrain.measure.instruments import Instrument, PeakObjectStore, Spilling
 from pytest_raytrain.measure.loop import WorkLocation
@@ -25,11 +26,9 @@ from pytest_raytrain.process import hangs
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.service import Service
 from pytest_raytrain.ray_compat import core
-from pytest_raytrain.ray_compat.data import set_data_context
 
 T = TypeVar("T")
 
-_CANCEL_S = 30
 # Long enough for Ray to report a request twice, so that a cancelled one is not blamed.
 _GRACE_S = 3
 _STORE = "object_store_memory"
@@ -49,6 +48,7 @@ class ClusterConnection(WorkLocation):
     """Whether /dev/shm was too small for the object store."""
     new_job: Callable[[Mapping[str, Any]], None] | None = None
     """Connects again, with this runtime_env and the present `sys.path`."""
+    _conditions: list[Callable[[], str | None]] = field(default_factory=list, init=False)
     _connecting: threading.Lock = field(default_factory=threading.Lock, init=False)
     _stuck_since: float | None = field(default=None, init=False)
     _asked: float = field(default=0.0, init=False)
@@ -63,15 +63,19 @@ class ClusterConnection(WorkLocation):
         return facts
 
     def instruments(self) -> list[Instrument]:
-        probe = NodeProbe() if self.cluster.attached else LocalProbe()
+        probe = (NodeProbe if self.cluster.attached else LocalProbe)(gpus=bool(self.devices))
         spilling = Spilling(core.spilled_bytes, self._may_spill)
         return [PeakObjectStore(_object_store_bytes), spilling, probe]
 
     def consume(self, work: Callable[[], TimedPass]) -> TimedPass:
-        return on_gpu(work, self.shape) if self.cluster.device == "cuda" else work()
+        return self._gpu.consume(work) if self.cluster.device == "cuda" else work()
 
     def stream(self, work: Callable[[], Generator[T]]) -> Generator[T]:
-        return stream_on_gpu(work, self.shape) if self.cluster.device == "cuda" else work()
+        return self._gpu.stream(work) if self.cluster.device == "cuda" else work()
+
+    @cached_property
+    def _gpu(self) -> GpuConsumer:
+        return GpuConsumer.on(self.cluster, self.shape)
 
     def why_overdue(self) -> str:
         processes = worker_stacks.of_this_job()
@@ -90,6 +94,12 @@ class ClusterConnection(WorkLocation):
         with self._connecting:
             self.new_job(both)
 
+    def insist(self, problem: Callable[[], str | None]) -> None:
+        """Fail now if there is that problem, or later if nodes that join bring it."""
+        if found := problem():
+            raise RaytrainError(found)
+        self._conditions.append(problem)
+
     def trouble(self) -> str | None:
         """Why the test would wait forever, or None."""
         with self._connecting:
@@ -100,6 +110,8 @@ class ClusterConnection(WorkLocation):
             return failure
         if self._stuck_since is None and monotonic() - self._asked < _ASKING_S:
             return None  # Asking takes CPU from the rounds.
+        if found := next(filter(None, (problem() for problem in self._conditions)), None):
+            return found
         reason, self._asked = self._impossible_request(), monotonic()
         if reason is None:
             self._stuck_since = None
@@ -147,35 +159,3 @@ def _object_store_bytes() -> float | None:
         return None
     total = ray.cluster_resources().get(_STORE, 0.0)
     return max(0.0, float(total - ray.available_resources().get(_STORE, 0.0)))
-
-
-def on_gpu(work: Callable[[], TimedPass], shape: Shape) -> TimedPass:
-    done: TimedPass = ray.get(_gpu_task(_call, work, shape))
-    return done
-
-
-def stream_on_gpu(work: Callable[[], Generator[T]], shape: Shape) -> Generator[T]:
-    items = _gpu_task(_iterate, work, shape)
-    try:
-        yield from map(ray.get, items)
-    finally:
-        ray.cancel(items)
-        ray.wait([items.completed()], timeout=_CANCEL_S)
-
-
-def _gpu_task(run: Callable[[Any, Any], object], work: object, shape: Shape) -> Any:
-    """It holds a GPU and no CPU, which Ray Data needs."""
-    # By default a GPU task gets a new process every time, which would undo the warm-up.
-    task: Any = ray.remote(num_gpus=1, num_cpus=0, max_calls=0, max_retries=0)(run)
-    needs = dict.fromkeys(shape.resources, 0.001)
-    return task.options(resources=needs).remote(work, ray.data.DataContext.get_current())
-
-
-def _call(work: Callable[[], TimedPass], context: Any) -> TimedPass:
-    set_data_context(context)
-    return work()
-
-
-def _iterate(work: Callable[[], Generator[T]], context: Any) -> Generator[T]:
-    set_data_context(context)
-    yield from work()

@@ -58,12 +58,14 @@ def _init(address: str, runtime_env: Mapping[str, Any], job: JobConfig | None) -
     # Uses up Ray 2.55's warning about a later release, which `filterwarnings = error` would raise.
     log_once("ray_accel_env_var_override_on_zero")
     try:
-        ray.init(
-            address=address,
-            runtime_env={name: copy.copy(one) for name, one in runtime_env.items()} or None,
-            job_config=job or JobConfig(),
-            logging_level=logging.WARNING,
-        )
+        # Or Ray refuses each field that a submitted job has too. Ours add to that job's.
+        with environment({"RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}):
+            ray.init(
+                address=address,
+                runtime_env={name: copy.copy(one) for name, one in runtime_env.items()} or None,
+                job_config=job or JobConfig(),
+                logging_level=logging.WARNING,
+            )
     except Exception as error:
         raise RaytrainError(f"Could not connect to Ray at {address}: {error}") from error
     finally:

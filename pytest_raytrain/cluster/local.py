@@ -3,12 +3,14 @@
 import json
 import secrets
 import shutil
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from pytest_raytrain.cluster import node_changes, worker_stacks
 from pytest_raytrain.cluster.shape import Shape
+from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.machine import cpu_limit, memory_limit
 from pytest_raytrain.process.service import Service, python_module
 
@@ -52,6 +54,11 @@ def node_arguments(shape: Shape) -> dict[str, Any]:
 
 class LocalCluster:
     def __init__(self, shape: Shape, env: Mapping[str, str]) -> None:
+        if sys.platform != "linux":
+            raise RaytrainError(
+                f"pytest-raytrain starts clusters only on Linux, and this is {sys.platform}. "
+                "Run the tests in a Linux container or virtual machine."
+            )
         self._shape = shape
         self._node = node_arguments(shape)
         self.service = Service("The Ray cluster")

@@ -7,8 +7,9 @@ from typing import Any
 
 import psutil
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from pytest_raytrain.cluster.gpus import SEEING_ALL
+from pytest_raytrain.cluster.on_node import on_node
 from pytest_raytrain.gate.model import Reading
 from pytest_raytrain.measure.instruments import Instrument, Readings
 from pytest_raytrain.measure.machine import local_facts
@@ -21,14 +22,9 @@ def _working_nodes() -> list[dict[str, Any]]:
     return [node for node in alive if {"CPU", "GPU"} & node["Resources"].keys()] or alive
 
 
-def _on(node: dict[str, Any]) -> dict[str, Any]:
-    strategy = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-    return {"num_cpus": 0, "scheduling_strategy": strategy}
-
-
 def node_facts() -> list[dict[str, str]]:
     nodes = _working_nodes()
-    facts = ray.get([ray.remote(local_facts).options(**_on(node)).remote() for node in nodes])
+    facts = ray.get([ray.remote(local_facts).options(**on_node(node)).remote() for node in nodes])
     return [
         found | {"ray_cpus": f"{node['Resources'].get('CPU', 0):g}"}
         for found, node in zip(facts, nodes, strict=True)
@@ -50,10 +46,16 @@ class _NodeSampler(Sampler):
 
 
 class NodeProbe(Instrument):
-    def __init__(self) -> None:
+    def __init__(self, *, gpus: bool) -> None:
         driver = (os.getpid(), psutil.Process().create_time())
         sampler: Any = ray.remote(_NodeSampler)
-        self._actors = [sampler.options(**_on(node)).remote(driver) for node in _working_nodes()]
+        if gpus:
+            sampler = ray.remote(runtime_env=SEEING_ALL)(_NodeSampler)
+        self._actors = [
+            sampler.options(**on_node(node)).remote(driver) for node in _working_nodes()
+        ]
+        if gpus:
+            self._ask("watch_gpus")
 
     def start(self) -> None:
         self._ask("start")
@@ -77,7 +79,7 @@ class NodeProbe(Instrument):
 
 
 def combine(readings: Sequence[Reading]) -> Reading | None:
-    """The typical node, each weighted by how much of the work it did; and the fullest's memory."""
+    """The typical node, each weighted by how much of the work it did; and the peaks of any."""
     if not readings:
         return None
     weights = [reading.own + 0.01 for reading in readings]
@@ -87,5 +89,8 @@ def combine(readings: Sequence[Reading]) -> Reading | None:
         for name in ("cpus", "own", "busiest", "others", "steal", "waited")
     }
     probes = {name: fmean([r.probes[name] for r in readings], weights) for name in shared}
-    memory = max(reading.memory or 0 for reading in readings) or None
-    return Reading(probes=probes, memory=memory, **cores)
+    most: dict[str, Any] = {
+        name: max((v for one in readings if (v := getattr(one, name)) is not None), default=None)
+        for name in ("memory", "gpu", "gpu_memory")
+    }
+    return Reading(probes=probes, **most, **cores)

@@ -10,13 +10,14 @@ from typing import Any, Literal
 import ray
 from ray.job_config import JobConfig
 
-from pytest_raytrain.cluster import attach, worker_stacks
+from pytest_raytrain.cluster import attach, growth, worker_stacks
 from pytest_raytrain.cluster.connection import ClusterConnection
 from pytest_raytrain.cluster.demand import totals
+from pytest_raytrain.cluster.gpus import ask_gpu_node
 from pytest_raytrain.cluster.handle import Cluster
 from pytest_raytrain.cluster.job import connected, reconnect, remove_leftovers
 from pytest_raytrain.cluster.local import DRIVER_ENV, LocalCluster
-from pytest_raytrain.cluster.shape import MOCK_GPU, Shape, cuda_devices
+from pytest_raytrain.cluster.shape import MOCK_GPU, Shape, cuda_devices, why_no_cuda
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.environment import environment
@@ -44,6 +45,8 @@ class ClusterPool:
         self._env = dict(env)
         self._timeout_s = timeout_s
         self._local: LocalCluster | None = None
+        self._refusals: dict[str, str] = {}
+        """By shape, so that only the first test waits for nodes that do not come."""
 
     def connect(self, shape: Shape) -> contextlib.AbstractContextManager[ClusterConnection]:
         if ray.is_initialized():
@@ -107,14 +110,18 @@ class ClusterPool:
         with contextlib.ExitStack() as stack:
             with watch(deadline(self._timeout_s, f"Attaching to {address}")):
                 stack.enter_context(connected(address, self._for_attached(shape.runtime_env)))
-                present, possible = _nodes(), core.possible_nodes() or []
-                attach.check_promise(shape, address, max(present, possible, key=len))
-                devices = attach.gpu_names(shape) if shape.kind in ("gpu", "a100") else []
-            if shape.cuda and not devices:
-                raise RaytrainError(
-                    f"The cluster at {address} has GPU resources, but PyTorch finds no CUDA device "
-                    "on that node. To run without one, use --mock-gpu."
+            self._wait_for_promise(shape, address)
+            with watch(deadline(self._timeout_s, f"Reading the GPUs at {address}")):
+                devices = (
+                    ask_gpu_node(shape.resources, cuda_devices)
+                    if shape.kind in ("gpu", "a100")
+                    else []
                 )
+                if shape.cuda and not devices:
+                    raise RaytrainError(
+                        f"The cluster at {address} has GPU resources, but on that node "
+                        f"{ask_gpu_node((), why_no_cuda)}. To run without one, use --mock-gpu."
+                    )
             if shape.kind == "a100" and not all("A100" in name for name in devices):
                 devices = []
             try:
@@ -129,6 +136,18 @@ class ClusterPool:
                 if ray.is_initialized():
                     stop_pipelines()
                     remove_leftovers()
+
+    def _wait_for_promise(self, shape: Shape, address: str) -> None:
+        def lack() -> str | None:
+            return attach.broken_promise(shape, address, _nodes())
+
+        if shape.label in self._refusals and lack():
+            raise RaytrainError(self._refusals[shape.label])
+        try:
+            growth.wait_for(attach.requested_nodes(shape), lack, self._timeout_s)
+        except RaytrainError as error:
+            self._refusals[shape.label] = str(error)
+            raise
 
     def _for_attached(self, runtime_env: Mapping[str, Any]) -> dict[str, Any]:
         return worker_stacks.with_serving(attach.with_code(runtime_env, self._root))

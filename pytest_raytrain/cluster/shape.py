@@ -1,6 +1,7 @@
 """What a test asks of a cluster."""
 
 import math
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,8 +13,6 @@ MOCK_GPU = "MOCK_GPU"
 A100 = "accelerator_type:A100"
 _LOGICAL_GPUS = 4
 _SMALLEST_STORE = 80 * 2**20
-
-NO_CUDA = "PyTorch finds no CUDA device on this machine"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,8 +59,22 @@ class Shape:
 def cuda_devices() -> list[str]:
     import torch
 
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    with warnings.catch_warnings(action="ignore"):  # `why_no_cuda` gives the reason.
+        count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     return [torch.cuda.get_device_name(index) for index in range(count)]
+
+
+def why_no_cuda() -> str:
+    """With torch's own reason, such as a driver that is too old for this build."""
+    import torch
+
+    said = f"PyTorch {torch.__version__} finds no CUDA device"
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            torch.cuda.init()  # type: ignore[no-untyped-call]
+    except (AssertionError, RuntimeError) as error:
+        return f"{said} ({' '.join(str(error).split()).rstrip('.')})"
+    return said
 
 
 def local_shape(kind: str) -> Shape:

@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import os
 import pkgutil
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from pytest_raytrain.cluster import submitted
 from pytest_raytrain.process import stacks
 
 SERVING = f"{__package__}.serving_stacks"
@@ -27,8 +27,8 @@ def serve() -> None:
 
 def with_serving(runtime_env: Mapping[str, Any]) -> dict[str, Any]:
     """For an attached cluster. A local one preloads `serving_stacks`, which needs no hook."""
-    if _HOOK in os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", ""):
-        return dict(runtime_env)  # Ray would refuse a second one beside the submitted job's.
+    if _HOOK in submitted.runtime_env():
+        return dict(runtime_env)  # Ray takes only one, and the submitted job's is already set up.
     own: str | Callable[[], object] | None = runtime_env.get(_HOOK)
 
     def serve_and_set_up() -> None:

@@ -88,8 +88,11 @@ def _unpaired(sides: Sides, tolerance: float, *, can_halve: bool) -> Change:
 
 
 def _most_cpu_share(before: Measurement) -> float:
-    """Where the sleeping step sets the pace, it does not matter how busy the producers are."""
+    """Where a GPU or a sleeping step sets the pace, it does not matter how busy the CPU is."""
     step_s, rounds = before.work.get("step_s"), counted_rounds(before)
+    gpu = fmean((one.machine.gpu or 0.0) if one.machine else 0.0 for one in rounds)
+    if gpu >= _PACED:
+        return 1 - gpu
     if not isinstance(step_s, int | float):
         return 1.0
     slept = step_s * sum(one.batches or 0 for one in rounds) / sum(one.seconds for one in rounds)

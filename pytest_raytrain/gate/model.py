@@ -61,6 +61,10 @@ class Reading(Model):
     """Probes that the measuring thread ran itself, just before and after the round."""
     memory: Annotated[int, Field(ge=0, le=10**30)] | None = None
     """The most bytes that our processes held."""
+    gpu: Annotated[float, Field(ge=0, le=1)] | None = None
+    """The part of the round in which the busiest GPU ran a kernel."""
+    gpu_memory: Annotated[int, Field(ge=0, le=10**30)] | None = None
+    """The most bytes in use on the fullest GPU."""
 
     @property
     def all_probes(self) -> dict[str, float]:

@@ -86,7 +86,8 @@ def cpu_share(reading: Reading) -> float:
     busiest = reading.busiest
     if reading.waited is not None:
         busiest /= 1 - _withheld_part(reading)
-    return min(1.0, max(reading.own / left, busiest))
+    # A thread that waits for CUDA spins, and so looks as if it computed.
+    return min(1.0 - (reading.gpu or 0.0), max(reading.own / left, busiest))
 
 
 def _taken(reading: Reading) -> float:

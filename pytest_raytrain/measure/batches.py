@@ -1,7 +1,6 @@
 """One timed call, or one timed pass over batches."""
 
 import math
-import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -10,8 +9,10 @@ from typing import Any
 from pytest_raytrain.gate.model import FIRST_BATCH
 from pytest_raytrain.gate.stage_seconds import OUTSIDE, RUNNING, STEP, WAITED, YIELDED, StageSeconds
 from pytest_raytrain.measure.events import Events, Pass
+from pytest_raytrain.measure.gpu_use import allocations, forget_allocations
 from pytest_raytrain.measure.rows import whole
 from pytest_raytrain.process.clock import monotonic
+from pytest_raytrain.process.cuda import torch_cuda
 from pytest_raytrain.ray_compat.data_timings import timing_datasets
 
 
@@ -25,10 +26,9 @@ class TimedPass:
 
 
 def clock() -> float:
-    """The time once the GPU has caught up. Imports nothing: without torch there is no CUDA work."""
-    torch = sys.modules.get("torch")
-    if torch is not None and torch.cuda.is_initialized():
-        torch.cuda.synchronize()
+    """The time once the GPU has caught up."""
+    if cuda := torch_cuda():
+        cuda.synchronize()
     return monotonic()
 
 
@@ -40,6 +40,7 @@ def time_call(
     fn: Callable[[], object], rows_of: Callable[[Any], int] = _returned_rows
 ) -> TimedPass:
     """`rows_of` gets what it returned, once the clock has stopped."""
+    forget_allocations()
     with timing_datasets() as timings:
         start = clock()
         returned = fn()
@@ -48,13 +49,14 @@ def time_call(
     if stage_s:
         running, step = stage_s.get(RUNNING, 0.0), stage_s.get(YIELDED, 0.0)
         stage_s |= {STEP: step, WAITED: running - step, OUTSIDE: seconds - max(running, step)}
-    return TimedPass(rows_of(returned), seconds, stage_s=stage_s)
+    return TimedPass(rows_of(returned), seconds, samples=allocations(), stage_s=stage_s)
 
 
 def time_batches(
     make_batches: Callable[[], Iterable[Any]], step_s: float, count: Callable[[Any], int] | None
 ) -> TimedPass:
     one, rows, waits = Pass(count=count), 0, []
+    forget_allocations()
     with timing_datasets() as timings:
         start = clock()
         batches = make_batches()
@@ -69,7 +71,7 @@ def time_batches(
         waits[0] += make_s
     seconds, stepping = one.got - start, one.asked - start - sum(waits)
     stage_s = with_step(stage_s, seconds, stepping)
-    return TimedPass(rows, seconds, len(waits), wait_samples(waits), stage_s)
+    return TimedPass(rows, seconds, len(waits), wait_samples(waits) | allocations(), stage_s)
 
 
 def with_step(stage_s: StageSeconds, seconds: float, stepping_s: float) -> StageSeconds:

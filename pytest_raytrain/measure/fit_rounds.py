@@ -139,8 +139,9 @@ def _untrained_seconds(parts: Sequence[RankRound]) -> dict[str, float]:
 def _figures(spans: Sequence[RankSpan]) -> Iterator[Figure]:
     """Each is the worst rank's, since the others wait for it."""
     parts = [span.part for span in spans]
-    for name in sorted({name for part in parts for name in part.waits}):
-        yield name, BUILT_IN[name], max(part.waits.get(name, 0.0) for part in parts)
+    ranks = [part.waits | part.peaks for part in parts]
+    for name in sorted({name for rank in ranks for name in rank}):
+        yield name, BUILT_IN[name], max(rank.get(name, 0.0) for rank in ranks)
     yield from _timers(parts)
     for phase in dict.fromkeys(one.phase for part in parts for one in part.other_passes):
         own = [[one for one in part.other_passes if one.phase == phase] for part in parts]

@@ -20,6 +20,7 @@ from pytest_raytrain.gate.stage_seconds import (
 )
 from pytest_raytrain.measure.batches import wait_samples
 from pytest_raytrain.measure.events import TRAIN, Observer, Pass
+from pytest_raytrain.measure.gpu_use import allocations
 from pytest_raytrain.measure.metered import OVERLAP
 from pytest_raytrain.measure.rank_log import Durations, RankLog, RankRound
 from pytest_raytrain.ray_compat.data_timings import RayDataTimings
@@ -170,6 +171,6 @@ class Meter(Observer):
 
 
 def _sum_up(part: RankRound, waits: list[float]) -> None:
-    part.waits = wait_samples(waits)
+    part.waits, part.peaks = wait_samples(waits), allocations()
     part.later_waits = Durations.of(waits[1:])
     waits.clear()

@@ -16,6 +16,7 @@ from pytest_raytrain.gate.model import (
 )
 from pytest_raytrain.gate.recovery import GOODPUT, PARTS, RECOVERY
 from pytest_raytrain.gate.stage_seconds import StageSeconds, by_kind, starved
+from pytest_raytrain.measure.gpu_use import PEAK_ALLOCATED
 
 SECONDS = Metric(unit="s", better="lower")
 _BYTES = Metric(unit="B", better="lower")
@@ -24,6 +25,7 @@ BUILT_IN = {
     "p99_batch_wait_s": Metric(unit="s", better="lower", adjusted=True),
     "peak_object_store_bytes": _BYTES,
     "spilled_bytes": _BYTES,
+    PEAK_ALLOCATED: _BYTES,
     "store_cpu_share": Metric(unit="", better="lower"),
     "accelerator_utilisation": Metric(unit="", better="higher"),
     "make_s": SECONDS,
@@ -37,6 +39,12 @@ BUILT_IN = {
     "blocked_in_report_s": SECONDS,
     "final_upload_s": SECONDS,
     "steps_lost": Metric(unit="steps", better="lower"),
+}
+# Each with its field of a `Reading`.
+_OF_THE_MACHINE = {
+    PEAK_MEMORY: ("memory", _BYTES),
+    "gpu_utilisation": ("gpu", Metric(unit="", better="higher")),
+    "peak_gpu_memory_bytes": ("gpu_memory", _BYTES),
 }
 
 
@@ -61,12 +69,14 @@ def with_derived(run: Run, metrics: Mapping[str, Metric]) -> tuple[Run, dict[str
     if run.warm_up and WARM_UP not in metrics:
         metrics[WARM_UP] = SECONDS
         run = run.but(samples=run.samples | {WARM_UP: [run.warm_up.seconds]})
-    held = [one.machine.memory if one.machine else None for one in run.rounds]
-    if any(held) and PEAK_MEMORY not in metrics:
-        metrics[PEAK_MEMORY] = _BYTES
+    for name, (field, metric) in _OF_THE_MACHINE.items():
+        values = [getattr(one.machine, field, None) for one in run.rounds]
+        if name in metrics or all(value is None for value in values):
+            continue
+        metrics[name] = metric
         rounds = [
-            one.but(samples=one.samples | stored_samples({PEAK_MEMORY: memory})) if memory else one
-            for one, memory in zip(run.rounds, held, strict=True)
+            one if value is None else one.but(samples=one.samples | stored_samples({name: value}))
+            for one, value in zip(run.rounds, values, strict=True)
         ]
         run = run.but(rounds=rounds)
     return run, metrics

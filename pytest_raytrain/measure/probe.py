@@ -12,6 +12,7 @@ from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate.model import Reading
 from pytest_raytrain.measure.instruments import Instrument, Readings
 from pytest_raytrain.measure.sampler import python_probe
+from pytest_raytrain.process.cuda import torch_cuda
 from pytest_raytrain.process.service import python_module
 
 
@@ -28,7 +29,9 @@ def inline_seconds() -> float:
 class LocalProbe(Instrument):
     """This machine, through a sampler process that ends when we do."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, gpus: bool = False) -> None:
+        """It also reads the GPUs once this process has used one."""
+        self._gpus = gpus
         self._process = subprocess.Popen(
             python_module("pytest_raytrain.measure.sampler", str(os.getpid())),
             stdin=subprocess.PIPE,
@@ -37,12 +40,16 @@ class LocalProbe(Instrument):
         )
 
     def start(self) -> None:
+        if self._gpus or torch_cuda():
+            self._ask("watch_gpus")
         self._ask("start")
 
     def stop(self, rounds: int = 1) -> Readings:
         return Readings(Reading(**self._ask("stop")))
 
     def restart(self) -> Readings:
+        if torch_cuda():
+            self._ask("watch_gpus")
         return Readings(Reading(**self._ask("restart")))
 
     def close(self) -> None:

@@ -66,6 +66,8 @@ class RankRound:
     """`round_steps`, if that cut it."""
     waits: dict[str, float] = field(default_factory=dict)
     """The built-in metrics of its waits for a batch."""
+    peaks: dict[str, float] = field(default_factory=dict)
+    """Built-in metrics too: the most that it has held so far."""
     later_waits: Durations = field(default_factory=Durations)
     steps: Durations = field(default_factory=Durations)
     other_passes: list["RankRound"] = field(default_factory=list)
@@ -88,6 +90,7 @@ def merged(parts: Sequence[RankRound]) -> RankRound:
         whole.steps.merge(part.steps)
         add(whole.stage_s, part.stage_s)
         whole.waits = part.waits | whole.waits
+        whole.peaks |= part.peaks
         for name, durations in part.timers.items():
             whole.timers.setdefault(name, Durations()).merge(durations)
     if later := [part.waits[P99] for part in parts if P99 in part.waits]:

@@ -25,6 +25,7 @@ import PIL
 from PIL import Image
 
 from pytest_raytrain.measure import cpu_use
+from pytest_raytrain.measure.gpu_use import GpuUse
 from pytest_raytrain.measure.machine import allowed_cpus
 from pytest_raytrain.measure.memory import PeakMemory
 
@@ -60,6 +61,11 @@ class Sampler:
             probe()  # The first call imports and allocates.
         self._cpus = allowed_cpus()
         self._stop = threading.Event()
+        self._gpus: GpuUse | None = None
+
+    def watch_gpus(self) -> None:
+        """Only on request, as a busy GPU may be someone else's."""
+        self._gpus = self._gpus or GpuUse()
 
     def start(self) -> None:
         self._begin(cpu_use.first_snapshot(self._roots), _PERIOD_S)
@@ -73,6 +79,8 @@ class Sampler:
         self._times: dict[str, list[float]] = {name: [] for name in self._probes}
         self._stop.clear()
         self._before = snapshot
+        if self._gpus:
+            self._gpus.begin()
         self._memory = PeakMemory(self._before.ours, [os.getpid(), *self._before.foreign])
         self._thread = threading.Thread(target=self._sample, args=[period_s], daemon=True)
         self._thread.start()
@@ -90,7 +98,8 @@ class Sampler:
             for name, times in self._times.items()
             if len(times) >= 4 and min(times) > 0
         }
-        return {"probes": probes, "memory": self._memory.bytes, **use}
+        gpus = self._gpus.fields() if self._gpus else {}
+        return {"probes": probes, "memory": self._memory.bytes, **use, **gpus}
 
     def _sample(self, period_s: float) -> None:
         idle, ours = cpu_use.idle_seconds(self._cpus), list(self._before.ours)
@@ -109,6 +118,8 @@ class Sampler:
                 start = time.thread_time()
                 probe()
                 self._times[name].append(time.thread_time() - start)
+            if self._gpus:
+                self._gpus.sample()
             if next(periods) % _PERIODS_A_MEMORY_SAMPLE == 0:
                 self._memory.sample()
 

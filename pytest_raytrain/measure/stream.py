@@ -10,6 +10,7 @@ from typing import Any
 from pytest_raytrain.gate.stage_seconds import StageSeconds, add
 from pytest_raytrain.measure.batches import TimedPass, clock, wait_samples, with_step
 from pytest_raytrain.measure.events import Events, Pass
+from pytest_raytrain.measure.gpu_use import allocations, forget_allocations
 from pytest_raytrain.measure.stream_cuts import Cutter
 from pytest_raytrain.ray_compat.data_timings import RayDataTimings, timing_datasets
 
@@ -50,7 +51,7 @@ class _Tally:
         def timed() -> TimedPass:
             stage_s = add(totals(), self._earlier, -1)
             add(self._earlier, stage_s)
-            samples = wait_samples(waits, from_the_start=is_first)
+            samples = wait_samples(waits, from_the_start=is_first) | allocations()
             stage_s = with_step(stage_s, seconds, seconds - sum(waits))
             return TimedPass(rows, seconds, batches, samples, stage_s)
 
@@ -61,6 +62,7 @@ def time_stream(
     make_batches: Callable[[], Iterable[Any]], step_s: float, count: Callable[[Any], int] | None
 ) -> Stretches:
     one, cutter, ended, rows, catching_up = Pass(count=count), None, None, 0, True
+    forget_allocations()
     with timing_datasets() as timings, ExitStack() as cleanup:
         cleanup.callback(timings.end_datasets)
         start = clock()

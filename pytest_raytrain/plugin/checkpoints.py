@@ -8,7 +8,6 @@ import pytest
 
 from pytest_raytrain.cluster import attach
 from pytest_raytrain.cluster.connection import ClusterConnection
-from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.train.checkpoints import Place
 
@@ -21,11 +20,8 @@ def checkpoint_place(
     if given and given.startswith("s3://"):
         store: Place = request.getfixturevalue("_raytrain_store").store
         return store
-    if not given and connection.cluster.attached and (others := attach.other_machines()):
-        raise RaytrainError(
-            f"Checkpoints need a place that {others} can reach. Pass --raytrain-storage with a "
-            "folder on a shared disk, or with an s3:// prefix and --raytrain-s3."
-        )
+    if not given and connection.cluster.attached:
+        connection.insist(attach.local_checkpoints_problem)
     # A cluster's own folder is removed even if pytest is killed.
     parent = given or (connection.service.folder if connection.service else None)
     if parent:

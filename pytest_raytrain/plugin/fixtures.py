@@ -104,7 +104,7 @@ def _raytrain_connect(
         if isinstance(wanted, str):
             wanted = (shape.promised_shape if settings.address else shape.local_shape)(wanted)
         if wanted.kind == "gpu" and not wanted.cuda:
-            pytest.skip(f"needs a GPU, and {shape.NO_CUDA}")
+            pytest.skip(f"needs a GPU, and {shape.why_no_cuda()}")
         if CONNECTION not in stash:
             stack.enter_context(sent_by_value(request.node))
             stash[CONNECTION] = stack.enter_context(_raytrain_pool.connect(wanted))
@@ -113,7 +113,7 @@ def _raytrain_connect(
             stack.enter_context(guarded_fits(stash[CONNECTION], settings.timeout_s, give_up))
             uses_store = "_raytrain_store" in request.fixturenames
             if settings.address and settings.s3 in EMBEDDED and uses_store:
-                attach.refuse_embedded_store(settings.s3)
+                stash[CONNECTION].insist(partial(attach.embedded_store_problem, settings.s3))
         held: ClusterConnection = stash[CONNECTION]
         if held.shape != wanted:
             raise RaytrainError(

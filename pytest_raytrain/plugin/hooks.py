@@ -59,11 +59,11 @@ class Hooks:
         if settings.images and "://" not in settings.images and not Path(settings.images).exists():
             raise pytest.UsageError(f"--raytrain-images: {settings.images} does not exist.")
         if settings.cluster == "gpu" and not settings.address:
-            from pytest_raytrain.cluster.shape import NO_CUDA, cuda_devices
+            from pytest_raytrain.cluster.shape import cuda_devices, why_no_cuda
 
             if not cuda_devices():
                 raise pytest.UsageError(
-                    f"--gpu needs a GPU, and {NO_CUDA}. To run without one, use --mock-gpu."
+                    f"--gpu needs a GPU, and {why_no_cuda()}. To run without one, use --mock-gpu."
                 )
         must_compare = "new" in settings.fail_on or settings.against or settings.against_python
         if any(reports.values()) or settings.save or settings.extend or must_compare:

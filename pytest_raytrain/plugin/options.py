@@ -13,7 +13,9 @@ import pytest
 T = TypeVar("T")
 
 KINDS = ("cpu", "gpu", "mock-gpu", "a100")
-SCALES = ("small", "standard", "full")
+# Each with its deadline.
+_TIMEOUTS_S = {"small": 600.0, "standard": 3600.0, "full": 7200.0}
+SCALES = tuple(_TIMEOUTS_S)
 EMBEDDED = ("moto", "minio")
 _FAILABLE = ("regressed", "changed", "new", "inconclusive", "improved")
 
@@ -28,7 +30,7 @@ _VALUES = {
     "machine": ("NAME", "Name the machine class by hand."),
     "tolerance": ("FRACTION", "The slowdown that is accepted, as 0.1 (default) or 10%%."),
     "fail-on": ("LIST", "Verdicts that fail a test besides regressed. Default: changed."),
-    "timeout": ("SECONDS", "Deadline for one round or one fit. Default: 600."),
+    "timeout": ("SECONDS", "Deadline for one round or one fit. Default: 600, or more by scale."),
     "against": ("REF", "Compare with this git ref, here and now, in place of stored baselines."),
     "against-python": ("PATH", "Compare with the environment of this Python."),
     "replay": ("WHEN", "Run a baseline's code beside this one: auto (default), always or never."),
@@ -137,10 +139,11 @@ def read(config: pytest.Config) -> Settings:
         return lambda text: _s3_uri(text) if "://" in text else str(path(name)(text))
 
     root, release = _project_root(config), os.environ.get("TEST_OUTPUT_JSON")
+    scale = get("scale", _one_of(SCALES), "small")
     settings = Settings(
         cluster=get("cluster", _one_of(KINDS), "cpu"),
         address=get("address", _address, None),
-        scale=get("scale", _one_of(SCALES), "small"),
+        scale=scale,
         overrides=_overrides(config),
         s3=get("s3", _store, "moto"),
         storage=get("storage", place("storage"), None),
@@ -153,7 +156,7 @@ def read(config: pytest.Config) -> Settings:
         machine=get("machine", _filled, None),
         tolerance=get("tolerance", _tolerance, 0.1),
         fail_on=get("fail-on", _verdicts, frozenset({"changed"})),
-        timeout_s=get("timeout", _seconds, 600.0),
+        timeout_s=get("timeout", _seconds, _TIMEOUTS_S[scale]),
         against=get("against", _filled, None),
         against_python=get("against-python", path("against-python"), None),
         replay=get("replay", _one_of(("auto", "always", "never")), "auto"),

@@ -9,7 +9,9 @@ from typing import Any
 
 import pytest
 
+from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.plugin import benchmark_adapter
+from pytest_raytrain.plugin.job_outputs import keep_outputs
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.signals import stop_on_sigterm
 from pytest_raytrain.report import formats, terminal
@@ -26,6 +28,7 @@ class ReportingHooks:
         self._results: dict[str, Result] = {}
         self._stale: list[str] = []
         self.crashed = False
+        self._kept: str | None = None
         self._files: dict[str, ReportFile] = {}
         self._open("--raytrain-json", settings.json, formats.JSON)
         self._open("--raytrain-markdown", settings.markdown, formats.MARKDOWN)
@@ -73,6 +76,11 @@ class ReportingHooks:
                 reason = error.strerror if isinstance(error, OSError) else repr(error)
                 print(f"\nCould not write {file.path}: {reason}.", file=sys.stderr)
                 session.exitstatus = session.exitstatus or pytest.ExitCode.INTERNAL_ERROR
+        try:
+            self._kept = keep_outputs(self._settings)
+        except (OSError, RaytrainError) as error:
+            print(f"\nCould not keep this job's files: {error}", file=sys.stderr)
+            session.exitstatus = session.exitstatus or pytest.ExitCode.INTERNAL_ERROR
         yield
 
     @pytest.hookimpl(trylast=True)
@@ -85,3 +93,5 @@ class ReportingHooks:
         width = max(100, self._config.get_terminal_writer().fullwidth)
         for text, colour in terminal.summary(list(self._results.values()), self._stale, width):
             terminalreporter.line(text, **({colour: True} if colour else {}))
+        if self._kept:
+            terminalreporter.line(self._kept, yellow=True)

@@ -30,14 +30,23 @@ def _suite(marker: pytest.Mark) -> Suite[Any]:
 def parametrize(metafunc: pytest.Metafunc, marker: pytest.Mark) -> None:
     settings = metafunc.config.stash[SETTINGS]
     try:
-        cases = _suite(marker).cases(
-            settings.scale, settings.overrides, cuda=settings.cluster == "gpu"
-        )
+        cases = _suite(marker).cases(settings.scale, settings.overrides, **_hardware(settings))
     except RaytrainError as error:
         # The value may be meant for another suite with that key, so it matters only if selected.
         metafunc.parametrize("case", [_Refused(str(error))], ids=["refused"])
     else:
         metafunc.parametrize("case", cases, ids=str)
+
+
+def _hardware(settings: Settings) -> dict[str, Any]:
+    """An attached cluster's GPUs are not known while the tests are collected."""
+    gpus = 0
+    if settings.cluster in ("gpu", "a100") and not settings.address:
+        from pytest_raytrain.cluster.shape import local_shape
+
+        shape = local_shape(settings.cluster)
+        gpus = shape.num_gpus if shape.cuda else 0
+    return {"cuda": settings.cluster == "gpu", "gpus": gpus}
 
 
 def _refusals(items: Sequence[pytest.Item]) -> list[str]:
@@ -52,8 +61,9 @@ def suite_setting(item: pytest.Function) -> dict[str, str]:
         return {}
     settings = item.config.stash[SETTINGS]
     suite, case = _suite(marker), item.callspec.params["case"]
-    cuda = settings.cluster == "gpu"
-    if not (keys := suite.changed_keys(case, settings.scale, settings.overrides, cuda=cuda)):
+    if not (
+        keys := suite.changed_keys(case, settings.scale, settings.overrides, **_hardware(settings))
+    ):
         return {"scale": settings.scale}
     text = " ".join(f"{key}={_shown(getattr(case, key))}" for key in keys)
     return {"scale": settings.scale, "set": text}

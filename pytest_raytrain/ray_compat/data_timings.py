@@ -27,6 +27,7 @@ from pytest_raytrain.gate.stage_seconds import (
 )
 from pytest_raytrain.process.clock import monotonic, unix_time
 from pytest_raytrain.process.pauses import with_missed
+from pytest_raytrain.ray_compat.device_copies import COPIES, DeviceCopies
 from pytest_raytrain.ray_compat.feature import Feature
 from pytest_raytrain.ray_compat.waiting import get_within
 
@@ -47,12 +48,13 @@ _ANSWER_S = 10
 _READERS = ("Read", "Download", "Partition")
 # It reads no rows, and spends most of its time starting the actors that read the files' footers.
 _LISTING = "ListFiles"
+_COPY = (ITERATOR, "copy to device")
 _TIMERS = {
     "iter_get_s": (ITERATOR, "fetch"),
     "iter_next_batch_s": (ITERATOR, "batch"),
     "iter_format_batch_s": (ITERATOR, "format"),
     "iter_collate_batch_s": (ITERATOR, "collate"),
-    "iter_finalize_batch_s": (ITERATOR, "copy to device"),
+    "iter_finalize_batch_s": _COPY,
     "iter_initialize_s": STARVED,
     "iter_get_ref_bundles_s": STARVED,
     "iter_wait_s": STARVED,
@@ -104,6 +106,7 @@ class RayDataTimings:
         self._iterators: dict[int, Any] = {}
         self._coordinators: dict[Any, StageSeconds] = {}
         self._own_time = _OwnTime()
+        self._copies = DeviceCopies()
 
     def mark(self) -> Callable[[], StageSeconds]:
         """The totals at this moment. Only the call of what it returns waits for other processes."""
@@ -112,6 +115,8 @@ class RayDataTimings:
             totals = dict(self._spent)
             for stats in self._iterators.values():
                 add(totals, _timers(stats))
+            if (copying_s := self._copies.seconds()) is not None:
+                totals[_COPY] = copying_s
             totals = self._own_time.of(totals)
             asked = [
                 (actor.__ray_call__.remote(_coordinator_totals), earlier)
@@ -175,6 +180,11 @@ class RayDataTimings:
             if earlier is not None:
                 with self._lock:
                     self._coordinators[actor] = earlier
+
+    def finalizes(self, plain: Any, batches: Any, finalize_fn: Any, **options: Any) -> Any:
+        if finalize_fn and not self.paused:
+            finalize_fn = self._copies.timed(finalize_fn)
+        return plain(batches, finalize_fn=finalize_fn, **options)
 
     def _count_running(self) -> None:
         for executor, execution in list(self._executors.items()):
@@ -268,6 +278,7 @@ def timing_datasets() -> Iterator[RayDataTimings]:
             for feature, alias, before, after in hooks:
                 hearing = functools.partial(_hearing, before, after)
                 stack.enter_context(feature.around(alias, hearing))
+            stack.enter_context(COPIES.around("finalize", timings.finalizes))
         yield timings
 
 

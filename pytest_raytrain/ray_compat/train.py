@@ -1,7 +1,6 @@
 """Ray Train: around a fit in the driver, and inside its workers."""
 
 import inspect
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
@@ -17,16 +16,10 @@ from pytest_raytrain.ray_compat.feature import Feature, require
 
 _TRAINER = "ray.train.v2.api.data_parallel_trainer:DataParallelTrainer"
 _CONTEXT = "ray.train.v2._internal.execution.context"
-_DEVICES = "ray.air._internal.device_manager"
 
 FITS = Feature("the deadline and the checks of a fit", fit=f"{_TRAINER}.fit")
 SIGINT = Feature(
     "ending the run on Ctrl-C in a fit", register=f"{_TRAINER}._register_sigint_handler"
-)
-LOGICAL_GPUS = Feature(
-    "training on logical GPUs",
-    manager=f"{_DEVICES}:_torch_device_manager",
-    cpu=f"{_DEVICES}.cpu:CPUTorchDeviceManager",
 )
 CHECKPOINTS = Feature(
     "train_faults",
@@ -70,14 +63,6 @@ _ITERATOR_STAGES = {
 def leaving_sigint_alone() -> AbstractContextManager[Any]:
     """Its handler calls sys.exit, which pytest takes for one failed test, and carries on."""
     return SIGINT.patch("register", lambda _: lambda *_: None)
-
-
-def on_cpu(train_fn: Callable[[], Any]) -> Any:
-    """In a train worker that holds a logical GPU, which Ray would hand to torch as `cuda`."""
-    if "ray.train.torch" not in sys.modules:
-        return train_fn()
-    with LOGICAL_GPUS.patch("manager", lambda _: LOGICAL_GPUS.cpu()):
-        return train_fn()
 
 
 Upload = Callable[[Any, str], Any]

@@ -16,7 +16,7 @@ from pytest_raytrain.measure.loop import WorkLocation
 from pytest_raytrain.process import stacks
 from pytest_raytrain.process.environment import environment
 from pytest_raytrain.process.watchdog import deadline, watch
-from pytest_raytrain.ray_compat.train import FITS, LOGICAL_GPUS, leaving_sigint_alone, on_cpu
+from pytest_raytrain.ray_compat.train import FITS, leaving_sigint_alone
 from pytest_raytrain.train.failures import keeping_traceback
 from pytest_raytrain.train.placement import check_room
 from pytest_raytrain.train.wrapping import wrapped
@@ -36,11 +36,14 @@ def admitted(trainer: Any, connection: ClusterConnection | None) -> Any:
     """The trainer as it may run on this cluster, or an error if it never could."""
     if connection and (nodes := connection.possible_nodes()) is not None:
         check_room(trainer.scaling_config, nodes, reads_data=bool(trainer.datasets))
-    if connection and connection.service and "ray.train.torch" in sys.modules:
-        from pytest_raytrain.ray_compat.rendezvous import in_folder
+    if connection and "ray.train.torch" in sys.modules:
+        from pytest_raytrain.ray_compat.torch_backend import meeting_in, on_cpu
 
         trainer = copy.copy(trainer)
-        trainer.backend_config = in_folder(trainer.backend_config, connection.service.folder)
+        if connection.service:
+            trainer.backend_config = meeting_in(connection.service.folder, trainer.backend_config)
+        if connection.cluster.accelerator == "logical":
+            trainer.backend_config = on_cpu(trainer.backend_config)
     return trainer
 
 
@@ -57,9 +60,6 @@ def guarded_fits(
         @functools.wraps(plain_fit)
         def fit(trainer: Any) -> Any:
             trainer = wrapped(admitted(trainer, connection), _as_rank)
-            if connection and connection.cluster.accelerator == "logical":
-                LOGICAL_GPUS.check()
-                trainer = wrapped(trainer, on_cpu)
             overdue = deadline(timeout_s, "The fit", (connection or WorkLocation()).why_overdue)
             with (
                 environment({name: os.environ.get(name, str(v)) for name, v in defaults.items()}),

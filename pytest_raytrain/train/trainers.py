@@ -13,7 +13,7 @@ from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.storage.store import S3Store
 from pytest_raytrain.train.checkpoints import Place, storage_in
 from pytest_raytrain.train.guard import admitted, collective_timeout_s
-from pytest_raytrain.train.placement import scaling_for
+from pytest_raytrain.train.placement import check_room, scaling_for
 from pytest_raytrain.train.returning import values_of
 
 
@@ -68,6 +68,13 @@ class MakeTrainer:
         )
         # Here too, since it may be fitted in another process, such as a Tune trial.
         return admitted(trainer, self._connection)
+
+    def _check_room(self, num_workers: int) -> None:
+        """For a case that would make its data before its trainer."""
+        connection = self._connection
+        if (nodes := connection.possible_nodes()) is not None:
+            scaling = scaling_for(connection.cluster, num_workers, {}, reads_data=False)
+            check_room(scaling, nodes, reads_data=False)
 
     def _run_config(
         self, given: RunConfig, max_failures: int | None, storage: S3Store | None

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import ray.data
+import ray.train
 import torch
 import torch.distributed as dist
 from torch import nn
 
+from pytest_raytrain.cluster.gpus import ask_gpu_node
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.storage.store import S3Store
 from pytest_raytrain.workloads import criteo, tables
@@ -53,15 +55,13 @@ class Recsys(Task):
 
     @staticmethod
     def unavailable() -> str | None:
-        """Why TorchRec cannot be used here and how to get it, or None."""
-        try:
-            import torchrec.models.dlrm  # noqa: F401
-        except Exception as error:  # A CUDA build of FBGEMM raises OSError without CUDA.
-            return (
-                f"TorchRec does not import ({error}). With CUDA: pip install torchrec. Without: "
-                "pip install 'pytest-raytrain[recsys-cpu]' && pip install --no-deps torchrec"
-            )
-        return None
+        """Why TorchRec cannot be used and how to get it, or None.
+
+        On a cluster with GPUs it asks one of those nodes, since the driver's may have none.
+        """
+        if ray.is_initialized() and ray.cluster_resources().get("GPU"):
+            return ask_gpu_node((), _why_no_torchrec)
+        return _why_no_torchrec()
 
     def rows(self) -> dict[str, int]:
         return {split: sum(found.rows) for split, found in self._tables.items()}
@@ -113,7 +113,7 @@ class Recsys(Task):
         # On a GPU the planner may also split a table that is too large for one.
         whole = {name: ParameterConstraints(sharding_types=["table_wise"]) for name in SPARSE}
         planner = EmbeddingShardingPlanner(
-            Topology(world_size=dist.get_world_size(), compute_device=device.type),
+            Topology(**topology(device)),
             constraints=whole if device.type == "cpu" else None,
         )
         plan = planner.collective_plan(model, pg=dist.group.WORLD)
@@ -150,6 +150,27 @@ class Recsys(Task):
             for name, tensor in tensors.items()
             for number, local in enumerate(_local_parts(tensor))
         }
+
+
+def _why_no_torchrec() -> str | None:
+    try:
+        import torchrec.models.dlrm  # noqa: F401
+    except Exception as error:  # A CUDA build of FBGEMM raises OSError without CUDA.
+        return (
+            f"TorchRec does not import ({error}). With CUDA: pip install torchrec. Without: "
+            "pip install 'pytest-raytrain[recsys-cpu]' && pip install --no-deps torchrec"
+        )
+    return None
+
+
+def topology(device: torch.device) -> dict[str, Any]:
+    """By itself the planner takes all ranks to share one host, and every GPU to have 32 GiB."""
+    context = ray.train.get_context()
+    found = {"world_size": context.get_world_size(), "compute_device": device.type}
+    if device.type == "cuda":
+        found["local_world_size"] = context.get_local_world_size()
+        found["hbm_cap"] = torch.cuda.get_device_properties(device).total_memory
+    return found
 
 
 def _local_parts(tensor: Any) -> list[torch.Tensor]:

@@ -20,7 +20,8 @@ class Suite(Generic[Case]):
     """`case` is a dataclass: its fields are the settings, and its `str` is the test's id.
 
     Each row of a table sets some fields, and a list in a row stands for every one of its values.
-    `without_cuda` holds the values that fields take unless the run is --gpu.
+    `without_cuda` holds the values that fields take unless the run is --gpu. With real GPUs, a
+    case's `defaults_on(gpus, values)`, if it has that, gives values for the fields that none sets.
     """
 
     def __init__(
@@ -42,12 +43,14 @@ class Suite(Generic[Case]):
         self._selecting = {one.name for one in dataclasses.fields(case) if one.metadata == SELECTS}
 
     def changed_keys(
-        self, case: Case, scale: str, given: Mapping[str, str], *, cuda: bool
+        self, case: Case, scale: str, given: Mapping[str, str], *, cuda: bool, gpus: int = 0
     ) -> list[str]:
         """The overrides that make this another case than any that the scale has anyway."""
         selecting = {key: value for key, value in given.items() if key in self._selecting}
         keys = sorted((given.keys() & self.keys) - self._selecting)
-        return keys if keys and case not in self.cases(scale, selecting, cuda=cuda) else []
+        return (
+            keys if keys and case not in self.cases(scale, selecting, cuda=cuda, gpus=gpus) else []
+        )
 
     def parse(self, overrides: Mapping[str, str]) -> dict[str, list[Any]]:
         """The overrides that are this suite's, as values of each field's type."""
@@ -62,13 +65,18 @@ class Suite(Generic[Case]):
                 raise RaytrainError(f"--raytrain-set {key}={overrides[key]}: {reason}.") from None
         return parsed
 
-    def cases(self, scale: str, overrides: Mapping[str, str], *, cuda: bool = False) -> list[Case]:
+    def cases(
+        self, scale: str, overrides: Mapping[str, str], *, cuda: bool = False, gpus: int = 0
+    ) -> list[Case]:
         fixed = ({} if cuda else self._without_cuda) | self.parse(overrides)
         cases: list[Case] = []
         for row in self._tables[scale]:
             axes = {k: v if isinstance(v, list) else [v] for k, v in {**row, **fixed}.items()}
             for values in itertools.product(*axes.values()):
-                case = self._case(**dict(zip(axes, values, strict=True)))
+                fields = dict(zip(axes, values, strict=True))
+                if gpus and (defaults := getattr(self._case, "defaults_on", None)):
+                    fields = defaults(gpus, fields) | fields
+                case = self._case(**fields)
                 if case not in cases:
                     cases.append(case)
         return cases

@@ -1,5 +1,8 @@
 """Parquet files for a tabular task: generated in the store, or the user's own."""
 
+import math
+import shutil
+import tempfile
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +14,14 @@ import ray
 from pyarrow import fs
 
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.measure.machine import memory_available
 from pytest_raytrain.storage import external
 from pytest_raytrain.storage.store import S3Store, list_objects, split_uri
+from pytest_raytrain.text import plural
+
+_SAMPLE_ROWS = 20_000
+# The table, and what the Parquet writer holds of it.
+_COPIES = 1.5
 
 
 @dataclass(frozen=True)
@@ -36,15 +45,34 @@ def generated(
     folder = f"tables/{name}-{rows}"
     present = list_objects(store, store.bucket, store.key(folder))
     names = [f"{folder}/{number:06}.parquet" for number in range(files)]
-    write: Any = ray.remote(_write)
-    ray.get(
-        [
-            write.remote(store, one, make, number, rows)
-            for number, one in enumerate(names)
-            if store.key(one) not in present
-        ]
-    )
+    if missing := {n: one for n, one in enumerate(names) if store.key(one) not in present}:
+        write: Any = ray.remote(memory=_check_room(store, len(missing), rows, make))(_write)
+        ray.get([write.remote(store, one, make, number, rows) for number, one in missing.items()])
     return Tables([store.path(one) for one in names], [rows] * files, store)
+
+
+def _check_room(store: S3Store, files: int, rows: int, make: Callable[[int, int], pa.Table]) -> int:
+    """Before any file is made. Returns the memory that it takes to write one."""
+    sample, encoded = make(0, min(rows, _SAMPLE_ROWS)), pa.BufferOutputStream()
+    pq.write_table(sample, encoded, compression="snappy")
+    memory = int(_COPIES * sample.nbytes * rows / len(sample))
+    what = f"{plural(files, 'file')} of {rows:,} rows"
+    # moto keeps what it is sent in memory.
+    room = {"moto": memory_available(), "minio": shutil.disk_usage(tempfile.gettempdir()).free}
+    size = encoded.tell() * files * rows / len(sample)
+    if size > room.get(store.kind, math.inf):
+        raise RaytrainError(
+            f"{what} take about {size / 1e9:.0f} GB, and the embedded {store.kind} server has room "
+            f"for {room[store.kind] / 1e9:.0f} GB. Lower files or rows_per_file with "
+            "--raytrain-set, or use a store of your own."
+        )
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    if memory > (most := max(node.get("memory", 0) for node in nodes)):
+        raise RaytrainError(
+            f"Writing one of {what} takes about {memory / 1e9:.1f} GB of memory, and the largest "
+            f"node has {most / 1e9:.1f} GB. Lower rows_per_file with --raytrain-set."
+        )
+    return memory
 
 
 def _write(

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
@@ -21,6 +21,7 @@ _MAY_BE_ZERO = {
     *("shuffle_buffer", "prefetch_batches", "loader_processes", "validate_every", "val_rows"),
     *("step_s", "max_failures", "max_cardinality", "checkpoint_every", "spare_workers"),
 }
+_OF_NODES = ("kill_node", "preempt", "lose_node", "add_node")
 _IN_EVERY_ID = {
     *("loader", "step", "step_s", "workers", "batch_size", "source", "data", "windows", "fault"),
     "measure",
@@ -51,6 +52,17 @@ class _LoopCase:
             least = int(name not in _MAY_BE_ZERO)
             if type(value) in (int, float) and not least <= value < math.inf:
                 raise RaytrainError(f"{name} must be {least} or more, not {value}.")
+
+    @classmethod
+    def defaults_on(cls, gpus: int, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {"workers": min(cls.workers, gpus)}
+
+    def _check_room(self, make: "MakeTrainer", workers: int | None = None) -> None:
+        """Before any data is made. A test may have wrapped the fixture, which then has no check."""
+        try:
+            getattr(make, "_check_room", int)(workers or self.workers)
+        except RaytrainError as error:
+            raise RaytrainError(f"{error} Use fewer with --raytrain-set workers=N.") from None
 
     def _id(self, *own: str) -> str:
         """Every field that is not at its default is named, so that no two cases share an id."""
@@ -131,6 +143,7 @@ class ImageTrainingCase(_LoopCase):
         """For `throughput.fit`."""
         from pytest_raytrain.workloads.classification import ImageClassification
 
+        self._check_room(make_trainer)
         task = partial(ImageClassification, corpus, self.architecture, self.source)
         if self.measure == "pass":
             return self._maker(task(self.rows, self.val_rows), corpus.store, make_trainer)
@@ -171,6 +184,7 @@ class TabularCase(_TableCase):
 
     def prepare(self, store: "S3Store", make_trainer: "MakeTrainer") -> Callable[[], Any]:
         """Write the files, outside any round. For `throughput.fit`."""
+        self._check_room(make_trainer)
         return self._maker(self._task(store), store, make_trainer)
 
     def _task(self, store: "S3Store") -> "Task":
@@ -215,6 +229,13 @@ class RecoveryCase(TabularCase):
     max_failures: int = 2
     """On Ray 2.55 a lost node can cost two."""
 
+    @classmethod
+    def defaults_on(cls, gpus: int, values: Mapping[str, Any]) -> dict[str, Any]:
+        """A case on two nodes has a cluster of its own, with a worker on each and no GPU."""
+        if values.get("nodes") == 2 or values.get("fault") in _OF_NODES:
+            return {}
+        return super().defaults_on(gpus, values)
+
     def __str__(self) -> str:
         return f"{self.fault}-{super().__str__()}"
 
@@ -224,6 +245,8 @@ class RecoveryCase(TabularCase):
             raise RaytrainError(
                 "ray_resume needs loader=ray_data and windows=1: Ray looks for the ids in the read."
             )
+        other = self.workers + (1 if self.fault == "add_node" else -1) * self.spare_workers
+        self._check_room(make_trainer, min(self.workers, other))
         make = self._maker(
             self._task(store),
             store,
@@ -234,7 +257,6 @@ class RecoveryCase(TabularCase):
         )
         if not self.spare_workers:
             return make
-        other = self.workers + (1 if self.fault == "add_node" else -1) * self.spare_workers
         return partial(make, num_workers=tuple(sorted([self.workers, other])))
 
 
@@ -251,5 +273,6 @@ class RecsysCase(_TableCase):
         """Write the files and count their categories, outside any round. For `throughput.fit`."""
         from pytest_raytrain.workloads.recsys import Recsys
 
+        self._check_room(make_trainer)
         task = Recsys(store, embedding_size=self.embedding_size, **self._table_arguments())
         return self._maker(task, store, make_trainer)

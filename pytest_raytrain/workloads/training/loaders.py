@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ import ray.data
 import ray.train
 import torch
 from ray import cloudpickle
-from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+from torch.utils.data import DataLoader, IterableDataset, default_collate, get_worker_info
 
 from pytest_raytrain.workloads.streaming import in_small_blocks
 from pytest_raytrain.workloads.training.task import Batch, Task
@@ -88,8 +89,11 @@ class TorchLoader(Loader):
         self, task: Task, split: str, batch_size: int, device: torch.device
     ) -> Iterable[Batch]:
         rows = _Rows(task, split, self.shuffle_buffer * (split == "train"))
+        # Besides those that wait, a process has one in the making, and the rank one in use.
+        held = self.processes * (max(1, self.prefetch_batches) + 1) + 1
         loader = DataLoader(
             rows,
+            collate_fn=partial(_collate, held * ray.train.get_context().get_local_world_size()),
             batch_size=batch_size,
             num_workers=self.processes,
             persistent_workers=self.processes > 0,
@@ -120,7 +124,21 @@ class MockLoader(Loader):
 
 
 def on_device(batch: Batch, device: torch.device) -> Batch:
-    return {name: column.to(device, non_blocking=True) for name, column in batch.items()}
+    return {
+        name: torch.as_tensor(column).to(device, non_blocking=True)
+        for name, column in batch.items()
+    }
+
+
+def _collate(batches_held: int, rows: list[dict[str, Any]]) -> Any:
+    """Tensors leave a DataLoader's process through /dev/shm, which Docker limits to 64 MB.
+
+    Where they would not fit, arrays go through its pipe.
+    """
+    size = len(rows) * sum(getattr(value, "nbytes", 0) for value in rows[0].values())
+    if get_worker_info() and batches_held * size > shutil.disk_usage("/dev/shm").total:
+        return {name: np.stack([np.asarray(row[name]) for row in rows]) for name in rows[0]}
+    return default_collate(rows)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,95 @@
+"""The devices behind a cluster's GPUs, and the task that consumes batches on one."""
+
+import os
+from collections.abc import Callable, Generator, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import ray
+import ray.data
+
+from pytest_raytrain.cluster.handle import Cluster
+from pytest_raytrain.cluster.on_node import on_node
+from pytest_raytrain.cluster.shape import Shape
+from pytest_raytrain.measure.batches import TimedPass
+from pytest_raytrain.process.environment import environment
+from pytest_raytrain.ray_compat.data import set_data_context
+
+T = TypeVar("T")
+
+_CANCEL_S = 30
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+_A_SLIVER = 0.001
+# Ray 2.55 hides every device from a task that reserves none.
+SEEING_ALL = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
+
+
+def _gpu_node(resources: Iterable[str]) -> Any:
+    return next(
+        node
+        for node in ray.nodes()
+        if node["Alive"] and all(node["Resources"].get(name) for name in ("GPU", *resources))
+    )
+
+
+def ask_gpu_node(resources: Iterable[str], question: Callable[[], T]) -> T:
+    """One that also has these resources. It reserves no GPU, as another job may hold them all."""
+    task: Any = ray.remote(question)
+    answer: T = ray.get(
+        task.options(**on_node(_gpu_node(resources)), runtime_env=SEEING_ALL).remote()
+    )
+    return answer
+
+
+@dataclass(frozen=True)
+class GpuConsumer:
+    """It holds no CPU, which Ray Data needs."""
+
+    options: dict[str, Any]
+    variables: dict[str, str]
+
+    @classmethod
+    def on(cls, cluster: Cluster, shape: Shape) -> "GpuConsumer":
+        """It reserves its GPU only among other people's jobs, and if that leaves one over.
+
+        Otherwise it shares one, since the pipeline may ask for them all.
+        """
+        if cluster.attached and cluster.resources["GPU"] > 1:
+            needs = dict.fromkeys(shape.resources, _A_SLIVER)
+            return cls({"num_cpus": 0, "num_gpus": 1, "resources": needs}, {})
+        node = _gpu_node(shape.resources)
+        # Ray gives out the first device first.
+        last = int(node["Resources"]["GPU"]) - 1
+        listed = ask_gpu_node(shape.resources, lambda: os.environ.get(_VISIBLE))
+        return cls(on_node(node), {_VISIBLE: listed.split(",")[last] if listed else str(last)})
+
+    def consume(self, work: Callable[[], TimedPass]) -> TimedPass:
+        done: TimedPass = ray.get(self._start(_call, work))
+        return done
+
+    def stream(self, work: Callable[[], Generator[T]]) -> Generator[T]:
+        items = self._start(_iterate, work)
+        try:
+            yield from map(ray.get, items)
+        finally:
+            ray.cancel(items)
+            ray.wait([items.completed()], timeout=_CANCEL_S)
+
+    def _start(self, run: Callable[..., object], work: object) -> Any:
+        # By default a GPU task gets a new process every time, which would undo the warm-up.
+        task: Any = ray.remote(max_calls=0, max_retries=0, **self.options)(run)
+        return task.remote(work, ray.data.DataContext.get_current(), self.variables)
+
+
+def _call(work: Callable[[], TimedPass], context: Any, variables: dict[str, str]) -> TimedPass:
+    set_data_context(context)
+    with environment(variables):
+        return work()
+
+
+def _iterate(
+    work: Callable[[], Generator[T]], context: Any, variables: dict[str, str]
+) -> Generator[T]:
+    set_data_context(context)
+    with environment(variables):
+        yield from work()

@@ -1,0 +1,33 @@
+"""What `ray job submit` has arranged for this process. Imports no Ray."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+_COPIES = ("runtime_resources", "working_dir_files")
+
+
+def _config() -> dict[str, Any]:
+    config: dict[str, Any] = json.loads(os.environ.get(_CONFIG) or "{}")
+    return config
+
+
+def runtime_env() -> dict[str, Any]:
+    return dict(_config().get("runtime_env") or {})
+
+
+def job_name() -> str | None:
+    name: str | None = (_config().get("metadata") or {}).get("job_submission_id")
+    return name
+
+
+def temporary_copy(path: Path) -> Path | None:
+    """Ray's copy of the job's --working-dir, if the path lies in one."""
+    return next((one for one in path.resolve().parents if one.parts[-3:-1] == _COPIES), None)
+
+
+def log_folder(copy: Path) -> Path:
+    """The node's, which `ray logs` and the dashboard serve."""
+    return copy.parents[len(_COPIES)] / "logs"

@@ -1,0 +1,44 @@
+"""Under `ray job submit --working-dir`, the files that we write lie in a copy which Ray removes."""
+
+import io
+import tarfile
+from pathlib import Path
+
+from pytest_raytrain.cluster import submitted
+from pytest_raytrain.plugin.options import Settings
+
+
+def keep_outputs(settings: Settings) -> str | None:
+    """Puts them into one archive that outlasts the job, and says in a line where that is."""
+    written = [
+        *settings.reports,
+        *([settings.baselines] if settings.save or settings.extend else ()),
+    ]
+    copies = {path: submitted.temporary_copy(path) for path in written if path.exists()}
+    lost = {path.resolve(): copy for path, copy in copies.items() if copy}
+    if not lost or (job := submitted.job_name()) is None:
+        return None
+    names = {path: str(path.relative_to(copy)) for path, copy in lost.items()}
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+        for path, name in names.items():
+            archive.add(path, name)
+    name = f"raytrain-{job.replace('/', '-')}.tar.gz"
+    said = f"Ray removes this job's working directory, so an archive of {', '.join(names.values())}"
+    if settings.storage and settings.storage.startswith("s3://"):
+        from pytest_raytrain.storage import external
+
+        return (
+            f"{said} is at {external.put(settings.s3, settings.storage, name, packed.getvalue())}"
+        )
+    folder = Path(settings.storage or submitted.log_folder(next(iter(lost.values()))))
+    if submitted.temporary_copy(folder / name):
+        folder = submitted.log_folder(next(iter(lost.values())))
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / name).write_bytes(packed.getvalue())
+    if str(folder) == settings.storage:
+        return f"{said} is at {folder / name}"
+    return (
+        f"{said} is among this node's logs, at {folder / name}. Download it from the dashboard, "
+        "or pass --raytrain-storage to have it in a place that outlasts the cluster."
+    )

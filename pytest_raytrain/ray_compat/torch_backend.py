@@ -1,0 +1,91 @@
+"""Steps of our own in each train worker, before Ray sets up torch.distributed there."""
+
+import copy
+import functools
+import socket
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch.distributed as dist
+from ray.train.torch import TorchConfig
+
+from pytest_raytrain.ray_compat.feature import Feature
+
+_DEVICES = "ray.air._internal.device_manager"
+PORTS = Feature(
+    "finding a free MASTER_PORT on loopback alone", find="ray.train._internal.utils:find_free_port"
+)
+LOGICAL_GPUS = Feature(
+    "training on logical GPUs",
+    manager=f"{_DEVICES}:_torch_device_manager",
+    cpu=f"{_DEVICES}.cpu:CPUTorchDeviceManager",
+)
+
+
+def meeting_in(folder: Path, config: Any) -> Any:
+    """The ranks meet in a file. A subclass has a backend of its own, which is left alone.
+
+    torch's TCP store listens on every address, and asks the DNS resolver for each client's name.
+    """
+    if type(config) is not TorchConfig:
+        return config
+    PORTS.check()
+
+    def set_up(workers: Any) -> None:
+        # A new file for every attempt, since a failed one leaves its entries behind.
+        workers.execute(_meet_at, f"file://{folder}/ranks-{uuid.uuid4().hex}")
+        workers.execute(_find_ports_on_loopback)
+
+    return _starting_with(set_up, config)
+
+
+def on_cpu(config: Any) -> Any:
+    """For workers that hold a logical GPU, which Ray would hand to torch as `cuda`.
+
+    Ray chooses the device before the train function starts, and uses it again after that ends.
+    """
+    LOGICAL_GPUS.check()
+    return _starting_with(lambda workers: workers.execute(_use_cpu), config)
+
+
+def _starting_with(set_up: Callable[[Any], object], config: Any) -> Any:
+    plain = config.backend_cls
+
+    def on_start(backend: Any, workers: Any, config: Any) -> None:
+        set_up(workers)
+        plain.on_start(backend, workers, config)
+
+    backend = type(plain.__name__, (plain,), {"on_start": on_start})
+    twin = copy.copy(config)
+    twin.__class__ = type(type(config).__name__, (type(config),), {"backend_cls": backend})
+    return twin
+
+
+def _use_cpu() -> None:
+    LOGICAL_GPUS.patch("manager", lambda _: LOGICAL_GPUS.cpu()).__enter__()
+
+
+def _meet_at(url: str) -> None:
+    """Ray accepts only its own two methods, so change the one call that it is about to make."""
+    plain = dist.init_process_group
+
+    @functools.wraps(plain)
+    def once(**arguments: Any) -> None:
+        dist.init_process_group = plain
+        arguments["init_method"] = url
+        plain(**arguments)
+
+    dist.init_process_group = once  # type: ignore[assignment]
+
+
+def _find_ports_on_loopback() -> None:
+    """To find a free MASTER_PORT, Ray binds to every address."""
+
+    def free_port(*_: object) -> int:
+        with socket.socket() as one:
+            one.bind(("127.0.0.1", 0))
+            return int(one.getsockname()[1])
+
+    PORTS.patch("find", lambda _: free_port).__enter__()

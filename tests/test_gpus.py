@@ -1,0 +1,194 @@
+"""GPUs, as far as that needs none. CUDA and NVML are pretended; `test_cuda.py` has the rest."""
+
+import sys
+from types import SimpleNamespace
+
+import pynvml
+import pytest
+import ray.data
+import ray.train
+import torch
+from builders import measurement, reading, run
+
+from perf_tests.test_recovery import SUITE as RECOVERY
+from perf_tests.test_training import SUITE as TRAINING
+from pytest_raytrain import RaytrainError, cluster_fixture
+from pytest_raytrain.cluster.shape import why_no_cuda
+from pytest_raytrain.gate.comparison import compare
+from pytest_raytrain.gate.model import Reading
+from pytest_raytrain.gate.rules import Rules
+from pytest_raytrain.gate.stage_seconds import ITERATOR
+from pytest_raytrain.measure.batches import time_batches
+from pytest_raytrain.measure.gpu_use import GpuUse
+from pytest_raytrain.measure.metrics import with_derived
+from pytest_raytrain.measure.sampler import Sampler
+from pytest_raytrain.ray_compat import device_copies
+from pytest_raytrain.workloads import TabularCase, recsys
+
+
+def one_real_device():
+    """In each worker, torch behaves as on a machine with one GPU."""
+    import torch
+
+    def set_device(device):
+        if torch.device(device).index:
+            raise RuntimeError("CUDA error: invalid device ordinal")
+
+    torch.cuda.is_available, torch.cuda.set_device = lambda: True, set_device
+
+
+logical = cluster_fixture(num_gpus=2, runtime_env={"worker_process_setup_hook": one_real_device})
+
+
+def test_logical_gpus_train_on_the_cpu_beside_a_real_one(logical, run_on_workers):
+    def look():
+        import os
+
+        return str(ray.train.torch.get_device()), os.environ["ACCELERATE_TORCH_DEVICE"]
+
+    assert run_on_workers(look, num_workers=2) == [("cpu", "cpu")] * 2
+
+
+def test_a_case_with_too_many_workers_is_refused_before_its_data_is_made(
+    ray_mock_gpu_cluster, make_trainer, s3_store
+):
+    case = TabularCase(workers=16, rows_per_file=77)
+    with pytest.raises(RaytrainError, match=r"16 MOCK_GPU in all.*--raytrain-set workers=N"):
+        case.prepare(s3_store, make_trainer)
+    case = TabularCase(files=3000, rows_per_file=34_000_000)
+    with pytest.raises(RaytrainError, match=r"3,?000 files of 34,000,000 rows take about \d+ GB"):
+        case.prepare(s3_store, make_trainer)
+    listed = s3_store.client.list_objects_v2(Bucket=s3_store.bucket, Prefix=s3_store.key("tables"))
+    assert not [one for one in listed.get("Contents", ()) if "-77/" in one["Key"]]
+
+
+def test_the_copy_to_the_device_is_timed_by_the_device(ray_cpu_cluster, monkeypatch):
+    class Event:
+        def __init__(self, enable_timing):
+            assert enable_timing
+
+        record, query = (lambda *_: None), (lambda _: True)
+
+        def elapsed_time(self, _):
+            return 250.0
+
+    cuda = SimpleNamespace(Event=Event, current_stream=lambda _: None)
+    monkeypatch.setattr(device_copies, "torch_cuda", lambda: cuda)
+    rows = ray.data.range(8).materialize().iterator()
+    copy = (
+        rows._get_finalize_fn(device=torch.device("cpu"))
+        if hasattr(rows, "_get_finalize_fn")
+        else None
+    )
+
+    def batches():
+        return rows._iter_batches(batch_size=2, _finalize_fn=lambda one: (copy or dict)(one))
+
+    assert time_batches(batches, 0, None).stage_s[ITERATOR, "copy to device"] == 1.0
+
+
+@pytest.mark.parametrize(("gpus", "workers"), [(0, 2), (1, 1), (2, 2), (8, 2)])
+def test_the_default_workers_fit_the_gpus(gpus, workers):
+    assert {case.workers for case in TRAINING.cases("small", {}, gpus=gpus)} == {workers}
+    assert {case.workers for case in TRAINING.cases("full", {}, gpus=gpus)} == {16}
+    assert {case.workers for case in TRAINING.cases("small", {"workers": "3"}, gpus=gpus)} == {3}
+    cases = RECOVERY.cases("small", {}, gpus=gpus)
+    assert {case.workers for case in cases if case.fault == "raise_error"} == {workers}
+    assert {case.workers for case in cases if "node" in case.fault or case.nodes == 2} == {2}
+
+
+@pytest.mark.parametrize(
+    ("gpu", "verdicts"), [(None, {"ok", "inconclusive"}), (0.97, {"regressed"})]
+)
+def test_a_gpu_bound_round_is_not_excused_by_a_slower_cpu(gpu, verdicts):
+    """Its ranks spin while they wait, and so keep both cores busy."""
+    before = measurement(run(1.0, machine=reading().but(gpu=gpu)))
+    now = measurement(run(1.25, machine=reading(speed=1.12).but(gpu=gpu)))
+    found = compare(before, now, Rules()).throughput
+    assert found.verdict in verdicts
+    assert gpu is None or found.change == pytest.approx(-0.2, abs=0.01)
+
+
+def test_a_faster_cpu_is_no_false_alarm_for_a_gpu_bound_round():
+    before = measurement(run(1.0, machine=reading(speed=1.15).but(gpu=0.97)))
+    now = measurement(run(1.0, machine=reading().but(gpu=0.97)))
+    assert compare(before, now, Rules()).verdict == "ok"
+
+
+@pytest.fixture
+def three_devices(monkeypatch):
+    answers = {
+        "Init": lambda: None,
+        "DeviceGetCount": lambda: 3,
+        "DeviceGetHandleByIndex": int,
+        "DeviceGetUUID": ["GPU-aa11", "GPU-bb22", "GPU-cc33"].__getitem__,
+        "DeviceGetUtilizationRates": lambda one: SimpleNamespace(gpu=[90, 20, 50][one]),
+        "DeviceGetMemoryInfo": lambda one: SimpleNamespace(used=[100, 300, 200][one]),
+    }
+    for name, answer in answers.items():
+        monkeypatch.setattr(pynvml, f"nvml{name}", answer)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+
+
+@pytest.mark.parametrize(
+    ("visible", "fields"),
+    [
+        (None, {"gpu": 0.9, "gpu_memory": 300}),
+        ("2, 1", {"gpu": 0.5, "gpu_memory": 300}),
+        ("GPU-cc", {"gpu": 0.5, "gpu_memory": 200}),
+        ("", {}),
+    ],
+)
+def test_only_the_visible_devices_are_read(three_devices, monkeypatch, visible, fields):
+    if visible is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    use = GpuUse()
+    use.sample()
+    assert use.fields() == fields
+
+
+def test_the_devices_figures_reach_the_result_only_on_request(three_devices):
+    def read():
+        sampler.start()
+        while len(next(iter(sampler._times.values()))) < 2:
+            pass
+        return with_derived(run(1.0, machine=Reading(**sampler.stop())), {})[0].rounds[0].samples
+
+    sampler = Sampler([])
+    assert "gpu_utilisation" not in read()
+    sampler.watch_gpus()
+    samples = read()
+    assert (samples["gpu_utilisation"], samples["peak_gpu_memory_bytes"]) == ([0.9], [300])
+
+
+def test_a_pass_has_the_peak_of_torchs_allocator_since_its_start(monkeypatch):
+    peak = [999]
+    cuda = SimpleNamespace(
+        is_initialized=lambda: True,
+        synchronize=lambda: None,
+        reset_peak_memory_stats=peak.clear,
+        max_memory_allocated=lambda: max(peak),
+    )
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=cuda))
+    done = time_batches(lambda: [peak.append(size) for size in (5, 7)], 0, lambda _: 1)
+    assert done.samples["peak_gpu_allocated_bytes"] == 7
+
+
+def test_an_old_driver_is_named(monkeypatch):
+    def init():
+        raise RuntimeError("The NVIDIA driver on your system is too old (found version 11080).")
+
+    monkeypatch.setattr(torch.cuda, "init", init)
+    assert "no CUDA device (The NVIDIA driver on your system is too old" in why_no_cuda()
+
+
+def test_the_planner_hears_of_the_hosts_and_the_devices_memory(monkeypatch, require):
+    require(recsys.Recsys.unavailable() is None, "TorchRec")
+    from torchrec.distributed.planner import Topology
+
+    context = SimpleNamespace(get_world_size=lambda: 16, get_local_world_size=lambda: 4)
+    monkeypatch.setattr(ray.train, "get_context", lambda: context)
+    memory = SimpleNamespace(total_memory=24 * 2**30)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: memory)
+    topology = Topology(**recsys.topology(torch.device("cuda")))
+    assert (topology.local_world_size, topology.devices[0].storage.hbm) == (4, 24 * 2**30)
