@@ -47,6 +47,8 @@ SLOWEST += [
     "against",
     "replay",
     "reports",
+    "command",
+    "accepting",
     "saving_runs",
     "measuring_runs",
     "xdist",

@@ -5,6 +5,7 @@ import inspect
 import json
 
 from _pytest.config.argparsing import Parser
+from _pytest.fixtures import getfixturemarker
 
 import pytest_raytrain
 from pytest_raytrain import plugin, workloads
@@ -47,7 +48,7 @@ def surface():
     parser = Parser(_ispytest=True)
     plugin.pytest_addoption(parser)
     options = [name for one in parser.getgroup("raytrain").options for name in one.names()]
-    fixtures = [name for name, one in vars(plugin).items() if "Fixture" in type(one).__name__]
+    fixtures = [name for name, one in vars(plugin).items() if getfixturemarker(one)]
     names = [f"option {name}" for name in options]
     names += [f"ini key {name}" for name in parser._inidict]
     names += [f"fixture {name}" for name in fixtures if not name.startswith("_")]

@@ -55,6 +55,8 @@ def test_an_option_overrides_its_ini_key_even_with_zero(pytester, settings):
 
 @pytest.mark.parametrize("table", ["tool.pytest.ini_options", "tool.pytest"])
 def test_toml_numbers_need_no_quotes(pytester, settings, table):
+    if table == "tool.pytest" and pytest.version_tuple < (9, 2):
+        pytest.skip("this table takes our numbers from pytest 9.2")
     pytester.makepyprojecttoml(
         f'[{table}]\nraytrain_tolerance = 0.2\nraytrain_timeout = 5\nraytrain_fail_on = "new"'
     )

@@ -157,7 +157,9 @@ def test_port(take):
         take()
 
 def test_gpu(take, monkeypatch):
-    cuda = types.SimpleNamespace(is_initialized=lambda: True)
+    cuda = types.SimpleNamespace(
+        is_initialized=lambda: True, reset_peak_memory_stats=int, max_memory_allocated=int
+    )
     monkeypatch.setitem(sys.modules, "torch", types.SimpleNamespace(cuda=cuda))
     take()
 

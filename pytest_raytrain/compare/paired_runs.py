@@ -13,6 +13,7 @@ from pytest_raytrain.compare.protocol import Answer
 from pytest_raytrain.compare.side_process import SideProcess
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate import alternation
+from pytest_raytrain.gate.accepting import Acceptance
 from pytest_raytrain.gate.model import Measurement, Model
 from pytest_raytrain.gate.pairs import Pair, pairs_by_run
 from pytest_raytrain.gate.rules import Rules
@@ -33,6 +34,7 @@ class PairedRuns:
     """As both sides name it, wherever it is installed."""
     replayed: bool = False
     """Whether the other side is the code of the test's baseline."""
+    accept: Acceptance | None = None
     whole_runs: str | None = None
     """Why the sides cannot take turns while both are alive."""
     _runs: tuple[list[Result], list[Result]] = field(default_factory=lambda: ([], []))
@@ -62,7 +64,11 @@ class PairedRuns:
     @property
     def rules(self) -> Rules:
         assert self._rules
-        how = {"replayed": self.replayed, "whole_runs": bool(self.whole_runs)}
+        how = {
+            "replayed": self.replayed,
+            "whole_runs": bool(self.whole_runs),
+            "accept": self.accept,
+        }
         return dataclasses.replace(self._rules, side_by_side=True, **how)  # type: ignore[arg-type]
 
     def begin_turns(self, ours: Result, *, repeats: bool) -> None:

@@ -19,7 +19,8 @@ def is_wanted(stored: Result, mode: str) -> bool:
     # Neither is a matter of the machine's noise, so a second opinion could only hide it.
     if _comparison(stored).differences or any(broken_limits(now, rules)):
         return False
-    return mode == "always" or not stored.baseline or stored.verdict in _UNSETTLED
+    unsettled = stored.verdict in _UNSETTLED and not stored.accepted
+    return mode == "always" or not stored.baseline or unsettled
 
 
 def decided(stored: Result, replayed: Result, saved: Run) -> Result:

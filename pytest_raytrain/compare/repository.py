@@ -67,6 +67,16 @@ class Repository:
         log = git(self.top, "log", *options, "--", str(path), env={"GIT_LITERAL_PATHSPECS": "1"})
         return re.findall(r"([0-9a-f]{40,})\0\n([^\0]+)\0", log)[::-1]
 
+    def trailers(self, name: str, since: str) -> list[tuple[str, str]]:
+        """Each with its commit, in those up to HEAD that `since` lacks.
+
+        On any line of the message, since a squash leaves them in its middle.
+        """
+        log = git(self.top, "log", "--no-show-signature", "-z", "--format=%h %B", f"{since}..HEAD")
+        line = re.compile(rf"^[ \t*-]*{name} ?:(.*)", re.IGNORECASE | re.MULTILINE)
+        messages = [entry.partition(" ") for entry in log.split("\0")]
+        return [(commit, text) for commit, _, message in messages for text in line.findall(message)]
+
     def text_of(self, commit: str, name: str) -> str:
         return git(self.top, "cat-file", "blob", f"{commit}:{name}")
 

@@ -1,17 +1,16 @@
 """A live side's end of the comparison: it says where it stands, and waits to be told to go on."""
 
 import contextlib
-import sys
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Client
-from typing import Any
 
 from pytest_raytrain.compare.protocol import Note
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate.model import FIT, Measurement
 from pytest_raytrain.measure.instruments import Readings
 from pytest_raytrain.process.clock import monotonic
+from pytest_raytrain.process.cuda import torch_cuda
 from pytest_raytrain.results.result import Result
 from pytest_raytrain.text import map_strings
 
@@ -53,8 +52,7 @@ class TurnClient:
         return self._ask(note) != "go"
 
     def _ask(self, note: Note) -> str:
-        torch: Any = sys.modules.get("torch")
-        note.holds_gpu = bool(torch and torch.cuda.is_initialized())
+        note.holds_gpu = torch_cuda() is not None
         try:
             self._connection.send_bytes(note.model_dump_json().encode())
             return self._connection.recv_bytes().decode()

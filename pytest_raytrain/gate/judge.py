@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pytest_raytrain.gate import noise, reasons
+from pytest_raytrain.gate.change import Change
 from pytest_raytrain.gate.comparison import Comparison, compare
 from pytest_raytrain.gate.explanation import explain
 from pytest_raytrain.gate.figures import counted_rounds, metric_values, rate
@@ -22,6 +23,8 @@ class Judgement:
     cause: str | None
     failures: list[str]
     """Empty if it passes."""
+    accepted: str | None = None
+    """The reason why a verdict that would fail it does not."""
 
 
 def judge(
@@ -36,11 +39,21 @@ def judge(
             failures += reasons.nothing_to_compare(why_absent, rules)
         return Judgement(comparison, why_absent, None, failures)
     cause = explain(before, now, comparison)
+    refused = [name for name in failing if not _is_accepted(comparison.changes[name], rules)]
+    accepted = rules.accept.reason if rules.accept and failing and not refused else None
     if rules.saving and not noise.any_quiet(now.runs):
         failures.append(reasons.TOO_DISTURBED)
-    elif failing:
-        failures += reasons.failed_verdicts(before, now, comparison, rules, failing, cause)
-    return Judgement(comparison, reasons.note(before, now, comparison, rules), cause, failures)
+    elif refused:
+        failures += reasons.failed_verdicts(before, now, comparison, rules, refused, cause)
+    note = reasons.note(before, now, comparison, rules)
+    return Judgement(comparison, note, cause, failures, accepted)
+
+
+def _is_accepted(change: Change, rules: Rules) -> bool:
+    if rules.accept is None or rules.saving or change.verdict in ("new", "improved"):
+        return False
+    # Work that changed has no figure, unless only its rows differ a little.
+    return round(-(change.overruled or change.change or 0.0), 9) <= rules.accept.bound
 
 
 def _failing(comparison: Comparison, rules: Rules) -> list[str | None]:

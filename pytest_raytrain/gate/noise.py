@@ -270,10 +270,12 @@ def adjustment(
     )
 
 
-def round_adjustment(old: Sequence[Reading], new: Sequence[Reading]) -> Adjustment:
-    """For two rounds that are seconds apart: the whole calibration, with no cap."""
+def round_adjustment(
+    old: Sequence[Reading], new: Sequence[Reading], between: Sequence[Reading] = ()
+) -> Adjustment:
+    """The whole calibration, with no cap: for rounds that are seconds apart, or a long series."""
     share = min(fmean(map(cpu_share, old)), fmean(map(cpu_share, new)))
-    return Adjustment(share, _calibration([*old, *new])[0], taken_gain=1.0)
+    return Adjustment(share, _calibration([*old, *between, *new])[0], taken_gain=1.0)
 
 
 def _follows(before: Sequence[Run], slopes: dict[str, float], share: float) -> float:

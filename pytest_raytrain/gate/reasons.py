@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean, median
 
 from pytest_raytrain.gate import noise, stages, stalls
+from pytest_raytrain.gate.accepting import TRAILER
 from pytest_raytrain.gate.change import Change
 from pytest_raytrain.gate.comparison import Comparison
 from pytest_raytrain.gate.explanation import recovery_parts
@@ -64,8 +65,13 @@ def _what_to_do(verdicts: Sequence[str], rules: Rules) -> Iterator[str]:
         yield f"The verdict is {verdicts[0]}, which {option} does not accept."
     if set(verdicts) == {"inconclusive"}:
         return
-    if rules.side_by_side and not rules.replayed:
-        yield "If this is intended, deselect the test for this one change."
+    if rules.accept and not rules.saving and "regressed" in verdicts:
+        yield f"That is beyond the {rules.accept.bound:.0%} accepted for {rules.accept.pattern}."
+    elif rules.side_by_side and not rules.replayed:
+        yield (
+            f"If this is intended, end a commit's message with `{TRAILER}: TEST 30% REASON`, "
+            "or pass --raytrain-accept 'TEST=30%', with a bound of your own."
+        )
     else:
         yield "If this is intended, run again with --raytrain-save."
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.gate.accepting import Acceptance
 
 MIN_ROUNDS = 5
 SAVE_ROUNDS = 10
@@ -51,6 +52,7 @@ class Rules:
     """Whether that side is the code of a stored baseline."""
     whole_runs: bool = False
     """Whether each side ended before the other began."""
+    accept: Acceptance | None = None
 
     def __post_init__(self) -> None:
         _check_number("tolerance", self.tolerance)

@@ -66,6 +66,7 @@ class Hooks:
                     f"--gpu needs a GPU, and {why_no_cuda()}. To run without one, use --mock-gpu."
                 )
         must_compare = "new" in settings.fail_on or settings.against or settings.against_python
+        must_compare = must_compare or bool(settings.accept)
         if any(reports.values()) or settings.save or settings.extend or must_compare:
             self._collect_results()
 
@@ -98,10 +99,14 @@ class Hooks:
         )
         if any(map(is_measured, items)) and not self._is_worker:
             self._expect_results()
+        left_out = None if self._skipped_a_file else self._ignored
+        if listing := self._config.option.raytrain_list_stale:
+            from pytest_raytrain.plugin.stale_baselines import write_listing
+
+            write_listing(Path(listing), session, collected, measured, len(items), left_out)
         if wanted or self._config.option.raytrain_set:
             from pytest_raytrain.plugin.runtest_hooks import RuntestHooks
 
-            left_out = None if self._skipped_a_file else self._ignored
             hooks = RuntestHooks(session, collected, measured, items, left_out=left_out)
             self._config.pluginmanager.register(hooks, "raytrain-runtest")
 

@@ -14,6 +14,7 @@ import pytest
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate import recovery
+from pytest_raytrain.gate.accepting import accepted_for
 from pytest_raytrain.gate.model import UNDER_FAULTS
 from pytest_raytrain.gate.rules import MAX_ROUNDS, MIN_ROUNDS, Rules
 from pytest_raytrain.plugin.options import SETTINGS
@@ -58,6 +59,7 @@ def rules_of(item: pytest.Item, kind: str | None = None) -> Rules:
     if isinstance(least := given.get("min_rounds"), int):
         given.setdefault("max_rounds", max(usual_max, least))
     purpose: Any = "save" if settings.save else "extend" if settings.extend else "gate"
+    given["accept"] = accepted_for(key_of(item), settings.accept)
     try:
         return Rules(**given, fail_on=tuple(sorted(settings.fail_on)), purpose=purpose)
     except RaytrainError as error:

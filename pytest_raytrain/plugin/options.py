@@ -10,6 +10,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from pytest_raytrain.gate.accepting import Acceptance
+
 T = TypeVar("T")
 
 KINDS = ("cpu", "gpu", "mock-gpu", "a100")
@@ -68,6 +70,7 @@ class Settings(NamedTuple):
     release: Path | None
     """Where Ray's release tests want their figures."""
     kill_nodes: bool
+    accept: tuple[Acceptance, ...]
     disabled: bool
     """--benchmark-disable: run the work once, and judge nothing."""
     is_side: bool
@@ -101,6 +104,10 @@ def register(parser: pytest.Parser) -> None:
     text = "Let train_faults kill nodes of the cluster at --raytrain-address."
     group.addoption("--raytrain-kill-nodes", action="store_true", help=text)
     parser.addini("raytrain_kill_nodes", text, type="bool", default=False)
+    # It has no ini key, where it would outlast the change that it is for.
+    text = "Let the tests whose name holds PATTERN be that much slower, or do other work."
+    group.addoption("--raytrain-accept", action="append", metavar="PATTERN=30%", help=text)
+    group.addoption("--raytrain-list-stale", help=argparse.SUPPRESS)
     group.addoption("--raytrain-side", help=argparse.SUPPRESS)
 
 
@@ -165,6 +172,7 @@ def read(config: pytest.Config) -> Settings:
         html=get("html", path("html"), None),
         release=config.invocation_params.dir / release if release else None,
         kill_nodes=config.getoption("raytrain_kill_nodes") or _flag(config, "raytrain_kill_nodes"),
+        accept=tuple(map(_acceptance, config.getoption("raytrain_accept") or ())),
         disabled=config.getoption("benchmark_disable", False)
         and not config.getoption("benchmark_enable", False),
         is_side=config.getoption("raytrain_side") is not None,
@@ -240,6 +248,13 @@ def _overrides(config: pytest.Config) -> dict[str, str]:
             raise pytest.UsageError(f"--raytrain-set {pair}: expected KEY=VALUE.")
         found[key.replace("-", "_")] = value
     return found
+
+
+def _acceptance(text: str) -> Acceptance:
+    try:
+        return Acceptance.from_option(text)
+    except ValueError as error:
+        raise pytest.UsageError(f"--raytrain-accept {text}: {error}.") from None
 
 
 def _one_of(choices: tuple[str, ...]) -> Callable[[str], str]:

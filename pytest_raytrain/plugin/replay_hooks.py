@@ -14,7 +14,7 @@ from pytest_raytrain.compare.repository import Repository
 from pytest_raytrain.compare.side_process import SidePair
 from pytest_raytrain.compare.sides import SideBySide
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.plugin.marker import blank_result, file_key
+from pytest_raytrain.plugin.marker import blank_result, file_key, rules_of
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.progress import show_progress
 from pytest_raytrain.plugin.side_setup import SideSetup
@@ -69,7 +69,8 @@ class ReplayHooks:
     def _compare(self, item: pytest.Item, commit: str) -> Result:
         if commit not in self._sides:
             self._sides[commit] = self._setup.prepare(f"commit {short_commit(commit)}", commit)
-        test = PairedRuns(blank_result(item), file_key(item.path, self._config), replayed=True)
+        file = file_key(item.path, self._config)
+        test = PairedRuns(blank_result(item), file, replayed=True, accept=rules_of(item).accept)
         show = partial(show_progress, self._config)
         try:
             return SideBySide(self._sides[commit], [test], show).result(test)

@@ -17,6 +17,7 @@ from pytest_raytrain.plugin.signals import stop_on_sigterm
 from pytest_raytrain.report import formats, terminal
 from pytest_raytrain.report.file import ReportFile
 from pytest_raytrain.results.result import Result
+from pytest_raytrain.text import plain_text
 
 _log = logging.getLogger(__name__)
 
@@ -93,5 +94,9 @@ class ReportingHooks:
         width = max(100, self._config.get_terminal_writer().fullwidth)
         for text, colour in terminal.summary(list(self._results.values()), self._stale, width):
             terminalreporter.line(text, **({colour: True} if colour else {}))
+        for one in self._config.stash[SETTINGS].accept:
+            if not any(one.matches(result.test) for result in self._results.values()):
+                text = f"The accepted pattern {one.pattern} matches no measured test."
+                terminalreporter.line(plain_text(text), yellow=True)
         if self._kept:
             terminalreporter.line(self._kept, yellow=True)

@@ -192,7 +192,7 @@ class RuntestHooks:
 def _with_outcome(result: Result, report: pytest.TestReport, error: object) -> Result:
     if report.when == "teardown" and report.passed:
         return result
-    result = result.but(outcome=report.outcome)
+    result = result.but(outcome=report.outcome, teardown_failed=report.when == "teardown")
     if report.failed and not result.failure:
         failure = worker_tracebacks(error) or str(error or report.longreprtext)
         result = result.but(failure=printable(failure))

@@ -1,7 +1,7 @@
 """--raytrain-against: both sides run in other processes, and this one reports their verdicts."""
 
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import pytest
@@ -10,10 +10,11 @@ from pytest_raytrain.compare.paired_runs import PairedRuns
 from pytest_raytrain.compare.repository import Repository
 from pytest_raytrain.compare.sides import SideBySide
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.gate.accepting import TRAILER, Acceptance
 from pytest_raytrain.plugin import benchmark_adapter
 from pytest_raytrain.plugin.hooks import is_measured
 from pytest_raytrain.plugin.marker import blank_result, file_key, rules_of
-from pytest_raytrain.plugin.options import Settings
+from pytest_raytrain.plugin.options import SETTINGS, Settings
 from pytest_raytrain.plugin.side_setup import SideSetup
 from pytest_raytrain.text import plain_text
 
@@ -66,9 +67,12 @@ class SideBySideHooks:
             )
         if ref := self._settings.against:
             try:
-                self._commit = Repository.around(self._settings.root).commit_of(ref)
+                repository = Repository.around(self._settings.root)
+                self._commit = repository.commit_of(ref)
+                accept = (*self._settings.accept, *_trailers(repository, self._commit))
             except RaytrainError as error:
                 raise pytest.UsageError(f"--raytrain-against={ref}: {error}") from None
+            self._config.stash[SETTINGS] = self._settings._replace(accept=accept)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -79,8 +83,8 @@ class SideBySideHooks:
             stand_in = ComparedItem.from_parent(item.parent, name=item.name, original=item)
             session.items[place] = stand_in
             try:
-                rules_of(item)
-                self._runs[stand_in] = PairedRuns(stand_in.result, file_key(item.path, item.config))
+                file, accept = file_key(item.path, item.config), rules_of(item).accept
+                self._runs[stand_in] = PairedRuns(stand_in.result, file, accept=accept)
             except RaytrainError as error:
                 stand_in.result = stand_in.result.but(outcome="failed", failure=str(error))
 
@@ -115,3 +119,11 @@ class SideBySideHooks:
         if reporter := self._config.pluginmanager.get_plugin("terminalreporter"):
             reporter.write_line(text)
             reporter.flush()
+
+
+def _trailers(repository: Repository, since: str) -> Iterator[Acceptance]:
+    for commit, text in repository.trailers(TRAILER, since):
+        try:
+            yield Acceptance.from_trailer(text)
+        except ValueError as error:
+            raise RaytrainError(f"commit {commit} has `{TRAILER}:{text}`; {error}.") from None

@@ -21,6 +21,7 @@ from pytest_raytrain.results.result import Against
 
 _SHARED = ["cluster", "address", "scale", "overrides", "s3", "storage", "images", "machine"]
 _SHARED += ["timeout_s", "kill_nodes"]
+_OF_THE_JUDGE = {"--raytrain-replay", "--raytrain-accept"}
 _REF_ADVICE = (
     "Its copy has only the files that git tracks: no build products, and no ignored data. If it "
     "needs other dependencies, install them apart and pass --raytrain-against-python."
@@ -96,7 +97,7 @@ class SideSetup:
             arguments += ["-o", f"cache_dir={folder / 'cache'}"]
         if config.getoption("cov_source", None):
             arguments.append("--no-cov")
-        given = _without_replay(config.invocation_params.args)
+        given = _for_a_side(config.invocation_params.args)
         imports = python_path(self._top, tree, files, self._env.get("PYTHONPATH", ""))
         there(start).mkdir(parents=True, exist_ok=True)
         return SideProcess(
@@ -124,10 +125,10 @@ class SideSetup:
         )
 
 
-def _without_replay(arguments: Sequence[str]) -> list[str]:
-    """A side never replays, and may have a release of the plugin without that option."""
+def _for_a_side(arguments: Sequence[str]) -> list[str]:
+    """A side judges nothing, and may have a release of the plugin without those options."""
     return [
         argument
         for earlier, argument in zip(["", *arguments], arguments, strict=False)
-        if "--raytrain-replay" not in (earlier, argument.partition("=")[0])
+        if _OF_THE_JUDGE.isdisjoint((earlier, argument.partition("=")[0]))
     ]

@@ -1,6 +1,7 @@
 """Finding the baselines whose test is gone."""
 
 import functools
+import json
 import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 
 from pytest_raytrain.gate.model import Key
 from pytest_raytrain.measure.machine import local_facts
-from pytest_raytrain.plugin.marker import file_key
+from pytest_raytrain.plugin.marker import file_key, key_of
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.results.baselines import Baselines
 
@@ -65,6 +66,21 @@ def stale_baselines(
         for path, baseline in Baselines(settings.baselines).stored()
         if is_gone(baseline.key)
     ]
+
+
+def write_listing(
+    path: Path,
+    session: pytest.Session,
+    collected: Sequence[pytest.Item],
+    measured: Sequence[pytest.Item],
+    selected: int,
+    left_out: Sequence[Path] | None,
+) -> None:
+    """For `raytrain baselines --prune`."""
+    tests = set(map(key_of, measured))
+    path.write_text(
+        json.dumps(stale_baselines(session, collected, tests, selected, left_out=left_out))
+    )
 
 
 def _may_hold_tests(path: Path, patterns: Sequence[str]) -> bool:

@@ -16,6 +16,8 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 from pytest_raytrain.gate.figures import counted_rounds
 from pytest_raytrain.gate.recovery import PARTS
 from pytest_raytrain.report.axes import Axis
+from pytest_raytrain.report.trends import label
+from pytest_raytrain.results.history import Series
 from pytest_raytrain.results.result import Result
 from pytest_raytrain.text import duration_scale, number, plain_text
 
@@ -188,6 +190,34 @@ def _label(text: str, most: int) -> str:
 
 def _figure(height: float) -> Figure:
     return Figure(figsize=(_WIDTH, height), layout="constrained")
+
+
+def trend(series: Series) -> str:
+    found, figure = series.trend, Figure((_WIDTH, 2.4), layout="constrained")
+    axes, colour = figure.subplots(), _RED if found.drifted else _BLUE
+    axes.plot(found.rates, ".", color=_GREY, markersize=4)
+    edges = [-0.5, *(level.end - 0.5 for level in found.levels)]
+    axes.stairs([level.rate for level in found.levels], edges, baseline=None, color=colour, lw=1.6)
+    limit = found.best.rate * (1 - series.tolerance)
+    axes.axhline(limit, color=_AMBER, linestyle="--", linewidth=1)
+    axes.annotate(
+        "the best, less the tolerance",
+        (edges[0], limit),
+        (2, 2),
+        textcoords="offset points",
+        color=_AMBER,
+    )
+    starts = [level.start for level in found.levels]
+    axes.set_xticks(
+        starts,
+        [plain_text(label(series.points[at]))[:10] for at in starts],
+        rotation=45,
+        ha="right",
+    )
+    axes.set_ylabel(plain_text(f"{series.unit}/s"))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
+    axes.grid(axis="x")
+    return _svg(figure)
 
 
 def _svg(figure: Figure) -> str:

@@ -1,13 +1,13 @@
 """The results as one page that loads nothing and runs no script."""
 
 from collections.abc import Sequence
-from importlib import resources
 
 import jinja2
 
-from pytest_raytrain.report import charts, run
+from pytest_raytrain.report import charts, run, trends
 from pytest_raytrain.report.axes import axes
 from pytest_raytrain.report.terminal import short_names
+from pytest_raytrain.results.history import Series
 from pytest_raytrain.results.result import Result
 from pytest_raytrain.text import amount, plain_text
 
@@ -32,12 +32,8 @@ def render(results: Sequence[Result], complete: bool) -> str:
                 "sweeps": {function: charts.along(own) for function, own in sweeps.items()},
             }
     rows = [run.cells(result) for result in results]
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters |= {"plain": plain_text, "amount": amount}
-    template = resources.files(__package__).joinpath("page.html.jinja").read_text("utf-8")
-    return environment.from_string(template).render(
+    return _page(
+        "page",
         title=f"{run.TITLE}: {run.headline(results)}",
         warnings=run.warnings(results, complete=complete),
         circumstances=run.circumstances(results),
@@ -46,3 +42,21 @@ def render(results: Sequence[Result], complete: bool) -> str:
         tests=list(zip(results, names, rows, strict=True)),
         pictures=pictures,
     )
+
+
+def render_history(history: Sequence[Series]) -> str:
+    with charts.drawing():
+        tests = [(one, list(trends.lines(one)), charts.trend(one)) for one in history]
+    return _page("history", title=f"{run.TITLE}: {trends.headline(history)}", tests=tests)
+
+
+def _page(name: str, **values: object) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("pytest_raytrain", "report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"plain": plain_text, "amount": amount, "acceptance": run.acceptance}
+    return environment.get_template(f"{name}.html.jinja").render(values)

@@ -20,6 +20,8 @@ _NAMED = 3
 def status(result: Result) -> str:
     word: str = result.saved or result.verdict or result.outcome
     failed = result.outcome == "failed" and word in ("ok", "improved", "new", "inconclusive")
+    if result.accepted and result.outcome == "passed":
+        return f"{word}, accepted"
     return word + ", failed" * failed
 
 
@@ -97,8 +99,21 @@ def circumstances(results: Sequence[Result]) -> list[str]:
 def remark(result: Result) -> str | None:
     """A test that looks slower and passes has no failure to carry its cause."""
     cause = f"it looks slower: {result.cause}" if result.cause and not result.failure else None
-    remarks = [result.note, cause, _slower_warm_up(result), result.advice, result.guessed]
+    remarks = [
+        acceptance(result),
+        result.note,
+        cause,
+        _slower_warm_up(result),
+        result.advice,
+        result.guessed,
+    ]
     return "; ".join(filter(None, remarks)) or None
+
+
+def acceptance(result: Result) -> str | None:
+    if not (result.accepted and result.rules and result.rules.accept):
+        return None
+    return f"accepted up to {result.rules.accept.bound:.0%}: {result.accepted}"
 
 
 def _slower_warm_up(result: Result) -> str | None:

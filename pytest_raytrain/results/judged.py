@@ -64,6 +64,7 @@ def judged(
         outcome="failed" if judgement.failures else "passed",
         failure="\n".join(judgement.failures) or None,
         verdict=comparison.verdict,
+        accepted=judgement.accepted,
         method=_method(before, now, rules) if before else None,
         note=judgement.note,
         cause=judgement.cause,

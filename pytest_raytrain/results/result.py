@@ -61,9 +61,12 @@ class Result(Model):
     note: str | None = None
     """Why nothing was compared, or why the comparison was inconclusive."""
     advice: str | None = None
-    guessed: str | None = None
     """How the work would be measured better."""
+    guessed: str | None = None
     failure: str | None = None
+    teardown_failed: bool = False
+    accepted: str | None = None
+    """The reason why it passes in spite of its verdict."""
     saved: Literal["saved", "extended"] | None = None
     detectable_drop: float | None = None
     """Of the baseline that was written."""

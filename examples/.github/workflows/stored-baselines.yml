@@ -29,7 +29,7 @@ jobs:
       - name: Compare
         if: github.event_name == 'pull_request'
         run: >
-          pytest --raytrain-fail-on=new,changed
+          pytest --raytrain-fail-on=new,changed --raytrain-json=throughput.json
           --raytrain-markdown="$GITHUB_STEP_SUMMARY" --raytrain-html=throughput.html
       - name: Record
         if: github.event_name == 'workflow_dispatch'
@@ -40,4 +40,5 @@ jobs:
           name: throughput
           path: |
             throughput.html
+            throughput.json
             baselines/

@@ -1,0 +1,56 @@
+"""The `raytrain` command. Each subcommand's module is imported only when it runs."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from pytest_raytrain.errors import RaytrainError
+
+USAGE_ERROR = 2
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        status: int = importlib.import_module(f"{__name__}.{options.command}").run(options)
+    except RaytrainError as error:
+        print(f"raytrain: {error}", file=sys.stderr)
+        return USAGE_ERROR
+    return status
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "raytrain", description="Works with the result files and baselines of pytest-raytrain."
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, text: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=text, description=text)
+
+    report = command("report", "Show a result file, or write it as a report.")
+    report.add_argument("result", type=Path, metavar="RESULT.json")
+    compare = command("compare", "Judge one result file by another. Exits with 1 on a failure.")
+    compare.add_argument("before", type=Path, metavar="BEFORE.json")
+    compare.add_argument("now", type=Path, metavar="NOW.json")
+    for one in (report, compare):
+        for form in ("markdown", "html", "json"):
+            one.add_argument(f"--{form}", type=Path, metavar="PATH", help="Write this report.")
+
+    promote = command("promote", "Make baselines of a result file, such as a CI artifact.")
+    promote.add_argument("result", type=Path, metavar="RESULT.json")
+    promote.add_argument("--only", metavar="TEXT", help="Only tests whose name holds this.")
+    baselines = command("baselines", "List the baselines.")
+    text = "Collect the tests, and remove the baselines whose test is certainly gone."
+    baselines.add_argument("--prune", action="store_true", help=text)
+    baselines.add_argument("pytest", nargs="*", metavar="-- PYTEST_ARGS", help="For --prune.")
+    for one in (promote, baselines):
+        text = "Their folder. Default: that of the pytest project around this one."
+        one.add_argument("--baselines", type=Path, metavar="DIR", help=text)
+
+    history = command("history", "Follow each test over time. Exits with 1 if one has drifted.")
+    history.add_argument("folder", type=Path, metavar="DIR", help="A folder of result files.")
+    history.add_argument("--html", type=Path, metavar="PATH", help="Draw the trends on one page.")
+    return parser

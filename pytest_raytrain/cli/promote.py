@@ -1,0 +1,44 @@
+"""`raytrain promote`."""
+
+import argparse
+
+from pytest_raytrain.cli.project import baselines_folder
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.gate.reasons import about_a_save
+from pytest_raytrain.gate.sensitivity import detectable_drop
+from pytest_raytrain.results import result_file
+from pytest_raytrain.results.baselines import Baselines
+from pytest_raytrain.results.result import Result
+from pytest_raytrain.results.reuse import by_itself, gate_rules, why_no_baseline
+from pytest_raytrain.text import plain_text, plural
+
+
+def run(options: argparse.Namespace) -> int:
+    results = [
+        one
+        for one in result_file.read(options.result).results
+        if (options.only or "") in one.test and one.outcome != "skipped"
+    ]
+    if not results:
+        which = f" whose name holds {options.only}" if options.only else ""
+        raise RaytrainError(f"{options.result} has no test that ran{which}.")
+    baselines, refused = Baselines(baselines_folder(options.baselines)), 0
+    for result in results:
+        try:
+            said = _promote(result, baselines)
+        except RaytrainError as error:
+            said, refused = f"not saved: {error}", refused + 1
+        print(plain_text(f"{result.test}: {said}"))
+    print(f"Wrote {plural(len(results) - refused, 'baseline')} in {baselines.folder}.")
+    return int(refused > 0)
+
+
+def _promote(result: Result, baselines: Baselines) -> str:
+    if why := why_no_baseline(result, baselines.load(result.key) if result.machine else None):
+        raise RaytrainError(why)
+    now = result.measurement and by_itself(result.measurement)
+    assert now
+    drop, tolerance = detectable_drop(baselines.save(result.key, now), gate_rules(result))
+    return "; ".join(
+        filter(None, [f"saved, detects {drop:.0%}", about_a_save(now, drop, tolerance)])
+    )

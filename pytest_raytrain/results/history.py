@@ -1,0 +1,103 @@
+"""A folder of result files, as a series of runs for each test."""
+
+import os
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.gate.model import Measurement
+from pytest_raytrain.gate.trend import Point, Trend, trend
+from pytest_raytrain.results import result_file
+from pytest_raytrain.results.result import Result
+from pytest_raytrain.results.reuse import by_itself, gate_rules
+from pytest_raytrain.text import digest
+
+_NEEDED = ("test", "nodeid", "verdict", "machine", "setting", "tolerance", "measurement")
+_FILES_A_PROCESS = 50
+
+
+@dataclass(frozen=True)
+class Series:
+    """The runs of one test on one class of machine, since its work last changed."""
+
+    test: str
+    place: str
+    unit: str
+    tolerance: float
+    points: list[Point]
+    trend: Trend
+    left_out: int
+    """The runs that did other work."""
+
+
+@dataclass(frozen=True)
+class _Entry:
+    test: str
+    place: str
+    unit: str
+    work: str
+    tolerance: float
+    point: Point
+
+
+def read(folder: Path) -> list[Series]:
+    if not folder.is_dir():
+        raise RaytrainError(f"There is no folder {folder}.")
+    paths = sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() == ".json"
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    )
+    if not paths:
+        raise RaytrainError(f"There is no .json file under {folder}.")
+    processes = min(len(os.sched_getaffinity(0)), 1 + len(paths) // _FILES_A_PROCESS)
+    found = defaultdict(list)
+    with ProcessPoolExecutor(processes) as pool:
+        for entries in pool.map(_entries, paths, chunksize=_FILES_A_PROCESS):
+            for one in entries:
+                found[one.place, one.test].append(one)
+    return [_series(entries) for _, entries in sorted(found.items())]
+
+
+def _series(entries: list[_Entry]) -> Series:
+    # A run may have been stored twice. Those without a time stay in the order of their files.
+    unique = {(one.point.time or place, one.point.rate): one for place, one in enumerate(entries)}
+    entries = sorted(unique.values(), key=lambda one: one.point.time or "")
+    last = entries[-1]
+    points = [one.point for one in entries if one.work == last.work]
+    found = trend(points, last.tolerance)
+    left_out = len(entries) - len(points)
+    return Series(last.test, last.place, last.unit, last.tolerance, points, found, left_out)
+
+
+def _entries(path: Path) -> list[_Entry]:
+    found = []
+    for fields in result_file.content(path)["results"]:
+        needed = {name: fields[name] for name in _NEEDED if name in fields}
+        _drop_details(needed.get("measurement"))
+        result = result_file.validated(Result, needed, path)
+        now = result.measurement and by_itself(result.measurement)
+        if result.verdict and result.machine and now:
+            setting = "".join(f", {name} {value}" for name, value in sorted(result.setting.items()))
+            place, tolerance = result.machine.name + setting, gate_rules(result).tolerance
+            found.append(_Entry(result.test, place, now.unit, _work(now), tolerance, Point.of(now)))
+    return found
+
+
+def _work(measurement: Measurement) -> str:
+    return digest([measurement.unit, measurement.work, measurement.kind == "stream"])
+
+
+def _drop_details(measurement: Any) -> None:
+    """Checking what is not used would take most of the time. Any other shape is refused later."""
+    try:
+        for run in measurement["runs"]:
+            run["warm_up"] = None
+            for one in run["rounds"]:
+                one["stages"], one["samples"] = None, {}
+    except (KeyError, TypeError):
+        return
