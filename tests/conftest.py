@@ -47,6 +47,7 @@ SLOWEST += [
     "against",
     "replay",
     "reports",
+    "bisect",
     "command",
     "accepting",
     "saving_runs",

@@ -8,16 +8,24 @@ from pathlib import Path
 
 from pytest_raytrain.errors import RaytrainError
 
-USAGE_ERROR = 2
+USAGE_ERROR, INTERRUPTED = 2, 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    own = list(sys.argv[1:] if arguments is None else arguments)
+    # argparse would take the first of pytest's arguments for an optional one of ours.
+    cut = own.index("--") if "--" in own else len(own)
+    parser = _parser()
+    options = parser.parse_args(own[:cut], argparse.Namespace(pytest=own[cut + 1 :]))
+    if options.pytest and not (options.command == "bisect" or getattr(options, "prune", False)):
+        parser.error("only `bisect` and `baselines --prune` take arguments for pytest")
     try:
         status: int = importlib.import_module(f"{__name__}.{options.command}").run(options)
     except RaytrainError as error:
         print(f"raytrain: {error}", file=sys.stderr)
         return USAGE_ERROR
+    except KeyboardInterrupt:
+        return INTERRUPTED
     return status
 
 
@@ -30,6 +38,7 @@ def _parser() -> argparse.ArgumentParser:
     def command(name: str, text: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=text, description=text)
 
+    for_pytest = "Arguments for pytest follow `--`."
     report = command("report", "Show a result file, or write it as a report.")
     report.add_argument("result", type=Path, metavar="RESULT.json")
     compare = command("compare", "Judge one result file by another. Exits with 1 on a failure.")
@@ -44,8 +53,8 @@ def _parser() -> argparse.ArgumentParser:
     promote.add_argument("--only", metavar="TEXT", help="Only tests whose name holds this.")
     baselines = command("baselines", "List the baselines.")
     text = "Collect the tests, and remove the baselines whose test is certainly gone."
+    baselines.epilog = for_pytest
     baselines.add_argument("--prune", action="store_true", help=text)
-    baselines.add_argument("pytest", nargs="*", metavar="-- PYTEST_ARGS", help="For --prune.")
     for one in (promote, baselines):
         text = "Their folder. Default: that of the pytest project around this one."
         one.add_argument("--baselines", type=Path, metavar="DIR", help=text)
@@ -53,4 +62,9 @@ def _parser() -> argparse.ArgumentParser:
     history = command("history", "Follow each test over time. Exits with 1 if one has drifted.")
     history.add_argument("folder", type=Path, metavar="DIR", help="A folder of result files.")
     history.add_argument("--html", type=Path, metavar="PATH", help="Draw the trends on one page.")
+
+    bisect = command("bisect", "Find the commit that made a test slower, side by side.")
+    bisect.add_argument("good", metavar="GOOD")
+    bisect.add_argument("bad", metavar="BAD", nargs="?", default="HEAD")
+    bisect.epilog = for_pytest
     return parser

@@ -26,8 +26,6 @@ def run(options: argparse.Namespace) -> int:
     folder = baselines_folder(options.baselines)
     if not folder.is_dir():
         raise RaytrainError(f"There is no folder {folder}. Name it with --baselines.")
-    if options.pytest and not options.prune:
-        raise RaytrainError(f"{options.pytest[0]} is not understood. A folder goes in --baselines.")
     return _prune(folder, options.pytest) if options.prune else _list(folder)
 
 

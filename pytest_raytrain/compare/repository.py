@@ -54,6 +54,14 @@ class Repository:
             return False
         return True
 
+    def line(self, first: str, last: str) -> list[str]:
+        """The commits from one ref to the other, both included. A merged branch counts as one."""
+        start, end = map(self.commit_of, (first, last))
+        since = git(self.top, "rev-list", "--first-parent", "--reverse", f"{start}..{end}").split()
+        if not since or git(self.top, "rev-list", "-1", f"{end}..{start}").strip():
+            raise RaytrainError(f"{first} is not an earlier commit in the history of {last}.")
+        return [start, *since]
+
     def has_parent(self, commit: str) -> bool:
         return bool(git(self.top, "rev-parse", f"{commit}^@").strip())
 

@@ -19,7 +19,7 @@ class Acceptance:
     def from_option(cls, text: str) -> "Acceptance":
         if not (found := re.fullmatch(rf"(.+?) *= *{_BOUND}", text.strip())):
             raise ValueError("expected PATTERN=30%")
-        return cls._of(*found.groups(), "--raytrain-accept")
+        return cls._of(found[1], found[2], "--raytrain-accept")
 
     @classmethod
     def from_trailer(cls, text: str) -> "Acceptance":

@@ -66,8 +66,13 @@ class Hooks:
                     f"--gpu needs a GPU, and {why_no_cuda()}. To run without one, use --mock-gpu."
                 )
         must_compare = "new" in settings.fail_on or settings.against or settings.against_python
-        must_compare = must_compare or bool(settings.accept)
-        if any(reports.values()) or settings.save or settings.extend or must_compare:
+        if (
+            any(reports.values())
+            or settings.save
+            or settings.extend
+            or must_compare
+            or settings.accept
+        ):
             self._collect_results()
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
