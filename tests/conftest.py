@@ -97,7 +97,7 @@ def job(monkeypatch):
     now = [0.0]
     monkeypatch.setattr(gc, "collect", lambda: 0)
     for name in ("__init__", "start", "close"):
-        monkeypatch.setattr(probe.LocalProbe, name, lambda self: None)
+        monkeypatch.setattr(probe.LocalProbe, name, lambda self, **_: None)
     monkeypatch.setattr(probe.LocalProbe, "stop", lambda *_: instruments.Readings())
     monkeypatch.setattr(batches, "clock", lambda: now[0])
     def job():

@@ -14,6 +14,7 @@ import ray.train
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from pytest_raytrain import NotRecovered, metered
+from pytest_raytrain.ray_compat.train import require_data_resume
 
 
 def slow_upload(checkpoint, name):
@@ -85,6 +86,7 @@ def resumes_by_ray():
 def resume_across_epochs(make_trainer, train_faults, ray_mock_gpu_cluster, tmp_path):
     def run(**config):
         pq.write_table(pa.table({"id": range(50)}), tmp_path / "rows.parquet")
+        require_data_resume()
         configs = {"train": ray.train.DatasetCheckpointConfig("id", **config)}
         train_faults.kill_during_checkpoint(step=6)
         return train_faults.run(

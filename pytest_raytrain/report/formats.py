@@ -2,6 +2,7 @@
 
 import html
 import json
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -26,9 +27,11 @@ def _json(results: Sequence[Result], complete: bool) -> str:
 
 
 def _html(results: Sequence[Result], complete: bool) -> str:
-    from pytest_raytrain.report.html import render  # It loads matplotlib.
+    # Under `-W error`, an older matplotlib's warnings about its own imports would cost the report.
+    with warnings.catch_warnings(action="ignore"):
+        from pytest_raytrain.report.html import render
 
-    return render(results, complete)
+        return render(results, complete)
 
 
 JSON = Format(
