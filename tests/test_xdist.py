@@ -3,7 +3,12 @@
 import json
 import re
 
+import pytest_benchmark
 from builders import ONE
+from packaging.version import Version
+
+# Before we are configured, and so before we can take that back.
+WARNS_AT_ONCE = Version(pytest_benchmark.__version__) < Version("5.3.1")
 
 
 def test_under_xdist_nothing_else_runs_during_a_round(project):
@@ -32,7 +37,7 @@ def test_under_xdist_nothing_else_runs_during_a_round(project):
     done = project.run("-n", "2", "--raytrain-save", "--benchmark-json=benchmark.json")
     assert (done.status, len(done.results), len(project.baselines())) == (0, 3, 3)
     assert len(json.loads((project.path / "benchmark.json").read_text())["benchmarks"]) == 3
-    assert "automatically disabled" not in done.text
+    assert WARNS_AT_ONCE or "automatically disabled" not in done.text
     lines = map(str.split, (project.path / "log").read_text().splitlines())
     spans = [(kind, float(start), float(end)) for kind, start, end in lines]
     for kind, start, end in spans:
@@ -56,4 +61,4 @@ def test_an_xdist_worker_without_a_measured_test_does_not_say_that_none_ran(proj
     )
     done = project.run("-n", "2", "--dist", "loadfile", "-v", "-p", "in_order")
     assert re.search(r"gw1.* PASSED test_b.py", done.text)
-    assert "automatically disabled" not in done.text
+    assert WARNS_AT_ONCE or "automatically disabled" not in done.text

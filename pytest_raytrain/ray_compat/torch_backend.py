@@ -1,4 +1,4 @@
-"""Steps of our own in each train worker, before Ray sets up torch.distributed there."""
+"""Steps of our own in each train worker, before Ray sets up or ends torch.distributed there."""
 
 import copy
 import functools
@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from ray.train.torch import TorchConfig
 
@@ -38,7 +39,7 @@ def meeting_in(folder: Path, config: Any) -> Any:
         workers.execute(_meet_at, f"file://{folder}/ranks-{uuid.uuid4().hex}")
         workers.execute(_find_ports_on_loopback)
 
-    return _starting_with(set_up, config)
+    return _before("on_start", set_up, config)
 
 
 def on_cpu(config: Any) -> Any:
@@ -47,17 +48,18 @@ def on_cpu(config: Any) -> Any:
     Ray chooses the device before the train function starts, and uses it again after that ends.
     """
     LOGICAL_GPUS.check()
-    return _starting_with(lambda workers: workers.execute(_use_cpu), config)
+    config = _before("on_start", lambda workers: workers.execute(_use_cpu), config)
+    return _before("on_shutdown", _hide_cuda, config)
 
 
-def _starting_with(set_up: Callable[[Any], object], config: Any) -> Any:
+def _before(method: str, step: Callable[[Any], object], config: Any) -> Any:
     plain = config.backend_cls
 
-    def on_start(backend: Any, workers: Any, config: Any) -> None:
-        set_up(workers)
-        plain.on_start(backend, workers, config)
+    def with_step(backend: Any, workers: Any, config: Any) -> None:
+        step(workers)
+        getattr(plain, method)(backend, workers, config)
 
-    backend = type(plain.__name__, (plain,), {"on_start": on_start})
+    backend = type(plain.__name__, (plain,), {method: with_step})
     twin = copy.copy(config)
     twin.__class__ = type(type(config).__name__, (type(config),), {"backend_cls": backend})
     return twin
@@ -65,6 +67,15 @@ def _starting_with(set_up: Callable[[Any], object], config: Any) -> Any:
 
 def _use_cpu() -> None:
     LOGICAL_GPUS.patch("manager", lambda _: LOGICAL_GPUS.cpu()).__enter__()
+
+
+def _hide_cuda(workers: Any) -> None:
+    """Or Ray 2.55 empties the CUDA cache of the CPU, which fails. A worker may be dead by now."""
+
+    def hide() -> None:
+        torch.cuda.is_available = lambda: False  # type: ignore[assignment]
+
+    workers.execute_async(hide)
 
 
 def _meet_at(url: str) -> None:
