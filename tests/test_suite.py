@@ -53,6 +53,12 @@ def test_streams_that_differ_only_in_the_length_of_a_pass_are_one_case():
     assert [case.measure for case in cases] == ["stream"] * 6 + ["pass"] * 2
 
 
+def test_a_stream_grows_with_the_batches_that_it_holds_ahead():
+    """With 8,192 rows a core, this case at `standard` ended after one round."""
+    assert IngestCase(batch_size=256, prefetch_batches=4)._stream_rows == 32_768
+    assert {case._stream_rows for case in SUITE.cases("small", {"loader": "s3_parquet"})} == {8192}
+
+
 def test_full_is_the_whole_grid():
     cases = SUITE.cases("full", {})
     assert len(set(map(str, cases))) == 4 * (6 * 2 * 2 + 1)

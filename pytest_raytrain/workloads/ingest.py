@@ -58,6 +58,12 @@ class IngestCase:
         """Of a pass."""
         return self.batches * self.batch_size
 
+    @property
+    def _stream_rows(self) -> int:
+        """For each core. Large batches, many of them ahead, make long rounds and a long start."""
+        usual = _TUNED_STREAM_ROWS if self.loader == "s3_tuned" else _STREAM_ROWS
+        return max(usual, _BATCHES * self.prefetch_batches * self.batch_size)
+
     def prepare(self, corpus: "ImageCorpus", cluster: "Cluster") -> Callable[[], Iterable[Any]]:
         """Check that the case can run and plan its dataset, outside any round."""
         _import_loaders(self.loader, self.transform)
@@ -78,10 +84,10 @@ class IngestCase:
         if self.measure == "pass":
             dataset = plan(rows=self.rows)
         elif self.loader == "s3_tuned":
-            dataset = plan(rows=cores * _TUNED_STREAM_ROWS)
+            dataset = plan(rows=cores * self._stream_rows)
         else:
             row_bytes = self.image_columns * IMAGE_BYTES
-            whole = partial(plan, rows=cores * _STREAM_ROWS)
+            whole = partial(plan, rows=cores * self._stream_rows)
             dataset = in_small_blocks(whole, _BLOCK_ROWS * row_bytes)
             consumed = 2 * (self.prefetch_batches + 1) * self.batch_size
             limit_read_ahead(dataset, (consumed + cores * _ROWS_AHEAD) * row_bytes)
