@@ -29,7 +29,9 @@ BLANK = Result(test="t", nodeid="t", machine=Machine(name="box"), setting={"clus
         pytest.param(None, BEFORE, {}, None, id="new"),
         pytest.param(BEFORE, SLOWER, {}, "Throughput fell 23% (", id="slower"),
         pytest.param(BEFORE, SLOWER, {"fail_on": ()}, "Throughput fell", id="slower-regardless"),
-        pytest.param(BEFORE, SLOWER, {"side_by_side": True}, "deselect", id="slower-than-a-ref"),
+        pytest.param(
+            BEFORE, SLOWER, {"side_by_side": True}, "Raytrain-Accept", id="slower-than-a-ref"
+        ),
         pytest.param(
             measurement(run(1.0, machine=reading())),
             measurement(run(2.5, machine=reading(2.0))),

@@ -2,13 +2,15 @@
 
 import argparse
 import importlib
+import os
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_raytrain.errors import RaytrainError
 
-USAGE_ERROR, INTERRUPTED = 2, 130
+USAGE_ERROR = 2
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -25,7 +27,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"raytrain: {error}", file=sys.stderr)
         return USAGE_ERROR
     except KeyboardInterrupt:
-        return INTERRUPTED
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # As under `| head`. Python would fail again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
     return status
 
 
