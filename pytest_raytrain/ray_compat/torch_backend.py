@@ -73,7 +73,7 @@ def _hide_cuda(workers: Any) -> None:
     """Or Ray 2.55 empties the CUDA cache of the CPU, which fails. A worker may be dead by now."""
 
     def hide() -> None:
-        torch.cuda.is_available = lambda: False  # type: ignore[assignment]
+        torch.cuda.is_available = lambda: False
 
     workers.execute_async(hide)
 
