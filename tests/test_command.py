@@ -138,7 +138,9 @@ def test_a_file_that_another_program_saved_again_reads_alike(raytrain, tmp_path,
     path = write(tmp_path / "r.json", result(1.0, "tëst"))
     clean = raytrain("report", path)
     text = json.dumps(json.loads(path.read_text()), indent="\t", ensure_ascii=False)
-    path.write_text(text, encoding, newline="\r\n")
+    path.write_text(
+        text.replace(": 1,", ": 1.0,").replace(": 100,", ": 100.0,"), encoding, newline="\r\n"
+    )
     assert raytrain("report", path) == clean
 
 

@@ -1,18 +1,20 @@
 """A store of the user's own. Here it is a server on loopback that the test starts."""
 
+import io
 import json
 import os
 import pickle
 import shutil
+import tarfile
 
 import boto3
 import pytest
-from builders import picture
+from builders import ONE, picture
 from pyarrow.fs import FileType
 
 from pytest_raytrain import RaytrainError
 from pytest_raytrain.storage.session import open_storage
-from pytest_raytrain.storage.store import list_objects
+from pytest_raytrain.storage.store import list_objects, read_object
 
 
 @pytest.fixture(scope="module")
@@ -180,3 +182,26 @@ def test_credentials_that_only_boto3_finds_are_named(minio, project):
         AWS_EC2_METADATA_DISABLED="true",
     )
     assert "but pyarrow, which Ray reads and writes with, cannot" in " ".join(done.text.split())
+
+
+@pytest.mark.parametrize("place", ["store", "folder"])
+def test_a_submitted_jobs_files_go_to_its_storage(theirs, project, tmp_path, place):
+    copy = project.path / "runtime_resources/working_dir_files/_ray_pkg_1"
+    project.write(f"{copy.relative_to(project.path)}/test_it.py", ONE)
+    options = [f"--raytrain-storage={tmp_path / 'shared'}"]
+    if place == "store":
+        options = [f"--raytrain-s3={theirs.endpoint}", "--raytrain-storage=s3://raytrain/jobs"]
+    job = json.dumps({"metadata": {"job_submission_id": "one"}})
+    keys = {"AWS_ACCESS_KEY_ID": "user", "AWS_SECRET_ACCESS_KEY": "secret"}
+    done = project.run(
+        *options, f"--raytrain-markdown={copy}/out/r.md", RAY_JOB_CONFIG_JSON_ENV_VAR=job, **keys
+    )
+    if place == "store":
+        where = "s3://raytrain/jobs/raytrain-one.tar.gz"
+        data = read_object(theirs, "raytrain", "jobs/raytrain-one.tar.gz")
+    else:
+        where = tmp_path / "shared/raytrain-one.tar.gz"
+        data = where.read_bytes()
+    assert f"an archive of out/r.md is at {where}" in done.text
+    with tarfile.open(fileobj=io.BytesIO(data)) as archive:
+        assert archive.extractfile("out/r.md").read() == (copy / "out/r.md").read_bytes()

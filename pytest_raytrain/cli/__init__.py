@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import signal
 import sys
@@ -17,6 +18,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     own = list(sys.argv[1:] if arguments is None else arguments)
     # argparse would take the first of pytest's arguments for an optional one of ours.
     cut = own.index("--") if "--" in own else len(own)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = _parser()
     options = parser.parse_args(own[:cut], argparse.Namespace(pytest=own[cut + 1 :]))
     if options.pytest and not (options.command == "bisect" or getattr(options, "prune", False)):

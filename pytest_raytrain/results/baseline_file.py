@@ -60,7 +60,7 @@ def read(path: Path) -> Baseline | None:
     if data.startswith(b"version https://git-lfs"):
         raise refuse("it is a Git LFS pointer", "Run `git lfs pull`.")
     try:
-        content = json.loads(data, object_pairs_hook=_without_repeats, parse_float=_number)
+        content = json.loads(data, object_pairs_hook=_without_repeats, parse_float=json_number)
     except (ValueError, RecursionError) as error:
         cause = f"it is truncated or not JSON ({error})" if data.strip() else "it is empty"
         raise refuse(cause) from None
@@ -81,7 +81,7 @@ def read(path: Path) -> Baseline | None:
         raise refuse(f"{place}{value} ({first['msg']})") from None
 
 
-def _number(text: str) -> float:
+def json_number(text: str) -> float:
     """JSON has one kind of number, and some formatters write 100 as 100.0."""
     value = float(text)
     return int(value) if value.is_integer() and abs(value) < 2**53 else value

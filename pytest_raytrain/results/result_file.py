@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.results.baseline_file import json_number
 from pytest_raytrain.results.result import FORMAT, Result
 
 M = TypeVar("M", bound=BaseModel)
@@ -34,7 +35,7 @@ def content(path: Path) -> dict[str, Any]:
     if data.startswith((b"PK\x03\x04", b"\x1f\x8b")):
         raise _refusal(path, "it is an archive, as a downloaded artifact is. Unpack it first")
     try:
-        found = json.loads(data)
+        found = json.loads(data, parse_float=json_number)
     except (ValueError, RecursionError) as error:
         cause = f"it is truncated or not JSON ({error})" if data.strip() else "it is empty"
         raise _refusal(path, cause) from None
