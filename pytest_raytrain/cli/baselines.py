@@ -39,8 +39,7 @@ def _list(folder: Path) -> int:
             continue
         assert baseline
         key = baseline.key
-        setting = "".join(f", {name} {value}" for name, value in sorted(key.setting.items()))
-        lines[key.machine.name + setting].append((key.test, _figures(baseline.measurement)))
+        lines[key.place].append((key.test, _figures(baseline.measurement)))
     for place, tests in lines.items():
         print(
             plain_text(place),

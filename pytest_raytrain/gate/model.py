@@ -153,3 +153,9 @@ class Key(Model):
     test: str
     machine: Machine
     setting: dict[str, str] = {}
+
+    @property
+    def place(self) -> str:
+        """The machine class and the setting, in words."""
+        setting = (f"{name} {value}" for name, value in sorted(self.setting.items()))
+        return ", ".join([self.machine.name, *setting])

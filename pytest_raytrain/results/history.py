@@ -82,8 +82,7 @@ def _entries(path: Path) -> list[_Entry]:
         result = result_file.validated(Result, needed, path)
         now = result.measurement and by_itself(result.measurement)
         if result.verdict and result.machine and now:
-            setting = "".join(f", {name} {value}" for name, value in sorted(result.setting.items()))
-            place, tolerance = result.machine.name + setting, gate_rules(result).tolerance
+            place, tolerance = result.key.place, gate_rules(result).tolerance
             found.append(_Entry(result.test, place, now.unit, _work(now), tolerance, Point.of(now)))
     return found
 
