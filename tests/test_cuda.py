@@ -4,9 +4,13 @@ from pathlib import Path
 
 import pytest
 import ray.data
+import ray.train.torch
 import torch
+from test_turns import compared
 
-from pytest_raytrain.measure.batches import time_call
+from pytest_raytrain import metered
+from pytest_raytrain.gate.stage_seconds import ITERATOR
+from pytest_raytrain.measure.batches import time_batches, time_call
 from pytest_raytrain.workloads import IngestCase, normalise_images
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -45,6 +49,73 @@ def test_a_pipeline_may_ask_for_every_gpu(throughput, ray_gpu_cluster):
     dataset = ray.data.range(4096).map_batches(lambda rows: rows, batch_size=512, num_gpus=gpus)
     measured = throughput.ingest(lambda: dataset.iter_torch_batches(device="cuda"))
     assert measured.rows == 4096 * measured.rounds
+
+
+@pytest.mark.parametrize("pin_memory", [False, True])
+def test_a_copy_is_timed_until_it_has_arrived(ray_gpu_cluster, pin_memory):
+    rows = ray.data.range_tensor(8, shape=(2**24,)).materialize()
+    arguments = {"batch_size": 2, "device": "cuda", "pin_memory": pin_memory}
+    torch.ones(1, device="cuda")
+    for _ in range(2):
+        done = time_batches(lambda: rows.iter_torch_batches(**arguments), 0, None)
+    # No link to a GPU carries a terabyte a second, while queuing a copy takes microseconds.
+    assert done.stage_s[ITERATOR, "copy to device"] > rows.size_bytes() / 1e12
+
+
+@pytest.mark.throughput(max_rounds=2)
+def test_a_fit_has_the_devices_figures(throughput, ray_gpu_cluster, make_trainer):
+    def train():
+        matrix = torch.ones(8192, 8192, device=ray.train.torch.get_device())
+        for _ in metered([[0]] * 3, round_steps=1):
+            for _ in range(50):
+                matrix = matrix @ matrix
+            torch.distributed.all_reduce(matrix)
+        return torch.distributed.get_backend()
+
+    measured = throughput.fit(lambda: make_trainer(train))
+    assert measured.fits[-1].result.return_value == "nccl"
+    assert measured.metrics["gpu_utilisation"] > 0
+    assert measured.metrics["peak_gpu_allocated_bytes"] >= 2 * 8192**2 * 4
+
+
+def test_more_workers_than_devices_train_on_an_a100_cluster(ray_a100_cluster, run_on_workers):
+    if ray_a100_cluster.accelerator == "real":
+        pytest.skip("these devices are A100s")
+    assert run_on_workers(lambda: ray.train.torch.get_device().type, num_workers=2) == ["cpu"] * 2
+
+
+CHOSEN = """
+import pytest, torch
+
+@pytest.mark.throughput(max_rounds=1)
+def test_it(throughput, ray_cluster):
+    def batches():
+        assert f"GPU-{torch.cuda.get_device_properties('cuda').uuid}" == %r
+        return [torch.ones(2, device="cuda")]
+    assert ray_cluster.resources["GPU"] == 1
+    assert throughput.ingest(batches).metrics["peak_gpu_memory_bytes"] > 0
+"""
+
+
+def test_a_device_can_be_chosen_by_its_uuid(project):
+    last = torch.cuda.get_device_properties(torch.cuda.device_count() - 1)
+    project.write("test_it.py", CHOSEN % f"GPU-{last.uuid}")
+    assert project.run("--gpu", CUDA_VISIBLE_DEVICES=f"GPU-{last.uuid}").status == 0
+
+
+MULTIPLY = """
+import mine, pytest, torch
+
+@pytest.mark.throughput(max_rounds=3)
+def test_multiply(throughput):
+    matrix = torch.ones(8192, 8192, device="cuda")
+    throughput(lambda: len([matrix @ matrix for _ in range(mine.TIMES)][0]))
+"""
+
+
+def test_two_sides_do_not_hold_the_device_together(repo):
+    found = compared(repo, MULTIPLY, "TIMES = 1", "TIMES = 20")["multiply"]
+    assert (found["method"], found["verdict"]) == ("runs", "regressed")
 
 
 @pytest.mark.throughput(max_rounds=2)

@@ -1,0 +1,1 @@
+"""The gate's verdicts on work that a GPU bounds."""

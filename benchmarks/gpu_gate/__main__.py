@@ -1,0 +1,27 @@
+"""python -m benchmarks.gpu_gate [TRIALS]: nine layers are saved, and nine and ten are compared.
+
+A tenth layer costs a tenth of the rate. Each trial is a pytest run, with a tolerance of 5%.
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.pytest_run import results_of
+
+WORK = Path(__file__).with_name("work.py")
+EXPECTED = {"9": "ok", "10": "regressed"}
+
+trials = int(sys.argv[1]) if sys.argv[1:] else 3
+wrong = 0
+with tempfile.TemporaryDirectory() as folder:
+    options = ["--gpu", "--raytrain-tolerance=0.05"]
+    results_of(WORK, folder, *options, "--raytrain-save")
+    print("| Test | Layers | Verdict | Change | GPU utilisation |\n" + "|---" * 5 + "|")
+    for layers in list(EXPECTED) * trials:
+        for one in results_of(WORK, folder, *options, LAYERS=layers):
+            wrong += one["verdict"] != EXPECTED[layers]
+            busy = one["metrics"]["gpu_utilisation"]["value"]
+            cells = [one["test"].partition("::")[2], layers, one["verdict"]]
+            print(f"| {' | '.join(cells)} | {one['change']:+.1%} | {busy:.0%} |", flush=True)
+sys.exit(wrong > 0)

@@ -1,0 +1,21 @@
+"""A pytest run in a process of its own, as a user would start it."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+
+def results_of(tests: Path, baselines: str, *options: str, **variables: str) -> list[Any]:
+    """The benchmark ends, with pytest's output, if a test did not get as far as a verdict."""
+    report = Path(baselines, "result.json")
+    report.unlink(missing_ok=True)
+    command = [sys.executable, "-m", "pytest", str(tests), *options]
+    command += [f"--raytrain-baselines={baselines}", f"--raytrain-json={report}"]
+    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+    results: list[Any] = json.loads(report.read_text())["results"] if report.exists() else []
+    if not results or any(one["verdict"] is None for one in results):
+        sys.exit(done.stdout + done.stderr)
+    return results
