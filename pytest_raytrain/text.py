@@ -22,6 +22,10 @@ def duration_scale(seconds: float) -> tuple[float, str]:
     return next((scale for scale in scales if seconds * scale[0] >= 1), scales[-1])
 
 
+def per_row(unit: str) -> str:
+    return "a row" if unit == "rows" else f"for each of the {unit}"
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -46,6 +46,7 @@ SLOWEST += [
     "turns",
     "against",
     "replay",
+    "profiles",
     "reports",
     "bisect",
     "command",
@@ -107,6 +108,10 @@ def job(monkeypatch):
 """
 
 
+# A profile would add seconds to every failure. The tests of profiles ask for one.
+UNPROFILED = ["--raytrain-profile=never"]
+
+
 @dataclass
 class Finished:
     status: int
@@ -155,7 +160,7 @@ class Project:
         with pytest.MonkeyPatch.context() as patch:
             for name, value in {"COLUMNS": 100, **env}.items():
                 patch.setenv(name, str(value))
-            command = self.command(f"--raytrain-json={report}", *args)
+            command = self.command(f"--raytrain-json={report}", *UNPROFILED, *args)
             done = self.pytester.run(*prefix, *command, timeout=900)
         results = json.loads(report.read_text())["results"] if report.exists() else []
         return Finished(int(done.ret), "\n".join(done.outlines + done.errlines), results)

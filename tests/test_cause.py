@@ -51,6 +51,21 @@ def test_it_says_so_where_no_stage_stands_out(now, why):
     assert cause(staged(1.0, USUAL), staged(1.4, now)).startswith(f"no single stage: {why}")
 
 
+@pytest.mark.parametrize(
+    ("grown", "named"),
+    [
+        ({"collate": 0.5, "step": 0.45}, "collate: "),
+        ({"collate": 0.3, "fetch": 0.17, "step": 0.5}, "no single stage: several grew, collate"),
+        ({"collate": 0.2, "step": 0.6}, "step: "),
+    ],
+)
+def test_a_step_is_not_blamed_for_what_the_iterator_took_from_it(grown, named):
+    usual = USUAL | {"fetch": 0.01}
+    found = cause(staged(1.0, usual), staged(1.4, usual | grown))
+    assert found.startswith(named)
+    assert ("step" in found) == (named == "step: ")
+
+
 def test_a_stage_that_always_swings_is_not_blamed():
     def swinging(seconds, reads):
         return Run(rounds=[staged(seconds, USUAL | {"ReadCSV": s}).rounds[0] for s in reads])

@@ -1,1 +1,1 @@
-"""Whether a failure names the stage that was slowed."""
+"""Whether a failure names the function, and the stage, that was slowed."""

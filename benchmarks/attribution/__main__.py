@@ -1,45 +1,63 @@
-"""python -m benchmarks.attribution [TRIALS]: each trial is a pytest run with one stage slowed."""
+"""python -m benchmarks.attribution: ten slowdowns of about 15%, each compared side by side.
 
-import itertools
-import json
+Each of five kinds of work gets a line that computes, and then one that waits.
+"""
+
+import hashlib
 import os
-import subprocess
 import sys
 import tempfile
+import timeit
 from pathlib import Path
-from typing import Any
 
-STAGES = {
-    "read": "ReadFiles",
-    "transform": "MapBatches(transform)",
-    "collate": "collate",
-    "step": "step",
-    "checkpoint": "checkpoint",
+from benchmarks.attribution.planted import BATCH
+from benchmarks.pytest_run import results_of
+from pytest_raytrain.process.git import git
+
+DROP = 0.15
+FUNCTIONS = {
+    "map": "mirror",
+    "actor": "Model.embed",
+    "collate": "Collate.pad",
+    "step": "loss_of",
+    "plain": "checksum",
 }
+LANES = {"map": len(os.sched_getaffinity(0))}
+ITERATION_S = timeit.timeit(lambda: hashlib.pbkdf2_hmac("sha1", b"", b"", 10**6), number=1) / 10**6
 
 
-def run(folder: str, slowed: str, *options: str) -> Any:
-    report = Path(folder, "result.json")
-    command = [sys.executable, "-m", "pytest", str(Path(__file__).with_name("pipeline.py"))]
-    command += ["--mock-gpu", f"--raytrain-baselines={folder}", f"--raytrain-json={report}"]
-    env = {**os.environ, "SLOWED": slowed}
-    done = subprocess.run([*command, *options], env=env, capture_output=True, text=True)
-    results = json.loads(report.read_text())["results"]
-    if not results or results[0]["verdict"] is None:
-        sys.exit(done.stdout + done.stderr)
-    return results[0]
+def line(how: str, seconds: float) -> str:
+    if how == "waits":
+        return f"time.sleep({seconds:.5f})"
+    return f"hashlib.pbkdf2_hmac('sha1', b'', b'', {round(seconds / ITERATION_S)})"
 
 
-trials = int(sys.argv[1]) if sys.argv[1:] else 10
+text = "import hashlib, time\n" + Path(__file__).with_name("planted.py").read_text()
 right = 0
-with tempfile.TemporaryDirectory() as baselines:
-    print(f"Baseline: {run(baselines, ':', '--raytrain-save')['rows_per_s']:.0f} rows/s\n")
-    print("| Slowed | Verdict | Change | Bound by | Cause |\n" + "|---" * 5 + "|")
-    plan = itertools.cycle(itertools.product(("computes", "waits"), STAGES))
-    for how, stage in itertools.islice(plan, trials):
-        result = run(baselines, f"{stage}:{how}")
-        right += (result["cause"] or "").startswith(f"{STAGES[stage]}: ")
-        cells = [f"{stage} {how}", result["verdict"], f"{result['change']:.0%}", result["bound"]]
-        print(f"| {' | '.join(cells)} | {result['cause']} |", flush=True)
-print(f"\nThe right stage was named in {right} of {trials} trials.")
-sys.exit(right < 0.9 * trials)
+with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as outputs:
+    tests = Path(folder, "test_planted.py")
+    tests.write_text(text)
+    git(Path(folder), "init")
+    git(Path(folder), "add", ".")
+    git(Path(folder), "-c", "user.name=benchmark", "-c", "user.email=", "commit", "-m", "Unchanged")
+    os.chdir(folder)
+    rates = {
+        one["test"].rpartition("test_")[2]: one["rows_per_s"] for one in results_of(tests, outputs)
+    }
+    print("| Slowed | Verdict | Change | Named | Right line |\n" + "|---" * 5 + "|")
+    for how in sys.argv[1:] or ("computes", "waits"):
+        lines, slowed = {}, text
+        for kind, rate in rates.items():
+            lines[kind] = line(how, DROP / (1 - DROP) * LANES.get(kind, 1) * BATCH / rate)
+            slowed = slowed.replace(f"# {kind}\n", f"{lines[kind]}\n")
+        tests.write_text(slowed)
+        options = ["--raytrain-against=HEAD", "--raytrain-tolerance=0.05"]
+        for one in results_of(tests, outputs, *options):
+            kind, spots = one["test"].rpartition("test_")[2], one["hot_spots"]
+            named = [spot["function"] for spot in spots]
+            right += named[:1] == [FUNCTIONS[kind]]
+            cells = [f"{kind} {how}", one["verdict"], f"{one['change']:.0%}", ", ".join(named)]
+            has_line = bool(spots) and spots[0]["source"] == lines[kind]
+            print(f"| {' | '.join(cells)} | {'yes' if has_line else 'no'} |", flush=True)
+print(f"\nThe right function was named first in {right} trials.")
+sys.exit(right < 9)

@@ -15,7 +15,7 @@ EXPECTED = {"9": "ok", "10": "regressed"}
 trials = int(sys.argv[1]) if sys.argv[1:] else 3
 wrong = 0
 with tempfile.TemporaryDirectory() as folder:
-    options = ["--gpu", "--raytrain-tolerance=0.05"]
+    options = ["--gpu", "--raytrain-tolerance=0.05", "--raytrain-profile=never"]
     results_of(WORK, folder, *options, "--raytrain-save")
     print("| Test | Layers | Verdict | Change | GPU utilisation |\n" + "|---" * 5 + "|")
     for layers in list(EXPECTED) * trials:

@@ -67,6 +67,7 @@ def _compare(
         subprocess.run([*git, *step.split()], cwd=repository, check=True, capture_output=True)
     file.write_text(cases.replace("\nDROP = 0.0\n", f"\nDROP = {drop}\n"))
     command = [sys.executable, "-m", "pytest", "--raytrain-against=HEAD", "-k", " or ".join(names)]
+    command.append("--raytrain-profile=never")
     command += [f"--raytrain-tolerance={TOLERANCE}", f"--raytrain-json={results}"]
     with log.open("w") as output, subprocess.Popen(command, cwd=repository, stdout=output) as run:
         if noisy:

@@ -108,6 +108,7 @@ class _Clone:
             folder.mkdir(parents=True, exist_ok=True)
         command = [sys.executable, "-m", "pytest", *self._arguments, *more]
         command += [f"--raytrain-against={before}", f"--raytrain-json={report}"]
+        command.append("--raytrain-profile=never")
         files = [name for name in files_in(self._tree) if not name.startswith(".git/")]
         imports = python_path(self._top, self._tree, files, os.environ.get("PYTHONPATH", ""))
         with (self._folder / "pytest.log").open("wb") as log:

@@ -16,12 +16,14 @@ from pytest_raytrain.cluster.handle import Cluster
 from pytest_raytrain.cluster.node_changes import NodeChanges
 from pytest_raytrain.cluster.node_probe import NodeProbe, node_facts
 from pytest_raytrain.cluster.shape import Shape
+from pytest_raytrain.cluster.worker_samples import WorkerSamples
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.batches import TimedPass
 from pytest_raytrain.measure.instruments import Instrument, PeakObjectStore, Spilling
 from pytest_raytrain.measure.loop import WorkLocation
 from pytest_raytrain.measure.machine import cluster_facts, local_facts
 from pytest_raytrain.measure.probe import LocalProbe
+from pytest_raytrain.measure.profiler import Collector
 from pytest_raytrain.process import hangs
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.service import Service
@@ -66,6 +68,9 @@ class ClusterConnection(WorkLocation):
         probe = (NodeProbe if self.cluster.attached else LocalProbe)(gpus=bool(self.devices))
         spilling = Spilling(core.spilled_bytes, self._may_spill)
         return [PeakObjectStore(_object_store_bytes), spilling, probe]
+
+    def collector(self) -> Collector:
+        return WorkerSamples()
 
     def consume(self, work: Callable[[], TimedPass]) -> TimedPass:
         return self._gpu.consume(work) if self.cluster.device == "cuda" else work()

@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from pytest_raytrain.cluster import submitted
+from pytest_raytrain.cluster.on_node import on_node
 from pytest_raytrain.process import stacks
 
 SERVING = f"{__package__}.serving_stacks"
@@ -18,11 +18,23 @@ _ANSWER_S = 30
 _NAME_LENGTH = 24
 
 
+def served_as(node_id: str) -> str:
+    """A socket's name must be short."""
+    return node_id[:_NAME_LENGTH]
+
+
+def nodes_here_and_elsewhere() -> tuple[list[Any], list[Any]]:
+    """The entries of `ray.nodes()` that are alive: those on this machine, and the others."""
+    address, alive = ray.util.get_node_ip_address(), [one for one in ray.nodes() if one["Alive"]]
+    here = [one for one in alive if one["NodeManagerAddress"] == address]
+    return here, [one for one in alive if one not in here]
+
+
 def serve() -> None:
     """In a worker."""
     node = ray.get_runtime_context().get_node_id()
     with contextlib.suppress(OSError):  # A sandbox may forbid the socket.
-        stacks.serve(node[:_NAME_LENGTH], lambda: ray.get_runtime_context().get_job_id())
+        stacks.serve(served_as(node), lambda: ray.get_runtime_context().get_job_id())
 
 
 def with_serving(runtime_env: Mapping[str, Any]) -> dict[str, Any]:
@@ -50,20 +62,11 @@ def of_this_job() -> list[stacks.Whereabouts]:
 
 
 def _ask_every_node() -> list[stacks.Whereabouts]:
-    here, job = ray.util.get_node_ip_address(), ray.get_runtime_context().get_job_id()
-    nodes = {one["NodeID"]: one["NodeManagerAddress"] for one in ray.nodes() if one["Alive"]}
-    task: Any = ray.remote(num_cpus=0, max_retries=0)(_ask)
-    asked = [
-        task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, False)).remote([node])
-        for node, address in nodes.items()
-        if address != here
-    ]
-    found = _ask([node for node, address in nodes.items() if address == here])
+    job, (here, elsewhere) = ray.get_runtime_context().get_job_id(), nodes_here_and_elsewhere()
+    task: Any = ray.remote(max_retries=0)(stacks.ask_all)
+    asked = [task.options(**on_node(one)).remote([served_as(one["NodeID"])]) for one in elsewhere]
+    found = stacks.ask_all([served_as(one["NodeID"]) for one in here])
     for answer in ray.wait(asked, num_returns=len(asked), timeout=_ANSWER_S)[0] if asked else ():
         with contextlib.suppress(ray.exceptions.RayError):
             found += ray.get(answer)
     return [one for one in found if one.job == job or not one.answered]
-
-
-def _ask(nodes: list[str]) -> list[stacks.Whereabouts]:
-    return stacks.ask_all([node[:_NAME_LENGTH] for node in nodes])

@@ -25,6 +25,8 @@ class Request(BaseModel):
     """In place of `tests`, and in this order. A release that cannot take turns runs none."""
     controller: str | None = None
     """The socket to which it then sends its notes."""
+    profiled: bool = False
+    """Whether the run is only for the tests' profiles."""
 
 
 class Note(BaseModel):

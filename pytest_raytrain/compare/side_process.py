@@ -32,9 +32,10 @@ class SideProcess:
     """What to do if it cannot run."""
     timeout_s: float
 
-    def run(self, tests: Sequence[str]) -> Answer:
+    def run(self, tests: Sequence[str], *, profiled: bool = False) -> Answer:
         """From its start to its end, with nothing beside it."""
-        with self.new_folder() as folder, self.started(folder, {"tests": list(tests)}) as run:
+        asked = {"tests": list(tests), "profiled": profiled}
+        with self.new_folder() as folder, self.started(folder, asked) as run:
             ending = f"ended with status {run.process.wait()}:\n{_end_of(folder / 'log')}"
             answer = run.answer()
         if answer.finished:
@@ -46,7 +47,7 @@ class SideProcess:
             traceback=f"During this test, pytest {ending}",
         )
         if rest := [one for one in tests if one not in answer.outcomes]:
-            answer.outcomes |= self.run(rest).outcomes
+            answer.outcomes |= self.run(rest, profiled=profiled).outcomes
         return answer
 
     @contextmanager
@@ -111,6 +112,8 @@ class SidePair:
     """What reports say of the other."""
     remote_store: bool
     """Whether their S3 store is one that cannot be suspended with them."""
+    profile: str
+    """The value of --raytrain-profile."""
 
 
 def _end_of(log: Path) -> str:

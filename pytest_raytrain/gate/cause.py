@@ -9,6 +9,7 @@ from pytest_raytrain.gate import stages
 from pytest_raytrain.gate.estimate import level
 from pytest_raytrain.gate.figures import rate
 from pytest_raytrain.gate.model import Round
+from pytest_raytrain.gate.stage_seconds import ITERATOR_STAGES, STEP
 
 # A stage has grown if it gained this many standard errors, and this part of what it cost.
 _ERRORS = 2.5
@@ -48,10 +49,18 @@ def suspects(before: Sequence[Round], now: Sequence[Round], slowdown: float) -> 
     lost = credit / rate(now) - 1 / rate(before)
     # A stage under a new name, such as a renamed function, takes over what the gone ones cost.
     gone = sum(cost.seconds for name, cost in old.items() if name not in new)
+    iterating = sum(
+        credit * new[name].seconds - old[name].seconds
+        for name in ITERATOR_STAGES
+        if name in old and name in new
+    )
     found = []
     for name, cost in new.items():
         was = old[name].seconds if name in old else gone
         gain = credit * cost.seconds - was
+        if name == STEP[1] and gain < iterating:
+            # The step waits for the GIL while the iterator's threads work, and frees their batches.
+            continue
         error = math.sqrt(_variance(before, name) + _variance(now, name))
         if gain > max(_ERRORS * error, _LEAST_GAIN * was) and gain / cost.lanes > _EXPLAINS * lost:
             found.append(

@@ -8,7 +8,7 @@ from pytest_raytrain.gate.comparison import Comparison
 from pytest_raytrain.gate.figures import counted_rounds, metric_value, metric_values, sliced_rounds
 from pytest_raytrain.gate.model import FIRST_BATCH, PEAK_MEMORY, STARTUP, WARM_UP, Measurement, Run
 from pytest_raytrain.gate.recovery import PARTS, RECOVERY
-from pytest_raytrain.text import duration_scale, number, short_commit
+from pytest_raytrain.text import duration_scale, number, per_row, short_commit
 
 NO_STAGE = "no single stage"
 _MB = 1e6
@@ -40,8 +40,7 @@ def _stage(before: Measurement, now: Measurement, slowdown: float) -> str:
         return f"{NO_STAGE}: this work has no stages that can be told apart"
     if not found:
         return f"{NO_STAGE}: none grew enough, and more than the others, to explain it"
-    unit = "a row" if now.unit == "rows" else f"for each of the {now.unit}"
-    texts = [f"{_growth(growth)} {unit}" for growth in found[:3]]
+    texts = [f"{_growth(growth)} {per_row(now.unit)}" for growth in found[:3]]
     return texts[0] if len(texts) == 1 else f"{NO_STAGE}: several grew, {' and '.join(texts)}"
 
 

@@ -53,10 +53,14 @@ def failed_verdicts(
         elif name is not None:
             yield from _metric(before, now, name, comparison.metrics[name])
     if cause:
-        yield f"  cause     {cause}"
+        yield cause_line(cause)
         if any(one.stages for one in counted_rounds(now)):
             yield f"  bound by  {stages.bound(counted_rounds(now))}"
     yield from _what_to_do([comparison.changes[name].verdict for name in failing], rules)
+
+
+def cause_line(cause: str) -> str:
+    return f"  cause     {cause}"
 
 
 def _what_to_do(verdicts: Sequence[str], rules: Rules) -> Iterator[str]:

@@ -12,6 +12,7 @@ START_UP = "start_up"
 STARTING, SCHEDULING = (START_UP, "starting workers"), (START_UP, "scheduling")
 STEP = (CONSUMER, "step")
 OUTSIDE = (CONSUMER, "outside the loop")
+ITERATOR_STAGES = ("fetch", "batch", "format", "collate", "copy to device")
 # These overlap the stages.
 WAITED = ("", "the loop waited for a batch")
 LOADING = ("", "the loop waited for a timed block in its loader")

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.rows import rows_in
+from pytest_raytrain.process.stack_samples import in_block
 from pytest_raytrain.process.stacks import note_batch
 
 Batch = TypeVar("Batch")
@@ -122,7 +123,7 @@ class Events:
 
     @contextmanager
     def block(self, name: str) -> Iterator[None]:
-        with ExitStack() as stack:
+        with in_block(name), ExitStack() as stack:
             for observer in self.observers:
                 stack.enter_context(observer.block_timed(name))
             yield

@@ -9,8 +9,10 @@ from pytest_raytrain.measure.batches import TimedPass
 from pytest_raytrain.measure.instruments import Instrument, Instruments, Readings
 from pytest_raytrain.measure.own_metrics import OwnMetrics
 from pytest_raytrain.measure.probe import LocalProbe
+from pytest_raytrain.measure.profiler import Collector
 from pytest_raytrain.measure.records import RunRecord
 from pytest_raytrain.process.hangs import LONGER
+from pytest_raytrain.process.stack_collector import StackCollector
 from pytest_raytrain.process.watchdog import deadline, watch
 
 T = TypeVar("T")
@@ -21,6 +23,10 @@ class WorkLocation:
 
     def instruments(self) -> list[Instrument]:
         return [LocalProbe()]
+
+    def collector(self) -> Collector:
+        """Of the samples for a profile."""
+        return StackCollector(own=True)
 
     def consume(self, work: Callable[[], TimedPass]) -> TimedPass:
         return work()
@@ -70,9 +76,13 @@ Source = Callable[[Harness, Instrument], Generator[list[RunRecord]]]
 
 
 def take_rounds(
-    source: Source, harness: Harness, enough: Callable[[list[RunRecord]], bool]
+    source: Source,
+    harness: Harness,
+    enough: Callable[[list[RunRecord]], bool],
+    only: Instrument | None = None,
 ) -> list[RunRecord]:
-    each = [*harness.instruments, *harness.location.instruments()]
+    """`only` is read in place of the usual instruments."""
+    each = [only] if only else [*harness.instruments, *harness.location.instruments()]
     instruments = Instruments(each, harness.rounds_ended)
     with closing(instruments), closing(source(harness, instruments)) as progress:
         for records in progress:

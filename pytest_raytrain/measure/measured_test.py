@@ -1,15 +1,20 @@
 """One measured test, from its baseline through its rounds to its result."""
 
+import copy
 import json
+import logging
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Protocol
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate import noise, stopping
 from pytest_raytrain.gate.figures import rate
 from pytest_raytrain.gate.judge import NO_BASELINE
-from pytest_raytrain.gate.model import UNDER_FAULTS, Measurement
+from pytest_raytrain.gate.model import BENCHMARK, UNDER_FAULTS, Measurement
+from pytest_raytrain.gate.profile import Profile
 from pytest_raytrain.gate.reasons import about_a_save
 from pytest_raytrain.gate.rules import Rules
 from pytest_raytrain.gate.sensitivity import detectable_drop
@@ -17,12 +22,16 @@ from pytest_raytrain.measure.instruments import Readings
 from pytest_raytrain.measure.loop import Harness, Source, take_rounds
 from pytest_raytrain.measure.metrics import with_derived
 from pytest_raytrain.measure.own_metrics import OwnMetrics
+from pytest_raytrain.measure.profiler import Profiler
 from pytest_raytrain.measure.records import Measured, RunRecord
 from pytest_raytrain.process.clock import utc_now
 from pytest_raytrain.results.baselines import Baselines
 from pytest_raytrain.results.judged import judged, with_figures
+from pytest_raytrain.results.profiled import wants_profile, with_profiles
 from pytest_raytrain.results.result import Result
 from pytest_raytrain.text import map_strings, number, printable
+
+_log = logging.getLogger(__name__)
 
 
 class Partner(Protocol):
@@ -38,6 +47,16 @@ class Partner(Protocol):
 
 
 @dataclass(frozen=True)
+class Profiling:
+    when: str = "never"
+    """A value of --raytrain-profile; or `only`, in a side's run whose rounds are not judged."""
+    root: Path = Path("/")
+    """What files are named relative to."""
+    untimed: Callable[[], AbstractContextManager[None]] = nullcontext
+    """Lifts the test's own time limit."""
+
+
+@dataclass(frozen=True)
 class Conditions:
     """Known once the test begins to measure, and fixed from then on."""
 
@@ -48,6 +67,7 @@ class Conditions:
     provenance: Mapping[str, object]
     """The fields of a run that say which code it measures."""
     partner: Partner | None = None
+    profiling: Profiling = Profiling()
 
 
 class MeasuredTest:
@@ -67,6 +87,7 @@ class MeasuredTest:
         self._before: Measurement | None = None
         self._about: dict[str, Any] = {}
         self._records: list[RunRecord] = []
+        self._profile: Profile | None = None
 
     def measure(
         self,
@@ -102,7 +123,13 @@ class MeasuredTest:
                 return partner.enough(now, records[-1].skipped)
             return stop(self._before, now, given.rules)
 
-        self._records = take_rounds(source, harness, enough)
+        if given.profiling.when == "only":
+            self._records = self._profiled_rounds(source, harness, given.profiling.root)
+        else:
+            self._records = take_rounds(source, harness, enough)
+            # pytest-benchmark would add further calls to its statistics.
+            if not harness.once and kind not in (BENCHMARK, UNDER_FAULTS):
+                self._profile_if_wanted(source, harness, given)
         totals = with_figures(self.result, self._measurement(self._records))
         names = ("rows", "seconds", "rows_per_s", "rounds", "batches")
         return Measured(
@@ -131,6 +158,7 @@ class MeasuredTest:
             why = None if self._before else self._baselines.why_absent(self.result.key)
             why_absent = f"{NO_BASELINE}; {why}" if why else NO_BASELINE
             self.result = judged(self.result, self._before, now, rules, why_absent)
+        self.result = with_profiles(self.result, None, self._profile)
 
     def save(self) -> None:
         """If the rules ask for that, and the gate has passed it."""
@@ -146,6 +174,30 @@ class MeasuredTest:
             detectable_drop=drop,
             note=about_a_save(now, drop, tolerance),
         )
+
+    def _profile_if_wanted(self, source: Source, harness: Harness, given: Conditions) -> None:
+        """Here, and not after the verdict, since the test's body may close what the work needs."""
+        if (profiling := given.profiling).when == "never":
+            return
+        now = self._measurement(self._records)
+        if not wants_profile(judged(self.result, self._before, now, given.rules), profiling.when):
+            return
+        timed, self.own_metrics = self.own_metrics, copy.deepcopy(self.own_metrics)
+        try:
+            with profiling.untimed():
+                harness = replace(harness, own_metrics=self.own_metrics)
+                self._profiled_rounds(source, harness, profiling.root)
+        except Exception as error:  # The work may not bear repeating, and the verdict stands.
+            _log.warning("%s could not be profiled: %.300r", self.result.test, error)
+        finally:
+            self.own_metrics = timed
+
+    def _profiled_rounds(self, source: Source, harness: Harness, root: Path) -> list[RunRecord]:
+        self._show("profiling")
+        profiler = Profiler(harness.location.collector(), root)
+        records = take_rounds(source, harness, profiler.enough, profiler)
+        self._profile = profiler.profile()
+        return records
 
     def _measurement(self, records: list[RunRecord]) -> Measurement:
         outside, last = self.own_metrics.outside, _counted(records)[-1]

@@ -7,7 +7,7 @@ import pytest
 from pytest_raytrain.gate.model import BENCHMARK as PLAIN
 from pytest_raytrain.measure.instruments import StoreCpu
 from pytest_raytrain.measure.loop import Harness, WorkLocation
-from pytest_raytrain.measure.measured_test import Conditions, MeasuredTest
+from pytest_raytrain.measure.measured_test import Conditions, MeasuredTest, Profiling
 from pytest_raytrain.plugin import benchmark_adapter
 from pytest_raytrain.plugin.keys import baseline_key
 from pytest_raytrain.plugin.marker import blank_result, rules_of
@@ -15,6 +15,7 @@ from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.progress import show_progress
 from pytest_raytrain.plugin.signals import abandon_run
 from pytest_raytrain.plugin.stash import BENCHMARK, CONNECTION, PARTNER, STORAGE
+from pytest_raytrain.plugin.time_limit import without_time_limit
 from pytest_raytrain.results.baselines import Baselines
 from pytest_raytrain.results.provenance import provenance
 
@@ -48,4 +49,5 @@ def _conditions(item: pytest.Function, kind: str) -> Conditions:
     )
     outputs = (settings.baselines, *settings.reports)
     code, partner = provenance(settings.root, outputs), item.config.stash.get(PARTNER, None)
-    return Conditions(place, rules_of(item, kind), harness, code, partner)
+    profiling = Profiling(settings.profile, settings.root, partial(without_time_limit, item))
+    return Conditions(place, rules_of(item, kind), harness, code, partner, profiling)

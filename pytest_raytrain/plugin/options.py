@@ -19,6 +19,7 @@ KINDS = ("cpu", "gpu", "mock-gpu", "a100")
 _TIMEOUTS_S = {"small": 600.0, "standard": 3600.0, "full": 7200.0}
 SCALES = tuple(_TIMEOUTS_S)
 EMBEDDED = ("moto", "minio")
+_WHEN = ("auto", "always", "never")
 _FAILABLE = ("regressed", "changed", "new", "inconclusive", "improved")
 
 _VALUES = {
@@ -36,6 +37,7 @@ _VALUES = {
     "against": ("REF", "Compare with this git ref, here and now, in place of stored baselines."),
     "against-python": ("PATH", "Compare with the environment of this Python."),
     "replay": ("WHEN", "Run a baseline's code beside this one: auto (default), always or never."),
+    "profile": ("WHEN", "Profile a test: auto (default; if it regressed), always or never."),
     "json": ("PATH", "Write the results to this file."),
     "markdown": ("PATH", "Write a report for a pull request or a job's summary."),
     "html": ("PATH", "Write a report with charts, as one page."),
@@ -64,6 +66,7 @@ class Settings(NamedTuple):
     against: str | None
     against_python: Path | None
     replay: str
+    profile: str
     json: Path | None
     markdown: Path | None
     html: Path | None
@@ -166,7 +169,8 @@ def read(config: pytest.Config) -> Settings:
         timeout_s=get("timeout", _seconds, _TIMEOUTS_S[scale]),
         against=get("against", _filled, None),
         against_python=get("against-python", path("against-python"), None),
-        replay=get("replay", _one_of(("auto", "always", "never")), "auto"),
+        replay=get("replay", _one_of(_WHEN), "auto"),
+        profile=get("profile", _one_of(_WHEN), "auto"),
         json=get("json", path("json"), None),
         markdown=get("markdown", path("markdown"), None),
         html=get("html", path("html"), None),

@@ -19,11 +19,12 @@ from pytest_raytrain.plugin.log_warnings import LogWarnings
 from pytest_raytrain.plugin.marker import blank_result, key_of, rules_of
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.plain_benchmarks import measure_calls
-from pytest_raytrain.plugin.replay_hooks import ReplayHooks
+from pytest_raytrain.plugin.replays import Replays
 from pytest_raytrain.plugin.signals import abandon_run
 from pytest_raytrain.plugin.stale_baselines import stale_baselines
 from pytest_raytrain.plugin.stash import AFTER_BODY, BENCHMARK, CONNECTION, MEASURED_TEST, STORAGE
 from pytest_raytrain.plugin.suites import check_overrides
+from pytest_raytrain.plugin.time_limit import TIME_LIMIT
 from pytest_raytrain.plugin.xdist_lock import machine_lock
 from pytest_raytrain.process.environment import despite_imports
 from pytest_raytrain.process.stacks import own_code
@@ -58,11 +59,10 @@ class RuntestHooks:
         self._all_passed = True
         """Of the present test's reports so far."""
         LogWarnings(self._config)
-        self._replay: ReplayHooks | None = None
+        self._replay: Replays | None = None
         settings = self._config.stash[SETTINGS]
         if settings.replay != "never" and not settings.is_side:
-            self._replay = ReplayHooks(self._config)
-            self._config.pluginmanager.register(self._replay, "raytrain-replay")
+            self._replay = Replays(self._config)
         if self._worker and self._measured.intersection(selected):
             self._lock_folder = Path(self._worker["raytrain_locks"])
             self._lock_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -80,6 +80,13 @@ class RuntestHooks:
             return (yield)
         with machine_lock(self._lock_folder, alone=item in self._measured):
             return (yield)
+
+    @pytest.hookimpl(wrapper=True, optionalhook=True)
+    def pytest_timeout_set_timer(
+        self, item: pytest.Item, settings: Any
+    ) -> Generator[None, object, object]:
+        item.stash[TIME_LIMIT] = settings
+        return (yield)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:

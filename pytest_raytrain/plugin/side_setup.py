@@ -21,7 +21,7 @@ from pytest_raytrain.results.result import Against
 
 _SHARED = ["cluster", "address", "scale", "overrides", "s3", "storage", "images", "machine"]
 _SHARED += ["timeout_s", "kill_nodes"]
-_OF_THE_JUDGE = {"--raytrain-replay", "--raytrain-accept"}
+_OF_THE_JUDGE = {"--raytrain-replay", "--raytrain-accept", "--raytrain-profile"}
 _REF_ADVICE = (
     "Its copy has only the files that git tracks: no build products, and no ignored data. If it "
     "needs other dependencies, install them apart and pass --raytrain-against-python."
@@ -69,6 +69,7 @@ class SideSetup:
             self._side("the working tree", here, top, ours, folder, "Try it without comparing."),
             Against(name=name, commit=commit, uncompared_dependencies=differing),
             remote_store=self._settings.s3 not in EMBEDDED,
+            profile=self._settings.profile,
         )
 
     def _side(

@@ -57,6 +57,7 @@ class SideWorker:
             # Or code beside the rootdir would be the workers' own install, on both sides.
             code=Path(self._request.tree),
             baselines=Path(self._request.folder, "baselines"),
+            profile="only" if self._request.profiled else "never",
             json=None,
             markdown=None,
             html=None,

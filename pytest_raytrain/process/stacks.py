@@ -12,18 +12,20 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from types import FrameType
 
 from pytest_raytrain.process.clock import monotonic
+from pytest_raytrain.process.stack_samples import is_library, send_samples
 
 WATCH_S = 2.0
 _LOOKS = 20
 _ANSWER_S = WATCH_S + 8
 _SHOWN_FRAMES = 3
 _PREFIX = "raytrain-stacks-"
+_REQUEST_BYTES = 256
 
 Line = tuple[str, int, str, str | None]
 """File, number, function and source. A worker lacks the source of a function sent by value."""
@@ -101,28 +103,52 @@ def serve(node: str, job: Callable[[], str]) -> None:
     server = socket.create_server(f"\0{_PREFIX}{node}-{os.getpid()}", family=socket.AF_UNIX)
     os.register_at_fork(after_in_child=server.close)
 
-    def answer() -> None:
-        while True:
-            with server.accept()[0] as asker, contextlib.suppress(OSError):
-                peer = asker.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-                if struct.unpack("3i", peer)[1] in (0, os.getuid()):
-                    asker.sendall(json.dumps(asdict(_look(job()))).encode())
+    def answer(asker: socket.socket) -> None:
+        with asker, contextlib.suppress(OSError):
+            peer = asker.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+            if struct.unpack("3i", peer)[1] not in (0, os.getuid()):
+                return
+            asker.settimeout(None)
+            if profiled := asker.recv(_REQUEST_BYTES).decode().strip():
+                send_samples(asker, lambda: job() == profiled, _training_thread)
+            else:
+                asker.sendall(json.dumps(asdict(_look(job()))).encode())
 
-    threading.Thread(target=answer, name="raytrain-stacks", daemon=True).start()
+    def accept() -> None:
+        while True:
+            threading.Thread(target=answer, args=[server.accept()[0]], daemon=True).start()
+
+    threading.Thread(target=accept, name="raytrain-stacks", daemon=True).start()
+
+
+def serving(nodes: Sequence[str]) -> set[str]:
+    """The sockets of the processes on this machine that serve under one of these names."""
+    listed = Path("/proc/net/unix").read_text(errors="replace").splitlines()
+    prefixes = tuple(f"@{_PREFIX}{node}-" for node in nodes)
+    return {name for line in listed if (name := line.rpartition(" ")[2]).startswith(prefixes)}
+
+
+def ask(name: str, job: str = "") -> socket.socket | None:
+    """For its whereabouts; or, given a `job`, for samples for as long as it works for that."""
+    client = socket.socket(socket.AF_UNIX)
+    client.settimeout(1)
+    try:
+        client.connect(f"\0{name[1:]}")
+        client.sendall(f"{job}\n".encode())
+    except OSError:
+        client.close()
+        return None
+    return client
 
 
 def ask_all(nodes: list[str]) -> list[Whereabouts]:
     """The processes on this machine that serve under one of these names, all at once."""
-    sockets = [line.split()[-1] for line in Path("/proc/net/unix").read_text().splitlines()]
-    names = {one for one in sockets if one.startswith(tuple(f"@{_PREFIX}{n}-" for n in nodes))}
     found, end = [], monotonic() + _ANSWER_S
     with contextlib.ExitStack() as stack:
         asked = {}
-        for name in sorted(names):
-            client = stack.enter_context(socket.socket(socket.AF_UNIX))
-            client.settimeout(1)
-            if client.connect_ex(f"\0{name[1:]}") == 0:
-                asked[int(name.rpartition("-")[2])] = client
+        for name in sorted(serving(nodes)):
+            if client := ask(name):
+                asked[int(name.rpartition("-")[2])] = stack.enter_context(client)
         for pid, client in asked.items():
             client.settimeout(max(0.1, end - monotonic()))
             try:
@@ -156,9 +182,13 @@ def _look(job: str) -> Whereabouts:
     )
 
 
+def _training_thread() -> int | None:
+    return _progress.thread if _progress else None
+
+
 def _frames() -> dict[int, FrameType]:
     """The train function's thread first."""
-    training = _progress and _progress.thread
+    training = _training_thread()
     frames = sorted(sys._current_frames().items(), key=lambda pair: pair[0] != training)
     return {thread: top for thread, top in frames if thread == training or _own_frames(top)}
 
@@ -188,8 +218,7 @@ def _innermost(entries: list[traceback.FrameSummary]) -> list[Line]:
 
 
 def _is_own(filename: str, function: str) -> bool:
-    libraries = ("/lib/python", "/pytest_raytrain/", "<")
-    return function != "<module>" and not any(part in filename for part in libraries)
+    return function != "<module>" and not is_library(filename)
 
 
 def _title(pid: int) -> str:

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import jinja2
 
-from pytest_raytrain.report import charts, run, trends
+from pytest_raytrain.report import charts, flame_graph, run, trends
 from pytest_raytrain.report.axes import axes
 from pytest_raytrain.report.terminal import short_names
 from pytest_raytrain.results.history import Series
+from pytest_raytrain.results.profiled import hot_spot_lines
 from pytest_raytrain.results.result import Result
 from pytest_raytrain.text import amount, plain_text
 
@@ -59,4 +60,5 @@ def _page(name: str, **values: object) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"plain": plain_text, "amount": amount, "acceptance": run.acceptance}
+    environment.filters |= {"boxes": flame_graph.boxes, "hot_spots": hot_spot_lines}
     return environment.get_template(f"{name}.html.jinja").render(values)

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import JsonValue
 
 from pytest_raytrain.gate.model import Better, Key, Machine, Measurement, Model, Verdict
+from pytest_raytrain.gate.profile import HotSpot, Profile
 from pytest_raytrain.gate.rules import Rules
 from pytest_raytrain.gate.stages import Kind
 
@@ -36,6 +37,7 @@ class BaselineResult(Model):
     commit: str | None
     versions: dict[str, str]
     measurement: Measurement | None = None
+    profile: Profile | None = None
 
 
 class Against(Model):
@@ -83,6 +85,7 @@ class Result(Model):
     change: float | None = None
     interval: list[float] | None = None
     cause: str | None = None
+    hot_spots: list[HotSpot] = []
     bound: Kind | None = None
     stages: dict[str, StageResult] = {}
     metrics: dict[str, MetricResult] = {}
@@ -96,6 +99,7 @@ class Result(Model):
     accelerator: str | None = None
     rules: Rules | None = None
     measurement: Measurement | None = None
+    profile: Profile | None = None
 
     @property
     def compared(self) -> bool:

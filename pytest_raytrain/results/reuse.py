@@ -6,6 +6,7 @@ from pytest_raytrain.gate.judge import judge
 from pytest_raytrain.gate.model import Measurement
 from pytest_raytrain.gate.rules import Rules
 from pytest_raytrain.results.judged import judged
+from pytest_raytrain.results.profiled import with_profiles
 from pytest_raytrain.results.result import Result
 
 _LEAST_WHOLE_ROUNDS = 3
@@ -33,12 +34,12 @@ def gate_rules(result: Result) -> Rules:
 
 def compared(earlier: list[Result], result: Result, name: str) -> Result:
     """`name` is what to call the file of the earlier results."""
-    result = result.but(against=None, saved=None, detectable_drop=None)
+    result = result.but(against=None, saved=None, detectable_drop=None, hot_spots=[])
     now = result.measurement and by_itself(result.measurement)
     if not (result.verdict and now and result.machine):
         return result.but(verdict=None, change=None, interval=None, baseline=None, method=None)
     same = [one for one in earlier if one.test == result.test and one.verdict and one.machine]
-    before, why = None, f"{name} has no measurement of it"
+    before, profile, why = None, None, f"{name} has no measurement of it"
     for one in same:
         assert one.machine
         if one.machine.name != result.machine.name:
@@ -47,7 +48,9 @@ def compared(earlier: list[Result], result: Result, name: str) -> Result:
             why = f"in {name} it has another setting, {one.setting}"
         else:
             before = one.measurement and by_itself(one.measurement)
-    return judged(result, before, now, gate_rules(result), why)
+            profile = one.profile
+    result = judged(result, before, now, gate_rules(result), why)
+    return with_profiles(result, profile, result.profile)
 
 
 def why_no_baseline(result: Result, stored: Measurement | None) -> str | None:

@@ -1,9 +1,6 @@
 """--raytrain-replay: a second opinion on one test, from its baseline's own code."""
 
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 import pytest
 
@@ -18,27 +15,19 @@ from pytest_raytrain.plugin.marker import blank_result, file_key, rules_of
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.progress import show_progress
 from pytest_raytrain.plugin.side_setup import SideSetup
+from pytest_raytrain.plugin.time_limit import without_time_limit
 from pytest_raytrain.results.baselines import Baselines
 from pytest_raytrain.results.result import Result
 from pytest_raytrain.text import short_commit
 
-_TIME_LIMIT = pytest.StashKey[Any]()
 
-
-class ReplayHooks:
+class Replays:
     def __init__(self, config: pytest.Config) -> None:
         """Before any fixture has changed the environment."""
         self._config = config
         self._settings = config.stash[SETTINGS]
         self._setup = SideSetup(config)
         self._sides: dict[str, SidePair] = {}
-
-    @pytest.hookimpl(wrapper=True, optionalhook=True)
-    def pytest_timeout_set_timer(
-        self, item: pytest.Item, settings: Any
-    ) -> Generator[None, object, object]:
-        item.stash[_TIME_LIMIT] = settings
-        return (yield)
 
     def settle(self, item: pytest.Item, stored: Result) -> Result:
         """`stored` was judged by the baseline's rounds, if this machine class has any."""
@@ -52,7 +41,7 @@ class ReplayHooks:
         except RaytrainError as error:
             return replay.standing(stored, f"The baseline's code was not replayed. {error}")
         try:
-            with _without_time_limit(item):
+            with without_time_limit(item):
                 replayed = self._compare(item, commit)
         except RaytrainError as error:
             details = str(error)
@@ -76,16 +65,3 @@ class ReplayHooks:
             return SideBySide(self._sides[commit], [test], show).result(test)
         finally:
             show("")
-
-
-@contextmanager
-def _without_time_limit(item: pytest.Item) -> Iterator[None]:
-    """pytest-timeout's limit is for one run of the test, and holds in each run of a side."""
-    if (limit := item.stash.get(_TIME_LIMIT, None)) is None:
-        yield
-        return
-    item.config.hook.pytest_timeout_cancel_timer(item=item)
-    try:
-        yield
-    finally:
-        item.config.hook.pytest_timeout_set_timer(item=item, settings=limit)
