@@ -1,4 +1,4 @@
-"""A pytest run in a process of its own, as a user would start it."""
+"""A user's repo, and a pytest run in a process of its own."""
 
 import json
 import os
@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 from typing import Any
+
+from pytest_raytrain.process.git import git
 
 
 def results_of(tests: Path, baselines: str, *options: str, **variables: str) -> list[Any]:
@@ -19,3 +21,9 @@ def results_of(tests: Path, baselines: str, *options: str, **variables: str) -> 
     if not results or any(one["verdict"] is None for one in results):
         sys.exit(done.stdout + done.stderr)
     return results
+
+
+def commit_all(tree: Path, message: str) -> None:
+    git(tree, "init")
+    git(tree, "add", ".")
+    git(tree, "-c", "user.name=benchmark", "-c", "user.email=", "commit", "-m", message)

@@ -11,8 +11,7 @@ import timeit
 from pathlib import Path
 
 from benchmarks.attribution.planted import BATCH
-from benchmarks.pytest_run import results_of
-from pytest_raytrain.process.git import git
+from benchmarks.pytest_run import commit_all, results_of
 
 DROP = 0.15
 FUNCTIONS = {
@@ -37,9 +36,7 @@ right = 0
 with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as outputs:
     tests = Path(folder, "test_planted.py")
     tests.write_text(text)
-    git(Path(folder), "init")
-    git(Path(folder), "add", ".")
-    git(Path(folder), "-c", "user.name=benchmark", "-c", "user.email=", "commit", "-m", "Unchanged")
+    commit_all(Path(folder), "Unchanged")
     os.chdir(folder)
     rates = {
         one["test"].rpartition("test_")[2]: one["rows_per_s"] for one in results_of(tests, outputs)
