@@ -49,6 +49,17 @@ def test_logical_gpus_train_on_the_cpu_beside_a_real_one(logical, run_on_workers
     assert run_on_workers(look, num_workers=2) == [("cpu", "cpu")] * 2
 
 
+def without_torchrec():
+    sys.modules["torchrec"] = None
+
+
+lacking = cluster_fixture(num_gpus=2, runtime_env={"worker_process_setup_hook": without_torchrec})
+
+
+def test_torchrec_is_looked_for_where_the_gpus_are(lacking):
+    assert "'torchrec' is not a package" in recsys.Recsys.unavailable()
+
+
 def test_a_case_with_too_many_workers_is_refused_before_its_data_is_made(
     ray_mock_gpu_cluster, make_trainer, s3_store
 ):

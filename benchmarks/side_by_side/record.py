@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.gate_accuracy.record import be_a_neighbour
+from benchmarks.pytest_run import commit_all
 
 TOLERANCE, DROP = 0.05, 0.1
 CASES = ("s3_parquet", "s3_tuned", "fit", "half_waiting")
@@ -62,9 +63,7 @@ def _compare(
     cases, file = Path(__file__).with_name("cases.py").read_text(), repository / "test_cases.py"
     file.write_text(cases)
     (repository / "pytest.ini").write_text("[pytest]\n")
-    git = ["git", "-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid"]
-    for step in ("init", "add .", "commit -m cases"):
-        subprocess.run([*git, *step.split()], cwd=repository, check=True, capture_output=True)
+    commit_all(repository, "cases")
     file.write_text(cases.replace("\nDROP = 0.0\n", f"\nDROP = {drop}\n"))
     command = [sys.executable, "-m", "pytest", "--raytrain-against=HEAD", "-k", " or ".join(names)]
     command.append("--raytrain-profile=never")

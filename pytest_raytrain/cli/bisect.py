@@ -13,7 +13,7 @@ from pytest_raytrain.compare.imports import python_path
 from pytest_raytrain.compare.repository import Repository, files_in
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.process.git import git
-from pytest_raytrain.process.service import Service, supervised
+from pytest_raytrain.process.service import folder_keeper, supervised
 from pytest_raytrain.results import result_file
 from pytest_raytrain.results.result import Result
 from pytest_raytrain.text import percent, plain_text, plural, short_commit, span
@@ -25,10 +25,8 @@ def run(options: argparse.Namespace) -> int:
     repository = Repository.around(Path.cwd())
     commits = repository.line(options.good, options.bad)
     with ExitStack() as stack:
-        # Its supervisor removes the folder even if we are killed.
-        keeper = Service("The keeper of the clone")
+        keeper = folder_keeper("the clone", os.environ)
         stack.callback(keeper.stop)
-        keeper.start(["sleep", "infinity"], os.environ, lambda: True)
         clone = _Clone(repository, keeper.folder.resolve(), options.pytest)
         results = clone.compare(commits[0], commits[-1])
         compared = [one for one in results if _difference(one)]

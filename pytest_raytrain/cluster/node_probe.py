@@ -48,9 +48,7 @@ class _NodeSampler(Sampler):
 class NodeProbe(Instrument):
     def __init__(self, *, gpus: bool) -> None:
         driver = (os.getpid(), psutil.Process().create_time())
-        sampler: Any = ray.remote(_NodeSampler)
-        if gpus:
-            sampler = ray.remote(runtime_env=SEEING_ALL)(_NodeSampler)
+        sampler: Any = ray.remote(runtime_env=SEEING_ALL if gpus else {})(_NodeSampler)
         self._actors = [
             sampler.options(**on_node(node)).remote(driver) for node in _working_nodes()
         ]

@@ -16,7 +16,7 @@ from pytest_raytrain.compare.side_process import SidePair, SideProcess
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.plugin.options import EMBEDDED, SETTINGS
 from pytest_raytrain.plugin.signals import stop_on_sigterm
-from pytest_raytrain.process.service import Service
+from pytest_raytrain.process.service import folder_keeper
 from pytest_raytrain.results.result import Against
 
 _SHARED = ["cluster", "address", "scale", "overrides", "s3", "storage", "images", "machine"]
@@ -50,10 +50,8 @@ class SideSetup:
     def prepare(self, name: str, commit: str | None, python: Path | None = None) -> SidePair:
         """The other side is that commit or the working tree, in that Python or ours."""
         stop_on_sigterm(self._config)
-        # Its supervisor removes the folder even if we are killed.
-        keeper = Service("The keeper of the other side's files")
+        keeper = folder_keeper("the other side's files", self._env)
         self._config.add_cleanup(keeper.stop)
-        keeper.start(["sleep", "infinity"], self._env, lambda: True)
         top = tree = self._top
         ours = theirs = self._repository.files() if self._repository else []
         folder, differing = keeper.folder, []

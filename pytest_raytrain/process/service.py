@@ -123,3 +123,10 @@ class Service:
     def _with_log(self, what: str) -> str:
         lines = self._log.read_text(errors="replace").splitlines() if self._log.exists() else []
         return "\n  ".join([f"{self.name} {what}." + " Its log ends:" * bool(lines), *lines[-15:]])
+
+
+def folder_keeper(contents: str, env: Mapping[str, str]) -> Service:
+    """It does nothing, but its supervisor removes its folder even if we are killed."""
+    keeper = Service(f"The keeper of {contents}")
+    keeper.start(["sleep", "infinity"], env, lambda: True)
+    return keeper

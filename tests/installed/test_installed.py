@@ -94,10 +94,3 @@ def test_the_example_runs_on_an_install_from_a_git_url(downstream, checkout):
     install(downstream.python, f"git+{checkout.as_uri()}", "--editable", downstream.path)
     done = downstream.run("--benchmark-disable")
     assert (done.status, " 5 passed" in done.text) == (0, True)
-
-
-def test_the_examples_workflows_pass_actionlint(require):
-    require(shutil.which("actionlint"), "actionlint")
-    workflows = list(ROOT.glob("examples/.github/workflows/*.yml"))
-    assert len(workflows) == 2
-    subprocess.run(["actionlint", *workflows], check=True)

@@ -27,10 +27,16 @@ jobs:
         # The checkout is the pull request merged into its base, so its first parent is exactly that
         # base. By the time of a re-run, origin/main may have moved on.
         run: >
-          pytest --raytrain-against=HEAD^1
-          --raytrain-markdown="$GITHUB_STEP_SUMMARY" --raytrain-html=throughput.html
+          pytest --raytrain-against=HEAD^1 --raytrain-json=throughput.json
+          --raytrain-markdown=throughput.md --raytrain-html=throughput.html
+      - name: Summary
+        if: always() && hashFiles('throughput.md')
+        run: cat throughput.md >> "$GITHUB_STEP_SUMMARY"
       - uses: actions/upload-artifact@v4
         if: always()
         with:
           name: throughput
-          path: throughput.html
+          path: |
+            throughput.html
+            throughput.json
+            throughput.md

@@ -1,4 +1,5 @@
-# For a runner of your own, which is always the same kind of machine.
+# For a runner of your own, which is always the same kind of machine. A fork's code would run
+# on it, so in a public repository use against-main.yml.
 name: Throughput against stored baselines
 
 on:
@@ -30,10 +31,13 @@ jobs:
         if: github.event_name == 'pull_request'
         run: >
           pytest --raytrain-fail-on=new,changed --raytrain-json=throughput.json
-          --raytrain-markdown="$GITHUB_STEP_SUMMARY" --raytrain-html=throughput.html
+          --raytrain-markdown=throughput.md --raytrain-html=throughput.html
       - name: Record
         if: github.event_name == 'workflow_dispatch'
         run: pytest --raytrain-save && pytest --raytrain-extend && pytest --raytrain-extend
+      - name: Summary
+        if: always() && hashFiles('throughput.md')
+        run: cat throughput.md >> "$GITHUB_STEP_SUMMARY"
       - uses: actions/upload-artifact@v4
         if: always()
         with:
@@ -41,4 +45,5 @@ jobs:
           path: |
             throughput.html
             throughput.json
+            throughput.md
             baselines/
