@@ -9,11 +9,13 @@ from pytest_raytrain.results.result import Result
 
 ROOT = Path(__file__).parents[1]
 LINK = r"\]\(([^):]+)\)"
-REFERENCE = (ROOT / "docs/reference.md").read_text()
+REFERENCE = "".join(
+    page.read_text() for page in [ROOT / "docs/reference.md", *ROOT.glob("docs/reference/*.md")]
+)
 
 
 def test_every_link_leads_to_a_file_and_a_heading():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), ROOT / "examples/README.md"]:
+    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), ROOT / "examples/README.md"]:
         for name, _, anchor in (link.partition("#") for link in re.findall(LINK, page.read_text())):
             target = page.parent / name if name else page
             assert target.exists(), (page.name, name)

@@ -1,6 +1,12 @@
 """A test that regressed is profiled, in real pytest runs and in real Ray workers."""
 
+import contextlib
+import time
+
+import ray
 from test_turns import compared
+
+from pytest_raytrain.cluster import worker_samples
 
 PLAIN = """
 import mine, pytest
@@ -106,3 +112,17 @@ def test_actors_that_end_with_their_round_and_ranks_are_sampled(project):
     assert fit["hot_spots"][0]["function"] == "save"
     stages = {one["lines"][-1]["function"]: one["stage"] for one in fit["profile"]["stacks"]}
     assert stages["save"] == "checkpoint"
+
+
+def test_a_node_on_another_machine_is_sampled_by_an_actor(ray_cpu_cluster, monkeypatch):
+    def nap():
+        time.sleep(600)
+
+    monkeypatch.setattr(worker_samples, "nodes_here_and_elsewhere", lambda: ([], ray.nodes()))
+    napping, seen, end = ray.remote(nap).remote(), set(), time.monotonic() + 120
+    with contextlib.closing(worker_samples.WorkerSamples()) as collector:
+        while nap.__qualname__ not in seen and time.monotonic() < end:
+            time.sleep(0.2)
+            seen |= {sample.calls[-1].function for sample in collector.take()}
+    ray.cancel(napping, force=True)
+    assert nap.__qualname__ in seen

@@ -6,7 +6,11 @@ from pathlib import Path
 import pytest
 from public_surface import surface
 
-RELEASED = json.loads((Path(__file__).with_name("released") / "0.1.json").read_text())
+RELEASED = {
+    f"{path.stem} {name}": parameters
+    for path in sorted(Path(__file__).with_name("released").glob("*.json"))
+    for name, parameters in json.loads(path.read_text()).items()
+}
 
 
 def breaks(then, now):
@@ -34,7 +38,7 @@ def present():
 
 @pytest.mark.parametrize("name", RELEASED)
 def test_it_is_still_offered(present, name):
-    assert list(breaks(RELEASED[name], present[name])) == []
+    assert list(breaks(RELEASED[name], present[name.partition(" ")[2]])) == []
 
 
 @pytest.mark.parametrize(

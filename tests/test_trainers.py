@@ -106,15 +106,17 @@ def test_last():
 def test_a_trainer_of_the_users_own_is_measured_and_gated(project):
     project.write("test_own.py", OWN_TRAINER)
     saved = project.run("test_own.py::test_it", "--raytrain-save", STEP_S=0.1).result
-    assert (saved["saved"], saved["rounds"], saved["rows"]) == ("saved", 2, 50)
+    # Not its counted rounds, which leave out one that our other tests have disturbed.
+    rounds = saved["measurement"]["runs"][0]["rounds"]
+    assert (saved["saved"], [one["rows"] for one in rounds]) == ("saved", [25, 25])
     assert [worker["rows"] for worker in saved["fits"][0]["workers"]] == [40, 10]
     fit, promised = saved["fits"][0], format1_result("training")["fits"][0]
     assert fit.keys() >= promised.keys()
     assert fit["workers"][0].keys() >= promised["workers"][0].keys()
     assert fit["timers"]["train.step"].keys() >= promised["timers"]["train.step"].keys()
-    assert 0.8 <= saved["seconds"] < saved["metrics"]["fit_s"]["value"]
+    assert 0.4 * saved["rounds"] <= saved["seconds"] < saved["metrics"]["fit_s"]["value"]
     assert 0 < saved["metrics"]["startup_s"]["value"] < saved["metrics"]["fit_s"]["value"]
-    assert all(round_["machine"] for round_ in saved["measurement"]["runs"][0]["rounds"])
+    assert all(round_["machine"] for round_ in rounds)
 
     done = project.run("-k", "test_it or raises or not_a", STEP_S=0.5)
     slower, raises, not_a_trainer = done.results

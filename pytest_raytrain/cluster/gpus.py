@@ -36,7 +36,7 @@ def ask_gpu_node(resources: Iterable[str], question: Callable[[], T]) -> T:
     """One that also has these resources. It reserves no GPU, as another job may hold them all."""
     task: Any = ray.remote(question)
     answer: T = ray.get(
-        task.options(**on_node(_gpu_node(resources)), runtime_env=SEEING_ALL).remote()
+        task.options(**on_node(_gpu_node(resources)["NodeID"]), runtime_env=SEEING_ALL).remote()
     )
     return answer
 
@@ -61,7 +61,9 @@ class GpuConsumer:
         # Ray gives out the first device first.
         last = int(node["Resources"]["GPU"]) - 1
         listed = ask_gpu_node(shape.resources, lambda: os.environ.get(_VISIBLE))
-        return cls(on_node(node), {_VISIBLE: listed.split(",")[last] if listed else str(last)})
+        return cls(
+            on_node(node["NodeID"]), {_VISIBLE: listed.split(",")[last] if listed else str(last)}
+        )
 
     def consume(self, work: Callable[[], TimedPass]) -> TimedPass:
         done: TimedPass = ray.get(self._start(_call, work))

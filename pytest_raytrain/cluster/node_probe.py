@@ -24,7 +24,9 @@ def _working_nodes() -> list[dict[str, Any]]:
 
 def node_facts() -> list[dict[str, str]]:
     nodes = _working_nodes()
-    facts = ray.get([ray.remote(local_facts).options(**on_node(node)).remote() for node in nodes])
+    facts = ray.get(
+        [ray.remote(local_facts).options(**on_node(node["NodeID"])).remote() for node in nodes]
+    )
     return [
         found | {"ray_cpus": f"{node['Resources'].get('CPU', 0):g}"}
         for found, node in zip(facts, nodes, strict=True)
@@ -50,7 +52,7 @@ class NodeProbe(Instrument):
         driver = (os.getpid(), psutil.Process().create_time())
         sampler: Any = ray.remote(runtime_env=SEEING_ALL if gpus else {})(_NodeSampler)
         self._actors = [
-            sampler.options(**on_node(node)).remote(driver) for node in _working_nodes()
+            sampler.options(**on_node(node["NodeID"])).remote(driver) for node in _working_nodes()
         ]
         if gpus:
             self._ask("watch_gpus")

@@ -64,7 +64,10 @@ def of_this_job() -> list[stacks.Whereabouts]:
 def _ask_every_node() -> list[stacks.Whereabouts]:
     job, (here, elsewhere) = ray.get_runtime_context().get_job_id(), nodes_here_and_elsewhere()
     task: Any = ray.remote(max_retries=0)(stacks.ask_all)
-    asked = [task.options(**on_node(one)).remote([served_as(one["NodeID"])]) for one in elsewhere]
+    asked = [
+        task.options(**on_node(one["NodeID"])).remote([served_as(one["NodeID"])])
+        for one in elsewhere
+    ]
     found = stacks.ask_all([served_as(one["NodeID"]) for one in here])
     for answer in ray.wait(asked, num_returns=len(asked), timeout=_ANSWER_S)[0] if asked else ():
         with contextlib.suppress(ray.exceptions.RayError):

@@ -9,9 +9,9 @@ from typing import Any
 
 import psutil
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from pytest_raytrain.cluster.node_changes import NodeChanges
+from pytest_raytrain.cluster.on_node import on_node
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.faults.timeline import Timeline
 from pytest_raytrain.ray_compat import core
@@ -54,11 +54,11 @@ class NodeFaults:
 
     def preempt(self, channel: Channel[Timeline], seconds: float) -> None:
         """Returns once notice is given. The channel owns the task, so it outlives this worker."""
-        here = NodeAffinitySchedulingStrategy(_own_node(), soft=False)
+        here = on_node(_own_node())
 
         def start(_: Timeline) -> None:
-            task: Any = ray.remote(num_cpus=0, max_retries=0)(_drain_and_kill)
-            task.options(scheduling_strategy=here).remote(self, channel, seconds)
+            task: Any = ray.remote(max_retries=0)(_drain_and_kill)
+            task.options(**here).remote(self, channel, seconds)
 
         channel.ask(start)
         for _ in range(_NOTICE_POLLS):

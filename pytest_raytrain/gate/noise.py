@@ -1,4 +1,4 @@
-"""What the machine's readings say about a round. docs/gate.md has the method and its sources."""
+"""What the machine's readings say about a round. docs/explanation/gate.md has the method."""
 
 import math
 from collections.abc import Callable, Sequence

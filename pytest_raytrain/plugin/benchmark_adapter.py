@@ -139,8 +139,8 @@ def entry_for(name: str, result: Result) -> dict[str, Any] | None:
 
 
 def _shown(result: Result) -> dict[str, Any]:
-    left_out: Any = dict.fromkeys(["measurement", "nodeid", "outcome", "failure"], True)
-    left_out["baseline"] = {"measurement"}
+    left_out: Any = dict.fromkeys(["measurement", "profile", "nodeid", "outcome", "failure"], True)
+    left_out["baseline"] = {"measurement", "profile"}
     return result.model_dump(mode="json", exclude=left_out)
 
 

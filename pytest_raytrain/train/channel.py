@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from pytest_raytrain.cluster.on_node import on_node
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.ray_compat.waiting import get_within
 
@@ -88,11 +88,11 @@ class Channel(Generic[State]):
 
 @contextlib.contextmanager
 def open_channel(state: State) -> Iterator[Channel[State]]:
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    here = on_node(ray.get_runtime_context().get_node_id())
     # A thread of its own for the driver's waiting.
     options: Any = {"concurrency_groups": {"receiving": 1}}
     remote: Any = ray.remote(**options)(_Actor)
-    actor = remote.options(num_cpus=0, scheduling_strategy=here).remote(state)
+    actor = remote.options(**here).remote(state)
     try:
         yield Channel(actor)
     finally:

@@ -49,12 +49,12 @@ def wheel(checkout, tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
-RECIPES = ROOT / "docs/frameworks.md"
+RECIPES = ROOT / "docs/how-to/frameworks.md"
 
 
 @pytest.mark.parametrize(
     "paths",
-    [[RECIPES], sorted({ROOT / "README.md", *ROOT.glob("docs/*.md")} - {RECIPES})],
+    [[RECIPES], sorted({ROOT / "README.md", *ROOT.glob("docs/**/*.md")} - {RECIPES})],
     ids=["recipes", "others"],
 )
 def test_the_manuals_examples_run(downstream, wheel, paths):
