@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from pytest_raytrain import Cluster, Gate, ImageCorpus, Suite, Throughput
+from pytest_raytrain import Cluster, Gate, ImageCorpus, S3Store, Suite, Throughput
 from pytest_raytrain.workloads import IngestCase
 
 LOADERS = ["s3_parquet", "s3_url_image", "s3_read_images", "s3_tuned"]
@@ -44,6 +44,16 @@ SUITE = Suite(
     full=streamed([{**GRID, "image_columns": 32, "batches": 32}]),
     without_cuda={"pin_memory": False},
 )
+
+
+@pytest.fixture
+def image_corpus(
+    request: pytest.FixtureRequest, s3_store: S3Store, ray_cluster: Cluster, case: IngestCase
+) -> ImageCorpus:
+    """The plugin's own, once the case is known to fit."""
+    case.check_memory(ray_cluster)
+    corpus: ImageCorpus = request.getfixturevalue("image_corpus")
+    return corpus
 
 
 def ingest(throughput: Throughput, cluster: Cluster, corpus: ImageCorpus, case: IngestCase) -> None:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_raytrain import ImageCorpus, MakeTrainer, Suite, Throughput
+from pytest_raytrain import ImageCorpus, MakeTrainer, S3Store, Suite, Throughput
 from pytest_raytrain.workloads import ImageTrainingCase
 
 # The cases that validate and checkpoint measure whole epochs, since that is what follows each.
@@ -32,6 +32,19 @@ SUITE = Suite(
     standard=grid(architecture="resnet18", rows=4096, val_rows=1024, loader_processes=2),
     full=grid(architecture="resnet50", rows=65_536, val_rows=8192, loader_processes=8, workers=16),
 )
+
+
+@pytest.fixture
+def image_corpus(
+    request: pytest.FixtureRequest,
+    s3_store: S3Store,
+    make_trainer: MakeTrainer,
+    case: ImageTrainingCase,
+) -> ImageCorpus:
+    """The plugin's own, once the case is known to fit."""
+    case.check_workers(make_trainer)
+    corpus: ImageCorpus = request.getfixturevalue("image_corpus")
+    return corpus
 
 
 @pytest.mark.raytrain_suite(SUITE)

@@ -12,7 +12,7 @@ from builders import measurement, reading, run
 
 from perf_tests.test_recovery import SUITE as RECOVERY
 from perf_tests.test_training import SUITE as TRAINING
-from pytest_raytrain import RaytrainError, cluster_fixture
+from pytest_raytrain import cluster_fixture
 from pytest_raytrain.cluster.shape import why_no_cuda
 from pytest_raytrain.gate.comparison import compare
 from pytest_raytrain.gate.model import Reading
@@ -23,7 +23,7 @@ from pytest_raytrain.measure.gpu_use import GpuUse
 from pytest_raytrain.measure.metrics import with_derived
 from pytest_raytrain.measure.sampler import Sampler
 from pytest_raytrain.ray_compat import device_copies
-from pytest_raytrain.workloads import TabularCase, recsys
+from pytest_raytrain.workloads import recsys
 
 
 def one_real_device():
@@ -58,19 +58,6 @@ lacking = cluster_fixture(num_gpus=2, runtime_env={"worker_process_setup_hook": 
 
 def test_torchrec_is_looked_for_where_the_gpus_are(lacking):
     assert "'torchrec' is not a package" in recsys.Recsys.unavailable()
-
-
-def test_a_case_with_too_many_workers_is_refused_before_its_data_is_made(
-    ray_mock_gpu_cluster, make_trainer, s3_store
-):
-    case = TabularCase(workers=16, rows_per_file=77)
-    with pytest.raises(RaytrainError, match=r"16 MOCK_GPU in all.*--raytrain-set workers=N"):
-        case.prepare(s3_store, make_trainer)
-    case = TabularCase(files=3000, rows_per_file=34_000_000)
-    with pytest.raises(RaytrainError, match=r"3,?000 files of 34,000,000 rows take about \d+ GB"):
-        case.prepare(s3_store, make_trainer)
-    listed = s3_store.client.list_objects_v2(Bucket=s3_store.bucket, Prefix=s3_store.key("tables"))
-    assert not [one for one in listed.get("Contents", ()) if "-77/" in one["Key"]]
 
 
 def test_the_copy_to_the_device_is_timed_by_the_device(ray_cpu_cluster, monkeypatch):

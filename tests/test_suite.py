@@ -10,7 +10,7 @@ from perf_tests.test_tabular_shuffle import SUITE as TABULAR
 from perf_tests.test_training import SUITE as TRAINING
 from pytest_raytrain import Cluster, RaytrainError
 from pytest_raytrain.results import baseline_file
-from pytest_raytrain.workloads import IngestCase
+from pytest_raytrain.workloads import IngestCase, TabularCase
 
 FILES = [
     Path(__file__).parents[1] / f"perf_tests/test_{n}.py" for n in ("image_ingest", "training")
@@ -130,3 +130,26 @@ def test_a_case_that_cannot_fit_is_refused_with_the_figures():
         case.check_memory(cluster)
     with pytest.raises(RaytrainError, match=r"needs 9\.9 GB of object store .* has 2\.0 GB"):
         IngestCase(batch_size=256, image_columns=32).check_memory(cluster)
+
+
+def test_a_case_with_too_many_workers_is_refused_before_its_data_is_made(
+    ray_mock_gpu_cluster, make_trainer, s3_store
+):
+    case = TabularCase(workers=16, rows_per_file=77)
+    with pytest.raises(RaytrainError, match=r"16 MOCK_GPU in all.*--raytrain-set workers=N"):
+        case.prepare(s3_store, make_trainer)
+    case = TabularCase(files=3000, rows_per_file=34_000_000)
+    with pytest.raises(RaytrainError, match=r"3,?000 files of 34,000,000 rows take about \d+ GB"):
+        case.prepare(s3_store, make_trainer)
+    listed = s3_store.client.list_objects_v2(Bucket=s3_store.bucket, Prefix=s3_store.key("tables"))
+    assert not [one for one in listed.get("Contents", ()) if "-77/" in one["Key"]]
+
+
+def test_a_case_that_cannot_fit_is_refused_before_its_images_are_made(project, tmp_path):
+    selection = "s3_parquet-random_crop-bs256-stream-pf4 or mock-parquet"
+    sizes = ["--raytrain-scale=full", "--raytrain-set=image_columns=9999"]
+    done = project.run(*FILES, "--mock-gpu", "-k", selection, *sizes, XDG_CACHE_HOME=tmp_path)
+    ingest, training = done.results
+    assert "GB of object store memory" in ingest["failure"]
+    assert "16 MOCK_GPU in all" in training["failure"]
+    assert not list(tmp_path.rglob("*.*"))

@@ -57,7 +57,7 @@ class _LoopCase:
     def defaults_on(cls, gpus: int, values: Mapping[str, Any]) -> dict[str, Any]:
         return {"workers": min(cls.workers, gpus)}
 
-    def _check_room(self, make: "MakeTrainer", workers: int | None = None) -> None:
+    def check_workers(self, make: "MakeTrainer", workers: int | None = None) -> None:
         """Before any data is made. A test may have wrapped the fixture, which then has no check."""
         try:
             getattr(make, "_check_room", int)(workers or self.workers)
@@ -143,7 +143,7 @@ class ImageTrainingCase(_LoopCase):
         """For `throughput.fit`."""
         from pytest_raytrain.workloads.classification import ImageClassification
 
-        self._check_room(make_trainer)
+        self.check_workers(make_trainer)
         task = partial(ImageClassification, corpus, self.architecture, self.source)
         if self.measure == "pass":
             return self._maker(task(self.rows, self.val_rows), corpus.store, make_trainer)
@@ -184,7 +184,7 @@ class TabularCase(_TableCase):
 
     def prepare(self, store: "S3Store", make_trainer: "MakeTrainer") -> Callable[[], Any]:
         """Write the files, outside any round. For `throughput.fit`."""
-        self._check_room(make_trainer)
+        self.check_workers(make_trainer)
         return self._maker(self._task(store), store, make_trainer)
 
     def _task(self, store: "S3Store") -> "Task":
@@ -246,7 +246,7 @@ class RecoveryCase(TabularCase):
                 "ray_resume needs loader=ray_data and windows=1: Ray looks for the ids in the read."
             )
         other = self.workers + (1 if self.fault == "add_node" else -1) * self.spare_workers
-        self._check_room(make_trainer, min(self.workers, other))
+        self.check_workers(make_trainer, min(self.workers, other))
         make = self._maker(
             self._task(store),
             store,
@@ -273,6 +273,6 @@ class RecsysCase(_TableCase):
         """Write the files and count their categories, outside any round. For `throughput.fit`."""
         from pytest_raytrain.workloads.recsys import Recsys
 
-        self._check_room(make_trainer)
+        self.check_workers(make_trainer)
         task = Recsys(store, embedding_size=self.embedding_size, **self._table_arguments())
         return self._maker(task, store, make_trainer)
