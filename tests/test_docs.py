@@ -32,6 +32,10 @@ def test_the_reference_has_every_public_name(project):
     assert len(options) > 10
     for name in [*pytest_raytrain.__all__, *workloads.__all__, *Result.model_fields, *options]:
         assert re.search(rf"`{name}\b", REFERENCE), name
+
+
+def test_every_public_name_exists():
+    """Apart from pytester, which unloads what its test imports. torch cannot be loaded twice."""
     assert all(
         hasattr(module, name) for module in (pytest_raytrain, workloads) for name in module.__all__
     )
