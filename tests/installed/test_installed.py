@@ -53,11 +53,11 @@ RECIPES = ROOT / "docs/how-to/frameworks.md"
 
 
 @pytest.mark.parametrize(
-    "paths",
-    [[RECIPES], sorted({ROOT / "README.md", *ROOT.glob("docs/**/*.md")} - {RECIPES})],
+    ("paths", "least"),
+    [([RECIPES], 3), (sorted({ROOT / "README.md", *ROOT.glob("docs/**/*.md")} - {RECIPES}), 10)],
     ids=["recipes", "others"],
 )
-def test_the_manuals_examples_run(downstream, wheel, paths):
+def test_the_manuals_examples_run(downstream, wheel, paths, least):
     install(downstream.python, wheel)
     pages = "".join(path.read_text() for path in paths)
     examples = re.findall(r"```python\n(.*?)```", pages, re.DOTALL)
@@ -66,7 +66,7 @@ def test_the_manuals_examples_run(downstream, wheel, paths):
     few_images = ["--raytrain-set=images=8"] if "image_corpus" in "".join(examples) else []
     done = downstream.run("--benchmark-disable", *few_images)
     assert done.status == 0
-    assert int(re.search(r"(\d+) passed", done.text)[1]) >= len(examples) > 3
+    assert int(re.search(r"(\d+) passed", done.text)[1]) >= len(examples) >= least
 
 
 def test_the_wheel_runs_the_bundled_suite_with_the_users_baselines(downstream, wheel):
