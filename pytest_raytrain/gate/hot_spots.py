@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import variance
 from typing import TypeVar
 
@@ -116,7 +117,7 @@ class _Growth:
         line, was = self._line.new[0].lines[-1], self.before.cost(self.old)
         return HotSpot(**dict(line), s_per_row=self.now.cost(self.new), baseline=was)
 
-    @property
+    @cached_property
     def _line(self) -> "_Growth":
         """The one that grew most. Lines are matched by their text."""
         old, new = _grouped(self.old, _source), _grouped(self.new, _source)

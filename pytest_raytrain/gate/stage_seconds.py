@@ -12,7 +12,8 @@ START_UP = "start_up"
 STARTING, SCHEDULING = (START_UP, "starting workers"), (START_UP, "scheduling")
 STEP = (CONSUMER, "step")
 OUTSIDE = (CONSUMER, "outside the loop")
-ITERATOR_STAGES = ("fetch", "batch", "format", "collate", "copy to device")
+FETCH, BATCH, FORMAT, COLLATE, COPY = "fetch", "batch", "format", "collate", "copy to device"
+ITERATOR_STAGES = (FETCH, BATCH, FORMAT, COLLATE, COPY)
 # These overlap the stages.
 WAITED = ("", "the loop waited for a batch")
 LOADING = ("", "the loop waited for a timed block in its loader")

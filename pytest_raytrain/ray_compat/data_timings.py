@@ -12,6 +12,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pytest_raytrain.gate.stage_seconds import (
+    BATCH,
+    COLLATE,
+    COPY,
+    FETCH,
+    FORMAT,
     ITERATOR,
     PREPROCESS,
     READ,
@@ -48,12 +53,12 @@ _ANSWER_S = 10
 _READERS = ("Read", "Download", "Partition")
 # It reads no rows, and spends most of its time starting the actors that read the files' footers.
 _LISTING = "ListFiles"
-_COPY = (ITERATOR, "copy to device")
+_COPY = (ITERATOR, COPY)
 _TIMERS = {
-    "iter_get_s": (ITERATOR, "fetch"),
-    "iter_next_batch_s": (ITERATOR, "batch"),
-    "iter_format_batch_s": (ITERATOR, "format"),
-    "iter_collate_batch_s": (ITERATOR, "collate"),
+    "iter_get_s": (ITERATOR, FETCH),
+    "iter_next_batch_s": (ITERATOR, BATCH),
+    "iter_format_batch_s": (ITERATOR, FORMAT),
+    "iter_collate_batch_s": (ITERATOR, COLLATE),
     "iter_finalize_batch_s": _COPY,
     "iter_initialize_s": STARVED,
     "iter_get_ref_bundles_s": STARVED,

@@ -67,8 +67,10 @@ def boxes(result: Result) -> list[Box]:
 
 def _add(root: _Node, stack: Stack, side: Side, *, is_now: bool) -> None:
     path, seconds, is_busy = [root], side.cost([stack]), stack.role != "idles"
-    for key in [line.owner for line in stack.lines] + [("", stack.library)] * bool(stack.library):
-        path.append(path[-1].children[key])
+    for line in stack.lines:
+        path.append(path[-1].children[line.owner])
+    if stack.library:
+        path.append(path[-1].children["", stack.library])
     for node in path:
         node.busy |= is_busy
         if is_now:
