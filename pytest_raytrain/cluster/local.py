@@ -22,6 +22,7 @@ _LARGEST_STORE = 200 * 10**9
 _SHARED = Path("/dev/shm")
 _SMALLEST_SHARED = 2 * 2**30
 _PRELOAD = "RAY_preload_python_modules"
+_PRELOADED = [worker_stacks.SERVING, "pytest_raytrain.ray_compat.without_dashboard"]
 
 DRIVER_ENV = {
     "RAY_ADDRESS": None,
@@ -112,7 +113,7 @@ def _environment(env: Mapping[str, str], shape: Shape, folder: Path) -> dict[str
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_REPORT_URL": "",
         "RAY_OVERRIDE_RESOURCES": None,
-        _PRELOAD: ",".join(filter(None, [env.get(_PRELOAD), worker_stacks.SERVING])),
+        _PRELOAD: ",".join(filter(None, [env.get(_PRELOAD), *_PRELOADED])),
         "PYTEST_CURRENT_TEST": None,
     }
     if shape.num_gpus and not shape.cuda:

@@ -4,7 +4,7 @@ import pytest
 
 from pytest_raytrain.errors import NotRecovered
 from pytest_raytrain.plugin.stash import CONNECTION
-from pytest_raytrain.train.failure_log import shortened, without_false_leads
+from pytest_raytrain.train.failure_log import shortened
 from pytest_raytrain.train.failures import worker_tracebacks
 
 _SHORTENED = pytest.StashKey[bool]()
@@ -12,11 +12,9 @@ _SHORTENED = pytest.StashKey[bool]()
 
 def shorten_logs(item: pytest.Item, report: pytest.TestReport, error: object) -> None:
     """pytest also shows the teardown's log, where Ray tells of the workers that we have ended."""
-    if report.failed and (connection := item.stash.get(CONNECTION, None)):
+    if report.failed and item.stash.get(CONNECTION, None):
         item.stash[_SHORTENED] = True
         unexplained = not (isinstance(error, NotRecovered) or worker_tracebacks(error))
-        if not connection.cluster.attached:
-            report.sections = [(name, without_false_leads(log)) for name, log in report.sections]
     elif report.when == "teardown" and _SHORTENED in item.stash:
         unexplained = False
     else:

@@ -5,19 +5,12 @@ import re
 from pytest_raytrain.text import plural
 
 _COLOUR = re.compile(r"\x1b\[\d+m")
-# Ray Train asks the dashboard every few seconds, and our clusters have none.
-_NO_DASHBOARD = re.compile(r"^.*Failed to query Ray Train Controller actor state\..*\n?", re.M)
 _OF_RAY_TRAIN = re.compile(r"\((TrainController|PlacementGroupCleaner|DatasetManager) pid=")
 _OF_A_TRACEBACK = re.compile(
     r"\(RayTrainWorker pid=[^)]*\)( ?$| (\s|Error in training function:|Traceback \(most recent"
     r"|The above exception was|During handling of the above))"
 )
 _LAST_LINES = 20
-
-
-def without_false_leads(log: str) -> str:
-    """Beneath a failure, this harmless warning would look like its cause."""
-    return _NO_DASHBOARD.sub("", log)
 
 
 def shortened(log: str, *, may_hold_cause: bool) -> str:
