@@ -1,6 +1,6 @@
 """python -m benchmarks.bisection [TRIES]: `raytrain bisect` on 32 commits of a Ray Data pipeline.
 
-In each try, a commit chosen by lot decodes 6 of every 34 images twice, which costs about 15%.
+In each try, a commit chosen by lot decodes 7 of every 34 images twice, which costs about 15%.
 """
 
 import random
@@ -24,13 +24,19 @@ TWICE = {twice}
 NOTE = {note}
 
 def decode(batch, data):
-    images = [Image.open(io.BytesIO(data)).resize((224, 224)) for _ in range(34 + TWICE)]
-    return {{"mean": np.array([np.asarray(image)[0, 0, 0] for image in images[:34]])}}
+    for _ in batch["id"][::34]:
+        for _ in range(34 + TWICE):
+            image = Image.open(io.BytesIO(data)).resize((224, 224))
+        yield {{"pixels": np.zeros((34, 1024), np.uint8) + np.asarray(image)[0, 0, 0]}}
 
 def test_pipeline(throughput, ray_cluster):
     data = pathlib.Path(__file__).with_name("image.jpg").read_bytes()
-    rows = ray.data.range(34 * 2000, override_num_blocks=2000)
+    # One long task a core, so that the decoding is nearly all of the time.
+    cores = int(ray_cluster.resources["CPU"])
+    rows = ray.data.range(34 * 10_000 * cores, override_num_blocks=cores)
     rows = rows.map_batches(decode, batch_size=None, fn_args=[data])
+    rows.context.target_max_block_size = 32 * 1024
+    rows.context.op_resource_reservation_enabled = False
     throughput.stream(lambda: rows.iter_batches(batch_size=34))
 """
 
@@ -38,12 +44,12 @@ def test_pipeline(throughput, ray_cluster):
 def finds(tree: Path, culprit: int) -> bool:
     (tree / "image.jpg").write_bytes(generate_image("train", 0))
     for number in range(COMMITS + 1):
-        code = PIPELINE.format(twice=6 if number >= culprit else 0, note=number)
+        code = PIPELINE.format(twice=7 if number >= culprit else 0, note=number)
         (tree / "test_pipeline.py").write_text(code)
         commit_all(tree, f"Change {number}.")
     command = [str(Path(sys.executable).with_name("raytrain")), "bisect", f"HEAD~{COMMITS}"]
     said = subprocess.run(command, cwd=tree, stdout=subprocess.PIPE, text=True).stdout
-    print(said)
+    print(said, flush=True)
     return "This commit changed it" in said and said.strip().endswith(f"Change {culprit}.")
 
 

@@ -76,3 +76,15 @@ def test_it_names_the_commit_and_leaves_the_tree_alone(repo, capfd, monkeypatch)
     assert (git(repo.path, "status", "--porcelain"), git(repo.path, "reflog")) == before
     assert main(["bisect", "HEAD", "HEAD~1"]) == 2
     assert "HEAD is not an earlier commit in the history of HEAD~1" in capfd.readouterr().err
+
+
+def test_a_certain_loss_of_about_the_tolerance_is_looked_for(repo, capfd):
+    repo.write("test_it.py", TESTS)
+    for seconds in (1, 1.25):
+        repo.write("mine.py", f"SECONDS = {seconds}")
+        commit_all(repo.path)
+    command = ["bisect", "HEAD~1", "--", *repo.command()[3:], "-k", "slowed"]
+    assert main([*command, "--raytrain-tolerance=0.201"]) == 0
+    assert "This commit changed it by -20%" in capfd.readouterr().out
+    assert main([*command, "--raytrain-tolerance=0.3"]) == 1
+    assert "has not regressed (ok)" in capfd.readouterr().out

@@ -32,13 +32,14 @@ def run(options: argparse.Namespace) -> int:
         compared = [one for one in results if _difference(one)]
         if not compared:
             raise RaytrainError(f"No test could be compared at {options.bad}.\n{clone.log()}")
-        worst = min(compared, key=lambda one: (one.verdict != "regressed", one.change or 0.0))
+        worst = min(compared, key=lambda one: (not _has_lost(one), one.change or 0.0))
         whole = _difference(worst)
         assert whole
         print(plain_text(f"{worst.test}: {_shown(whole)} from {options.good} to {options.bad}"))
-        if worst.verdict != "regressed" or whole.high >= 0:
+        if not _has_lost(worst):
             print(
-                f"Its throughput has not regressed ({worst.verdict}), so there is nothing to find."
+                f"Its throughput has not regressed ({worst.verdict}), so there is nothing to find. "
+                "To look for a smaller loss, give the test a lower tolerance."
             )
             return 1
         # pytest takes each for the beginning of a name.
@@ -64,6 +65,12 @@ def _difference(result: Result) -> Difference | None:
     if result.change is None or result.interval is None or result.verdict == "changed":
         return None
     return Difference(result.change, *result.interval)
+
+
+def _has_lost(result: Result) -> bool:
+    """A loss of about the tolerance is `inconclusive`, however certain it is."""
+    found = _difference(result)
+    return found is not None and found.high < 0 and result.verdict in ("regressed", "inconclusive")
 
 
 def _shown(difference: Difference) -> str:
