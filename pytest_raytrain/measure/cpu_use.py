@@ -1,7 +1,6 @@
 """Who used the CPUs between two moments: this run, other programs, or the hypervisor."""
 
 import contextlib
-import glob
 import os
 import time
 from collections import defaultdict
@@ -126,11 +125,21 @@ def _cpu_seconds(pids: Iterable[int]) -> dict[int, float]:
 def _threads(pids: Iterable[int]) -> Threads:
     found = {}
     for pid in pids:
-        for path in glob.glob(f"/proc/{pid}/task/*"):  # noqa: PTH207
-            with contextlib.suppress(OSError, ValueError), open(f"{path}/schedstat", "rb") as file:  # noqa: PTH123
-                ran, waited, _ = map(int, file.read().split())
-                found[int(path.rpartition("/")[2])] = (ran / 1e9, waited / 1e9)
+        with contextlib.suppress(OSError):
+            for thread in os.listdir(f"/proc/{pid}/task"):  # noqa: PTH208
+                with contextlib.suppress(OSError, ValueError):
+                    ran, waited, _ = map(int, _read(f"/proc/{pid}/task/{thread}/schedstat").split())
+                    found[int(thread)] = (ran / 1e9, waited / 1e9)
     return found
+
+
+def _read(path: str) -> bytes:
+    """A file object would cost more than the reading, and Ray has hundreds of threads."""
+    file = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(file, 128)
+    finally:
+        os.close(file)
 
 
 def running_on(pids: Iterable[int]) -> int | None:

@@ -62,6 +62,9 @@ class Sampler:
         self._cpus = allowed_cpus()
         self._stop = threading.Event()
         self._gpus: GpuUse | None = None
+        # One for all rounds: its first look goes through every process of the machine.
+        self._memory = PeakMemory(roots, [os.getpid()])
+        self._memory.sample()
 
     def watch_gpus(self) -> None:
         """Only on request, as a busy GPU may be someone else's."""
@@ -81,7 +84,7 @@ class Sampler:
         self._before = snapshot
         if self._gpus:
             self._gpus.begin()
-        self._memory = PeakMemory(self._before.ours, [os.getpid(), *self._before.foreign])
+        self._memory.bytes = 0
         self._thread = threading.Thread(target=self._sample, args=[period_s], daemon=True)
         self._thread.start()
 
