@@ -118,7 +118,8 @@ def test_a_node_on_another_machine_is_sampled_by_an_actor(ray_cpu_cluster, monke
     def nap():
         time.sleep(600)
 
-    monkeypatch.setattr(worker_samples, "nodes_here_and_elsewhere", lambda: ([], ray.nodes()))
+    here, _ = worker_samples.nodes_here_and_elsewhere()
+    monkeypatch.setattr(worker_samples, "nodes_here_and_elsewhere", lambda: ([], here))
     napping, seen, end = ray.remote(nap).remote(), set(), time.monotonic() + 120
     with contextlib.closing(worker_samples.WorkerSamples()) as collector:
         while nap.__qualname__ not in seen and time.monotonic() < end:

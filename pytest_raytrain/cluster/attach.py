@@ -12,6 +12,7 @@ import ray
 
 from pytest_raytrain.cluster import submitted
 from pytest_raytrain.cluster.demand import shortfall
+from pytest_raytrain.cluster.on_node import live_nodes
 from pytest_raytrain.cluster.shape import Shape
 from pytest_raytrain.cluster.user_code import project_modules
 from pytest_raytrain.errors import RaytrainError
@@ -81,7 +82,7 @@ def other_machines() -> str | None:
     """In words, the nodes that have neither this machine's loopback nor its disk."""
     if not ray.is_initialized():  # The test has disconnected.
         return None
-    hosts = [node["NodeManagerAddress"] for node in ray.nodes() if node["Alive"]]
+    hosts = [node["NodeManagerAddress"] for node in live_nodes()]
     if remote := remote_hosts(hosts):
         return f"the nodes at {', '.join(remote)}"
     grows = len(core.possible_nodes() or ()) > len(hosts)

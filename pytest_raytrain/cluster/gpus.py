@@ -9,7 +9,7 @@ import ray
 import ray.data
 
 from pytest_raytrain.cluster.handle import Cluster
-from pytest_raytrain.cluster.on_node import on_node
+from pytest_raytrain.cluster.on_node import live_nodes, on_node
 from pytest_raytrain.cluster.shape import Shape
 from pytest_raytrain.measure.batches import TimedPass
 from pytest_raytrain.process.environment import environment
@@ -27,8 +27,8 @@ SEEING_ALL = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
 def _gpu_node(resources: Iterable[str]) -> Any:
     return next(
         node
-        for node in ray.nodes()
-        if node["Alive"] and all(node["Resources"].get(name) for name in ("GPU", *resources))
+        for node in live_nodes()
+        if all(node["Resources"].get(name) for name in ("GPU", *resources))
     )
 
 

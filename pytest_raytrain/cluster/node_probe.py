@@ -9,7 +9,7 @@ import psutil
 import ray
 
 from pytest_raytrain.cluster.gpus import SEEING_ALL
-from pytest_raytrain.cluster.on_node import on_node
+from pytest_raytrain.cluster.on_node import live_nodes, on_node
 from pytest_raytrain.gate.model import Reading
 from pytest_raytrain.measure.instruments import Instrument, Readings
 from pytest_raytrain.measure.machine import local_facts
@@ -18,7 +18,7 @@ from pytest_raytrain.measure.sampler import Sampler
 
 def _working_nodes() -> list[dict[str, Any]]:
     """A head without CPUs or GPUs does none of the work."""
-    alive = [node for node in ray.nodes() if node["Alive"]]
+    alive = live_nodes()
     return [node for node in alive if {"CPU", "GPU"} & node["Resources"].keys()] or alive
 
 

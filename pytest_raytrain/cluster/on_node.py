@@ -1,8 +1,14 @@
-"""Running a small task or actor on one node."""
+"""Finding a node, and running a small task or actor on it."""
 
 from typing import Any
 
+import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+
+def live_nodes() -> list[dict[str, Any]]:
+    """`ray.nodes()` also lists those that have died."""
+    return [node for node in ray.nodes() if node["Alive"]]
 
 
 def on_node(node_id: str) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from pytest_raytrain.cluster.gpus import ask_gpu_node
 from pytest_raytrain.cluster.handle import Cluster
 from pytest_raytrain.cluster.job import connected, reconnect, remove_leftovers
 from pytest_raytrain.cluster.local import DRIVER_ENV, LocalCluster
+from pytest_raytrain.cluster.on_node import live_nodes
 from pytest_raytrain.cluster.shape import MOCK_GPU, Shape, cuda_devices, why_no_cuda
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.process.clock import monotonic
@@ -165,7 +166,7 @@ def _local_job(runtime_env: Mapping[str, Any]) -> JobConfig | None:
 
 
 def _nodes() -> list[dict[str, float]]:
-    return [dict(node["Resources"]) for node in ray.nodes() if node["Alive"]]
+    return [dict(node["Resources"]) for node in live_nodes()]
 
 
 def _becomes_idle(num_nodes: int) -> bool:

@@ -18,10 +18,9 @@ class WorkerSamples:
         job, (here, elsewhere) = ray.get_runtime_context().get_job_id(), nodes_here_and_elsewhere()
         actor: Any = ray.remote(StackCollector)
         self._actors = [
-            actor.options(**on_node(node["NodeID"])).remote([served_as(node["NodeID"])], job)
-            for node in elsewhere
+            actor.options(**on_node(node)).remote([served_as(node)], job) for node in elsewhere
         ]
-        self._here = StackCollector([served_as(node["NodeID"]) for node in here], job, own=True)
+        self._here = StackCollector([served_as(node) for node in here], job, own=True)
 
     def take(self) -> Mapping[Sample, float]:
         asked = [actor.take.remote() for actor in self._actors]

@@ -9,7 +9,7 @@ from typing import Any
 import ray
 
 from pytest_raytrain.cluster import submitted
-from pytest_raytrain.cluster.on_node import on_node
+from pytest_raytrain.cluster.on_node import live_nodes, on_node
 from pytest_raytrain.process import stacks
 
 SERVING = f"{__package__}.serving_stacks"
@@ -23,11 +23,11 @@ def served_as(node_id: str) -> str:
     return node_id[:_NAME_LENGTH]
 
 
-def nodes_here_and_elsewhere() -> tuple[list[Any], list[Any]]:
-    """The entries of `ray.nodes()` that are alive: those on this machine, and the others."""
-    address, alive = ray.util.get_node_ip_address(), [one for one in ray.nodes() if one["Alive"]]
-    here = [one for one in alive if one["NodeManagerAddress"] == address]
-    return here, [one for one in alive if one not in here]
+def nodes_here_and_elsewhere() -> tuple[list[str], list[str]]:
+    """The ids of the nodes on this machine, and of the others."""
+    address, alive = ray.util.get_node_ip_address(), live_nodes()
+    here = [one["NodeID"] for one in alive if one["NodeManagerAddress"] == address]
+    return here, [one["NodeID"] for one in alive if one["NodeID"] not in here]
 
 
 def serve() -> None:
@@ -64,11 +64,8 @@ def of_this_job() -> list[stacks.Whereabouts]:
 def _ask_every_node() -> list[stacks.Whereabouts]:
     job, (here, elsewhere) = ray.get_runtime_context().get_job_id(), nodes_here_and_elsewhere()
     task: Any = ray.remote(max_retries=0)(stacks.ask_all)
-    asked = [
-        task.options(**on_node(one["NodeID"])).remote([served_as(one["NodeID"])])
-        for one in elsewhere
-    ]
-    found = stacks.ask_all([served_as(one["NodeID"]) for one in here])
+    asked = [task.options(**on_node(node)).remote([served_as(node)]) for node in elsewhere]
+    found = stacks.ask_all([served_as(node) for node in here])
     for answer in ray.wait(asked, num_returns=len(asked), timeout=_ANSWER_S)[0] if asked else ():
         with contextlib.suppress(ray.exceptions.RayError):
             found += ray.get(answer)

@@ -13,6 +13,7 @@ import ray
 from ray.train import Checkpoint, UserCallback
 
 from pytest_raytrain.cluster.connection import ClusterConnection
+from pytest_raytrain.cluster.on_node import live_nodes
 from pytest_raytrain.errors import NotRecovered, RaytrainError
 from pytest_raytrain.faults import failure_messages, kills
 from pytest_raytrain.faults.node_faults import NodeFaults
@@ -128,7 +129,7 @@ def _node_faults(kinds: set[str], target: FaultTarget) -> Iterator[NodeFaults | 
             f"{losses[0]} would kill a node of the attached cluster, with every job on it. "
             "If you may, pass --raytrain-kill-nodes."
         )
-    nodes = [node for node in ray.nodes() if node["Alive"]]
+    nodes = live_nodes()
     own = ray.get_runtime_context().get_node_id()
     spared = [one["NodeID"] for one in nodes if one["NodeID"] == own or _HEAD in one["Resources"]]
     if len(spared) == len(nodes) and not attached and "add_node" not in kinds:

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import ray
 from pyarrow import fs
 
+from pytest_raytrain.cluster.on_node import live_nodes
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.machine import memory_available
 from pytest_raytrain.storage import external
@@ -66,8 +67,7 @@ def _check_room(store: S3Store, files: int, rows: int, make: Callable[[int, int]
             f"for {room[store.kind] / 1e9:.0f} GB. Lower files or rows_per_file with "
             "--raytrain-set, or use a store of your own."
         )
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    if memory > (most := max(node.get("memory", 0) for node in nodes)):
+    if memory > (most := max(node["Resources"].get("memory", 0) for node in live_nodes())):
         raise RaytrainError(
             f"Writing one of {what} takes about {memory / 1e9:.1f} GB of memory, and the largest "
             f"node has {most / 1e9:.1f} GB. Lower rows_per_file with --raytrain-set."
