@@ -66,8 +66,8 @@ class ClusterConnection(WorkLocation):
 
     def instruments(self) -> list[Instrument]:
         probe = (NodeProbe if self.cluster.attached else LocalProbe)(gpus=bool(self.devices))
-        spilling = Spilling(core.spilled_bytes, self._may_spill)
-        return [PeakObjectStore(_object_store_bytes), spilling, probe]
+        store = PeakObjectStore(_object_store_bytes)
+        return [store, Spilling(core.spilled_bytes, lambda: self._may_spill(store.peak)), probe]
 
     def collector(self) -> Collector:
         return WorkerSamples()
@@ -146,9 +146,9 @@ class ClusterConnection(WorkLocation):
         with changes.allowed(lambda: service.failure() is None):
             yield changes
 
-    def _may_spill(self) -> bool:
+    def _may_spill(self, held_bytes: float | None) -> bool:
         smallest = min(node.get(_STORE, 0.0) for node in self.cluster.nodes)
-        return (_object_store_bytes() or 0.0) >= _FAR_FROM_SPILLING * smallest
+        return (held_bytes or 0.0) >= _FAR_FROM_SPILLING * smallest
 
     def _impossible_request(self) -> str | None:
         # Ray does not say whose a request is, so it is ours only if we are alone.

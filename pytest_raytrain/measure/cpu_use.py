@@ -17,6 +17,8 @@ from pytest_raytrain.process.pauses import missed, with_missed
 # The kernel counts in ticks of 10 ms, so a short round can show this much that never happened.
 _ROUNDING_S = 0.03
 _KERNEL_THREADS = 2
+# Among the fields after the name in proc_pid_stat(5).
+_STATE, _PROCESSOR = 0, 36
 # A thread that left no figures is taken to have waited at most this many times as long as it ran.
 _WAITS_A_RUN = 3
 # Most of a machine's processes, so they are looked at only once.
@@ -137,7 +139,7 @@ def _read(path: str) -> bytes:
     """A file object would cost more than the reading, and Ray has hundreds of threads."""
     file = os.open(path, os.O_RDONLY)
     try:
-        return os.read(file, 128)
+        return os.read(file, 1024)
     finally:
         os.close(file)
 
@@ -145,11 +147,11 @@ def _read(path: str) -> bytes:
 def running_on(pids: Iterable[int]) -> int | None:
     """The core of the first of these processes whose main thread is running."""
     for pid in pids:
-        with contextlib.suppress(psutil.Error):
-            process = psutil.Process(pid)
-            with process.oneshot():
-                if process.status() == psutil.STATUS_RUNNING:
-                    return int(process.cpu_num())
+        with contextlib.suppress(OSError):
+            # The thread's own file: the process's sums up all its threads, and Ray has hundreds.
+            fields = _read(f"/proc/{pid}/task/{pid}/stat").rpartition(b")")[2].split()
+            if fields and fields[_STATE] == b"R":
+                return int(fields[_PROCESSOR])
     return None
 
 

@@ -77,20 +77,19 @@ def _joined(found: Sequence[Readings]) -> Readings:
 @dataclass
 class PeakObjectStore(Instrument):
     held_bytes: Gauge
-    _peak: float | None = None
+    peak: float | None = None
+    """Of the present round, so far."""
 
     def start(self) -> None:
-        self._peak = None
+        self.peak = None
 
     def poll(self) -> None:
         if (held := self.held_bytes()) is not None:
-            self._peak = max(self._peak or 0.0, held)
+            self.peak = max(self.peak or 0.0, held)
 
     def stop(self, rounds: int = 1) -> Readings:
         self.poll()
-        return Readings(
-            samples={} if self._peak is None else {"peak_object_store_bytes": self._peak}
-        )
+        return Readings(samples={} if self.peak is None else {"peak_object_store_bytes": self.peak})
 
 
 @dataclass
