@@ -39,9 +39,11 @@ def test_small_covers_every_value_of_every_axis(loader):
 def test_one_setting_brings_back_the_passes_under_their_stored_keys(suite, name):
     files = Path(__file__).parents[1].glob(f"baselines/amd-epyc-25-1-*/*/test_{name}-*.json")
     stored = {baseline_file.read(path).key.test.partition("[")[2][:-1] for path in files}
+    streams = {key for key in stored if "-stream-" in key}
+    assert streams <= set(map(str, suite.cases("small", {})))
     passes = {"measure": "pass"}
     cases = suite.cases("small", passes)
-    assert sorted(map(str, cases)) == sorted(stored)
+    assert sorted(map(str, cases)) == sorted(stored - streams)
     assert not any(suite.changed_keys(case, "small", passes, cuda=False) for case in cases)
     larger = passes | {"batch_size": "64"}
     case = suite.cases("small", larger)[0]
