@@ -104,6 +104,9 @@ def is_disturbed(round_: Round) -> bool:
     """A round that has a partner always counts: a neighbour is as likely to meet that."""
     if (reading := round_.machine) is None or round_.pair is not None:
         return False
+    # A stream is compared while it runs, and asks this a thousand times. Most rounds end here.
+    if reading.others + reading.steal <= DISTURBED:
+        return False
     return min(cpu_share(reading) * _taken(reading), _lost_at_most(reading)) > DISTURBED
 
 
@@ -113,7 +116,7 @@ def undisturbed(rounds: Sequence[Round]) -> list[Round]:
     No round's time has a say in this, or a slower round could change which rounds count.
     """
     calm = [one for one in rounds if not is_disturbed(one)]
-    if not (readings := [one.machine for one in calm if one.machine]):
+    if len(calm) == len(rounds) or not (readings := [one.machine for one in calm if one.machine]):
         return calm
     others, wanted = max(one.others for one in readings), max(map(_wanted, readings))
     return [
