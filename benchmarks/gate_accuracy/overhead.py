@@ -16,7 +16,12 @@ from benchmarks.gate_accuracy.pipelines import WORK
 from pytest_raytrain.cluster.connection import ClusterConnection
 from pytest_raytrain.cluster.pool import ClusterPool
 from pytest_raytrain.cluster.shape import local_shape
+from pytest_raytrain.gate.comparison import compare
+from pytest_raytrain.gate.model import STREAM, Measurement
+from pytest_raytrain.gate.rules import SAVE_ROUNDS, Rules
 from pytest_raytrain.measure.loop import Harness, take_rounds
+from pytest_raytrain.measure.metrics import with_derived
+from pytest_raytrain.measure.records import RunRecord
 from pytest_raytrain.measure.stream import time_stream
 from pytest_raytrain.measure.stream_rounds import stream
 from pytest_raytrain.process.watchdog import watch
@@ -26,6 +31,7 @@ _SECONDS = 6.0
 # Left out after the slowest task's first row, and before the last row of the first to stop.
 _MARGIN_S = 0.5
 _BLOCK_BYTES = 4096
+_BASELINE_RUNS = 3
 
 Count = Callable[[Any], int]
 
@@ -52,11 +58,37 @@ def _bare(_: ClusterConnection, tasks: int, count: Count) -> None:
             break
 
 
-def _measured(connection: ClusterConnection, tasks: int, count: Count) -> None:
+def _stream(
+    connection: ClusterConnection, tasks: int, count: Count, enough: Callable[[Measurement], bool]
+) -> Measurement:
+    def measurement(records: list[RunRecord]) -> Measurement:
+        run, metrics = with_derived(records[0].run, records[0].metrics)
+        return Measurement(kind=STREAM, metrics=metrics, runs=[run])
+
     with watch(connection.trouble):
         source = stream(partial(time_stream, partial(_batches, tasks), 0, count), None)
         harness = Harness(timeout_s=60, location=connection)
-        take_rounds(source, harness, lambda records: len(records[0].run.rounds) >= _SECONDS - 2)
+        return measurement(take_rounds(source, harness, lambda taken: enough(measurement(taken))))
+
+
+def _baseline(connection: ClusterConnection, tasks: int) -> Measurement:
+    saved = _stream(connection, tasks, _rows, lambda now: len(now.runs[0].rounds) >= SAVE_ROUNDS)
+    stop_pipelines()
+    return saved.but(runs=saved.runs * _BASELINE_RUNS)
+
+
+def _measured(before: Measurement, connection: ClusterConnection, tasks: int, count: Count) -> None:
+    """It compares after every round, which is the most that a gate does."""
+
+    def enough(now: Measurement) -> bool:
+        compare(before, now, Rules(min_rounds=1))
+        return len(now.runs[0].rounds) >= _SECONDS - 2
+
+    _stream(connection, tasks, count, enough)
+
+
+def _rows(batch: Any) -> int:
+    return len(batch["at"])
 
 
 def _rates(
@@ -67,7 +99,7 @@ def _rates(
 
     def count(batch: Any) -> int:
         batches.append({name: column.copy() for name, column in batch.items()})
-        return len(batch["at"])
+        return _rows(batch)
 
     take(connection, tasks, count)
     stop_pipelines()
@@ -84,12 +116,12 @@ def overhead(pairs: int, idle_cores: int) -> None:
         with pool.connect(local_shape("cpu")) as connection:
             tasks = int(connection.cluster.resources["CPU"]) - idle_cores
             _rates(_bare, connection, tasks)
-            ratios = []
+            measured, ratios = partial(_measured, _baseline(connection, tasks)), []
             for pair in range(pairs):
-                order = (_bare, _measured) if pair % 2 else (_measured, _bare)
+                order = (_bare, measured) if pair % 2 else (measured, _bare)
                 rates = {take: _rates(take, connection, tasks) for take in order}
-                ratios.append(np.log(np.divide(rates[_bare], rates[_measured])))
-                print(np.round([rates[_bare], rates[_measured]], 3).tolist(), flush=True)
+                ratios.append(np.log(np.divide(rates[_bare], rates[measured])))
+                print(np.round([rates[_bare], rates[measured]], 3).tolist(), flush=True)
     finally:
         pool.close()
     ways = ("By rows a second", "By the CPU time left to the work")
