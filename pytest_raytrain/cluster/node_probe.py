@@ -9,7 +9,7 @@ import psutil
 import ray
 
 from pytest_raytrain.cluster.gpus import SEEING_ALL
-from pytest_raytrain.cluster.on_node import live_nodes, on_node
+from pytest_raytrain.cluster.on_node import NodeActors, live_nodes, on_node
 from pytest_raytrain.gate.model import Reading
 from pytest_raytrain.measure.instruments import Instrument, Readings
 from pytest_raytrain.measure.machine import local_facts
@@ -50,32 +50,20 @@ class _NodeSampler(Sampler):
 class NodeProbe(Instrument):
     def __init__(self, *, gpus: bool) -> None:
         driver = (os.getpid(), psutil.Process().create_time())
-        sampler: Any = ray.remote(runtime_env=SEEING_ALL if gpus else {})(_NodeSampler)
-        self._actors = [
-            sampler.options(**on_node(node["NodeID"])).remote(driver) for node in _working_nodes()
-        ]
+        sampler = ray.remote(runtime_env=SEEING_ALL if gpus else {})(_NodeSampler)
+        nodes = [node["NodeID"] for node in _working_nodes()]
+        self._samplers = NodeActors(nodes, sampler, lambda _: [driver])
         if gpus:
-            self._ask("watch_gpus")
+            self._samplers.ask("watch_gpus")
 
     def start(self) -> None:
-        self._ask("start")
+        self._samplers.ask("start")
 
     def stop(self, rounds: int = 1) -> Readings:
-        return Readings(combine([Reading(**fields) for fields in self._ask("stop")]))
+        return Readings(combine([Reading(**fields) for fields in self._samplers.ask("stop")]))
 
     def close(self) -> None:
-        for actor in self._actors:
-            ray.kill(actor)
-
-    def _ask(self, method: str) -> list[Any]:
-        """A node that has gone costs its reading, not the round."""
-        answers = []
-        for answer in [getattr(actor, method).remote() for actor in self._actors]:
-            try:
-                answers.append(ray.get(answer))
-            except ray.exceptions.RayActorError:
-                continue
-        return answers
+        self._samplers.close()
 
 
 def combine(readings: Sequence[Reading]) -> Reading | None:

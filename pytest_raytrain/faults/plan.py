@@ -11,7 +11,8 @@ from pytest_raytrain.errors import RaytrainError
 # Each kind is named after its method of `TrainFaults`.
 NODE_LOSSES = ("kill_node", "lose_node", "preempt")
 RESIZES = ("lose_node", "add_node")
-FATAL = ("raise_error", "kill_worker", "kill_during_checkpoint", *NODE_LOSSES, "add_node")
+OF_NODES = (*NODE_LOSSES, "add_node")
+FATAL = ("raise_error", "kill_worker", "kill_during_checkpoint", *OF_NODES)
 """These end the attempt in which they fire."""
 DELAYED = ("preempt", "add_node")
 """After these, training goes on for a while before it restarts."""

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.faults.plan import OF_NODES
 from pytest_raytrain.workloads.suite import SELECTS, Measure
 from pytest_raytrain.workloads.transforms import IMAGE_BYTES
 
@@ -21,7 +22,6 @@ _MAY_BE_ZERO = {
     *("shuffle_buffer", "prefetch_batches", "loader_processes", "validate_every", "val_rows"),
     *("step_s", "max_failures", "max_cardinality", "checkpoint_every", "spare_workers"),
 }
-_OF_NODES = ("kill_node", "preempt", "lose_node", "add_node")
 _IN_EVERY_ID = {
     *("loader", "step", "step_s", "workers", "batch_size", "source", "data", "windows", "fault"),
     "measure",
@@ -232,7 +232,7 @@ class RecoveryCase(TabularCase):
     @classmethod
     def defaults_on(cls, gpus: int, values: Mapping[str, Any]) -> dict[str, Any]:
         """A case on two nodes has a cluster of its own, with a worker on each and no GPU."""
-        if values.get("nodes") == 2 or values.get("fault") in _OF_NODES:
+        if values.get("nodes") == 2 or values.get("fault") in OF_NODES:
             return {}
         return super().defaults_on(gpus, values)
 
