@@ -59,7 +59,10 @@ def _bare(_: ClusterConnection, tasks: int, count: Count) -> None:
 
 
 def _stream(
-    connection: ClusterConnection, tasks: int, count: Count, enough: Callable[[Measurement], bool]
+    connection: ClusterConnection,
+    tasks: int,
+    count: Count | None,
+    enough: Callable[[Measurement], bool],
 ) -> Measurement:
     def measurement(records: list[RunRecord]) -> Measurement:
         run, metrics = with_derived(records[0].run, records[0].metrics)
@@ -72,7 +75,7 @@ def _stream(
 
 
 def _baseline(connection: ClusterConnection, tasks: int) -> Measurement:
-    saved = _stream(connection, tasks, _rows, lambda now: len(now.runs[0].rounds) >= SAVE_ROUNDS)
+    saved = _stream(connection, tasks, None, lambda now: len(now.runs[0].rounds) >= SAVE_ROUNDS)
     stop_pipelines()
     return saved.but(runs=saved.runs * _BASELINE_RUNS)
 
@@ -87,10 +90,6 @@ def _measured(before: Measurement, connection: ClusterConnection, tasks: int, co
     _stream(connection, tasks, count, enough)
 
 
-def _rows(batch: Any) -> int:
-    return len(batch["at"])
-
-
 def _rates(
     take: Callable[[ClusterConnection, int, Count], None], connection: ClusterConnection, tasks: int
 ) -> tuple[float, float]:
@@ -99,7 +98,7 @@ def _rates(
 
     def count(batch: Any) -> int:
         batches.append({name: column.copy() for name, column in batch.items()})
-        return _rows(batch)
+        return len(batch["at"])
 
     take(connection, tasks, count)
     stop_pipelines()
