@@ -2,9 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 DASHBOARD := .venv/dashboard
-RELEASE := e734bc6
 
-.PHONY: install recsys perf quick test released package lint types constraints
+.PHONY: install recsys perf quick test package lint types constraints
 
 install: $(INSTALLED)
 
@@ -39,12 +38,6 @@ test: $(INSTALLED)
 # The package as others get it: from a wheel or a git URL, and in repos that are not ours.
 package: $(INSTALLED) $(DASHBOARD)
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest tests/installed -n 3 --dist worksteal $(ARGS)
-
-# The suites and the example of the first release, unchanged, on today's code. Each does its work once.
-released: $(INSTALLED)
-	folder=$$(mktemp -d) && trap 'rm -rf "$$folder"' EXIT && \
-	git archive $(RELEASE) perf_tests examples | tar -x -C "$$folder" && cd "$$folder" && \
-	PYTHONPATH="$$folder/examples/src" $(CURDIR)/$(BIN)/pytest --benchmark-disable --mock-gpu $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -17,9 +17,9 @@ import pytest
 
 from pytest_raytrain import ImageCorpus, MakeTrainer, S3Store, Throughput
 from pytest_raytrain.gate.comparison import compare
-from pytest_raytrain.gate.model import FIT, Measurement, Run
-from pytest_raytrain.gate.rules import Rules
 from pytest_raytrain.gate.stopping import enough
+from pytest_raytrain.model.measurement import FIT, Measurement, Run
+from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.workloads import ImageTrainingCase, TabularCase
 
 # The first is bound by the processes that `read_parquet` starts, and is the noisiest that we know.

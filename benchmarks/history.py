@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from pytest_raytrain.gate.trend import Point, trend
+from pytest_raytrain.explain.trend import Point, trend
 
 SERIES, RUNS, FILES = 100, 110, 1000
 

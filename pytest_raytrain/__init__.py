@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from pytest_raytrain.faults.ledger import EpochAudit
     from pytest_raytrain.faults.recovery import Recovery
     from pytest_raytrain.faults.train_faults import TrainFaults
-    from pytest_raytrain.gate.rules import Gate
     from pytest_raytrain.measure.metered import metered, timed
     from pytest_raytrain.measure.records import Fit, Measured
+    from pytest_raytrain.model.rules import Gate
     from pytest_raytrain.plugin.fixtures import cluster_fixture
     from pytest_raytrain.storage.corpus import ImageCorpus
     from pytest_raytrain.storage.store import S3Store
@@ -52,7 +52,7 @@ _NAMES = {
     "faults.ledger": ("EpochAudit",),
     "faults.recovery": ("Recovery",),
     "faults.train_faults": ("TrainFaults",),
-    "gate.rules": ("Gate",),
+    "model.rules": ("Gate",),
     "measure.metered": ("metered", "timed"),
     "measure.records": ("Fit", "Measured"),
     "plugin.fixtures": ("cluster_fixture",),

@@ -7,7 +7,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate.model import CALL, FIT, JOB, PASS, STREAM, Better
 from pytest_raytrain.measure import sources, stream_rounds
 from pytest_raytrain.measure.batches import time_batches, time_call
 from pytest_raytrain.measure.jobs import time_job
@@ -15,6 +14,7 @@ from pytest_raytrain.measure.measured_test import MeasuredTest
 from pytest_raytrain.measure.records import Measured
 from pytest_raytrain.measure.sources import check_callable
 from pytest_raytrain.measure.stream import time_stream
+from pytest_raytrain.model.measurement import CALL, FIT, JOB, PASS, STREAM, Better
 
 if TYPE_CHECKING:
     from pytest_raytrain.scripts.script import ScriptHost

@@ -7,8 +7,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from pytest_raytrain.gate.model import Measurement, Reading, Round, Run, Stages
+from pytest_raytrain.judging.judged import judged
 from pytest_raytrain.measure.loop import WorkLocation
+from pytest_raytrain.model.measurement import Measurement, Reading, Round, Run, Stages
+from pytest_raytrain.model.result import Result
+from pytest_raytrain.model.rules import Rules
 
 ONE = "def test_job(throughput, job):\n    throughput(job)\n"
 FORMAT1 = Path(__file__).with_name("format1")
@@ -50,6 +53,10 @@ def staged(seconds, costs):
 
 def measurement(*runs, **fields):
     return Measurement(runs=list(runs), **fields)
+
+
+def result_of(before, now, rules=None, **more):
+    return judged(Result(test="t", nodeid="t"), before, now, rules or Rules(), **more)
 
 
 def picture(seed, size=(300, 260), mode="RGB", format="JPEG"):

@@ -154,7 +154,7 @@ class Project:
         plugins = [f"-pno:{name}" for name in self.without]
         return [str(self.python), "-m", "pytest", *plugins, *map(str, args)]
 
-    def run(self, *args, prefix=(), **env):
+    def run(self, *args, prefix=(), process=False, **env):
         report = self.path / "result.json"
         report.unlink(missing_ok=True)
         with pytest.MonkeyPatch.context() as patch:
@@ -188,9 +188,17 @@ def saved(project):
 def repo(project, tmp_path, monkeypatch):
     """To be committed, for a comparison. Its tests note in a log which code they ran."""
     monkeypatch.setenv("LOG", str(tmp_path / "log"))
+    # Both sides of a comparison may write in the user's cache.
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     ignored = ["__pycache__/", "*.egg-info/", "build/", "/result.json", "/std*", "/runpytest*"]
     (project.path / ".gitignore").write_text("\n".join(ignored))
     return project
+
+
+@pytest.fixture
+def outside(tmp_path_factory):
+    """A folder of the user's that is neither in the repo nor in the cache."""
+    return tmp_path_factory.mktemp("outside")
 
 
 @pytest.fixture(scope="session")

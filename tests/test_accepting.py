@@ -1,14 +1,13 @@
 """Letting one change be slower."""
 
 import pytest
-from builders import measurement, run
+from builders import measurement, result_of, run
 from environments import commit_all, git
 
 from pytest_raytrain import Gate
-from pytest_raytrain.gate.accepting import Acceptance, accepted_for
-from pytest_raytrain.gate.judge import judge
-from pytest_raytrain.gate.model import Metric
-from pytest_raytrain.gate.rules import Rules
+from pytest_raytrain.model.accepting import Acceptance, accepted_for
+from pytest_raytrain.model.measurement import Metric
+from pytest_raytrain.model.rules import Rules
 
 THIRTY = Acceptance(pattern="a", bound=0.3, reason="sharper images")
 TESTS = """
@@ -28,10 +27,10 @@ def test_slowed(throughput, job, monkeypatch):
     ],
 )
 def test_the_verdict_stays_and_passes_up_to_the_bound(now, verdict, passes):
-    found = judge(measurement(run(1.0)), now, Rules(accept=THIRTY))
-    assert (found.comparison.verdict, not found.failures) == (verdict, passes)
+    found = result_of(measurement(run(1.0)), now, Rules(accept=THIRTY))
+    assert (found.verdict, not found.failure) == (verdict, passes)
     assert found.accepted == ("sharper images" if passes else None)
-    assert passes or "beyond the 30% accepted for a" in found.failures[-1]
+    assert passes or "beyond the 30% accepted for a" in found.failure
 
 
 def test_a_floor_a_worse_metric_and_an_extension_are_not_accepted():
@@ -39,9 +38,9 @@ def test_a_floor_a_worse_metric_and_an_extension_are_not_accepted():
         measurement(run(s, wait=w), metrics={"wait": Metric(unit="B", better="lower")})
         for s, w in ((1.0, 1.0), (1.25, 2.0))
     )
-    assert not judge(before, now, Rules(accept=THIRTY)).failures
+    assert not result_of(before, now, Rules(accept=THIRTY)).failure
     for more in ({"min_rows_per_s": 90}, {"metrics": {"wait": Gate()}}, {"purpose": "extend"}):
-        assert judge(before, now, Rules(accept=THIRTY, **more)).failures
+        assert result_of(before, now, Rules(accept=THIRTY, **more)).failure
 
 
 @pytest.mark.parametrize(

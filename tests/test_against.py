@@ -1,18 +1,17 @@
 """--raytrain-against, through real repositories, installs and pytest runs."""
 
 import json
+import os
 import re
 import subprocess
 import sys
 from xml.etree import ElementTree
 
 import pytest
-from builders import ONE, measurement, reading, run, write_files
+from builders import ONE
 from environments import commit_all, git
 
-from pytest_raytrain.compare.repository import Repository, files_in
-from pytest_raytrain.gate.alternation import enough_pairs
-from pytest_raytrain.gate.rules import Rules
+from pytest_raytrain.compare.repository import files_in
 
 TESTS = """
 import os, pytest
@@ -123,8 +122,8 @@ def test_a_hosts_hooks_marks_and_plain_benchmarks_hold_in_a_comparison(repo, tmp
     commit_all(repo.path)
     repo.write("mine.py", "SECONDS = 2")
     done = repo.run("--raytrain-against=HEAD")
-    assert [one["outcome"] for one in done.results] == ["failed", "skipped", "skipped", "skipped"]
-    assert done.results[0]["change"] == pytest.approx(-0.5)
+    assert [one["outcome"] for one in done.results] == ["skipped", "skipped", "failed", "skipped"]
+    assert done.results[2]["change"] == pytest.approx(-0.5)
     assert not (tmp_path / "log").exists()
 
 
@@ -151,13 +150,6 @@ def test_paths_into_the_tree_are_the_same_on_both_sides_and_a_lost_test_is_named
     assert "Only HEAD has test_gone.py::test_job" in done.text
 
 
-def test_an_environment_that_is_not_ignored_is_no_part_of_the_project(tmp_path):
-    write_files(tmp_path, {"mine.py": b""})
-    commit_all(tmp_path)
-    write_files(tmp_path, {"new.py": b"", "env/lib/python3.11/site-packages/ray/setup.py": b""})
-    assert Repository.around(tmp_path).files() == ["mine.py", "new.py"]
-
-
 def test_what_cannot_be_compared_says_what_to_do(repo, tmp_path, subtests):
     def refused(message, *options):
         with subtests.test(message):
@@ -169,46 +161,34 @@ def test_what_cannot_be_compared_says_what_to_do(repo, tmp_path, subtests):
     pinned = f"import sys\nsys.path.insert(0, {str(repo.path)!r})\n"
     repo.write("test_it.py", pinned + TESTS)
     commit_all(repo.path)
-    refused("imported mine from the working tree", "--raytrain-against=main")
+    refused("imported mine from another checkout", "--raytrain-against=main")
     refused("no branch, tag or commit mian. Check", "--raytrain-against=mian")
     refused("there is no program", "--raytrain-against-python=nowhere")
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
     bare = f"--raytrain-against-python={tmp_path}/bare/bin/python"
-    refused("No module named pytest\nThat environment needs pytest-raytrain", bare)
+    refused("No module named pytest\nThat environment needs this release of", bare)
     git(tmp_path, "clone", "--depth=1", repo.path.as_uri(), "shallow")
     refused("fetch-depth: 0", "--raytrain-against=HEAD~1", tmp_path / "shallow")
 
 
-def test_an_export_has_submodules_and_what_an_archive_leaves_out(tmp_path):
-    for name in ("inner", "outer"):
-        (tmp_path / name).mkdir()
-        (tmp_path / name / "a.py").write_text("old")
-        (tmp_path / name / ".gitattributes").write_text("a.py export-ignore")
-        commit_all(tmp_path / name)
-    git(tmp_path / "outer", "submodule", "add", tmp_path / "inner", "vendor/inner")
-    commit_all(tmp_path / "outer")
-    (tmp_path / "outer/vendor/inner/a.py").write_text("new")
-    repository = Repository.around(tmp_path / "outer/vendor")
-    repository.export(repository.commit_of("main"), tmp_path / "copy")
-    found = {name for name in files_in(tmp_path / "copy") if ".git" not in name}
-    assert found == {"a.py", "vendor/inner/a.py"}
-    assert (tmp_path / "copy/vendor/inner/a.py").read_text() == "old"
+def test_a_worktree_that_shares_another_checkouts_install_runs_its_own_code(repo, tmp_path):
+    repo.write("test_it.py", TESTS.replace("import mine", "from firm import mine"))
+    repo.write("lib/firm/mine.py", "SECONDS = 1")
+    commit_all(repo.path)
+    git(repo.path, "worktree", "add", tmp_path / "worktree")
+    (tmp_path / "worktree/lib/firm/mine.py").write_text("SECONDS = 2")
+    installed = f"{repo.path / 'lib'}:{os.environ['PYTHONPATH']}"
+    options = ["--raytrain-against=HEAD", "-k", "slowed", tmp_path / "worktree"]
+    assert repo.run(*options, PYTHONPATH=installed).result["change"] == pytest.approx(-0.5)
 
 
-@pytest.mark.parametrize(
-    ("now", "pairs"),
-    [
-        (run(1.0, 5), 2),
-        (run(1.5, 5), 2),
-        (run(1.06, 5), 6),
-        (run(1.0, 5, rows=7), 2),
-        (run(1.0, 5, machine=reading(own=1, others=1)), 6),
-    ],
-    ids=["same", "much-slower", "marginal", "changed", "disturbed"],
-)
-def test_more_pairs_are_run_while_the_verdict_is_unclear(now, pairs):
-    sides = [measurement(run(1.0, 5))], [measurement(now)]
-    stops = [
-        enough_pairs(*(side * n for side in sides), Rules(tolerance=0.05)) for n in range(1, 7)
-    ]
-    assert stops.index(True) + 1 == pairs
+def test_a_side_with_another_release_of_the_plugin_is_refused(repo):
+    older = "\nimport mine\nfrom pytest_raytrain.compare.protocol import Hello\n"
+    older += "Hello.model_dump_json = lambda _: '{\"version\": %d}' % mine.SECONDS"
+    repo.write("conftest.py", (repo.path / "conftest.py").read_text() + older)
+    repo.write("test_it.py", ONE)
+    repo.write("mine.py", "SECONDS = 1")
+    commit_all(repo.path)
+    done = repo.run("--raytrain-against=HEAD")
+    assert done.status == pytest.ExitCode.USAGE_ERROR
+    assert "HEAD has another release of pytest-raytrain" in done.text

@@ -9,6 +9,7 @@ from environments import commit_all, git
 from pytest_raytrain import RaytrainError
 from pytest_raytrain.compare.baseline_code import baseline_code
 from pytest_raytrain.compare.repository import Repository
+from pytest_raytrain.results.provenance import provenance
 
 NAME = "base [lines]/é.json"
 DIRTY = {"commit": "a" * 40, "dirty": True}
@@ -32,7 +33,7 @@ class History:
 
     def code(self, top=None, name=NAME, **saved):
         top = top or self.top
-        return baseline_code(Repository(top), top / name, run(1.0).but(**saved))
+        return baseline_code(Repository(top), top / name, run(1.0).but(**saved)).commit
 
     def shallow(self, depth):
         git(self.top.parent, "clone", f"--depth={depth}", self.top.as_uri(), "shallow")
@@ -128,3 +129,27 @@ def test_a_shallow_clone_that_is_deep_enough_can_tell(history):
     clone = history.shallow(2)
     assert history.code(clone, **DIRTY) == brought
     assert history.code(clone, commit=parent, dirty=False) == parent
+
+
+def test_a_dirty_save_names_its_edits_and_is_lost_only_with_them(history):
+    top = history.top
+    history.commit()
+    (top / "code1.py").unlink()
+    for name in ("code2.py", "new.py", "scratch.py", "private.txt"):
+        (top / name).write_text(f"saved {name}")
+    saved = run(1.0).but(**provenance.__wrapped__(top, ()))
+    assert saved.edits.keys() == {"code1.py", "code2.py", "new.py", "scratch.py"}
+    (top / "scratch.py").unlink()
+    edits = {"code1.py": None, "code2.py": b"saved code2.py", "new.py": b"saved new.py"}
+
+    def code():
+        return baseline_code(Repository(top), top / NAME, saved)
+
+    assert (code().commit, code().edits, code().lent) == (saved.commit, edits, ("private.txt",))
+    (top / "new.py").write_text("slower")
+    with pytest.raises(RaytrainError, match=r"changes to new\.py that were never committed"):
+        code()
+    (top / "new.py").write_text("saved new.py")
+    commit_all(top)
+    (top / "new.py").write_text("slower")
+    assert code().edits == edits

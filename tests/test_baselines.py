@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_raytrain import RaytrainError
-from pytest_raytrain.gate.model import Key, Machine
+from pytest_raytrain.model.measurement import Key, Machine
 from pytest_raytrain.results import baseline_file
 from pytest_raytrain.results.baselines import Baselines
 

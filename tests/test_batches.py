@@ -9,9 +9,9 @@ import pytest
 import torch
 
 from pytest_raytrain import RaytrainError
-from pytest_raytrain.gate.stage_seconds import STEP, WAITED
 from pytest_raytrain.measure import batches
 from pytest_raytrain.measure.rows import size
+from pytest_raytrain.model.stage_seconds import STEP, WAITED
 from pytest_raytrain.process.watchdog import deadline, watch
 
 

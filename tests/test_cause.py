@@ -3,14 +3,12 @@
 from types import SimpleNamespace
 
 import pytest
-from builders import measurement, reading, staged
+from builders import measurement, reading, result_of, staged
 
-from pytest_raytrain.gate import stages
-from pytest_raytrain.gate.comparison import compare
-from pytest_raytrain.gate.explanation import explain
-from pytest_raytrain.gate.model import Metric, Round, Run, Stages
-from pytest_raytrain.gate.rules import Gate, Rules
-from pytest_raytrain.gate.stage_seconds import (
+from pytest_raytrain.explain import stages
+from pytest_raytrain.model.measurement import Metric, Round, Run, Stages
+from pytest_raytrain.model.rules import Gate, Rules
+from pytest_raytrain.model.stage_seconds import (
     FILLING,
     SCHEDULING,
     STARTING,
@@ -25,7 +23,7 @@ USUAL = {"ReadCSV": 0.2, "Map(decode)": 0.5, "collate": 0.1, "step": 0.2}
 
 def cause(before, now, rules=None):
     before, now = (side if hasattr(side, "runs") else measurement(side) for side in (before, now))
-    return explain(before, now, compare(before, now, rules or Rules()))
+    return result_of(before, now, rules).cause
 
 
 @pytest.mark.parametrize("stage", USUAL)

@@ -12,13 +12,13 @@ from builders import FORMAT1, ONE, measurement, reading, run
 
 from pytest_raytrain.cli import main
 from pytest_raytrain.cli.project import baselines_folder
-from pytest_raytrain.gate.model import Machine
-from pytest_raytrain.gate.rules import Rules
-from pytest_raytrain.gate.trend import Point, trend
+from pytest_raytrain.explain.trend import Point, trend
+from pytest_raytrain.judging.judged import judged
+from pytest_raytrain.model.measurement import Machine
+from pytest_raytrain.model.result import Result
+from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.report.formats import JSON
 from pytest_raytrain.results.baselines import Baselines
-from pytest_raytrain.results.judged import judged
-from pytest_raytrain.results.result import Result
 
 
 @pytest.fixture

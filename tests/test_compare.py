@@ -9,12 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_raytrain import Gate
-from pytest_raytrain.gate import noise
 from pytest_raytrain.gate.comparison import compare
-from pytest_raytrain.gate.figures import rate
-from pytest_raytrain.gate.model import Metric, Run
-from pytest_raytrain.gate.rules import Rules
 from pytest_raytrain.gate.stopping import enough
+from pytest_raytrain.model import readings
+from pytest_raytrain.model.figures import rate
+from pytest_raytrain.model.measurement import Metric, Run
+from pytest_raytrain.model.rules import Rules
+from pytest_raytrain.report.verdict import difference_text
 
 RULES = Rules()
 
@@ -25,7 +26,7 @@ def judge(before, now, rules=RULES):
 
 def slower(factor):
     """The probe time at which CPU-bound work takes `factor` times as long."""
-    return factor ** (1 / sum(noise.CALIBRATIONS[0][0].values()))
+    return factor ** (1 / 1.35)
 
 
 def test_throughput_is_total_rows_over_total_time():
@@ -60,7 +61,10 @@ def test_without_a_baseline_a_test_is_new():
 )
 def test_other_work_is_changed(now, difference):
     found = compare(measurement(run(1.0)), now, RULES)
-    assert (found.verdict, found.differences) == ("changed", [difference])
+    assert (found.verdict, list(map(difference_text, found.differences))) == (
+        "changed",
+        [difference],
+    )
 
 
 @pytest.mark.parametrize(
@@ -162,7 +166,7 @@ def test_half_the_throughput_on_undisturbed_rounds_is_always_regressed(speed, se
 
 def test_a_round_is_disturbed_by_outside_evidence_and_never_by_its_duration():
     def disturbed(seconds, **machine):
-        return noise.is_disturbed(run(seconds, machine=reading(**machine)).rounds[0])
+        return readings.is_disturbed(run(seconds, machine=reading(**machine)).rounds[0])
 
     assert disturbed(1.0, own=1.4, others=0.6)
     assert disturbed(1.0, own=1.4, steal=0.6)
@@ -242,8 +246,8 @@ def test_one_sample_a_run_is_enough_to_gate(accuracy, verdict):
 
 def test_one_calm_round_does_not_stand_for_many_disturbed_ones():
     loud = run(2.0, 15, machine=reading(own=1.0, others=1.0)).rounds
-    assert len(noise.counted(Run(rounds=[*loud, *run(1.0, 1).rounds]))) == 16
-    assert len(noise.counted(Run(rounds=[*loud, *run(1.0, 3).rounds]))) == 3
+    assert len(readings.counted(Run(rounds=[*loud, *run(1.0, 1).rounds]))) == 16
+    assert len(readings.counted(Run(rounds=[*loud, *run(1.0, 3).rounds]))) == 3
 
 
 def test_one_round_without_probes_does_not_blind_the_rest():

@@ -9,8 +9,8 @@ import torch
 from test_turns import compared
 
 from pytest_raytrain import metered
-from pytest_raytrain.gate.stage_seconds import ITERATOR
 from pytest_raytrain.measure.batches import time_batches, time_call
+from pytest_raytrain.model.stage_seconds import ITERATOR
 from pytest_raytrain.workloads import IngestCase, normalise_images
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest_raytrain
 from pytest_raytrain import workloads
-from pytest_raytrain.results.result import Result
+from pytest_raytrain.model.result import Result
 
 ROOT = Path(__file__).parents[1]
 LINK = r"\]\(([^):]+)\)"
@@ -15,7 +15,7 @@ REFERENCE = "".join(
 
 
 def test_every_link_leads_to_a_file_and_a_heading():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), ROOT / "examples/README.md"]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), ROOT / "examples/README.md"]:
         for name, _, anchor in (link.partition("#") for link in re.findall(LINK, page.read_text())):
             target = page.parent / name if name else page
             assert target.exists(), (page.name, name)

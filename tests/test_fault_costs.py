@@ -14,9 +14,9 @@ from pytest_raytrain.faults.plan import KINDS, RESIZES, Fault, Schedule, faults_
 from pytest_raytrain.faults.recovery import run_of
 from pytest_raytrain.gate import recovery
 from pytest_raytrain.gate.comparison import compare
-from pytest_raytrain.gate.model import UNDER_FAULTS
-from pytest_raytrain.gate.rules import Rules
 from pytest_raytrain.measure.instruments import Readings
+from pytest_raytrain.model.measurement import UNDER_FAULTS
+from pytest_raytrain.model.rules import Rules
 
 
 def job(load_s=3):

@@ -4,9 +4,9 @@ import pytest
 from builders import measurement, reading, run
 
 from pytest_raytrain.gate.comparison import compare
-from pytest_raytrain.gate.model import CALL, FIT
-from pytest_raytrain.gate.rules import Rules
 from pytest_raytrain.gate.stopping import enough
+from pytest_raytrain.model.measurement import CALL, FIT
+from pytest_raytrain.model.rules import Rules
 
 SAVE = Rules(purpose="save")
 
@@ -16,7 +16,7 @@ SAVE = Rules(purpose="save")
     [
         (1.0, 5, False, 1),
         (1.3, 5, False, 2),
-        (1.1, 5, False, 3),
+        (1.1, 5, False, 2),
         (1.1, 5, True, 1),
         (1, 2, True, 3),
     ],

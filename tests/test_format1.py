@@ -6,13 +6,13 @@ import shutil
 import pytest
 from builders import FORMAT1, format1_result
 
-from pytest_raytrain.gate.model import FIT
-from pytest_raytrain.gate.rules import Rules
+from pytest_raytrain.judging.judged import judged
+from pytest_raytrain.model.measurement import FIT
+from pytest_raytrain.model.result import Result
+from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.report import formats
 from pytest_raytrain.results import baseline_file
 from pytest_raytrain.results.baselines import Baselines
-from pytest_raytrain.results.judged import judged
-from pytest_raytrain.results.result import Result
 
 FOLDER = FORMAT1 / "baselines"
 

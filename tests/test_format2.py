@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 from test_format1 import leaves
 
-from pytest_raytrain.gate.rules import Rules
+from pytest_raytrain.judging.judged import judged
+from pytest_raytrain.model.result import Result
+from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.report import formats, html
 from pytest_raytrain.results import baseline_file, result_file
 from pytest_raytrain.results.baselines import Baselines
-from pytest_raytrain.results.judged import judged
-from pytest_raytrain.results.result import Result
 
 FORMAT2 = Path(__file__).with_name("format2")
 FOLDER = FORMAT2 / "baselines"

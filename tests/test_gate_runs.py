@@ -51,10 +51,13 @@ def test_doing_less_is_not_a_speed_up(saved):
 
 def test_a_run_that_compared_nothing_says_so(saved):
     done = saved.run("--raytrain-machine=other")
+    assert (done.status, "is not in a git repository" in done.result["failure"]) == (1, True)
+    other = ["--raytrain-machine=other", "--raytrain-replay=never"]
+    done = saved.run(*other)
     assert (done.status, done.result["verdict"]) == (0, "new")
     assert "Nothing was compared with a baseline" in done.text
     assert "no baseline; the nearest is for" in done.text
-    assert saved.run("--raytrain-machine=other", "--raytrain-fail-on=new,changed").status == 1
+    assert saved.run(*other, "--raytrain-fail-on=new,changed").status == 1
     assert "typo, which does not exist" in saved.run("--raytrain-baselines=typo").result["note"]
 
 
@@ -74,19 +77,14 @@ def test_a_slower_warm_up_is_shown_and_can_be_gated(project):
 
         @pytest.mark.throughput(metrics={"warm_up_s": Gate(tolerance=0.5)})
         def test_gated(throughput, starting): throughput(starting)
-
-        def test_its_own(throughput, starting):
-            throughput(starting)
-            throughput.record("warm_up_s", 7, "ms")
         """,
     )
     project.run("--raytrain-save", EXTRA=0)
     done = project.run(EXTRA=4)
-    shown, gated, own = done.results
+    shown, gated = done.results
     assert (shown["verdict"], shown["metrics"]["warm_up_s"]["value"]) == ("ok", 5)
     assert "warm-up took longer (warm_up_s: 1 → 5)" in done.text
     assert gated["failure"].startswith("warm_up_s went from 1 to 5 s")
-    assert own["metrics"]["warm_up_s"]["value"] == 7
 
 
 def test_any_text_can_be_stored_and_none_controls_the_terminal(project):

@@ -15,13 +15,13 @@ from perf_tests.test_training import SUITE as TRAINING
 from pytest_raytrain import cluster_fixture
 from pytest_raytrain.cluster.shape import why_no_cuda
 from pytest_raytrain.gate.comparison import compare
-from pytest_raytrain.gate.model import Reading
-from pytest_raytrain.gate.rules import Rules
-from pytest_raytrain.gate.stage_seconds import ITERATOR
 from pytest_raytrain.measure.batches import time_batches
 from pytest_raytrain.measure.gpu_use import GpuUse
 from pytest_raytrain.measure.metrics import with_derived
 from pytest_raytrain.measure.sampler import Sampler
+from pytest_raytrain.model.measurement import Reading
+from pytest_raytrain.model.rules import Rules
+from pytest_raytrain.model.stage_seconds import ITERATOR
 from pytest_raytrain.ray_compat import device_copies
 from pytest_raytrain.workloads import recsys
 

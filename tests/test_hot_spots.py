@@ -3,16 +3,15 @@
 import pytest
 from builders import measurement, run
 
-from pytest_raytrain.gate.hot_spots import Side, grown, largest
-from pytest_raytrain.gate.model import Machine
-from pytest_raytrain.gate.profile import Line, Profile, Stack
-from pytest_raytrain.gate.rules import Rules
+from pytest_raytrain.explain.hot_spots import Side, grown, largest
+from pytest_raytrain.judging.judged import judged, wants_profile
+from pytest_raytrain.judging.reuse import compared
+from pytest_raytrain.model.measurement import Machine
+from pytest_raytrain.model.profile import Line, Profile, Stack
+from pytest_raytrain.model.result import Result
+from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.process.stack_samples import Call, sample_of
 from pytest_raytrain.report import flame_graph, html
-from pytest_raytrain.results.judged import judged
-from pytest_raytrain.results.profiled import wants_profile, with_profiles
-from pytest_raytrain.results.result import Result
-from pytest_raytrain.results.reuse import compared
 
 SPANS = 6
 
@@ -154,7 +153,13 @@ def test_only_a_failed_drop_in_throughput_is_profiled_unasked(slower):
 
 
 def test_the_flame_graph_colours_what_grew(slower):
-    result = with_profiles(slower, BEFORE, NOW)
+    result = judged(
+        slower.but(profile=NOW),
+        slower.baseline.measurement,
+        slower.measurement,
+        Rules(),
+        profile_before=BEFORE,
+    )
     boxes = {box.name: box for box in flame_graph.boxes(result)}
     assert {
         name: (box.depth, round(box.width, 2), round(box.heat, 2)) for name, box in boxes.items()

@@ -1,16 +1,15 @@
 """Passing and failing, and results that can be judged again without their run."""
 
 import pytest
-from builders import measurement, reading, run
+from builders import measurement, reading, result_of, run
 
 from pytest_raytrain import Gate
-from pytest_raytrain.gate.judge import judge
-from pytest_raytrain.gate.model import CALL, FIT, Machine, Metric
-from pytest_raytrain.gate.rules import Rules
+from pytest_raytrain.judging.judged import judged
+from pytest_raytrain.model.measurement import CALL, FIT, Machine, Metric
+from pytest_raytrain.model.result import Result
+from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.report import run as summary
 from pytest_raytrain.results.baselines import Baselines
-from pytest_raytrain.results.judged import judged
-from pytest_raytrain.results.result import Result
 
 BEFORE = measurement(run(1.0))
 SLOWER, FASTER, UNCLEAR = (measurement(run(seconds)) for seconds in (1.3, 0.7, 1.105))
@@ -69,13 +68,13 @@ BLANK = Result(test="t", nodeid="t", machine=Machine(name="box"), setting={"clus
     ],
 )
 def test_what_passes(before, now, rules, reason):
-    failures = judge(before, now, Rules(**rules)).failures
-    assert (reason in "\n".join(failures)) if reason else failures == []
+    failure = result_of(before, now, Rules(**rules)).failure
+    assert (reason in failure) if reason else failure is None
 
 
 @pytest.mark.parametrize(("fail_on", "said"), [(("new",), True), (("changed",), False)])
 def test_changed_work_that_passes_says_why(fail_on, said):
-    assert ("let through" in judge(BEFORE, OTHER_WORK, Rules(fail_on=fail_on)).note) == said
+    assert ("let through" in result_of(BEFORE, OTHER_WORK, Rules(fail_on=fail_on)).note) == said
 
 
 @pytest.mark.parametrize(
@@ -90,8 +89,8 @@ def test_changed_work_that_passes_says_why(fail_on, said):
 )
 def test_a_gate_that_can_never_fail_is_refused(gate, better, refused):
     now = measurement(run(1.0, m=1.0), metrics={"m": Metric(unit="", better=better)})
-    failures = judge(None, now, Rules(metrics={"m": gate}, purpose="save")).failures
-    assert ["can never fail" in one for one in failures] == [True] * refused
+    failure = result_of(None, now, Rules(metrics={"m": gate}, purpose="save")).failure
+    assert ("can never fail" in failure) if refused else failure is None
 
 
 def test_a_gated_metric_that_the_baseline_lacks_leaves_the_rest_compared():
@@ -119,8 +118,8 @@ def test_a_disturbed_fit_is_kept_and_not_counted():
 )
 def test_one_commit_is_never_shown_as_two(was, is_, shown):
     before, now = measurement(run(1.0).but(commit=was)), measurement(run(2.0).but(commit=is_))
-    assert judge(before, now, Rules()).cause.endswith("commit 1a2b3c4 → 5555555") == shown
-    assert ("commit" in judge(before, now, Rules()).cause) == shown
+    assert result_of(before, now, Rules()).cause.endswith("commit 1a2b3c4 → 5555555") == shown
+    assert ("commit" in result_of(before, now, Rules()).cause) == shown
 
 
 def test_a_stored_result_can_be_judged_again_and_made_a_baseline(tmp_path):

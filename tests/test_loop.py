@@ -7,16 +7,16 @@ import pytest
 from builders import Nowhere, reading, run
 
 from pytest_raytrain import RaytrainError
-from pytest_raytrain.gate.model import CALL, FIT, Machine
-from pytest_raytrain.gate.rules import Rules
 from pytest_raytrain.measure import sources
 from pytest_raytrain.measure.batches import TimedPass
 from pytest_raytrain.measure.instruments import Instrument, Readings, Spilling
 from pytest_raytrain.measure.loop import Harness, take_rounds
 from pytest_raytrain.measure.measured_test import Conditions, MeasuredTest
 from pytest_raytrain.measure.records import Fit, RunRecord
+from pytest_raytrain.model.measurement import CALL, FIT, Machine
+from pytest_raytrain.model.result import Result
+from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.results.baselines import Baselines
-from pytest_raytrain.results.result import Result
 
 
 class Noting(Instrument):

@@ -8,9 +8,9 @@ import psutil
 import pytest
 from builders import reading, run
 
-from pytest_raytrain.gate.model import PEAK_MEMORY, Metric
 from pytest_raytrain.measure.memory import PeakMemory
 from pytest_raytrain.measure.metrics import with_derived
+from pytest_raytrain.model.measurement import PEAK_MEMORY, Metric
 
 HELD = 200_000_000
 PRIVATE = f"held = b'x' * {HELD}"

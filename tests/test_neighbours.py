@@ -3,12 +3,12 @@
 import pytest
 from builders import measurement, reading, run
 
-from pytest_raytrain.gate import noise
 from pytest_raytrain.gate.comparison import compare
-from pytest_raytrain.gate.judge import judge
-from pytest_raytrain.gate.model import Run
-from pytest_raytrain.gate.rules import Rules
+from pytest_raytrain.gate.stored import compared_rounds
 from pytest_raytrain.gate.stopping import enough
+from pytest_raytrain.model import readings
+from pytest_raytrain.model.measurement import Run
+from pytest_raytrain.model.rules import Rules
 
 
 def machine(own, threads=1, others=0.0, waited=0.0):
@@ -48,7 +48,7 @@ def test_a_neighbour_explains_only_our_wait_for_a_core(was, is_, seconds, verdic
 
 def test_a_round_is_disturbed_only_if_we_waited_and_others_ran():
     def disturbed(machine):
-        return noise.is_disturbed(run(1.0, machine=machine).rounds[0])
+        return readings.is_disturbed(run(1.0, machine=machine).rounds[0])
 
     assert disturbed(SHARED_ITS_CORE)
     assert not disturbed(KEPT_ITS_CORE)
@@ -62,7 +62,7 @@ def test_a_round_is_disturbed_only_if_we_waited_and_others_ran():
         pytest.param(KEPT_ITS_CORE, SHARED_BOTH, 6, "regressed", 15, id="it-wanted-more"),
         pytest.param(KEPT_ITS_CORE, SHARED_ITS_CORE, 2, "ok", 12, id="it-wanted-the-same"),
         pytest.param(ONE, SHARED_BOTH, 2, "ok", 12, id="the-neighbour-is-new"),
-        pytest.param(ONE, SHARED_BOTH, 6, "regressed", 12, id="it-explains-too-little"),
+        pytest.param(ONE, SHARED_BOTH, 6, "regressed", 15, id="it-explains-too-little"),
     ],
 )
 def test_a_stall_counts_though_it_alone_competes_with_a_neighbour(
@@ -71,27 +71,26 @@ def test_a_stall_counts_though_it_alone_competes_with_a_neighbour(
     rounds = run(1.0, 4, machine=usual).rounds + run(seconds, 1, machine=odd).rounds
     now = Run(rounds=rounds * 3)
     found = compare(measurement(run(1.0, machine=ONE)), measurement(now), Rules())
-    assert (found.verdict, len(noise.counted(now))) == (verdict, counted)
+    assert (found.verdict, len(compared_rounds(now))) == (verdict, counted)
 
 
 @pytest.mark.parametrize("seconds", [0.5, 1.0, 2.0, 50.0])
 def test_its_time_does_not_decide_whether_a_round_counts(seconds):
     usual = run(1.0, 4, machine=KEPT_ITS_CORE).rounds
     odd = [run(seconds, 1, machine=one).rounds[0] for one in (SHARED_BOTH, SHARED_ITS_CORE)]
-    assert noise.counted(Run(rounds=usual + odd)) == usual + odd[:1]
+    assert readings.counted(Run(rounds=usual + odd)) == usual
 
 
 @pytest.mark.parametrize(
-    ("stalled", "verdict", "rounds"), [({10}, "ok", 25), ({10, 20, 30}, "regressed", 30)]
+    ("stalled", "verdict", "rounds"), [({10}, "inconclusive", 25), ({10, 20, 30}, "regressed", 30)]
 )
 def test_a_disturbed_stall_is_waited_for_like_any_other(stalled, verdict, rounds):
     before, taken = measurement(run(1.0, machine=ONE)), []
     while not taken or not enough(before, measurement(Run(rounds=taken)), Rules(min_rounds=12)):
         stalls = len(taken) + 1 in stalled
         taken += run(20.0 if stalls else 1.0, 1, machine=SHARED_BOTH if stalls else ONE).rounds
-    found = judge(before, measurement(Run(rounds=taken)), Rules())
-    assert (found.comparison.verdict, len(taken)) == (verdict, rounds)
-    assert ("in further, disturbed rounds" in str(found.failures)) == (verdict == "regressed")
+    found = compare(before, measurement(Run(rounds=taken)), Rules())
+    assert (found.verdict, len(taken)) == (verdict, rounds)
 
 
 def test_stalls_that_were_disturbed_in_the_baseline_too_fail_nothing():

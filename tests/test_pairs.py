@@ -1,34 +1,38 @@
 """Judging two sides that took turns."""
 
-import math
-import random
-
 import pytest
 from builders import measurement, reading
 
-from pytest_raytrain.gate import alternation, slicing
+from pytest_raytrain import Gate
+from pytest_raytrain.gate import slicing
 from pytest_raytrain.gate.comparison import compare
-from pytest_raytrain.gate.model import FIT, Round, Run
-from pytest_raytrain.gate.pairs import pairs_by_run
-from pytest_raytrain.gate.rules import Rules
-from pytest_raytrain.results.judged import judged
-from pytest_raytrain.results.result import Result
+from pytest_raytrain.judging.judged import judged
+from pytest_raytrain.model.figures import joined
+from pytest_raytrain.model.measurement import FIT, Metric, Round, Run
+from pytest_raytrain.model.result import Result
+from pytest_raytrain.model.rules import Rules
 
 RULES = Rules(tolerance=0.05, side_by_side=True)
 
 
-def side(times, cores=2.0, whole=1, machines=None, **fields):
+def side(times, cores=2.0, whole=1, machines=None, launch=0, **fields):
     """One launch, of which the first rounds ran whole."""
     machines = machines or [reading(own=cores)] * len(times)
     rounds = [
-        Round(rows=100, seconds=float(seconds), machine=machine, pair=pair, sliced=pair >= whole)
+        Round(
+            rows=100,
+            seconds=float(seconds),
+            machine=machine,
+            pair=100 * launch + pair,
+            sliced=pair >= whole,
+        )
         for pair, (seconds, machine) in enumerate(zip(times, machines, strict=True))
     ]
     return measurement(Run(rounds=rounds), **fields)
 
 
 def change(before, now):
-    return compare(*slicing.trusted(before, now), RULES).throughput
+    return compare(before, now, RULES).throughput
 
 
 SWINGS = [1.0, 1.6, 0.8, 1.3, 2.0, 0.9, 1.1, 1.7, 1.0, 1.4, 0.8]
@@ -54,7 +58,7 @@ def test_whole_rounds_give_the_figures_and_slices_the_change():
 
 def test_the_interval_allows_for_the_launch_however_steady_the_rounds():
     def width(kind, launches):
-        sides = [alternation.joined([side([1] * 60, kind=kind)] * launches)] * 2
+        sides = [joined([side([1] * 60, kind=kind, launch=n) for n in range(launches)])] * 2
         return change(*sides).interval[1]
 
     assert 0.02 < width(None, 1) < width(FIT, 1)
@@ -62,16 +66,14 @@ def test_the_interval_allows_for_the_launch_however_steady_the_rounds():
 
 
 def test_launches_that_disagree_widen_it():
-    before = alternation.joined([side([1] * 20)] * 2)
-    now = alternation.joined([side([1] * 20), side([1.2] * 20)])
+    before = joined([side([1] * 20), side([1] * 20, launch=1)])
+    now = joined([side([1] * 20), side([1.2] * 20, launch=1)])
     assert change(before, now).verdict == "inconclusive"
 
 
 def test_stalls_that_the_new_code_brings_are_no_doubt():
-    times = [1.0] * 20
-    for place in (3, 4, 15):
-        times[place] = 2.0
-    assert change(side([1] * 20), side(times)).verdict == "regressed"
+    times = [2.0 if place % 20 in (3, 4, 15) else 1.0 for place in range(60)]
+    assert change(side([1] * 60), side(times)).verdict == "regressed"
 
 
 @pytest.mark.parametrize("place", range(1, 10))
@@ -117,7 +119,7 @@ def with_cores(whole, sliced, count=6):
     ],
 )
 def test_when_slices_can_be_trusted(before, now, suits):
-    assert slicing.suits(*pairs_by_run(before.runs, now.runs)) == suits
+    assert slicing.suits(slicing.paired_rounds(before, now)) == suits
 
 
 def test_added_waiting_is_judged_by_the_whole_rounds_alone():
@@ -127,29 +129,17 @@ def test_added_waiting_is_judged_by_the_whole_rounds_alone():
     assert (found.verdict, found.change) == ("regressed", pytest.approx(-0.1))
 
 
-def verdict_of(drop, chance):
-    """Rounds and launches until the rules stop. Pairs differ by 4%, and launches by 1.5%."""
-    before, now = [], []
-    while not (now and alternation.enough_launches(before, now, RULES)):
-        launch, times = chance.gauss(0, 0.015), []
-        before, now = [*before, None], [*now, None]
-        while not (times and alternation.enough_turns(before, now, RULES)):
-            times += [math.exp(chance.gauss(launch, 0.04)) / (1 - drop) * 2 for _ in range(3)]
-            before[-1], now[-1] = side([2] * len(times)), side(times)
-    return compare(*alternation.compared(before, now), RULES).verdict
+@pytest.mark.parametrize("whole_runs", [False, True])
+def test_drift_that_both_sides_share_cancels_in_a_metric_too(whole_runs):
+    def drifting(factor):
+        rounds = [
+            Round(rows=1, seconds=factor * swing, samples={"m": [factor * swing]}, pair=pair)
+            for pair, swing in enumerate(SWINGS)
+        ]
+        runs = [Run(rounds=[round_]) for round_ in rounds] if whole_runs else [Run(rounds=rounds)]
+        return measurement(*runs, metrics={"m": Metric(unit="s", better="lower")})
 
-
-def test_looking_again_and_again_keeps_the_verdicts_right():
-    chance = random.Random(0)
-    same = [verdict_of(0, chance) for _ in range(40)]
-    assert ({*same} <= {"ok", "inconclusive"}, same.count("ok") >= 36) == (True, True)
-    assert [verdict_of(0.1, chance) for _ in range(40)].count("regressed") >= 38
-
-
-@pytest.mark.parametrize(
-    ("factor", "kind", "launches"), [(1, None, 1), (1.5, None, 1), (1.05, None, 3), (1.05, FIT, 3)]
-)
-def test_only_a_marginal_verdict_launches_again(factor, kind, launches):
-    sides = [side([1] * 12, kind=kind)], [side([factor] * 12, kind=kind)]
-    stops = [alternation.enough_launches(*(one * n for one in sides), RULES) for n in (1, 2, 3)]
-    assert stops.index(True) + 1 == launches
+    rules = Rules(side_by_side=True, whole_runs=whole_runs, metrics={"m": Gate()})
+    found = compare(drifting(1), drifting(1.18), rules)
+    assert (found.throughput.verdict, found.metrics["m"].verdict) == ("regressed", "regressed")
+    assert found.metrics["m"].interval == pytest.approx((-0.18, -0.18), abs=0.04)

@@ -8,10 +8,10 @@ from builders import measurement, reading, run
 
 from pytest_raytrain import RaytrainError
 from pytest_raytrain.gate.comparison import compare
-from pytest_raytrain.gate.model import BENCHMARK
-from pytest_raytrain.gate.rules import Rules
 from pytest_raytrain.measure.instruments import Instrument, Readings
 from pytest_raytrain.measure.stretches import Stretches
+from pytest_raytrain.model.measurement import BENCHMARK
+from pytest_raytrain.model.rules import Rules
 
 
 class Counting(Instrument):

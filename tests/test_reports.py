@@ -10,13 +10,13 @@ import pytest
 from builders import ONE, measurement, reading, run, staged
 from markdown_it import MarkdownIt
 
-from pytest_raytrain.gate.rules import Rules
+from pytest_raytrain.judging.judged import judged
+from pytest_raytrain.model.result import MetricResult, Result
+from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.report import formats, html, markdown, terminal
 from pytest_raytrain.report.axes import axes
 from pytest_raytrain.report.file import ReportFile
 from pytest_raytrain.report.release import render as render_release
-from pytest_raytrain.results.judged import judged
-from pytest_raytrain.results.result import MetricResult, Result
 
 HOSTILE = r"<img src=x onerror=alert(1)> | `a` **b** [c](http://d) @e $\frac$ {{ 7*7 }} &amp; 日本"
 FAULT = {"fault": "kill_worker(step=3)", "at_s": 1.0, "recovery_s": 5.0, "restarted": True}

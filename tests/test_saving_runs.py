@@ -20,7 +20,7 @@ def test_a_disturbed_run_does_not_replace_or_join_a_baseline(saved, subtests):
     saved.write(
         "test_it.py",
         """
-        from pytest_raytrain.gate.model import Reading
+        from pytest_raytrain.model.measurement import Reading
         from pytest_raytrain.measure.instruments import Readings
         from pytest_raytrain.measure.probe import LocalProbe
 

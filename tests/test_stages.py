@@ -10,7 +10,7 @@ from ray.data.block import BlockMetadata
 from ray.data.collate_fn import NumpyBatchCollateFn
 
 from pytest_raytrain import cluster_fixture
-from pytest_raytrain.gate import stages
+from pytest_raytrain.explain import stages
 from pytest_raytrain.measure.batches import time_batches, time_call
 from pytest_raytrain.measure.metrics import new_round
 from pytest_raytrain.ray_compat.data_timings import timing_datasets

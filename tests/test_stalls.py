@@ -5,18 +5,16 @@ import math
 import random
 
 import pytest
-from builders import measurement, reading, run
+from builders import measurement, reading, result_of, run
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_raytrain import Gate
-from pytest_raytrain.gate.comparison import compare
-from pytest_raytrain.gate.judge import judge
-from pytest_raytrain.gate.model import Metric, Round, Run
-from pytest_raytrain.gate.reasons import about_a_save
-from pytest_raytrain.gate.rules import Rules
-from pytest_raytrain.gate.sensitivity import detectable_drop
+from pytest_raytrain.gate.comparison import compare, detectable_drop
 from pytest_raytrain.gate.stopping import enough
+from pytest_raytrain.model.measurement import Metric, Round, Run
+from pytest_raytrain.model.rules import Rules
+from pytest_raytrain.report.verdict import about_a_save
 
 RULES, SAVE = Rules(), Rules(purpose="save")
 
@@ -79,6 +77,9 @@ CASES = {
     "odd stalls, elsewhere": (at({2, 3, 8}, 1), at({1, 4, 5, 9, 11, 12}, 1), "inconclusive"),
     "odd stalls, and slower between": (at({2, 3, 8}, 1), at({2, 3, 8}, 1, 0.42), "regressed"),
     "two hiccups in the save, then 3x": (at({2, 7}, 2), steady(0.63), "regressed"),
+    "two hiccups in the save, then 2x": (at({2, 7}, 2), steady(0.42), "regressed"),
+    "four hiccups in the save, then 20%": (at({1, 2, 6, 9}, 3), steady(0.26), "regressed"),
+    "two hiccups in a long save, then 20%": (at({2, 7}, 60, 5), steady(6.25), "regressed"),
     "two small hiccups in the comparison": (steady(), at({2, 7}, 0.2), "inconclusive"),
     "a cache that fills": (settling(5, 0.315, 0.21), settling(5, 0.315, 0.21), "inconclusive"),
     "a cache that fills in long rounds": (settling(5, 9, 6), settling(5, 9, 6), "inconclusive"),
@@ -109,9 +110,9 @@ def test_how_long_a_save_takes(seconds, rules, rounds):
 
 def test_a_failure_names_the_stalls_and_the_baseline_that_was_compared():
     before = measured(once(4, 2.1), None, SAVE)
-    text = "\n".join(judge(before, measured(every(3, 0.63), before, RULES), RULES).failures)
+    text = result_of(before, measured(every(3, 0.63), before, RULES)).failure
     assert "312 rows/s  19 rounds in 1 run; 476 in the rounds compared" in text
-    assert "stalls    rounds 2, 5, 8, 11, 14 of 15 took 4 times the usual time" in text
+    assert "stalls    rounds 2, 5, 8, 11, 14, 17 of 19 took 4 times the usual time" in text
 
 
 def noisy(spread, seed):

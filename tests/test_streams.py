@@ -11,14 +11,14 @@ from builders import Nowhere, measurement, reading, run
 
 from pytest_raytrain import Gate, RaytrainError, Throughput
 from pytest_raytrain.gate.comparison import compare
-from pytest_raytrain.gate.model import PASS, STREAM, Machine
-from pytest_raytrain.gate.reasons import advice
-from pytest_raytrain.gate.rules import Rules
 from pytest_raytrain.measure import stream
 from pytest_raytrain.measure.loop import Harness
 from pytest_raytrain.measure.measured_test import Conditions, MeasuredTest
+from pytest_raytrain.model.measurement import PASS, STREAM, Machine
+from pytest_raytrain.model.result import Result
+from pytest_raytrain.model.rules import Rules
+from pytest_raytrain.report.verdict import advice
 from pytest_raytrain.results.baselines import Baselines
-from pytest_raytrain.results.result import Result
 
 
 class World:

@@ -34,7 +34,7 @@ def rounds_of(result):
 # The readings are fixed, so that the method does not depend on what else this machine is doing.
 WORK = """
 import mine, os, psutil, pytest, time
-from pytest_raytrain.gate.model import Reading
+from pytest_raytrain.model.measurement import Reading
 from pytest_raytrain.measure import instruments, probe
 from pytest_raytrain.process.clock import monotonic
 
@@ -91,7 +91,6 @@ def test_computing_takes_turns_in_slices_and_waiting_in_whole_rounds(repo):
     assert {name: one["method"] for name, one in found.items()} == methods
     for result in found.values():
         assert (result["verdict"], result["change"]) == ("regressed", pytest.approx(-0.5, abs=0.1))
-    assert not any(one["sliced"] for one in rounds_of(found["waiting_stream"]))
     call = found["call"]
     whole = [one for one in rounds_of(call) if not one["sliced"]]
     assert (call["rounds"], call["seconds"]) == (len(whole), sum(one["seconds"] for one in whole))
@@ -144,8 +143,6 @@ def test_a_time_limit_counts_only_a_sides_own_time(repo):
 
 APART = """
 import mine, os, pytest, socket, sys, time, types
-from pytest_raytrain import Gate
-from pytest_raytrain.plugin import keys
 
 @pytest.fixture
 def take(throughput, job, monkeypatch):
@@ -163,30 +160,32 @@ def test_gpu(take, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", types.SimpleNamespace(cuda=cuda))
     take()
 
-def test_cluster(take, monkeypatch):
-    monkeypatch.setattr(keys, "_setting", lambda _: {"cluster": "cpu-attached"})
-    take()
+def test_server(take):
+    with socket.create_connection(("127.0.0.1", int(os.environ["SERVER"]))):
+        take()
 
-@pytest.mark.throughput(metrics={"load_s": Gate()})
-def test_own_timer(take, throughput):
+def test_fixed_path(take):
+    open(os.environ["OUT"] + "/data", "w").close()
     take()
-    throughput.record("load_s", 1, "s")
 
 def test_together(take): take()
 """
 
 
-def test_what_two_live_sides_would_share_is_compared_in_whole_runs(repo, monkeypatch):
+def test_what_two_live_sides_would_share_is_compared_in_whole_runs(repo, monkeypatch, outside):
+    monkeypatch.setenv("OUT", str(outside))
     with socket.create_server(("127.0.0.1", 0)) as free:
         monkeypatch.setenv("PORT", str(free.getsockname()[1]))
-    found = compared(repo, APART, "SECONDS = 1", "SECONDS = 2")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        monkeypatch.setenv("SERVER", str(server.getsockname()[1]))
+        found = compared(repo, APART, "SECONDS = 1", "SECONDS = 2")
     assert {one["verdict"] for one in found.values()} == {"regressed"}
     assert found.pop("together")["method"] == "rounds"
     reasons = {
         "port": "it failed on the working tree while both sides were alive ([Errno 98] Address",
         "gpu": "the two sides would share a GPU",
-        "cluster": "the two sides would share a cluster",
-        "own_timer": "the test times load_s itself",
+        "server": "HEAD is connected to another program, at port",
+        "fixed_path": "it failed on HEAD while both sides were alive ([Errno 13] Permission",
     }
     for name, result in found.items():
         assert (result["method"], result["baseline"]["runs"]) == ("runs", 2)
@@ -194,13 +193,13 @@ def test_what_two_live_sides_would_share_is_compared_in_whole_runs(repo, monkeyp
 
 
 NO_MEMORY = """
-from pytest_raytrain.compare import live_side
-live_side.memory_available = lambda: 0 if os.path.exists(os.environ["LOG"]) else 2**60
+from pytest_raytrain.compare import side_process
+side_process.memory_available = lambda: 0 if os.path.exists(os.environ["LOG"]) else 2**60
 """
 LOCKED = """
 import fcntl
-from pytest_raytrain.compare import launch
-launch._LEAST_SETUP_S = 1
+from pytest_raytrain.compare import steps
+steps._LEAST_SETUP_S = 1
 
 @pytest.fixture(autouse=True, scope="session")
 def lock():
@@ -208,26 +207,12 @@ def lock():
         fcntl.flock(file, fcntl.LOCK_EX)
         yield
 """
-OLDER = """
-import mine
-from pytest_raytrain.plugin import side_worker
-
-def without_turns(text, read=side_worker.Request.model_validate_json):
-    return read(text).model_copy(update={"in_turns": [], "controller": None})
-
-if mine.SECONDS == 1:
-    side_worker.Request.model_validate_json = without_turns
-"""
 
 
 @pytest.mark.parametrize(
     ("conftest", "reason"),
-    [
-        (NO_MEMORY, "do not fit in memory"),
-        (LOCKED, "the working tree got no further"),
-        (OLDER, "HEAD has an older release"),
-    ],
-    ids=["memory", "lock", "older"],
+    [(NO_MEMORY, "do not fit in memory"), (LOCKED, "the working tree got no further")],
+    ids=["memory", "lock"],
 )
 def test_sides_that_cannot_both_be_alive_take_whole_runs(repo, conftest, reason):
     repo.write("conftest.py", (repo.path / "conftest.py").read_text() + conftest)

@@ -6,14 +6,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import fmean, geometric_mean
 
-from benchmarks.gate_accuracy.replay import Recording, as_it_would_stop, load
-from pytest_raytrain.gate import alternation, noise
+from benchmarks.gate_accuracy.replay import Recording, load
+from pytest_raytrain.gate import stopping
 from pytest_raytrain.gate.comparison import compare
-from pytest_raytrain.gate.figures import counted_rounds, rate
-from pytest_raytrain.gate.model import Measurement
-from pytest_raytrain.gate.rules import Rules
+from pytest_raytrain.model.figures import counted_rounds, joined, rate
+from pytest_raytrain.model.measurement import Measurement
+from pytest_raytrain.model.readings import was_quiet
+from pytest_raytrain.model.rules import Rules
 
-RULES = Rules(tolerance=0.05)
+RULES = Rules(tolerance=0.05, side_by_side=True, whole_runs=True)
 COLUMNS = ("Test", "Measured drop", "Comparisons", "Regressed", "Inconclusive", "Ok", "Runs a side")
 
 
@@ -26,18 +27,31 @@ def sequences(runs: Sequence[Recording]) -> Iterator[Iterator[Recording]]:
 
 def judge(runs: Iterator[Recording], tests: tuple[str, str], *, swap: bool) -> tuple[str, int]:
     sides: tuple[list[Measurement], list[Measurement]] = ([], [])
-    while not alternation.enough_pairs(*sides, RULES):
-        for side in alternation.order(len(sides[0]) + swap):
-            sides[side].append(as_it_would_stop(next(runs).tests[tests[side]], None, RULES))
-    before, now = map(alternation.joined, sides)
+    for pair in range(stopping.MOST_RUNS):
+        for side in (1, 0) if (pair + swap) % 2 else (0, 1):
+            sides[side].append(_one_turn(next(runs).tests[tests[side]], pair))
+        before, now = map(joined, sides)
+        if stopping.enough_pairs(before, now, RULES, repeats=False, in_launch=False):
+            break
     return compare(before, now, RULES).verdict, len(sides[0])
 
 
+def _one_turn(recorded: Measurement, pair: int) -> Measurement:
+    """The rounds that a live side would have taken."""
+    run = recorded.runs[0]
+    for count in range(1, len(run.rounds) + 1):
+        rounds = [round_.but(pair=pair) for round_ in run.rounds[:count]]
+        taken = recorded.but(runs=[run.but(rounds=rounds)])
+        if stopping.enough_for_a_turn(taken, RULES, repeats=False):
+            break
+    return taken
+
+
 def report(folder: Path) -> None:
-    if len(runs := load(folder)) < 2 * alternation.MOST_PAIRS:
+    if len(runs := load(folder)) < 2 * stopping.MOST_RUNS:
         raise SystemExit(f"{folder} holds {len(runs)} runs; a comparison may need more than that.")
     every = [one.runs[0] for run in runs for one in run.tests.values()]
-    disturbed = sum(not noise.was_quiet(one) for one in every)
+    disturbed = sum(not was_quiet(one) for one in every)
     print(f"{len(runs)} runs; {disturbed} of their {len(every)} measurements were disturbed.\n")
     print(f"| {' | '.join(COLUMNS)} |\n" + "|---" * len(COLUMNS) + "|")
     for test in sorted(name for name in runs[0].tests if name.endswith(("same", "drop10"))):

@@ -20,7 +20,7 @@ import pytest
 
 from pytest_raytrain import Throughput
 from pytest_raytrain.gate import stopping
-from pytest_raytrain.gate.rules import MAX_ROUNDS
+from pytest_raytrain.model.rules import MAX_ROUNDS
 
 ROUND_S = 0.1
 # Every so many rounds, a stall of so many rounds' time; and how many rounds a replay may ask for.

@@ -15,7 +15,7 @@ import ray.data
 from PIL import Image
 
 from pytest_raytrain import Cluster, Throughput
-from pytest_raytrain.gate.rules import MAX_ROUNDS
+from pytest_raytrain.model.rules import MAX_ROUNDS
 from pytest_raytrain.ray_compat.data import switch_off_reservation
 
 BLOCKS = 8

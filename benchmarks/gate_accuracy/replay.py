@@ -10,12 +10,12 @@ from statistics import fmean, geometric_mean, median, stdev
 
 from scipy import stats
 
-from pytest_raytrain.gate import noise
 from pytest_raytrain.gate.comparison import compare
-from pytest_raytrain.gate.figures import counted_rounds, rate
-from pytest_raytrain.gate.model import BENCHMARK, Measurement
-from pytest_raytrain.gate.rules import Rules
 from pytest_raytrain.gate.stopping import enough, enough_repeats
+from pytest_raytrain.model.figures import counted_rounds, rate
+from pytest_raytrain.model.measurement import BENCHMARK, Measurement
+from pytest_raytrain.model.readings import is_brief
+from pytest_raytrain.model.rules import Rules
 
 RULES, SAVE = Rules(), Rules(purpose="save")
 COLUMNS = (
@@ -57,7 +57,7 @@ def as_it_would_stop(
     recorded: Measurement, before: Measurement | None, rules: Rules
 ) -> Measurement:
     """The rounds that a live run would have taken."""
-    if recorded.kind == BENCHMARK and noise.is_brief(recorded.runs):
+    if recorded.kind == BENCHMARK and is_brief(recorded.runs):
         first = recorded.but(runs=recorded.runs[:1])  # It is pedantic.
         return first if enough_repeats(before, first, rules) else recorded
     run = recorded.runs[0]

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from pytest_raytrain.cli.project import baselines_folder
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate.figures import counted_rounds, rate
-from pytest_raytrain.gate.model import Measurement
-from pytest_raytrain.gate.rules import Rules
-from pytest_raytrain.gate.sensitivity import detectable_drop
+from pytest_raytrain.gate.comparison import detectable_drop
+from pytest_raytrain.model.figures import counted_rounds, rate
+from pytest_raytrain.model.measurement import Measurement
+from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.results import baseline_file
 from pytest_raytrain.text import number, plain_text, plural, short_commit
 

@@ -1,64 +1,68 @@
-"""`raytrain bisect`. Each step is a run of pytest with --raytrain-against, in a clone."""
+"""`raytrain bisect`. Each step compares copies of two commits, side by side."""
 
 import argparse
 import os
-import subprocess
-import sys
 from collections.abc import Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
 from pytest_raytrain.compare.bisection import Difference, Finding, bisect
-from pytest_raytrain.compare.imports import python_path
-from pytest_raytrain.compare.repository import Repository, files_in
+from pytest_raytrain.compare.checkout import Code
+from pytest_raytrain.compare.invocation import Invocation, open_session
+from pytest_raytrain.compare.paired_test import PairedTest
+from pytest_raytrain.compare.repository import Repository
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.model.result import Result
 from pytest_raytrain.process.git import git
-from pytest_raytrain.process.service import folder_keeper, supervised
-from pytest_raytrain.results import result_file
-from pytest_raytrain.results.result import Result
 from pytest_raytrain.text import percent, plain_text, plural, short_commit, span
-
-_GRACE_S = 20
 
 
 def run(options: argparse.Namespace) -> int:
     repository = Repository.around(Path.cwd())
     commits = repository.line(options.good, options.bad)
-    with ExitStack() as stack:
-        keeper = folder_keeper("the clone", os.environ)
-        stack.callback(keeper.stop)
-        clone = _Clone(repository, keeper.folder.resolve(), options.pytest)
-        results = clone.compare(commits[0], commits[-1])
-        compared = [one for one in results if _difference(one)]
-        if not compared:
-            raise RaytrainError(f"No test could be compared at {options.bad}.\n{clone.log()}")
-        worst = min(compared, key=lambda one: (not _has_lost(one), one.change or 0.0))
-        whole = _difference(worst)
-        assert whole
-        print(plain_text(f"{worst.test}: {_shown(whole)} from {options.good} to {options.bad}"))
-        if not _has_lost(worst):
-            print(
-                f"Its throughput has not regressed ({worst.verdict}), so there is nothing to find. "
-                "To look for a smaller loss, give the test a lower tolerance."
-            )
-            return 1
-        # pytest takes each for the beginning of a name.
-        others = [one.nodeid for one in results if not worst.nodeid.startswith(one.nodeid)]
-        narrowed = [
-            f"--raytrain-tolerance={-whole.change / 2}",
-            *(f"--deselect={o}" for o in others),
-        ]
+    results = _compare(repository, commits[0], commits[-1], options.pytest)
+    compared = [result for result in results if _difference(result)]
+    if not compared:
+        reasons = [result.failure or result.note or "" for result in results]
+        raise RaytrainError("\n".join([f"No test could be compared at {options.bad}.", *reasons]))
+    worst = min(compared, key=lambda result: (not _has_lost(result), result.change or 0.0))
+    whole = _difference(worst)
+    assert whole
+    print(plain_text(f"{worst.test}: {_shown(whole)} from {options.good} to {options.bad}"))
+    if not _has_lost(worst):
+        print(
+            f"Its throughput has not regressed ({worst.verdict}), so there is nothing to find. "
+            "To look for a smaller loss, give the test a lower tolerance."
+        )
+        return 1
+    arguments = [*options.pytest, f"--raytrain-tolerance={-whole.change / 2}"]
 
-        def measure(before: str, now: str) -> Difference | None:
-            found = [one for one in clone.compare(before, now, narrowed) if one.test == worst.test]
-            difference = _difference(found[0]) if found else None
-            said = _shown(difference) if difference else "skipped, as it could not be compared"
-            print(f"  {short_commit(now)} against {short_commit(before)}: {said}", flush=True)
-            return difference
+    def measure(before: str, now: str) -> Difference | None:
+        try:
+            difference = _difference(*_compare(repository, before, now, arguments, [worst.test]))
+        except RaytrainError:
+            difference = None
+        said = _shown(difference) if difference else "skipped, as it could not be compared"
+        print(f"  {short_commit(now)} against {short_commit(before)}: {said}", flush=True)
+        return difference
 
-        finding = bisect(commits, whole, measure)
+    finding = bisect(commits, whole, measure)
     _tell(finding, repository)
     return int(finding.kind == "among")
+
+
+def _compare(
+    repository: Repository, before: str, now: str, arguments: list[str], names: Sequence[str] = ()
+) -> list[Result]:
+    """Without `names`, it compares all the measured tests that the arguments select."""
+    invocation = Invocation(repository.top, repository, Path.cwd(), arguments, dict(os.environ))
+    with open_session(
+        invocation, short_commit(before), lambda _: None, code=Code(before), our_code=Code(now)
+    ) as session:
+        tests = [
+            PairedTest(Result(test=name, nodeid=name), name.partition("::")[0])
+            for name in names or session.our_tests()
+        ]
+        return list(session.results(tests))
 
 
 def _difference(result: Result) -> Difference | None:
@@ -92,40 +96,3 @@ def _tell(finding: Finding, repository: Repository) -> None:
     else:
         print(f"The measurements leave {plural(len(finding.suspects), 'suspect')}, unconfirmed:")
         print(*(f"  {title(commit)}" for commit in finding.suspects), sep="\n")
-
-
-class _Clone:
-    """It borrows the repository's objects, and so writes nothing there."""
-
-    def __init__(self, repository: Repository, folder: Path, arguments: Sequence[str]) -> None:
-        self._top, self._folder = repository.top, folder
-        self._tree = folder / "clone" / repository.top.name
-        self._arguments = [one.replace(f"{self._top}/", f"{self._tree}/") for one in arguments]
-        git(folder, "clone", "--shared", "--no-checkout", str(self._top), str(self._tree))
-
-    def compare(self, before: str, now: str, more: Sequence[str] = ()) -> list[Result]:
-        git(self._tree, "checkout", "--force", "--detach", now)
-        git(self._tree, "clean", "-dfx")
-        report, scratch = self._folder / "result.json", self._folder / "run"
-        report.unlink(missing_ok=True)
-        here = self._tree / Path.cwd().resolve().relative_to(self._top)
-        for folder in (here, scratch):
-            folder.mkdir(parents=True, exist_ok=True)
-        command = [sys.executable, "-m", "pytest", *self._arguments, *more]
-        command += [f"--raytrain-against={before}", f"--raytrain-json={report}"]
-        command.append("--raytrain-profile=never")
-        files = [name for name in files_in(self._tree) if not name.startswith(".git/")]
-        imports = python_path(self._top, self._tree, files, os.environ.get("PYTHONPATH", ""))
-        with (self._folder / "pytest.log").open("wb") as log:
-            subprocess.run(
-                supervised(command, scratch, _GRACE_S),
-                cwd=here,
-                env=os.environ | {"PYTHONPATH": imports},
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
-        return result_file.read(report).results if report.exists() else []
-
-    def log(self) -> str:
-        return (self._folder / "pytest.log").read_text(errors="replace")[-3000:]

@@ -4,8 +4,8 @@ import argparse
 
 from pytest_raytrain.cli.report import show
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.judging.reuse import compared
 from pytest_raytrain.results import result_file
-from pytest_raytrain.results.reuse import compared
 
 
 def run(options: argparse.Namespace) -> int:

@@ -4,12 +4,13 @@ import argparse
 
 from pytest_raytrain.cli.project import baselines_folder
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate.reasons import about_a_save
-from pytest_raytrain.gate.sensitivity import detectable_drop
+from pytest_raytrain.gate.comparison import detectable_drop
+from pytest_raytrain.judging.reuse import why_no_baseline
+from pytest_raytrain.model.figures import by_itself
+from pytest_raytrain.model.result import Result
+from pytest_raytrain.report.verdict import about_a_save
 from pytest_raytrain.results import result_file
 from pytest_raytrain.results.baselines import Baselines
-from pytest_raytrain.results.result import Result
-from pytest_raytrain.results.reuse import by_itself, gate_rules, why_no_baseline
 from pytest_raytrain.text import plain_text, plural
 
 
@@ -38,7 +39,7 @@ def _promote(result: Result, baselines: Baselines) -> str:
         raise RaytrainError(why)
     now = result.measurement and by_itself(result.measurement)
     assert now
-    drop, tolerance = detectable_drop(baselines.save(result.key, now), gate_rules(result))
+    drop, tolerance = detectable_drop(baselines.save(result.key, now), result.stored_rules)
     return "; ".join(
         filter(None, [f"saved, detects {drop:.0%}", about_a_save(now, drop, tolerance)])
     )

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.model.result import Result
 from pytest_raytrain.report import formats, terminal
 from pytest_raytrain.report import run as summary
 from pytest_raytrain.results import result_file
 from pytest_raytrain.results.files import write_atomically
-from pytest_raytrain.results.result import Result
 from pytest_raytrain.text import plain_text
 
 

@@ -1,1 +1,1 @@
-"""Running the tests on another git ref or in another environment."""
+"""Running tests on two sides in turn: against a ref or a Python, in a replay, or to bisect."""

@@ -1,5 +1,6 @@
 """Making a side import its own copy of the project, however the project is installed."""
 
+import contextlib
 import importlib.util
 import json
 import os
@@ -8,24 +9,46 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import metadata
 from pathlib import Path, PurePath
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from pytest_raytrain.cluster.user_code import is_own
+from pytest_raytrain.compare.repository import Repository
 from pytest_raytrain.errors import RaytrainError
 
 
-def python_path(top: Path, tree: Path, files: Sequence[str], inherited: str) -> str:
-    """The PYTHONPATH of a side whose `files` are in `tree`, where ours are in `top`.
+def other_checkouts(repository: Repository) -> list[Path]:
+    """Worktrees and clones of this repository that the environment imports from."""
+    editable = [_folder(origin["url"]) for _, origin in _local_installs() if _is_editable(origin)]
+    found = set()
+    for folder in {*editable, *(Path(entry).resolve() for entry in sys.path)}:
+        if is_own(folder, folder) and folder.is_dir():
+            with contextlib.suppress(RaytrainError):
+                found.add(Repository.around(folder))
+    return sorted(
+        other.top for other in found - {repository} if repository.shares_history_with(other)
+    )
+
+
+def python_path(checkouts: Sequence[Path], tree: Path, files: Sequence[str], inherited: str) -> str:
+    """The PYTHONPATH of a side whose `files` are in `tree`. The first checkout is the working tree.
 
     It comes before both site-packages and an editable install, and Ray's workers inherit it.
     """
-    ours = [Path(entry).resolve() for entry in sys.path]
-    folders = [tree / folder.relative_to(top) for folder in ours if is_own(folder, top)]
-    folders += [tree / module.parent for module in _top_level(files) if _is_installed(module, top)]
+    top = checkouts[0]
+    inside = (_within(Path(entry).resolve(), checkouts) for entry in sys.path)
+    folders = [tree / folder for folder in inside if folder is not None]
+    folders += [tree / name.parent for name in _top_level(files) if _is_installed(name, checkouts)]
     folders += [tree / folder for folder in _sources_of_builds(top, files, strict=tree == top)]
-    given = filter(None, inherited.split(os.pathsep))
-    folders += [folder for one in given if not is_own(folder := Path(one).resolve(), top)]
+    given = [Path(entry).resolve() for entry in inherited.split(os.pathsep) if entry]
+    folders += [folder for folder in given if _within(folder, checkouts) is None]
     return os.pathsep.join(dict.fromkeys(map(str, folders)))
+
+
+def _within(path: Path, checkouts: Iterable[Path]) -> Path | None:
+    """The path from the top of its checkout. A worktree may lie inside another checkout."""
+    holders = [checkout for checkout in checkouts if is_own(path, checkout)]
+    return path.relative_to(max(holders)) if holders else None
 
 
 def _top_level(files: Iterable[str]) -> Iterator[PurePath]:
@@ -37,7 +60,7 @@ def _top_level(files: Iterable[str]) -> Iterator[PurePath]:
             yield module
 
 
-def _is_installed(module: PurePath, top: Path) -> bool:
+def _is_installed(module: PurePath, checkouts: Sequence[Path]) -> bool:
     """Whether importing that name here gives the project's code, or a build of it."""
     try:
         spec = importlib.util.find_spec(module.name)
@@ -46,10 +69,10 @@ def _is_installed(module: PurePath, top: Path) -> bool:
     if spec is None or not spec.origin or not spec.has_location:
         return False
     origin = Path(spec.origin).resolve()
-    if is_own(origin, top):
-        found = origin.parent if origin.name == "__init__.py" else origin.with_suffix("")
+    if inside := _within(origin, checkouts):
+        found = inside.parent if inside.name == "__init__.py" else inside.with_suffix("")
         # It may have moved between the sides, as into src/; but a namesake may lie anywhere.
-        return found == top / module or (_is_usual(module) and not (top / module).exists())
+        return found == module or (_is_usual(module) and not (checkouts[0] / module).exists())
     return _is_usual(module) and "site-packages" in origin.parts
 
 
@@ -57,13 +80,26 @@ def _is_usual(module: PurePath) -> bool:
     return module.parent.parts in ((), ("src",))
 
 
+def _local_installs() -> Iterator[tuple[metadata.Distribution, dict[str, Any]]]:
+    """Each with the contents of its direct_url.json."""
+    for install in metadata.distributions():
+        origin = json.loads(install.read_text("direct_url.json") or "{}")
+        if origin.get("url", "").startswith("file:"):
+            yield install, origin
+
+
+def _is_editable(origin: dict[str, Any]) -> bool:
+    return bool(origin.get("dir_info", {}).get("editable"))
+
+
+def _folder(url: str) -> Path:
+    return Path(unquote(urlsplit(url).path)).resolve()
+
+
 def _sources_of_builds(top: Path, files: Sequence[str], *, strict: bool) -> Iterator[str]:
     """For each ordinary install of a local folder or wheel: where most of its files lie here."""
-    for build in metadata.distributions():
-        origin = json.loads(build.read_text("direct_url.json") or "{}")
-        if not origin.get("url", "").startswith("file:") or origin.get("dir_info", {}).get(
-            "editable"
-        ):
+    for build, origin in _local_installs():
+        if _is_editable(origin):
             continue
         installed = {str(file) for file in build.files or () if file.suffix == ".py"}
         folders = Counter(
@@ -85,18 +121,23 @@ def _sources_of_builds(top: Path, files: Sequence[str], *, strict: bool) -> Iter
 
 def _has_code(url: str, top: Path, files: Iterable[str]) -> bool:
     """A folder in the tree may still be another project's: a clone, or one that is ignored."""
-    folder = Path(unquote(urlsplit(url).path)).resolve()
+    folder = _folder(url)
     return folder.is_relative_to(top) and any(
         name.endswith(".py") and (top / name).is_relative_to(folder) for name in files
     )
 
 
-def imported_from(top: Path) -> list[str]:
-    """The modules of this process whose code is in that tree."""
+def imported_from(checkouts: Sequence[Path], tree: Path) -> list[str]:
+    """The modules of this process whose code is in one of those checkouts, and not in `tree`."""
     found = []
     for name, module in list(sys.modules.items()):
         # Not getattr: some modules make up an answer, or warn.
         file = getattr(module, "__dict__", {}).get("__file__")
-        if isinstance(file, str) and file.startswith("/") and is_own(Path(file).resolve(), top):
+        if not isinstance(file, str) or not file.startswith("/") or "site-packages" in file:
+            continue
+        # What the copy only links to is ignored by git, and is its own as well.
+        path = Path(file) if Path(file).is_relative_to(tree) else Path(file).resolve()
+        holders = [checkout for checkout in (*checkouts, tree) if is_own(path, checkout)]
+        if holders and max(holders) != tree:
             found.append(name)
     return sorted(found)

@@ -1,75 +1,117 @@
-"""What a comparison asks of one run of a side, and what that answers.
+"""The calls that a controller makes to a side over their one socket, and the side's messages.
 
-The side may have another release of the plugin, so fields are only ever added, with defaults.
+Hello, Launch, Collected, and then for each test:  SetUp, Ready, (Turn, Rounds)*, Finish, Done
 """
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, JsonValue
+from pydantic import BaseModel, Field, JsonValue, TypeAdapter
+
+from pytest_raytrain.model.measurement import Measurement
+from pytest_raytrain.model.result import Result
+
+# Raise this with any change here. A side of another version is refused.
+VERSION = 2
 
 
-class Request(BaseModel):
+class Launch(BaseModel):
+    call: Literal["launch"] = "launch"
     tests: list[str]
-    """By the names of their baselines."""
-    paths: list[str]
-    """Where to collect them."""
+    """By the names of their baselines, in the order in which they will be set up."""
+    paths: list[str] | None
+    """Where to collect them, in place of the command line's paths."""
     settings: dict[str, JsonValue]
     """Those that both sides must share, whatever their ini files say."""
-    root: str
+    root: str | None
     tree: str
+    checkouts: list[str]
+    """The working tree, and then any other checkouts. The side imports only from its own `tree`."""
     folder: str
-    """For the run's own files."""
-    forbidden: str | None = None
-    """The tree that this side must import nothing from."""
-    in_turns: list[str] = []
-    """In place of `tests`, and in this order. A release that cannot take turns runs none."""
-    controller: str | None = None
-    """The socket to which it then sends its notes."""
-    profiled: bool = False
-    """Whether the run is only for the tests' profiles."""
+    """For the side's own files."""
+    watch_writes: bool
 
 
-class Note(BaseModel):
-    """Where a side that takes turns stands. Unless that is in a fit, it waits for a reply."""
+class SetUp(BaseModel):
+    call: Literal["set up"] = "set up"
+    test: str
 
-    at: Literal["start", "test", "measuring", "fitting", "rounds", "end"]
-    holds_gpu: bool = False
-    test: str | None = None
-    """The one that it is about to set up."""
-    result: str = ""
-    kind: str = ""
+
+class Turn(BaseModel):
+    """The rounds that end from now on belong to this pair."""
+
+    call: Literal["turn"] = "turn"
+    pair: int | None
+    sliced: bool
+    begins: bool
+    """Whether a side that waits is to begin its next round or run."""
+
+
+class Finish(BaseModel):
+    """Stop measuring, take a profile if asked, and tear the test down."""
+
+    call: Literal["finish"] = "finish"
+    profile: bool = False
+
+
+class Hello(BaseModel):
+    message: Literal["hello"] = "hello"
+    version: int = VERSION
+
+
+class Collected(BaseModel):
+    message: Literal["collected"] = "collected"
+    tests: list[str]
+    """All its measured tests, also those that were not asked for."""
+    errors: dict[str, str] = {}
+    """By each file or folder that could not be collected."""
+    timeout_s: float
+
+
+class Ready(BaseModel):
+    """The test is about to measure."""
+
+    message: Literal["ready"] = "ready"
+    result: Result
+    kind: str
     repeats: bool = False
-    """These three say what it is about to measure."""
-    rounds: int = 0
-    seconds: float = 0.0
-    machine: str | None = None
-    """These three are of a fit since its last note."""
-    measurement: str | None = None
-    """All its rounds so far."""
-    skipped: int = 0
-    """How many rounds its last fit had told of, when it began to count them anew."""
+    """Whether each turn is a whole run of the work."""
+    holds_gpu: bool = False
 
 
-Reply = Literal["go", "stop", "alone", "drop"]
-"""With `alone` it measures by its own rules, and with `drop` it gives the test up."""
+class Rounds(BaseModel):
+    message: Literal["rounds"] = "rounds"
+    state: Literal["running", "waiting", "exhausted"]
+    """A stream or a fit is `running`, and only a suspension stops it."""
+    count: int
+    """Of the rounds so far, or of those of the present fit."""
+    measurement: Measurement | None = None
+    fitting: Measurement | None = None
+    """In the midst of a fit: its times so far, with each round counted as one row."""
+    holds_gpu: bool = False
 
 
-class Outcome(BaseModel):
-    result: dict[str, JsonValue]
+class Done(BaseModel):
+    message: Literal["done"] = "done"
+    result: Result | None
     traceback: str = ""
     recorded: list[str] = []
     """The metrics that the test recorded itself."""
-
-
-class Answer(BaseModel):
-    """Written again around each test, since one may take its process with it."""
-
-    running: str | None = None
-    finished: bool = False
-    collected: list[str] = []
-    """All its measured tests, also those that were not asked for."""
-    outcomes: dict[str, Outcome] = {}
-    uncollected: dict[str, str] = {}
-    """The error of each file or folder that could not be collected."""
     strays: list[str] = []
-    """The modules that came from the forbidden tree."""
+    """The modules that it imported from a checkout that is not its own."""
+    written: list[str] = []
+    """The files and folders that it wrote, if it was asked to watch for that."""
+
+
+class Died(BaseModel):
+    """The controller's end of the socket gives this once the side's pytest has gone."""
+
+    message: Literal["died"] = "died"
+    status: int | None
+    """None where the controller gave it up."""
+    log: str
+
+
+Call = Launch | SetUp | Turn | Finish
+Message = Hello | Collected | Ready | Rounds | Done | Died
+CALLS: TypeAdapter[Call] = TypeAdapter(Annotated[Call, Field(discriminator="call")])
+MESSAGES: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discriminator="message")])

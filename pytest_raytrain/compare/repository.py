@@ -1,5 +1,6 @@
 """The user's git repository, which is only ever read."""
 
+import contextlib
 import os
 import re
 from dataclasses import dataclass
@@ -85,8 +86,27 @@ class Repository:
         messages = [entry.partition(" ") for entry in log.split("\0")]
         return [(commit, text) for commit, _, message in messages for text in line.findall(message)]
 
-    def text_of(self, commit: str, name: str) -> str:
-        return git(self.top, "cat-file", "blob", f"{commit}:{name}")
+    def blob(self, name: str) -> bytes | None:
+        """By its id or as COMMIT:PATH. None where this repository does not have it."""
+        try:
+            return os.fsencode(git(self.top, "cat-file", "blob", "--end-of-options", name))
+        except RaytrainError:
+            return None
+
+    def names_in(self, commit: str) -> set[str]:
+        return set(git(self.top, "ls-tree", "-r", "-z", "--name-only", commit).split("\0")) - {""}
+
+    def ignored(self) -> list[str]:
+        """The files that git ignores, of which a whole folder is one entry."""
+        options = ["--others", "--ignored", "--exclude-standard", "--directory"]
+        names = git(self.top, "ls-files", "-z", *options).split("\0")
+        return [name.removesuffix("/") for name in names if name]
+
+    def shares_history_with(self, other: "Repository") -> bool:
+        for first, second in ((self, other), (other, self)):
+            with contextlib.suppress(RaytrainError):
+                return bool(first.commit_of(second.commit_of("HEAD")))
+        return False
 
     def export(self, commit: str, folder: Path) -> None:
         """As a checkout would write it, with the submodules that are checked out here."""
@@ -110,13 +130,13 @@ class Repository:
             {name for name in names.split("\0") if name and is_own(self.top / name, self.top)}
         )
 
-    def other_dependencies(self, export: Path) -> list[str]:
+    def other_dependencies(self, export: Path, files: list[str]) -> list[str]:
         """The files that list dependencies, and differ between an export and the working tree."""
 
         def text(path: Path) -> list[bytes]:
             return path.read_bytes().splitlines() if path.is_file() else []
 
-        names = sorted(filter(_DEPENDENCIES.search, {*self.files(), *files_in(export)}))
+        names = sorted(filter(_DEPENDENCIES.search, {*self.files(), *files}))
         return [name for name in names if text(export / name) != text(self.top / name)]
 
 

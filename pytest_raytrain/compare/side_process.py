@@ -1,22 +1,36 @@
-"""One side of a comparison: a tree and a Python, in which pytest runs as a process of its own."""
+"""A side as a pytest process: its start, its socket and its suspension."""
 
+import contextlib
 import os
 import re
+import socket
+import struct
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
-from pytest_raytrain.compare.protocol import Answer, Outcome, Request
-from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.process.service import supervised
-from pytest_raytrain.results.result import Against
+import platformdirs
 
-REQUEST, ANSWER = "request.json", "answer.json"
+from pytest_raytrain.compare import protocol
+from pytest_raytrain.compare.side import Mode, NotTogetherError
+from pytest_raytrain.compare.suspension import Suspension, start_clock
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.measure.machine import memory_available, memory_limit
+from pytest_raytrain.model.findings import Apart
+from pytest_raytrain.process import confinement, pauses, service
+from pytest_raytrain.process.clock import monotonic
+from pytest_raytrain.process.peers import outside_peer
+
+FOLDER_VARIABLE = "RAYTRAIN_SIDE_FOLDER"
 _LOG_LINES = 25
-_TEARDOWN_S = 30
+_POLL_S, _TEARDOWN_S, _MESSAGE_S = 0.25, 30, 120
+# Ray begins to kill workers when a twentieth of the memory is left.
+_SPARE_MEMORY = 0.1
+# Devices, shared memory and a process's own settings.
+_ALWAYS_WRITABLE = ("/dev", "/proc")
 
 
 @dataclass(frozen=True)
@@ -25,98 +39,142 @@ class SideProcess:
     python: Path
     env: Mapping[str, str]
     directory: Path
-    arguments: list[str]
-    request: Request
-    """But for its tests and its folder."""
-    advice: str
-    """What to do if it cannot run."""
+    arguments: Sequence[str]
+    launch: protocol.Launch
+    """Each start fills in its tests, and gives it a new folder inside this one's."""
     timeout_s: float
+    writable: Sequence[Path] | None
+    """Where it may write when it is confined. None for our side, which never is."""
 
-    def run(self, tests: Sequence[str], *, profiled: bool = False) -> Answer:
-        """From its start to its end, with nothing beside it."""
-        asked = {"tests": list(tests), "profiled": profiled}
-        with self.new_folder() as folder, self.started(folder, asked) as run:
-            ending = f"ended with status {run.process.wait()}:\n{_end_of(folder / 'log')}"
-            answer = run.answer()
-        if answer.finished:
-            return answer
-        if (test := answer.running) is None or test not in tests:
-            raise RaytrainError(f"pytest could not run on {self.name}, and {ending}\n{self.advice}")
-        answer.outcomes[test] = Outcome(
-            result={"test": test, "nodeid": test, "outcome": "failed"},
-            traceback=f"During this test, pytest {ending}",
-        )
-        if rest := [one for one in tests if one not in answer.outcomes]:
-            answer.outcomes |= self.run(rest, profiled=profiled).outcomes
-        return answer
-
-    @contextmanager
-    def new_folder(self) -> Iterator[Path]:
-        with tempfile.TemporaryDirectory(dir=self.request.folder) as name:
-            yield Path(name)
-
-    @contextmanager
-    def started(
-        self, folder: Path, asked: Mapping[str, object], env: Mapping[str, str] | None = None
-    ) -> Iterator["SideRun"]:
-        """`asked` holds further fields of its request."""
-        request = self.request.model_copy(update={**asked, "folder": str(folder)})
-        (folder / REQUEST).write_text(request.model_dump_json())
-        command = [str(self.python), "-P", "-m", "pytest", f"--raytrain-side={folder / REQUEST}"]
-        path = os.pathsep.join([str(self.python.parent), self.env.get("PATH", os.defpath)])
-        with (folder / "log").open("wb") as log:
-            try:
-                process = subprocess.Popen(
-                    supervised([*command, *self.arguments], folder, _TEARDOWN_S),
+    @contextlib.contextmanager
+    def start(self, tests: Sequence[str], mode: Mode) -> Iterator["_Channel"]:
+        with contextlib.ExitStack() as stack:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self.launch.folder)))
+            address = str(folder / "calls")
+            listener = stack.enter_context(socket.create_server(address, family=socket.AF_UNIX))
+            start_clock(folder / "pauses")
+            env = {
+                **self.env,
+                pauses.VARIABLE: str(folder / "pauses"),
+                FOLDER_VARIABLE: str(folder),
+                "PWD": str(self.directory),
+                "PATH": f"{self.python.parent}{os.pathsep}{self.env.get('PATH', os.defpath)}",
+            }
+            command = [str(self.python), "-P", "-m", "pytest", f"--raytrain-side={address}"]
+            command += self.arguments
+            if mode.confined and confinement.landlock_version():
+                temporary = tempfile.TemporaryDirectory(prefix="side-", ignore_cleanup_errors=True)
+                env["TMPDIR"] = stack.enter_context(temporary)
+                env[service.PARENT_VARIABLE] = self.launch.folder
+                if self.writable is not None:
+                    cache = platformdirs.user_cache_path()
+                    with contextlib.suppress(OSError):
+                        cache.mkdir(parents=True, exist_ok=True)
+                    own = [env["TMPDIR"], self.launch.folder, str(cache), *_ALWAYS_WRITABLE]
+                    command = confinement.confined(command, [*own, *self.writable, *mode.writable])
+            with (folder / "log").open("wb") as log:
+                supervisor = subprocess.Popen(
+                    service.supervised(command, folder, _TEARDOWN_S),
                     cwd=self.directory,
-                    env={**self.env, **(env or {}), "PWD": str(self.directory), "PATH": path},
+                    env=env,
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
                     start_new_session=True,  # Ctrl-C is to reach it once, from us.
                 )
-            except OSError as error:
-                raise RaytrainError(f"{self.python} could not be run: {error.strerror}.") from None
-        try:
-            yield SideRun(self, process, folder)
-        finally:
-            process.terminate()
-            process.wait()
-
-
-@dataclass(frozen=True)
-class SideRun:
-    side: SideProcess
-    process: "subprocess.Popen[bytes]"
-    """Its supervisor."""
-    folder: Path
-
-    def answer(self) -> Answer:
-        """So far."""
-        found = self.folder / ANSWER
-        answer = Answer.model_validate_json(found.read_bytes()) if found.exists() else Answer()
-        if answer.strays:
-            raise RaytrainError(
-                f"The run on {self.side.name} imported {', '.join(answer.strays[:5])} from the "
-                "working tree, so it did not measure its own code. Look for an absolute path in "
-                "sys.path, or for a module that only the working tree has, such as a generated one."
+            asked = {"tests": list(tests), "folder": str(folder), "watch_writes": mode.watch_writes}
+            channel = _Channel(
+                self.name, supervisor, listener, self.launch.model_copy(update=asked)
             )
-        return answer
+            channel.suspends = not mode.alone
+            yield stack.enter_context(contextlib.closing(channel))
 
 
-@dataclass(frozen=True)
-class SidePair:
-    other: SideProcess
-    ours: SideProcess
-    against: Against
-    """What reports say of the other."""
-    remote_store: bool
-    """Whether their S3 store is one that cannot be suspended with them."""
-    profile: str
-    """The value of --raytrain-profile."""
+class _Channel:
+    def __init__(
+        self,
+        name: str,
+        supervisor: "subprocess.Popen[bytes]",
+        listener: socket.socket,
+        launch: protocol.Launch,
+    ) -> None:
+        self.suspends = True
+        self._name, self._supervisor, self._listener = name, supervisor, listener
+        self._launch, self._folder = launch, Path(launch.folder)
+        self._suspension = Suspension(supervisor.pid, self._folder / "pauses")
+        self._connection: Connection | None = None
+        self._memory_checked = 0.0
 
+    @property
+    def processes(self) -> int:
+        return len(self._suspension.pids)
 
-def _end_of(log: Path) -> str:
-    """Without the stacks of all threads, which follow the reason for a crash."""
-    text = re.split(r"(?m)^(?:Current t|T)hread 0x", log.read_text(errors="replace"))[0]
-    return "\n".join(f"  {line}" for line in text.strip().splitlines()[-_LOG_LINES:])
+    def send(self, call: protocol.Call) -> None:
+        assert self._connection
+        with contextlib.suppress(OSError):  # The next `receive` tells of its death.
+            self._connection.send_bytes(call.model_dump_json().encode())
+
+    def receive(self, seconds: float) -> protocol.Message | None:
+        self._check_memory()
+        if wait([self._connection or self._listener], min(seconds, _POLL_S)):
+            try:
+                if self._connection:
+                    return protocol.MESSAGES.validate_json(self._connection.recv_bytes())
+                self._greet()
+            except (EOFError, OSError):
+                self._end()
+        if (status := self._supervisor.poll()) is None:
+            return None
+        return protocol.Died(status=status, log=self._end_of_log())
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        if self.suspends:
+            self._suspension.resume()
+        yield
+        if self.suspends:
+            self._suspension.suspend()
+
+    def outside_peer(self) -> str | None:
+        assert self._connection
+        return outside_peer(self._suspension.pids, os.fstat(self._connection.fileno()).st_ino)
+
+    def close(self) -> None:
+        self._suspension.resume()
+        self._end(wait_s=0)
+        if self._connection:
+            self._connection.close()
+        self._suspension.end_leftovers()
+
+    def _greet(self) -> None:
+        accepted = self._listener.accept()[0]
+        # This ends the wait for the rest of a message from a side that froze while sending it.
+        accepted.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", _MESSAGE_S, 0))
+        self._connection = Connection(accepted.detach())
+        if protocol.Hello.model_validate_json(self._connection.recv_bytes()) != protocol.Hello():
+            raise RaytrainError(
+                f"{self._name} has another release of pytest-raytrain, which cannot be compared "
+                "with this one. Install this release there."
+            )
+        self.send(self._launch)
+
+    def _end(self, wait_s: float = _TEARDOWN_S) -> None:
+        """The supervisor gives pytest time to tear down, and then ends all that it started."""
+        for stop, seconds in ((self._supervisor.terminate, wait_s), (self._supervisor.kill, 60)):
+            try:
+                self._supervisor.wait(seconds)
+            except subprocess.TimeoutExpired:
+                stop()
+        self._supervisor.wait()
+
+    def _check_memory(self) -> None:
+        if self.suspends and monotonic() - self._memory_checked >= _POLL_S:
+            self._memory_checked = monotonic()
+            if memory_available() < _SPARE_MEMORY * memory_limit():
+                raise NotTogetherError(Apart("memory"))
+
+    def _end_of_log(self) -> str:
+        """It leaves out the stacks of all threads, which follow the reason for a crash."""
+        text = (self._folder / "log").read_text(errors="replace")
+        lines = re.split(r"(?m)^(?:Current t|T)hread 0x", text)[0].strip().splitlines()
+        return "\n".join(f"  {line}" for line in lines[-_LOG_LINES:])

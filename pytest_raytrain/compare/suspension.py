@@ -29,8 +29,8 @@ class Suspension:
         self._since: Snapshot | None = None
 
     @property
-    def processes(self) -> int:
-        return len(self._tree.members)
+    def pids(self) -> set[int]:
+        return set(self._tree.members)
 
     def suspend(self) -> None:
         self._tree.refresh()

@@ -2,15 +2,17 @@
 
 import math
 import random
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import partial
 
-from pytest_raytrain.compare.live_side import LiveSide
-from pytest_raytrain.compare.paired_runs import PairedRuns, read_model
+from pytest_raytrain.compare.paired_test import PairedTest
+from pytest_raytrain.compare.protocol import Ready, Turn
+from pytest_raytrain.compare.side import NotTogetherError, Side
 from pytest_raytrain.gate import slicing
-from pytest_raytrain.gate.model import FIT, STREAM, Measurement, Reading, Round, Run
-from pytest_raytrain.gate.pairs import Pair
+from pytest_raytrain.model.figures import rate
+from pytest_raytrain.model.findings import Apart
+from pytest_raytrain.model.measurement import BENCHMARK, FIT, STREAM, UNDER_FAULTS
+from pytest_raytrain.model.rules import MIN_ROUNDS
 from pytest_raytrain.process.clock import monotonic
 
 # The shorter a slice, the more alike the machine is for both sides. But each process takes a moment
@@ -21,183 +23,127 @@ _LEAST_SLICE_S, _SLICE_S_A_PROCESS = 0.07, 0.003
 _SLICED_ROUNDS, _WHOLE_ROUNDS = 3, 2
 # What a pair is to last on each side, in a fit whose rounds are short.
 _SLICED_S, _WHOLE_S = 1.0, 2.0
-# Its own, since a test may seed the usual one.
+# A test may seed the usual generator.
 _CHANCE = random.Random()
 
 
-class Turn(NamedTuple):
-    pair: int
-    sliced: bool
-
-
-@dataclass
-class _Progress:
-    """One side's rounds so far."""
-
-    side: LiveSide
-    in_fit: bool
-    count: int = 0
-    """The rounds of the present fit, or else the notes with rounds."""
-    measurement: Measurement | None = None
-    turns: list[Turn] = field(default_factory=list)
-    """That of each round, outside fits."""
-    fitted: list[Round] = field(default_factory=list)
-    """What a fit has told of its rounds in the present pair. Each counts as one row."""
-    fits: list[list[Turn]] = field(default_factory=list)
-    """The turn of each fit's rounds."""
-
-    def has_reached(self, count: float) -> bool:
-        fit_is_over = self.in_fit and self.side.awaits_reply
-        return self.count >= count or fit_is_over or not self.side.in_test
-
-    def hear(self, turn: Turn) -> None:
-        note, name = self.side.note, self.side.run.side.name
-        if note.at == "fitting":
-            self.count += note.rounds
-            machine = read_model(Reading, note.machine, name) if note.machine else None
-            self.fitted.append(Round(rows=note.rounds, seconds=note.seconds, machine=machine))
-        elif note.measurement:
-            self.measurement = read_model(Measurement, note.measurement, name)
-            if not self.in_fit:
-                self.count += 1
-                new = len(self.measurement.runs[-1].rounds) - len(self.turns)
-                self.turns += [turn] * max(1, new)
-
-
 class Turns:
-    def __init__(self, sides: Sequence[LiveSide], test: PairedRuns, *, sliceable: bool) -> None:
-        """Both sides are about to measure."""
-        self._test, self._sliceable = test, sliceable
-        self._kind, self._repeats = sides[0].note.kind, sides[0].note.repeats
-        self._both = [_Progress(side, self._kind == FIT) for side in sides]
-        self._pairs = 0
+    def __init__(self, sides: Sequence[Side], test: PairedTest, ours: Ready) -> None:
+        """Both sides are ready to measure."""
+        self._sides, self._test, self._kind = sides, test, ours.kind
+        # pytest-benchmark's timer runs on in a suspension, and a fault's timing must stay its own.
+        # Most metrics that are worth gating are waits, of which slices hide a part.
+        self._sliceable = (
+            ours.kind not in (BENCHMARK, UNDER_FAULTS)
+            and not test.rules.metrics
+            and test.rules.max_rounds >= MIN_ROUNDS
+        )
 
-    def take(self, go_on: Callable[[], bool]) -> None:
-        """Until there are enough rounds, and both sides have finished the test."""
-        while go_on():
+    def take(self) -> None:
+        """Until the launch has enough pairs, or a side can give no more."""
+        if self._kind == STREAM:
+            # Each start ends at its own moment, so the round that follows is no part of a pair.
+            self._pair(Turn(pair=None, sliced=self._sliceable, begins=True), [1, 1])
+        while all(map(_can_go_on, self._sides)) and not self._test.has_enough(self._sides):
             if self._kind == FIT:
                 self._fit()
+            elif self._kind == STREAM:
+                turn = self._next_turn(begins=False)
+                step = _SLICED_ROUNDS if turn.sliced else _WHOLE_ROUNDS
+                goals = [_count(side) + step for side in self._sides]
+                self._pair(turn, goals, flowing=True)
             else:
-                self._rounds()
-            is_over = not all(one.side.in_test for one in self._both)
-            if is_over or self._test.has_enough(self._so_far()):
-                break
-        for one in self._both:
-            turn = self._next_turn(sliced=False)
-            while one.side.in_test:
-                one.side.proceed("drop" if one.side.note.at == "measuring" else "stop")
-                one.hear(turn)
-
-    def labelled(self, side: int, measurement: Measurement) -> Measurement:
-        """Its rounds say in which pair they ran. Work that is repeated whole has no such pairs."""
-        if self._repeats:
-            return measurement
-
-        def label(run: Run, turns: Sequence[Turn]) -> Run:
-            rounds = zip(run.rounds, turns, strict=False)
-            return run.but(rounds=[one.but(**turn._asdict()) for one, turn in rounds])
-
-        if self._kind == FIT:
-            fits = zip(measurement.runs, self._both[side].fits, strict=False)
-            return measurement.but(runs=[label(run, t[bool(run.warm_up) :]) for run, t in fits])
-        (run,) = measurement.runs
-        # From the end, since a stream's warm-up may take in its first rounds.
-        return measurement.but(runs=[label(run, self._both[side].turns[-len(run.rounds) :])])
-
-    def _so_far(self) -> list[Measurement]:
-        found = [one.measurement for one in self._both]
-        return [self.labelled(side, one) for side, one in enumerate(found) if one]
-
-    def _slices_are_due(self, running: Sequence[Pair] = ()) -> bool:
-        pairs = [*self._test.pairs(self._so_far()), *running]
-        if not (pairs or self._pairs):
-            # A start is mostly computing, and would keep the other side suspended for long.
-            return self._sliceable and self._kind in (STREAM, FIT)
-        return self._sliceable and slicing.is_due(pairs)
-
-    def _rounds(self) -> None:
-        is_flowing = self._kind == STREAM and self._pairs > 0
-        turn, step = self._next_turn(sliced=self._slices_are_due()), 1
-        if is_flowing:
-            step = _SLICED_ROUNDS if turn.sliced else _WHOLE_ROUNDS
-        goals = [(one, one.count + step) for one in self._both]
-        if turn.sliced:
-            _in_slices(goals, turn, evenly=is_flowing)
-        else:
-            _whole(goals, turn, overshoot=is_flowing)
-        if self._kind == STREAM and not is_flowing:
-            # Each start ended at its own moment, so the rounds that followed are no pair.
-            self._both[0].turns = [self._next_turn(sliced=turn.sliced)]
+                self._pair(self._next_turn(begins=True), [math.inf] * 2)
 
     def _fit(self) -> None:
-        turns: list[Turn] = []
-        running: list[Pair] = []
-        sliced, step = self._slices_are_due(), 1
-        for one in self._both:
-            one.count = 0
-            one.side.reply("go")
-        while not all(one.has_reached(math.inf) for one in self._both):
-            turn, is_warm_up = self._next_turn(sliced=sliced), not turns
-            target = max(len(turns), *(one.count for one in self._both)) + step
-            goals = [(one, target) for one in self._both]
-            if sliced:
-                _in_slices(goals, turn, evenly=False)
-            else:
-                _whole(goals, turn, overshoot=step > 1)
-            turns += [turn] * (target - len(turns))
-            before, now = (one.fitted for one in self._both)
-            if before and now and not is_warm_up:
-                running.append(Pair(before, now, sliced))
-            for one in self._both:
-                one.fitted = []
-            sliced = self._slices_are_due(running)
+        # A start is mostly computing, and in one turn would keep the other side suspended for long.
+        sliced = self._slices_are_due() if self._pairs() else self._sliceable
+        turn = Turn(pair=self._test.next_pair(), sliced=sliced, begins=True)
+        fitting = [side.rounds and side.rounds.fitting for side in self._sides]
+        goal, step, running = 1, 1, list[slicing.PairedRounds]()
+        while True:
+            self._pair(turn, [goal, goal], flowing=not turn.sliced and step > 1)
+            if not any(map(_is_running, self._sides)):
+                return
+            for number, side in enumerate(self._sides):
+                fitting[number] = (side.rounds and side.rounds.fitting) or fitting[number]
+            if fitting[0] and fitting[1]:
+                running = slicing.paired_rounds(fitting[0], fitting[1])
+            turn = self._next_turn(begins=False, running=running)
             if running:
-                round_s = sum(one.seconds for one in running[-1].now) / running[-1].rows
-                waits = not sliced and not running[-1].sliced
+                waits = not turn.sliced and not running[-1].sliced
                 least, seconds = (_WHOLE_ROUNDS, _WHOLE_S) if waits else (1, _SLICED_S)
-                step = max(least, round(seconds / round_s))
-        # A last turn may have run past its target.
-        turns += turns[-1:] * (1 + max(one.count for one in self._both))
-        for one in self._both:
-            one.fits.append(turns[one.side.note.skipped :])
+                step = max(least, round(seconds * rate(running[-1].now)))
+            # Both go to the same round, since a fit's rounds may differ by their place.
+            goal = max(map(_count, self._sides)) + step
 
-    def _next_turn(self, *, sliced: bool) -> Turn:
-        self._pairs += 1
-        return Turn(self._pairs, sliced)
+    def _pairs(self) -> list[slicing.PairedRounds]:
+        both = self._test.so_far(self._sides)
+        return slicing.paired_rounds(*both) if both else []
 
+    def _slices_are_due(self, running: Sequence[slicing.PairedRounds] = ()) -> bool:
+        return self._sliceable and slicing.is_due([*self._pairs(), *running])
 
-Goals = Sequence[tuple[_Progress, int]]
+    def _next_turn(self, *, begins: bool, running: Sequence[slicing.PairedRounds] = ()) -> Turn:
+        sliced = self._slices_are_due(running)
+        return Turn(pair=self._test.next_pair(), sliced=sliced, begins=begins)
 
-
-def _in_slices(goals: Goals, turn: Turn, *, evenly: bool) -> None:
-    """A side that has reached its goal waits for the other, unless they are to run `evenly`."""
-    goals = _CHANCE.sample(goals, len(goals))
-    while pending := [(one, goal) for one, goal in goals if not one.has_reached(goal)]:
-        processes = max(one.side.processes for one, _ in goals)
-        # Of varying length, so that no rhythm of the work can fall in with them.
-        seconds = max(_LEAST_SLICE_S, _SLICE_S_A_PROCESS * processes) * _CHANCE.uniform(1, 2)
-        if evenly and all(one.side.in_test for one, _ in goals):
-            slices = [(one, math.inf, seconds) for one, _ in goals]
+    def _pair(self, turn: Turn, counts: Sequence[float], *, flowing: bool = False) -> None:
+        """Each side runs until it has that many rounds, or waits. A `flowing` one runs on a bit."""
+        for side in self._sides:
+            if turn.begins:
+                side.call(turn)
+            elif _is_running(side):
+                side.channel.send(turn)
+        goals = _CHANCE.sample(list(zip(self._sides, counts, strict=True)), 2)
+        if turn.sliced:
+            _in_slices(goals, evenly=flowing)
         else:
-            slices = [(one, goal, seconds if pending[1:] else math.inf) for one, goal in pending]
-        for one, goal, most_s in slices:
-            with one.side.running():
-                _advance(one, turn, goal, most_s)
+            _whole(goals, overshoot=flowing)
+        for side in self._sides:
+            if side.rounds and side.rounds.holds_gpu:
+                raise NotTogetherError(Apart("gpu"))
+            # Whatever feeds a suspended side goes on, and its backlog would pass for speed.
+            if peer := side.channel.outside_peer():
+                raise NotTogetherError(Apart("fed", side.name, peer))
 
 
-def _whole(goals: Goals, turn: Turn, *, overshoot: bool) -> None:
-    for one, goal in _CHANCE.sample(goals, len(goals)):
+def _count(side: Side) -> int:
+    return side.rounds.count if side.rounds else 0
+
+
+def _can_go_on(side: Side) -> bool:
+    return side.in_test and not (side.rounds and side.rounds.state == "exhausted")
+
+
+def _is_running(side: Side) -> bool:
+    return side.last is None or (side.rounds is not None and side.rounds.state == "running")
+
+
+def _has_reached(side: Side, count: float) -> bool:
+    return not _is_running(side) or _count(side) >= count
+
+
+def _in_slices(goals: Sequence[tuple[Side, float]], *, evenly: bool) -> None:
+    """A side that has reached its goal waits for the other, unless they are to run `evenly`."""
+    while pending := [(side, count) for side, count in goals if not _has_reached(side, count)]:
+        processes = max(side.channel.processes for side, _ in goals)
+        # They vary in length, so that no rhythm of the work can fall in with them.
+        seconds = max(_LEAST_SLICE_S, _SLICE_S_A_PROCESS * processes) * _CHANCE.uniform(1, 2)
+        if evenly and all(_is_running(side) for side, _ in goals):
+            pending = [(side, math.inf) for side, _ in goals]
+        for side, count in pending:
+            with side.channel.running():
+                side.listen(
+                    partial(_has_reached, side, count), seconds if pending[1:] else math.inf
+                )
+
+
+def _whole(goals: Sequence[tuple[Side, float]], *, overshoot: bool) -> None:
+    for side, count in goals:
         began = monotonic()
-        with one.side.running():
-            _advance(one, turn, goal, math.inf)
+        with side.channel.running():
+            side.listen(partial(_has_reached, side, count))
             if overshoot:  # Or each suspension would hide a wait with which a round begins.
                 round_s = (monotonic() - began) / _WHOLE_ROUNDS
-                _advance(one, turn, math.inf, _CHANCE.uniform(0, round_s / 2))
-
-
-def _advance(one: _Progress, turn: Turn, target: float, seconds: float) -> None:
-    end = monotonic() + seconds
-    while not one.has_reached(target) and monotonic() < end:
-        one.side.reply("go")
-        if one.side.listen(end - monotonic()):
-            one.hear(turn)
+                side.listen(partial(_has_reached, side, math.inf), _CHANCE.uniform(0, round_s / 2))

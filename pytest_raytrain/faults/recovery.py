@@ -8,13 +8,13 @@ from typing import Any
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.faults.cost import FaultCost, Totals
 from pytest_raytrain.faults.ledger import EpochAudit, Ledger
-from pytest_raytrain.gate.model import Metric, Run
 from pytest_raytrain.gate.recovery import GOODPUT, PARTS, RECOVERY
-from pytest_raytrain.gate.stage_seconds import CONSUMER, STEP, WAITED
 from pytest_raytrain.measure.fit_rounds import as_one_round
 from pytest_raytrain.measure.instruments import Readings
 from pytest_raytrain.measure.metrics import built_in, new_round, stored, stored_samples
 from pytest_raytrain.measure.rank_log import RankLog
+from pytest_raytrain.model.measurement import Metric, Run
+from pytest_raytrain.model.stage_seconds import CONSUMER, STEP, WAITED
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,7 +112,7 @@ def run_of(
         samples=metered
         | stored_samples(readings.samples)
         | {name: list(map(stored, values)) for name, values in samples.items()},
-        machine=readings.machine,
+        readings=readings,
         stage_s=[stage_s] * ranks,
     )
     run = Run(rounds=[round_])

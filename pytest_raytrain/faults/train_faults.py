@@ -17,7 +17,6 @@ from pytest_raytrain.faults.plan import (
     faults_of,
 )
 from pytest_raytrain.faults.recovery import Recovery, figures, has_wrong_rows, run_of
-from pytest_raytrain.gate.model import UNDER_FAULTS
 from pytest_raytrain.measure import sources
 from pytest_raytrain.measure.fit_monitor import FitMonitor
 from pytest_raytrain.measure.instruments import Instrument
@@ -25,6 +24,7 @@ from pytest_raytrain.measure.measured_test import MeasuredTest
 from pytest_raytrain.measure.metrics import built_in, stored_samples
 from pytest_raytrain.measure.records import RunRecord
 from pytest_raytrain.measure.sources import check_callable
+from pytest_raytrain.model.measurement import UNDER_FAULTS
 from pytest_raytrain.train.wrapping import train_function
 
 

@@ -1,1 +1,1 @@
-"""Rounds, their statistics, and the judge. Pure: no files, Ray, torch or pytest."""
+"""The statistics, from measurements to a verdict. It is pure, and returns data."""

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from statistics import fmean
 
-from pytest_raytrain.gate.figures import counted_rounds, metric_value
-from pytest_raytrain.gate.model import Measurement
-from pytest_raytrain.gate.rules import Gate, Rules
+from pytest_raytrain.model.figures import counted_rounds, metric_value
+from pytest_raytrain.model.measurement import Measurement
+from pytest_raytrain.model.rules import Gate, Rules
 
 RECOVERY = "recovery_s"
 GOODPUT = "goodput"

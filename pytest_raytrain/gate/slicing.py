@@ -1,16 +1,18 @@
-"""Whether slices tell the truth about some work.
+"""The rounds that two sides took in turn, and whether slices tell the truth about them.
 
 A suspended side's sleeps and requests go on, so slices hide about half of its waiting. The cores
 that a side keeps busy show waiting better than its rate does: they hardly follow the machine.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean, variance
+from typing import NamedTuple
 
-from pytest_raytrain.gate import noise
-from pytest_raytrain.gate.model import Measurement, Reading
-from pytest_raytrain.gate.pairs import Pair, pairs_by_run
+from pytest_raytrain.model.figures import rate
+from pytest_raytrain.model.measurement import Measurement, Round
+from pytest_raytrain.model.readings import cores_wanted, cpu_share, is_disturbed, readings_of
 
 _CPU_BOUND = 0.8
 # Shorter rounds take turns as often as slices would.
@@ -24,32 +26,70 @@ _ERRORS = 2
 _SLICED_A_WHOLE = 8
 
 
-def is_due(pairs: Sequence[Pair]) -> bool:
+class PairedRounds(NamedTuple):
+    before: Sequence[Round]
+    now: Sequence[Round]
+    sliced: bool
+    run: int
+
+
+def paired_rounds(before: Measurement, now: Measurement) -> list[PairedRounds]:
+    """A round that had no partner is left out. Where none had one, whole runs are the pairs."""
+    theirs: dict[int | None, list[Round]] = defaultdict(list)
+    ours: dict[int | None, list[Round]] = defaultdict(list)
+    runs: dict[int | None, int] = {}
+    for run in before.runs:
+        for round_ in run.rounds:
+            theirs[round_.pair].append(round_)
+    for number, run in enumerate(now.runs):
+        for round_ in run.rounds:
+            ours[round_.pair].append(round_)
+            runs.setdefault(round_.pair, number)
+    return [
+        PairedRounds(theirs[pair], rounds, bool(rounds[0].sliced), runs[pair])
+        for pair, rounds in ours.items()
+        if pair is not None and pair in theirs
+    ] or [
+        PairedRounds(old.rounds, new.rounds, bool(new.rounds[0].sliced), number)
+        for number, (old, new) in enumerate(zip(before.runs, now.runs, strict=False))
+    ]
+
+
+def deciding(pairs: Sequence[PairedRounds]) -> list[PairedRounds]:
+    """The sliced pairs are much the steadier, so they decide wherever they can be trusted."""
+    whole = [pair for pair in pairs if not pair.sliced]
+    sliced = [pair for pair in pairs if pair.sliced]
+    return sliced if sliced and (not whole or suits(pairs)) else whole
+
+
+def is_due(pairs: Sequence[PairedRounds]) -> bool:
     """Whether the next pair runs in slices. Now and then one runs whole, to check on them."""
-    sliced = sum(one.sliced for one in pairs)
+    sliced = sum(pair.sliced for pair in pairs)
     return suits(pairs) and sliced <= _SLICED_A_WHOLE * (len(pairs) - sliced)
 
 
-def suits(pairs: Sequence[Pair]) -> bool:
-    """Only whole rounds can show that."""
-    whole = [one for one in pairs if not one.sliced and one.readings]
-    sliced = [one for one in pairs if one.sliced and one.readings]
-    if not whole or max(one.seconds for one in whole) < _LEAST_ROUND_S:
+def suits(pairs: Sequence[PairedRounds]) -> bool:
+    """Whether both sides compute throughout, which only whole rounds can show."""
+    read = [pair for pair in pairs if readings_of(pair.before) and readings_of(pair.now)]
+    whole = [pair for pair in read if not pair.sliced]
+    sliced = [pair for pair in read if pair.sliced]
+    theirs = [round_ for pair in whole for round_ in pair.before]
+    ours = [round_ for pair in whole for round_ in pair.now]
+    if not whole or max(sum(r.seconds for r in pair.before) for pair in whole) < _LEAST_ROUND_S:
         return False
-    for side in (0, 1):
-        if fmean(map(noise.cpu_share, _readings(whole, side))) < _CPU_BOUND:
-            return False
+    if min(fmean(map(cpu_share, readings_of(side))) for side in (theirs, ours)) < _CPU_BOUND:
+        return False
     return not (sliced and (_one_waits_more(sliced) or _contradict(whole, sliced)))
 
 
-def _readings(pairs: Sequence[Pair], side: int) -> list[Reading]:
-    return [one for pair in pairs if (both := pair.readings) for one in both[side]]
-
-
-def _idler(pair: Pair) -> float:
+def _idler(pair: PairedRounds) -> float:
     """How many fewer cores our side kept busy, or would have without a neighbour."""
-    old, new = (fmean(map(noise.cores_wanted, _readings([pair], side))) for side in (0, 1))
+    old, new = (fmean(map(cores_wanted, readings_of(side))) for side in (pair.before, pair.now))
     return math.log((old + 0.01) / (new + 0.01))
+
+
+def _slower(pair: PairedRounds) -> float:
+    return math.log(rate(pair.before) / rate(pair.now))
 
 
 def _mean_and_error(values: Sequence[float], least_spread: float) -> tuple[float, float]:
@@ -57,37 +97,19 @@ def _mean_and_error(values: Sequence[float], least_spread: float) -> tuple[float
     return fmean(values), _ERRORS * math.sqrt(spread / len(values))
 
 
-def _one_waits_more(sliced: Sequence[Pair]) -> bool:
+def _one_waits_more(sliced: Sequence[PairedRounds]) -> bool:
     idler, error = _mean_and_error(list(map(_idler, sliced)), _CORES_SPREAD)
-    slower = fmean(math.log(one.slowdown) for one in sliced)
+    slower = fmean(map(_slower, sliced))
     return abs(idler) > max(_IDLER + error, _EXPLAINS * abs(slower)) and idler * slower > 0
 
 
-def _contradict(whole: Sequence[Pair], sliced: Sequence[Pair]) -> bool:
-    """As where each wait happens to fall into a suspension."""
-    calm = [one for one in whole if not one.disturbed]
-    checks = [(_idler, whole, 2 * _CORES_SPREAD), (_log_slowdown, calm, _RATE_SPREAD)]
-    for read, pairs, spread in checks:
+def _contradict(whole: Sequence[PairedRounds], sliced: Sequence[PairedRounds]) -> bool:
+    """Whole rounds disagree with the slices where each wait happens to fall into a suspension."""
+    calm = [pair for pair in whole if not any(map(is_disturbed, (*pair.before, *pair.now)))]
+    for read, pairs, spread in [(_idler, whole, 2 * _CORES_SPREAD), (_slower, calm, _RATE_SPREAD)]:
         if pairs:
-            one, error = _mean_and_error(list(map(read, pairs)), spread)
-            other, other_error = _mean_and_error(list(map(read, sliced)), _CORES_SPREAD)
-            if abs(one - other) > _IDLER + math.hypot(error, other_error):
+            in_whole, error = _mean_and_error(list(map(read, pairs)), spread)
+            in_slices, other_error = _mean_and_error(list(map(read, sliced)), _CORES_SPREAD)
+            if abs(in_whole - in_slices) > _IDLER + math.hypot(error, other_error):
                 return True
     return False
-
-
-def _log_slowdown(pair: Pair) -> float:
-    return math.log(pair.slowdown)
-
-
-def trusted(before: Measurement, now: Measurement) -> tuple[Measurement, Measurement]:
-    """Without their sliced rounds, where those would mislead and there are others."""
-    pairs = [pair for run in pairs_by_run(before.runs, now.runs) for pair in run]
-    if all(one.sliced for one in pairs) or suits(pairs):
-        return before, now
-    runs = [
-        [run.but(rounds=[one for one in run.rounds if not one.sliced]) for run in both]
-        for both in zip(before.runs, now.runs, strict=False)
-    ]
-    runs = [both for both in runs if all(run.rounds for run in both)]
-    return before.but(runs=[old for old, _ in runs]), now.but(runs=[new for _, new in runs])

@@ -1,69 +1,78 @@
-"""When a measurement has enough rounds, or enough fits."""
+"""When a test has been measured enough: once by itself, and once in pairs."""
 
 import math
+from collections.abc import Collection
+from dataclasses import replace
 from statistics import median
 
-from pytest_raytrain.gate import noise, stalls
+from pytest_raytrain.gate import stalls
+from pytest_raytrain.gate.change import Change
 from pytest_raytrain.gate.comparison import compare
-from pytest_raytrain.gate.figures import durations
-from pytest_raytrain.gate.model import Measurement, Run
-from pytest_raytrain.gate.rules import Rules
+from pytest_raytrain.gate.stored import compared_rounds
+from pytest_raytrain.model import readings
+from pytest_raytrain.model.figures import all_rounds, seconds_per_row
+from pytest_raytrain.model.measurement import Measurement, Run
+from pytest_raytrain.model.rules import Rules
 
+# Shorter rounds are cheap, so what happens only now and then gets many chances to show.
 _CHEAP_S = 3
-_OVERRUN_ROUNDS = stalls.SHOW_A_PERIOD * stalls.RECURS_WITHIN
+_MOST_ROUNDS = stalls.SHOW_A_PERIOD * stalls.RECURS_WITHIN
+_LEAST_PAIRS, _LEAST_PAIRS_OF_RUNS = 3, 2
+# Unless its marker sets max_rounds, a launch takes turns for this long a side, or this often.
+_LAUNCH_S, _LAUNCH_ROUNDS = 50, 60
+_MOST_LAUNCHES, _MOST_FITS, MOST_RUNS = 3, 4, 6
 
 
 def enough(before: Measurement | None, now: Measurement, rules: Rules) -> bool:
-    return (_enough_fits if now.of_fits else _enough_rounds)(before, now, rules)
-
-
-def _enough_rounds(before: Measurement | None, now: Measurement, rules: Rules) -> bool:
+    """Whether a test that runs by itself has enough rounds, or enough fits."""
+    if now.of_fits:
+        return _enough_fits(before, now, rules)
     run = now.runs[-1]
-    calm = len(noise.undisturbed(run.rounds))
-    disturbed = len(run.rounds) - calm
+    calm = len(readings.undisturbed(run.rounds))
+    taken = max(calm, len(run.rounds) - calm)
     if before is None and not rules.saving:
-        return max(calm, disturbed) >= rules.min_rounds
-    most = max(rules.max_rounds, _OVERRUN_ROUNDS) if rules.may_overrun else rules.max_rounds
-    if max(calm, disturbed) >= most:
+        return taken >= rules.min_rounds
+    cheap, most = _is_cheap(run), rules.max_rounds
+    if taken >= (max(most, _MOST_ROUNDS) if cheap and rules.may_overrun else most):
         return True
-    if _awaits_a_stall(None if rules.saving else before, now, rules):
+    if _awaits_a_stall(run) and (cheap or not rules.saving):
         return False
+    if len(run.rounds) - calm >= most:
+        return True
     if before is None or rules.saving:
-        # A fixed number: stopping on a verdict would bias what is stored.
-        return calm >= rules.save_rounds or disturbed >= rules.max_rounds
-    if max(calm, disturbed) >= rules.max_rounds:
+        # The number is fixed, since stopping on a verdict would bias what is stored.
+        return calm >= rules.save_rounds
+    if calm < rules.min_rounds:
+        return False
+    # More rounds than the baseline has would hardly narrow the interval.
+    if calm >= _rounds_of(before):
         return True
-    # What happens only now and then gets as many chances to show as it had in the baseline.
-    usual = len(noise.counted(noise.counted_runs(before.runs)[-1])) if is_cheap(run) else 0
-    if calm < max(rules.min_rounds, usual):
-        return False
-    changes = compare(before, now, rules).changes.values()
-    failed = any(change.verdict == "regressed" and not change.unsettled for change in changes)
-    return failed or not any(change.unsettled for change in changes)
+    # The stored interval does not allow for repeated looks, so an early stop has a higher bar.
+    return not cheap and _is_clear(compare(before, now, rules).changes.values(), part=1.0)
 
 
-def is_cheap(run: Run) -> bool:
-    return median(one.seconds for one in run.rounds) < _CHEAP_S
+def _rounds_of(baseline: Measurement) -> int:
+    return len(readings.counted(readings.counted_runs(baseline.runs)[-1]))
 
 
-def _awaits_a_stall(before: Measurement | None, now: Measurement, rules: Rules) -> bool:
-    """Whether more rounds should tell a hiccup from a part of the work. A save has no `before`."""
-    run = noise.with_disturbed(now.runs[-1])
-    seconds = durations(run)
-    found = stalls.places(seconds)
-    if not 0 < len(found) < stalls.SHOW_A_PERIOD:
-        return False
-    if len(seconds) - 1 - found[-1] >= stalls.RECURS_WITHIN:
-        return False
-    if before is None or is_cheap(run):
-        return is_cheap(run)
-    # Long rounds are worth it only if the stalls alone would fail the test.
-    rest = [one for place, one in enumerate(noise.counted(run)) if place not in found]
-    with_them, without = (
-        compare(before, one, rules).throughput.verdict
-        for one in (now, now.but(runs=[run.but(rounds=rest)]))
+def _is_cheap(run: Run) -> bool:
+    return median(round_.seconds for round_ in run.rounds) < _CHEAP_S
+
+
+def _awaits_a_stall(run: Run) -> bool:
+    """Whether more rounds should tell a hiccup from a part of the work."""
+    durations = seconds_per_row(compared_rounds(run))
+    found = stalls.places(durations)
+    return (
+        0 < len(found) < stalls.SHOW_A_PERIOD
+        and len(durations) - 1 - found[-1] < stalls.RECURS_WITHIN
     )
-    return with_them == "regressed" and without != "regressed"
+
+
+def _is_clear(changes: Collection[Change], part: float = 0.5) -> bool:
+    """One figure that has clearly regressed decides the test, whatever the others come to."""
+    failed = any(change.verdict == "regressed" and change.is_clear(part) for change in changes)
+    return failed or all(change.is_clear(part) for change in changes)
 
 
 def _enough_fits(before: Measurement | None, now: Measurement, rules: Rules) -> bool:
@@ -71,29 +80,79 @@ def _enough_fits(before: Measurement | None, now: Measurement, rules: Rules) -> 
     most = needed = math.ceil(rules.min_rounds / min(len(run.rounds) for run in now.runs))
     if before or rules.saving:
         most = needed * rules.max_rounds // rules.min_rounds
-    if len(now.runs) >= most:
+    quiet = sum(map(readings.was_quiet, now.runs))
+    if len(now.runs) >= most or quiet < needed:
+        return len(now.runs) >= most
+    if rules.saving or before is None:
         return True
-    quiet = list(filter(noise.was_quiet, now.runs))
-    if len(quiet) < needed:
-        return False
-    if rules.saving:
-        return True
-    changes = compare(before, now, rules).changes
-    if any(change.verdict == "regressed" for change in changes.values()):
-        return len(quiet) > needed  # One unlucky fit is not to fail a test.
-    # Where the baseline is what leaves the verdict open, more of the same would not close it.
-    at_best = compare(before, now.but(runs=(quiet * most)[:most]), rules).changes
-    return not any(
-        change.verdict == "inconclusive"
-        and (
-            at_best[name].verdict != "inconclusive" or (change.change or 0) < -change.tolerance / 2
-        )
-        for name, change in changes.items()
+    # A fit that looks slower is made again, as one may be unlucky.
+    changes = compare(before, now, rules).changes.values()
+    return quiet > needed or not any(
+        change.verdict == "regressed" or (change.change or 0) < -change.tolerance / 2
+        for change in changes
     )
 
 
 def enough_repeats(before: Measurement | None, now: Measurement, rules: Rules) -> bool:
-    """For work whose rounds are the test's choice: only a failure is measured a second time."""
+    """Work that is repeated whole runs once more before it fails, as one run may be unlucky."""
     if rules.purpose == "save" or len(now.runs) > 1:
         return True
     return compare(before, now, rules).verdict != "regressed"
+
+
+def enough_for_a_turn(now: Measurement, rules: Rules, *, repeats: bool) -> bool:
+    """Whether a side that has the machine to itself has measured one whole run."""
+    if repeats:
+        return True
+    like_a_save = _is_cheap(now.runs[-1]) and not now.of_fits
+    return enough(None, now, replace(rules, purpose="save" if like_a_save else "gate"))
+
+
+def enough_pairs(
+    before: Measurement, now: Measurement, rules: Rules, *, repeats: bool, in_launch: bool
+) -> bool:
+    """Whether the pairs settle the test. Work that `repeats` gives a whole run in each turn.
+
+    `in_launch` asks whether further turns are needed, and otherwise further launches.
+    """
+    comparison = compare(before, now, rules)
+    if comparison.verdict == "changed":
+        return True
+    pairs = comparison.throughput.samples
+    of_runs = repeats or rules.whole_runs
+    least = _LEAST_PAIRS if in_launch else _LEAST_PAIRS_OF_RUNS
+    if pairs < (_LEAST_PAIRS_OF_RUNS if of_runs else min(least, rules.min_rounds)):
+        return False
+    # A metric with one sample a run gains nothing from further turns, and needs a second launch.
+    scarce = {name: found for name, found in comparison.metrics.items() if found.samples < pairs}
+    if not in_launch:
+        lone = any(found.samples == 1 for found in scarce.values())
+        return not lone and _is_clear(comparison.changes.values())
+    cheap = _is_cheap(now.runs[-1]) and not now.of_fits
+    if not of_runs and len(all_rounds(now)) < (rules.save_rounds if cheap else rules.min_rounds):
+        return False
+    return _is_clear([found for name, found in comparison.changes.items() if name not in scarce])
+
+
+def launch_is_spent(launch: Measurement, now: Measurement, rules: Rules, *, repeats: bool) -> bool:
+    """`now` holds all of our side's rounds, and `launch` those of the present launch."""
+    if repeats or _has_all_runs(now, rules, repeats=False):
+        return _has_all_runs(now, rules, repeats=repeats)
+    rounds = all_rounds(launch)
+    # A further fit is as good as a further launch, and cheaper.
+    has_time = now.of_fits or sum(round_.seconds for round_ in rounds) < _LAUNCH_S
+    most = _LAUNCH_ROUNDS if has_time and rules.may_overrun else 0
+    return len(rounds) >= max(most, rules.max_rounds)
+
+
+def launches_are_spent(count: int, now: Measurement, rules: Rules, *, repeats: bool) -> bool:
+    if rules.whole_runs:
+        return count >= MOST_RUNS
+    return count >= _MOST_LAUNCHES or _has_all_runs(now, rules, repeats=repeats)
+
+
+def _has_all_runs(now: Measurement, rules: Rules, *, repeats: bool) -> bool:
+    if repeats:
+        capped = now.of_fits and not rules.may_overrun
+        return len(now.runs) >= (rules.max_rounds if capped else MOST_RUNS)
+    return now.of_fits and len(now.runs) >= _MOST_FITS and len(all_rounds(now)) >= rules.min_rounds

@@ -6,11 +6,18 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pytest_raytrain.gate.model import FIRST_BATCH
-from pytest_raytrain.gate.stage_seconds import OUTSIDE, RUNNING, STEP, WAITED, YIELDED, StageSeconds
 from pytest_raytrain.measure.events import Events, Pass
 from pytest_raytrain.measure.gpu_use import allocations, forget_allocations
 from pytest_raytrain.measure.rows import whole
+from pytest_raytrain.model.measurement import FIRST_BATCH
+from pytest_raytrain.model.stage_seconds import (
+    OUTSIDE,
+    RUNNING,
+    STEP,
+    WAITED,
+    YIELDED,
+    StageSeconds,
+)
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.cuda import torch_cuda
 from pytest_raytrain.ray_compat.data_timings import timing_datasets

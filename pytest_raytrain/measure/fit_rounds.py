@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate.model import Metric, Round, Run
-from pytest_raytrain.gate.stage_seconds import OUTSIDE, StageSeconds
 from pytest_raytrain.measure.instruments import Readings
 from pytest_raytrain.measure.metered import NOT_METERED
 from pytest_raytrain.measure.metrics import BUILT_IN, SECONDS, built_in, new_round, stored_samples
 from pytest_raytrain.measure.rank_log import RankLog, RankRound, merged
+from pytest_raytrain.model.measurement import Metric, Round, Run
+from pytest_raytrain.model.stage_seconds import OUTSIDE, StageSeconds
 
 # The timed block that stands for an accelerator's work.
 ACCELERATOR = "accelerator"
@@ -83,7 +83,7 @@ def run_of(
             seconds=seconds - sum(untrained.values()),
             batches=sum(part.batches for part in parts),
             samples=_samples(_figures(spans), metrics) | stored_samples(read.samples),
-            machine=read.machine,
+            readings=read,
             stage_s=[span.stage_s for span in spans if span.part.rows],
         )
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from pytest_raytrain.gate.model import Reading
 from pytest_raytrain.measure.machine import cpu_limit
+from pytest_raytrain.model.measurement import Reading
 from pytest_raytrain.process.clock import monotonic
 
 Gauge = Callable[[], float | None]
@@ -16,6 +16,9 @@ class Readings:
     machine: Reading | None = None
     samples: Mapping[str, float] = field(default_factory=dict)
     """Of built-in metrics."""
+    pair: int | None = None
+    sliced: bool | None = None
+    """These two describe the turn in which a side's round ended."""
 
 
 class Instrument:
@@ -42,8 +45,8 @@ class Instruments(Instrument):
     """Several as one. The last is nearest to the work: it starts last, and stops first."""
 
     each: Sequence[Instrument]
-    stopped: Callable[[int, Readings], None] | None = None
-    """Hears of each stop, and of how many rounds it ended."""
+    stopped: Callable[[int, Readings], Readings] | None = None
+    """Hears of each stop and of how many rounds it ended, and may add to the readings."""
 
     def start(self) -> None:
         for one in self.each:
@@ -55,12 +58,11 @@ class Instruments(Instrument):
 
     def stop(self, rounds: int = 1) -> Readings:
         readings = _joined([one.stop(rounds) for one in reversed(self.each)])
-        if self.stopped:
-            self.stopped(rounds, readings)
-        return readings
+        return self.stopped(rounds, readings) if self.stopped else readings
 
     def restart(self) -> Readings:
-        return _joined([one.restart() for one in reversed(self.each)])
+        readings = _joined([one.restart() for one in reversed(self.each)])
+        return self.stopped(1, readings) if self.stopped else readings
 
     def close(self) -> None:
         for one in self.each:

@@ -50,8 +50,8 @@ class Harness:
     instruments: Sequence[Instrument] = ()
     """Besides those of the location."""
     own_metrics: OwnMetrics = field(default_factory=OwnMetrics)
-    rounds_ended: Callable[[int, Readings], None] | None = None
-    """Hears of rounds as they end, also in the midst of a fit."""
+    rounds_ended: Callable[[int, Readings], Readings] | None = None
+    """Labels rounds with their pair as they end, also in the midst of a fit."""
     min_rounds: int = 1
     """What a fit must have given before it may be ended."""
     once: bool = False

@@ -10,25 +10,24 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate import noise, stopping
-from pytest_raytrain.gate.figures import rate
-from pytest_raytrain.gate.judge import NO_BASELINE
-from pytest_raytrain.gate.model import BENCHMARK, UNDER_FAULTS, Measurement
-from pytest_raytrain.gate.profile import Profile
-from pytest_raytrain.gate.reasons import about_a_save
-from pytest_raytrain.gate.rules import Rules
-from pytest_raytrain.gate.sensitivity import detectable_drop
+from pytest_raytrain.gate import second_opinion, stopping
+from pytest_raytrain.gate.comparison import detectable_drop
+from pytest_raytrain.judging.judged import judged, wants_profile, with_figures
 from pytest_raytrain.measure.instruments import Readings
 from pytest_raytrain.measure.loop import Harness, Source, take_rounds
 from pytest_raytrain.measure.metrics import with_derived
 from pytest_raytrain.measure.own_metrics import OwnMetrics
 from pytest_raytrain.measure.profiler import Profiler
 from pytest_raytrain.measure.records import Measured, RunRecord
+from pytest_raytrain.model.figures import rate
+from pytest_raytrain.model.measurement import BENCHMARK, UNDER_FAULTS, Measurement
+from pytest_raytrain.model.profile import Profile
+from pytest_raytrain.model.readings import counted_runs, was_quiet
+from pytest_raytrain.model.result import Result
+from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.process.clock import utc_now
+from pytest_raytrain.report.verdict import NO_BASELINE, about_a_save
 from pytest_raytrain.results.baselines import Baselines
-from pytest_raytrain.results.judged import judged, with_figures
-from pytest_raytrain.results.profiled import wants_profile, with_profiles
-from pytest_raytrain.results.result import Result
 from pytest_raytrain.text import map_strings, number, printable
 
 _log = logging.getLogger(__name__)
@@ -38,18 +37,21 @@ class Partner(Protocol):
     """The comparison in which this run takes turns with another."""
 
     def join(self, result: Result, kind: str, *, repeats: bool) -> bool:
-        """Whether the other measures too. Work that `repeats` gives a whole run at a time."""
+        """Waits for the first turn, if there is one. Work that `repeats` gives a run a turn."""
 
-    def rounds_ended(self, count: int, readings: Readings) -> None: ...
+    def rounds_ended(self, count: int, readings: Readings) -> Readings:
+        """Labels them with their turn."""
 
-    def enough(self, now: Measurement, skipped: int) -> bool:
-        """Waits for our next turn."""
+    def enough(self, now: Measurement) -> bool:
+        """Waits for the next turn, unless the work is a stream."""
+
+    def wants_profile(self) -> bool: ...
 
 
 @dataclass(frozen=True)
 class Profiling:
     when: str = "never"
-    """A value of --raytrain-profile; or `only`, in a side's run whose rounds are not judged."""
+    """The value of --raytrain-profile."""
     root: Path = Path("/")
     """What files are named relative to."""
     untimed: Callable[[], AbstractContextManager[None]] = nullcontext
@@ -111,25 +113,21 @@ class MeasuredTest:
         partner, least = given.partner, given.rules.min_rounds
         harness = replace(given.harness, own_metrics=self.own_metrics, min_rounds=least)
         repeats = kind == UNDER_FAULTS or stop is stopping.enough_repeats
-        if partner and partner.join(self.result, kind, repeats=repeats):
-            harness = replace(harness, rounds_ended=partner.rounds_ended)
-        else:
-            partner = None
 
         def enough(records: list[RunRecord]) -> bool:
             now = self._measurement(records)
             self._show(_progress(now))
-            if partner:
-                return partner.enough(now, records[-1].skipped)
-            return stop(self._before, now, given.rules)
+            return partner.enough(now) if partner else stop(self._before, now, given.rules)
 
-        if given.profiling.when == "only":
-            self._records = self._profiled_rounds(source, harness, given.profiling.root)
-        else:
+        if partner is None:
             self._records = take_rounds(source, harness, enough)
-            # pytest-benchmark would add further calls to its statistics.
-            if not harness.once and kind not in (BENCHMARK, UNDER_FAULTS):
-                self._profile_if_wanted(source, harness, given)
+        elif partner.join(self.result, kind, repeats=repeats):
+            in_turns = replace(harness, rounds_ended=partner.rounds_ended)
+            self._records = take_rounds(source, in_turns, enough)
+        if partner.wants_profile() if partner else self._wants_profile(kind, given):
+            self._take_profile(source, harness, given.profiling)
+        if not self._records:
+            raise RaytrainError("The comparison does not need this measurement.")
         totals = with_figures(self.result, self._measurement(self._records))
         names = ("rows", "seconds", "rows_per_s", "rounds", "batches")
         return Measured(
@@ -153,12 +151,21 @@ class MeasuredTest:
         self.result = with_figures(self.result, now).but(
             fits=[{"timers": f.timers, "workers": f.workers, "restarts": f.restarts} for f in fits],
             recoveries=[one.recovery for one in counted if one.recovery],
+            profile=self._profile,
         )
         if judge and (rules := self.result.rules):
             why = None if self._before else self._baselines.why_absent(self.result.key)
             why_absent = f"{NO_BASELINE}; {why}" if why else NO_BASELINE
             self.result = judged(self.result, self._before, now, rules, why_absent)
-        self.result = with_profiles(self.result, None, self._profile)
+
+    def baseline_to_replay(self, when: str) -> Path | None:
+        """Once it is judged. `when` is the value of --raytrain-replay."""
+        rules, now = self.result.rules, self.result.measurement
+        if when == "never" or not (self.result.verdict and rules and now) or rules.saving:
+            return None
+        if not second_opinion.is_wanted(self._before, now, rules, when):
+            return None
+        return self._baselines.of_any_machine(self.result.key)
 
     def save(self) -> None:
         """If the rules ask for that, and the gate has passed it."""
@@ -175,29 +182,30 @@ class MeasuredTest:
             note=about_a_save(now, drop, tolerance),
         )
 
-    def _profile_if_wanted(self, source: Source, harness: Harness, given: Conditions) -> None:
-        """Here, and not after the verdict, since the test's body may close what the work needs."""
-        if (profiling := given.profiling).when == "never":
-            return
-        now = self._measurement(self._records)
-        if not wants_profile(judged(self.result, self._before, now, given.rules), profiling.when):
-            return
-        timed, self.own_metrics = self.own_metrics, copy.deepcopy(self.own_metrics)
+    def _wants_profile(self, kind: str, given: Conditions) -> bool:
+        """It is asked before the verdict, since the test's body may close what the work needs."""
+        # pytest-benchmark would add further calls to its statistics.
+        if given.profiling.when == "never" or given.harness.once or kind == BENCHMARK:
+            return False
+        so_far = judged(self.result, self._before, self._measurement(self._records), given.rules)
+        return wants_profile(so_far, given.profiling.when)
+
+    def _take_profile(self, source: Source, harness: Harness, profiling: Profiling) -> None:
+        self._show("profiling")
+        # The samples that the test records meanwhile are not to count.
+        harness = replace(harness, own_metrics=copy.deepcopy(self.own_metrics))
+        timed, self.own_metrics = self.own_metrics, harness.own_metrics
         try:
             with profiling.untimed():
-                harness = replace(harness, own_metrics=self.own_metrics)
-                self._profiled_rounds(source, harness, profiling.root)
+                profiler = Profiler(harness.location.collector(), profiling.root)
+                records = take_rounds(source, harness, profiler.enough, profiler)
+            self._profile = profiler.profile()
+            # A side that runs only for its profile has no other rounds to return to the test.
+            self._records = self._records or records
         except Exception as error:  # The work may not bear repeating, and the verdict stands.
             _log.warning("%s could not be profiled: %.300r", self.result.test, error)
         finally:
             self.own_metrics = timed
-
-    def _profiled_rounds(self, source: Source, harness: Harness, root: Path) -> list[RunRecord]:
-        self._show("profiling")
-        profiler = Profiler(harness.location.collector(), root)
-        records = take_rounds(source, harness, profiler.enough, profiler)
-        self._profile = profiler.profile()
-        return records
 
     def _measurement(self, records: list[RunRecord]) -> Measurement:
         outside, last = self.own_metrics.outside, _counted(records)[-1]
@@ -213,7 +221,7 @@ class MeasuredTest:
 
 
 def _counted(records: list[RunRecord]) -> list[RunRecord]:
-    runs = noise.counted_runs([one.run for one in records])
+    runs = counted_runs([one.run for one in records])
     return [one for one in records if one.run in runs]
 
 
@@ -221,7 +229,7 @@ def _progress(now: Measurement) -> str:
     last, name = now.runs[-1], f"fit {len(now.runs)}"
     if not now.of_fits:
         last, name = last.but(rounds=last.rounds[-1:]), f"round {len(last.rounds)}"
-    remark = "" if noise.was_quiet(last) else ", disturbed"
+    remark = "" if was_quiet(last) else ", disturbed"
     return f"{name}: {number(rate(last.rounds))} {now.unit}/s{remark}"
 
 

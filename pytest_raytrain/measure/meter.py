@@ -8,7 +8,12 @@ from itertools import pairwise
 from typing import Any, Protocol
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate.stage_seconds import (
+from pytest_raytrain.measure.batches import wait_samples
+from pytest_raytrain.measure.events import TRAIN, Observer, Pass
+from pytest_raytrain.measure.gpu_use import allocations
+from pytest_raytrain.measure.metered import OVERLAP
+from pytest_raytrain.measure.rank_log import Durations, RankLog, RankRound
+from pytest_raytrain.model.stage_seconds import (
     CONSUMER,
     LOADING,
     PREPROCESS,
@@ -18,11 +23,6 @@ from pytest_raytrain.gate.stage_seconds import (
     StageSeconds,
     add,
 )
-from pytest_raytrain.measure.batches import wait_samples
-from pytest_raytrain.measure.events import TRAIN, Observer, Pass
-from pytest_raytrain.measure.gpu_use import allocations
-from pytest_raytrain.measure.metered import OVERLAP
-from pytest_raytrain.measure.rank_log import Durations, RankLog, RankRound
 from pytest_raytrain.ray_compat.data_timings import RayDataTimings
 
 

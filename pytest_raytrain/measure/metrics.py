@@ -3,20 +3,20 @@
 from collections.abc import Mapping, Sequence
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate.model import (
+from pytest_raytrain.gate.recovery import GOODPUT, PARTS, RECOVERY
+from pytest_raytrain.measure.gpu_use import PEAK_ALLOCATED
+from pytest_raytrain.measure.instruments import Readings
+from pytest_raytrain.model.measurement import (
     FIRST_BATCH,
     PEAK_MEMORY,
     STARTUP,
     WARM_UP,
     Metric,
-    Reading,
     Round,
     Run,
     Stages,
 )
-from pytest_raytrain.gate.recovery import GOODPUT, PARTS, RECOVERY
-from pytest_raytrain.gate.stage_seconds import StageSeconds, by_kind, starved
-from pytest_raytrain.measure.gpu_use import PEAK_ALLOCATED
+from pytest_raytrain.model.stage_seconds import StageSeconds, by_kind, starved
 
 SECONDS = Metric(unit="s", better="lower")
 _BYTES = Metric(unit="B", better="lower")
@@ -25,6 +25,10 @@ BUILT_IN = {
     "p99_batch_wait_s": Metric(unit="s", better="lower", adjusted=True),
     "peak_object_store_bytes": _BYTES,
     "spilled_bytes": _BYTES,
+    PEAK_MEMORY: _BYTES,
+    "peak_gpu_memory_bytes": _BYTES,
+    "gpu_utilisation": Metric(unit="", better="higher"),
+    WARM_UP: SECONDS,
     PEAK_ALLOCATED: _BYTES,
     "store_cpu_share": Metric(unit="", better="lower"),
     "accelerator_utilisation": Metric(unit="", better="higher"),
@@ -42,9 +46,9 @@ BUILT_IN = {
 }
 # Each with its field of a `Reading`.
 _OF_THE_MACHINE = {
-    PEAK_MEMORY: ("memory", _BYTES),
-    "gpu_utilisation": ("gpu", Metric(unit="", better="higher")),
-    "peak_gpu_memory_bytes": ("gpu_memory", _BYTES),
+    PEAK_MEMORY: "memory",
+    "gpu_utilisation": "gpu",
+    "peak_gpu_memory_bytes": "gpu_memory",
 }
 
 
@@ -64,16 +68,16 @@ def built_in(run: Run) -> dict[str, Metric]:
 
 
 def with_derived(run: Run, metrics: Mapping[str, Metric]) -> tuple[Run, dict[str, Metric]]:
-    """Adds the built-in metrics that give way to a test's own of the same name."""
+    """Adds the built-in metrics that are read off the warm-up and the machine's readings."""
     metrics = dict(metrics)
-    if run.warm_up and WARM_UP not in metrics:
+    if run.warm_up:
         metrics[WARM_UP] = SECONDS
         run = run.but(samples=run.samples | {WARM_UP: [run.warm_up.seconds]})
-    for name, (field, metric) in _OF_THE_MACHINE.items():
+    for name, field in _OF_THE_MACHINE.items():
         values = [getattr(one.machine, field, None) for one in run.rounds]
-        if name in metrics or all(value is None for value in values):
+        if all(value is None for value in values):
             continue
-        metrics[name] = metric
+        metrics[name] = BUILT_IN[name]
         rounds = [
             one if value is None else one.but(samples=one.samples | stored_samples({name: value}))
             for one, value in zip(run.rounds, values, strict=True)
@@ -89,7 +93,7 @@ def new_round(
     seconds: float,
     batches: int | None,
     samples: dict[str, list[float]],
-    machine: Reading | None,
+    readings: Readings,
     stage_s: Sequence[StageSeconds],
 ) -> Round:
     """`stage_s` has an entry for each rank that consumed."""
@@ -104,7 +108,9 @@ def new_round(
         seconds=seconds,
         batches=batches,
         samples=samples,
-        machine=machine,
+        machine=readings.machine,
+        pair=readings.pair,
+        sliced=readings.sliced,
         stages=_stages(stage_s) if any(stage_s) else None,
     )
 

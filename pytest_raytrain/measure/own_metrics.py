@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate.model import LARGEST, Better, Metric
 from pytest_raytrain.measure.metrics import BUILT_IN
+from pytest_raytrain.model.measurement import LARGEST, Better, Metric
 from pytest_raytrain.text import printable
 
 

@@ -9,9 +9,9 @@ from statistics import median
 from typing import Any
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate.model import Reading
 from pytest_raytrain.measure.instruments import Instrument, Readings
 from pytest_raytrain.measure.sampler import python_probe
+from pytest_raytrain.model.measurement import Reading
 from pytest_raytrain.process.cuda import torch_cuda
 from pytest_raytrain.process.service import python_module
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from pytest_raytrain.gate.profile import Line, Profile, Stack
 from pytest_raytrain.measure.instruments import Instrument, Readings
 from pytest_raytrain.measure.records import RunRecord
+from pytest_raytrain.model.profile import Line, Profile, Stack
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.stack_samples import Call, Sample
 from pytest_raytrain.text import printable

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from pytest_raytrain.gate.stage_seconds import StageSeconds, add
+from pytest_raytrain.model.stage_seconds import StageSeconds, add
 
 P99 = "p99_batch_wait_s"
 

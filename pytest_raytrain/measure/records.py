@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from pytest_raytrain.gate.model import Metric, Run
+from pytest_raytrain.model.measurement import Metric, Run
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,6 @@ class RunRecord:
     fit: Fit | None = None
     recovery: dict[str, Any] | None = None
     """The figures of a fit under faults."""
-    skipped: int = 0
-    """The rounds that the instruments heard of before its warm-up."""
 
 
 @dataclass(frozen=True)

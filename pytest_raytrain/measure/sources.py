@@ -5,12 +5,12 @@ import itertools
 from collections.abc import Callable, Generator
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate.model import Round, Run, Samples
 from pytest_raytrain.measure.batches import TimedPass
 from pytest_raytrain.measure.instruments import Instrument, Readings
 from pytest_raytrain.measure.loop import Harness, Source, WorkLocation
 from pytest_raytrain.measure.metrics import built_in, new_round, stored_samples
 from pytest_raytrain.measure.records import RunRecord
+from pytest_raytrain.model.measurement import Round, Run, Samples
 from pytest_raytrain.process.clock import monotonic
 
 Setup = Callable[[], object] | None
@@ -50,7 +50,7 @@ def round_of(name: str, done: TimedPass, readings: Readings, own: Samples) -> Ro
         seconds=done.seconds,
         batches=done.batches,
         samples=own | stored_samples({**done.samples, **readings.samples}),
-        machine=readings.machine,
+        readings=readings,
         stage_s=[done.stage_s],
     )
 

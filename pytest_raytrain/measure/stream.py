@@ -7,11 +7,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
-from pytest_raytrain.gate.stage_seconds import StageSeconds, add
 from pytest_raytrain.measure.batches import TimedPass, clock, wait_samples, with_step
 from pytest_raytrain.measure.events import Events, Pass
 from pytest_raytrain.measure.gpu_use import allocations, forget_allocations
 from pytest_raytrain.measure.stream_cuts import Cutter
+from pytest_raytrain.model.stage_seconds import StageSeconds, add
 from pytest_raytrain.ray_compat.data_timings import RayDataTimings, timing_datasets
 
 # From a cut until its stretch is handed over. By then another thread has read the instruments.

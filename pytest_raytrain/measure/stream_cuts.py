@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from pytest_raytrain.gate.figures import rate
-from pytest_raytrain.gate.model import Round
-from pytest_raytrain.gate.rules import SAVE_ROUNDS
+from pytest_raytrain.model.figures import rate
+from pytest_raytrain.model.measurement import Round
+from pytest_raytrain.model.rules import SAVE_ROUNDS
 
 LEAST_ROUND_S = 1.0
 # A round lasts this many of its longest waits, and so holds two blocks or more.

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate.model import FIRST_BATCH, Round, Run
 from pytest_raytrain.measure.instruments import Instrument, Readings
 from pytest_raytrain.measure.loop import Harness, Source
 from pytest_raytrain.measure.metrics import SECONDS, built_in
@@ -15,6 +14,7 @@ from pytest_raytrain.measure.records import RunRecord
 from pytest_raytrain.measure.sources import Setup, round_of
 from pytest_raytrain.measure.stream import Stretch, Stretches
 from pytest_raytrain.measure.stream_cuts import draining
+from pytest_raytrain.model.measurement import FIRST_BATCH, Round, Run
 from pytest_raytrain.text import plural
 
 _LOG = logging.getLogger(__name__)

@@ -7,11 +7,11 @@ from itertools import pairwise
 from statistics import fmean, median
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate.model import Round
-from pytest_raytrain.gate.rules import MAX_ROUNDS
 from pytest_raytrain.measure.instruments import Instrument
 from pytest_raytrain.measure.metrics import stored
 from pytest_raytrain.measure.probe import inline_seconds
+from pytest_raytrain.model.measurement import Round
+from pytest_raytrain.model.rules import MAX_ROUNDS
 from pytest_raytrain.process.clock import monotonic
 
 # Long enough for the machine's speed to be read, even if the calls then get somewhat faster.
@@ -60,7 +60,8 @@ class Stretches:
 
     def end(self) -> None:
         inline_s = stored(fmean([self._inline_s, inline_seconds()]))
-        machine = self._instruments.stop(len(self._unread)).machine
+        readings = self._instruments.stop(len(self._unread))
+        machine = readings.machine
         if machine and inline_s > 0:
             machine = machine.but(inline={f"inline {platform.python_version()}": inline_s})
         if not self.rounds and max(self._timings) <= 0:
@@ -68,7 +69,8 @@ class Stretches:
                 "The benchmark's timer says that the calls took no time. Is its clock frozen?"
             )
         self.rounds += [
-            Round(rows=1, seconds=max(one, 1e-12), machine=machine) for one in self._unread
+            Round(rows=1, seconds=max(one, 1e-12), machine=machine, pair=readings.pair)
+            for one in self._unread
         ]
         self._unread = []
 

@@ -4,7 +4,10 @@ Every pytest run in the environment loads this, so it imports little and does no
 asks for one of our fixtures or markers.
 """
 
+import os
+import sys
 from collections.abc import Generator
+from pathlib import Path
 
 import pytest
 
@@ -31,14 +34,18 @@ from pytest_raytrain.plugin.fixtures import (  # noqa: F401
     train_faults,
 )
 from pytest_raytrain.plugin.hooks import Hooks
+from pytest_raytrain.plugin.stash import STARTING_ENV
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     options.register(parser)
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_load_initial_conftests(parser: pytest.Parser, args: list[str]) -> Generator[None]:
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+) -> Generator[None]:
+    early_config.stash[STARTING_ENV] = _starting_environment(early_config)
     yield
     options.translate_short_forms(parser, args)
 
@@ -58,7 +65,26 @@ def pytest_configure(config: pytest.Config) -> None:
     if settings.is_side or settings.against or settings.against_python:
         settings = _compare(config, settings)
     config.stash[options.SETTINGS] = settings
+    # A conftest may have loaded this plugin, too late for the hook above.
+    if STARTING_ENV not in config.stash:
+        config.stash[STARTING_ENV] = _starting_environment(config)
     config.pluginmanager.register(Hooks(config, settings), "raytrain-hooks")
+
+
+def _starting_environment(config: pytest.Config) -> dict[str, str]:
+    """A variable that the project's code sets is part of that code, and no side inherits it."""
+    is_pytest = "pytest" in Path(sys.argv[0]).parts[-2:]
+    found = dict(os.environ)
+    # A plugin of the project may have been imported already, which the kernel's copy has not seen.
+    # But what a program sets before it calls `pytest.main` is meant for the whole run.
+    if (
+        is_pytest
+        and list(config.invocation_params.args) == sys.argv[1:]
+        and sys.platform == "linux"
+    ):
+        entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+        found = dict(entry.split("=", 1) for entry in entries if "=" in entry)
+    return {name: value for name, value in found.items() if not name.startswith("PYTEST_XDIST_")}
 
 
 def _compare(config: pytest.Config, settings: options.Settings) -> options.Settings:
@@ -70,7 +96,7 @@ def _compare(config: pytest.Config, settings: options.Settings) -> options.Setti
         side = SideWorker(config, config.getoption("raytrain_side"))
         config.pluginmanager.register(side, "raytrain-side")
         return side.settings(settings)
-    from pytest_raytrain.plugin.side_by_side_hooks import SideBySideHooks
+    from pytest_raytrain.plugin.against_hooks import AgainstHooks
 
-    config.pluginmanager.register(SideBySideHooks(config, settings), "raytrain-comparing")
+    config.pluginmanager.register(AgainstHooks(), "raytrain-comparing")
     return settings

@@ -8,8 +8,8 @@ from typing import Any
 import pytest
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate.figures import counted_rounds
-from pytest_raytrain.results.result import Result
+from pytest_raytrain.model.figures import counted_rounds
+from pytest_raytrain.model.result import Result
 
 
 def _session(config: pytest.Config) -> Any:
@@ -124,8 +124,10 @@ def publish(config: pytest.Config, fixture: Any, result: Result) -> None:
     fixture.extra_info.update(_shown(result))
 
 
-def entry_for(name: str, result: Result) -> dict[str, Any] | None:
-    """For `adopt`, of a test that other processes measured."""
+def entry_for(name: str, result: Result, own: dict[str, Any] | None) -> dict[str, Any] | None:
+    """For `adopt`, of a test that was compared. `own` is what its own run gave, if it had one."""
+    if own:
+        return own | {"extra_info": own["extra_info"] | _shown(result)}
     if result.measurement is None:
         return None
     return {

@@ -4,10 +4,10 @@ from functools import partial
 
 import pytest
 
-from pytest_raytrain.gate.model import BENCHMARK as PLAIN
 from pytest_raytrain.measure.instruments import StoreCpu
 from pytest_raytrain.measure.loop import Harness, WorkLocation
 from pytest_raytrain.measure.measured_test import Conditions, MeasuredTest, Profiling
+from pytest_raytrain.model.measurement import BENCHMARK as PLAIN
 from pytest_raytrain.plugin import benchmark_adapter
 from pytest_raytrain.plugin.keys import baseline_key
 from pytest_raytrain.plugin.marker import blank_result, rules_of

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_raytrain.plugin.options import Settings
+from pytest_raytrain.plugin.stash import HELD
 
 if TYPE_CHECKING:
     from pytest_raytrain.plugin.reporting_hooks import ReportingHooks
@@ -120,6 +121,31 @@ class Hooks:
         """Only the workers know whether a test is measured. If so, they have made this folder."""
         if self._lock_folder and self._lock_folder.exists():
             self._expect_results()
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        config = self._config
+        for sent in getattr(node, "workeroutput", {}).pop("raytrain_held", ()):
+            reports = [
+                config.hook.pytest_report_from_serializable(config=config, data=d) for d in sent
+            ]
+            for report in reports:
+                report.node = node  # JUnit files it with the report of the test's setup by this.
+            config.stash.setdefault(HELD, []).append(reports)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        """When the loop ends, every fixture has been torn down, in xdist's workers too."""
+        cut_short = True
+        try:
+            outcome = yield
+            cut_short = False
+            return outcome
+        finally:
+            if HELD in self._config.stash:
+                from pytest_raytrain.plugin.comparisons import compare_held
+
+                compare_held(session, cut_short=cut_short)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._images = getattr(report, "raytrain_images", self._images)

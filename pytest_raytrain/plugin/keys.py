@@ -4,8 +4,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from pytest_raytrain.gate.model import Key, Machine
 from pytest_raytrain.measure.machine import local_facts
+from pytest_raytrain.model.measurement import Key, Machine
 from pytest_raytrain.plugin.marker import key_of
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.stash import CONNECTION, RUNS_SCRIPT, STORAGE

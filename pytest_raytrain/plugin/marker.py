@@ -14,11 +14,11 @@ import pytest
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate import recovery
-from pytest_raytrain.gate.accepting import accepted_for
-from pytest_raytrain.gate.model import UNDER_FAULTS
-from pytest_raytrain.gate.rules import MAX_ROUNDS, MIN_ROUNDS, Rules
+from pytest_raytrain.model.accepting import accepted_for
+from pytest_raytrain.model.measurement import UNDER_FAULTS
+from pytest_raytrain.model.result import Result
+from pytest_raytrain.model.rules import MAX_ROUNDS, MIN_ROUNDS, Rules
 from pytest_raytrain.plugin.options import SETTINGS
-from pytest_raytrain.results.result import Result
 from pytest_raytrain.text import printable
 
 _KEYWORDS = ("tolerance", "min_rows_per_s", "min_rounds", "max_rounds", "name", "metrics")

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from pytest_raytrain.gate.accepting import Acceptance
+from pytest_raytrain.model.accepting import Acceptance
 
 T = TypeVar("T")
 

@@ -6,12 +6,12 @@ from functools import partial
 from typing import Any
 
 from pytest_raytrain.gate import stopping
-from pytest_raytrain.gate.model import BENCHMARK, Run
 from pytest_raytrain.measure.instruments import Instrument
 from pytest_raytrain.measure.loop import Harness
 from pytest_raytrain.measure.measured_test import MeasuredTest
 from pytest_raytrain.measure.records import RunRecord
 from pytest_raytrain.measure.stretches import STRETCH_S, Stretches
+from pytest_raytrain.model.measurement import BENCHMARK, Run
 from pytest_raytrain.plugin.benchmark_adapter import PlainCall, intercept
 
 _log = logging.getLogger(__name__)

@@ -3,7 +3,7 @@
 import traceback
 from collections import defaultdict
 from collections.abc import Generator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,14 +12,15 @@ import pytest
 
 from pytest_raytrain.errors import RayLacks, RaytrainError
 from pytest_raytrain.measure.measured_test import MeasuredTest
+from pytest_raytrain.model.result import Result
 from pytest_raytrain.plugin import benchmark_adapter
 from pytest_raytrain.plugin.conditions import measured_test
 from pytest_raytrain.plugin.failure_logs import shorten_logs
+from pytest_raytrain.plugin.held_reports import holding, mark_pending
 from pytest_raytrain.plugin.log_warnings import LogWarnings
 from pytest_raytrain.plugin.marker import blank_result, key_of, rules_of
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.plain_benchmarks import measure_calls
-from pytest_raytrain.plugin.replays import Replays
 from pytest_raytrain.plugin.signals import abandon_run
 from pytest_raytrain.plugin.stale_baselines import stale_baselines
 from pytest_raytrain.plugin.stash import AFTER_BODY, BENCHMARK, CONNECTION, MEASURED_TEST, STORAGE
@@ -29,7 +30,6 @@ from pytest_raytrain.plugin.xdist_lock import machine_lock
 from pytest_raytrain.process.environment import despite_imports
 from pytest_raytrain.process.stacks import own_code
 from pytest_raytrain.process.watchdog import watch
-from pytest_raytrain.results.result import Result
 from pytest_raytrain.text import plain_text, printable
 from pytest_raytrain.train.failures import worker_tracebacks
 
@@ -59,10 +59,8 @@ class RuntestHooks:
         self._all_passed = True
         """Of the present test's reports so far."""
         LogWarnings(self._config)
-        self._replay: Replays | None = None
-        settings = self._config.stash[SETTINGS]
-        if settings.replay != "never" and not settings.is_side:
-            self._replay = Replays(self._config)
+        self._to_replay: Path | None = None
+        """The present test's baseline, if its outcome is to wait for a replay."""
         if self._worker and self._measured.intersection(selected):
             self._lock_folder = Path(self._worker["raytrain_locks"])
             self._lock_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -76,9 +74,12 @@ class RuntestHooks:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        if self._lock_folder is None:
-            return (yield)
-        with machine_lock(self._lock_folder, alone=item in self._measured):
+        self._to_replay = None
+        with ExitStack() as stack:
+            if self._lock_folder:
+                stack.enter_context(machine_lock(self._lock_folder, alone=item in self._measured))
+            if item in self._measured:
+                stack.enter_context(holding(item))
             return (yield)
 
     @pytest.hookimpl(wrapper=True, optionalhook=True)
@@ -130,9 +131,9 @@ class RuntestHooks:
             self._in_body = False
             if test:
                 self._conclude(test)
-        if test and self._replay:
-            test.result = self._replay.settle(item, test.result)
-        if test and test.result.failure:
+        if test:
+            self._to_replay = test.baseline_to_replay(self._config.stash[SETTINGS].replay)
+        if test and test.result.failure and not self._to_replay:
             pytest.fail(plain_text(test.result.failure, keep="\n"), pytrace=False)
 
     def _conclude(self, test: MeasuredTest) -> None:
@@ -172,6 +173,8 @@ class RuntestHooks:
         elif item in self._measured:
             self._all_passed = report.passed and (self._all_passed or call.when == "setup")
             self._attach_result(item, report, error)
+            if self._to_replay and call.when == "call" and not error:
+                mark_pending(item, report, str(self._to_replay))
         return report
 
     def _attach_result(self, item: pytest.Item, report: pytest.TestReport, error: object) -> None:
@@ -191,7 +194,7 @@ class RuntestHooks:
             test.result = result
         if result.measurement:
             benchmark_adapter.publish(self._config, item.stash[BENCHMARK], result)
-            if self._worker and report.when == "teardown":
+            if (self._worker or self._to_replay) and report.when == "teardown":
                 payload["entry"] = benchmark_adapter.withdraw(self._config, item.stash[BENCHMARK])
         report.raytrain = payload  # type: ignore[attr-defined]
 

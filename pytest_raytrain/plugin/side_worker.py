@@ -1,24 +1,27 @@
-"""In a pytest run that a comparison started: measure the tests asked for, and answer."""
+"""In a pytest run that a comparison started: run the tests as the controller calls for them."""
 
 import json
+import math
 import os
 from collections.abc import Generator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from pytest_raytrain.compare.imports import imported_from
-from pytest_raytrain.compare.protocol import Answer, Outcome, Request
-from pytest_raytrain.compare.side_process import ANSWER
-from pytest_raytrain.compare.turn_client import TurnClient
+from pytest_raytrain.compare.partner import Partner
+from pytest_raytrain.compare.protocol import Collected, Done, Hello, Launch, SetUp
+from pytest_raytrain.model.result import Result
 from pytest_raytrain.plugin.hooks import is_measured
 from pytest_raytrain.plugin.marker import file_key, key_of
-from pytest_raytrain.plugin.options import Settings
-from pytest_raytrain.plugin.side_turns import SideTurns
-from pytest_raytrain.plugin.signals import stop_on_sigterm
-from pytest_raytrain.plugin.stash import MEASURED_TEST
-from pytest_raytrain.results.files import write_atomically
+from pytest_raytrain.plugin.options import SETTINGS, Settings
+from pytest_raytrain.plugin.signals import abandon_run, stop_on_sigterm
+from pytest_raytrain.plugin.stash import MEASURED_TEST, PARTNER
+from pytest_raytrain.process.clock import monotonic
+from pytest_raytrain.process.watchdog import watch
+from pytest_raytrain.process.writes import WriteWatch
 from pytest_raytrain.text import map_strings, printable
 
 # The options of pytest and its plugins that write a file, wait for a person or end a run early.
@@ -34,44 +37,42 @@ _SWITCHED_OFF: dict[str, object] = {
 
 
 class SideWorker:
-    def __init__(self, config: pytest.Config, path: str) -> None:
-        self._request = Request.model_validate_json(Path(path).read_bytes())
-        self._answer = Answer()
+    def __init__(self, config: pytest.Config, address: str) -> None:
+        self._partner = config.stash[PARTNER] = Partner(address)
+        self._partner.at_home = self._at_home
+        config.add_cleanup(self._partner.close)
+        self._partner.send(Hello())
+        launch = self._partner.receive()
+        assert isinstance(launch, Launch)
+        self._launch = launch
         for name in _SWITCHED_OFF.keys() & vars(config.option).keys():
             setattr(config.option, name, _SWITCHED_OFF[name])
-        config.args = self._request.paths
+        if launch.paths is not None:
+            config.args = launch.paths
         stop_on_sigterm(config)
-        self._recorded: list[str] = []
-        if address := self._request.controller:
-            client = TurnClient(address, self._at_home)
-            turns = SideTurns(config, client, self._request.in_turns, self._name)
-            config.pluginmanager.register(turns, "raytrain-turns")
+        self._writes = WriteWatch() if launch.watch_writes else None
+        self._written: set[str] = set()
+        self._tests: list[str] = []
+        self._errors: dict[str, str] = {}
+        self._wanted: str | None = None
+        """The test that the controller has called for, until it has run."""
+        self._done = Done(result=None)
+        self._time_limit = math.inf
 
     def settings(self, own: Settings) -> Settings:
-        """Without baselines, so that every run takes the same number of rounds."""
-        asked = self._request.settings
-        shared: dict[str, Any] = {name: asked[name] for name in own._fields if name in asked}
+        """It has no baselines and writes no reports, since the controller judges."""
+        shared: dict[str, Any] = self._launch.settings
         return own._replace(
             **shared,
-            root=Path(self._request.root),
+            root=Path(self._launch.root or own.root),
             # Or code beside the rootdir would be the workers' own install, on both sides.
-            code=Path(self._request.tree),
-            baselines=Path(self._request.folder, "baselines"),
-            profile="only" if self._request.profiled else "never",
+            code=Path(self._launch.tree),
+            baselines=Path(self._launch.folder, "baselines"),
             json=None,
             markdown=None,
             html=None,
             release=None,
         )
-
-    @pytest.hookimpl(trylast=True)
-    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        wanted = {*self._request.tests, *self._request.in_turns}
-        names = {item: self._name(item) for item in items if is_measured(item)}
-        self._answer.collected = list(names.values())
-        items[:] = [item for item, name in names.items() if name in wanted]
-        for node in {node for item in items for node in item.listchain()}:
-            node.own_markers[:] = [mark for mark in node.own_markers if not _awaits_verdict(mark)]
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(
@@ -79,54 +80,89 @@ class SideWorker:
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         report = yield
         if report.failed:
-            place = file_key(collector.path, collector.config)
-            self._answer.uncollected[place] = printable(report.longreprtext)
+            self._errors[file_key(collector.path, collector.config)] = printable(
+                report.longreprtext
+            )
         return report
 
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if payload := getattr(report, "raytrain", None):
-            result = map_strings(json.loads(payload["result"]), self._at_home)
-            traceback = printable(report.longreprtext) if report.failed else ""
-            if earlier := self._answer.outcomes.get(result["test"]):
-                traceback = earlier.traceback or traceback
-            outcome = Outcome(result=result, traceback=traceback, recorded=self._recorded)
-            self._answer.outcomes[result["test"]] = outcome
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        self._tests = [self._name(item) for item in items if is_measured(item)]
+        items[:] = [i for i in items if is_measured(i) and self._name(i) in self._launch.tests]
+        for node in {node for item in items for node in item.listchain()}:
+            node.own_markers[:] = [mark for mark in node.own_markers if not _awaits_verdict(mark)]
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        session.items.sort(key=lambda item: self._launch.tests.index(self._name(item)))
+        timeout_s = session.config.stash[SETTINGS].timeout_s
+        self._partner.send(Collected(tests=self._tests, errors=self._errors, timeout_s=timeout_s))
+        outcome = yield
+        # Its fixtures are torn down. It stays until the launch ends, as only a crash ends it early.
+        self._partner.receive()
+        return outcome
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        # The calls of a test that ended by itself may still be waiting.
+        while self._wanted is None:
+            call = self._partner.receive()
+            self._wanted = call.test if isinstance(call, SetUp) else None
+        self._done = Done(result=None)
+        with watch(self._overdue, partial(abandon_run, item)):
+            outcome = yield
+        if self._wanted == self._name(item):
+            self._wanted = None
+            checkouts = list(map(Path, self._launch.checkouts))
+            self._done.strays = imported_from(checkouts, Path(self._launch.tree))
+            self._done.written = sorted(self._written)
+            self._partner.send(self._done)
+        return outcome
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if self._wanted != self._name(item):
+            pytest.skip("the comparison does not need it")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> None:
-        test = item.stash.get(MEASURED_TEST, None)
-        self._recorded = sorted(test.own_metrics.recorded) if test else []
+        if test := item.stash.get(MEASURED_TEST, None):
+            self._done.recorded = sorted(test.own_metrics.recorded)
+        if self._writes:
+            self._written.update(self._writes.written())
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtestloop(self) -> Generator[None, object, object]:
-        value = yield
-        self._answer.finished = True
-        self._write()
-        return value
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if payload := getattr(report, "raytrain", None):
+            fields = map_strings(json.loads(payload["result"]), self._at_home)
+            self._done.result = Result.model_validate_json(json.dumps(fields))
+        if report.failed and not self._done.traceback:
+            self._done.traceback = printable(report.longreprtext)
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        self._answer.running = self._name(item)
-        self._write()
-        return (yield)
+    @pytest.hookimpl(tryfirst=True, optionalhook=True)
+    def pytest_timeout_set_timer(self, settings: Any) -> bool:
+        """pytest-timeout's own timer would count the other side's turns."""
+        self._time_limit = monotonic() + settings.timeout
+        return True
+
+    @pytest.hookimpl(tryfirst=True, optionalhook=True)
+    def pytest_timeout_cancel_timer(self) -> bool:
+        self._time_limit = math.inf
+        return True
+
+    def _overdue(self) -> str | None:
+        if monotonic() <= self._time_limit:
+            return None
+        return "Timeout: the test is past its time limit."
 
     def _name(self, item: pytest.Item) -> str:
         return self._at_home(key_of(item))
 
     def _at_home(self, text: str) -> str:
-        """A path into the ref's copy, as in a test's id or its work, is the working tree's."""
-        if (home := self._request.forbidden) is None:
-            return text
+        """A path into this side's copy, as in a test's id or its work, is the working tree's."""
         # pytest escapes what is not ASCII in an id.
-        copy = self._request.tree
         for spell in (str, lambda path: path.encode("unicode_escape").decode()):
-            text = text.replace(spell(copy), spell(home))
+            text = text.replace(spell(self._launch.tree), spell(self._launch.checkouts[0]))
         return text
-
-    def _write(self) -> None:
-        if tree := self._request.forbidden:
-            self._answer.strays = imported_from(Path(tree))
-        write_atomically(Path(self._request.folder, ANSWER), self._answer.model_dump_json())
 
 
 def _awaits_verdict(mark: pytest.Mark) -> bool:

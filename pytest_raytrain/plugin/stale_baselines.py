@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from pytest_raytrain.gate.model import Key
 from pytest_raytrain.measure.machine import local_facts
+from pytest_raytrain.model.measurement import Key
 from pytest_raytrain.plugin.marker import file_key, key_of
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.results.baselines import Baselines

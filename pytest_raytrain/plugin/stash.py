@@ -1,6 +1,7 @@
 """What the fixtures and the hooks keep for each other, on the config or on a test."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
@@ -19,3 +20,9 @@ BENCHMARK = pytest.StashKey[object]()
 AFTER_BODY = pytest.StashKey[Callable[[], None]]()
 """A fixture's check that is to fail the test itself, and not its teardown."""
 RUNS_SCRIPT = pytest.StashKey[bool]()
+HELD = pytest.StashKey[list[list[pytest.TestReport]]]()
+"""The reports of each test whose outcome waits for a comparison."""
+AGAINST = pytest.StashKey[tuple[str | None, Path | None]]()
+"""The commit and the Python of the other side, where the options name one."""
+STARTING_ENV = pytest.StashKey[dict[str, str]]()
+"""The environment from before any of the project's code ran."""

@@ -8,6 +8,7 @@ from pytest_raytrain.errors import RaytrainError
 
 # Each of these would write into .git, or run a program of the user's, when an index is written.
 _INERT = ("core.splitIndex=false", "core.fsmonitor=false", "core.hooksPath=/dev/null")
+_NAMES_A_CALL = 500
 
 
 def git(
@@ -30,3 +31,9 @@ def git(
         reason = done.stderr.decode(errors="replace").strip()
         raise RaytrainError(f"`git {arguments[0]}` failed in {folder}: {reason}")
     return os.fsdecode(done.stdout)
+
+
+def blob_ids(top: Path, names: list[str]) -> list[str]:
+    """The ids that these files would have if they were committed. Nothing is written."""
+    batches = (names[at : at + _NAMES_A_CALL] for at in range(0, len(names), _NAMES_A_CALL))
+    return [blob for batch in batches for blob in git(top, "hash-object", "--", *batch).split()]

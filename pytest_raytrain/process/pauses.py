@@ -14,7 +14,6 @@ from typing import NamedTuple, TypeVar
 T = TypeVar("T")
 
 VARIABLE = "RAYTRAIN_PAUSES"
-# The two sides may have different releases, so this is only ever extended.
 _LAYOUT = struct.Struct("4dq")
 
 

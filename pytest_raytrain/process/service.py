@@ -21,7 +21,10 @@ T = TypeVar("T")
 
 _START_TIMEOUT_S = 120
 # Ray adds about 70 characters to the folder for its sockets, whose paths end at 107.
-_LONGEST_TMPDIR = 16
+_LONGEST_FOLDER = 34
+_PREFIX, _RANDOM_PART = "raytrain-", len("/12345678")
+# A side that may not write in /tmp is told by this variable where to put its services.
+PARENT_VARIABLE = "RAYTRAIN_SERVICES"
 
 
 def python_module(name: str, *args: str) -> list[str]:
@@ -47,12 +50,15 @@ def supervised(command: Sequence[str], folder: Path, grace_s: float = 0) -> list
 class Service:
     """Its processes and its folder end with `stop`, or with this process, however that ends."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, *, holds_services: bool = False) -> None:
         self.name = name
-        parent = tempfile.gettempdir()
-        if len(os.fsencode(parent)) > _LONGEST_TMPDIR:
+        parent, prefix = tempfile.gettempdir(), _PREFIX
+        added = len(prefix) + (2 if holds_services else 1) * _RANDOM_PART
+        if len(os.fsencode(parent)) + added > _LONGEST_FOLDER:
             parent = "/tmp"
-        self.folder = Path(tempfile.mkdtemp(prefix="raytrain-", dir=parent))
+        if given := os.environ.get(PARENT_VARIABLE):
+            parent, prefix = given, ""
+        self.folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
         self._log = self.folder / "service.log"
         self._supervisor: subprocess.Popen[bytes] | None = None
 
@@ -127,6 +133,6 @@ class Service:
 
 def folder_keeper(contents: str, env: Mapping[str, str]) -> Service:
     """It does nothing, but its supervisor removes its folder even if we are killed."""
-    keeper = Service(f"The keeper of {contents}")
+    keeper = Service(f"The keeper of {contents}", holds_services=True)
     keeper.start(["sleep", "infinity"], env, lambda: True)
     return keeper

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pytest_raytrain.gate.stage_seconds import (
+from pytest_raytrain.model.stage_seconds import (
     BATCH,
     COLLATE,
     COPY,

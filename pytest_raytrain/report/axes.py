@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from pytest_raytrain.results.result import Result
+from pytest_raytrain.model.result import Result
 
 
 @dataclass(frozen=True)

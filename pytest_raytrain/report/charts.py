@@ -13,12 +13,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
-from pytest_raytrain.gate.figures import counted_rounds
 from pytest_raytrain.gate.recovery import PARTS
+from pytest_raytrain.model.figures import counted_rounds
+from pytest_raytrain.model.result import Result
 from pytest_raytrain.report.axes import Axis
 from pytest_raytrain.report.trends import label
 from pytest_raytrain.results.history import Series
-from pytest_raytrain.results.result import Result
 from pytest_raytrain.text import duration_scale, number, plain_text
 
 _WIDTH = 10.5

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pytest_raytrain.model.result import Result
 from pytest_raytrain.report.formats import Format
 from pytest_raytrain.results.files import write_atomically
-from pytest_raytrain.results.result import Result
 
 
 @dataclass

@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from pytest_raytrain.gate.hot_spots import Side
-from pytest_raytrain.gate.profile import Stack
-from pytest_raytrain.results.profiled import sides
-from pytest_raytrain.results.result import Result
+from pytest_raytrain.explain.hot_spots import Side, sides
+from pytest_raytrain.model.profile import Stack
+from pytest_raytrain.model.result import Result
 from pytest_raytrain.text import duration_scale, number, per_row
 
 _NARROWEST = 0.003

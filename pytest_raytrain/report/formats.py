@@ -6,8 +6,8 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from pytest_raytrain.model.result import FORMAT, Result
 from pytest_raytrain.report import markdown, release, run
-from pytest_raytrain.results.result import FORMAT, Result
 
 
 @dataclass(frozen=True)

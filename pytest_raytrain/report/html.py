@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import jinja2
 
+from pytest_raytrain.model.result import Result
 from pytest_raytrain.report import charts, flame_graph, run, trends
 from pytest_raytrain.report.axes import axes
+from pytest_raytrain.report.cause import hot_spot_lines
 from pytest_raytrain.report.terminal import short_names
 from pytest_raytrain.results.history import Series
-from pytest_raytrain.results.profiled import hot_spot_lines
-from pytest_raytrain.results.result import Result
 from pytest_raytrain.text import amount, plain_text
 
 

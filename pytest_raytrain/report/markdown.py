@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from pytest_raytrain.model.result import Result
 from pytest_raytrain.report import run
-from pytest_raytrain.results.result import Result
 from pytest_raytrain.text import plain_text
 
 # A comment on GitHub holds 65,536 characters.

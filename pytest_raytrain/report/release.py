@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from pytest_raytrain.gate.model import TIME_UNITS
-from pytest_raytrain.results.result import Result
+from pytest_raytrain.model.measurement import TIME_UNITS
+from pytest_raytrain.model.result import Result
 
 
 def render(results: Sequence[Result], success: bool) -> str:

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import get_args
 
-from pytest_raytrain.gate.model import WARM_UP, Verdict
-from pytest_raytrain.results.result import Against, Result
+from pytest_raytrain.model.measurement import WARM_UP, Verdict
+from pytest_raytrain.model.result import Against, Result
 from pytest_raytrain.text import number, percent, plain_text, plural, span
 
 TITLE = "Throughput"

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from pytest_raytrain.gate.recovery import GOODPUT, PARTS, RECOVERY
+from pytest_raytrain.model.result import Result
 from pytest_raytrain.report import run
-from pytest_raytrain.results.result import Result
 from pytest_raytrain.text import plain_text, plural
 
 Line = tuple[str, str | None]

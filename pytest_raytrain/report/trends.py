@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from pytest_raytrain.gate.trend import LEVEL_RUNS, Point
+from pytest_raytrain.explain.trend import LEVEL_RUNS, Point
 from pytest_raytrain.results.history import Series
 from pytest_raytrain.text import number, percent, plural, short_commit
 

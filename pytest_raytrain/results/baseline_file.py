@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate.model import CLOSED, Key, Measurement, Model
+from pytest_raytrain.model.measurement import CLOSED, Key, Measurement, Model
 
 FORMAT = 2
 MAX_BYTES = 10_000_000

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate.model import Key, Measurement, Run
+from pytest_raytrain.model.measurement import Key, Measurement
 from pytest_raytrain.results import baseline_file
 from pytest_raytrain.results.files import locked, remove_drafts, write_atomically
 from pytest_raytrain.text import digest, printable, slug
@@ -69,17 +69,25 @@ class Baselines:
             except RaytrainError:
                 continue
 
-    def of_any_machine(self, key: Key) -> tuple[Path, Run] | None:
-        """The file and the latest run of this baseline, or else of the newest on other machines."""
+    def of_any_machine(self, key: Key) -> Path | None:
+        """The file of this baseline, or else of the newest one on other machines.
+
+        A damaged one is an error, since the test would otherwise pass as new.
+        """
         own = self.path(key)
-        latest = {
-            path: baseline.measurement.runs[-1]
-            for path, baseline in self.stored(own.name)
-            if _chosen(baseline.key.setting) == _chosen(key.setting)
+        if own.exists():
+            return own
+        # Whether the object store is on disk is up to the machine.
+        chosen = {name: value for name, value in key.setting.items() if name != "object_store"}
+        settings = chosen, chosen | {"object_store": "disk"}
+        folders = {self.path(key.but(setting=setting)).parent.name for setting in settings}
+        times = {
+            path: baseline.measurement.runs[-1].time or ""
+            for folder in sorted(folders)
+            for path in sorted(self.folder.glob(f"*/{folder}/{own.name}"))
+            if (baseline := baseline_file.read(path))
         }
-        if own in latest:
-            return own, latest[own]
-        return max(latest.items(), key=lambda one: one[1].time or "", default=None)
+        return max(times, key=times.__getitem__, default=None)
 
     def why_absent(self, key: Key) -> str | None:
         """Such as how the closest baseline of the same test differs from the missing one."""
@@ -97,11 +105,6 @@ class Baselines:
             return None
         setting, facts, name = min(found, key=lambda one: (len(one[0]), len(one[1])))
         return f"the nearest is for {name} ({'; '.join(facts + setting) or 'same hardware'})"
-
-
-def _chosen(setting: Mapping[str, str]) -> dict[str, str]:
-    """Whether the object store is on disk is up to the machine."""
-    return {name: value for name, value in setting.items() if name != "object_store"}
 
 
 def _differing(there: Mapping[str, str], here: Mapping[str, str]) -> list[str]:

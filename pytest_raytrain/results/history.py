@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate.model import Measurement
-from pytest_raytrain.gate.trend import Point, Trend, trend
+from pytest_raytrain.explain.trend import Point, Trend, trend
+from pytest_raytrain.model.figures import by_itself
+from pytest_raytrain.model.measurement import Measurement
+from pytest_raytrain.model.result import Result
 from pytest_raytrain.results import result_file
-from pytest_raytrain.results.result import Result
-from pytest_raytrain.results.reuse import by_itself, gate_rules
 from pytest_raytrain.text import digest
 
 _NEEDED = ("test", "nodeid", "verdict", "machine", "setting", "tolerance", "measurement")
@@ -82,7 +82,7 @@ def _entries(path: Path) -> list[_Entry]:
         result = result_file.validated(Result, needed, path)
         now = result.measurement and by_itself(result.measurement)
         if result.verdict and result.machine and now:
-            place, tolerance = result.key.place, gate_rules(result).tolerance
+            place, tolerance = result.key.place, result.stored_rules.tolerance
             found.append(_Entry(result.test, place, now.unit, _work(now), tolerance, Point.of(now)))
     return found
 

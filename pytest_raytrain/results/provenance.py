@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import platform
 import sys
 from collections.abc import Collection
@@ -9,8 +10,8 @@ from importlib import metadata
 from pathlib import Path
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.process.git import git
-from pytest_raytrain.text import digest
+from pytest_raytrain.process.git import blob_ids, git
+from pytest_raytrain.text import digest, printable
 
 _LIBRARIES = ("ray", "torch", "torchvision", "pyarrow", "numpy", "pandas", "pillow", "boto3")
 _GIT_TIMEOUT_S = 10
@@ -24,7 +25,10 @@ def provenance(root: Path, outputs: tuple[Path, ...]) -> dict[str, object]:
         lines = git(root, "rev-parse", "--show-toplevel", "HEAD", timeout_s=_GIT_TIMEOUT_S)
         top, found["commit"] = lines.splitlines()[-2:]
         root = Path(top)
-        found["dirty"] = _is_dirty(root, [path.resolve() for path in outputs])
+        changed = _changed(root, [path.resolve() for path in outputs])
+        found["dirty"] = bool(changed)
+        if changed:
+            found["edits"] = _edits(root, changed)
     return found | {"distributions": _distributions(root)}
 
 
@@ -36,13 +40,28 @@ def _versions() -> dict[str, str]:
     return found
 
 
-def _is_dirty(top: Path, outputs: Collection[Path]) -> bool:
+def _changed(top: Path, outputs: Collection[Path]) -> dict[str, bool]:
+    """The files that differ from HEAD's, each with whether git tracks it."""
     options = ["--porcelain", "-z", "--no-renames", "--untracked-files=all"]
     entries = git(top, "status", *options, timeout_s=_GIT_TIMEOUT_S).split("\0")
-    return any(
-        "__pycache__" not in path.parts and not any(map(path.is_relative_to, outputs))
-        for path in (top / entry[3:] for entry in entries if entry)
-    )
+    return {
+        entry[3:]: not entry.startswith("??")
+        for entry in filter(None, entries)
+        if "__pycache__" not in entry and not any(map((top / entry[3:]).is_relative_to, outputs))
+    }
+
+
+def _edits(top: Path, changed: dict[str, bool]) -> dict[str, str]:
+    """An untracked file that is no code may be large or private, so it is not named."""
+    names = [
+        name
+        for name, tracked in changed.items()
+        if (tracked or (name.endswith(".py") and "site-packages" not in name))
+        and name == printable(name)
+    ]
+    present = [name for name in names if (top / name).is_file() and not (top / name).is_symlink()]
+    deleted = [name for name in names if not os.path.lexists(top / name)]
+    return dict(zip(present, blob_ids(top, present), strict=True)) | dict.fromkeys(deleted, "")
 
 
 def _distributions(top: Path) -> str:

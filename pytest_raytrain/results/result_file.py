@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.model.result import FORMAT, Result
 from pytest_raytrain.results.baseline_file import json_number
-from pytest_raytrain.results.result import FORMAT, Result
 
 M = TypeVar("M", bound=BaseModel)
 

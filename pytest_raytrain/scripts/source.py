@@ -3,12 +3,12 @@
 from typing import Any
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate.model import FIT, JOB
 from pytest_raytrain.measure import sources
 from pytest_raytrain.measure.instruments import Instrument
 from pytest_raytrain.measure.jobs import time_job
 from pytest_raytrain.measure.loop import Harness, Source
 from pytest_raytrain.measure.records import RunRecord
+from pytest_raytrain.model.measurement import FIT, JOB
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.ray_compat.data_writes import hearing_writes
 from pytest_raytrain.scripts.script import Script

@@ -14,7 +14,6 @@ import ray.train
 from ray import cloudpickle
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate.model import STARTUP
 from pytest_raytrain.measure import fit_details, fit_rounds
 from pytest_raytrain.measure.fit_monitor import FitMonitor
 from pytest_raytrain.measure.instruments import Instrument
@@ -22,6 +21,7 @@ from pytest_raytrain.measure.loop import Harness
 from pytest_raytrain.measure.rank_meters import Limit
 from pytest_raytrain.measure.records import Fit, RunRecord
 from pytest_raytrain.measure.unmetered import summary
+from pytest_raytrain.model.measurement import STARTUP
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.ray_compat import data_timings
 from pytest_raytrain.ray_compat.train import SHARD_STATISTICS
@@ -73,7 +73,7 @@ def measure_fit(
     # A lone round is a cold one, and cannot be compared with warm ones.
     cold = {"warm_up": False} if 0 in fit_rounds.counted_spans(logs) else {}
     fit = Fit(result, fit_details.timers(logs), fit_details.workers(logs), monitor.restarts)
-    return RunRecord(run, metrics, {"workers": len(logs), **cold}, fit, skipped=monitor.skipped)
+    return RunRecord(run, metrics, {"workers": len(logs), **cold}, fit)
 
 
 def _limit(trainer: Any, harness: Harness, train_s: float | None) -> Limit | None:

@@ -1,0 +1,79 @@
+"""The other side's files: a commit's, with all that git ignores here and with today's plugin."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pytest_raytrain.cluster.user_code import is_own
+from pytest_raytrain.compare.repository import Repository, files_in
+
+# What is ignored is copied, so that the other side cannot change ours, up to this size for each
+# file or folder. Anything larger is linked.
+_MOST_BYTES, _MOST_FILES = 64 * 2**20, 2000
+_PLUGIN = Path(__file__).resolve().parents[1]
+
+
+@dataclass(frozen=True)
+class Code:
+    commit: str
+    edits: Mapping[str, bytes | None] = field(default_factory=dict)
+    """The files that differ from the commit's. None stands for one that was deleted."""
+    lent: tuple[str, ...] = ()
+    """The files of the working tree that it gets besides the ignored ones."""
+
+
+def write_copy(repository: Repository, code: Code, tree: Path) -> list[str]:
+    """Returns the names of the code's own files."""
+    repository.export(code.commit, tree)
+    for name, content in code.edits.items():
+        path = tree / name
+        path.unlink(missing_ok=True)
+        if content is not None:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+    _put_todays_plugin(repository.top, tree)
+    files = files_in(tree)
+    for name in (*repository.ignored(), *code.lent):
+        if "__pycache__" not in Path(name).parts:
+            _lend(repository.top / name, tree / name, repository.top)
+    return files
+
+
+def _lend(ours: Path, theirs: Path, top: Path) -> None:
+    """What the commit has of its own stays."""
+    if theirs.is_dir() and not theirs.is_symlink() and ours.is_dir():
+        for child in ours.iterdir():
+            _lend(child, theirs / child.name, top)
+    elif not os.path.lexists(theirs):
+        theirs.parent.mkdir(parents=True, exist_ok=True)
+        if ours.is_symlink() or not is_own(ours, top) or not _is_small(ours):
+            theirs.symlink_to(ours)
+        elif ours.is_dir():
+            shutil.copytree(ours, theirs, symlinks=True)
+        else:
+            shutil.copy2(ours, theirs)
+
+
+def _is_small(path: Path) -> bool:
+    """Whether it can be copied: it is small, and holds only ordinary files that we may read."""
+    size = 0
+    for count, inner in enumerate(path.rglob("*") if path.is_dir() else [path]):
+        size += inner.lstat().st_size
+        ordinary = (inner.is_file() or inner.is_dir()) and os.access(inner, os.R_OK)
+        if size > _MOST_BYTES or count > _MOST_FILES or not (ordinary or inner.is_symlink()):
+            return False
+    return True
+
+
+def _put_todays_plugin(top: Path, tree: Path) -> None:
+    """A repository that holds the plugin compares its workloads, and not its way of measuring."""
+    theirs = tree / (_PLUGIN.relative_to(top) if is_own(_PLUGIN, top) else _PLUGIN.name)
+    if not (theirs / "__init__.py").exists():
+        return
+    for path in theirs.iterdir():
+        if path.is_dir() and path.name != "workloads":
+            shutil.rmtree(path)
+    left_out = shutil.ignore_patterns("workloads", "__pycache__")
+    shutil.copytree(_PLUGIN, theirs, ignore=left_out, dirs_exist_ok=True)

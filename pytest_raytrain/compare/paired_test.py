@@ -1,0 +1,137 @@
+"""One test's measurements on both sides, and the result that they come to."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from pytest_raytrain.compare.side import OTHER, OURS, Side
+from pytest_raytrain.gate import stopping
+from pytest_raytrain.judging.judged import judged
+from pytest_raytrain.model.accepting import Acceptance
+from pytest_raytrain.model.figures import joined
+from pytest_raytrain.model.findings import Apart, Missing
+from pytest_raytrain.model.measurement import Measurement
+from pytest_raytrain.model.profile import Profile
+from pytest_raytrain.model.result import Against, Result
+from pytest_raytrain.model.rules import Rules
+from pytest_raytrain.report import comparing
+from pytest_raytrain.text import short_commit
+
+
+@dataclass
+class PairedTest:
+    blank: Result
+    """It holds only the test's names."""
+    file: str
+    """As both sides name it, wherever it is installed."""
+    replayed: bool = False
+    """Whether the other side is the code of the test's baseline."""
+    accept: Acceptance | None = None
+    apart: Apart | None = None
+    launches: tuple[list[Result], list[Result]] = field(default_factory=lambda: ([], []))
+    missing: dict[int, Missing] = field(default_factory=dict)
+    profiles: dict[int, Profile | None] = field(default_factory=dict)
+    """These three are by side."""
+    own_rules: Rules = field(default_factory=Rules)
+    repeats: bool = False
+    """These two are what our side said when it was ready to measure."""
+    _pairs: Iterator[int] = field(default_factory=itertools.count)
+
+    @property
+    def name(self) -> str:
+        return self.blank.test
+
+    @property
+    def rules(self) -> Rules:
+        return replace(
+            self.own_rules,
+            side_by_side=True,
+            replayed=self.replayed,
+            whole_runs=bool(self.apart),
+            accept=self.accept,
+        )
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether it ends without a verdict. A test that only our side has is `new`."""
+        theirs = self.missing.get(OTHER)
+        return OURS in self.missing or bool(theirs and theirs.reason == "failed")
+
+    @property
+    def settled(self) -> bool:
+        theirs, ours = self.launches
+        if self.has_failed or (self.missing and (ours or self.replayed)):
+            return True
+        if not ours or len(ours) != len(theirs) or not (both := self.so_far()):
+            return False
+        if stopping.launches_are_spent(len(ours), both[OURS], self.rules, repeats=self.repeats):
+            return True
+        return stopping.enough_pairs(*both, self.rules, repeats=self.repeats, in_launch=False)
+
+    def next_pair(self) -> int:
+        return next(self._pairs)
+
+    def fall_back(self, apart: Apart) -> None:
+        self.apart, self.launches, self.missing = apart, ([], []), {}
+
+    def has_enough(self, sides: Sequence[Side]) -> bool:
+        """Whether the launch in which these sides are measuring has enough pairs."""
+        running, both = sides[OURS].measurement, self.so_far(sides)
+        if not (running and both):
+            return False
+        if stopping.launch_is_spent(running, both[OURS], self.rules, repeats=self.repeats):
+            return True
+        return stopping.enough_pairs(*both, self.rules, repeats=self.repeats, in_launch=True)
+
+    def so_far(self, sides: Sequence[Side] = ()) -> tuple[Measurement, Measurement] | None:
+        """Each side's earlier launches, with what `sides` have measured in the present one."""
+        theirs, ours = (
+            [result.measurement for result in results if result.measurement]
+            for results in self.launches
+        )
+        if sides and (old := sides[OTHER].measurement) and (new := sides[OURS].measurement):
+            theirs, ours = [*theirs, old], [*ours, new]
+        return (joined(theirs), joined(ours)) if theirs and ours else None
+
+    def result(self, against: Against, advice: str) -> Result:
+        """`advice` is what to do if the test fails on the other side."""
+        commit = against.commit
+        against = against.but(commit=commit and short_commit(commit))
+        theirs, ours = self.launches
+        if self.has_failed or not ours:
+            side = OURS if OURS in self.missing else OTHER
+            missing = self.missing[side]
+            return self.blank.but(
+                outcome="failed" if missing.reason == "failed" else "skipped",
+                note=comparing.missing_note(missing, is_ours=side == OURS),
+                failure=comparing.missing_failure(missing, advice, is_ours=side == OURS),
+                against=against,
+            )
+        result = ours[-1].but(
+            nodeid=self.blank.nodeid,
+            against=against,
+            fits=[fit for launch in ours for fit in launch.fits],
+            recoveries=[fit for launch in ours for fit in launch.recoveries],
+            profile=self.profiles.get(OURS),
+        )
+        if not (both := self.so_far()):
+            assert result.measurement
+            why = comparing.missing_note(self.missing[OTHER], is_ours=False)
+            return judged(result, None, result.measurement, self.rules, why)
+        # Another cluster or other data is other work, since no key keeps the sides apart here.
+        settings = theirs[-1].setting, result.setting
+        differing = {name for name, _ in settings[OTHER].items() ^ settings[OURS].items()}
+        before, now = (
+            side.but(work={name: setting[name] for name in differing & setting.keys()} | side.work)
+            for side, setting in zip(both, settings, strict=True)
+        )
+        if commit:  # A copy is no repository, and does not know its own commit.
+            before = before.but(runs=[run.but(commit=commit, dirty=False) for run in before.runs])
+        return judged(
+            result,
+            before,
+            now,
+            self.rules,
+            profile_before=self.profiles.get(OTHER),
+            remarks=[comparing.whole_runs(self.apart)] if self.apart else [],
+        )

@@ -1,0 +1,182 @@
+"""The one comparison. It launches two sides, again and again, until each test is settled."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator, Sequence
+
+from pytest_raytrain.compare import steps
+from pytest_raytrain.compare.paired_test import PairedTest
+from pytest_raytrain.compare.protocol import Died, Done, Ready, Turn
+from pytest_raytrain.compare.side import OTHER, OURS, Mode, NotTogetherError, Side, Starter
+from pytest_raytrain.compare.turns import Turns
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.judging.judged import judged, wants_profile
+from pytest_raytrain.model.result import Against, Result
+from pytest_raytrain.report import comparing
+
+_log = logging.getLogger(__name__)
+
+
+class Session:
+    def __init__(
+        self,
+        starters: tuple[Starter, Starter],
+        against: Against,
+        say: Callable[[str], None],
+        *,
+        profile: str = "never",
+        unasked: bool = False,
+        advice: str = "",
+    ) -> None:
+        """An `unasked` session confines the other side always, and not only beside ours."""
+        self._starters, self._against, self._say = starters, against, say
+        self._profile, self._unasked, self._advice = profile, unasked, advice
+        self._collected: dict[int, set[str]] = {}
+        self._written: dict[str, list[str]] = {}
+        """By test, where our side wrote."""
+
+    def our_tests(self) -> list[str]:
+        with self._launch([OURS], [], Mode(alone=True)) as (ours,):
+            return ours.collected.tests
+
+    def results(self, tests: Sequence[PairedTest]) -> Iterator[Result]:
+        """In their order. Each launch takes all the tests that still need it."""
+        for test in tests:
+            while not test.settled:
+                unsettled = [other for other in tests if not other.settled]
+                if test.apart:
+                    self._apart([other for other in unsettled if other.apart])
+                else:
+                    self._together([other for other in unsettled if not other.apart])
+            if self._lacks_profile(test):
+                self._take_profiles([other for other in tests if self._lacks_profile(other)])
+            yield self._result(test)
+
+    def _result(self, test: PairedTest) -> Result:
+        lost = self._collected.get(OTHER, set()) - self._collected.get(OURS, set())
+        return test.result(self._against.but(missing_tests=sorted(lost)), self._advice)
+
+    def _lacks_profile(self, test: PairedTest) -> bool:
+        if test.profiles or not test.settled:
+            return False
+        return wants_profile(self._result(test), self._profile)
+
+    @contextlib.contextmanager
+    def _launch(
+        self, numbers: Sequence[int], tests: Sequence[PairedTest], mode: Mode
+    ) -> Iterator[list[Side]]:
+        """The sides start together, and have collected their tests."""
+        with contextlib.ExitStack() as stack:
+            sides = []
+            for starter in (self._starters[number] for number in numbers):
+                channel = stack.enter_context(starter.start([test.name for test in tests], mode))
+                sides.append(Side(starter.name, channel, starter.timeout_s))
+            for number, side in zip(numbers, sides, strict=True):
+                try:
+                    steps.await_collection(side)
+                except NotTogetherError as error:
+                    if not mode.alone:
+                        raise
+                    advice = self._advice if number == OTHER else "Try it without comparing."
+                    raise RaytrainError(comparing.did_not_start(error.apart, advice)) from None
+                self._collected[number] = set(side.collected.tests)
+            yield sides
+
+    def _together(self, tests: Sequence[PairedTest]) -> None:
+        """Both sides stay alive. After a side has died, the tests that are left need a launch."""
+        left = list(tests)
+        try:
+            with self._launch([OTHER, OURS], tests, Mode(confined=True)) as sides:
+                while left and not any(isinstance(side.last, Died) for side in sides):
+                    self._say(f"Comparing {left[0].name} with {sides[OTHER].name}")
+                    self._visit(sides, left[0])
+                    del left[0]
+        except NotTogetherError as error:
+            for test in left:
+                test.fall_back(error.apart)
+
+    def _visit(self, sides: Sequence[Side], test: PairedTest) -> None:
+        present = [number for number in (OTHER, OURS) if steps.has(sides[number], test, number)]
+        ready, apart, profile = steps.set_up(sides, present, test), None, False
+        try:
+            steps.check_together(list(ready.values()))
+            if len(ready) == len(sides):
+                Turns(sides, test, ready[OURS]).take()
+                profile = self._looks_worth_a_profile(test, sides, ready[OURS].result)
+            elif OURS in ready and not test.replayed:
+                steps.take_run(sides[OURS], None)
+        except NotTogetherError as error:
+            if error.apart.reason in ("stuck", "memory"):
+                raise
+            apart = error.apart
+        for number in present:
+            steps.finish(sides[number], profile=profile)
+        # Whole runs show whether a failure came from the other side's presence, as over a port.
+        wanted = present if len(ready) == len(sides) else [n for n in present if n not in ready]
+        for number in wanted:
+            apart = apart or steps.trouble(sides[number], test)
+        if apart:
+            test.fall_back(apart)
+            return
+        for number in present:
+            if number in wanted or (number == OURS and not test.replayed):
+                steps.hear(sides[number], test, number, profiled=profile)
+
+    def _looks_worth_a_profile(self, test: PairedTest, sides: Sequence[Side], ours: Result) -> bool:
+        both = None if test.profiles else test.so_far(sides)
+        return bool(both and wants_profile(judged(ours, *both, test.rules), self._profile))
+
+    def _apart(self, tests: Sequence[PairedTest]) -> None:
+        """One pair of whole runs. The order ABBA gives each side its share of a steady drift."""
+        if self._unasked and (unknown := [t for t in tests if t.name not in self._written]):
+            self._find_writes(unknown)
+        pairs = {test.name: test.next_pair() for test in tests}
+        for number in (OURS, OTHER) if len(tests[0].launches[OURS]) % 2 else (OTHER, OURS):
+            wanted = [t for t in tests if not t.settled and number not in t.missing]
+            for test, side in self._alone(number, wanted, "Measuring"):
+                with steps.failing_when_stuck(side):
+                    steps.take_run(side, pairs[test.name])
+                    steps.finish(side)
+                steps.hear(side, test, number)
+
+    def _find_writes(self, tests: Sequence[PairedTest]) -> None:
+        """Watching slows the work, so it has a run of its own, of one round."""
+        self._written |= {test.name: [] for test in tests}
+        for test, side in self._alone(OURS, tests, "Looking for the files of", watch_writes=True):
+            with steps.failing_when_stuck(side):
+                if isinstance(side.last, Ready):
+                    side.call(Turn(pair=None, sliced=False, begins=True))
+                    side.run_until(lambda side=side: side.last is not None)  # type: ignore[misc]
+                steps.finish(side)
+            if isinstance(side.last, Done):
+                self._written[test.name] = side.last.written
+
+    def _take_profiles(self, tests: Sequence[PairedTest]) -> None:
+        """For the tests whose sides had ended before the verdict asked for a profile."""
+        for test in tests:
+            test.profiles = {OTHER: None, OURS: None}
+        try:
+            for number in (OTHER, OURS):
+                for test, side in self._alone(number, tests, "Profiling"):
+                    with steps.failing_when_stuck(side):
+                        steps.finish(side, profile=True)
+                    if isinstance(side.last, Done) and side.last.result:
+                        test.profiles[number] = side.last.result.profile
+        except RaytrainError as error:  # The verdicts stand without it.
+            _log.warning("Nothing could be profiled: %.300s", error)
+
+    def _alone(
+        self, number: int, tests: Sequence[PairedTest], doing: str, *, watch_writes: bool = False
+    ) -> Iterator[tuple[PairedTest, Side]]:
+        """Sets up each of the tests that this side has, with nothing beside it."""
+        left = list(tests)
+        writable = [path for test in tests for path in self._written.get(test.name, ())]
+        mode = Mode(True, self._unasked, writable, watch_writes)
+        while left:
+            with self._launch([number], left, mode) as (side,):
+                while left and not isinstance(side.last, Died):
+                    if steps.has(side, test := left.pop(0), number):
+                        self._say(f"{doing} {test.name} on {side.name}")
+                        with steps.failing_when_stuck(side):
+                            steps.call_set_up(side, test, side.setup_limit_s)
+                        yield test, side

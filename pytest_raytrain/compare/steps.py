@@ -1,0 +1,132 @@
+"""The steps of one test on one side: setting up, measuring alone, finishing, and its outcome."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import PurePath
+
+from pytest_raytrain.compare.paired_test import PairedTest
+from pytest_raytrain.compare.protocol import Collected, Died, Done, Finish, Ready, SetUp, Turn
+from pytest_raytrain.compare.side import OTHER, OURS, NotTogetherError, Side
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.gate import stopping
+from pytest_raytrain.model.findings import Apart, Missing
+from pytest_raytrain.model.measurement import TIME_UNITS
+from pytest_raytrain.process.clock import monotonic
+from pytest_raytrain.report import comparing
+
+# A setup that takes this long, and this many times the other side's, may wait for a lock of that.
+_LEAST_SETUP_S, _SETUPS = 60, 10
+
+
+def await_collection(side: Side) -> None:
+    side.run_until(lambda: isinstance(side.last, Collected), side.setup_limit_s)
+    if isinstance(side.last, Died):
+        raise NotTogetherError(Apart("failed", side.name, comparing.ending(*_status_and_log(side))))
+
+
+def _status_and_log(side: Side) -> tuple[int | None, str]:
+    assert isinstance(side.last, Died)
+    return side.last.status, side.last.log
+
+
+@contextlib.contextmanager
+def failing_when_stuck(side: Side) -> Iterator[None]:
+    """A side that is alone has no partner to blame, so it is given up."""
+    try:
+        yield
+    except NotTogetherError as error:
+        side.last = Died(status=None, log=comparing.stuck(error.apart))
+
+
+def has(side: Side, test: PairedTest, number: int) -> bool:
+    """Notes the reason with the test if that side did not collect it."""
+    if test.name in side.collected.tests:
+        return True
+    file = PurePath(test.file)
+    errors = [text for place, text in side.collected.errors.items() if file.is_relative_to(place)]
+    is_new = number == OTHER and not errors and not test.launches[OTHER]
+    test.missing[number] = Missing("absent" if is_new else "failed", side.name, "\n".join(errors))
+    return False
+
+
+def call_set_up(side: Side, test: PairedTest, limit_s: float) -> None:
+    side.call(SetUp(test=test.name))
+    side.run_until(lambda: side.last is not None, limit_s)
+
+
+def set_up(sides: Sequence[Side], present: Sequence[int], test: PairedTest) -> dict[int, Ready]:
+    """One side after the other. Returns those that are then about to measure."""
+    ready, limit_s = {}, sides[OURS].setup_limit_s
+    for number in present:
+        began = monotonic()
+        call_set_up(sides[number], test, limit_s)
+        if isinstance(message := sides[number].last, Ready):
+            ready[number] = message
+            limit_s = min(limit_s, max(_LEAST_SETUP_S, _SETUPS * (monotonic() - began)))
+    if OURS in ready and (rules := ready[OURS].result.rules):
+        test.own_rules, test.repeats = rules, ready[OURS].repeats
+    return ready
+
+
+def check_together(ready: Sequence[Ready]) -> None:
+    if any(side.holds_gpu or side.result.accelerator == "real" for side in ready):
+        raise NotTogetherError(Apart("gpu"))
+    if any(side.result.setting.get("cluster", "").endswith("-attached") for side in ready):
+        raise NotTogetherError(Apart("cluster"))
+    if len({side.result.setting.get("object_store") for side in ready}) > 1:
+        raise NotTogetherError(Apart("memory"))
+    if len({(side.kind, side.repeats) for side in ready}) > 1:
+        raise NotTogetherError(Apart("ways"))
+
+
+def take_run(side: Side, pair: int | None) -> None:
+    """As many rounds as the test would take by itself, all in one turn."""
+    if not isinstance(ready := side.last, Ready):
+        return
+    assert ready.result.rules
+    with side.channel.running():
+        while side.in_test and not (side.rounds and side.rounds.state == "exhausted"):
+            now = side.measurement
+            if now and stopping.enough_for_a_turn(now, ready.result.rules, repeats=ready.repeats):
+                break
+            is_running = side.rounds is not None and side.rounds.state == "running"
+            side.call(Turn(pair=pair, sliced=False, begins=not is_running))
+            side.listen(lambda: side.last is not None)
+
+
+def finish(side: Side, *, profile: bool = False) -> None:
+    if side.in_test:
+        side.call(Finish(profile=profile))
+        side.run_until(lambda: not side.in_test)
+    if isinstance(side.last, Done) and side.last.strays:
+        raise RaytrainError(comparing.strays(side.name, side.last.strays))
+
+
+def trouble(side: Side, test: PairedTest) -> Apart | None:
+    """What a test did beside the other side that calls for whole runs."""
+    done = side.last
+    if not isinstance(done, Done) or not done.result:
+        return Apart("failed", side.name)
+    if done.result.outcome == "failed":
+        return Apart("failed", side.name, done.result.failure or "")
+    for name in sorted(test.rules.metrics.keys() & set(done.recorded) & done.result.metrics.keys()):
+        if done.result.metrics[name].unit.rpartition("/")[2] in TIME_UNITS:
+            return Apart("own timing", side.name, name)
+    return None
+
+
+def hear(side: Side, test: PairedTest, number: int, *, profiled: bool = False) -> None:
+    done = side.last
+    if not isinstance(done, Done):
+        why = f"During this test, pytest {comparing.ending(*_status_and_log(side))}"
+        test.missing[number] = Missing("failed", side.name, why)
+    elif done.result and done.result.outcome == "passed" and done.result.measurement:
+        test.launches[number].append(done.result)
+        if number == OURS and done.result.rules:
+            test.own_rules = done.result.rules
+        if profiled:
+            test.profiles[number] = done.result.profile
+    elif done.result and done.result.outcome == "skipped" and not test.launches[number]:
+        test.missing[number] = Missing("skipped", side.name, done.result.note or "")
+    else:
+        test.missing[number] = Missing("failed", side.name, done.traceback)

@@ -1,0 +1,1 @@
+"""Stages, causes, hot spots and trends. It is pure, and returns data."""

@@ -1,0 +1,74 @@
+"""When a baseline's code is replayed beside the working tree, and whether that is believed."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from pytest_raytrain.gate.change import Change
+from pytest_raytrain.gate.comparison import Comparison, compare
+from pytest_raytrain.gate.judge import judge
+from pytest_raytrain.model.figures import by_itself
+from pytest_raytrain.model.measurement import Measurement
+from pytest_raytrain.model.rules import Rules
+
+
+@dataclass(frozen=True)
+class SecondOpinion:
+    stored: Comparison
+    replayed: Comparison
+    objection: Literal["unreproduced", "unrefuted"] | None
+    """Why the stored verdict stands: the old side did not give its stored figures, or the replay
+    leaves room for the stored drop. Without one, the replay decides."""
+    reproduction: Comparison | None
+    """The old side against its own stored rounds, where this machine class has any."""
+    unreproduced: str | None = None
+    """The metric that it did not reproduce. None stands for throughput."""
+
+
+def is_wanted(saved: Measurement | None, now: Measurement, rules: Rules, mode: str) -> bool:
+    """The test has a baseline. `saved` is None where that is of another machine class."""
+    judgement = judge(saved, now, rules)
+    # Neither is a matter of the machine's noise, so a second opinion could only hide it.
+    if judgement.comparison.differences or judgement.broken_limits:
+        return False
+    verdicts = {change.verdict for change in judgement.comparison.changes.values()}
+    unsettled = not verdicts.isdisjoint({"regressed", "inconclusive", "improved"})
+    return mode == "always" or saved is None or (unsettled and not judgement.accepted)
+
+
+def weigh(
+    saved: Measurement | None,
+    now: Measurement,
+    sides: tuple[Measurement, Measurement],
+    rules: Rules,
+) -> SecondOpinion:
+    """`saved` and `now` gave the stored verdict, and `sides` are the replay's old and new."""
+    stored = compare(saved, now, rules)
+    replayed = compare(*sides, replace(rules, side_by_side=True))
+    if saved is None:
+        return SecondOpinion(stored, replayed, None, None)
+    reproduction = compare(saved, by_itself(sides[0]) or sides[0], rules)
+    doubted = [name for name, change in stored.changes.items() if change.verdict != "ok"]
+    for name in dict.fromkeys([None, *doubted]):
+        if name in reproduction.changes and _is_beyond_the_machine(reproduction.changes[name]):
+            return SecondOpinion(stored, replayed, "unreproduced", reproduction, name)
+    refuted = replayed.verdict in ("regressed", "changed") or all(
+        _refutes(replayed.changes.get(name), change)
+        for name, change in stored.changes.items()
+        if change.verdict == "regressed"
+    )
+    return SecondOpinion(stored, replayed, None if refuted else "unrefuted", reproduction)
+
+
+def _is_beyond_the_machine(change: Change) -> bool:
+    """A halving that the probes explain is the machine's here, since the code is the same."""
+    return change.verdict in ("regressed", "improved", "changed") and change.halved is None
+
+
+def _refutes(replayed: Change | None, stored: Change) -> bool:
+    if replayed is None or replayed.verdict == "new":
+        return False
+    if replayed.verdict != "inconclusive":
+        return True
+    if replayed.interval is None or stored.change is None or replayed.beyond_tolerance:
+        return False
+    return replayed.interval[0] > (stored.halved or stored.change)

@@ -1,0 +1,51 @@
+"""A test's result once its baseline's code has been replayed, or could not be."""
+
+from pytest_raytrain.explain.cause import other_versions
+from pytest_raytrain.gate.second_opinion import weigh
+from pytest_raytrain.judging.judged import judged
+from pytest_raytrain.model.result import Result
+from pytest_raytrain.report import comparing
+from pytest_raytrain.report.verdict import with_remarks
+from pytest_raytrain.results.baseline_file import Baseline
+
+
+def after_replay(stored: Result, replayed: Result, baseline: Baseline) -> Result:
+    """`stored` was judged by the baseline's rounds, if those are of this machine class."""
+    assert stored.measurement
+    assert stored.rules
+    assert replayed.against
+    before = replayed.baseline and replayed.baseline.measurement
+    if not (before and replayed.measurement):
+        why = replayed.failure or replayed.note or ""
+        return without_replay(stored, f"It gave no measurement:\n{why}", baseline)
+    saved = stored.baseline.measurement if stored.baseline else None
+    opinion = weigh(saved, stored.measurement, (before, replayed.measurement), stored.rules)
+    if opinion.objection:
+        return _standing(stored, comparing.objection(opinion, replayed.against.name))
+    was, now = baseline.measurement.runs[-1], stored.measurement.runs[-1]
+    remarks = [comparing.stored_verdict(opinion)] if saved else []
+    # Both sides ran with today's packages, and only stored rounds can show what those cost.
+    if not saved and was.distributions and was.distributions != now.distributions:
+        remarks.append(comparing.uncompared_upgrade(other_versions(was, now)))
+    return replayed.but(note=with_remarks(replayed.note, remarks))
+
+
+def without_replay(stored: Result, why: str, baseline: Baseline) -> Result:
+    """The stored verdict stands. Where there is none, a baseline went unused, and that fails."""
+    remark = comparing.not_replayed(why)
+    if stored.baseline:
+        return _standing(stored, remark)
+    return stored.but(
+        verdict="inconclusive",
+        outcome="failed",
+        failure=comparing.uncompared(baseline.key.machine.name, remark),
+        note=with_remarks(None, [remark]),
+    )
+
+
+def _standing(stored: Result, remark: str) -> Result:
+    assert stored.baseline
+    assert stored.measurement
+    assert stored.rules
+    saved = stored.baseline.measurement
+    return judged(stored, saved, stored.measurement, stored.rules, remarks=[remark])

@@ -1,0 +1,1 @@
+"""What is measured and stored: rounds, runs and results, and their plain figures."""

@@ -1,0 +1,61 @@
+"""A measurement's figures, over the rounds that count."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from pytest_raytrain.model.measurement import Measurement, Round
+from pytest_raytrain.model.readings import counted, counted_runs
+
+
+def rate(rounds: Sequence[Round]) -> float:
+    """Total rows over total time, never a mean of rates."""
+    return sum(round_.rows for round_ in rounds) / sum(round_.seconds for round_ in rounds)
+
+
+def seconds_per_row(rounds: Sequence[Round]) -> list[float]:
+    return [round_.seconds / round_.rows for round_ in rounds]
+
+
+def all_rounds(measurement: Measurement) -> list[Round]:
+    return [round_ for run in measurement.runs for round_ in run.rounds]
+
+
+def counted_rounds(measurement: Measurement) -> list[Round]:
+    rounds = [round_ for run in counted_runs(measurement.runs) for round_ in counted(run)]
+    return [round_ for round_ in rounds if not round_.sliced] or rounds
+
+
+def sliced_rounds(measurement: Measurement) -> list[Round]:
+    return [round_ for round_ in all_rounds(measurement) if round_.sliced]
+
+
+def metric_value(measurement: Measurement, name: str) -> float | None:
+    values = [
+        value
+        for run in counted_runs(measurement.runs)
+        for samples in (*(round_.samples for round_ in counted(run)), run.samples)
+        for value in samples.get(name, ())
+    ]
+    return fmean(values) if values else None
+
+
+def metric_values(measurement: Measurement) -> dict[str, float]:
+    values = {name: metric_value(measurement, name) for name in measurement.metrics}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def joined(measurements: Sequence[Measurement]) -> Measurement:
+    """The runs of several launches as one measurement."""
+    runs = [run for launch in measurements for run in launch.runs]
+    metrics = {name: metric for launch in measurements for name, metric in launch.metrics.items()}
+    return measurements[0].but(runs=runs, metrics=metrics)
+
+
+def by_itself(measurement: Measurement) -> Measurement | None:
+    """Leaves out what made sense only beside the other side. None if it ran only in slices."""
+    runs = []
+    for run in measurement.runs:
+        whole = [round_.but(pair=None, sliced=None) for round_ in run.rounds if not round_.sliced]
+        if whole:
+            runs.append(run.but(rounds=whole))
+    return measurement.but(runs=runs) if runs else None

@@ -1,0 +1,164 @@
+"""What is measured and stored: a measurement is runs, and a run is rounds of raw readings."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationInfo, model_validator
+
+Verdict = Literal["ok", "improved", "new", "inconclusive", "changed", "regressed"]
+"""From best to worst."""
+
+# The kinds of measurement. A file may name one that a later release has added.
+CALL, PASS, STREAM, BENCHMARK = "call", "pass", "stream", "benchmark"
+JOB, FIT, UNDER_FAULTS = "job", "fit", "fit under faults"
+# The metrics for the time of a run's warm-up round, and for the wait for a first batch.
+WARM_UP, FIRST_BATCH = "warm_up_s", "first_batch_s"
+STARTUP, PEAK_MEMORY = "startup_s", "peak_memory_bytes"
+# The context in which to validate a file whose format has no fields but those known here.
+CLOSED = {"closed": True}
+
+Better = Literal["higher", "lower"]
+TIME_UNITS = ("s", "ms", "us", "µs", "ns", "sec", "seconds", "min")
+
+# Far beyond any real figure, and near enough that sums and squares of them stay finite.
+LARGEST = 1e30
+Positive = Annotated[float, Field(ge=1 / LARGEST, le=LARGEST)]
+Seconds = Annotated[float, Field(ge=0, le=LARGEST)]
+Cores = Annotated[float, Field(ge=0, le=1e6)]
+Samples = dict[str, list[Annotated[float, Field(ge=-LARGEST, le=LARGEST)]]]
+
+
+class Model(BaseModel):
+    """Fields that a later release has added are kept, and written back."""
+
+    model_config = ConfigDict(frozen=True, strict=True, allow_inf_nan=False, extra="allow")
+
+    @model_validator(mode="after")
+    def _known_fields_only(self, info: ValidationInfo) -> Self:
+        if info.context == CLOSED and self.model_extra:
+            raise ValueError(f"unknown field {next(iter(self.model_extra))}")
+        return self
+
+    def but(self, **fields: object) -> Self:
+        """A copy with other values for these fields."""
+        return self.model_copy(update=fields)
+
+
+class Reading(Model):
+    """The machine during one round. CPU figures are in cores, averaged over the round."""
+
+    probes: dict[str, Positive]
+    """CPU seconds for a fixed piece of work, by its kind and the version of its library."""
+    cpus: Positive
+    own: Cores
+    busiest: Cores
+    """The one process of ours that used most."""
+    others: Cores
+    """Other programs, as far as they competed with us."""
+    steal: Cores
+    waited: Cores | None = None
+    """Our threads that were ready to run, and had no core."""
+    inline: dict[str, Positive] | None = None
+    """Probes that the measuring thread ran itself, just before and after the round."""
+    memory: Annotated[int, Field(ge=0, le=10**30)] | None = None
+    """The most bytes that our processes held."""
+    gpu: Annotated[float, Field(ge=0, le=1)] | None = None
+    """The part of the round in which the busiest GPU ran a kernel."""
+    gpu_memory: Annotated[int, Field(ge=0, le=10**30)] | None = None
+    """The most bytes in use on the fullest GPU."""
+
+    @property
+    def all_probes(self) -> dict[str, float]:
+        return self.probes | (self.inline or {})
+
+
+class Stages(Model):
+    """Where a round's time went, in seconds, by the name of each stage."""
+
+    read: dict[str, Seconds] = {}
+    preprocess: dict[str, Seconds] = {}
+    """Both over all tasks."""
+    start_up: dict[str, Seconds] | None = None
+    """What held the tasks up. None where that was not timed."""
+    consumer: dict[str, Seconds] = {}
+    starved: Seconds = 0.0
+    """The wait for the producers. Both for one rank."""
+    ranks: Annotated[int, Field(gt=0, le=10**9)] = 1
+
+
+class Round(Model):
+    rows: Annotated[int, Field(gt=0, le=10**30)]
+    seconds: Positive
+    batches: Annotated[int, Field(gt=0)] | None = None
+    samples: Samples = {}
+    machine: Reading | None = None
+    stages: Stages | None = None
+    pair: int | None = None
+    """Side by side, the other side's rounds of this number ran in turn with it."""
+    sliced: bool | None = None
+    """Whether they did so in slices."""
+
+
+class Run(Model):
+    rounds: Annotated[list[Round], Field(min_length=1)]
+    warm_up: Round | None = None
+    samples: Samples = {}
+    """Recorded outside any round."""
+    cut: bool | None = None
+    """Whether the size of a fit's rounds was chosen by the clock."""
+    guessed: str | None = None
+    """What was taken to be the work, where the test did not say."""
+    versions: dict[str, str] = {}
+    distributions: str | None = None
+    """A digest of all that were installed."""
+    commit: str | None = None
+    dirty: bool | None = None
+    """Whether the working tree differed from that commit."""
+    edits: dict[str, str] | None = None
+    """In a dirty tree, git's blob id of each file that differed, or "" for one that was deleted.
+    Of the files that git did not track, only Python's are listed."""
+    processor: str | None = None
+    """Its model, as the facts of the machine class have it."""
+    time: str | None = None
+    """When it was measured, in ISO 8601 and UTC."""
+
+
+class Metric(Model):
+    unit: str
+    better: Better
+    adjusted: bool = False
+    """Whether it is a duration that follows the machine's speed."""
+
+
+class Measurement(Model):
+    kind: str | None = None
+    """Format 1 does not say."""
+    unit: str = "rows"
+    work: dict[str, JsonValue] = {}
+    metrics: dict[str, Metric] = {}
+    runs: Annotated[list[Run], Field(min_length=1)]
+
+    @property
+    def of_fits(self) -> bool:
+        """Whether each run is a fit."""
+        return self.kind in (FIT, UNDER_FAULTS)
+
+
+class Machine(Model):
+    """A class of machines whose figures can be compared."""
+
+    name: str
+    facts: dict[str, str] = {}
+
+
+class Key(Model):
+    """What a baseline is the baseline of."""
+
+    test: str
+    machine: Machine
+    setting: dict[str, str] = {}
+
+    @property
+    def place(self) -> str:
+        """The machine class and the setting, in words."""
+        setting = (f"{name} {value}" for name, value in sorted(self.setting.items()))
+        return ", ".join([self.machine.name, *setting])

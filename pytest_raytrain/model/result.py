@@ -1,0 +1,125 @@
+"""One test's outcome, as it travels on pytest's report and stands in the result file."""
+
+from dataclasses import replace
+from typing import Literal
+
+from pydantic import JsonValue
+
+from pytest_raytrain.model.measurement import Better, Key, Machine, Measurement, Model, Verdict
+from pytest_raytrain.model.profile import HotSpot, Profile
+from pytest_raytrain.model.rules import Rules
+
+FORMAT = 1
+
+Kind = Literal["start-up", "reading", "preprocessing", "consumer"]
+
+
+class MetricResult(Model):
+    value: float
+    unit: str
+    better: Better
+    verdict: Verdict | None = None
+    """None where the metric is not gated."""
+    baseline: float | None = None
+    change: float | None = None
+    interval: list[float] | None = None
+
+
+class StageResult(Model):
+    kind: Kind
+    s_per_row: float
+    baseline: float | None = None
+
+
+class BaselineResult(Model):
+    rows_per_s: float
+    rounds: int
+    round_rates: list[float]
+    runs: int
+    commit: str | None
+    versions: dict[str, str]
+    measurement: Measurement | None = None
+    profile: Profile | None = None
+
+
+class Against(Model):
+    """The other side of a comparison, whose runs then stand for the baseline."""
+
+    name: str
+    commit: str | None
+    uncompared_dependencies: list[str]
+    """The files that list other dependencies there, though both sides ran in one environment."""
+    missing_tests: list[str] = []
+    """The measured tests that only the other side has."""
+
+
+class Result(Model):
+    test: str
+    nodeid: str
+    params: dict[str, str] = {}
+    outcome: Literal["passed", "failed", "skipped"] = "passed"
+    verdict: Verdict | None = None
+    """None where the test did not get as far as the gate."""
+    method: Literal["stored", "slices", "rounds", "runs"] | None = None
+    """How it was compared: with stored rounds, or side by side in turns of that length."""
+    note: str | None = None
+    """Why nothing was compared, or why the comparison was inconclusive."""
+    advice: str | None = None
+    """How the work would be measured better."""
+    guessed: str | None = None
+    failure: str | None = None
+    teardown_failed: bool = False
+    accepted: str | None = None
+    """The reason why it passes in spite of its verdict."""
+    saved: Literal["saved", "extended"] | None = None
+    detectable_drop: float | None = None
+    """Of the baseline that was written."""
+    unit: str = "rows"
+    rows: int | None = None
+    seconds: float | None = None
+    rows_per_s: float | None = None
+    adjusted_rows_per_s: float | None = None
+    batches: int | None = None
+    batches_per_s: float | None = None
+    rounds: int = 0
+    disturbed_rounds: int = 0
+    tolerance: float | None = None
+    change: float | None = None
+    interval: list[float] | None = None
+    cause: str | None = None
+    hot_spots: list[HotSpot] = []
+    bound: Kind | None = None
+    stages: dict[str, StageResult] = {}
+    metrics: dict[str, MetricResult] = {}
+    fits: list[dict[str, JsonValue]] = []
+    recoveries: list[dict[str, JsonValue]] = []
+    baseline: BaselineResult | None = None
+    against: Against | None = None
+    machine: Machine | None = None
+    setting: dict[str, str] = {}
+    device: str | None = None
+    accelerator: str | None = None
+    rules: Rules | None = None
+    measurement: Measurement | None = None
+    profile: Profile | None = None
+
+    @property
+    def compared(self) -> bool:
+        """Whether its throughput was. A gated metric may still be new."""
+        return self.change is not None
+
+    @property
+    def stored_rules(self) -> Rules:
+        """Its rules for a stored baseline, whatever this run was for."""
+        # Early result files hold only a tolerance.
+        tolerance = Rules.tolerance if self.tolerance is None else self.tolerance
+        rules = self.rules or Rules(tolerance=tolerance)
+        return replace(
+            rules, purpose="gate", side_by_side=False, replayed=False, whole_runs=False, accept=None
+        )
+
+    @property
+    def key(self) -> Key:
+        """Of its baseline. Only a test that began to measure has one."""
+        assert self.machine
+        return Key(test=self.test, machine=self.machine, setting=self.setting)

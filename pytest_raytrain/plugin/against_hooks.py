@@ -1,0 +1,102 @@
+"""--raytrain-against: a stand-in takes each measured test's place, and waits for its comparison."""
+
+import os
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import pytest
+
+from pytest_raytrain.compare.repository import Repository
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.model.accepting import TRAILER, Acceptance
+from pytest_raytrain.plugin.held_reports import holding, mark_pending
+from pytest_raytrain.plugin.hooks import is_measured
+from pytest_raytrain.plugin.marker import blank_result, rules_of
+from pytest_raytrain.plugin.options import SETTINGS
+from pytest_raytrain.plugin.stash import AGAINST
+
+_OF_FUNCTIONS = {"callspec", "cls", "fixturenames", "funcargs", "function", "instance", "module"}
+_OF_FUNCTIONS |= {"obj", "originalname"}
+
+
+class ComparedItem(pytest.Item):
+    """Stands in for a measured test, without its fixtures."""
+
+    def __init__(self, *, original: pytest.Item, **arguments: Any) -> None:
+        super().__init__(nodeid=original.nodeid, **arguments)
+        self.original = original
+        self.own_markers += [mark for mark in original.own_markers if mark.name == "xfail"]
+
+    def __getattr__(self, name: str) -> Any:
+        """A host's hooks may take every item for a test function."""
+        if name in _OF_FUNCTIONS:
+            return getattr(self.original, name)
+        raise AttributeError(name)
+
+    def runtest(self) -> None:
+        try:
+            rules_of(self.original)
+        except RaytrainError as error:
+            raise pytest.fail.Exception(str(error), pytrace=False) from None
+
+    def reportinfo(self) -> tuple[os.PathLike[str] | str, int | None, str]:
+        return self.original.reportinfo()
+
+
+class AgainstHooks:
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        """Refuses at once what can never work."""
+        stash = session.config.stash
+        settings, commit = stash[SETTINGS], None
+        if (python := settings.against_python) and python.is_dir():
+            python /= "bin/python"
+        if python and not (python.is_file() and os.access(python, os.X_OK)):
+            raise pytest.UsageError(f"--raytrain-against-python: there is no program {python}.")
+        if ref := settings.against:
+            try:
+                repository = Repository.around(settings.root)
+                commit = repository.commit_of(ref)
+                accept = (*settings.accept, *_trailers(repository, commit))
+            except RaytrainError as error:
+                raise pytest.UsageError(f"--raytrain-against={ref}: {error}") from None
+            stash[SETTINGS] = settings._replace(accept=accept)
+        stash[AGAINST] = commit, python
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        for place, item in enumerate(session.items):
+            if is_measured(item):
+                assert item.parent
+                stand_in = ComparedItem.from_parent(item.parent, name=item.name, original=item)
+                session.items[place] = stand_in
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        if not isinstance(item, ComparedItem):
+            return (yield)
+        with holding(item):
+            return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if isinstance(item, ComparedItem) and (call.when == "call" or call.excinfo):
+            result = blank_result(item.original)
+            if call.excinfo:
+                failure = str(call.excinfo.value) if report.failed else None
+                result = result.but(outcome=report.outcome, failure=failure)
+            else:
+                mark_pending(item, report, None)
+            report.raytrain = {"result": result.model_dump_json(), "gone": []}  # type: ignore[attr-defined]
+        return report
+
+
+def _trailers(repository: Repository, since: str) -> Iterator[Acceptance]:
+    for commit, text in repository.trailers(TRAILER, since):
+        try:
+            yield Acceptance.from_trailer(text)
+        except ValueError as error:
+            raise RaytrainError(f"commit {commit} has `{TRAILER}:{text}`; {error}.") from None

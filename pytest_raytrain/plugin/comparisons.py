@@ -1,0 +1,124 @@
+"""After the run's own tests and their teardown: compare the tests that were held back."""
+
+import contextlib
+from collections.abc import Generator, Sequence
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from pytest_raytrain.compare.checkout import Code
+from pytest_raytrain.compare.invocation import Invocation, open_session
+from pytest_raytrain.compare.paired_test import PairedTest
+from pytest_raytrain.compare.replays import Replay, replay_all
+from pytest_raytrain.compare.repository import Repository
+from pytest_raytrain.compare.side_process import FOLDER_VARIABLE
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.judging.replayed import without_replay
+from pytest_raytrain.model.accepting import accepted_for
+from pytest_raytrain.model.result import Result
+from pytest_raytrain.plugin.held_reports import HeldTest
+from pytest_raytrain.plugin.options import SETTINGS
+from pytest_raytrain.plugin.signals import stop_on_sigterm
+from pytest_raytrain.plugin.stash import AGAINST, HELD, STARTING_ENV
+from pytest_raytrain.results import baseline_file
+
+_SHARED = ["cluster", "address", "scale", "overrides", "s3", "storage", "images", "machine"]
+_SHARED += ["timeout_s", "kill_nodes"]
+
+
+def compare_held(session: pytest.Session, *, cut_short: bool) -> None:
+    """Each held test is reported, also where the run or the comparison is cut short."""
+    config = session.config
+    held = [HeldTest(reports) for reports in config.stash[HELD]]
+    # A baseline may be replaced or removed while the replays run.
+    waiting = {
+        test.reports[0].nodeid: (test, _replay(test) if test.pending["baseline"] else None)
+        for test in held
+    }
+    nodeids = {test.result.nodeid: nodeid for nodeid, (test, _) in waiting.items()}
+    try:
+        if not cut_short:
+            stop_on_sigterm(config)
+            replays = [replay for _, replay in waiting.values() if replay]
+            results = _replayed(config, replays) if replays else _against(config, held)
+            with contextlib.closing(results):
+                for result in results:
+                    waiting.pop(nodeids[result.nodeid])[0].release(config, result)
+                    if session.shouldfail or session.shouldstop:
+                        break
+    finally:
+        for test, replay in waiting.values():
+            if replay:
+                why = "The run was cut short."
+                test.release(config, without_replay(replay.stored, why, replay.baseline))
+
+
+def _replay(test: HeldTest) -> Replay:
+    path = Path(test.pending["baseline"])
+    baseline = baseline_file.read(path)
+    assert baseline
+    return Replay(test.result, test.pending["file"], path, baseline)
+
+
+def _replayed(config: pytest.Config, replays: Sequence[Replay]) -> Generator[Result]:
+    settings = config.stash[SETTINGS]
+    say, unasked = partial(_say, config), settings.replay == "auto"
+    return replay_all(replays, _invocation(config), say, profile=settings.profile, unasked=unasked)
+
+
+def _against(config: pytest.Config, held: Sequence[HeldTest]) -> Generator[Result]:
+    settings, (commit, python) = config.stash[SETTINGS], config.stash[AGAINST]
+    name = " in ".join(str(part) for part in (settings.against, python) if part)
+    tests = [
+        PairedTest(
+            test.result,
+            test.pending["file"],
+            accept=accepted_for(test.result.test, settings.accept),
+        )
+        for test in held
+    ]
+    try:
+        with open_session(
+            _invocation(config),
+            name,
+            partial(_say, config),
+            code=Code(commit) if commit else None,
+            python=python,
+            profile=settings.profile,
+        ) as session:
+            yield from session.results(tests)
+    except RaytrainError as error:
+        raise pytest.UsageError(str(error)) from None
+
+
+def _invocation(config: pytest.Config) -> Invocation:
+    settings, repository = config.stash[SETTINGS], None
+    with contextlib.suppress(RaytrainError):
+        repository = Repository.around(settings.root)
+    # A side is not to write pytest's cache or the coverage, which are this run's.
+    extra = ["--no-cov"] if config.getoption("cov_source", None) else []
+    if config.pluginmanager.has_plugin("cacheprovider"):
+        extra += ["-o", f"cache_dir=${FOLDER_VARIABLE}/cache"]
+    storage = settings.storage
+    return Invocation(
+        top=repository.top if repository else settings.root.resolve(),
+        repository=repository,
+        directory=config.invocation_params.dir,
+        arguments=[*extra, *config.invocation_params.args],
+        env=config.stash[STARTING_ENV],
+        paths=config.args,
+        rootdir=config.rootpath,
+        root=settings.root,
+        settings={name: getattr(settings, name) for name in _SHARED},
+        timeout_s=settings.timeout_s,
+        writable=[Path(storage)] if storage and "://" not in storage else [],
+    )
+
+
+def _say(config: pytest.Config, text: str) -> None:
+    if reporter := config.pluginmanager.get_plugin("terminalreporter"):
+        if config.get_terminal_writer().width_of_current_line and not reporter.currentfspath:
+            reporter.line("")
+        reporter.write_line(text)
+        reporter.flush()

@@ -1,0 +1,59 @@
+"""Runs a command that can write only under the given paths, through Linux's Landlock.
+
+Usage: confinement.py PATH... -- COMMAND...
+
+It needs no privileges, and holds for all of the command's descendants. See landlock(7).
+"""
+
+import ctypes
+import os
+import struct
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+# These numbers are the same on every architecture.
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_ASK_VERSION, _PATH_BENEATH, _PR_SET_NO_NEW_PRIVS = 1, 1, 38
+_WRITE_FILE, _REFER, _TRUNCATE = 1 << 1, 1 << 13, 1 << 14
+# Removing a folder or a file, and making each of the seven kinds of file.
+_REMOVE_AND_MAKE = sum(1 << bit for bit in range(4, 13))
+
+
+def _syscall(number: int, *arguments: int | bytes | None) -> int:
+    given = [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
+    result: int = ctypes.CDLL(None, use_errno=True).syscall(ctypes.c_long(number), *given)
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def landlock_version() -> int:
+    """It is 0 where the kernel or the container does not offer Landlock."""
+    try:
+        return _syscall(_CREATE_RULESET, None, 0, _ASK_VERSION) if sys.platform == "linux" else 0
+    except OSError:
+        return 0
+
+
+def confined(command: Sequence[str], writable: Iterable[Path | str]) -> list[str]:
+    return [sys.executable, "-I", "-S", __file__, *map(str, writable), "--", *command]
+
+
+def _confine(writable: Iterable[str]) -> None:
+    version = landlock_version()
+    on_files = _WRITE_FILE | (_TRUNCATE if version >= 3 else 0)
+    on_folders = on_files | _REMOVE_AND_MAKE | (_REFER if version >= 2 else 0)
+    ruleset = _syscall(_CREATE_RULESET, struct.pack("Q", on_folders), 8, 0)
+    for path in filter(Path.exists, map(Path, writable)):
+        rights = on_folders if path.is_dir() else on_files
+        rule = struct.pack("=Qi", rights, os.open(path, os.O_PATH))
+        _syscall(_ADD_RULE, ruleset, _PATH_BENEATH, rule, 0)
+    ctypes.CDLL(None).prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    _syscall(_RESTRICT_SELF, ruleset, 0)
+
+
+if __name__ == "__main__":
+    cut = sys.argv.index("--")
+    _confine(sys.argv[1:cut])
+    os.execv(sys.argv[cut + 1], sys.argv[cut + 1 :])

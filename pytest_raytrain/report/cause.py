@@ -1,0 +1,70 @@
+"""The cause of a slowdown in words."""
+
+from collections.abc import Iterator, Mapping
+
+from pytest_raytrain.explain.cause import Cause
+from pytest_raytrain.explain.suspects import Growth
+from pytest_raytrain.model.figures import counted_rounds
+from pytest_raytrain.model.measurement import PEAK_MEMORY, Measurement
+from pytest_raytrain.model.result import Result
+from pytest_raytrain.text import duration_scale, number, per_row, short_commit
+
+_NO_STAGE = "no single stage"
+_TITLES = {
+    "spilled_bytes": "spilled a round",
+    "peak_object_store_bytes": "peak object store",
+    PEAK_MEMORY: "peak memory",
+    "store_cpu_share": "the S3 store's share of the CPU",
+}
+
+
+def cause_text(cause: Cause, now: Measurement) -> str:
+    parts = [_culprit(cause, now)]
+    for name, before, after in cause.pressure:
+        if name.endswith("bytes"):
+            parts.append(f"{_TITLES[name]} {number(before / 1e6)} → {number(after / 1e6)} MB")
+        else:
+            parts.append(f"{_TITLES[name]} {before:.0%} → {after:.0%}")
+    parts += upgrades(cause.versions)
+    if cause.commits:
+        parts.append(f"commit {' → '.join(map(short_commit, cause.commits))}")
+    return "; ".join(parts)
+
+
+def upgrades(versions: Mapping[str, tuple[str, str]]) -> list[str]:
+    return [f"{name} {before} → {now}" for name, (before, now) in versions.items()]
+
+
+def _culprit(cause: Cause, now: Measurement) -> str:
+    part = cause.part
+    if cause.of == "recovery" and part:
+        return f"recovery, {part.name}: {part.before:.1f} → {part.now:.1f} s"
+    if cause.of == "recovery":
+        return f"{_NO_STAGE}: no part of the recovery grew much more than the others"
+    if part:
+        return f"{part.name}: {number(part.before)} → {number(part.now)} s"
+    if cause.of == "metric":
+        return f"{_NO_STAGE}: throughput held"
+    if cause.stages is None and any(round_.stages for round_ in counted_rounds(now)):
+        return f"{_NO_STAGE}: the baseline has no stages, until it is saved again"
+    if cause.stages is None:
+        return f"{_NO_STAGE}: this work has no stages that can be told apart"
+    if not cause.stages:
+        return f"{_NO_STAGE}: none grew enough, and more than the others, to explain it"
+    texts = [f"{_growth(growth)} {per_row(now.unit)}" for growth in cause.stages[:3]]
+    return texts[0] if cause.stage else f"{_NO_STAGE}: several grew, {' and '.join(texts)}"
+
+
+def _growth(growth: Growth) -> str:
+    factor, unit = duration_scale(growth.now)
+    was = "new" if growth.before is None else number(growth.before * factor)
+    return f"{growth.stage}: {was} → {number(growth.now * factor)} {unit}"
+
+
+def hot_spot_lines(result: Result) -> Iterator[str]:
+    for spot in result.hot_spots:
+        seconds = spot.s_per_row - (spot.baseline or 0.0)
+        factor, unit = duration_scale(seconds)
+        figure = f"{number(seconds * factor)} {unit} {per_row(result.unit)}"
+        figure = f"now takes {figure}" if spot.baseline is None else f"+{figure}"
+        yield f"{spot.file}:{spot.line} in {spot.function}: {figure}"

@@ -1,0 +1,131 @@
+"""What happened in a comparison or a replay, in words."""
+
+from collections.abc import Mapping, Sequence
+
+from pytest_raytrain.gate.change import Change
+from pytest_raytrain.gate.comparison import Comparison
+from pytest_raytrain.gate.second_opinion import SecondOpinion
+from pytest_raytrain.model.findings import Apart, Missing
+from pytest_raytrain.report.cause import upgrades
+from pytest_raytrain.report.verdict import difference_text
+from pytest_raytrain.text import percent, span
+
+REF_ADVICE = (
+    "Its copy has the files that git tracks there, and those that it ignores here. If it needs "
+    "other dependencies, install them apart and pass --raytrain-against-python."
+)
+PYTHON_ADVICE = (
+    "That environment needs this release of pytest-raytrain, and all that the tests use."
+)
+CONFINED_ADVICE = (
+    "A replay that was not asked for writes only in its own copy, its temporary folder, your cache "
+    "and the files that today's test writes. To let it write elsewhere, pass "
+    "--raytrain-replay=always."
+)
+
+
+def whole_runs(apart: Apart) -> str:
+    error = apart.detail.strip().partition("\n")[0][:200]
+    reason = {
+        "gpu": "the two sides would share a GPU",
+        "cluster": "the two sides would share a cluster",
+        "memory": "the two sides do not fit in memory together",
+        "ways": "the two sides measure in different ways",
+        "fed": f"{apart.side} is connected to {apart.detail}, which a suspension does not stop",
+        "stuck": f"{stuck(apart)} while the other side was alive",
+        "failed": f"it failed on {apart.side} while both sides were alive",
+        "own timing": f"the test times {apart.detail} itself, which would count the other's turns",
+    }[apart.reason]
+    if apart.reason == "failed" and error:
+        reason += f" ({error})"
+    return f"Compared in whole runs, as {reason}."
+
+
+def stuck(apart: Apart) -> str:
+    return f"{apart.side} got no further in {apart.detail} s"
+
+
+def ending(status: int | None, log: str) -> str:
+    """A side that was given up has no status."""
+    return f"was stopped, as {log}." if status is None else f"ended with status {status}:\n{log}"
+
+
+def did_not_start(apart: Apart, advice: str) -> str:
+    how = ending(None, stuck(apart)) if apart.reason == "stuck" else apart.detail
+    return f"pytest could not run on {apart.side}, and {how}\n{advice}"
+
+
+def strays(side: str, modules: Sequence[str]) -> str:
+    return (
+        f"The run on {side} imported {', '.join(modules[:5])} from another checkout, so it did not "
+        "measure its own code. Look for an absolute path in sys.path, or for a module that only "
+        "the working tree has."
+    )
+
+
+def missing_note(missing: Missing, *, is_ours: bool) -> str:
+    if missing.reason == "absent":
+        return f"{missing.side} has no such test"
+    if missing.reason == "skipped":
+        return missing.detail if is_ours else f"on {missing.side} it is {missing.detail}"
+    return "failed before the gate" if is_ours else f"failed on {missing.side}"
+
+
+def missing_failure(missing: Missing, advice: str, *, is_ours: bool) -> str | None:
+    if missing.reason != "failed":
+        return None
+    why = missing.detail or "It was skipped or not collected. Does its id change from run to run?"
+    if is_ours:
+        return why
+    head = f"This test could not be compared, as it did not pass on {missing.side}."
+    return f"{head}\n\n{why}\n\n{advice}"
+
+
+def not_replayed(why: str) -> str:
+    return f"The baseline's code was not replayed. {why}"
+
+
+def uncompared(machine: str, remark: str) -> str:
+    return (
+        f"This test's baseline is from another class of machine, {machine}, and could not be "
+        f"compared.\n{remark}\nTo gate this class by its own rounds, run with --raytrain-save and "
+        "commit the baseline. To pass such tests as new, use --raytrain-replay=never."
+    )
+
+
+def stored_verdict(opinion: SecondOpinion) -> str:
+    return f"The stored rounds gave {_summary(opinion.stored)}."
+
+
+def uncompared_upgrade(versions: Mapping[str, tuple[str, str]]) -> str:
+    which = ", ".join(upgrades(versions)) or "in one whose version the baseline does not list"
+    return f"An upgrade was not compared: the installed packages are not the baseline's ({which})."
+
+
+def objection(opinion: SecondOpinion, side: str) -> str:
+    """Why the stored verdict stands in spite of a replay."""
+    beside = f"Beside {side} it is {_summary(opinion.replayed)}"
+    if opinion.objection == "unrefuted":
+        return f"{beside}, which does not rule out this drop."
+    assert opinion.reproduction
+    found = opinion.reproduction.changes[opinion.unreproduced]
+    what = f"its stored {opinion.unreproduced or 'rate'} ({_figures(found)})"
+    if opinion.reproduction.differences:
+        what = f"its work ({'; '.join(map(difference_text, opinion.reproduction.differences))})"
+    return (
+        f"{beside}, but that code no longer gives {what}, so the replay does not count. Look "
+        "outside the repository: at data, a variable, a server or an installed package."
+    )
+
+
+def _figures(change: Change) -> str:
+    if change.change is None or change.interval is None:
+        return change.verdict
+    return f"{percent(change.change)}, {span(change.interval)}"
+
+
+def _summary(comparison: Comparison) -> str:
+    found = comparison.throughput
+    if found.change is None or found.interval is None:
+        return comparison.verdict
+    return f"{comparison.verdict} at {percent(found.change)} ({span(found.interval)})"

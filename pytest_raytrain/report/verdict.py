@@ -1,0 +1,263 @@
+"""A judgement in words: what happened, the figures, and what to do next."""
+
+import math
+from collections.abc import Iterator, Sequence
+from statistics import fmean, median
+
+from pytest_raytrain.explain.cause import recovery_parts
+from pytest_raytrain.explain.hot_spots import has_slowed
+from pytest_raytrain.gate import stalls
+from pytest_raytrain.gate.change import Change
+from pytest_raytrain.gate.comparison import Comparison, Difference
+from pytest_raytrain.gate.judge import BrokenLimit, Judgement
+from pytest_raytrain.gate.recovery import RECOVERY
+from pytest_raytrain.gate.stored import compared_rounds
+from pytest_raytrain.model import readings
+from pytest_raytrain.model.accepting import TRAILER
+from pytest_raytrain.model.figures import (
+    counted_rounds,
+    metric_values,
+    rate,
+    seconds_per_row,
+    sliced_rounds,
+)
+from pytest_raytrain.model.measurement import FIRST_BATCH, PASS, Measurement
+from pytest_raytrain.model.result import Result
+from pytest_raytrain.model.rules import Rules
+from pytest_raytrain.report.cause import hot_spot_lines
+from pytest_raytrain.text import amount, number, percent, plural, short_commit, span
+
+NO_BASELINE = "no baseline"
+_TOO_DISTURBED = (
+    "Other programs disturbed nearly every round, and such a run would blunt the gate, so the "
+    "baseline is left as it was. Run again when the machine is quiet, or delete its file to save "
+    "this run regardless."
+)
+
+
+def failure_lines(
+    result: Result, before: Measurement | None, judgement: Judgement, remarks: Sequence[str]
+) -> Iterator[str]:
+    """There are none if it passes. `remarks` stand between the figures and what to do."""
+    now, rules, comparison = result.measurement, result.rules, judgement.comparison
+    assert now
+    assert rules
+    yield from (_broken_limit(limit, now) for limit in judgement.broken_limits)
+    if judgement.too_disturbed:
+        yield _TOO_DISTURBED
+        return
+    if not judgement.refused:
+        return
+    if before is None:
+        yield f"Nothing to compare with: {result.note}."
+    else:
+        yield from _refused_verdicts(before, now, judgement, rules)
+    if result.cause:
+        yield f"  cause     {result.cause}"
+        if has_slowed(result):
+            yield from (f"            {line}" for line in hot_spot_lines(result))
+        if any(round_.stages for round_ in counted_rounds(now)):
+            yield f"  bound by  {result.bound}"
+    yield from remarks
+    yield from _what_to_do([comparison.changes[name].verdict for name in judgement.refused], rules)
+
+
+def _broken_limit(limit: BrokenLimit, now: Measurement) -> str:
+    if limit.metric is None:
+        return (
+            f"Throughput is {number(limit.value)} {now.unit}/s, "
+            f"below the floor of {number(limit.limit)} that min_rows_per_s sets."
+        )
+    if limit.how == "unrecorded":
+        return (
+            f"The marker gates the metric {limit.metric}, which this test did not record. "
+            f"It recorded: {', '.join(metric_values(now)) or 'none'}."
+        )
+    if limit.how == "unfailable":
+        return (
+            f"The Gate of {limit.metric} can never fail: higher is better, and it cannot fall by "
+            f"more than 100%. Its tolerance is a fraction, such as 0.25; not {limit.limit:g}."
+        )
+    value = amount(limit.value, now.metrics[limit.metric].unit)
+    bound = "min" if limit.how == "below" else "max"
+    return f"{limit.metric} is {value}, {limit.how} its {bound} of {limit.limit:g}."
+
+
+def difference_text(difference: Difference) -> str:
+    of, name, before, now = difference
+    if of == "rows":
+        return f"{name} a round: {before:,.10g} → {now:,.10g}"
+    return {
+        "kind": f"what is measured: a {before} → a {now}",
+        "unit": f"unit: {before} → {now}",
+        "work": f"{name}: {before!r} → {now!r}",
+        "metric": f"{name}: {before} → {now} is better",
+    }[of]
+
+
+def _refused_verdicts(
+    before: Measurement, now: Measurement, judgement: Judgement, rules: Rules
+) -> Iterator[str]:
+    comparison = judgement.comparison
+    if rules.purpose == "extend":
+        yield "This run was not added to the baseline."
+    if comparison.differences:
+        head = "The work differs from the baseline's"
+        if comparison.throughput.change is None:
+            head += ", so their speeds cannot be compared"
+        yield "\n  ".join([f"{head}.", *map(difference_text, comparison.differences)])
+    for name in judgement.refused:
+        if name is None and comparison.throughput.verdict != "changed":
+            yield from _throughput(before, now, comparison, rules)
+        elif name is not None:
+            yield from _metric(before, now, name, comparison.metrics[name])
+
+
+def _what_to_do(verdicts: Sequence[str], rules: Rules) -> Iterator[str]:
+    if {"regressed", "changed"}.isdisjoint(verdicts):
+        option = "--raytrain-extend" if rules.purpose == "extend" else "--raytrain-fail-on"
+        yield f"The verdict is {verdicts[0]}, which {option} does not accept."
+    if set(verdicts) == {"inconclusive"}:
+        return
+    if rules.accept and not rules.saving and "regressed" in verdicts:
+        yield f"That is beyond the {rules.accept.bound:.0%} accepted for {rules.accept.pattern}."
+    elif rules.side_by_side and not rules.replayed:
+        yield (
+            f"If this is intended, end a commit's message with `{TRAILER}: TEST 30% REASON`, "
+            "or pass --raytrain-accept 'TEST=30%', with a bound of your own."
+        )
+    else:
+        yield "If this is intended, run again with --raytrain-save."
+
+
+def _allowed(change: Change) -> str:
+    return f"the tolerance is {100 * change.tolerance:.3g}%."
+
+
+def _throughput(
+    before: Measurement, now: Measurement, comparison: Comparison, rules: Rules
+) -> Iterator[str]:
+    found, old, new = comparison.throughput, counted_rounds(before), counted_rounds(now)
+    assert found.change is not None
+    assert found.interval is not None
+    low, high = found.interval
+    if found.halved:
+        head = f"fell {-found.halved:.0%} as measured, and half is never put down to the machine"
+    elif high < 0:
+        head = f"fell {-found.change:.0%} ({-high:.0%} to {-low:.0%})"
+    else:
+        head = f"changed {percent(found.change)} ({span(found.interval)})"
+    yield f"Throughput {head}; {_allowed(found)}"
+    runs = readings.counted_runs(before.runs)
+    was = f"{plural(len(old), 'round')} in {plural(len(runs), 'run')}"
+    if commit := runs[-1].commit:
+        was += f", commit {short_commit(commit)}"
+    if rules.side_by_side:
+        was += ", run here side by side"
+    compared = rate(new) * math.exp(comparison.machine_slowdown) / max(1e-30, 1 + found.change)
+    if abs(compared / rate(old) - 1) >= 0.02:
+        was += f"; {number(compared)} in the rounds compared"
+    yield f"  baseline  {number(rate(old))} {now.unit}/s  {was}"
+    is_, factor = plural(len(new), "round"), math.exp(comparison.machine_slowdown)
+    sliced = [round_ for round_ in sliced_rounds(now) if round_ not in new]
+    if sliced and comparison.sliced:
+        is_ += f", and {len(sliced)} more in slices, which give the change"
+    if abs(slower := 1 - 1 / factor) >= 0.005:
+        is_ += (
+            f"; {number(rate(new) * factor)} after adjusting for a machine "
+            f"{abs(slower):.0%} {'slower' if slower > 0 else 'faster'}"
+        )
+    yield f"  now       {number(rate(new))} {now.unit}/s  {is_}"
+    if text := stalled(now):
+        yield f"  stalls    {text}"
+
+
+def stalled(measurement: Measurement) -> str | None:
+    """Which rounds of its last run that counts were stalls."""
+    seconds = seconds_per_row(compared_rounds(readings.counted_runs(measurement.runs)[-1]))
+    if not (found := stalls.places(seconds)):
+        return None
+    which = f"round{'s' if len(found) > 1 else ''} {', '.join(str(one + 1) for one in found)}"
+    factor = fmean(seconds[one] for one in found) / median(seconds)
+    return f"{which} of {len(seconds)} took {number(factor)} times the usual time"
+
+
+def advice(now: Measurement) -> str | None:
+    if now.kind != PASS:
+        return None
+    rounds = counted_rounds(now)
+    starting = sum(sum(one.samples.get(FIRST_BATCH, ())) for one in rounds)
+    if starting <= sum(one.seconds for one in rounds) / 2:
+        return None
+    return "the first batch takes most of a round; throughput.stream measures the running pipeline"
+
+
+def about_a_save(now: Measurement, drop: float, tolerance: float) -> str | None:
+    """`drop` is what the baseline can detect."""
+    run, remarks = readings.counted_runs(now.runs)[-1], []
+    if not readings.was_quiet(run):
+        remarks.append("other programs disturbed it; save again when quiet")
+    if text := stalled(now):
+        recurs = stalls.period(seconds_per_row(compared_rounds(run)))
+        remarks.append(f"{text}; that is {'kept as part of the work' if recurs else 'set aside'}")
+    if drop > 2 * tolerance:
+        remedy = "longer rounds" if readings.is_brief([run]) else "steadier rounds, or more of them"
+        remarks.append(
+            f"warning: this baseline detects only drops of {drop:.0%} or more, over twice the "
+            f"tolerance; give it {remedy}"
+        )
+    return "; ".join(remarks) or None
+
+
+def _metric(before: Measurement, now: Measurement, name: str, found: Change) -> Iterator[str]:
+    if found.verdict == "new":
+        yield f"The baseline has no samples of {name}."
+        return
+    was, is_ = metric_values(before)[name], metric_values(now)[name]
+    text = f"{name} went from {number(was)} to {amount(is_, now.metrics[name].unit)}"
+    if found.change is not None and found.interval is not None:
+        text += f": {abs(found.change):.0%} {'worse' if found.change < 0 else 'better'}"
+        text += f" ({span(found.interval)})"
+    yield f"{text}; {_allowed(found)}"
+    if name == RECOVERY:
+        for part, was, is_ in recovery_parts(before, now):
+            yield f"  {part:<9} {was:.1f} → {is_:.1f} s"
+
+
+def note(before: Measurement, now: Measurement, comparison: Comparison, rules: Rules) -> str | None:
+    if comparison.differences:
+        text = f"the work changed ({'; '.join(map(difference_text, comparison.differences))})"
+        if comparison.verdict == "changed" and "changed" not in rules.fail_on and not rules.saving:
+            text += ", which is let through because --raytrain-fail-on does not list changed"
+        return text
+    if comparison.verdict == "new":
+        missing = [name for name, change in comparison.metrics.items() if change.verdict == "new"]
+        return f"no baseline for {', '.join(missing)}"
+    if comparison.verdict != "inconclusive":
+        return None
+    if not readings.any_quiet(now.runs):
+        return "inconclusive, as other programs disturbed nearly every round"
+    if not readings.any_quiet(before.runs):
+        remedy = "" if rules.side_by_side else "; save it again"
+        return f"inconclusive, as other programs disturbed the baseline{remedy}"
+    if stall := stalled(now):
+        return f"inconclusive, as {stall}"
+    if not comparison.probed:
+        return (
+            "inconclusive, with the machine's speed unknown: rounds are under 0.2 s, "
+            "or both Pillow and Python differ from the baseline's"
+        )
+    if rules.side_by_side:
+        return "inconclusive; longer rounds, or more of them (min_rounds), narrow the interval"
+    if abs(comparison.machine_slowdown) > 0.1:
+        return "inconclusive, as the machine's speed differs from when the baseline was saved"
+    return (
+        "inconclusive; more baseline runs (--raytrain-extend) or longer rounds narrow the interval"
+    )
+
+
+def with_remarks(note: str | None, remarks: Sequence[str]) -> str | None:
+    """A note is a list of clauses, so each remark gives its first line as one."""
+    lines = [remark.partition("\n")[0] for remark in remarks]
+    clauses = [line[0].lower() + line[1:].removesuffix(".") for line in lines]
+    return "; ".join(filter(None, [note, *clauses])) or None

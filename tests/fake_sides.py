@@ -1,0 +1,140 @@
+"""Sides that follow the protocol without a process, in no time."""
+
+import contextlib
+import math
+import random
+from dataclasses import dataclass, field
+
+from pytest_raytrain.compare.paired_test import PairedTest
+from pytest_raytrain.compare.protocol import Collected, Died, Done, Finish, Ready, Rounds, SetUp
+from pytest_raytrain.compare.session import Session
+from pytest_raytrain.compare.side import NotTogetherError
+from pytest_raytrain.judging.judged import with_figures
+from pytest_raytrain.model.measurement import CALL, Measurement, Metric, Round, Run
+from pytest_raytrain.model.profile import Line, Profile, Stack
+from pytest_raytrain.model.result import Against, Result
+from pytest_raytrain.model.rules import Rules
+
+LINE = Line(file="a.py", line=1, function="work", source="")
+PROFILE = Profile(
+    spans=[1.0], stacks=[Stack(lines=[LINE], library="", stage="", role="works", seconds=[1.0])]
+)
+
+
+@dataclass
+class Work:
+    """One test on one side."""
+
+    seconds: float = 1.0
+    spread: float = 0.0
+    launch_spread: float = 0.0
+    rules: Rules = field(default_factory=Rules)
+    machine: object = None
+    in_rounds: dict = field(default_factory=dict)
+    once: dict = field(default_factory=dict)
+    """These two are metrics, by name."""
+    unit: str = "B"
+    ready: dict = field(default_factory=dict)
+    setting: dict = field(default_factory=dict)
+    peer: str | None = None
+    writes: list = field(default_factory=list)
+    beside_another: str | None = None
+    alone: str | None = None
+    """These two say how it goes wrong: it `fails`, `skips`, `dies` or `hangs`."""
+
+
+class FakeStarter:
+    timeout_s = 600
+
+    def __init__(self, name, works, log, chance):
+        self.name, self.works, self.log, self.chance = name, works, log, chance
+        self.apart = None
+
+    @contextlib.contextmanager
+    def start(self, tests, mode):
+        self.log.append((self.name, list(tests), mode))
+        yield FakeChannel(self, mode)
+
+
+class FakeChannel:
+    processes = 1
+
+    def __init__(self, starter, mode):
+        self._starter, self._mode, self._work = starter, mode, Work()
+        self._messages = [Collected(tests=list(starter.works), timeout_s=0.01)]
+
+    def running(self):
+        return contextlib.nullcontext()
+
+    def outside_peer(self):
+        return self._work.peer
+
+    def receive(self, seconds):
+        if self._starter.apart and not self._mode.alone:
+            raise NotTogetherError(self._starter.apart)
+        return self._messages.pop(0) if self._messages else None
+
+    def send(self, call):
+        if isinstance(call, SetUp):
+            self._messages += self._set_up(call.test)
+        elif isinstance(call, Finish):
+            result = self._result.but(profile=PROFILE if call.profile else None)
+            if self._rounds:
+                result = with_figures(result, self._measurement(self._work.once))
+            written = self._work.writes if self._mode.watch_writes else []
+            recorded = [*self._work.in_rounds, *self._work.once]
+            self._messages.append(Done(result=result, recorded=recorded, written=written))
+        else:
+            self._messages.append(self._round(call))
+
+    def _set_up(self, name):
+        work = self._work = self._starter.works[name]
+        self._rounds, self._offset = [], self._starter.chance.gauss(0, work.launch_spread)
+        self._result = Result(test=name, nodeid=name, rules=work.rules, setting=work.setting)
+        failed = self._result.but(outcome="failed", failure="Address in use")
+        return {
+            None: [Ready(result=self._result, **{"kind": CALL} | work.ready)],
+            "fails": [Done(result=failed, traceback="OSError: Address in use")],
+            "skips": [Done(result=self._result.but(outcome="skipped", note="skipped (no data)"))],
+            "dies": [Died(status=7, log="  a crash")],
+            "hangs": [],
+        }[work.alone or (None if self._mode.alone else work.beside_another)]
+
+    def _round(self, turn):
+        work = self._work
+        seconds = work.seconds * math.exp(self._starter.chance.gauss(self._offset, work.spread))
+        samples = {name: [value] for name, value in work.in_rounds.items()}
+        labels = {"pair": turn.pair, "sliced": turn.sliced, "machine": work.machine}
+        self._rounds.append(Round(rows=100, seconds=seconds, samples=samples, **labels))
+        return Rounds(state="waiting", count=len(self._rounds), measurement=self._measurement({}))
+
+    def _measurement(self, once):
+        metric = Metric(unit=self._work.unit, better="lower")
+        run = Run(rounds=self._rounds, samples={name: [value] for name, value in once.items()})
+        metrics = dict.fromkeys([*self._work.in_rounds, *once], metric)
+        return Measurement(kind=CALL, metrics=metrics, runs=[run])
+
+
+class FakeComparison:
+    def __init__(self, theirs, ours, chance=None, **options):
+        """Each side has one `Work`, or several by their names."""
+        sides = [side if isinstance(side, dict) else {"t": side} for side in (theirs, ours)]
+        self.launches, chance = [], chance or random.Random(0)
+        self.starters = [
+            FakeStarter(name, works, self.launches, chance)
+            for name, works in zip(("main", "ours"), sides, strict=True)
+        ]
+        self._options = options
+
+    def results(self, replayed=False):
+        against = Against(name="main", commit=None, uncompared_dependencies=[])
+        session = Session(tuple(self.starters), against, lambda _: None, **self._options)
+        tests = [
+            PairedTest(Result(test=name, nodeid=name), "test_it.py", replayed)
+            for name in self.starters[1].works
+        ]
+        return list(session.results(tests))
+
+    def result(self, replayed=False):
+        (only,) = self.results(replayed)
+        return only

@@ -1,0 +1,128 @@
+"""The other side's files, what it may write, and what it is connected to."""
+
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+from builders import write_files
+from environments import commit_all, git
+
+from pytest_raytrain.compare import checkout
+from pytest_raytrain.compare.checkout import Code, write_copy
+from pytest_raytrain.compare.repository import Repository, files_in
+from pytest_raytrain.process.confinement import confined, landlock_version
+from pytest_raytrain.process.peers import outside_peer
+
+
+def copy_of(top, **fields):
+    repository = Repository.around(top)
+    write_copy(repository, Code(repository.commit_of("main"), **fields), top.with_name("copy"))
+    return top.with_name("copy")
+
+
+def test_a_copy_has_submodules_and_what_an_archive_leaves_out(tmp_path):
+    for name in ("inner", "outer"):
+        commit_all(
+            write_files(tmp_path / name, {"a.py": b"old", ".gitattributes": b"* export-ignore"})
+        )
+    git(tmp_path / "outer", "submodule", "add", tmp_path / "inner", "vendor/inner")
+    commit_all(tmp_path / "outer")
+    (tmp_path / "outer/vendor/inner/a.py").write_text("new")
+    copy = copy_of(tmp_path / "outer")
+    assert {name for name in files_in(copy) if ".git" not in name} == {"a.py", "vendor/inner/a.py"}
+    assert (copy / "vendor/inner/a.py").read_text() == "old"
+
+
+def test_what_git_ignores_is_copied_or_linked_and_the_commits_own_files_stay(tmp_path, monkeypatch):
+    monkeypatch.setattr(checkout, "_MOST_BYTES", 10)
+    top = write_files(tmp_path / "repo", {"out/kept": b"old", "gone.py": b"", "a.py": b"old"})
+    commit_all(top)
+    git(top, "rm", "--cached", "out/kept")
+    files = {".gitignore": b"out/\nbig/\n__pycache__", "out/kept": b"new", "out/small": b"1"}
+    write_files(top, files | {"big/data": bytes(11), "__pycache__/a.pyc": b"", "new.py": b""})
+    copy = copy_of(top, edits={"gone.py": None, "a.py": b"edited"})
+    assert {name: (copy / name).read_bytes() for name in files_in(copy)} == {
+        "a.py": b"edited",
+        "out/kept": b"old",
+        "out/small": b"1",
+    }
+    assert ((copy / "out/small").is_symlink(), (copy / "big").readlink()) == (False, top / "big")
+
+
+def test_a_repository_that_holds_the_plugin_compares_only_its_workloads(tmp_path):
+    names = ["__init__.py", "gone/old.py", "workloads/ingest.py"]
+    commit_all(
+        write_files(tmp_path / "repo", {f"pytest_raytrain/{name}": b"old" for name in names})
+    )
+    plugin = copy_of(tmp_path / "repo") / "pytest_raytrain"
+    assert [name for name in files_in(plugin) if (plugin / name).read_bytes() == b"old"] == names[
+        2:
+    ]
+    assert (plugin / "compare/protocol.py").exists()
+
+
+def test_an_environment_that_is_not_ignored_is_no_part_of_the_project(tmp_path):
+    commit_all(write_files(tmp_path, {"mine.py": b""}))
+    write_files(tmp_path, {"new.py": b"", "env/lib/python3.11/site-packages/ray/setup.py": b""})
+    assert Repository.around(tmp_path).files() == ["mine.py", "new.py"]
+
+
+@pytest.mark.parametrize(
+    ("command", "allowed"),
+    [
+        ("mkdir own/a && echo >own/a/b && mv own/a/b own/c && rm -r own/*", True),
+        ("echo new >real/granted", True),
+        ("echo new >real/precious", False),
+        ("rm real/precious", False),
+        ("mv real/precious own/", False),
+        ("touch real/new", False),
+        ("ln -s ../real/precious own/link && echo new >own/link", False),
+    ],
+)
+def test_a_confined_command_writes_only_where_it_may(tmp_path, require, command, allowed):
+    require(landlock_version(), "Landlock")
+    write_files(tmp_path, {"own/x": b"", "real/granted": b"", "real/precious": b"old"})
+    writable = [tmp_path / "own", tmp_path / "real/granted", tmp_path / "absent"]
+    done = subprocess.run(confined(["/bin/sh", "-c", command], writable), cwd=tmp_path)
+    assert (done.returncode == 0, (tmp_path / "real/precious").read_text()) == (allowed, "old")
+
+
+WRITES = """
+import os, time
+from pytest_raytrain.process.writes import WriteWatch
+time.sleep(0.2)
+watch = WriteWatch()
+open("real/precious").close()
+open("real/scores", "w").close()
+for name in ("real", "fresh"):
+    os.makedirs(name, exist_ok=True)
+os.system("touch fresh/unseen")
+print(*map(os.path.relpath, watch.written()))
+"""
+
+
+def test_a_folder_counts_as_written_only_if_it_holds_nothing_older(tmp_path):
+    write_files(tmp_path, {"real/precious": b""})
+    found = subprocess.check_output([sys.executable, "-c", WRITES], cwd=tmp_path, text=True)
+    assert found.split() == ["fresh", "real/scores"]
+
+
+@pytest.mark.parametrize("family", [socket.AF_INET, socket.AF_UNIX])
+def test_a_peer_is_outside_unless_it_is_among_the_processes(family):
+    address = ("127.0.0.1", 0) if family == socket.AF_INET else f"\0raytrain-{os.getpid()}"
+    with socket.create_server(address, family=family) as server, socket.socket(family) as client:
+        client.connect(server.getsockname())
+        with server.accept()[0] as accepted:
+            ends = [
+                subprocess.Popen(["sleep", "60"], stdin=end, stdout=end, stderr=end)
+                for end in (client, accepted)
+            ]
+    try:
+        assert "another program" in outside_peer({ends[0].pid}, 0)
+        assert outside_peer({end.pid for end in ends}, 0) is None
+    finally:
+        for end in ends:
+            end.kill()
+            end.wait()

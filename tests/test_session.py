@@ -1,0 +1,169 @@
+"""The session of two sides: its launches, its turns and its fallbacks, on fake sides."""
+
+import math
+import random
+
+import pytest
+from builders import reading
+from fake_sides import FakeComparison, Work
+
+from pytest_raytrain import Gate
+from pytest_raytrain.compare import side
+from pytest_raytrain.model.findings import Apart
+from pytest_raytrain.model.rules import Rules
+
+STRICT = Rules(tolerance=0.05)
+
+
+@pytest.fixture(autouse=True)
+def _short_deadlines(monkeypatch):
+    monkeypatch.setattr(side, "_LEAST_WAIT_S", 0.01)
+
+
+def test_tests_share_one_launch_and_each_gets_its_own_verdict():
+    theirs = {"slowed": Work(), "same": Work(), "faster": Work(), "gone": Work()}
+    ours = {"slowed": Work(2.0), "same": Work(), "new": Work(), "faster": Work(0.5)}
+    comparison = FakeComparison(theirs, ours)
+    results = comparison.results()
+    assert [result.verdict for result in results] == ["regressed", "ok", "new", "improved"]
+    assert (results[0].change, results[0].method) == (pytest.approx(-0.5), "rounds")
+    assert results[2].note == "main has no such test"
+    assert results[0].against.missing_tests == ["gone"]
+    assert [name for name, *_ in comparison.launches] == ["main", "ours"]
+
+
+@pytest.mark.parametrize(("seconds", "launches"), [(1, 1), (1.5, 1), (1.05, 3)])
+def test_only_a_marginal_verdict_launches_again(seconds, launches):
+    comparison = FakeComparison(Work(), Work(seconds, rules=STRICT))
+    assert (comparison.result().baseline.runs, len(comparison.launches)) == (launches, 2 * launches)
+
+
+@pytest.mark.parametrize(("cores", "method"), [(2.0, "slices"), (0.5, "rounds")])
+def test_only_work_that_computes_is_sliced(cores, method):
+    works = [Work(seconds, machine=reading(own=cores)) for seconds in (1.0, 2.0)]
+    result = FakeComparison(*works).result()
+    assert (result.method, result.change) == (method, pytest.approx(-0.5))
+
+
+@pytest.mark.parametrize(("where", "runs"), [("in_rounds", 1), ("once", 2)])
+def test_a_gated_metric_is_paired_and_one_sample_a_run_takes_a_second_launch(where, runs):
+    rules = Rules(metrics={"m": Gate()})
+    result = FakeComparison(*(Work(rules=rules, **{where: {"m": m}}) for m in (1.0, 2.0))).result()
+    assert (result.metrics["m"].verdict, result.metrics["m"].change) == ("regressed", -1)
+    assert result.baseline.runs == runs
+
+
+TIMED = {"rules": Rules(metrics={"m": Gate()}), "once": {"m": 1.0}, "unit": "s"}
+APART = {
+    "the two sides would share a GPU": {"ready": {"holds_gpu": True}},
+    "the two sides would share a cluster": {"setting": {"cluster": "cpu-attached"}},
+    "main is connected to a server, which a suspension does not stop": {"peer": "a server"},
+    "it failed on main while both sides were alive (Address in use)": {"beside_another": "fails"},
+    "it failed on main while both sides were alive": {"beside_another": "dies"},
+    "main got no further in 0 s while the other side was alive": {"beside_another": "hangs"},
+    "the test times m itself, which would count the other's turns": TIMED,
+}
+
+
+@pytest.mark.parametrize(("reason", "fields"), APART.items(), ids=APART)
+def test_sides_that_cannot_both_be_alive_take_whole_runs(reason, fields):
+    comparison = FakeComparison(Work(**fields), Work(2.0, **fields))
+    result = comparison.result()
+    assert (result.method, result.change) == ("runs", pytest.approx(-0.5))
+    assert result.note == f"compared in whole runs, as {reason}"
+    alone = [name for name, _, mode in comparison.launches if mode.alone]
+    assert alone == ["main", "ours", "ours", "main"]
+
+
+@pytest.mark.parametrize("trouble", ["fails", "dies"])
+def test_one_tests_whole_runs_leave_the_next_one_its_turns(trouble):
+    works = {"first": Work(beside_another=trouble), "second": Work()}
+    assert [result.method for result in FakeComparison(works, works).results()] == [
+        "runs",
+        "rounds",
+    ]
+
+
+def test_a_lack_of_memory_sends_every_test_to_whole_runs():
+    works = {"first": Work(), "second": Work()}
+    comparison = FakeComparison(works, works)
+    comparison.starters[1].apart = Apart("memory")
+    for result in comparison.results():
+        assert (result.verdict, "do not fit in memory" in result.note) == ("ok", True)
+
+
+@pytest.mark.parametrize(("seconds", "runs"), [(1, 2), (1.5, 2), (1.1, 6)])
+def test_more_whole_runs_are_taken_while_the_verdict_is_unclear(seconds, runs):
+    works = [Work(s, peer="a server") for s in (1.0, seconds)]
+    assert FakeComparison(*works).result().baseline.runs == runs
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours", "outcome", "text"),
+    [
+        ("fails", None, "failed", "did not pass on main.\n\nOSError: Address in use\n\nDo this."),
+        ("dies", None, "failed", "During this test, pytest ended with status 7:\n  a crash"),
+        ("hangs", None, "failed", "pytest was stopped, as main got no further"),
+        ("skips", None, "passed", "on main it is skipped (no data)"),
+        (None, "fails", "failed", "OSError: Address in use"),
+        (None, "hangs", "failed", "pytest was stopped, as ours got no further"),
+        (None, "skips", "skipped", "skipped (no data)"),
+    ],
+)
+def test_a_side_that_cannot_measure_says_why_and_the_next_test_runs(theirs, ours, outcome, text):
+    sides = [{"first": Work(alone=trouble), "second": Work()} for trouble in (theirs, ours)]
+    first, second = FakeComparison(*sides, advice="Do this.").results()
+    assert (first.outcome, second.verdict) == (outcome, "ok")
+    assert text in (first.failure or first.note)
+
+
+def test_a_replay_measures_nothing_that_has_no_partner():
+    result = FakeComparison({}, Work()).result(replayed=True)
+    assert (result.measurement, result.note) == (None, "main has no such test")
+
+
+@pytest.mark.parametrize(("unasked", "writable"), [(True, ["/data/out"]), (False, [])])
+def test_an_unasked_side_stays_confined_to_where_todays_test_writes(unasked, writable):
+    works = [Work(beside_another="fails", writes=[path]) for path in ("/precious", "/data/out")]
+    comparison = FakeComparison(*works, unasked=unasked)
+    assert comparison.result().verdict == "ok"
+    together, *alone = [mode for name, _, mode in comparison.launches if name == "main"]
+    assert (together.confined, list(together.writable)) == (True, [])
+    assert [(mode.confined, list(mode.writable)) for mode in alone] == [(unasked, writable)] * 2
+
+
+@pytest.mark.parametrize(("peer", "launches"), [(None, 2), ("a server", 8)])
+def test_live_sides_are_profiled_without_a_further_launch(peer, launches):
+    theirs = {"slowed": Work(peer=peer), "same": Work(peer=peer)}
+    comparison = FakeComparison(theirs, theirs | {"slowed": Work(2.0)}, profile="auto")
+    slowed, same = comparison.results()
+    assert (bool(slowed.profile), bool(slowed.baseline.profile), same.profile) == (True, True, None)
+    assert len(comparison.launches) == launches
+
+
+def simulated(drop, spread, count, peer=None):
+    """Whole comparisons, with all their looks. A launch shifts the difference by 1.5%."""
+    chance, noise = random.Random(0), {"spread": spread / math.sqrt(2), "peer": peer}
+    theirs = Work(4.0, launch_spread=0.015, **noise)
+    ours = Work(4.0 / (1 - drop), rules=STRICT, **noise)
+    return [FakeComparison(theirs, ours, chance).result() for _ in range(count)]
+
+
+def covered(results, drop):
+    return sum(result.interval[0] <= -drop <= result.interval[1] for result in results)
+
+
+def test_the_interval_holds_the_truth_nine_times_in_ten_where_it_stops():
+    """A drop of just the tolerance is the worst case: it has most looks, and stops on bad luck."""
+    noises = [(0.02, None), (0.06, None), (0.15, None), (0.06, "a server")]
+    counts = [covered(simulated(0.05, spread, 100, peer), 0.05) for spread, peer in noises]
+    # One count of a hundred has a standard deviation of three.
+    assert (sum(counts) >= 360, min(counts) >= 86) == (True, True)
+
+
+@pytest.mark.parametrize(("drop", "verdict"), [(0, "ok"), (0.1, "regressed")])
+def test_looking_again_and_again_keeps_the_verdicts_right(drop, verdict):
+    results = simulated(drop, 0.04, 100)
+    verdicts = [result.verdict for result in results]
+    assert {"ok", "regressed"} & {*verdicts} == {verdict}
+    assert (verdicts.count(verdict) >= 95, covered(results, drop) >= 90) == (True, True)
