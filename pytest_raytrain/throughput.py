@@ -7,13 +7,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.measure import sources, stream_rounds
+from pytest_raytrain.measure import sources
 from pytest_raytrain.measure.batches import time_batches, time_call
 from pytest_raytrain.measure.jobs import time_job
 from pytest_raytrain.measure.measured_test import MeasuredTest
 from pytest_raytrain.measure.records import Measured
 from pytest_raytrain.measure.sources import check_callable
-from pytest_raytrain.measure.stream import time_stream
+from pytest_raytrain.measure.streams import rounds as stream_rounds
+from pytest_raytrain.measure.streams.timing import time_stream
 from pytest_raytrain.model.measurement import CALL, FIT, JOB, PASS, STREAM, Better
 
 if TYPE_CHECKING:

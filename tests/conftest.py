@@ -1,6 +1,7 @@
 import json
 import os
 import sys
+import tempfile
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from unittest import mock
 import pytest
 from builders import ONE
 from hypothesis import settings
+from startup import fork_server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -20,6 +22,8 @@ os.environ.setdefault("RAY_DATA_PARQUET_FOOTER_NUM_ACTORS", "1")
 os.environ["HF_HUB_OFFLINE"] = "1"
 STARTUP = str(Path(__file__).with_name("startup"))
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), STARTUP]))
+os.environ.setdefault("FORKED_WORKERS", "1")
+PYTHONPATH = os.environ["PYTHONPATH"]
 
 # These go first, so that the workers of a parallel run end together.
 SLOWEST = [
@@ -91,7 +95,8 @@ def pytest_configure(config):
 # Rounds that take exactly as long as a test says, and so on no real machine.
 VIRTUAL_TIME = """
 import gc, os, pytest
-from pytest_raytrain.measure import batches, instruments, probe
+from pytest_raytrain.measure import batches, instruments
+from pytest_raytrain.measure.instruments import probe
 
 @pytest.fixture
 def job(monkeypatch):
@@ -125,9 +130,10 @@ class Finished:
 
 
 class Project:
-    """A user's repo, in which pytest runs as a real process."""
+    """A user's repo, in which pytest runs as a process of its own."""
 
-    def __init__(self, pytester):
+    def __init__(self, pytester, forks):
+        self._forks = forks
         self.pytester = pytester
         self.path = pytester.path
         self.python = sys.executable
@@ -155,26 +161,51 @@ class Project:
         return [str(self.python), "-m", "pytest", *plugins, *map(str, args)]
 
     def run(self, *args, prefix=(), process=False, **env):
+        """With `process` it starts Python afresh, and is not forked from a warm one."""
         report = self.path / "result.json"
         report.unlink(missing_ok=True)
         with pytest.MonkeyPatch.context() as patch:
             for name, value in {"COLUMNS": 100, **env}.items():
                 patch.setenv(name, str(value))
             command = self.command(f"--raytrain-json={report}", *UNPROFILED, *args)
-            done = self.pytester.run(*prefix, *command, timeout=900)
+            is_usual = self.python == sys.executable and os.environ["PYTHONPATH"] == PYTHONPATH
+            if is_usual and not (prefix or process):
+                status, text = self._forked(command[3:])
+            else:
+                done = self.pytester.run(*prefix, *command, timeout=900)
+                status, text = int(done.ret), "\n".join(done.outlines + done.errlines)
         results = json.loads(report.read_text())["results"] if report.exists() else []
-        return Finished(int(done.ret), "\n".join(done.outlines + done.errlines), results)
+        return Finished(status, text, results)
+
+    def _forked(self, arguments):
+        with (
+            fork_server.connect(self._forks, "pytest") as connection,
+            tempfile.TemporaryFile() as output,
+            open(os.devnull) as nothing,  # noqa: PTH123
+        ):
+            files = [nothing.fileno(), output.fileno(), output.fileno()]
+            status = fork_server.run(connection, arguments, files, timeout_s=900)
+            output.seek(0)
+            text = output.read().decode()
+        print(text)
+        return status, text
 
     def baselines(self):
         return {path: path.read_bytes() for path in self.path.glob("baselines/**/*.json")}
 
 
+@pytest.fixture(scope="session")
+def forks():
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        yield f"{folder}/forks"
+
+
 @pytest.fixture
-def project(pytester, monkeypatch):
+def project(pytester, monkeypatch, forks):
     for name in [name for name in os.environ if name.startswith(("PYTEST_XDIST", "AWS_"))]:
         monkeypatch.delenv(name)
     monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
-    return Project(pytester)
+    return Project(pytester, forks)
 
 
 @pytest.fixture

@@ -20,8 +20,8 @@ from pytest_raytrain.gate.comparison import compare
 from pytest_raytrain.measure.loop import Harness, take_rounds
 from pytest_raytrain.measure.metrics import with_derived
 from pytest_raytrain.measure.records import RunRecord
-from pytest_raytrain.measure.stream import time_stream
-from pytest_raytrain.measure.stream_rounds import stream
+from pytest_raytrain.measure.streams.rounds import stream
+from pytest_raytrain.measure.streams.timing import time_stream
 from pytest_raytrain.model.measurement import STREAM, Measurement
 from pytest_raytrain.model.rules import SAVE_ROUNDS, Rules
 from pytest_raytrain.process.watchdog import watch

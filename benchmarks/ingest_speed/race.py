@@ -24,7 +24,7 @@ from benchmarks.ingest_speed.rivals import (
     with_spdl,
 )
 from pytest_raytrain import Cluster, ImageCorpus
-from pytest_raytrain.measure.stream import time_stream
+from pytest_raytrain.measure.streams.timing import time_stream
 from pytest_raytrain.storage.corpus import parquet_of
 from pytest_raytrain.storage.store import read_object
 from pytest_raytrain.workloads import IngestCase

@@ -20,10 +20,10 @@ from pytest_raytrain.cluster.worker_samples import WorkerSamples
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.batches import TimedPass
 from pytest_raytrain.measure.instruments import Instrument, PeakObjectStore, Spilling
+from pytest_raytrain.measure.instruments.probe import LocalProbe
+from pytest_raytrain.measure.instruments.profiler import Collector
 from pytest_raytrain.measure.loop import WorkLocation
 from pytest_raytrain.measure.machine import cluster_facts, local_facts
-from pytest_raytrain.measure.probe import LocalProbe
-from pytest_raytrain.measure.profiler import Collector
 from pytest_raytrain.process import hangs
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.service import Service

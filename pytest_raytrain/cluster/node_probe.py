@@ -11,8 +11,8 @@ import ray
 from pytest_raytrain.cluster.gpus import SEEING_ALL
 from pytest_raytrain.cluster.on_node import NodeActors, live_nodes, on_node
 from pytest_raytrain.measure.instruments import Instrument, Readings
+from pytest_raytrain.measure.instruments.sampler import Sampler
 from pytest_raytrain.measure.machine import local_facts
-from pytest_raytrain.measure.sampler import Sampler
 from pytest_raytrain.model.measurement import Reading
 
 

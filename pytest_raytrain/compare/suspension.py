@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from pytest_raytrain.measure.cpu_use import Snapshot, machine_counters
+from pytest_raytrain.measure.instruments.cpu_use import Snapshot, machine_counters
 from pytest_raytrain.process.pauses import Missed
 from pytest_raytrain.process.tree import ProcessTree
 

@@ -4,7 +4,7 @@ The change is the log ratio of the two sides' totals over all pairs. Its interva
 over the pairs with an allowance for what differs between launches.
 
 It is looked at after every pair, and each look is another chance to be wrong. So the Nth pair, and
-the Nth launch, each allow an Nth of the error. tests/test_session.py simulates that this is enough.
+the Nth launch, each allow an Nth of the error. A seeded simulation checks that.
 """
 
 import math

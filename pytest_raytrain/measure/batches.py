@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pytest_raytrain.measure.events import Events, Pass
-from pytest_raytrain.measure.gpu_use import allocations, forget_allocations
+from pytest_raytrain.measure.instruments.gpu_use import allocations, forget_allocations
 from pytest_raytrain.measure.rows import whole
 from pytest_raytrain.model.measurement import FIRST_BATCH
 from pytest_raytrain.model.stage_seconds import (

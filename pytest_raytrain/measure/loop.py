@@ -7,9 +7,9 @@ from typing import TypeVar
 
 from pytest_raytrain.measure.batches import TimedPass
 from pytest_raytrain.measure.instruments import Instrument, Instruments, Readings
+from pytest_raytrain.measure.instruments.probe import LocalProbe
+from pytest_raytrain.measure.instruments.profiler import Collector
 from pytest_raytrain.measure.own_metrics import OwnMetrics
-from pytest_raytrain.measure.probe import LocalProbe
-from pytest_raytrain.measure.profiler import Collector
 from pytest_raytrain.measure.records import RunRecord
 from pytest_raytrain.process.hangs import LONGER
 from pytest_raytrain.process.stack_collector import StackCollector

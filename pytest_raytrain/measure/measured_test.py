@@ -14,10 +14,10 @@ from pytest_raytrain.gate import second_opinion, stopping
 from pytest_raytrain.gate.comparison import detectable_drop
 from pytest_raytrain.judging.judged import judged, wants_profile, with_figures
 from pytest_raytrain.measure.instruments import Readings
+from pytest_raytrain.measure.instruments.profiler import Profiler
 from pytest_raytrain.measure.loop import Harness, Source, take_rounds
 from pytest_raytrain.measure.metrics import with_derived
 from pytest_raytrain.measure.own_metrics import OwnMetrics
-from pytest_raytrain.measure.profiler import Profiler
 from pytest_raytrain.measure.records import Measured, RunRecord
 from pytest_raytrain.model.figures import rate
 from pytest_raytrain.model.measurement import BENCHMARK, UNDER_FAULTS, Measurement

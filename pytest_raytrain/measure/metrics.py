@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate.recovery import GOODPUT, PARTS, RECOVERY
-from pytest_raytrain.measure.gpu_use import PEAK_ALLOCATED
 from pytest_raytrain.measure.instruments import Readings
+from pytest_raytrain.measure.instruments.gpu_use import PEAK_ALLOCATED
 from pytest_raytrain.model.measurement import (
     FIRST_BATCH,
     PEAK_MEMORY,

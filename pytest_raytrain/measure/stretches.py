@@ -8,8 +8,8 @@ from statistics import fmean, median
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.instruments import Instrument
+from pytest_raytrain.measure.instruments.probe import inline_seconds
 from pytest_raytrain.measure.metrics import stored
-from pytest_raytrain.measure.probe import inline_seconds
 from pytest_raytrain.model.measurement import Round
 from pytest_raytrain.model.rules import MAX_ROUNDS
 from pytest_raytrain.process.clock import monotonic

@@ -35,7 +35,8 @@ def rounds_of(result):
 WORK = """
 import mine, os, psutil, pytest, time
 from pytest_raytrain.model.measurement import Reading
-from pytest_raytrain.measure import instruments, probe
+from pytest_raytrain.measure import instruments
+from pytest_raytrain.measure.instruments import probe
 from pytest_raytrain.process.clock import monotonic
 
 pytestmark = pytest.mark.throughput(min_rounds=5, max_rounds=5)

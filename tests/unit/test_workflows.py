@@ -10,7 +10,7 @@ import pytest
 import yaml
 from environments import commit_all, git
 
-FOLDER = Path(__file__).parents[1] / "examples/.github/workflows"
+FOLDER = Path(__file__).parents[2] / "examples/.github/workflows"
 WORKFLOWS = {path.stem: yaml.safe_load(path.read_text()) for path in FOLDER.glob("*.yml")}
 GATES = ["against-main", "stored-baselines"]
 

@@ -16,9 +16,9 @@ from pytest_raytrain import cluster_fixture
 from pytest_raytrain.cluster.shape import why_no_cuda
 from pytest_raytrain.gate.comparison import compare
 from pytest_raytrain.measure.batches import time_batches
-from pytest_raytrain.measure.gpu_use import GpuUse
+from pytest_raytrain.measure.instruments.gpu_use import GpuUse
+from pytest_raytrain.measure.instruments.sampler import Sampler
 from pytest_raytrain.measure.metrics import with_derived
-from pytest_raytrain.measure.sampler import Sampler
 from pytest_raytrain.model.measurement import Reading
 from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.model.stage_seconds import ITERATOR

@@ -11,9 +11,10 @@ import pytest
 from builders import reading, write_files
 
 from pytest_raytrain.cluster.node_probe import combine
-from pytest_raytrain.measure import cpu_use, machine
-from pytest_raytrain.measure.cpu_use import Snapshot, between
-from pytest_raytrain.measure.probe import LocalProbe
+from pytest_raytrain.measure import machine
+from pytest_raytrain.measure.instruments import cpu_use
+from pytest_raytrain.measure.instruments.cpu_use import Snapshot, between
+from pytest_raytrain.measure.instruments.probe import LocalProbe
 
 
 def test_the_processor_is_named_without_its_clock_speed():

@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-PERF_TESTS = Path(__file__).parents[1] / "perf_tests"
+PERF_TESTS = Path(__file__).parents[2] / "perf_tests"
 
 TESTS = """
 import json, os, pathlib, time, psutil, ray

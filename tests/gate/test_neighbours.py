@@ -4,8 +4,8 @@ import pytest
 from builders import measurement, reading, run
 
 from pytest_raytrain.gate.comparison import compare
-from pytest_raytrain.gate.stored import compared_rounds
 from pytest_raytrain.gate.stopping import enough
+from pytest_raytrain.gate.stored import compared_rounds
 from pytest_raytrain.model import readings
 from pytest_raytrain.model.measurement import Run
 from pytest_raytrain.model.rules import Rules

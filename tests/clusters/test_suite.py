@@ -9,11 +9,11 @@ from perf_tests.test_recsys import SUITE as RECSYS
 from perf_tests.test_tabular_shuffle import SUITE as TABULAR
 from perf_tests.test_training import SUITE as TRAINING
 from pytest_raytrain import Cluster, RaytrainError
-from pytest_raytrain.results import baseline_file
+from pytest_raytrain.text import digest
 from pytest_raytrain.workloads import IngestCase, TabularCase
 
 FILES = [
-    Path(__file__).parents[1] / f"perf_tests/test_{n}.py" for n in ("image_ingest", "training")
+    Path(__file__).parents[2] / f"perf_tests/test_{n}.py" for n in ("image_ingest", "training")
 ]
 
 
@@ -35,15 +35,15 @@ def test_small_covers_every_value_of_every_axis(loader):
     assert len(cases) == 6
 
 
-@pytest.mark.parametrize(("suite", "name"), [(SUITE, "ingest"), (TRAINING, "image_classification")])
-def test_one_setting_brings_back_the_passes_under_their_stored_keys(suite, name):
-    files = Path(__file__).parents[1].glob(f"baselines/amd-epyc-25-1-*/*/test_{name}-*.json")
-    stored = {baseline_file.read(path).key.test.partition("[")[2][:-1] for path in files}
-    streams = {key for key in stored if "-stream-" in key}
-    assert streams <= set(map(str, suite.cases("small", {})))
+@pytest.mark.parametrize(
+    ("suite", "count", "key"),
+    [(SUITE, 24, "a8593e879e"), (TRAINING, 6, "4d22dc2a75")],
+)
+def test_one_setting_brings_back_the_passes_under_their_stored_keys(suite, count, key):
+    """The digests are of the ids under which release 0.1 stored these cases."""
     passes = {"measure": "pass"}
     cases = suite.cases("small", passes)
-    assert sorted(map(str, cases)) == sorted(stored - streams)
+    assert (len(cases), digest(sorted(map(str, cases)))) == (count, key)
     assert not any(suite.changed_keys(case, "small", passes, cuda=False) for case in cases)
     larger = passes | {"batch_size": "64"}
     case = suite.cases("small", larger)[0]

@@ -22,7 +22,7 @@ def test_a_disturbed_run_does_not_replace_or_join_a_baseline(saved, subtests):
         """
         from pytest_raytrain.model.measurement import Reading
         from pytest_raytrain.measure.instruments import Readings
-        from pytest_raytrain.measure.probe import LocalProbe
+        from pytest_raytrain.measure.instruments.probe import LocalProbe
 
         def test_job(throughput, job, monkeypatch):
             loud = Reading(probes={}, cpus=2.0, own=1.0, busiest=1.0, others=1.0, steal=0.0)

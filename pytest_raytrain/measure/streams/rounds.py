@@ -12,8 +12,8 @@ from pytest_raytrain.measure.loop import Harness, Source
 from pytest_raytrain.measure.metrics import SECONDS, built_in
 from pytest_raytrain.measure.records import RunRecord
 from pytest_raytrain.measure.sources import Setup, round_of
-from pytest_raytrain.measure.stream import Stretch, Stretches
-from pytest_raytrain.measure.stream_cuts import draining
+from pytest_raytrain.measure.streams.cuts import draining
+from pytest_raytrain.measure.streams.timing import Stretch, Stretches
 from pytest_raytrain.model.measurement import FIRST_BATCH, Round, Run
 from pytest_raytrain.text import plural
 

@@ -11,9 +11,9 @@ from builders import Nowhere, measurement, reading, run
 
 from pytest_raytrain import Gate, RaytrainError, Throughput
 from pytest_raytrain.gate.comparison import compare
-from pytest_raytrain.measure import stream
 from pytest_raytrain.measure.loop import Harness
 from pytest_raytrain.measure.measured_test import Conditions, MeasuredTest
+from pytest_raytrain.measure.streams import timing as stream
 from pytest_raytrain.model.measurement import PASS, STREAM, Machine
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.model.rules import Rules

@@ -10,7 +10,7 @@ from typing import Any
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.instruments import Instrument, Readings
-from pytest_raytrain.measure.sampler import python_probe
+from pytest_raytrain.measure.instruments.sampler import python_probe
 from pytest_raytrain.model.measurement import Reading
 from pytest_raytrain.process.cuda import torch_cuda
 from pytest_raytrain.process.service import python_module
@@ -33,7 +33,7 @@ class LocalProbe(Instrument):
         """It also reads the GPUs once this process has used one."""
         self._gpus = gpus
         self._process = subprocess.Popen(
-            python_module("pytest_raytrain.measure.sampler", str(os.getpid())),
+            python_module("pytest_raytrain.measure.instruments.sampler", str(os.getpid())),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,

@@ -8,7 +8,7 @@ from public_surface import surface
 
 RELEASED = {
     f"{path.stem} {name}": parameters
-    for path in sorted(Path(__file__).with_name("released").glob("*.json"))
+    for path in sorted(Path(__file__).parent.with_name("released").glob("*.json"))
     for name, parameters in json.loads(path.read_text()).items()
 }
 

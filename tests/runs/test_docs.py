@@ -7,7 +7,7 @@ import pytest_raytrain
 from pytest_raytrain import workloads
 from pytest_raytrain.model.result import Result
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 LINK = r"\]\(([^):]+)\)"
 REFERENCE = "".join(
     page.read_text() for page in [ROOT / "docs/reference.md", *ROOT.glob("docs/reference/*.md")]

@@ -14,7 +14,7 @@ from pytest_raytrain.report import formats, html
 from pytest_raytrain.results import baseline_file, result_file
 from pytest_raytrain.results.baselines import Baselines
 
-FORMAT2 = Path(__file__).with_name("format2")
+FORMAT2 = Path(__file__).parent.with_name("format2")
 FOLDER = FORMAT2 / "baselines"
 PATHS = sorted(FOLDER.glob("*/*/*.json"))
 

@@ -24,10 +24,10 @@ from typing import Any
 import PIL
 from PIL import Image
 
-from pytest_raytrain.measure import cpu_use
-from pytest_raytrain.measure.gpu_use import GpuUse
+from pytest_raytrain.measure.instruments import cpu_use
+from pytest_raytrain.measure.instruments.gpu_use import GpuUse
+from pytest_raytrain.measure.instruments.memory import PeakMemory
 from pytest_raytrain.measure.machine import allowed_cpus
-from pytest_raytrain.measure.memory import PeakMemory
 
 # A look costs about 2 ms. A stream's rounds last a second at least, so they need fewer.
 _PERIOD_S, _STREAM_PERIOD_S = 0.05, 0.1

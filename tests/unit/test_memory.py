@@ -8,7 +8,7 @@ import psutil
 import pytest
 from builders import reading, run
 
-from pytest_raytrain.measure.memory import PeakMemory
+from pytest_raytrain.measure.instruments.memory import PeakMemory
 from pytest_raytrain.measure.metrics import with_derived
 from pytest_raytrain.model.measurement import PEAK_MEMORY, Metric
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from pytest_raytrain.measure.batches import TimedPass, clock, wait_samples, with_step
 from pytest_raytrain.measure.events import Events, Pass
-from pytest_raytrain.measure.gpu_use import allocations, forget_allocations
-from pytest_raytrain.measure.stream_cuts import Cutter
+from pytest_raytrain.measure.instruments.gpu_use import allocations, forget_allocations
+from pytest_raytrain.measure.streams.cuts import Cutter
 from pytest_raytrain.model.stage_seconds import StageSeconds, add
 from pytest_raytrain.ray_compat.data_timings import RayDataTimings, timing_datasets
 

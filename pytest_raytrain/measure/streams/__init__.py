@@ -1,0 +1,1 @@
+"""One long iteration, cut into rounds while it runs."""
