@@ -28,6 +28,7 @@ PYTHONPATH = os.environ["PYTHONPATH"]
 # These go first, so that the workers of a parallel run end together.
 SLOWEST = [
     "against_ray",
+    "replay_ray",
     "installed",
     "submitted",
     "faults",

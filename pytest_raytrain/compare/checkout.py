@@ -9,9 +9,9 @@ from pathlib import Path
 from pytest_raytrain.cluster.user_code import is_own
 from pytest_raytrain.compare.repository import Repository, files_in
 
-# What is ignored is copied, so that the other side cannot change ours, up to this size for each
-# file or folder. Anything larger is linked.
-_MOST_BYTES, _MOST_FILES = 64 * 2**20, 2000
+# What is ignored is copied, so that the other side cannot change ours, up to these limits for each
+# file or folder and for all of them. The rest is linked.
+_LARGEST_BYTES, _MOST_FILES, _TOTAL_BYTES = 64 * 2**20, 2000, 512 * 2**20
 _PLUGIN = Path(__file__).resolve().parents[1]
 
 
@@ -33,38 +33,47 @@ def write_copy(repository: Repository, code: Code, tree: Path) -> list[str]:
         if content is not None:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
+            # A baseline keeps no modes, and a script must stay executable.
+            if (repository.top / name).is_file():
+                shutil.copymode(repository.top / name, path)
     _put_todays_plugin(repository.top, tree)
     files = files_in(tree)
+    room = _TOTAL_BYTES
     for name in (*repository.ignored(), *code.lent):
         if "__pycache__" not in Path(name).parts:
-            _lend(repository.top / name, tree / name, repository.top)
+            room -= _lend(repository.top / name, tree / name, repository.top, room)
     return files
 
 
-def _lend(ours: Path, theirs: Path, top: Path) -> None:
-    """What the commit has of its own stays."""
+def _lend(ours: Path, theirs: Path, top: Path, room: int) -> int:
+    """What the commit has of its own stays. Returns the bytes that were copied."""
+    copied = 0
     if theirs.is_dir() and not theirs.is_symlink() and ours.is_dir():
         for child in ours.iterdir():
-            _lend(child, theirs / child.name, top)
+            copied += _lend(child, theirs / child.name, top, room - copied)
     elif not os.path.lexists(theirs):
         theirs.parent.mkdir(parents=True, exist_ok=True)
-        if ours.is_symlink() or not is_own(ours, top) or not _is_small(ours):
+        can_copy = not ours.is_symlink() and is_own(ours, top)
+        size = _size_if_small(ours, min(room, _LARGEST_BYTES)) if can_copy else None
+        if size is None:
             theirs.symlink_to(ours)
         elif ours.is_dir():
             shutil.copytree(ours, theirs, symlinks=True)
         else:
             shutil.copy2(ours, theirs)
+        copied = size or 0
+    return copied
 
 
-def _is_small(path: Path) -> bool:
-    """Whether it can be copied: it is small, and holds only ordinary files that we may read."""
+def _size_if_small(path: Path, most_bytes: int) -> int | None:
+    """None if it is too large to copy, or holds more than ordinary files that we may read."""
     size = 0
     for count, inner in enumerate(path.rglob("*") if path.is_dir() else [path]):
         size += inner.lstat().st_size
         ordinary = (inner.is_file() or inner.is_dir()) and os.access(inner, os.R_OK)
-        if size > _MOST_BYTES or count > _MOST_FILES or not (ordinary or inner.is_symlink()):
-            return False
-    return True
+        if size > most_bytes or count > _MOST_FILES or not (ordinary or inner.is_symlink()):
+            return None
+    return size
 
 
 def _put_todays_plugin(top: Path, tree: Path) -> None:

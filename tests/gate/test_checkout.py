@@ -35,14 +35,19 @@ def test_a_copy_has_submodules_and_what_an_archive_leaves_out(tmp_path):
     assert (copy / "vendor/inner/a.py").read_text() == "old"
 
 
-def test_what_git_ignores_is_copied_or_linked_and_the_commits_own_files_stay(tmp_path, monkeypatch):
-    monkeypatch.setattr(checkout, "_MOST_BYTES", 10)
+@pytest.mark.parametrize("limit", ["_LARGEST_BYTES", "_TOTAL_BYTES"])
+def test_what_git_ignores_is_copied_or_linked_and_the_commits_own_files_stay(
+    tmp_path, monkeypatch, limit
+):
+    monkeypatch.setattr(checkout, limit, 10)
     top = write_files(tmp_path / "repo", {"out/kept": b"old", "gone.py": b"", "a.py": b"old"})
     commit_all(top)
     git(top, "rm", "--cached", "out/kept")
     files = {".gitignore": b"out/\nbig/\n__pycache__", "out/kept": b"new", "out/small": b"1"}
     write_files(top, files | {"big/data": bytes(11), "__pycache__/a.pyc": b"", "new.py": b""})
+    (top / "a.py").chmod(0o755)
     copy = copy_of(top, edits={"gone.py": None, "a.py": b"edited"})
+    assert os.access(copy / "a.py", os.X_OK)
     assert {name: (copy / name).read_bytes() for name in files_in(copy)} == {
         "a.py": b"edited",
         "out/kept": b"old",

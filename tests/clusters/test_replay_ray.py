@@ -1,0 +1,41 @@
+"""A replay of work on a cluster, with Ray's own workers and a store."""
+
+import pytest
+from environments import commit_all
+from test_turns import WORK, rounds_of
+
+from pytest_raytrain.process.confinement import landlock_version
+
+TESTS = (
+    WORK.partition("def test_call")[0]
+    + """
+import ray
+
+def test_tasks(throughput, ray_cluster, s3_store, cores):
+    cores(1.0)
+    s3_store.client.list_buckets()
+    task = ray.remote(compute)
+    def job():
+        began = time.monotonic()
+        ray.get(task.remote(0.6 * mine.FACTOR))
+        throughput.record("wall_s", time.monotonic() - began, "s")
+        return 100
+    throughput(job)
+"""
+)
+
+
+def test_a_confined_cluster_is_replayed_in_slices(repo, require):
+    require(landlock_version(), "Landlock")
+    repo.write("test_it.py", TESTS)
+    repo.write("mine.py", "FACTOR = 1")
+    commit_all(repo.path)
+    assert repo.run("--raytrain-save", "--raytrain-machine=laptop").status == 0
+    commit_all(repo.path)
+    repo.write("mine.py", "FACTOR = 2")
+    result = repo.run(FORKED_WORKERS=0).result
+    assert (result["verdict"], result["method"]) == ("regressed", "slices")
+    assert result["change"] == pytest.approx(-0.5, abs=0.1)
+    # The other side's slices passed on the wall's clock, and not on the workers' own.
+    for one in rounds_of(result):
+        assert (one["samples"]["wall_s"][0] > one["seconds"] + 0.3) == one["sliced"]
