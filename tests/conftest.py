@@ -155,6 +155,9 @@ class Project:
     def write(self, name, text):
         stem, extension = name.rsplit(".", 1)
         (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        # Python would take an edit of the same length, within the same second, for the cached code.
+        for cached in (self.path / name).parent.glob(f"__pycache__/{Path(stem).name}.*"):
+            cached.unlink()
         return self.pytester.makefile("." + extension, **{stem: text})
 
     def command(self, *args):

@@ -65,6 +65,7 @@ class SideProcess:
             if mode.confined and confinement.landlock_version():
                 temporary = tempfile.TemporaryDirectory(prefix="side-", ignore_cleanup_errors=True)
                 env["TMPDIR"] = stack.enter_context(temporary)
+                env.pop("PYTEST_DEBUG_TEMPROOT", None)  # It would put tmp_path somewhere else.
                 env[service.PARENT_VARIABLE] = self.launch.folder
                 if self.writable is not None:
                     cache = platformdirs.user_cache_path()

@@ -94,10 +94,11 @@ def _enough_fits(before: Measurement | None, now: Measurement, rules: Rules) -> 
 
 
 def enough_repeats(before: Measurement | None, now: Measurement, rules: Rules) -> bool:
-    """Work that is repeated whole runs once more before it fails, as one run may be unlucky."""
+    """Work that is repeated whole runs once more if it looks slower, as it may be unlucky."""
     if rules.purpose == "save" or len(now.runs) > 1:
         return True
-    return compare(before, now, rules).verdict != "regressed"
+    changes = compare(before, now, rules).changes.values()
+    return not any(change.verdict == "regressed" or change.beyond_tolerance for change in changes)
 
 
 def enough_for_a_turn(now: Measurement, rules: Rules, *, repeats: bool) -> bool:

@@ -153,7 +153,9 @@ def _without_hiccups(before: Runs, now: Runs) -> tuple[Runs, Runs, Runs]:
     )
     # Stalls at odd times may be part of the work, and chance may give the new side more of them.
     lasting = [_shortened(run, max(0, 2 * most - 1), slack) for run in now]
-    lasting = [_shortened(run, 1) if len(run) >= stalls.LEAST_DURATIONS else run for run in lasting]
+    # One stall alone fails nothing. Among several runs, the unluckiest run is forgiven instead.
+    if len(now) == 1 and len(now[0]) >= stalls.LEAST_DURATIONS:
+        lasting = [_shortened(lasting[0], 1)]
     return calm, [_shortened(run, most, slack) for run in now], lasting
 
 

@@ -44,6 +44,7 @@ ENV = {name: value for name, value in DRIVER_ENV.items() if value} | {
 def test_attaching_checks_the_promise_and_leaves_the_cluster_as_it_was(
     project, monkeypatch, subtests
 ):
+    monkeypatch.setenv("FORKED_WORKERS", "0")  # It stands for a cluster that is not the tests' own.
     project.write("test_it.py", TESTS)
     shape = Shape(kind="custom", num_cpus=1, num_gpus=1, num_nodes=2)
     with closing(ClusterPool(None, os.environ, 60)) as pool, pool.connect(shape) as theirs:

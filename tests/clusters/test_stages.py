@@ -12,6 +12,7 @@ from ray.data.collate_fn import NumpyBatchCollateFn
 from pytest_raytrain import cluster_fixture
 from pytest_raytrain.explain import stages
 from pytest_raytrain.measure.batches import time_batches, time_call
+from pytest_raytrain.measure.instruments import Readings
 from pytest_raytrain.measure.metrics import new_round
 from pytest_raytrain.ray_compat.data_timings import timing_datasets
 
@@ -57,7 +58,7 @@ def pipeline(read=0, work=0):
 
 def round_of(done):
     fields = {"rows": done.rows, "seconds": done.seconds, "stage_s": [done.stage_s]}
-    return new_round("", batches=None, samples={}, machine=None, **fields)
+    return new_round("", batches=None, samples={}, readings=Readings(), **fields)
 
 
 def seconds_of(round_):

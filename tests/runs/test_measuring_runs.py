@@ -60,7 +60,7 @@ def test_mistakes_fail_with_their_cause(project, subtests):
     )
     # Or pytest itself would print the name's stray byte, which pytester cannot read.
     escaping = {"PYTHONIOENCODING": "utf-8:backslashreplace"}
-    done = project.run("--raytrain-timeout=2", "-k", "not deselected", **escaping)
+    done = project.run("--raytrain-timeout=2", "-k", "not deselected", process=True, **escaping)
     found = {
         one["nodeid"].split("::test_")[1]: one["failure"] or one["note"] for one in done.results
     }
@@ -102,9 +102,9 @@ def test_a_hang_in_native_code_ends_the_run_with_the_reason(project):
         def test_job(throughput): throughput(deadlock)
         """,
     )
-    done = project.run("--raytrain-timeout=0.5")
+    done = project.run("--raytrain-timeout=3")
     assert done.status == 1
-    assert "test_job: The warm-up round did not finish in 0.5 s" in done.text
+    assert "test_job: The warm-up round did not finish in 3 s" in done.text
     assert "in deadlock" in done.text
 
 

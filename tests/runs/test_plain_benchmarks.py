@@ -93,7 +93,7 @@ def afresh(job):
 
 def work():
     calls.append(1)
-    hiccup = 1000 * (len(calls) == int(os.environ.get("HICCUP", 0)))
+    hiccup = 1000 * (str(len(calls)) in os.environ.get("HICCUPS", "").split())
     now[0] += float(os.environ.get("SECONDS_A_ROUND", 1)) + hiccup
     return len(calls)
 
@@ -131,9 +131,12 @@ def test_one_marker_gates_a_pedantic_benchmark(project, subtests):
     ]
     assert "pedantic calls: 100" in saved.text
     with subtests.test("a hiccup is measured again"):
-        done = project.run(*options, HICCUP=50)
+        done = project.run(*options, HICCUPS=50)
         assert (done.status, "pedantic calls: 200" in done.text) == (0, True)
         assert "benchmark: 3 tests" in done.text
+    with subtests.test("a stall that comes in both runs is no hiccup"):
+        done = project.run(*options, HICCUPS="50 150")
+        assert (done.status, done.results[-1]["verdict"]) == (1, "regressed")
     for more in ([], ["-n", "2"]):
         with subtests.test(" ".join(["slower", *more])):
             done = project.run(*options, *more, SECONDS_A_ROUND=2)

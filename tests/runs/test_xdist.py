@@ -59,6 +59,6 @@ def test_an_xdist_worker_without_a_measured_test_does_not_say_that_none_ran(proj
             time.sleep(0.05)
         """,
     )
-    done = project.run("-n", "2", "--dist", "loadfile", "-v", "-p", "in_order")
+    done = project.run("-n", "2", "--dist", "loadfile", "-v", "-p", "in_order", process=True)
     assert re.search(r"gw1.* PASSED test_b.py", done.text)
     assert WARNS_AT_ONCE or "automatically disabled" not in done.text

@@ -9,6 +9,7 @@ import gc
 import importlib
 import json
 import os
+import re
 import runpy
 import select
 import signal
@@ -132,7 +133,9 @@ def hand_over_worker():
         elif name != "--language":
             arguments.append(argument)
     variables = context.get("env_vars") or {}
-    if context.get("command_prefix") or "PYTHONPATH" in variables:
+    # A node fault looks for the raylet among a worker's parents, and spares the head node.
+    on_head = any(re.fullmatch("--raylet-name=.*/raylet", argument) for argument in arguments)
+    if context.get("command_prefix") or "PYTHONPATH" in variables or not on_head:
         return
     connection = connect(os.path.join(os.environ["RAY_TMPDIR"], "forks"), "worker")
     os.environ.update(variables)

@@ -10,7 +10,7 @@ from builders import reading, run
 
 from pytest_raytrain.measure.instruments.memory import PeakMemory
 from pytest_raytrain.measure.metrics import with_derived
-from pytest_raytrain.model.measurement import PEAK_MEMORY, Metric
+from pytest_raytrain.model.measurement import PEAK_MEMORY
 
 HELD = 200_000_000
 PRIVATE = f"held = b'x' * {HELD}"
@@ -30,9 +30,7 @@ def test_a_process_that_came_and_went_counts_with_its_private_memory(code, count
     assert round((memory.bytes - alone) / HELD) == counts
 
 
-def test_a_tests_own_metric_of_that_name_is_left_alone():
+def test_the_metric_is_read_off_the_machines_readings():
     measured = run(1.0, 1, machine=reading().but(memory=5))
     derived, metrics = with_derived(measured, {})
     assert (derived.rounds[0].samples, metrics[PEAK_MEMORY].unit) == ({PEAK_MEMORY: [5]}, "B")
-    own = {PEAK_MEMORY: Metric(unit="MB", better="lower")}
-    assert with_derived(measured, own) == (measured, own)

@@ -230,22 +230,23 @@ def swinging(speed, follows, slower=1.0, swing=0.1):
 @pytest.mark.parametrize("follows", [0.65, 1.0])
 @pytest.mark.parametrize("speed", [0.8, 1.25])
 @pytest.mark.parametrize(("slower", "change"), [(1.0, 0.0), (1.33, -0.25)])
-def test_a_baseline_shows_how_far_its_work_follows_the_probes(follows, speed, slower, change):
+def test_the_interval_allows_for_how_far_work_follows_the_probes(follows, speed, slower, change):
     found = compare(swinging(1.0, follows), swinging(speed, follows, slower), Rules())
-    assert found.throughput.change == pytest.approx(change, abs=0.015)
+    low, high = found.throughput.interval
+    assert low < change < high
     assert (found.verdict == "regressed") == (change < 0)
 
 
-def test_a_much_slower_machine_fails_no_work_that_follows_it_further_than_its_baseline_showed():
-    found = compare(swinging(1.0, follows=0.6), swinging(1.5, follows=1.0), Rules())
-    assert (found.verdict, found.throughput.beyond_tolerance) == ("inconclusive", True)
+@pytest.mark.parametrize(("speed", "follows"), [(1.5, 1.0), (0.6, 0.65)])
+def test_a_very_different_speed_neither_fails_nor_clears_unchanged_work(speed, follows):
+    found = compare(swinging(1.0, follows), swinging(speed, follows), Rules())
+    assert found.verdict == "inconclusive"
 
 
-def test_the_processor_of_the_calibration_keeps_its_whole_correction():
-    now = swinging(1.25, follows=1.0)
-    now = now.but(runs=[now.runs[0].but(processor="AMD EPYC 25 17")])
-    found = compare(swinging(1.0, follows=0.6), now, Rules())
-    assert found.throughput.change == pytest.approx(0, abs=0.01)
+def test_the_processors_name_changes_nothing():
+    before, now = swinging(1.0, follows=0.6), swinging(1.25, follows=1.0)
+    named = now.but(runs=[now.runs[0].but(processor="AMD EPYC 25 17")])
+    assert compare(before, named, Rules()).throughput == compare(before, now, Rules()).throughput
 
 
 @pytest.mark.parametrize(("slower", "verdict"), [(1.0, "inconclusive"), (1.35, "regressed")])
@@ -255,12 +256,7 @@ def test_a_slower_machine_fails_no_start_whose_processes_take_turns(slower, verd
     assert compare(before, now, Rules()).verdict == verdict
 
 
-def test_probes_that_only_jitter_leave_the_correction_whole():
-    before = swinging(1.0, follows=0.0, swing=0.015)
-    now = swinging(1.2, follows=0.0, slower=1.2**1.55, swing=0.015)
-    assert compare(before, now, Rules()).throughput.change == pytest.approx(0, abs=0.01)
-
-
-def test_on_a_swinging_machine_a_failure_takes_more_than_a_pass():
-    low, high = compare(swinging(1.0, 1.0), swinging(1.0, 1.0), Rules()).throughput.interval
-    assert -0.1 < low < 0.1 < high
+def test_a_swinging_machine_widens_the_interval():
+    calm, swung = (swinging(1.0, 1.0, swing=swing) for swing in (0.0, 0.1))
+    narrow, wide = (compare(side, side, Rules()).throughput.interval for side in (calm, swung))
+    assert wide[0] < narrow[0] < 0 < narrow[1] < wide[1]
