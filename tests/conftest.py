@@ -188,10 +188,11 @@ class Project:
             open(os.devnull) as nothing,  # noqa: PTH123
         ):
             files = [nothing.fileno(), output.fileno(), output.fileno()]
-            status = fork_server.run(connection, arguments, files, timeout_s=900)
-            output.seek(0)
-            text = output.read().decode()
-        print(text)
+            try:
+                status = fork_server.run(connection, arguments, files, timeout_s=900)
+            finally:
+                output.seek(0)
+                print(text := output.read().decode())
         return status, text
 
     def baselines(self):

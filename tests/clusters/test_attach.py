@@ -44,7 +44,6 @@ ENV = {name: value for name, value in DRIVER_ENV.items() if value} | {
 def test_attaching_checks_the_promise_and_leaves_the_cluster_as_it_was(
     project, monkeypatch, subtests
 ):
-    monkeypatch.setenv("FORKED_WORKERS", "0")  # It stands for a cluster that is not the tests' own.
     project.write("test_it.py", TESTS)
     shape = Shape(kind="custom", num_cpus=1, num_gpus=1, num_nodes=2)
     with closing(ClusterPool(None, os.environ, 60)) as pool, pool.connect(shape) as theirs:
@@ -54,7 +53,8 @@ def test_attaching_checks_the_promise_and_leaves_the_cluster_as_it_was(
             pass
 
         Theirs.options(name="theirs", namespace="n", lifetime="detached").remote()
-        done = project.run(f"--raytrain-address={theirs.cluster.address}", **ENV)
+        # Ray reads some of these variables as it is imported.
+        done = project.run(f"--raytrain-address={theirs.cluster.address}", process=True, **ENV)
         names = {actor["name"] for actor in ray.util.list_named_actors(all_namespaces=True)}
         assert {"theirs", "datasets_stats_actor"} <= names
         assert "ours" not in names

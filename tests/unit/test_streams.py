@@ -243,6 +243,11 @@ def test_a_very_different_speed_neither_fails_nor_clears_unchanged_work(speed, f
     assert found.verdict == "inconclusive"
 
 
+def test_the_correction_alone_makes_no_gain():
+    found = compare(swinging(1.0, 0.0, swing=0), swinging(1.3, 0.0, 1.05, swing=0), Rules())
+    assert (found.throughput.change > 0.2, found.verdict) == (True, "ok")
+
+
 def test_the_processors_name_changes_nothing():
     before, now = swinging(1.0, follows=0.6), swinging(1.25, follows=1.0)
     named = now.but(runs=[now.runs[0].but(processor="AMD EPYC 25 17")])
