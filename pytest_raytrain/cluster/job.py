@@ -41,7 +41,8 @@ def connected(
             core.forbid_auto_init(set(threading.enumerate()) - threads)
             # Finalisers of datasets call Ray, so they must run while it is still there.
             gc.collect()
-            ray.shutdown()
+            with _keeping_sigterm():
+                ray.shutdown()
 
 
 def reconnect(address: str, runtime_env: Mapping[str, Any], job: JobConfig | None = None) -> None:
@@ -49,17 +50,17 @@ def reconnect(address: str, runtime_env: Mapping[str, Any], job: JobConfig | Non
     stop_pipelines()
     remove_leftovers()
     gc.collect()
-    ray.shutdown()
+    with _keeping_sigterm():
+        ray.shutdown()
     _init(address, runtime_env, job)
 
 
 def _init(address: str, runtime_env: Mapping[str, Any], job: JobConfig | None) -> None:
-    on_term = signal.getsignal(signal.SIGTERM)
     # Uses up Ray 2.55's warning about a later release, which `filterwarnings = error` would raise.
     log_once("ray_accel_env_var_override_on_zero")
     try:
         # Or Ray refuses each field that a submitted job has too. Ours add to that job's.
-        with environment({"RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}):
+        with environment({"RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}), _keeping_sigterm():
             ray.init(
                 address=address,
                 runtime_env={name: copy.copy(one) for name, one in runtime_env.items()} or None,
@@ -68,10 +69,21 @@ def _init(address: str, runtime_env: Mapping[str, Any], job: JobConfig | None) -
             )
     except Exception as error:
         raise RaytrainError(f"Could not connect to Ray at {address}: {error}") from error
+
+
+@contextlib.contextmanager
+def _keeping_sigterm() -> Iterator[None]:
+    """Puts back the handler that lets pytest tear down and report.
+
+    `ray.init` sets one that calls sys.exit, which pytest takes for one failed test, and carries on.
+    `ray.shutdown` sets the default action from native code, which ends the process at once.
+    """
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
     finally:
-        # Ray's handler calls sys.exit, which pytest takes for one failed test, and carries on.
         if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, on_term)
+            signal.signal(signal.SIGTERM, handler)
 
 
 def remove_leftovers(*, of_every_job: bool = False) -> bool:

@@ -91,6 +91,16 @@ def test_nothing_is_left(project, short_tmp, ending):
         assert json.loads((project.path / "result.json").read_text())["complete"] is False
 
 
+def test_sigterm_still_ends_the_run_in_order_after_ray_has_shut_down(project):
+    tests = """
+    import os, signal, time
+    def test_first(ray_cluster): pass
+    def test_later(): os.kill(os.getpid(), signal.SIGTERM); time.sleep(60)
+    """
+    project.write("test_it.py", tests)
+    assert project.run().status == pytest.ExitCode.INTERRUPTED
+
+
 def test_the_suites_run_on_mock_gpus_and_contact_only_loopback(project, require):
     """In a network namespace, so that an attempt could reach nothing even if it were made."""
     isolate = ["unshare", "--map-root-user", "--net"]
