@@ -82,6 +82,23 @@ def test_a_benchmark_that_is_too_brief_for_the_sampler(seconds, inline, verdict)
     assert compare(before, now, Rules()).verdict == verdict
 
 
+@pytest.mark.parametrize(
+    ("seconds", "inline", "verdict"),
+    [
+        pytest.param(1.25, 1.25, "inconclusive", id="a-slower-machine"),
+        pytest.param(0.8, 0.8, "ok", id="a-faster-machine"),
+        pytest.param(1.25, 1.0, "regressed", id="slower-code"),
+        pytest.param(1.0, 1.0, "ok", id="unchanged"),
+    ],
+)
+def test_a_change_in_speed_that_only_the_inline_probe_saw_is_doubt(seconds, inline, verdict):
+    before, now = (
+        measurement(run(own, machine=reading().but(inline={"inline 3": probe})), kind=BENCHMARK)
+        for own, probe in ((1.0, 1.0), (seconds, inline))
+    )
+    assert compare(before, now, Rules()).verdict == verdict
+
+
 TESTS = """
 import os, pytest
 pytestmark = pytest.mark.throughput
