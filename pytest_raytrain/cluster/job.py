@@ -39,20 +39,22 @@ def connected(
             yield
         finally:
             core.forbid_auto_init(set(threading.enumerate()) - threads)
-            # Finalisers of datasets call Ray, so they must run while it is still there.
-            gc.collect()
-            with _keeping_sigterm():
-                ray.shutdown()
+            _shut_down()
 
 
 def reconnect(address: str, runtime_env: Mapping[str, Any], job: JobConfig | None = None) -> None:
     """Within `connected`: end its job, and go on as another."""
     stop_pipelines()
     remove_leftovers()
+    _shut_down()
+    _init(address, runtime_env, job)
+
+
+def _shut_down() -> None:
+    # Finalisers of datasets call Ray, so they must run while it is still there.
     gc.collect()
     with _keeping_sigterm():
         ray.shutdown()
-    _init(address, runtime_env, job)
 
 
 def _init(address: str, runtime_env: Mapping[str, Any], job: JobConfig | None) -> None:
