@@ -15,6 +15,8 @@ UNPROBED_SPREAD = 0.08
 # For each set of probes, the best first: how much the log time of CPU-bound work moves with each
 # probe's log time, and the spread between runs that is left after allowing for them.
 _PROBE_SETS: tuple[tuple[dict[str, float], float], ...] = (
+    # Only a plain benchmark has the inline probe. Its tight loop follows the interpreter's speed.
+    ({"inline": 0.5, "python": 0.5}, 0.04),
     ({"jpeg": 1.1, "python": 0.25}, 0.012),
     ({"jpeg": 1.5}, 0.015),
     ({"python": 0.75}, 0.025),
@@ -82,34 +84,16 @@ def correction(
     # half waits, and yet depend wholly on the CPU.
     unseen_share = max(0.0, min(*cores, most_share) - share)
     swing = math.sqrt(fmean(map(pvariance, speeds)))
-    missed = _SPEED_DOUBT * abs(slower) + _missed_by_the_sampler(before, now, slopes, slower)
     return Correction(
         cpu_share=share,
         slopes=slopes,
         usual_speed=fmean(speeds[0]),
         credited=credit / taken if taken else 1.0,
         slowdown=share * slower + credit,
-        doubt=share * missed + _CONTENTION_DOUBT * abs(credit),
+        doubt=_SPEED_DOUBT * share * abs(slower) + _CONTENTION_DOUBT * abs(credit),
         may_explain=unseen_share * max(0.0, slower),
         run_spread=RUN_SPREAD + share * max(probed_spread, _UNSTEADY_PART * swing),
     )
-
-
-def _missed_by_the_sampler(
-    before: Sequence[Reading], now: Sequence[Reading], slopes: dict[str, float], slower: float
-) -> float:
-    """How far a probe in the work's own thread disagrees with the correction for speed.
-
-    The sampler's probes can miss much of a change in speed that a tight loop feels.
-    """
-    old, new = ([reading.inline for reading in side if reading.inline] for side in (before, now))
-    if not old or not new or old[0].keys() != new[0].keys() or old[0].keys() & slopes.keys():
-        return 0.0
-    old_s, new_s = (
-        geometric_mean([seconds for probe in side for seconds in probe.values()])
-        for side in (old, new)
-    )
-    return abs(math.log(new_s / old_s) - slower)
 
 
 def _speed(reading: Reading, slopes: dict[str, float]) -> float:

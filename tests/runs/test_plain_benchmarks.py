@@ -83,19 +83,24 @@ def test_a_benchmark_that_is_too_brief_for_the_sampler(seconds, inline, verdict)
 
 
 @pytest.mark.parametrize(
-    ("seconds", "inline", "verdict"),
+    ("seconds", "jpeg", "python", "inline", "verdict"),
     [
-        pytest.param(1.25, 1.25, "inconclusive", id="a-slower-machine"),
-        pytest.param(0.8, 0.8, "ok", id="a-faster-machine"),
-        pytest.param(1.25, 1.0, "regressed", id="slower-code"),
-        pytest.param(1.0, 1.0, "ok", id="unchanged"),
+        pytest.param(1.45, 1.1, 1.4, 1.5, "inconclusive", id="a-slower-interpreter"),
+        pytest.param(1.3, 1.0, 1.1, 1.35, "inconclusive", id="which-the-sampler-mostly-missed"),
+        pytest.param(1.0, 0.8, 1.0, 1.0, "inconclusive", id="only-decoding-got-faster"),
+        pytest.param(1.3, 1.3, 1.0, 1.0, "regressed", id="only-decoding-got-slower"),
+        pytest.param(1.3, 1.0, 1.0, 1.0, "regressed", id="slower-code"),
     ],
 )
-def test_a_change_in_speed_that_only_the_inline_probe_saw_is_doubt(seconds, inline, verdict):
-    before, now = (
-        measurement(run(own, machine=reading().but(inline={"inline 3": probe})), kind=BENCHMARK)
-        for own, probe in ((1.0, 1.0), (seconds, inline))
-    )
+def test_a_plain_benchmark_is_corrected_by_the_interpreters_speed(
+    seconds, jpeg, python, inline, verdict
+):
+    def benchmark(seconds, jpeg, python, inline):
+        probes = {"jpeg pillow-1": jpeg, "python 3": python}
+        machine = reading().but(probes=probes, inline={"inline 3": inline})
+        return measurement(run(seconds, machine=machine), kind=BENCHMARK)
+
+    before, now = benchmark(1.0, 1.0, 1.0, 1.0), benchmark(seconds, jpeg, python, inline)
     assert compare(before, now, Rules()).verdict == verdict
 
 
