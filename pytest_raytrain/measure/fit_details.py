@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pytest_raytrain.measure.fit_rounds import RankSpan, counted_spans
-from pytest_raytrain.measure.rank_log import Durations, RankLog, RankRound
+from pytest_raytrain.measure.ranks.rank_log import Durations, RankLog, RankRound
 
 
 def timers(logs: Sequence[RankLog]) -> dict[str, dict[str, float]]:

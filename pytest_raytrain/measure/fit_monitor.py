@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from pytest_raytrain.measure.instruments import Instrument, Readings
-from pytest_raytrain.measure.rank_log import Evidence, RankLog, RankRound
-from pytest_raytrain.measure.rank_meters import Numbering
+from pytest_raytrain.measure.ranks.rank_log import Evidence, RankLog, RankRound
+from pytest_raytrain.measure.ranks.rank_meters import Numbering
 from pytest_raytrain.process.clock import monotonic
 
 # Rounds shorter than this share a reading: each one costs a walk over all processes.

@@ -8,7 +8,7 @@ from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.instruments import Readings
 from pytest_raytrain.measure.metered import NOT_METERED
 from pytest_raytrain.measure.metrics import BUILT_IN, SECONDS, built_in, new_round, stored_samples
-from pytest_raytrain.measure.rank_log import RankLog, RankRound, merged
+from pytest_raytrain.measure.ranks.rank_log import RankLog, RankRound, merged
 from pytest_raytrain.model.measurement import Metric, Round, Run
 from pytest_raytrain.model.stage_seconds import OUTSIDE, StageSeconds
 

@@ -91,12 +91,12 @@ def _compare(config: pytest.Config, settings: options.Settings) -> options.Setti
     if config.pluginmanager.has_plugin("xdist"):  # Only one test is measured at a time anyway.
         config.option.dist, config.option.tx, config.option.numprocesses = "no", [], 0
     if settings.is_side:
-        from pytest_raytrain.plugin.side_worker import SideWorker
+        from pytest_raytrain.plugin.comparing.side_worker import SideWorker
 
         side = SideWorker(config, config.getoption("raytrain_side"))
         config.pluginmanager.register(side, "raytrain-side")
         return side.settings(settings)
-    from pytest_raytrain.plugin.against_hooks import AgainstHooks
+    from pytest_raytrain.plugin.comparing.against_hooks import AgainstHooks
 
     config.pluginmanager.register(AgainstHooks(), "raytrain-comparing")
     return settings

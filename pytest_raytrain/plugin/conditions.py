@@ -8,14 +8,14 @@ from pytest_raytrain.measure.instruments import StoreCpu
 from pytest_raytrain.measure.loop import Harness, WorkLocation
 from pytest_raytrain.measure.measured_test import Conditions, MeasuredTest, Profiling
 from pytest_raytrain.model.measurement import BENCHMARK as PLAIN
-from pytest_raytrain.plugin import benchmark_adapter
 from pytest_raytrain.plugin.keys import baseline_key
 from pytest_raytrain.plugin.marker import blank_result, rules_of
 from pytest_raytrain.plugin.options import SETTINGS
-from pytest_raytrain.plugin.progress import show_progress
+from pytest_raytrain.plugin.other_plugins import benchmark_adapter
+from pytest_raytrain.plugin.other_plugins.time_limit import without_time_limit
+from pytest_raytrain.plugin.output.progress import show_progress
 from pytest_raytrain.plugin.signals import abandon_run
 from pytest_raytrain.plugin.stash import BENCHMARK, CONNECTION, PARTNER, STORAGE
-from pytest_raytrain.plugin.time_limit import without_time_limit
 from pytest_raytrain.results.baselines import Baselines
 from pytest_raytrain.results.provenance import provenance
 

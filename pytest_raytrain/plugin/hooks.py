@@ -13,24 +13,13 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_raytrain.plugin.options import Settings
+from pytest_raytrain.plugin.selection import is_measured
 from pytest_raytrain.plugin.stash import HELD
 
 if TYPE_CHECKING:
-    from pytest_raytrain.plugin.reporting_hooks import ReportingHooks
+    from pytest_raytrain.plugin.output.reporting_hooks import ReportingHooks
 
 _SERVICES = frozenset({"_raytrain_pool", "_raytrain_store"})
-
-
-def is_measured(item: pytest.Item) -> bool:
-    """A module's marker also reaches its tests that measure nothing; those are left alone."""
-    if not isinstance(item, pytest.Function):
-        return False
-    if "benchmark" not in item.fixturenames:
-        return any(marker.name == "throughput" for marker in item.own_markers)
-    return (
-        "_raytrain_throughput" in item.fixturenames
-        or item.get_closest_marker("throughput") is not None
-    )
 
 
 class Hooks:
@@ -143,7 +132,7 @@ class Hooks:
             return outcome
         finally:
             if HELD in self._config.stash:
-                from pytest_raytrain.plugin.comparisons import compare_held
+                from pytest_raytrain.plugin.comparing.comparisons import compare_held
 
                 compare_held(session, cut_short=cut_short)
 
@@ -173,7 +162,7 @@ class Hooks:
 
     def _collect_results(self) -> ReportingHooks:
         if self._results is None:
-            from pytest_raytrain.plugin.reporting_hooks import ReportingHooks
+            from pytest_raytrain.plugin.output.reporting_hooks import ReportingHooks
 
             self._results = ReportingHooks(self._config)
             self._config.pluginmanager.register(self._results, "raytrain-results")

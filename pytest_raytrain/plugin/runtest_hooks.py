@@ -13,20 +13,20 @@ import pytest
 from pytest_raytrain.errors import RayLacks, RaytrainError
 from pytest_raytrain.measure.measured_test import MeasuredTest
 from pytest_raytrain.model.result import Result
-from pytest_raytrain.plugin import benchmark_adapter
+from pytest_raytrain.plugin.comparing.held_reports import holding, mark_pending
 from pytest_raytrain.plugin.conditions import measured_test
-from pytest_raytrain.plugin.failure_logs import shorten_logs
-from pytest_raytrain.plugin.held_reports import holding, mark_pending
-from pytest_raytrain.plugin.log_warnings import LogWarnings
 from pytest_raytrain.plugin.marker import blank_result, key_of, rules_of
 from pytest_raytrain.plugin.options import SETTINGS
-from pytest_raytrain.plugin.plain_benchmarks import measure_calls
+from pytest_raytrain.plugin.other_plugins import benchmark_adapter
+from pytest_raytrain.plugin.other_plugins.plain_benchmarks import measure_calls
+from pytest_raytrain.plugin.other_plugins.time_limit import TIME_LIMIT
+from pytest_raytrain.plugin.other_plugins.xdist_lock import machine_lock
+from pytest_raytrain.plugin.output.failure_logs import shorten_logs
+from pytest_raytrain.plugin.output.log_warnings import LogWarnings
 from pytest_raytrain.plugin.signals import abandon_run
 from pytest_raytrain.plugin.stale_baselines import stale_baselines
 from pytest_raytrain.plugin.stash import AFTER_BODY, BENCHMARK, CONNECTION, MEASURED_TEST, STORAGE
 from pytest_raytrain.plugin.suites import check_overrides
-from pytest_raytrain.plugin.time_limit import TIME_LIMIT
-from pytest_raytrain.plugin.xdist_lock import machine_lock
 from pytest_raytrain.process.environment import despite_imports
 from pytest_raytrain.process.stacks import own_code
 from pytest_raytrain.process.watchdog import watch

@@ -18,9 +18,9 @@ from pytest_raytrain.measure import fit_details, fit_rounds
 from pytest_raytrain.measure.fit_monitor import FitMonitor
 from pytest_raytrain.measure.instruments import Instrument
 from pytest_raytrain.measure.loop import Harness
-from pytest_raytrain.measure.rank_meters import Limit
+from pytest_raytrain.measure.ranks.rank_meters import Limit
+from pytest_raytrain.measure.ranks.unmetered import summary
 from pytest_raytrain.measure.records import Fit, RunRecord
-from pytest_raytrain.measure.unmetered import summary
 from pytest_raytrain.model.measurement import STARTUP
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.ray_compat import data_timings

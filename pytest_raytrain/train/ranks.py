@@ -11,11 +11,11 @@ from ray import cloudpickle
 from pytest_raytrain.measure.batches import clock
 from pytest_raytrain.measure.events import Events, Observer
 from pytest_raytrain.measure.fit_monitor import RankMessage
-from pytest_raytrain.measure.meter import Meter
 from pytest_raytrain.measure.metered import observing
-from pytest_raytrain.measure.rank_log import Evidence, RankLog
-from pytest_raytrain.measure.rank_meters import Limit, Numbering, RankMeters, TrainingEnded
-from pytest_raytrain.measure.unmetered.loaders import LoaderFinder
+from pytest_raytrain.measure.ranks.meter import Meter
+from pytest_raytrain.measure.ranks.rank_log import Evidence, RankLog
+from pytest_raytrain.measure.ranks.rank_meters import Limit, Numbering, RankMeters, TrainingEnded
+from pytest_raytrain.measure.ranks.unmetered.loaders import LoaderFinder
 from pytest_raytrain.ray_compat import data_timings
 from pytest_raytrain.ray_compat.train import shard_statistics
 from pytest_raytrain.train.agreements import Agreements

@@ -16,7 +16,8 @@ import signal
 import socket
 import sys
 
-_PLUGIN = ["runtest_hooks", "reporting_hooks", "comparisons", "against_hooks"]
+_PLUGIN = ["runtest_hooks", "output.reporting_hooks"]
+_PLUGIN += ["comparing.comparisons", "comparing.against_hooks"]
 _MODULES = {
     "pytest": ["xdist.plugin", "pytest_benchmark.plugin", "pytest_raytrain.throughput"]
     + [f"pytest_raytrain.plugin.{name}" for name in _PLUGIN],

@@ -14,9 +14,9 @@ from pytest_raytrain import RaytrainError, metered, timed
 from pytest_raytrain.measure.events import Events
 from pytest_raytrain.measure.fit_rounds import run_of
 from pytest_raytrain.measure.metered import observing
-from pytest_raytrain.measure.rank_meters import Limit, RankMeters, TrainingEnded
-from pytest_raytrain.measure.unmetered import summary
-from pytest_raytrain.measure.unmetered.loaders import LoaderFinder
+from pytest_raytrain.measure.ranks.rank_meters import Limit, RankMeters, TrainingEnded
+from pytest_raytrain.measure.ranks.unmetered import summary
+from pytest_raytrain.measure.ranks.unmetered.loaders import LoaderFinder
 from pytest_raytrain.ray_compat.data_timings import RayDataTimings
 from pytest_raytrain.train.agreements import Agreements
 

@@ -12,7 +12,7 @@ from pytest_raytrain.measure.measured_test import MeasuredTest
 from pytest_raytrain.measure.records import RunRecord
 from pytest_raytrain.measure.stretches import STRETCH_S, Stretches
 from pytest_raytrain.model.measurement import BENCHMARK, Run
-from pytest_raytrain.plugin.benchmark_adapter import PlainCall, intercept
+from pytest_raytrain.plugin.other_plugins.benchmark_adapter import PlainCall, intercept
 
 _log = logging.getLogger(__name__)
 

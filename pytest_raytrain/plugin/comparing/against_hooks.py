@@ -9,10 +9,10 @@ import pytest
 from pytest_raytrain.compare.repository import Repository
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.model.accepting import TRAILER, Acceptance
-from pytest_raytrain.plugin.held_reports import holding, mark_pending
-from pytest_raytrain.plugin.hooks import is_measured
+from pytest_raytrain.plugin.comparing.held_reports import holding, mark_pending
 from pytest_raytrain.plugin.marker import blank_result, rules_of
 from pytest_raytrain.plugin.options import SETTINGS
+from pytest_raytrain.plugin.selection import is_measured
 from pytest_raytrain.plugin.stash import AGAINST
 
 _OF_FUNCTIONS = {"callspec", "cls", "fixturenames", "funcargs", "function", "instance", "module"}

@@ -11,9 +11,9 @@ import pytest
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.model.result import Result
-from pytest_raytrain.plugin import benchmark_adapter
-from pytest_raytrain.plugin.job_outputs import keep_outputs
 from pytest_raytrain.plugin.options import SETTINGS
+from pytest_raytrain.plugin.other_plugins import benchmark_adapter
+from pytest_raytrain.plugin.output.job_outputs import keep_outputs
 from pytest_raytrain.plugin.signals import stop_on_sigterm
 from pytest_raytrain.report import formats, terminal
 from pytest_raytrain.report.file import ReportFile

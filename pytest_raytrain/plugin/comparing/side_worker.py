@@ -14,9 +14,9 @@ from pytest_raytrain.compare.imports import imported_from
 from pytest_raytrain.compare.partner import Partner
 from pytest_raytrain.compare.protocol import Collected, Done, Hello, Launch, SetUp
 from pytest_raytrain.model.result import Result
-from pytest_raytrain.plugin.hooks import is_measured
 from pytest_raytrain.plugin.marker import file_key, key_of
 from pytest_raytrain.plugin.options import SETTINGS, Settings
+from pytest_raytrain.plugin.selection import is_measured
 from pytest_raytrain.plugin.signals import abandon_run, stop_on_sigterm
 from pytest_raytrain.plugin.stash import MEASURED_TEST, PARTNER
 from pytest_raytrain.process.clock import monotonic

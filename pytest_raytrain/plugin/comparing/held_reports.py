@@ -8,8 +8,8 @@ from typing import Any
 import pytest
 
 from pytest_raytrain.model.result import Result
-from pytest_raytrain.plugin import benchmark_adapter
 from pytest_raytrain.plugin.marker import file_key
+from pytest_raytrain.plugin.other_plugins import benchmark_adapter
 from pytest_raytrain.plugin.stash import HELD
 from pytest_raytrain.text import plain_text
 

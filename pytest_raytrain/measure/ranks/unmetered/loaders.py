@@ -10,9 +10,9 @@ from typing import Any
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.events import Events, Loader, Pass
-from pytest_raytrain.measure.meter import Timings
+from pytest_raytrain.measure.ranks.meter import Timings
+from pytest_raytrain.measure.ranks.unmetered.phases import is_for_evaluation
 from pytest_raytrain.measure.rows import rows_in
-from pytest_raytrain.measure.unmetered.phases import is_for_evaluation
 from pytest_raytrain.ray_compat import data_loaders, training_loops
 from pytest_raytrain.ray_compat.data_loaders import Follow
 

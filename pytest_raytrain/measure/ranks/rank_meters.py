@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any, Protocol
 
 from pytest_raytrain.measure.events import TRAIN, Observer, Pass
-from pytest_raytrain.measure.meter import Meter, Timings
-from pytest_raytrain.measure.rank_log import Evidence, RankLog
-from pytest_raytrain.measure.unmetered.held_meter import HeldMeter, Mark
-from pytest_raytrain.measure.unmetered.phases import ByNames, BySteps, Phases
+from pytest_raytrain.measure.ranks.meter import Meter, Timings
+from pytest_raytrain.measure.ranks.rank_log import Evidence, RankLog
+from pytest_raytrain.measure.ranks.unmetered.held_meter import HeldMeter, Mark
+from pytest_raytrain.measure.ranks.unmetered.phases import ByNames, BySteps, Phases
 
 Numbering = tuple[Evidence, bool]
 """Rounds are counted anew when this rises: the evidence, and whether passes are rounds."""

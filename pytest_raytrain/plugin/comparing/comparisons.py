@@ -17,7 +17,7 @@ from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.judging.replayed import without_replay
 from pytest_raytrain.model.accepting import accepted_for
 from pytest_raytrain.model.result import Result
-from pytest_raytrain.plugin.held_reports import HeldTest
+from pytest_raytrain.plugin.comparing.held_reports import HeldTest
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.signals import stop_on_sigterm
 from pytest_raytrain.plugin.stash import AGAINST, HELD, STARTING_ENV

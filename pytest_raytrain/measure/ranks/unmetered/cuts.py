@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import Any
 
 from pytest_raytrain.measure.events import TRAIN, Pass
-from pytest_raytrain.measure.meter import Meter, Timings
-from pytest_raytrain.measure.rank_log import RankLog, merged
+from pytest_raytrain.measure.ranks.meter import Meter, Timings
+from pytest_raytrain.measure.ranks.rank_log import RankLog, merged
 
 Agree = Callable[[Hashable, bool], bool]
 """Given a question and this rank's answer, it gives that of the rank that answered first."""

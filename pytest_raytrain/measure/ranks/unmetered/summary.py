@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.measure.rank_log import Evidence, RankLog
-from pytest_raytrain.measure.unmetered.cuts import with_whole_rounds
-from pytest_raytrain.measure.unmetered.held_meter import CHOOSE
+from pytest_raytrain.measure.ranks.rank_log import Evidence, RankLog
+from pytest_raytrain.measure.ranks.unmetered.cuts import with_whole_rounds
+from pytest_raytrain.measure.ranks.unmetered.held_meter import CHOOSE
 
 NOTHING_DRAWN = (
     "The train function drew no batch from Ray Data or a DataLoader, and made no metered pass. "

@@ -10,10 +10,10 @@ from typing import Any
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.events import TRAIN, Loader, Observer, Pass
-from pytest_raytrain.measure.meter import Timings
-from pytest_raytrain.measure.rank_log import RankLog
-from pytest_raytrain.measure.unmetered.cuts import Agree, CuttingMeter
-from pytest_raytrain.measure.unmetered.phases import FoundPass, Phases
+from pytest_raytrain.measure.ranks.meter import Timings
+from pytest_raytrain.measure.ranks.rank_log import RankLog
+from pytest_raytrain.measure.ranks.unmetered.cuts import Agree, CuttingMeter
+from pytest_raytrain.measure.ranks.unmetered.phases import FoundPass, Phases
 from pytest_raytrain.model.stage_seconds import StageSeconds
 
 Mark = Callable[[], StageSeconds]

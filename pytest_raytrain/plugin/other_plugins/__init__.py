@@ -1,0 +1,1 @@
+"""Working with pytest-benchmark, pytest-timeout and xdist."""

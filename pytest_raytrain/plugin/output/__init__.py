@@ -1,0 +1,1 @@
+"""What a run shows and the files that it writes."""
