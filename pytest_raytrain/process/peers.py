@@ -3,19 +3,45 @@
 import contextlib
 import socket
 import struct
+import time
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import psutil
 
+from pytest_raytrain.process.clock import monotonic
+
 # From linux/netlink.h, linux/sock_diag.h and linux/unix_diag.h.
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _DUMP_REQUEST, _SHOW_PEER, _PEER = 4, 20, 0x301, 4, 2
 _HEADER, _SOCKET, _PEER_ATTRIBUTE = struct.Struct("=IHHII"), struct.Struct("=xB2xI8x"), "=HHI"
 _ANSWER_S = 5
+# From linux/sched.h.
+_PF_EXITING = 4
+_EXIT_S, _POLL_S = 10, 0.01
 
 
 def outside_peer(pids: Collection[int], known: int) -> str | None:
     """Describes one such peer. The Unix socket with the inode `known` does not count."""
+    if not _peer(pids, known):
+        return None
+    # A process that is ending lists no files and still holds its sockets, as a stranger would.
+    deadline = monotonic() + _EXIT_S
+    while any(map(_is_ending, pids)) and monotonic() < deadline:
+        time.sleep(_POLL_S)
+    return _peer(pids, known)
+
+
+def _is_ending(pid: int) -> bool:
+    """A zombie has ended once its last other thread has."""
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return False
+    state, flags, threads = fields[0], int(fields[6]), int(fields[17])
+    return threads > 1 if state == b"Z" else bool(flags & _PF_EXITING)
+
+
+def _peer(pids: Collection[int], known: int) -> str | None:
     sockets = set()
     for pid in pids:
         with contextlib.suppress(OSError):

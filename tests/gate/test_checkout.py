@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 
 import pytest
 from builders import write_files
@@ -131,3 +132,29 @@ def test_a_peer_is_outside_unless_it_is_among_the_processes(family):
         for end in ends:
             end.kill()
             end.wait()
+
+
+# Its last thread frees the memory before it closes the files.
+SLOW_TO_END = """
+import threading, time
+ballast = b"1" * 2**28
+for _ in range(8):
+    threading.Thread(target=time.sleep, args=[60]).start()
+print(flush=True)
+"""
+
+
+def test_one_of_the_processes_that_is_ending_is_no_outside_peer():
+    near, far = socket.socketpair()
+    with near, far:
+        staying = subprocess.Popen(["sleep", "60"], stdin=near, stdout=near, stderr=near)
+        ending = subprocess.Popen(
+            [sys.executable, "-c", SLOW_TO_END], stdin=far, stdout=subprocess.PIPE, stderr=far
+        )
+    with staying, ending:
+        ending.stdout.readline()
+        ending.kill()
+        time.sleep(0.002)
+        peer = outside_peer({staying.pid, ending.pid}, 0)
+        staying.kill()
+    assert peer is None
