@@ -16,6 +16,7 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from perf_tests.test_recovery import RESTARTS_A_NODE
 from pytest_raytrain import NotRecovered, RaytrainError, cluster_fixture, metered
+from pytest_raytrain.cluster.on_node import live_nodes
 from pytest_raytrain.faults.plan import FATAL
 
 two_nodes = cluster_fixture(num_nodes=2, num_cpus=1, resources={"MOCK_GPU": 1})
@@ -122,7 +123,10 @@ def test_a_node_is_replaced_and_the_store_comes_back(
     assert node.step == 17
     assert min(node.detect_s, node.restart_s, node.download_s, node.replay_s, node.steps_lost) > 0
     assert 2 <= recovery.goodput * recovery.seconds < recovery.seconds - node.recovery_s
-    after = {node["NodeID"] for node in ray.nodes() if node["Alive"]}
+    # Ray lists a killed node as alive until its health checks have failed, which may outlast a fit.
+    end = time.monotonic() + 120
+    while before <= (after := {node["NodeID"] for node in live_nodes()}) and time.monotonic() < end:
+        time.sleep(0.5)
     assert (len(after - before), len(before - after)) == (1, 1)
     stored = s3_store.filesystem.get_file_info(fs.FileSelector(recovery.result.checkpoint.path))
     assert {info.base_name for info in stored} == {"steps0", "steps1"}
