@@ -17,6 +17,7 @@ from benchmarks.pytest_run import commit_all
 TOLERANCE, DROP = 0.05, 0.1
 CASES = ("s3_parquet", "s3_tuned", "fit", "half_waiting")
 _NEIGHBOUR_EVERY = 4
+_EDITED = "Without any edit, the other side would not start."
 RECORDINGS = Path("recordings/side_by_side")
 """Each comparison's log and whole result file, to look into a verdict."""
 
@@ -64,7 +65,7 @@ def _compare(
     file.write_text(cases)
     (repository / "pytest.ini").write_text("[pytest]\n")
     commit_all(repository, "cases")
-    file.write_text(cases.replace("\nDROP = 0.0\n", f"\nDROP = {drop}\n"))
+    file.write_text(cases.replace("\nDROP = 0.0\n", f"\nDROP = {drop}  # {_EDITED}\n"))
     command = [sys.executable, "-m", "pytest", "--raytrain-against=HEAD", "-k", " or ".join(names)]
     command.append("--raytrain-profile=never")
     command += [f"--raytrain-tolerance={TOLERANCE}", f"--raytrain-json={results}"]

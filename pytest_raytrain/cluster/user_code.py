@@ -4,9 +4,10 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from pytest_raytrain.inputs.project import is_own
+
 # A package that no test has imported may well be data, and is not worth a slow upload.
 _LARGEST_UNUSED_BYTES = 10_000_000
-_PREFIXES = {Path(prefix).resolve() for prefix in (sys.prefix, sys.base_prefix)}
 
 
 def project_modules(root: Path) -> list[str]:
@@ -35,13 +36,6 @@ def _imported() -> Iterator[tuple[str, Path]]:
             yield name, Path(next(iter(spec.submodule_search_locations))).resolve()
         elif spec and (spec.origin or "").endswith(".py"):
             yield name, Path(spec.origin).resolve()
-
-
-def is_own(path: Path, root: Path) -> bool:
-    """A virtual environment often lies inside the project."""
-    if not path.is_relative_to(root) or {"site-packages", "dist-packages"} & set(path.parts):
-        return False
-    return not any(path.is_relative_to(one) for one in _PREFIXES if not root.is_relative_to(one))
 
 
 def _importable(path: Path) -> bool:

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_raytrain.cluster.user_code import is_own
 from pytest_raytrain.compare.repository import Repository, files_in
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.inputs.project import PLUGIN, is_own
 
 # What is ignored is copied, so that the other side cannot change ours, up to these limits for each
 # file or folder and for all of them. The rest is linked.
 _LARGEST_BYTES, _MOST_FILES, _TOTAL_BYTES = 64 * 2**20, 2000, 512 * 2**20
-_PLUGIN = Path(__file__).resolve().parents[1]
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,13 @@ def write_copy(repository: Repository, code: Code, tree: Path) -> list[str]:
     repository.export(code.commit, tree)
     for name, content in code.edits.items():
         path = tree / name
+        if not path.parent.resolve().is_relative_to(tree.resolve()):
+            raise RaytrainError(f"The baseline names {name}, which is no file of this repository.")
+        was_link = path.is_symlink() and (repository.top / name).is_symlink()
         path.unlink(missing_ok=True)
-        if content is not None:
+        if content is not None and was_link:
+            path.symlink_to(os.fsdecode(content))
+        elif content is not None:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
             # A baseline keeps no modes, and a script must stay executable.
@@ -78,11 +83,11 @@ def _size_if_small(path: Path, most_bytes: int) -> int | None:
 
 def _put_todays_plugin(top: Path, tree: Path) -> None:
     """A repository that holds the plugin compares its workloads, and not its way of measuring."""
-    theirs = tree / (_PLUGIN.relative_to(top) if is_own(_PLUGIN, top) else _PLUGIN.name)
+    theirs = tree / (PLUGIN.relative_to(top) if is_own(PLUGIN, top) else PLUGIN.name)
     if not (theirs / "__init__.py").exists():
         return
     for path in theirs.iterdir():
         if path.is_dir() and path.name != "workloads":
             shutil.rmtree(path)
     left_out = shutil.ignore_patterns("workloads", "__pycache__")
-    shutil.copytree(_PLUGIN, theirs, ignore=left_out, dirs_exist_ok=True)
+    shutil.copytree(PLUGIN, theirs, ignore=left_out, dirs_exist_ok=True)

@@ -12,9 +12,9 @@ from pathlib import Path, PurePath
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from pytest_raytrain.cluster.user_code import is_own
 from pytest_raytrain.compare.repository import Repository
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.inputs.project import is_own
 
 
 def other_checkouts(repository: Repository) -> list[Path]:

@@ -4,19 +4,19 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from pydantic import JsonValue
 
-from pytest_raytrain.cluster.user_code import is_own
 from pytest_raytrain.compare.checkout import Code, write_copy
 from pytest_raytrain.compare.imports import other_checkouts, python_path
 from pytest_raytrain.compare.protocol import Launch
 from pytest_raytrain.compare.repository import Repository
 from pytest_raytrain.compare.session import Session
 from pytest_raytrain.compare.side_process import SideProcess
+from pytest_raytrain.inputs.project import is_own
 from pytest_raytrain.model.result import Against
 from pytest_raytrain.process.service import folder_keeper
 from pytest_raytrain.report import comparing
@@ -53,39 +53,41 @@ def open_session(
     *,
     code: Code | None,
     python: Path | None = None,
+    packages: Sequence[Path] = (),
     our_code: Code | None = None,
     profile: str = "never",
     unasked: bool = False,
 ) -> Iterator[Session]:
-    """A side without code of its own runs the working tree, and one without a Python runs ours."""
+    """A side without code of its own runs the working tree, and one without a Python runs ours.
+
+    The other side imports from the folders in `packages` before it looks in its environment.
+    """
     repository, here = invocation.repository, Path(sys.executable)
     keeper = folder_keeper("the other side's files", invocation.env)
     with contextlib.ExitStack() as stack:
         stack.callback(keeper.stop)
         folder = keeper.folder.resolve()
         checkouts = [invocation.top, *(other_checkouts(repository) if repository else ())]
-        trees, sides = [], []
+        sides = []
         for role, version, program in (("ref", code, python or here), ("ours", our_code, here)):
             tree, files = invocation.top, repository.files() if repository else []
             if repository and version:
                 tree = folder / role / invocation.top.name
                 files = write_copy(repository, version, tree)
             own_name = "the working tree" if version is None else version.commit[:7]
-            trees.append((tree, files))
+            own = _with_packages(invocation, packages) if role == "ref" else invocation
             sides.append(
-                _side(invocation, tree, files, checkouts, folder)(
+                _side(own, tree, files, checkouts, folder)(
                     name=name if role == "ref" else own_name,
                     python=program,
                     writable=invocation.writable if role == "ref" else None,
                 )
             )
-        differing = repository.other_dependencies(*trees[0]) if repository and not python else []
         advice = [comparing.REF_ADVICE] if code else []
         advice += [comparing.PYTHON_ADVICE] if python else []
         advice += [comparing.CONFINED_ADVICE] if unasked else []
-        against = Against(
-            name=name, commit=code.commit if code else None, uncompared_dependencies=differing
-        )
+        commit = code.commit if code else None
+        against = Against(name=name, commit=commit, uncompared_dependencies=[])
         yield Session(
             (sides[0], sides[1]),
             against,
@@ -94,6 +96,11 @@ def open_session(
             unasked=unasked,
             advice=" ".join(advice),
         )
+
+
+def _with_packages(invocation: Invocation, folders: Sequence[Path]) -> Invocation:
+    entries = [*map(str, folders), invocation.env.get("PYTHONPATH", "")]
+    return replace(invocation, env={**invocation.env, "PYTHONPATH": os.pathsep.join(entries)})
 
 
 def _side(

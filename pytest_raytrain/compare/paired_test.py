@@ -9,12 +9,12 @@ from pytest_raytrain.gate import stopping
 from pytest_raytrain.judging.judged import judged
 from pytest_raytrain.model.accepting import Acceptance
 from pytest_raytrain.model.figures import joined
-from pytest_raytrain.model.findings import Apart, Missing
+from pytest_raytrain.model.findings import Apart, InputChanges, Missing, PackageChange
 from pytest_raytrain.model.measurement import Measurement
 from pytest_raytrain.model.profile import Profile
 from pytest_raytrain.model.result import Against, Result
 from pytest_raytrain.model.rules import Rules
-from pytest_raytrain.report import comparing
+from pytest_raytrain.report import comparing, inputs
 from pytest_raytrain.text import short_commit
 
 
@@ -27,6 +27,13 @@ class PairedTest:
     replayed: bool = False
     """Whether the other side is the code of the test's baseline."""
     accept: Acceptance | None = None
+    changes: InputChanges | None = None
+    """How its inputs differ on the other side, if that is known."""
+    packages: list[PackageChange] = field(default_factory=list)
+    """Those of which it is to have other versions there."""
+    uncompared: dict[str, str] = field(default_factory=dict)
+    slower_packages: list[str] = field(default_factory=list)
+    """These two are as in `Against`."""
     apart: Apart | None = None
     launches: tuple[list[Result], list[Result]] = field(default_factory=lambda: ([], []))
     missing: dict[int, Missing] = field(default_factory=dict)
@@ -96,7 +103,11 @@ class PairedTest:
     def result(self, against: Against, advice: str) -> Result:
         """`advice` is what to do if the test fails on the other side."""
         commit = against.commit
-        against = against.but(commit=commit and short_commit(commit))
+        against = against.but(
+            commit=commit and short_commit(commit),
+            uncompared_inputs=self.uncompared,
+            slower_packages=self.slower_packages,
+        )
         theirs, ours = self.launches
         if self.has_failed or not ours:
             side = OURS if OURS in self.missing else OTHER
@@ -110,6 +121,7 @@ class PairedTest:
         result = ours[-1].but(
             nodeid=self.blank.nodeid,
             against=against,
+            changed_inputs=inputs.listed(self.changes),
             fits=[fit for launch in ours for fit in launch.fits],
             recoveries=[fit for launch in ours for fit in launch.recoveries],
             profile=self.profiles.get(OURS),

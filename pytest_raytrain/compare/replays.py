@@ -1,17 +1,20 @@
 """Replays: one session for all the tests whose baselines measured the same code."""
 
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_raytrain.compare.baseline_code import baseline_code
 from pytest_raytrain.compare.checkout import Code
-from pytest_raytrain.compare.invocation import Invocation, open_session
+from pytest_raytrain.compare.invocation import Invocation
 from pytest_raytrain.compare.paired_test import PairedTest
+from pytest_raytrain.compare.with_inputs import OtherSide
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.judging.replayed import after_replay, without_replay
+from pytest_raytrain.model.findings import InputChanges
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.process import confinement
+from pytest_raytrain.report import inputs as words
 from pytest_raytrain.results.baseline_file import Baseline
 from pytest_raytrain.text import short_commit
 
@@ -23,12 +26,26 @@ class Replay:
     file: str
     path: Path
     baseline: Baseline
+    changes: InputChanges | None
 
     def paired_test(self) -> PairedTest:
         stored = self.stored
         blank = Result(test=stored.test, nodeid=stored.nodeid, params=stored.params)
         accept = stored.rules.accept if stored.rules else None
-        return PairedTest(blank, self.file, replayed=True, accept=accept)
+        return PairedTest(blank, self.file, replayed=True, accept=accept, changes=self.changes)
+
+
+@dataclass
+class _Group:
+    """The replays that can share a side."""
+
+    code: Code
+    versions: dict[str, str] = field(default_factory=dict)
+    waiting: dict[str, tuple[Replay, PairedTest]] = field(default_factory=dict)
+
+    def takes(self, code: Code, versions: dict[str, str]) -> bool:
+        agree = all(self.versions.get(name, it) == it for name, it in versions.items())
+        return agree and code == self.code
 
 
 def replay_all(
@@ -39,36 +56,52 @@ def replay_all(
     profile: str,
     unasked: bool,
 ) -> Generator[Result]:
-    codes: list[Code] = []
-    groups: list[list[Replay]] = []
+    groups: list[_Group] = []
     for replay in replays:
         try:
-            code = _code(replay, invocation, unasked=unasked)
+            code, ignored = _code(replay, invocation, unasked=unasked)
         except RaytrainError as error:
             yield without_replay(replay.stored, str(error), replay.baseline)
             continue
-        if code not in codes:
-            codes.append(code)
-            groups.append([])
-        groups[codes.index(code)].append(replay)
-    for code, left in zip(codes, groups, strict=True):
-        name = f"commit {short_commit(code.commit)}"
+        inputs, test = replay.baseline.measurement.runs[-1].inputs, replay.paired_test()
+        versions, test.uncompared = inputs.packages if inputs else {}, ignored
+        group = next((group for group in groups if group.takes(code, versions)), None)
+        if group is None:
+            groups.append(group := _Group(code))
+        group.versions |= versions
+        group.waiting[test.name] = replay, test
+    for group in groups:
+        name = f"commit {short_commit(group.code.commit)}"
+        side = OtherSide(invocation, name, say, group.code, profile=profile, unasked=unasked)
         try:
-            with open_session(
-                invocation, name, say, code=code, profile=profile, unasked=unasked
-            ) as session:
-                for result in session.results([replay.paired_test() for replay in left]):
-                    replay = left.pop(0)
-                    yield after_replay(replay.stored, result, replay.baseline)
+            yield from _replay_group(side, group.waiting)
         except (RaytrainError, OSError) as error:
-            for replay in left:
+            for replay, _ in group.waiting.values():
                 yield without_replay(replay.stored, str(error), replay.baseline)
 
 
-def _code(replay: Replay, invocation: Invocation, *, unasked: bool) -> Code:
-    if invocation.repository is None:
+def _replay_group(
+    side: OtherSide, waiting: dict[str, tuple[Replay, PairedTest]]
+) -> Generator[Result]:
+    """Each test leaves `waiting` with its result."""
+    overlay = side.overlay([test for _, test in waiting.values()])
+    for replay, test in list(waiting.values()):
+        if test.uncompared and len(test.uncompared) == len(replay.stored.changed_inputs or ()):
+            del waiting[test.name]
+            yield without_replay(replay.stored, words.lost(test.uncompared), replay.baseline)
+    if waiting:
+        for result in side.results([test for _, test in waiting.values()], overlay):
+            replay, _ = waiting.pop(result.test)
+            yield after_replay(replay.stored, result, replay.baseline)
+
+
+def _code(replay: Replay, invocation: Invocation, *, unasked: bool) -> tuple[Code, dict[str, str]]:
+    """With the changed files that it cannot have, and why."""
+    if (repository := invocation.repository) is None:
         raise RaytrainError(f"{invocation.top} is not in a git repository.")
-    code = baseline_code(invocation.repository, replay.path, replay.baseline.measurement.runs[-1])
+    run, root = replay.baseline.measurement.runs[-1], invocation.root or invocation.top
+    changes = replay.changes or InputChanges()
+    code, ignored = baseline_code(repository, replay.path, run, root.resolve(), changes.added)
     unconfined = None
     if invocation.settings.get("address"):
         unconfined = "on an attached cluster"
@@ -79,4 +112,4 @@ def _code(replay: Replay, invocation: Invocation, *, unasked: bool) -> Code:
             f"Old code cannot be kept from changing your files {unconfined}. To run it all the "
             "same, pass --raytrain-replay=always."
         )
-    return code
+    return code, dict.fromkeys(sorted(ignored.intersection(changes.edited)), words.IGNORED)

@@ -6,15 +6,10 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_raytrain.cluster.user_code import is_own
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.process.git import git
+from pytest_raytrain.inputs.project import is_own
+from pytest_raytrain.process.git import SUBMODULE, git
 
-_DEPENDENCIES = re.compile(
-    r"(^|/)(pyproject\.toml|setup\.(py|cfg)|Pipfile|[^/]*\.lock|pylock[^/]*\.toml"
-    r"|[^/]*(requirements|constraints)[^/]*(/[^/]*)?\.(txt|in)|environment[^/]*\.ya?ml)$"
-)
-_SUBMODULE = "160000"
 FETCH_HISTORY = (
     "Fetch its history: give actions/checkout `fetch-depth: 0`, or run `git fetch --unshallow "
     "origin '+refs/heads/*:refs/remotes/origin/*'`."
@@ -93,8 +88,28 @@ class Repository:
         except RaytrainError:
             return None
 
-    def names_in(self, commit: str) -> set[str]:
-        return set(git(self.top, "ls-tree", "-r", "-z", "--name-only", commit).split("\0")) - {""}
+    def content(self, name: str, blob: str) -> bytes | None:
+        """That version of the file as a checkout would write it, also from a submodule."""
+        path = self.top / name
+        folder = next(folder for folder in path.parents if folder.is_dir())
+        try:
+            relative = f"--path={path.relative_to(folder)}"
+            return os.fsencode(git(folder, "cat-file", "--filters", relative, blob))
+        except RaytrainError:
+            return None
+
+    def blobs_in(self, commit: str) -> dict[str, str]:
+        """By each file's name, with those of the submodules that are checked out here."""
+        found = {}
+        for entry in git(self.top, "ls-tree", "-r", "-z", commit).split("\0")[:-1]:
+            fields, _, name = entry.partition("\t")
+            mode, _, blob = fields.split()
+            if mode != SUBMODULE:
+                found[name] = blob
+            elif (self.top / name / ".git").exists():
+                inner = Repository(self.top / name).blobs_in(blob)
+                found |= {f"{name}/{file}": blob for file, blob in inner.items()}
+        return found
 
     def ignored(self) -> list[str]:
         """The files that git ignores, of which a whole folder is one entry."""
@@ -120,7 +135,7 @@ class Repository:
         index.unlink()
         for entry in entries:
             fields, _, name = entry.partition("\t")
-            if fields.startswith(_SUBMODULE) and (self.top / name / ".git").exists():
+            if fields.startswith(SUBMODULE) and (self.top / name / ".git").exists():
                 Repository(self.top / name).export(fields.split()[1], folder / name)
 
     def files(self) -> list[str]:
@@ -129,15 +144,6 @@ class Repository:
         return sorted(
             {name for name in names.split("\0") if name and is_own(self.top / name, self.top)}
         )
-
-    def other_dependencies(self, export: Path, files: list[str]) -> list[str]:
-        """The files that list dependencies, and differ between an export and the working tree."""
-
-        def text(path: Path) -> list[bytes]:
-            return path.read_bytes().splitlines() if path.is_file() else []
-
-        names = sorted(filter(_DEPENDENCIES.search, {*self.files(), *files}))
-        return [name for name in names if text(export / name) != text(self.top / name)]
 
 
 def files_in(folder: Path) -> list[str]:

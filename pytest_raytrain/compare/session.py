@@ -50,16 +50,16 @@ class Session:
                     self._together([other for other in unsettled if not other.apart])
             if self._lacks_profile(test):
                 self._take_profiles([other for other in tests if self._lacks_profile(other)])
-            yield self._result(test)
+            yield self.result(test)
 
-    def _result(self, test: PairedTest) -> Result:
+    def result(self, test: PairedTest) -> Result:
         lost = self._collected.get(OTHER, set()) - self._collected.get(OURS, set())
         return test.result(self._against.but(missing_tests=sorted(lost)), self._advice)
 
     def _lacks_profile(self, test: PairedTest) -> bool:
         if test.profiles or not test.settled:
             return False
-        return wants_profile(self._result(test), self._profile)
+        return wants_profile(self.result(test), self._profile)
 
     @contextlib.contextmanager
     def _launch(

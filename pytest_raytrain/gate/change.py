@@ -35,6 +35,11 @@ class Change:
     def beyond_tolerance(self) -> bool:
         return (self.change or 0) < -self.tolerance
 
+    @property
+    def is_beyond_the_machine(self) -> bool:
+        """For the same code, a halving that the probes explain is the machine's."""
+        return self.verdict in ("regressed", "improved", "changed") and self.halved is None
+
     def is_clear(self, part: float) -> bool:
         """Whether it is `ok`, or its whole interval lies beyond that part of the tolerance."""
         if self.interval is None or self.verdict not in ("regressed", "improved"):

@@ -1,7 +1,7 @@
 """Whether a measurement passes, against a stored baseline and side by side alike."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from pytest_raytrain.gate.change import Change
@@ -36,6 +36,10 @@ class Judgement:
 
 def judge(before: Measurement | None, now: Measurement, rules: Rules) -> Judgement:
     comparison = compare(before, now, rules)
+    if rules.same_inputs:
+        metrics = {name: _of_same_inputs(change) for name, change in comparison.metrics.items()}
+        throughput = _of_same_inputs(comparison.throughput)
+        comparison = replace(comparison, throughput=throughput, metrics=metrics)
     failing = _failing(comparison, rules)
     refused = [name for name in failing if not _is_accepted(comparison.changes[name], rules)]
     return Judgement(
@@ -45,6 +49,12 @@ def judge(before: Measurement | None, now: Measurement, rules: Rules) -> Judgeme
         accepted=bool(failing) and not refused,
         too_disturbed=before is not None and rules.saving and not any_quiet(now.runs),
     )
+
+
+def _of_same_inputs(change: Change) -> Change:
+    """The code is the baseline's, so only a loss that the machine cannot explain is news."""
+    is_news = change.is_beyond_the_machine and change.verdict != "improved"
+    return change if is_news else replace(change, verdict="ok", halved=None)
 
 
 def _is_accepted(change: Change, rules: Rules) -> bool:

@@ -25,11 +25,13 @@ class SecondOpinion:
 
 
 def is_wanted(saved: Measurement | None, now: Measurement, rules: Rules, mode: str) -> bool:
-    """The test has a baseline. `saved` is None where that is of another machine class."""
+    """The test has a baseline. `saved` is None where that is of another class or cluster."""
     judgement = judge(saved, now, rules)
     # Neither is a matter of the machine's noise, so a second opinion could only hide it.
     if judgement.comparison.differences or judgement.broken_limits:
         return False
+    if rules.same_inputs:
+        return mode == "always"
     verdicts = {change.verdict for change in judgement.comparison.changes.values()}
     unsettled = not verdicts.isdisjoint({"regressed", "inconclusive", "improved"})
     return mode == "always" or saved is None or (unsettled and not judgement.accepted)
@@ -49,7 +51,7 @@ def weigh(
     reproduction = compare(saved, by_itself(sides[0]) or sides[0], rules)
     doubted = [name for name, change in stored.changes.items() if change.verdict != "ok"]
     for name in dict.fromkeys([None, *doubted]):
-        if name in reproduction.changes and _is_beyond_the_machine(reproduction.changes[name]):
+        if name in reproduction.changes and reproduction.changes[name].is_beyond_the_machine:
             return SecondOpinion(stored, replayed, "unreproduced", reproduction, name)
     refuted = replayed.verdict in ("regressed", "changed") or all(
         _refutes(replayed.changes.get(name), change)
@@ -57,11 +59,6 @@ def weigh(
         if change.verdict == "regressed"
     )
     return SecondOpinion(stored, replayed, None if refuted else "unrefuted", reproduction)
-
-
-def _is_beyond_the_machine(change: Change) -> bool:
-    """A halving that the probes explain is the machine's here, since the code is the same."""
-    return change.verdict in ("regressed", "improved", "changed") and change.halved is None
 
 
 def _refutes(replayed: Change | None, stored: Change) -> bool:

@@ -60,12 +60,14 @@ def judged(
 ) -> Result:
     """The result of that test with these rounds and its own profile, whatever figures it had.
 
-    `remarks` are whole sentences, which join its note and any failure.
+    `why_absent` is its note if there are no rounds to compare with. `remarks` are whole
+    sentences, which join its note and any failure.
     """
     result = with_figures(result, now)
     judgement = judge(before, now, rules)
     comparison, found = judgement.comparison, judgement.comparison.throughput
-    cause = before and find_cause(before, now, comparison)
+    is_cleared = rules.same_inputs and comparison.verdict == "ok"
+    cause = find_cause(before, now, comparison) if before and not is_cleared else None
     usual = metric_values(before) if before else {}
     metrics = {name: one.but(baseline=usual.get(name)) for name, one in result.metrics.items()}
     for name, one in comparison.metrics.items():
@@ -75,9 +77,9 @@ def judged(
     result = result.but(
         verdict=comparison.verdict,
         accepted=rules.accept.reason if rules.accept and judgement.accepted else None,
-        method=_method(comparison, rules) if before else None,
+        method=_method(comparison, rules) if before else "inputs" if rules.same_inputs else None,
         note=verdict.note(before, now, comparison, rules) if before else why_absent,
-        cause=cause_text(cause, now) if cause else None,
+        cause=cause_text(cause, now, result) if cause else None,
         rules=rules,
         tolerance=float(found.tolerance),
         change=found.change,

@@ -3,8 +3,9 @@
 from pytest_raytrain.explain.cause import other_versions
 from pytest_raytrain.gate.second_opinion import weigh
 from pytest_raytrain.judging.judged import judged
+from pytest_raytrain.model.figures import with_inputs
 from pytest_raytrain.model.result import Result
-from pytest_raytrain.report import comparing
+from pytest_raytrain.report import comparing, inputs
 from pytest_raytrain.report.verdict import with_remarks
 from pytest_raytrain.results.baseline_file import Baseline
 
@@ -24,10 +25,34 @@ def after_replay(stored: Result, replayed: Result, baseline: Baseline) -> Result
         return _standing(stored, comparing.objection(opinion, replayed.against.name))
     was, now = baseline.measurement.runs[-1], stored.measurement.runs[-1]
     remarks = [comparing.stored_verdict(opinion)] if saved else []
-    # Both sides ran with today's packages, and only stored rounds can show what those cost.
-    if not saved and was.distributions and was.distributions != now.distributions:
+    if uncompared := replayed.against.uncompared_inputs:
+        # The inputs that the old side did get can show a drop, but cannot rule one out.
+        if replayed.verdict not in ("regressed", "changed"):
+            return without_replay(stored, inputs.lost(uncompared), baseline)
+        remarks.append(inputs.uncompared(uncompared))
+    # Where the inputs are unknown, both sides ran with today's packages.
+    is_upgraded = was.distributions and was.distributions != now.distributions
+    if is_upgraded and not saved and stored.changed_inputs is None:
         remarks.append(comparing.uncompared_upgrade(other_versions(was, now)))
-    return replayed.but(note=with_remarks(replayed.note, remarks))
+    return replayed.but(
+        note=with_remarks(replayed.note, remarks),
+        measurement=with_inputs(replayed.measurement, now.inputs),
+    )
+
+
+def against_a_ref(result: Result) -> Result:
+    """A comparison whose other side lacked one of its packages cannot say `ok`."""
+    if not (result.against and result.against.uncompared_inputs and result.compared):
+        return result
+    uncompared, side = result.against.uncompared_inputs, result.against.name
+    accept = result.rules.accept if result.rules else None
+    result = result.but(note=with_remarks(result.note, [inputs.uncompared(uncompared)]))
+    if result.verdict in ("regressed", "changed") or result.failure:
+        return result
+    if accept:
+        return result.but(verdict="inconclusive", accepted=accept.reason)
+    failure = inputs.uncompared_with_ref(uncompared, side)
+    return result.but(verdict="inconclusive", outcome="failed", failure=failure)
 
 
 def without_replay(stored: Result, why: str, baseline: Baseline) -> Result:
@@ -38,7 +63,7 @@ def without_replay(stored: Result, why: str, baseline: Baseline) -> Result:
     return stored.but(
         verdict="inconclusive",
         outcome="failed",
-        failure=comparing.uncompared(baseline.key.machine.name, remark),
+        failure=comparing.uncompared(baseline.key.place, stored.changed_inputs, remark),
         note=with_remarks(None, [remark]),
     )
 

@@ -3,14 +3,14 @@
 import copy
 import json
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate import second_opinion, stopping
+from pytest_raytrain.gate import stopping
 from pytest_raytrain.gate.comparison import detectable_drop
 from pytest_raytrain.judging.judged import judged, wants_profile, with_figures
 from pytest_raytrain.measure.instruments import Readings
@@ -19,14 +19,14 @@ from pytest_raytrain.measure.loop import Harness, Source, take_rounds
 from pytest_raytrain.measure.metrics import with_derived
 from pytest_raytrain.measure.own_metrics import OwnMetrics
 from pytest_raytrain.measure.records import Measured, RunRecord
-from pytest_raytrain.model.figures import rate
-from pytest_raytrain.model.measurement import BENCHMARK, UNDER_FAULTS, Measurement
+from pytest_raytrain.model.figures import rate, with_inputs
+from pytest_raytrain.model.measurement import BENCHMARK, UNDER_FAULTS, Inputs, Measurement
 from pytest_raytrain.model.profile import Profile
 from pytest_raytrain.model.readings import counted_runs, was_quiet
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.process.clock import utc_now
-from pytest_raytrain.report.verdict import NO_BASELINE, about_a_save
+from pytest_raytrain.report.verdict import NO_BASELINE, about_a_save, with_remarks
 from pytest_raytrain.results.baselines import Baselines
 from pytest_raytrain.text import map_strings, number, printable
 
@@ -76,13 +76,14 @@ class MeasuredTest:
     def __init__(
         self,
         blank: Result,
-        baselines: Baselines,
+        baselines: Baselines | None,
         conditions: Callable[[str], Conditions],
         show: Callable[[str], None] = lambda _: None,
     ) -> None:
         """`conditions` gets the kind of measurement, and `show` a passing note on the progress."""
         self.result = blank
         self.own_metrics = OwnMetrics()
+        self.remarks_on_a_save: list[str] = []
         self._baselines = baselines
         self._conditions = conditions
         self._show = show
@@ -108,7 +109,7 @@ class MeasuredTest:
         self._stamp = {**given.provenance, "processor": processor, "time": utc_now()}
         if not given.harness.once:
             # Before the first round, so that a damaged baseline costs no measuring.
-            self._before = self._baselines.load(self.result.key)
+            self._before = self._baselines.load(self.result.key) if self._baselines else None
             self._show("warming up")
         partner, least = given.partner, given.rules.min_rounds
         harness = replace(given.harness, own_metrics=self.own_metrics, min_rounds=least)
@@ -141,8 +142,8 @@ class MeasuredTest:
         """With the samples that the test has recorded since."""
         return self._measurement(self._records) if self._records else None
 
-    def conclude(self, *, judge: bool) -> None:
-        """Once the test's body has run. Where the gate fails it, `result.failure` says why."""
+    def conclude(self) -> None:
+        """Fills in the figures, once the test's body has run."""
         self._show("")
         if (now := self.measurement) is None:
             return
@@ -153,19 +154,25 @@ class MeasuredTest:
             recoveries=[one.recovery for one in counted if one.recovery],
             profile=self._profile,
         )
-        if judge and (rules := self.result.rules):
-            why = None if self._before else self._baselines.why_absent(self.result.key)
-            why_absent = f"{NO_BASELINE}; {why}" if why else NO_BASELINE
-            self.result = judged(self.result, self._before, now, rules, why_absent)
 
-    def baseline_to_replay(self, when: str) -> Path | None:
-        """Once it is judged. `when` is the value of --raytrain-replay."""
-        rules, now = self.result.rules, self.result.measurement
-        if when == "never" or not (self.result.verdict and rules and now) or rules.saving:
-            return None
-        if not second_opinion.is_wanted(self._before, now, rules, when):
-            return None
-        return self._baselines.of_any_machine(self.result.key)
+    def note_inputs(self, inputs: Inputs) -> None:
+        assert self.result.measurement
+        self.result = self.result.but(measurement=with_inputs(self.result.measurement, inputs))
+
+    def judge(self, changed: list[str] | None, same: str = "", remarks: Sequence[str] = ()) -> None:
+        """Where the gate fails it, `result.failure` says why.
+
+        `changed` are the inputs that differ, and `same` is its note if it has only those to go by.
+        """
+        result = self.result.but(changed_inputs=changed)
+        assert result.rules
+        assert result.measurement
+        rules, why_absent = replace(result.rules, same_inputs=changed == []), same
+        if self._baselines and not (self._before or rules.same_inputs):
+            why = self._baselines.why_absent(result.key)
+            why_absent = f"{NO_BASELINE}; {why}" if why else NO_BASELINE
+        now = result.measurement
+        self.result = judged(result, self._before, now, rules, why_absent, remarks=remarks)
 
     def save(self) -> None:
         """If the rules ask for that, and the gate has passed it."""
@@ -173,13 +180,14 @@ class MeasuredTest:
         rules, now = result.rules, result.measurement
         if not (rules and rules.saving and now and result.verdict) or result.failure:
             return
+        assert self._baselines
         extend = rules.purpose == "extend"
         stored = self._baselines.save(result.key, now, extend=extend)
         drop, tolerance = detectable_drop(stored, rules)
         self.result = result.but(
             saved="extended" if extend and self._before else "saved",
             detectable_drop=drop,
-            note=about_a_save(now, drop, tolerance),
+            note=with_remarks(about_a_save(now, drop, tolerance), self.remarks_on_a_save),
         )
 
     def _wants_profile(self, kind: str, given: Conditions) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from pytest_raytrain.model.measurement import Measurement, Round
+from pytest_raytrain.model.measurement import Inputs, Measurement, Round
 from pytest_raytrain.model.readings import counted, counted_runs
 
 
@@ -49,6 +49,12 @@ def joined(measurements: Sequence[Measurement]) -> Measurement:
     runs = [run for launch in measurements for run in launch.runs]
     metrics = {name: metric for launch in measurements for name, metric in launch.metrics.items()}
     return measurements[0].but(runs=runs, metrics=metrics)
+
+
+def with_inputs(measurement: Measurement, inputs: Inputs | None) -> Measurement:
+    *earlier, last = measurement.runs
+    runs = [run.but(inputs=None) if run.inputs else run for run in earlier]
+    return measurement.but(runs=[*runs, last.but(inputs=inputs)])
 
 
 def by_itself(measurement: Measurement) -> Measurement | None:

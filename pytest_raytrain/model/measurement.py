@@ -98,6 +98,18 @@ class Round(Model):
     """Whether they did so in slices."""
 
 
+class Inputs(Model):
+    """What a test reached. Files are named relative to the folder that tests are named from."""
+
+    files: dict[str, str]
+    """Each with git's blob id."""
+    listed: dict[str, list[str]] = {}
+    """The folders that it listed, each with the files there that it did not read."""
+    packages: dict[str, str] = {}
+    on_workers: dict[str, str] | None = None
+    """The versions on an attached cluster's nodes, where those are not the driver's."""
+
+
 class Run(Model):
     rounds: Annotated[list[Round], Field(min_length=1)]
     warm_up: Round | None = None
@@ -120,6 +132,8 @@ class Run(Model):
     """Its model, as the facts of the machine class have it."""
     time: str | None = None
     """When it was measured, in ISO 8601 and UTC."""
+    inputs: Inputs | None = None
+    """Only a measurement's last run has them, and only if they are known."""
 
 
 class Metric(Model):

@@ -48,7 +48,11 @@ class Against(Model):
     name: str
     commit: str | None
     uncompared_dependencies: list[str]
-    """The files that list other dependencies there, though both sides ran in one environment."""
+    """The files that list other dependencies there, though both sides ran with today's."""
+    uncompared_inputs: dict[str, str] = {}
+    """The changed files and packages that it could not have, each with the reason."""
+    slower_packages: list[str] = []
+    """The upgrade that was found to have cost most of the drop."""
     missing_tests: list[str] = []
     """The measured tests that only the other side has."""
 
@@ -60,8 +64,10 @@ class Result(Model):
     outcome: Literal["passed", "failed", "skipped"] = "passed"
     verdict: Verdict | None = None
     """None where the test did not get as far as the gate."""
-    method: Literal["stored", "slices", "rounds", "runs"] | None = None
-    """How it was compared: with stored rounds, or side by side in turns of that length."""
+    method: Literal["stored", "inputs", "slices", "rounds", "runs"] | None = None
+    """How it was compared: with stored rounds, by its inputs alone, or in turns of that length."""
+    changed_inputs: list[str] | None = None
+    """The files and packages that differ from the baseline's. None where that is unknown."""
     note: str | None = None
     """Why nothing was compared, or why the comparison was inconclusive."""
     advice: str | None = None
@@ -106,7 +112,7 @@ class Result(Model):
     @property
     def compared(self) -> bool:
         """Whether its throughput was. A gated metric may still be new."""
-        return self.change is not None
+        return self.change is not None or self.method == "inputs"
 
     @property
     def stored_rules(self) -> Rules:
@@ -114,9 +120,8 @@ class Result(Model):
         # Early result files hold only a tolerance.
         tolerance = Rules.tolerance if self.tolerance is None else self.tolerance
         rules = self.rules or Rules(tolerance=tolerance)
-        return replace(
-            rules, purpose="gate", side_by_side=False, replayed=False, whole_runs=False, accept=None
-        )
+        alone = replace(rules, side_by_side=False, replayed=False, whole_runs=False)
+        return replace(alone, purpose="gate", same_inputs=False, accept=None)
 
     @property
     def key(self) -> Key:

@@ -52,6 +52,8 @@ class Rules:
     """Whether that side is the code of a stored baseline."""
     whole_runs: bool = False
     """Whether each side ended before the other began."""
+    same_inputs: bool = False
+    """Whether the test's files and packages are the baseline's, so that no code can be to blame."""
     accept: Acceptance | None = None
 
     def __post_init__(self) -> None:

@@ -46,6 +46,10 @@ def pytest_load_initial_conftests(
     early_config: pytest.Config, parser: pytest.Parser, args: list[str]
 ) -> Generator[None]:
     early_config.stash[STARTING_ENV] = _starting_environment(early_config)
+    if sys.platform == "linux" and options.may_need_inputs(early_config):
+        from pytest_raytrain.plugin.input_hooks import start_recording
+
+        start_recording(early_config)
     yield
     options.translate_short_forms(parser, args)
 

@@ -15,19 +15,28 @@ from pytest_raytrain.plugin.other_plugins import benchmark_adapter
 from pytest_raytrain.plugin.other_plugins.time_limit import without_time_limit
 from pytest_raytrain.plugin.output.progress import show_progress
 from pytest_raytrain.plugin.signals import abandon_run
-from pytest_raytrain.plugin.stash import BENCHMARK, CONNECTION, PARTNER, STORAGE
+from pytest_raytrain.plugin.stash import AGAINST, BENCHMARK, CONNECTION, PARTNER, STORAGE
 from pytest_raytrain.results.baselines import Baselines
 from pytest_raytrain.results.provenance import provenance
 
 
 def measured_test(item: pytest.Function) -> MeasuredTest:
     rules_of(item)  # A mistake in the marker is not to wait for a cluster.
-    settings = item.config.stash[SETTINGS]
-    baselines = Baselines(
-        settings.baselines, chosen=settings.baselines != settings.root / "baselines"
-    )
-    show = partial(show_progress, item.config)
+    config = item.config
+    # Against a ref, stored rounds have no say.
+    baselines = None if AGAINST in config.stash else baselines_of(config)
+    show = partial(show_progress, config)
     return MeasuredTest(blank_result(item), baselines, partial(_conditions, item), show)
+
+
+def baselines_of(config: pytest.Config) -> Baselines:
+    settings = config.stash[SETTINGS]
+    return Baselines(settings.baselines, chosen=settings.baselines != settings.root / "baselines")
+
+
+def run_provenance(config: pytest.Config) -> dict[str, object]:
+    settings = config.stash[SETTINGS]
+    return provenance(settings.root, (settings.baselines, *settings.reports))
 
 
 def _conditions(item: pytest.Function, kind: str) -> Conditions:
@@ -47,7 +56,6 @@ def _conditions(item: pytest.Function, kind: str) -> Conditions:
         instruments=[StoreCpu(server.cpu_seconds)] if server else [],
         once=settings.disabled,
     )
-    outputs = (settings.baselines, *settings.reports)
-    code, partner = provenance(settings.root, outputs), item.config.stash.get(PARTNER, None)
+    code, partner = run_provenance(item.config), item.config.stash.get(PARTNER, None)
     profiling = Profiling(settings.profile, settings.root, partial(without_time_limit, item))
     return Conditions(place, rules_of(item, kind), harness, code, partner, profiling)

@@ -93,6 +93,7 @@ def _raytrain_connect(
     request: pytest.FixtureRequest, _raytrain_pool: ClusterPool
 ) -> Iterator[Connect]:
     from pytest_raytrain.cluster import attach, shape
+    from pytest_raytrain.plugin.input_hooks import watching_nodes
     from pytest_raytrain.plugin.pickling import sent_by_value
     from pytest_raytrain.plugin.signals import abandon_run
     from pytest_raytrain.train.guard import guarded_fits
@@ -107,7 +108,8 @@ def _raytrain_connect(
             pytest.skip(f"needs a GPU, and {shape.why_no_cuda()}")
         if CONNECTION not in stash:
             stack.enter_context(sent_by_value(request.node))
-            stash[CONNECTION] = stack.enter_context(_raytrain_pool.connect(wanted))
+            with watching_nodes(request.node):
+                stash[CONNECTION] = stack.enter_context(_raytrain_pool.connect(wanted))
             stack.callback(stash.__delitem__, CONNECTION)
             give_up = partial(abandon_run, request.node)
             stack.enter_context(guarded_fits(stash[CONNECTION], settings.timeout_s, give_up))

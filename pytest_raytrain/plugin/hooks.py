@@ -94,6 +94,10 @@ class Hooks:
         )
         if any(map(is_measured, items)) and not self._is_worker:
             self._expect_results()
+        if self._settings.affected and not self._settings.is_side:
+            from pytest_raytrain.plugin.affected import skip_unaffected
+
+            skip_unaffected(items)
         left_out = None if self._skipped_a_file else self._ignored
         if listing := self._config.option.raytrain_list_stale:
             from pytest_raytrain.plugin.stale_baselines import write_listing

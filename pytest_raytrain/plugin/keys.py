@@ -9,7 +9,7 @@ from pytest_raytrain.model.measurement import Key, Machine
 from pytest_raytrain.plugin.marker import key_of
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.stash import CONNECTION, RUNS_SCRIPT, STORAGE
-from pytest_raytrain.plugin.suites import suite_setting
+from pytest_raytrain.plugin.suites import corpus_size, suite_setting
 from pytest_raytrain.text import digest, slug
 
 
@@ -19,6 +19,14 @@ def baseline_key(item: pytest.Function) -> Key:
     facts = connection.facts if connection else local_facts()
     name = item.config.stash[SETTINGS].machine or machine_name(facts)
     return Key(test=key_of(item), machine=Machine(name=name, facts=facts), setting=_setting(item))
+
+
+def expected_setting(item: pytest.Function) -> dict[str, str] | None:
+    """Before its fixtures are set up, and so without its cluster. None if it cannot be told."""
+    settings, setting = item.config.stash[SETTINGS], _setting(item)
+    if "image_corpus" not in item.fixturenames:
+        return setting
+    return None if settings.images else setting | {"data": f"generated-{corpus_size(settings)}"}
 
 
 def _setting(item: pytest.Function) -> dict[str, str]:

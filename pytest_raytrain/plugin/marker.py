@@ -19,6 +19,7 @@ from pytest_raytrain.model.measurement import UNDER_FAULTS
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.model.rules import MAX_ROUNDS, MIN_ROUNDS, Rules
 from pytest_raytrain.plugin.options import SETTINGS
+from pytest_raytrain.plugin.stash import IS_UNAFFECTED
 from pytest_raytrain.text import printable
 
 _KEYWORDS = ("tolerance", "min_rows_per_s", "min_rounds", "max_rounds", "name", "metrics")
@@ -77,7 +78,8 @@ def key_of(item: pytest.Item) -> str:
 
 
 def blank_result(item: pytest.Item) -> Result:
-    return Result(test=key_of(item), nodeid=printable(item.nodeid), params=_params(item))
+    result = Result(test=key_of(item), nodeid=printable(item.nodeid), params=_params(item))
+    return result.but(changed_inputs=[]) if IS_UNAFFECTED in item.stash else result
 
 
 def _params(item: pytest.Item) -> dict[str, str]:

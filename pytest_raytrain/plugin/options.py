@@ -22,6 +22,8 @@ EMBEDDED = ("moto", "minio")
 _WHEN = ("auto", "always", "never")
 _FAILABLE = ("regressed", "changed", "new", "inconclusive", "improved")
 
+_NEEDING_INPUTS = ("baselines", "against", "json")
+
 _VALUES = {
     "cluster": ("KIND", "cpu (default), gpu, mock-gpu or a100. Short: --gpu, --mock-gpu."),
     "address": ("ADDRESS", "Use the Ray cluster at HOST:PORT, or auto, and leave it running."),
@@ -59,6 +61,7 @@ class Settings(NamedTuple):
     baselines: Path
     save: bool
     extend: bool
+    affected: bool
     machine: str | None
     tolerance: float
     fail_on: frozenset[str]
@@ -104,6 +107,8 @@ def register(parser: pytest.Parser) -> None:
     parser.addini("raytrain_set", "Defaults for --raytrain-set, one a line.", type="linelist")
     group.addoption("--raytrain-save", action="store_true", help="Make this run the baseline.")
     group.addoption("--raytrain-extend", action="store_true", help="Add this run to the baseline.")
+    text = "Skip the tests whose files and packages are those of their baseline."
+    group.addoption("--raytrain-affected", action="store_true", help=text)
     text = "Let train_faults kill nodes of the cluster at --raytrain-address."
     group.addoption("--raytrain-kill-nodes", action="store_true", help=text)
     parser.addini("raytrain_kill_nodes", text, type="bool", default=False)
@@ -112,6 +117,20 @@ def register(parser: pytest.Parser) -> None:
     group.addoption("--raytrain-accept", action="append", metavar="PATTERN=30%", help=text)
     group.addoption("--raytrain-list-stale", help=argparse.SUPPRESS)
     group.addoption("--raytrain-side", help=argparse.SUPPRESS)
+
+
+def may_need_inputs(config: pytest.Config) -> bool:
+    """Before the first conftest: whether this run may store or compare a test's inputs."""
+    given = config.known_args_namespace
+    if given.raytrain_side is not None:
+        return False
+    if given.raytrain_save or given.raytrain_extend:
+        return True
+    if any(getattr(given, _key(name)) or _ini(config, _key(name)) for name in _NEEDING_INPUTS):
+        return True
+    # Without an ini file, the baselines lie at the top of the checkout.
+    roots = [config.rootpath, *(() if config.inipath else config.rootpath.parents)]
+    return any((root / "baselines").is_dir() for root in roots)
 
 
 def translate_short_forms(parser: pytest.Parser, args: list[str]) -> None:
@@ -163,6 +182,7 @@ def read(config: pytest.Config) -> Settings:
         baselines=get("baselines", path("baselines"), root / "baselines"),
         save=config.getoption("raytrain_save"),
         extend=config.getoption("raytrain_extend"),
+        affected=config.getoption("raytrain_affected"),
         machine=get("machine", _filled, None),
         tolerance=get("tolerance", _tolerance, 0.1),
         fail_on=get("fail-on", _verdicts, frozenset({"changed"})),

@@ -27,6 +27,7 @@ from pytest_raytrain.plugin.signals import abandon_run
 from pytest_raytrain.plugin.stale_baselines import stale_baselines
 from pytest_raytrain.plugin.stash import AFTER_BODY, BENCHMARK, CONNECTION, MEASURED_TEST, STORAGE
 from pytest_raytrain.plugin.suites import check_overrides
+from pytest_raytrain.plugin.verdicts import Pending, decide
 from pytest_raytrain.process.environment import despite_imports
 from pytest_raytrain.process.stacks import own_code
 from pytest_raytrain.process.watchdog import watch
@@ -59,8 +60,8 @@ class RuntestHooks:
         self._all_passed = True
         """Of the present test's reports so far."""
         LogWarnings(self._config)
-        self._to_replay: Path | None = None
-        """The present test's baseline, if its outcome is to wait for a replay."""
+        self._pending: Pending | None = None
+        """What the present test's outcome is to wait for."""
         if self._worker and self._measured.intersection(selected):
             self._lock_folder = Path(self._worker["raytrain_locks"])
             self._lock_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -74,7 +75,7 @@ class RuntestHooks:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        self._to_replay = None
+        self._pending = None
         with ExitStack() as stack:
             if self._lock_folder:
                 stack.enter_context(machine_lock(self._lock_folder, alone=item in self._measured))
@@ -131,9 +132,10 @@ class RuntestHooks:
             self._in_body = False
             if test:
                 self._conclude(test)
-        if test:
-            self._to_replay = test.baseline_to_replay(self._config.stash[SETTINGS].replay)
-        if test and test.result.failure and not self._to_replay:
+        is_judged = self._all_passed and not self._config.stash[SETTINGS].is_side
+        if test and test.result.measurement and is_judged:
+            self._pending = decide(item, test)
+        if test and test.result.failure and not self._pending:
             pytest.fail(plain_text(test.result.failure, keep="\n"), pytrace=False)
 
     def _conclude(self, test: MeasuredTest) -> None:
@@ -141,7 +143,7 @@ class RuntestHooks:
         if settings.disabled:
             test.result = test.result.but(note="not measured, because of --benchmark-disable")
             return
-        test.conclude(judge=self._all_passed and not settings.is_side)
+        test.conclude()
         if self._all_passed and test.result.measurement is None:
             test.result = test.result.but(
                 note="measured nothing",
@@ -173,8 +175,8 @@ class RuntestHooks:
         elif item in self._measured:
             self._all_passed = report.passed and (self._all_passed or call.when == "setup")
             self._attach_result(item, report, error)
-            if self._to_replay and call.when == "call" and not error:
-                mark_pending(item, report, str(self._to_replay))
+            if self._pending and call.when == "call" and not error:
+                mark_pending(item, report, self._pending)
         return report
 
     def _attach_result(self, item: pytest.Item, report: pytest.TestReport, error: object) -> None:
@@ -194,7 +196,7 @@ class RuntestHooks:
             test.result = result
         if result.measurement:
             benchmark_adapter.publish(self._config, item.stash[BENCHMARK], result)
-            if (self._worker or self._to_replay) and report.when == "teardown":
+            if (self._worker or self._pending) and report.when == "teardown":
                 payload["entry"] = benchmark_adapter.withdraw(self._config, item.stash[BENCHMARK])
         report.raytrain = payload  # type: ignore[attr-defined]
 

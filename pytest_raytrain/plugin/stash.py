@@ -1,13 +1,14 @@
 """What the fixtures and the hooks keep for each other, on the config or on a test."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
 
 if TYPE_CHECKING:
     from pytest_raytrain.cluster.connection import ClusterConnection
+    from pytest_raytrain.cluster.node_watch import NodeWatch
+    from pytest_raytrain.compare.ref import Ref
     from pytest_raytrain.measure.measured_test import MeasuredTest, Partner
     from pytest_raytrain.storage.session import Storage
 
@@ -19,10 +20,13 @@ BENCHMARK = pytest.StashKey[object]()
 """pytest-benchmark's fixture. A test's `funcargs` lack it while its other fixtures are set up."""
 AFTER_BODY = pytest.StashKey[Callable[[], None]]()
 """A fixture's check that is to fail the test itself, and not its teardown."""
+IS_UNAFFECTED = pytest.StashKey[bool]()
+"""Whether --raytrain-affected skips the test."""
 RUNS_SCRIPT = pytest.StashKey[bool]()
 HELD = pytest.StashKey[list[list[pytest.TestReport]]]()
 """The reports of each test whose outcome waits for a comparison."""
-AGAINST = pytest.StashKey[tuple[str | None, Path | None]]()
-"""The commit and the Python of the other side, where the options name one."""
+AGAINST: "pytest.StashKey[Ref]" = pytest.StashKey()
+WHY_NO_INPUTS = pytest.StashKey[str]()
+NODE_WATCH: "pytest.StashKey[NodeWatch]" = pytest.StashKey()
 STARTING_ENV = pytest.StashKey[dict[str, str]]()
 """The environment from before any of the project's code ran."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import pytest
 
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.plugin.marker import key_of
 from pytest_raytrain.plugin.options import SETTINGS, Settings
 from pytest_raytrain.text import digest
 from pytest_raytrain.workloads.suite import Suite
@@ -67,6 +68,16 @@ def suite_setting(item: pytest.Function) -> dict[str, str]:
         return {"scale": settings.scale}
     text = " ".join(f"{key}={_shown(getattr(case, key))}" for key in keys)
     return {"scale": settings.scale, "set": text}
+
+
+def name_without_cuda(item: pytest.Item) -> str | None:
+    """Under --gpu a case may have another id, as with pinned memory, and is still the same code."""
+    marker = item.get_closest_marker("raytrain_suite")
+    if marker is None or item.config.stash[SETTINGS].cluster != "gpu":
+        return None
+    assert isinstance(item, pytest.Function)
+    case = item.callspec.params["case"]
+    return key_of(item).replace(str(case), str(_suite(marker).without_cuda(case)))
 
 
 def _shown(value: object) -> str:

@@ -18,15 +18,19 @@ _TITLES = {
 }
 
 
-def cause_text(cause: Cause, now: Measurement) -> str:
-    parts = [_culprit(cause, now)]
+def cause_text(cause: Cause, now: Measurement, result: Result) -> str:
+    slower = result.against.slower_packages if result.against else []
+    parts = [", ".join(slower)] if slower else []
+    parts.append(_culprit(cause, now))
     for name, before, after in cause.pressure:
         if name.endswith("bytes"):
             parts.append(f"{_TITLES[name]} {number(before / 1e6)} → {number(after / 1e6)} MB")
         else:
             parts.append(f"{_TITLES[name]} {before:.0%} → {after:.0%}")
-    parts += upgrades(cause.versions)
-    if cause.commits:
+    # Known inputs have a line of their own, which lists every package that differs.
+    unlisted = cause.versions.keys() if result.changed_inputs is None else {"python"}
+    parts += upgrades({name: both for name, both in cause.versions.items() if name in unlisted})
+    if cause.commits and result.changed_inputs != [] and not slower:
         parts.append(f"commit {' → '.join(map(short_commit, cause.commits))}")
     return "; ".join(parts)
 

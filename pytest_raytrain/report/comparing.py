@@ -7,12 +7,13 @@ from pytest_raytrain.gate.comparison import Comparison
 from pytest_raytrain.gate.second_opinion import SecondOpinion
 from pytest_raytrain.model.findings import Apart, Missing
 from pytest_raytrain.report.cause import upgrades
+from pytest_raytrain.report.inputs import changed_line
 from pytest_raytrain.report.verdict import difference_text
 from pytest_raytrain.text import percent, span
 
 REF_ADVICE = (
     "Its copy has the files that git tracks there, and those that it ignores here. If it needs "
-    "other dependencies, install them apart and pass --raytrain-against-python."
+    "other packages than it got, install them apart and pass --raytrain-against-python."
 )
 PYTHON_ADVICE = (
     "That environment needs this release of pytest-raytrain, and all that the tests use."
@@ -85,12 +86,14 @@ def not_replayed(why: str) -> str:
     return f"The baseline's code was not replayed. {why}"
 
 
-def uncompared(machine: str, remark: str) -> str:
-    return (
-        f"This test's baseline is from another class of machine, {machine}, and could not be "
-        f"compared.\n{remark}\nTo gate this class by its own rounds, run with --raytrain-save and "
-        "commit the baseline. To pass such tests as new, use --raytrain-replay=never."
+def uncompared(place: str, changed: Sequence[str] | None, remark: str) -> str:
+    head = f"This test's baseline is from another machine or cluster ({place}), and could not be "
+    remedy = (
+        "To gate this one by its own rounds, run with --raytrain-save and commit the baseline. To "
+        "pass such tests as new, use --raytrain-replay=never."
     )
+    lines = [f"{head}compared.", changed_line(changed) if changed else "", remark, remedy]
+    return "\n".join(line for line in lines if line)
 
 
 def stored_verdict(opinion: SecondOpinion) -> str:

@@ -6,6 +6,7 @@ from typing import get_args
 
 from pytest_raytrain.model.measurement import WARM_UP, Verdict
 from pytest_raytrain.model.result import Against, Result
+from pytest_raytrain.report import inputs
 from pytest_raytrain.text import number, percent, plain_text, plural, span
 
 TITLE = "Throughput"
@@ -61,7 +62,7 @@ def warnings(results: Sequence[Result], *, complete: bool) -> list[str]:
             "server's as much as the pipeline's. MinIO is faster than moto (--raytrain-s3=minio), "
             "and a store on another machine takes no CPU from the test."
         )
-    missed = sum(not (result.compared or result.saved) for result in results)
+    missed = sum(not (one.compared or one.saved or is_unaffected(one)) for one in results)
     if missed == len(results):
         return [*found, NOTHING_COMPARED]
     return found + [f"{missed} of {plural(len(results), 'test')} not compared."] * bool(missed)
@@ -85,7 +86,13 @@ def circumstances(results: Sequence[Result]) -> list[str]:
     found = [f"Machine class: {', '.join(machines)}"] * bool(machines)
     if other := other_side(results):
         commit = f" ({other.commit})" if other.commit else ""
-        found.append(f"The baseline is {other.name}{commit}, measured in turn with this code.")
+        ran = any(result.against and result.baseline for result in results)
+        how = ", measured in turn with this code" if ran else ""
+        found.append(f"The baseline is {other.name}{commit}{how}.")
+    if count := sum(map(_needed_no_second_run, results)):
+        found.append(inputs.no_second_run(count))
+    if count := sum(map(is_unaffected, results)):
+        found.append(inputs.unaffected(count))
     if count := sum(map(_was_replayed, results)):
         found.append(
             f"For {plural(count, 'test')}, the baseline's code ran in turn with this code."
@@ -99,10 +106,13 @@ def circumstances(results: Sequence[Result]) -> list[str]:
 def remark(result: Result) -> str | None:
     """A test that looks slower and passes has no failure to carry its cause."""
     cause = f"it looks slower: {result.cause}" if result.cause and not result.failure else None
+    names = None if result.failure else result.changed_inputs
+    changed = f"changed: {inputs.some(names)}" if names else None
     remarks = [
         acceptance(result),
-        result.note,
+        None if is_unaffected(result) else result.note,
         cause,
+        changed,
         _slower_warm_up(result),
         result.advice,
         result.guessed,
@@ -124,6 +134,15 @@ def _slower_warm_up(result: Result) -> str | None:
             f"its warm-up took longer ({WARM_UP}: {number(found.baseline)} → {number(found.value)})"
         )
     return None
+
+
+def is_unaffected(result: Result) -> bool:
+    """Whether --raytrain-affected skipped it."""
+    return result.verdict is None and result.changed_inputs == []
+
+
+def _needed_no_second_run(result: Result) -> bool:
+    return bool(result.rules and result.rules.same_inputs and result.outcome == "passed")
 
 
 def _was_replayed(result: Result) -> bool:

@@ -24,6 +24,7 @@ from pytest_raytrain.model.figures import (
 from pytest_raytrain.model.measurement import FIRST_BATCH, PASS, Measurement
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.model.rules import Rules
+from pytest_raytrain.report import inputs
 from pytest_raytrain.report.cause import hot_spot_lines
 from pytest_raytrain.text import amount, number, percent, plural, short_commit, span
 
@@ -52,12 +53,16 @@ def failure_lines(
         yield f"Nothing to compare with: {result.note}."
     else:
         yield from _refused_verdicts(before, now, judgement, rules)
+    if result.changed_inputs:
+        yield inputs.changed_line(result.changed_inputs)
     if result.cause:
         yield f"  cause     {result.cause}"
         if has_slowed(result):
             yield from (f"            {line}" for line in hot_spot_lines(result))
         if any(round_.stages for round_ in counted_rounds(now)):
             yield f"  bound by  {result.bound}"
+    if rules.same_inputs:
+        yield inputs.OUTSIDE
     yield from remarks
     yield from _what_to_do([comparison.changes[name].verdict for name in judgement.refused], rules)
 

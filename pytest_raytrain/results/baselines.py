@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.model.figures import with_inputs
 from pytest_raytrain.model.measurement import Key, Measurement
 from pytest_raytrain.results import baseline_file
 from pytest_raytrain.results.files import locked, remove_drafts, write_atomically
@@ -69,25 +70,30 @@ class Baselines:
             except RaytrainError:
                 continue
 
-    def of_any_machine(self, key: Key) -> Path | None:
-        """The file of this baseline, or else of the newest one on other machines.
+    def serving(self, key: Key, other_name: str | None = None) -> Path | None:
+        """The file of this baseline, or else of the newest one on another machine or cluster.
 
-        A damaged one is an error, since the test would otherwise pass as new.
+        `other_name` is what the test is called on another kind of cluster.
         """
         own = self.path(key)
-        if own.exists():
-            return own
-        # Whether the object store is on disk is up to the machine.
-        chosen = {name: value for name, value in key.setting.items() if name != "object_store"}
-        settings = chosen, chosen | {"object_store": "disk"}
-        folders = {self.path(key.but(setting=setting)).parent.name for setting in settings}
+        return own if own.exists() else next(iter(self._elsewhere(key, other_name)), None)
+
+    def that_may_serve(self, key: Key, other_name: str | None = None) -> list[Path]:
+        """As `serving`, for a test whose cluster is not known yet."""
+        found = self._elsewhere(key, other_name)
+        machine = self.path(key).parents[1]
+        return [path for path in found if path.parents[1] == machine] or found[:1]
+
+    def _elsewhere(self, key: Key, other_name: str | None) -> list[Path]:
+        """The newest first. A damaged one is an error, or the test would pass as new."""
+        names = {self.path(key.but(test=test)).name for test in (key.test, other_name or key.test)}
         times = {
             path: baseline.measurement.runs[-1].time or ""
-            for folder in sorted(folders)
-            for path in sorted(self.folder.glob(f"*/{folder}/{own.name}"))
-            if (baseline := baseline_file.read(path))
+            for name in sorted(names)
+            for path in sorted(self.folder.glob(f"*/*/{name}"))
+            if (baseline := baseline_file.read(path)) and _work(baseline.key) == _work(key)
         }
-        return max(times, key=times.__getitem__, default=None)
+        return sorted(times, key=times.__getitem__, reverse=True)
 
     def why_absent(self, key: Key) -> str | None:
         """Such as how the closest baseline of the same test differs from the missing one."""
@@ -107,6 +113,12 @@ class Baselines:
         return f"the nearest is for {name} ({'; '.join(facts + setting) or 'same hardware'})"
 
 
+def _work(key: Key) -> dict[str, str]:
+    """The part of its setting that says what is done, and not where."""
+    place = ("cluster", "object_store")
+    return {name: value for name, value in key.setting.items() if name not in place}
+
+
 def _differing(there: Mapping[str, str], here: Mapping[str, str]) -> list[str]:
     return [
         f"{name} {there.get(name, 'none')} there, {here.get(name, 'none')} here"
@@ -124,6 +136,5 @@ def _joined(stored: Measurement, new: Measurement, path: Path) -> Measurement:
                 f"The metric {name} has another unit or direction in {path}, so this run cannot "
                 "extend it. Replace it with --raytrain-save."
             )
-    return stored.but(
-        kind=new.kind, runs=stored.runs + new.runs, metrics=stored.metrics | new.metrics
-    )
+    runs, metrics = stored.runs + new.runs, stored.metrics | new.metrics
+    return with_inputs(stored.but(kind=new.kind, runs=runs, metrics=metrics), runs[-1].inputs)

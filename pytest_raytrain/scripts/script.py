@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from pytest_raytrain.cluster.connection import ClusterConnection
-from pytest_raytrain.cluster.user_code import is_own
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.inputs.project import is_own
 from pytest_raytrain.ray_compat.connecting import staying_connected
 from pytest_raytrain.ray_compat.train import FITS
 from pytest_raytrain.train.checkpoints import Place

@@ -52,6 +52,10 @@ class Suite(Generic[Case]):
             keys if keys and case not in self.cases(scale, selecting, cuda=cuda, gpus=gpus) else []
         )
 
+    def without_cuda(self, case: Case) -> Case:
+        """The same case as it is in a run without a GPU."""
+        return dataclasses.replace(case, **self._without_cuda)  # type: ignore[type-var]
+
     def parse(self, overrides: Mapping[str, str]) -> dict[str, list[Any]]:
         """The overrides that are this suite's, as values of each field's type."""
         types = get_type_hints(self._case)

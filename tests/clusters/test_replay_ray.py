@@ -9,15 +9,17 @@ from pytest_raytrain.process.confinement import landlock_version
 TESTS = (
     WORK.partition("def test_call")[0]
     + """
-import ray
+import importlib, ray
+
+def on_a_worker(): compute(0.6 * importlib.import_module("only_" + "there").FACTOR)
 
 def test_tasks(throughput, ray_cluster, s3_store, cores):
     cores(1.0)
     s3_store.client.list_buckets()
-    task = ray.remote(compute)
+    task = ray.remote(on_a_worker)
     def job():
         began = time.monotonic()
-        ray.get(task.remote(0.6 * mine.FACTOR))
+        ray.get(task.remote())
         throughput.record("wall_s", time.monotonic() - began, "s")
         return 100
     throughput(job)
@@ -25,16 +27,20 @@ def test_tasks(throughput, ray_cluster, s3_store, cores):
 )
 
 
-def test_a_confined_cluster_is_replayed_in_slices(repo, require):
+def test_a_module_that_only_a_worker_imports_is_replayed_in_slices_when_confined(repo, require):
     require(landlock_version(), "Landlock")
     repo.write("test_it.py", TESTS)
-    repo.write("mine.py", "FACTOR = 1")
+    repo.write("mine.py", "")
+    repo.write("only_there.py", "FACTOR = 1")
     commit_all(repo.path)
     assert repo.run("--raytrain-save", "--raytrain-machine=laptop").status == 0
     commit_all(repo.path)
-    repo.write("mine.py", "FACTOR = 2")
+    # Another kind of cluster runs the same code.
+    assert repo.run("--mock-gpu").result["method"] == "inputs"
+    repo.write("only_there.py", "FACTOR = 2")
     result = repo.run(FORKED_WORKERS=0).result
     assert (result["verdict"], result["method"]) == ("regressed", "slices")
+    assert result["changed_inputs"] == ["only_there.py"]
     assert result["change"] == pytest.approx(-0.5, abs=0.1)
     # The other side's slices passed on the wall's clock, and not on the workers' own.
     for one in rounds_of(result):

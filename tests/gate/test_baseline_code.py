@@ -33,7 +33,7 @@ class History:
 
     def code(self, top=None, name=NAME, **saved):
         top = top or self.top
-        return baseline_code(Repository(top), top / name, run(1.0).but(**saved)).commit
+        return baseline_code(Repository(top), top / name, run(1.0).but(**saved), top)[0].commit
 
     def shallow(self, depth):
         git(self.top.parent, "clone", f"--depth={depth}", self.top.as_uri(), "shallow")
@@ -143,11 +143,11 @@ def test_a_dirty_save_names_its_edits_and_is_lost_only_with_them(history):
     edits = {"code1.py": None, "code2.py": b"saved code2.py", "new.py": b"saved new.py"}
 
     def code():
-        return baseline_code(Repository(top), top / NAME, saved)
+        return baseline_code(Repository(top), top / NAME, saved, top)[0]
 
     assert (code().commit, code().edits, code().lent) == (saved.commit, edits, ("private.txt",))
     (top / "new.py").write_text("slower")
-    with pytest.raises(RaytrainError, match=r"changes to new\.py that were never committed"):
+    with pytest.raises(RaytrainError, match=r"version of new\.py that no commit here holds"):
         code()
     (top / "new.py").write_text("saved new.py")
     commit_all(top)

@@ -109,7 +109,7 @@ def test_a_baseline_that_could_not_be_compared_fails_and_that_run_can_be_promote
     stored = result_of(None, measurement(SAVED)).but(machine=Machine(name="runner"))
     found = without_replay(stored, "It is lost.", BASELINE)
     assert (found.outcome, found.verdict) == ("failed", "inconclusive")
-    for part in ("another class of machine, laptop", "It is lost.", "--raytrain-save"):
+    for part in ("another machine or cluster (laptop)", "It is lost.", "--raytrain-save"):
         assert part in found.failure
     assert why_no_baseline(found, None) is None
 
@@ -121,9 +121,12 @@ def test_it_takes_this_machines_baseline_or_else_the_newest_with_the_same_settin
     baselines = Baselines(tmp_path)
     for one, year in [(key("a"), "2020"), (key("b"), "2022"), (key("c", store="minio"), "2024")]:
         baselines.save(one, measurement(run(1.0).but(time=year)))
-    assert baselines.of_any_machine(key("a")) == baselines.path(key("a"))
-    assert baselines.of_any_machine(key("c", object_store="disk")) == baselines.path(key("b"))
-    assert baselines.of_any_machine(key("a", store="aws")) is None
+    newest = baselines.path(key("b"))
+    assert baselines.serving(key("a")) == baselines.path(key("a"))
+    assert baselines.serving(key("c", object_store="disk", cluster="gpu")) == newest
+    assert baselines.serving(key("c").but(test="t-pinned"), "t") == newest
+    assert baselines.that_may_serve(key("a", cluster="gpu")) == [baselines.path(key("a"))]
+    assert baselines.serving(key("a", store="aws")) is None
     baselines.path(key("b")).write_text("")
     with pytest.raises(RaytrainError, match="it is empty"):
-        baselines.of_any_machine(key("c"))
+        baselines.serving(key("c"))

@@ -16,7 +16,7 @@ import signal
 import socket
 import sys
 
-_PLUGIN = ["runtest_hooks", "output.reporting_hooks"]
+_PLUGIN = ["runtest_hooks", "input_hooks", "output.reporting_hooks"]
 _PLUGIN += ["comparing.comparisons", "comparing.against_hooks"]
 _MODULES = {
     "pytest": ["xdist.plugin", "pytest_benchmark.plugin", "pytest_raytrain.throughput"]

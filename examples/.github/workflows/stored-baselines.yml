@@ -30,7 +30,7 @@ jobs:
       - name: Compare
         if: github.event_name == 'pull_request'
         run: >
-          pytest --raytrain-fail-on=new,changed --raytrain-json=throughput.json
+          pytest --raytrain-affected --raytrain-fail-on=new,changed --raytrain-json=throughput.json
           --raytrain-markdown=throughput.md --raytrain-html=throughput.html
       - name: Record
         if: github.event_name == 'workflow_dispatch'

@@ -1,4 +1,7 @@
-"""--raytrain-against: a stand-in takes each measured test's place, and waits for its comparison."""
+"""--raytrain-against: a stand-in takes the place of each test that is sure to need both sides.
+
+Any other measured test runs here first, which shows whether it reaches something that differs.
+"""
 
 import os
 from collections.abc import Generator, Iterator
@@ -6,6 +9,7 @@ from typing import Any
 
 import pytest
 
+from pytest_raytrain.compare.ref import Ref
 from pytest_raytrain.compare.repository import Repository
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.model.accepting import TRAILER, Acceptance
@@ -13,7 +17,8 @@ from pytest_raytrain.plugin.comparing.held_reports import holding, mark_pending
 from pytest_raytrain.plugin.marker import blank_result, rules_of
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.selection import is_measured
-from pytest_raytrain.plugin.stash import AGAINST
+from pytest_raytrain.plugin.stash import AGAINST, IS_UNAFFECTED
+from pytest_raytrain.plugin.verdicts import Pending, current_inputs
 
 _OF_FUNCTIONS = {"callspec", "cls", "fixturenames", "funcargs", "function", "instance", "module"}
 _OF_FUNCTIONS |= {"obj", "originalname"}
@@ -22,9 +27,9 @@ _OF_FUNCTIONS |= {"obj", "originalname"}
 class ComparedItem(pytest.Item):
     """Stands in for a measured test, without its fixtures."""
 
-    def __init__(self, *, original: pytest.Item, **arguments: Any) -> None:
+    def __init__(self, *, original: pytest.Item, pending: Pending, **arguments: Any) -> None:
         super().__init__(nodeid=original.nodeid, **arguments)
-        self.original = original
+        self.original, self.pending = original, pending
         self.own_markers += [mark for mark in original.own_markers if mark.name == "xfail"]
 
     def __getattr__(self, name: str) -> Any:
@@ -48,7 +53,7 @@ class AgainstHooks:
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         """Refuses at once what can never work."""
         stash = session.config.stash
-        settings, commit = stash[SETTINGS], None
+        settings, repository, commit = stash[SETTINGS], None, None
         if (python := settings.against_python) and python.is_dir():
             python /= "bin/python"
         if python and not (python.is_file() and os.access(python, os.X_OK)):
@@ -61,15 +66,17 @@ class AgainstHooks:
             except RaytrainError as error:
                 raise pytest.UsageError(f"--raytrain-against={ref}: {error}") from None
             stash[SETTINGS] = settings._replace(accept=accept)
-        stash[AGAINST] = commit, python
+        name = " in ".join(str(part) for part in (settings.against, python) if part)
+        stash[AGAINST] = Ref(name, repository, commit, python)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         for place, item in enumerate(session.items):
-            if is_measured(item):
+            if is_measured(item) and (pending := _known_to_differ(item)):
                 assert item.parent
-                stand_in = ComparedItem.from_parent(item.parent, name=item.name, original=item)
-                session.items[place] = stand_in
+                session.items[place] = ComparedItem.from_parent(
+                    item.parent, name=item.name, original=item, pending=pending
+                )
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -89,9 +96,21 @@ class AgainstHooks:
                 failure = str(call.excinfo.value) if report.failed else None
                 result = result.but(outcome=report.outcome, failure=failure)
             else:
-                mark_pending(item, report, None)
+                mark_pending(item, report, item.pending)
             report.raytrain = {"result": result.model_dump_json(), "gone": []}  # type: ignore[attr-defined]
         return report
+
+
+def _known_to_differ(item: pytest.Item) -> Pending | None:
+    """By what its imports reach. None if it must run to tell."""
+    if IS_UNAFFECTED in item.stash:
+        return None
+    ref, inputs = item.config.stash[AGAINST], current_inputs(item)
+    if ref.python or item.config.stash[SETTINGS].replay == "always" or isinstance(inputs, str):
+        return Pending(None, None)
+    changes = ref.changes(inputs)
+    # Only a run shows which of the ref's other versions the test needs.
+    return Pending(None, changes) if changes.edited and not ref.packages else None
 
 
 def _trailers(repository: Repository, since: str) -> Iterator[Acceptance]:

@@ -8,13 +8,14 @@ from pathlib import Path
 import pytest
 
 from pytest_raytrain.compare.checkout import Code
-from pytest_raytrain.compare.invocation import Invocation, open_session
+from pytest_raytrain.compare.invocation import Invocation
 from pytest_raytrain.compare.paired_test import PairedTest
 from pytest_raytrain.compare.replays import Replay, replay_all
 from pytest_raytrain.compare.repository import Repository
 from pytest_raytrain.compare.side_process import FOLDER_VARIABLE
+from pytest_raytrain.compare.with_inputs import OtherSide
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.judging.replayed import without_replay
+from pytest_raytrain.judging.replayed import against_a_ref, without_replay
 from pytest_raytrain.model.accepting import accepted_for
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.plugin.comparing.held_reports import HeldTest
@@ -58,7 +59,7 @@ def _replay(test: HeldTest) -> Replay:
     path = Path(test.pending["baseline"])
     baseline = baseline_file.read(path)
     assert baseline
-    return Replay(test.result, test.pending["file"], path, baseline)
+    return Replay(test.result, test.pending["file"], path, baseline, test.changes)
 
 
 def _replayed(config: pytest.Config, replays: Sequence[Replay]) -> Generator[Result]:
@@ -68,26 +69,23 @@ def _replayed(config: pytest.Config, replays: Sequence[Replay]) -> Generator[Res
 
 
 def _against(config: pytest.Config, held: Sequence[HeldTest]) -> Generator[Result]:
-    settings, (commit, python) = config.stash[SETTINGS], config.stash[AGAINST]
-    name = " in ".join(str(part) for part in (settings.against, python) if part)
+    settings, ref = config.stash[SETTINGS], config.stash[AGAINST]
     tests = [
         PairedTest(
-            test.result,
+            Result(test=test.result.test, nodeid=test.result.nodeid, params=test.result.params),
             test.pending["file"],
             accept=accepted_for(test.result.test, settings.accept),
+            changes=test.changes,
         )
         for test in held
     ]
+    code, say = Code(ref.commit) if ref.commit else None, partial(_say, config)
+    side = OtherSide(_invocation(config), ref.name, say, code, ref.python, settings.profile)
     try:
-        with open_session(
-            _invocation(config),
-            name,
-            partial(_say, config),
-            code=Code(commit) if commit else None,
-            python=python,
-            profile=settings.profile,
-        ) as session:
-            yield from session.results(tests)
+        for result in side.results(tests, side.overlay(tests, pinned=ref.packages)):
+            assert result.against
+            against = result.against.but(uncompared_dependencies=ref.unread_dependencies)
+            yield against_a_ref(result.but(against=against))
     except RaytrainError as error:
         raise pytest.UsageError(str(error)) from None
 

@@ -6,22 +6,27 @@ from dataclasses import dataclass
 from typing import Any
 
 import pytest
+from pydantic import TypeAdapter
 
+from pytest_raytrain.model.findings import InputChanges
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.plugin.marker import file_key
 from pytest_raytrain.plugin.other_plugins import benchmark_adapter
 from pytest_raytrain.plugin.stash import HELD
+from pytest_raytrain.plugin.verdicts import Pending
 from pytest_raytrain.text import plain_text
 
 _STRICT_XPASS = "[XPASS(strict)] "
+_CHANGES: TypeAdapter[InputChanges | None] = TypeAdapter(InputChanges | None)
 
 
-def mark_pending(item: pytest.Item, report: pytest.TestReport, baseline: str | None) -> None:
-    """The report is of a call that passed so far. `baseline` is the file to replay, if any."""
+def mark_pending(item: pytest.Item, report: pytest.TestReport, pending: Pending) -> None:
+    """The report is of a call that passed so far."""
     report.raytrain_pending = {  # type: ignore[attr-defined]
         "file": file_key(item.path, item.config),
         "name": item.name,
-        "baseline": baseline,
+        "baseline": pending.baseline and str(pending.baseline),
+        "changes": _CHANGES.dump_json(pending.changes).decode(),
         "xfails_on_error": any(mark.kwargs.get("raises") for mark in item.iter_markers("xfail")),
     }
 
@@ -74,6 +79,10 @@ class HeldTest:
     @property
     def pending(self) -> dict[str, Any]:
         return dict(self.reports[0].raytrain_pending)
+
+    @property
+    def changes(self) -> InputChanges | None:
+        return _CHANGES.validate_json(self.pending["changes"])
 
     @property
     def result(self) -> Result:

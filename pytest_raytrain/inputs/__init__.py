@@ -1,0 +1,1 @@
+"""A test's inputs: the project's files and the installed packages that it reached."""

@@ -1,0 +1,49 @@
+"""Linux's inotify(7). It needs only the standard library, as an attached cluster's nodes run it."""
+
+import ctypes
+import os
+import struct
+from collections.abc import Iterator
+
+MODIFY, OPEN, MOVED_TO, CREATE = 0x2, 0x20, 0x80, 0x100
+OVERFLOW, IS_FOLDER, ONE_SHOT = 0x4000, 0x40000000, 0x80000000
+_HEADER = struct.Struct("iIII")
+# The kernel queues 16,384 events, and this holds them all even with the longest names.
+_READ_BYTES = 5 * 2**20
+
+Event = tuple[int, int, bytes]
+"""The number of its watch, its mask, and the name of the file if a folder was watched."""
+
+
+class Inotify:
+    def __init__(self) -> None:
+        self._libc = ctypes.CDLL(None, use_errno=True)
+        self._descriptor = _checked(self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+
+    def watch(self, path: str, mask: int) -> int | None:
+        """Returns the watch's number, or None if there is no such path that we may read."""
+        given = os.fsencode(path), ctypes.c_uint32(mask)
+        try:
+            return _checked(self._libc.inotify_add_watch(self._descriptor, *given))
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            return None
+
+    def events(self) -> Iterator[Event]:
+        """Those that are waiting."""
+        try:
+            data, start = os.read(self._descriptor, _READ_BYTES), 0
+        except BlockingIOError:
+            return
+        while start < len(data):
+            watch, mask, _, length = _HEADER.unpack_from(data, start)
+            start += _HEADER.size + length
+            yield watch, mask, data[start - length : start]
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result

@@ -1,0 +1,132 @@
+"""What any process of this machine opens in the project, and which libraries it loads.
+
+The kernel tells, so this sees workers, a DataLoader's processes and native code alike. An audit
+hook would see only Python in one process, and would slow every call of `id` and the like.
+"""
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from importlib.util import cache_from_source
+from pathlib import Path
+
+from pytest_raytrain.inputs import inotify
+
+_WRITING = inotify.MODIFY | inotify.CREATE | inotify.MOVED_TO
+_DRAIN_S = 0.05
+
+
+@dataclass
+class Opened:
+    files: set[Path] = field(default_factory=set)
+    """A module's bytecode stands for its source."""
+    folders: set[Path] = field(default_factory=set)
+    """Opening a folder is listing it."""
+    written: set[Path] = field(default_factory=set)
+    modules: set[str] = field(default_factory=set)
+    """The top-level modules of libraries, and whatever else was imported by its name."""
+    lost_events: bool = False
+
+    def add(self, other: "Opened") -> None:
+        self.files |= other.files
+        self.folders |= other.folders
+        self.written |= other.written
+        self.modules |= other.modules
+        self.lost_events |= other.lost_events
+
+
+class OpenWatch:
+    def __init__(self, files: Iterable[Path], folders: Iterable[Path], sites: Iterable[Path]):
+        """`files` lie in `folders`, and `sites` are the folders of the installed libraries."""
+        self._inotify = inotify.Inotify()
+        self._events: set[inotify.Event] = set()
+        self._lock = threading.Lock()
+        self._folders: dict[int, Path] = {}
+        self._sources: dict[int, Path] = {}
+        self._libraries: dict[int, tuple[str, str]] = {}
+        """These three are by the number of a watch. The second is for folders of bytecode."""
+        self._unwatched_sources = {file.parent for file in files if file.suffix == ".py"}
+        self._unwatched_libraries = {pair for site in sites for pair in _library_paths(site)}
+        try:
+            for folder in folders:
+                if watch := self._inotify.watch(str(folder), inotify.OPEN | _WRITING):
+                    self._folders[watch] = folder
+            self.renew()
+        except OSError:
+            self.close()
+            raise
+
+    def renew(self) -> None:
+        """Watches the bytecode that has appeared, and again the libraries that were seen."""
+        for folder in list(self._unwatched_sources):
+            if watch := self._inotify.watch(_bytecode_folder(str(folder)), inotify.OPEN):
+                self._sources[watch] = folder
+                self._unwatched_sources.remove(folder)
+        for module, path in list(self._unwatched_libraries):
+            # One event says enough, and each new worker would otherwise bring thousands.
+            if watch := self._inotify.watch(path, inotify.OPEN | inotify.ONE_SHOT):
+                self._libraries[watch] = module, path
+                self._unwatched_libraries.remove((module, path))
+
+    def take(self) -> Opened:
+        """What has been opened since the last call."""
+        self._drain()
+        with self._lock:
+            events, self._events = self._events, set()
+        opened = Opened()
+        for watch, mask, padded_name in events:
+            name = os.fsdecode(padded_name.rstrip(b"\0"))
+            if mask & inotify.OVERFLOW:
+                opened.lost_events = True
+            elif library := self._libraries.pop(watch, None):
+                opened.modules.add(library[0])
+                self._unwatched_libraries.add(library)
+            elif watch in self._sources and ".pyc" in name:
+                opened.files.add(self._sources[watch] / f"{name.partition('.')[0]}.py")
+            elif watch in self._folders and mask & _WRITING:
+                opened.written.add(self._folders[watch] / name)
+            elif watch in self._folders and mask & inotify.OPEN:
+                kind = opened.folders if mask & inotify.IS_FOLDER else opened.files
+                kind.add(self._folders[watch] / name)
+        return opened
+
+    @contextlib.contextmanager
+    def draining(self) -> Iterator[None]:
+        """Meanwhile a thread keeps the kernel's queue from overflowing."""
+        done = threading.Event()
+
+        def drain() -> None:
+            while not done.wait(_DRAIN_S):
+                self._drain()
+
+        thread = threading.Thread(target=drain, name="raytrain-inputs", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
+    def close(self) -> None:
+        self._inotify.close()
+
+    def _drain(self) -> None:
+        with self._lock:
+            self._events.update(self._inotify.events())
+
+
+def _bytecode_folder(folder: str) -> str:
+    return cache_from_source(f"{folder}/module.py").rpartition("/")[0]
+
+
+def _library_paths(site: Path) -> Iterator[tuple[str, str]]:
+    """Each top-level module, with the paths of which an import of it opens at least one."""
+    with os.scandir(site) as entries:
+        for entry in entries:
+            module = entry.name.partition(".")[0]
+            if entry.name.endswith((".py", ".so")):
+                yield from ((module, entry.path), (module, cache_from_source(entry.path)))
+            elif entry.name.isidentifier() and entry.name != "__pycache__":
+                yield from ((module, entry.path), (module, _bytecode_folder(entry.path)))

@@ -1,0 +1,103 @@
+"""Once a measured test has run: its inputs, its verdict, and whether it needs a second side."""
+
+import contextlib
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.gate import second_opinion
+from pytest_raytrain.inputs.current import CurrentInputs
+from pytest_raytrain.measure.measured_test import MeasuredTest
+from pytest_raytrain.model.findings import InputChanges
+from pytest_raytrain.model.measurement import Run
+from pytest_raytrain.plugin.conditions import baselines_of, run_provenance
+from pytest_raytrain.plugin.input_hooks import recording
+from pytest_raytrain.plugin.options import SETTINGS
+from pytest_raytrain.plugin.stash import AGAINST, WHY_NO_INPUTS
+from pytest_raytrain.plugin.suites import name_without_cuda
+from pytest_raytrain.report import inputs as words
+from pytest_raytrain.results import baseline_file
+
+
+class Pending(NamedTuple):
+    """A test's outcome waits for a comparison."""
+
+    baseline: Path | None
+    """The file to replay. None under --raytrain-against."""
+    changes: InputChanges | None
+
+
+def current_inputs(item: pytest.Item) -> CurrentInputs | str:
+    """Or why they are unknown."""
+    if (hooks := recording(item.config)) is None:
+        return item.config.stash.get(WHY_NO_INPUTS, "a conftest was imported before the plugin")
+    try:
+        inputs = hooks.of(item)
+        with hooks.recorder.during(None):
+            assert inputs.recorded
+    except RaytrainError as error:
+        return str(error)
+    except OSError as error:
+        return f"a file could not be read ({error.strerror})"
+    return inputs
+
+
+def changes_since(config: pytest.Config, run: Run, now: CurrentInputs) -> InputChanges | None:
+    """None where the baseline does not know its inputs."""
+    if run.inputs is None:
+        return None
+    same_installs = run.distributions == run_provenance(config)["distributions"]
+    return now.changes_since(run.inputs, same_installs=same_installs)
+
+
+def decide(item: pytest.Item, test: MeasuredTest) -> Pending | None:
+    """The test has passed so far, and has measured."""
+    config, inputs = item.config, current_inputs(item)
+    hooks = recording(config)
+    with hooks.recorder.during(None) if hooks else contextlib.nullcontext():
+        known = None if isinstance(inputs, str) else inputs
+        if known:
+            test.note_inputs(known.recorded)
+        if AGAINST in config.stash:
+            return _against_a_ref(config, test, known)
+        return _against_a_baseline(item, test, inputs)
+
+
+def _against_a_ref(
+    config: pytest.Config, test: MeasuredTest, inputs: CurrentInputs | None
+) -> Pending | None:
+    other = config.stash[AGAINST]
+    changes = other.changes(inputs) if inputs else None
+    if changes != InputChanges():
+        return Pending(None, changes)
+    test.result = test.result.but(against=other.unstarted)
+    test.judge([], words.same_as_ref(other.name))
+    return None
+
+
+def _against_a_baseline(
+    item: pytest.Item, test: MeasuredTest, inputs: CurrentInputs | str
+) -> Pending | None:
+    config, key, rules = item.config, test.result.key, test.result.rules
+    assert rules
+    if rules.saving:
+        test.judge(None)
+        test.remarks_on_a_save = [words.unknown(inputs)] if isinstance(inputs, str) else []
+        return None
+    path = baselines_of(config).serving(key, name_without_cuda(item))
+    if not (path and (baseline := baseline_file.read(path))):
+        test.judge(None)
+        return None
+    run = baseline.measurement.runs[-1]
+    changes = None if isinstance(inputs, str) else changes_since(config, run, inputs)
+    remarks = [words.unknown(inputs)] if isinstance(inputs, str) and run.inputs else []
+    test.judge(words.listed(changes), words.same_as_baseline(baseline.key, key), remarks)
+    result, mode = test.result, config.stash[SETTINGS].replay
+    saved = result.baseline.measurement if result.baseline else None
+    assert result.measurement
+    assert result.rules
+    if mode != "never" and second_opinion.is_wanted(saved, result.measurement, result.rules, mode):
+        return Pending(path, changes)
+    return None
