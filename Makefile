@@ -49,4 +49,4 @@ types: $(INSTALLED)
 
 # Pins what .venv holds now. CUDA's libraries are left to torch, which pins them for each platform.
 constraints:
-	$(BIN)/python -m pip freeze --exclude-editable | grep -viE '^(nvidia-|cuda-|triton)' > constraints.txt
+	$(BIN)/python -m pip freeze --all --exclude-editable | grep -viE '^(nvidia-|cuda-|triton|pip=)' > constraints.txt

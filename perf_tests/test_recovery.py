@@ -1,11 +1,14 @@
 """Every fault, in the middle of an epoch of shuffled rows, with checkpoints in S3."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import pytest
 import ray
 
 from pytest_raytrain import (
     Cluster,
-    MakeTrainer,
     S3Store,
     Suite,
     Throughput,
@@ -13,6 +16,9 @@ from pytest_raytrain import (
     cluster_fixture,
 )
 from pytest_raytrain.workloads import RecoveryCase
+
+if TYPE_CHECKING:  # Its import brings torch, which would slow every collection of this folder.
+    from pytest_raytrain import MakeTrainer
 
 Cases = dict[str, object]
 

@@ -1,9 +1,16 @@
 """TorchRec's DLRM-DCN with sharded embeddings, on Criteo-shaped rows."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import pytest
 
-from pytest_raytrain import Cluster, MakeTrainer, S3Store, Suite, Throughput, workloads
+from pytest_raytrain import Cluster, S3Store, Suite, Throughput, workloads
 from pytest_raytrain.workloads import RecsysCase
+
+if TYPE_CHECKING:  # Its import brings torch, which would slow every collection of this folder.
+    from pytest_raytrain import MakeTrainer
 
 CASES: list[dict[str, object]] = [
     {"loader": "ray_data", "checkpoints": "default"},

@@ -1,9 +1,16 @@
 """Tabular rows, shuffled afresh for every epoch: only consumed, and into an embedding model."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import pytest
 
-from pytest_raytrain import MakeTrainer, S3Store, Suite, Throughput
+from pytest_raytrain import S3Store, Suite, Throughput
 from pytest_raytrain.workloads import TabularCase
+
+if TYPE_CHECKING:  # Its import brings torch, which would slow every collection of this folder.
+    from pytest_raytrain import MakeTrainer
 
 # 30 files of these rows hold about 49 GB.
 FULL = {

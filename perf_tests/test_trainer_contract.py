@@ -1,18 +1,23 @@
 """What a pipeline relies on Ray Train for. Nothing here is timed: run it after upgrading Ray."""
 
+from __future__ import annotations
+
 import os
 import tempfile
 import threading
 import time
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 import ray.data
 import ray.train
 from ray.train import Checkpoint, ScalingConfig, WorkerGroupError
 
-from pytest_raytrain import Cluster, MakeTrainer, RunOnWorkers, cluster_fixture
+from pytest_raytrain import Cluster, cluster_fixture
+
+if TYPE_CHECKING:  # Its import brings torch, which would slow every collection of this folder.
+    from pytest_raytrain import MakeTrainer, RunOnWorkers
 
 A100 = "accelerator_type:A100"
 four_cpus = cluster_fixture(num_cpus=4)

@@ -1,9 +1,16 @@
 """Image classification under DistributedDataParallel, from three loaders."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import pytest
 
-from pytest_raytrain import ImageCorpus, MakeTrainer, S3Store, Suite, Throughput
+from pytest_raytrain import ImageCorpus, S3Store, Suite, Throughput
 from pytest_raytrain.workloads import ImageTrainingCase
+
+if TYPE_CHECKING:  # Its import brings torch, which would slow every collection of this folder.
+    from pytest_raytrain import MakeTrainer
 
 # The cases that validate and checkpoint measure whole epochs, since that is what follows each.
 STREAM = {"measure": "stream"}

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -18,6 +18,9 @@ from pytest_raytrain.text import printable
 
 # A baseline is to stay small enough to review.
 _MOST_NAMES = 5000
+# The process that reads the machine loads these in every test.
+_OF_THE_SAMPLER = {"psutil", "pydantic", "pydantic_core", "annotated_types", "typing_inspection"}
+_OF_THE_SAMPLER |= {"typing_extensions"}
 
 
 @dataclass
@@ -67,9 +70,7 @@ class CurrentInputs:
             new |= Listing.named(name, self.root).among(self._present) - {*map(self._path, unread)}
         names = set(then.packages)
         if not same_installs:
-            # Another program may have loaded a library, so the watch alone does not make it new.
-            loaded = replace(self.own, modules=self.own.modules & sys.modules.keys())
-            names |= self._packages(loaded) - self.installed.needed_by_plugin
+            names |= self._packages(self.own) - self.installed.needed_by_plugin
         packages = [
             PackageChange(name, then.packages.get(name), self.installed.version(name))
             for name in sorted(names)
@@ -106,7 +107,7 @@ class CurrentInputs:
         return {path for path, target in self.project.links.items() if target in targets}
 
     def _packages(self, reach: Reach) -> set[str]:
-        loaded = reach.modules | {name for name in reach.named if name in sys.modules}
+        loaded = (reach.modules - _OF_THE_SAMPLER) | (reach.named & sys.modules.keys())
         loose = {name for name in reach.named if not self.installed.has_distribution(name)}
         return self.installed.holding(loaded) | loose
 

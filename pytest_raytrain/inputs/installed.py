@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ LOCAL = "local "
 PLUGIN_NAME = "pytest-raytrain"
 # These are no part of the work, and both sides of a comparison must have the same.
 _TOOLS = {PLUGIN_NAME, "pytest", "pytest-benchmark", "pytest-xdist", "pip", "uv"}
+_LOADED_BY_EVERY_PYTHON = re.compile(r"_distutils_hack|_.*editable.*")
 _MODULE_IN_RECORD = re.compile(r"^(\w+)(?:/|\.py,|[^/,]*\.so,)", re.MULTILINE)
 
 
@@ -44,14 +45,14 @@ def site_folders() -> list[Path]:
     ]
 
 
-def requirements(distribution: metadata.Distribution) -> Iterator[Requirement]:
-    """Those that hold here without any extra, each under its normalised name."""
+def requirements(distribution: metadata.Distribution, extra: str = "") -> Iterator[Requirement]:
+    """Those that hold here, each under its normalised name."""
     for text in distribution.requires or ():
         try:
             requirement = Requirement(text)
         except InvalidRequirement:
             continue
-        if not requirement.marker or requirement.marker.evaluate({"extra": ""}):
+        if not requirement.marker or requirement.marker.evaluate({"extra": extra}):
             requirement.name = canonicalize_name(requirement.name)
             yield requirement
 
@@ -66,7 +67,8 @@ class Installed:
             name = canonicalize_name(folder.stem.partition("-")[0])
             self.distributions.setdefault(name, metadata.PathDistribution(folder))
         self._versions: dict[str, str | None] = {}
-        self._requires: dict[str, list[str]] = {}
+        self._requires: dict[tuple[str, str], set[tuple[str, str]]] = {}
+        self._sources_of = cache(self._find_sources)
 
     def holding(self, modules: Iterable[str]) -> set[str]:
         """The distributions of these top-level modules, and all that those require."""
@@ -91,7 +93,7 @@ class Installed:
         names = {name for module in modules for name in self._by_module.get(module, ())}
         return {path for name in names - _TOOLS for path in self._sources_of(name)}
 
-    def _sources_of(self, name: str) -> set[Path]:
+    def _find_sources(self, name: str) -> set[Path]:
         record = self.distributions[name].read_text("RECORD") or ""
         if self._project is None or not self._project.has_any(_MODULE_IN_RECORD.findall(record)):
             return set()
@@ -103,14 +105,24 @@ class Installed:
 
     def _with_requirements(self, names: set[str]) -> set[str]:
         """A library may load another's native code or data, and never import it."""
-        found, unread = set(names), list(names)
+        found = {(name, "") for name in names}
+        unread = list(found)
         while unread:
-            if (name := unread.pop()) not in self._requires:
-                self._requires[name] = [one.name for one in requirements(self.distributions[name])]
-            new = (self.distributions.keys() & self._requires[name]) - found - _TOOLS
+            new = self._required_by(*unread.pop()) - found
             found |= new
             unread += new
-        return found
+        return {name for name, _ in found}
+
+    def _required_by(self, name: str, extra: str) -> set[tuple[str, str]]:
+        """The installed distributions, each with an extra or with none."""
+        if (name, extra) not in self._requires:
+            self._requires[name, extra] = {
+                (needed.name, its_extra)
+                for needed in requirements(self.distributions[name], extra)
+                if needed.name in self.distributions.keys() - _TOOLS
+                for its_extra in ("", *needed.extras)
+            }
+        return self._requires[name, extra]
 
     @cached_property
     def _by_module(self) -> dict[str, list[str]]:
@@ -120,7 +132,7 @@ class Installed:
             record = distribution.read_text("RECORD")
             listed = (distribution.read_text("top_level.txt") or "").split()
             for module in set(_MODULE_IN_RECORD.findall(record) if record else listed):
-                if "editable" not in module:  # Every Python loads an editable install's hook.
+                if not _LOADED_BY_EVERY_PYTHON.fullmatch(module):
                     found.setdefault(module, []).append(name)
         return found
 

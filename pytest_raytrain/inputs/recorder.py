@@ -4,7 +4,7 @@ import contextlib
 import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -31,7 +31,7 @@ START = Period()
 class TestParts:
     period: Period
     shared: Collection[Path]
-    """The conftests, plugins and ini file that apply to it."""
+    """The conftests, plugins and ini file that apply to it, and the packages that it lies in."""
     fixtures: Collection[str]
 
 
@@ -59,6 +59,7 @@ class Recorder:
         self._opened: dict[Period, Opened] = defaultdict(Opened)
         self._periods: list[Period | None] = [START]
         self._imported: set[str] = set()
+        self._loaded = set(sys.modules)
         self._collected: set[Path] = set()
         self._loaded_early = self._loaded_files()
         # `import_module` calls this. A module that is loaded already opens no file.
@@ -100,6 +101,9 @@ class Recorder:
         opened.add(elsewhere or Opened())
         self._imported, imported = set(), self._imported
         opened.modules |= imported
+        if len(sys.modules) != len(self._loaded):
+            loaded, self._loaded = self._loaded, set(sys.modules)
+            opened.loaded_here = {name for name in self._loaded - loaded if "." not in name}
         self.written |= opened.written
         opened.files &= self.project.files
         for period in reversed(self._periods):
@@ -112,7 +116,8 @@ class Recorder:
         periods = {test.period}
         if with_imports:
             periods |= {START, Period(test.period.file), *map(Period, test.shared)}
-        return self._reach(test, periods)
+        seen = [self._opened[period].loaded_here for period in periods & self._opened.keys()]
+        return replace(self._reach(test, periods), modules=set().union(*seen))
 
     def whole_reach(self, test: TestParts, sources: Collection[Path] = ()) -> Reach:
         """Also what others opened and may have kept for it, in a fixture or in a module's cache.
@@ -152,11 +157,11 @@ class Recorder:
             # The modules of other tests are theirs, unless this one opened them as it ran.
             files = seen.files if period == test.period else seen.files - of_tests
             folders = seen.folders if period.name else set()
-            opened.add(Opened(files, folders, set(), seen.modules, seen.lost_events))
+            opened.add(replace(seen, files=files, folders=folders))
             listed_in_imports |= seen.folders
         if opened.lost_events:
             raise RaytrainError("inotify could not report all that was opened")
-        by_name = {name for name in opened.modules if not self._is_collected(name)}
+        by_name = {name for name in opened.modules if not self._is_of_the_tests(name)}
         imported = self.graph.closure(opened.files - self.written, by_name)
         found = (imported.files - stated.files) & self.project.files
         # pytest lists folders while it collects, so those count only if they gave a file.
@@ -167,9 +172,12 @@ class Recorder:
         modules = {name.partition(".")[0] for name in opened.modules}
         return Reach(files & self.project.files, found, opened.folders, modules, named)
 
-    def _is_collected(self, module: str) -> bool:
+    def _is_of_the_tests(self, module: str) -> bool:
+        """pytest imports every test module, and every conftest, by its name."""
         file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
-        return isinstance(file, str) and Path(file).resolve() in self._collected
+        if not isinstance(file, str) or "/site-packages/" in file:
+            return False
+        return Path(file).resolve() in self._collected
 
     def _note_import(self, name: str, package: str | None = None, level: int = 0) -> ModuleType:
         module: ModuleType = self._import(name, package, level)

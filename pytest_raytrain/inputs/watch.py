@@ -27,6 +27,8 @@ class Opened:
     written: set[Path] = field(default_factory=set)
     modules: set[str] = field(default_factory=set)
     """The top-level modules of libraries, and whatever else was imported by its name."""
+    loaded_here: set[str] = field(default_factory=set)
+    """The top-level modules that this process loaded, as the others may be any program's."""
     lost_events: bool = False
 
     def add(self, other: "Opened") -> None:
@@ -34,6 +36,7 @@ class Opened:
         self.folders |= other.folders
         self.written |= other.written
         self.modules |= other.modules
+        self.loaded_here |= other.loaded_here
         self.lost_events |= other.lost_events
 
 

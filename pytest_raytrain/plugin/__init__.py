@@ -100,7 +100,10 @@ def _compare(config: pytest.Config, settings: options.Settings) -> options.Setti
         side = SideWorker(config, config.getoption("raytrain_side"))
         config.pluginmanager.register(side, "raytrain-side")
         return side.settings(settings)
-    from pytest_raytrain.plugin.comparing.against_hooks import AgainstHooks
+    from pytest_raytrain.plugin.input_hooks import unrecorded
+
+    with unrecorded(config):
+        from pytest_raytrain.plugin.comparing.against_hooks import AgainstHooks
 
     config.pluginmanager.register(AgainstHooks(), "raytrain-comparing")
     return settings

@@ -1,10 +1,12 @@
 """--raytrain-affected: skipping the tests whose inputs are their baseline's, before any setup."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import pytest
 
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.inputs.current import CurrentInputs
 from pytest_raytrain.measure.machine import local_facts
 from pytest_raytrain.model.findings import InputChanges
 from pytest_raytrain.model.measurement import Key, Machine
@@ -21,18 +23,22 @@ from pytest_raytrain.results import baseline_file
 
 
 def skip_unaffected(items: Sequence[pytest.Item]) -> None:
-    for item in items:
+    # Before any of them has run, the tests of one file have reached the same.
+    by_file: dict[Path, CurrentInputs | str] = {}
+    for item in filter(is_measured, items):
+        assert isinstance(item, pytest.Function)
+        if item.path not in by_file:
+            by_file[item.path] = current_inputs(item)
         try:
-            if isinstance(item, pytest.Function) and is_measured(item) and _is_unaffected(item):
+            if _is_unaffected(item, by_file[item.path]):
                 item.add_marker(pytest.mark.skip(reason=UNAFFECTED))
                 item.stash[IS_UNAFFECTED] = True
         except RaytrainError:
             continue  # The test runs, and fails with that error.
 
 
-def _is_unaffected(item: pytest.Function) -> bool:
-    config = item.config
-    setting, inputs = expected_setting(item), current_inputs(item)
+def _is_unaffected(item: pytest.Function, inputs: CurrentInputs | str) -> bool:
+    config, setting = item.config, expected_setting(item)
     if setting is None or isinstance(inputs, str):
         return False
     machine = Machine(name=config.stash[SETTINGS].machine or machine_name(local_facts()))

@@ -166,8 +166,10 @@ class Hooks:
 
     def _collect_results(self) -> ReportingHooks:
         if self._results is None:
-            from pytest_raytrain.plugin.output.reporting_hooks import ReportingHooks
+            from pytest_raytrain.plugin.input_hooks import unrecorded
 
+            with unrecorded(self._config):
+                from pytest_raytrain.plugin.output.reporting_hooks import ReportingHooks
             self._results = ReportingHooks(self._config)
             self._config.pluginmanager.register(self._results, "raytrain-results")
         return self._results

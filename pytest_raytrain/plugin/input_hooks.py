@@ -38,6 +38,12 @@ def recording(config: pytest.Config) -> "InputHooks | None":
     return hooks
 
 
+def unrecorded(config: pytest.Config) -> contextlib.AbstractContextManager[None]:
+    """For the plugin's own work, which is no test's."""
+    hooks = recording(config)
+    return hooks.recorder.during(None) if hooks else contextlib.nullcontext()
+
+
 @contextlib.contextmanager
 def watching_nodes(item: pytest.Item) -> Iterator[None]:
     """Around the test's connection to its cluster."""
@@ -129,6 +135,10 @@ class InputHooks:
     def _parts(self, item: pytest.Item) -> TestParts:
         file = item.path.resolve()
         shared = {self._config.inipath.resolve()} if self._config.inipath else set()
+        for folder in file.parents:
+            if not (folder / "__init__.py").exists():
+                break
+            shared.add(folder / "__init__.py")
         for plugin in self._config.pluginmanager.get_plugins():
             if isinstance(name := getattr(plugin, "__dict__", {}).get("__file__"), str):
                 path = Path(name).resolve()

@@ -1,6 +1,5 @@
 """Once a measured test has run: its inputs, its verdict, and whether it needs a second side."""
 
-import contextlib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ from pytest_raytrain.measure.measured_test import MeasuredTest
 from pytest_raytrain.model.findings import InputChanges
 from pytest_raytrain.model.measurement import Run
 from pytest_raytrain.plugin.conditions import baselines_of, run_provenance
-from pytest_raytrain.plugin.input_hooks import recording
+from pytest_raytrain.plugin.input_hooks import recording, unrecorded
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.stash import AGAINST, WHY_NO_INPUTS
 from pytest_raytrain.plugin.suites import name_without_cuda
@@ -35,7 +34,7 @@ def current_inputs(item: pytest.Item) -> CurrentInputs | str:
         return item.config.stash.get(WHY_NO_INPUTS, "a conftest was imported before the plugin")
     try:
         inputs = hooks.of(item)
-        with hooks.recorder.during(None):
+        with unrecorded(item.config):
             assert inputs.recorded
     except RaytrainError as error:
         return str(error)
@@ -55,8 +54,7 @@ def changes_since(config: pytest.Config, run: Run, now: CurrentInputs) -> InputC
 def decide(item: pytest.Item, test: MeasuredTest) -> Pending | None:
     """The test has passed so far, and has measured."""
     config, inputs = item.config, current_inputs(item)
-    hooks = recording(config)
-    with hooks.recorder.during(None) if hooks else contextlib.nullcontext():
+    with unrecorded(config):
         known = None if isinstance(inputs, str) else inputs
         if known:
             test.note_inputs(known.recorded)

@@ -161,6 +161,7 @@ def test_what_cannot_be_compared_says_what_to_do(repo, tmp_path, subtests):
     pinned = f"import sys\nsys.path.insert(0, {str(repo.path)!r})\n"
     repo.write("test_it.py", pinned + TESTS)
     commit_all(repo.path)
+    repo.write("mine.py", "SECONDS = 2")
     refused("imported mine from another checkout", "--raytrain-against=main")
     refused("no branch, tag or commit mian. Check", "--raytrain-against=mian")
     refused("there is no program", "--raytrain-against-python=nowhere")
@@ -189,6 +190,6 @@ def test_a_side_with_another_release_of_the_plugin_is_refused(repo):
     repo.write("test_it.py", ONE)
     repo.write("mine.py", "SECONDS = 1")
     commit_all(repo.path)
-    done = repo.run("--raytrain-against=HEAD")
+    done = repo.run("--raytrain-against=HEAD", "--raytrain-replay=always")
     assert done.status == pytest.ExitCode.USAGE_ERROR
     assert "HEAD has another release of pytest-raytrain" in done.text

@@ -99,6 +99,7 @@ def test_bad_luck_is_cleared_and_a_cause_that_both_sides_share_is_not(repo, tmp_
     data = write_files(tmp_path, {"data": b"1"}) / "data"
     save(repo, unlucky + shared, mine, DATA=data)
     data.write_text("2")
+    repo.write("mine.py", f"{mine}  # An edit.")
     repo.without.remove("timeout")
     done = repo.run(LAPTOP, "--timeout=60", DATA=data, LUCK=3)
     assert verdicts(done) == {"unlucky": "ok", "shared": "regressed"}

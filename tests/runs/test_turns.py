@@ -257,7 +257,7 @@ def test_nothing_is_left_suspended_or_running(repo, tmp_path, monkeypatch, whom,
     commit_all(repo.path)
     log = tmp_path / "log"
     with subprocess.Popen(
-        repo.command("--raytrain-against=HEAD"),
+        repo.command("--raytrain-against=HEAD", "--raytrain-replay=always"),
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     ) as outer:
         assert wait_for(lambda: log.exists() and log.read_text().count("\n") == 2)
