@@ -37,8 +37,9 @@ class Change:
 
     @property
     def is_beyond_the_machine(self) -> bool:
-        """For the same code, a halving that the probes explain is the machine's."""
-        return self.verdict in ("regressed", "improved", "changed") and self.halved is None
+        """For the same code, a halving is the machine's if the probes explain most of it."""
+        is_explained = self.halved is not None and (self.change or 0) > self.halved / 2
+        return self.verdict in ("regressed", "improved", "changed") and not is_explained
 
     def is_clear(self, part: float) -> bool:
         """Whether it is `ok`, or its whole interval lies beyond that part of the tolerance."""

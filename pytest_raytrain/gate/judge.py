@@ -52,9 +52,8 @@ def judge(before: Measurement | None, now: Measurement, rules: Rules) -> Judgeme
 
 
 def _of_same_inputs(change: Change) -> Change:
-    """The code is the baseline's, so only a loss that the machine cannot explain is news."""
-    is_news = change.is_beyond_the_machine and change.verdict != "improved"
-    return change if is_news else replace(change, verdict="ok", halved=None)
+    """The code is the baseline's, so only what the machine cannot explain is news."""
+    return change if change.is_beyond_the_machine else replace(change, verdict="ok", halved=None)
 
 
 def _is_accepted(change: Change, rules: Rules) -> bool:

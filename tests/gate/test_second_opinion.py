@@ -88,6 +88,24 @@ def test_what_it_decides(saved, now, old, new, verdict, text):
 
 
 @pytest.mark.parametrize(
+    ("saved", "now", "verdict"),
+    [
+        (None, run(3.0), "ok"),
+        (SAVED, unsure(1.05, 0.2), "ok"),
+        (SAVED, run(0.5), "improved"),
+        (PROBED, slow_day(2.2), "ok"),
+        (PROBED, run(3.0, machine=reading(1.3)), "regressed"),
+        (SAVED, run(1.5), "regressed"),
+        (SAVED, run(1.0, rows=7), "changed"),
+    ],
+    ids=["another-class", "noise", "faster", "a-halved-machine", "halved", "a-drop", "other-work"],
+)
+def test_the_baselines_inputs_settle_it_without_a_replay(saved, now, verdict):
+    sides, rules = (saved and measurement(saved), measurement(now)), Rules(same_inputs=True)
+    assert (result_of(*sides, rules).verdict, is_wanted(*sides, rules, "auto")) == (verdict, False)
+
+
+@pytest.mark.parametrize(
     ("old", "new", "verdict"),
     [({"wait_s": 1.0}, 1.0, "ok"), ({}, 1.0, "regressed"), ({"wait_s": 2.0}, 2.0, "regressed")],
     ids=["cleared", "not-recorded", "not-reproduced"],

@@ -50,6 +50,7 @@ def test_doing_less_is_not_a_speed_up(saved):
 
 
 def test_a_run_that_compared_nothing_says_so(saved):
+    saved.write("test_it.py", f"{ONE}# An edit.")
     done = saved.run("--raytrain-machine=other")
     assert (done.status, "is not in a git repository" in done.result["failure"]) == (1, True)
     other = ["--raytrain-machine=other", "--raytrain-replay=never"]

@@ -120,7 +120,7 @@ def test_the_baselines_inputs_need_no_second_run_in_any_copy(repo, tmp_path):
 
 def test_with_the_baselines_inputs_only_a_drop_beyond_the_machine_fails(repo):
     save(repo, SLOWED)
-    for machine in (0.5, 1.1):
+    for machine in (1, 1.1):
         result = repo.run(LAPTOP, MACHINE=machine).result
         assert (result["verdict"], result["method"], result["cause"]) == ("ok", "stored", None)
     done = repo.run(LAPTOP, MACHINE=2)

@@ -158,7 +158,7 @@ def test_one_marker_gates_a_pedantic_benchmark(project, subtests):
         assert "benchmark: 3 tests" in done.text
     with subtests.test("a stall that comes in both runs is no hiccup"):
         done = project.run(*options, HICCUPS="50 150")
-        assert (done.status, done.results[-1]["verdict"]) == (1, "regressed")
+        assert (done.status, done.results[0]["verdict"]) == (1, "regressed")
     for more in ([], ["-n", "2"]):
         with subtests.test(" ".join(["slower", *more])):
             done = project.run(*options, *more, SECONDS_A_ROUND=2)

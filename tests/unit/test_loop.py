@@ -95,7 +95,8 @@ def test_a_round_past_its_deadline_fails_and_the_instruments_are_closed():
 def test_a_test_saves_is_compared_and_measures_once(tmp_path):
     saving = measured_test(tmp_path, purpose="save")
     assert saving.measure(CALL, taking([9.0] + [1.0] * 20), "rows", None).rounds == 10
-    saving.conclude(judge=True)
+    saving.conclude()
+    saving.judge(None)
     assert list(tmp_path.iterdir()) == []
     saving.save()
     stored = Baselines(tmp_path).load(saving.result.key)
@@ -105,7 +106,8 @@ def test_a_test_saves_is_compared_and_measures_once(tmp_path):
 
     slower = measured_test(tmp_path)
     slower.measure(CALL, taking([2.0] * 20), "rows", None)
-    slower.conclude(judge=True)
+    slower.conclude()
+    slower.judge(None)
     slower.save()
     assert slower.result.failure.startswith("Throughput fell 50%")
     assert Baselines(tmp_path).load(saving.result.key) == stored
@@ -123,7 +125,8 @@ def test_a_disturbed_fit_is_repeated_and_kept(tmp_path):
     test = measured_test(tmp_path, purpose="save")
     measured = test.measure(FIT, sources.fits(numbers.__next__, one_fit, None), "rows", None)
     test.own_metrics.record("loss", 0.5, "", "lower")
-    test.conclude(judge=True)
+    test.conclude()
+    test.judge(None)
     assert ([fit.result for fit in measured.fits], measured.rows_per_s) == ([2], 100)
     assert (len(test.result.measurement.runs), test.result.disturbed_rounds) == (2, 5)
     assert test.result.metrics["loss"].value == 0.5

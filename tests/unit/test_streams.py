@@ -54,7 +54,8 @@ class World:
         blank = Result(test="t", nodeid="t")
         test = MeasuredTest(blank, Baselines(self.folder), lambda _: conditions)
         Throughput(test).stream(make, step_s, len, setup=setup)
-        test.conclude(judge=True)
+        test.conclude()
+        test.judge(None)
         test.save()
         return test.result
 
