@@ -47,6 +47,6 @@ lint: $(INSTALLED)
 types: $(INSTALLED)
 	$(BIN)/mypy
 
-# Pins what .venv holds now. CUDA's libraries are left to torch, which pins them for each platform.
+# Pins what .venv holds now, so that a fresh install has the packages of the committed baselines.
 constraints:
-	$(BIN)/python -m pip freeze --all --exclude-editable | grep -viE '^(nvidia-|cuda-|triton|pip=)' > constraints.txt
+	$(BIN)/python -m pip freeze --all --exclude-editable | grep -v '^pip=' > constraints.txt
