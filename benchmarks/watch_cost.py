@@ -20,7 +20,7 @@ from scipy import stats
 
 from pytest_raytrain.inputs.watch import OpenWatch
 
-_PAIRS, _TURN_S, _FILES = 60, 0.25, 200
+_PAIRS, _TURN_S, _FILES = 60, 0.15, 200
 
 
 def _rate(work: Callable[[], object]) -> float:
@@ -31,9 +31,14 @@ def _rate(work: Callable[[], object]) -> float:
     return calls / seconds
 
 
+def _bare_rate(work: Callable[[], object]) -> float:
+    _rate(work)  # This stands for the warm-up round.
+    return _rate(work)
+
+
 def _watched_rate(work: Callable[[], object], folder: Path) -> float:
-    with closing(OpenWatch([], [folder], [])) as watch, watch.draining():
-        return _rate(work)
+    with closing(OpenWatch(list(folder.iterdir()), [folder], [])) as watch, watch.draining():
+        return _bare_rate(work)
 
 
 def main(folder: Path) -> None:
@@ -51,7 +56,7 @@ def main(folder: Path) -> None:
     for name, work in works.items():
         logs = []
         for pair in range(_PAIRS):
-            turns = [partial(_rate, work), partial(_watched_rate, work, folder)]
+            turns = [partial(_bare_rate, work), partial(_watched_rate, work, folder)]
             first, second = (turn() for turn in (turns if pair % 2 else turns[::-1]))
             logs.append(math.log(first / second if pair % 2 else second / first))
         error = stats.t.ppf(0.975, _PAIRS - 1) * stdev(logs) / math.sqrt(_PAIRS)

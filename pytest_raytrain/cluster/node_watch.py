@@ -23,14 +23,14 @@ class _Report(NamedTuple):
 
 
 class _Watcher:
-    def __init__(self, sources: list[Path], folders: list[Path]) -> None:
+    def __init__(self, files: list[Path], folders: list[Path]) -> None:
         """A node may also have the project itself, in its image or on a shared disk."""
         self._sites = site_folders()
         paths = {Path(entry).resolve() for entry in sys.path} - set(self._sites)
         self._copies = [path for path in paths if "runtime_resources" in path.parts]
         sent = [file for copy in self._copies for file in walk(copy)]
         watched = {*folders, *self._copies, *(file.parent for file in sent)}
-        self._watch = OpenWatch([*sources, *sent], watched, self._sites)
+        self._watch = OpenWatch([*files, *sent], watched, self._sites)
         self._draining = self._watch.draining()
         self._draining.__enter__()
 
@@ -50,10 +50,9 @@ class NodeWatch:
 
     def __init__(self, project: Project) -> None:
         self._project, self._job = project, ray.get_runtime_context().get_job_id()
-        sources = [file for file in project.files if file.suffix == ".py"]
-        actor, folders = ray.remote(_Watcher), list(project.folders)
+        actor, files, folders = ray.remote(_Watcher), list(project.files), list(project.folders)
         self._watchers: dict[str, Any] = {
-            node: actor.options(**on_node(node)).remote(sources, folders) for node in _node_ids()
+            node: actor.options(**on_node(node)).remote(files, folders) for node in _node_ids()
         }
         # A node that cannot be watched shows in `take`, and is no reason to fail the test.
         started = [watcher.start.remote() for watcher in self._watchers.values()]

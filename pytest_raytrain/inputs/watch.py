@@ -7,7 +7,8 @@ hook would see only Python in one process, and would slow every call of `id` and
 import contextlib
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from importlib.util import cache_from_source
 from pathlib import Path
@@ -16,6 +17,8 @@ from pytest_raytrain.inputs import inotify
 
 _WRITING = inotify.MODIFY | inotify.CREATE | inotify.MOVED_TO
 _DRAIN_S = 0.05
+# Each report costs a few microseconds, so a folder that has given this many is no longer asked.
+_MOST_REPORTS = 1000
 
 
 @dataclass
@@ -41,15 +44,20 @@ class Opened:
 
 
 class OpenWatch:
-    def __init__(self, files: Iterable[Path], folders: Iterable[Path], sites: Iterable[Path]):
+    def __init__(self, files: Collection[Path], folders: Iterable[Path], sites: Iterable[Path]):
         """`files` lie in `folders`, and `sites` are the folders of the installed libraries."""
         self._inotify = inotify.Inotify()
         self._events: set[inotify.Event] = set()
         self._lock = threading.Lock()
         self._folders: dict[int, Path] = {}
         self._sources: dict[int, Path] = {}
+        self._files: dict[int, Path] = {}
         self._libraries: dict[int, tuple[str, str]] = {}
-        """These three are by the number of a watch. The second is for folders of bytecode."""
+        """These four are by the number of a watch. The second is for folders of bytecode."""
+        self._reports = Counter[int]()
+        self._by_folder: dict[Path, list[Path]] = defaultdict(list)
+        for file in files:
+            self._by_folder[file.parent].append(file)
         self._unwatched_sources = {file.parent for file in files if file.suffix == ".py"}
         self._unwatched_libraries = {pair for site in sites for pair in _library_paths(site)}
         try:
@@ -78,7 +86,11 @@ class OpenWatch:
         self._drain()
         with self._lock:
             events, self._events = self._events, set()
-        opened = Opened()
+            busy = [self._folders[watch] for watch in self._reports if self._is_busy(watch)]
+            self._reports.clear()
+            for folder in busy:
+                self._inotify.watch(str(folder), inotify.OPEN | _WRITING)
+        opened = Opened(folders=set(busy))  # Nothing would have shown that it was listed.
         for watch, mask, padded_name in events:
             name = os.fsdecode(padded_name.rstrip(b"\0"))
             if mask & inotify.OVERFLOW:
@@ -86,6 +98,8 @@ class OpenWatch:
             elif library := self._libraries.pop(watch, None):
                 opened.modules.add(library[0])
                 self._unwatched_libraries.add(library)
+            elif file := self._files.pop(watch, None):
+                opened.files.add(file)
             elif watch in self._sources and ".pyc" in name:
                 opened.files.add(self._sources[watch] / f"{name.partition('.')[0]}.py")
             elif watch in self._folders and mask & _WRITING:
@@ -117,7 +131,23 @@ class OpenWatch:
 
     def _drain(self) -> None:
         with self._lock:
-            self._events.update(self._inotify.events())
+            events = list(self._inotify.events())
+            self._events.update(events)
+            watches = Counter(watch for watch, mask, _ in events if mask & inotify.OPEN)
+            calm = [watch for watch in watches if not self._is_busy(watch)]
+            self._reports += watches
+            for watch in filter(self._is_busy, calm):
+                with contextlib.suppress(OSError):  # Without room for that, it goes on as it is.
+                    self._watch_each_file_once(self._folders[watch])
+
+    def _is_busy(self, watch: int) -> bool:
+        return watch in self._folders and self._reports[watch] > _MOST_REPORTS
+
+    def _watch_each_file_once(self, folder: Path) -> None:
+        for file in self._by_folder[folder]:
+            if watch := self._inotify.watch(str(file), inotify.OPEN | inotify.ONE_SHOT):
+                self._files[watch] = file
+        self._inotify.watch(str(folder), _WRITING)
 
 
 def _bytecode_folder(folder: str) -> str:

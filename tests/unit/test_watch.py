@@ -38,9 +38,12 @@ def test_a_flood_is_drained_or_else_reported(tmp_path):
                 files[number % 2].read_bytes()
             time.sleep(pause_s)
 
-    with closing(OpenWatch(files, [tmp_path], [])) as watch:
+    write_files(tmp_path, {"late": b"", "unread": b""})
+    with closing(OpenWatch(list(tmp_path.iterdir()), [tmp_path], [])) as watch:
         with watch.draining():
             flood(0.1)
-        assert not watch.take().lost_events
+            (tmp_path / "late").read_bytes()
+        opened = watch.take()
+        assert (opened.lost_events, opened.files) == (False, {*files, tmp_path / "late"})
         flood(0)
         assert watch.take().lost_events
