@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.inputs.imports import ImportGraph
@@ -63,12 +63,12 @@ class Recorder:
         self._collected: set[Path] = set()
         self._loaded_early = self._loaded_files()
         # `import_module` calls this. A module that is loaded already opens no file.
-        self._machinery: Any = sys.modules["importlib._bootstrap"]
-        self._import = self._machinery._gcd_import
-        self._machinery._gcd_import = self._note_import
+        self._machinery = vars(sys.modules["importlib._bootstrap"])
+        self._import = self._machinery["_gcd_import"]
+        self._machinery["_gcd_import"] = self._note_import
 
     def close(self) -> None:
-        self._machinery._gcd_import = self._import
+        self._machinery["_gcd_import"] = self._import
         self.watch.close()
 
     @contextlib.contextmanager
