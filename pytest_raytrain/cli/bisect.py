@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_raytrain.compare.bisection import Difference, Finding, bisect
-from pytest_raytrain.compare.checkout import Code
 from pytest_raytrain.compare.invocation import Invocation, open_session
 from pytest_raytrain.compare.paired_test import PairedTest
-from pytest_raytrain.compare.repository import Repository
+from pytest_raytrain.compare.trees.checkout import Code
+from pytest_raytrain.compare.trees.repository import Repository
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.process.git import git

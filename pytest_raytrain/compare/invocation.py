@@ -10,12 +10,12 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
-from pytest_raytrain.compare.checkout import Code, write_copy
-from pytest_raytrain.compare.imports import other_checkouts, python_path
 from pytest_raytrain.compare.protocol import Launch
-from pytest_raytrain.compare.repository import Repository
 from pytest_raytrain.compare.session import Session
 from pytest_raytrain.compare.side_process import SideProcess
+from pytest_raytrain.compare.trees.checkout import Code, write_copy
+from pytest_raytrain.compare.trees.imports import other_checkouts, python_path
+from pytest_raytrain.compare.trees.repository import Repository
 from pytest_raytrain.inputs.project import is_own
 from pytest_raytrain.model.result import Against
 from pytest_raytrain.process.service import folder_keeper

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from pytest_raytrain.compare import pins
-from pytest_raytrain.compare.repository import Repository
+from pytest_raytrain.compare.packages import pins
+from pytest_raytrain.compare.trees.repository import Repository
 from pytest_raytrain.inputs.current import CurrentInputs
 from pytest_raytrain.inputs.installed import Installed, site_folders
 from pytest_raytrain.inputs.listings import Listing

@@ -4,10 +4,10 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_raytrain.compare.baseline_code import baseline_code
-from pytest_raytrain.compare.checkout import Code
 from pytest_raytrain.compare.invocation import Invocation
 from pytest_raytrain.compare.paired_test import PairedTest
+from pytest_raytrain.compare.trees.baseline_code import baseline_code
+from pytest_raytrain.compare.trees.checkout import Code
 from pytest_raytrain.compare.with_inputs import OtherSide
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.judging.replayed import after_replay, without_replay

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from pytest_raytrain.compare import halving
-from pytest_raytrain.compare.checkout import Code
 from pytest_raytrain.compare.invocation import Invocation, open_session
-from pytest_raytrain.compare.packages import Downloader, Overlay
+from pytest_raytrain.compare.packages import halving
+from pytest_raytrain.compare.packages.overlay import Downloader, Overlay
 from pytest_raytrain.compare.paired_test import PairedTest
+from pytest_raytrain.compare.trees.checkout import Code
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.inputs.installed import Installed, requirements, site_folders
 from pytest_raytrain.model.findings import InputChanges, PackageChange

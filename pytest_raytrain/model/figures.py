@@ -52,8 +52,9 @@ def joined(measurements: Sequence[Measurement]) -> Measurement:
 
 
 def with_inputs(measurement: Measurement, inputs: Inputs | None) -> Measurement:
+    """They are its last run's. An earlier run does not repeat the same."""
     *earlier, last = measurement.runs
-    runs = [run.but(inputs=None) if run.inputs else run for run in earlier]
+    runs = [run.but(inputs=None) if inputs and run.inputs == inputs else run for run in earlier]
     return measurement.but(runs=[*runs, last.but(inputs=inputs)])
 
 

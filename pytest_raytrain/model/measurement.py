@@ -133,7 +133,7 @@ class Run(Model):
     time: str | None = None
     """When it was measured, in ISO 8601 and UTC."""
     inputs: Inputs | None = None
-    """Only a measurement's last run has them, and only if they are known."""
+    """Those of a measurement's last run count. They are None if they are unknown."""
 
 
 class Metric(Model):

@@ -148,8 +148,8 @@ class InputHooks:
         return TestParts(Period(file, item.nodeid), shared, getattr(item, "fixturenames", ()))
 
     def _check_for_other_checkouts(self) -> None:
-        from pytest_raytrain.compare.imports import other_checkouts
-        from pytest_raytrain.compare.repository import Repository
+        from pytest_raytrain.compare.trees.imports import other_checkouts
+        from pytest_raytrain.compare.trees.repository import Repository
 
         project = self.recorder.project
         if project.in_git and (others := other_checkouts(Repository(project.top))):

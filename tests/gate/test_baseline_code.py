@@ -7,8 +7,8 @@ from builders import run
 from environments import commit_all, git
 
 from pytest_raytrain import RaytrainError
-from pytest_raytrain.compare.baseline_code import baseline_code
-from pytest_raytrain.compare.repository import Repository
+from pytest_raytrain.compare.trees.baseline_code import baseline_code
+from pytest_raytrain.compare.trees.repository import Repository
 from pytest_raytrain.results.provenance import provenance
 
 NAME = "base [lines]/é.json"

@@ -10,9 +10,9 @@ import pytest
 from builders import write_files
 from environments import commit_all, git
 
-from pytest_raytrain.compare import checkout
-from pytest_raytrain.compare.checkout import Code, write_copy
-from pytest_raytrain.compare.repository import Repository, files_in
+from pytest_raytrain.compare.trees import checkout
+from pytest_raytrain.compare.trees.checkout import Code, write_copy
+from pytest_raytrain.compare.trees.repository import Repository, files_in
 from pytest_raytrain.process.confinement import confined, landlock_version
 from pytest_raytrain.process.peers import outside_peer
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
-from pytest_raytrain.compare import halving
-from pytest_raytrain.compare.packages import Downloader, OldPackage
-from pytest_raytrain.compare.pins import other_versions, read_pins
+from pytest_raytrain.compare.packages import halving
+from pytest_raytrain.compare.packages.overlay import Downloader, OldPackage
+from pytest_raytrain.compare.packages.pins import other_versions, read_pins
 from pytest_raytrain.inputs.installed import Installed
 from pytest_raytrain.model.findings import PackageChange
 

@@ -11,7 +11,7 @@ import pytest
 from builders import ONE
 from environments import commit_all, git
 
-from pytest_raytrain.compare.repository import files_in
+from pytest_raytrain.compare.trees.repository import files_in
 
 TESTS = """
 import os, pytest

@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 
 from pytest_raytrain.compare.ref import Ref
-from pytest_raytrain.compare.repository import Repository
+from pytest_raytrain.compare.trees.repository import Repository
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.model.accepting import TRAILER, Acceptance
 from pytest_raytrain.plugin.comparing.held_reports import holding, mark_pending

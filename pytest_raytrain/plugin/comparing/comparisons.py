@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from pytest_raytrain.compare.checkout import Code
 from pytest_raytrain.compare.invocation import Invocation
 from pytest_raytrain.compare.paired_test import PairedTest
 from pytest_raytrain.compare.replays import Replay, replay_all
-from pytest_raytrain.compare.repository import Repository
 from pytest_raytrain.compare.side_process import FOLDER_VARIABLE
+from pytest_raytrain.compare.trees.checkout import Code
+from pytest_raytrain.compare.trees.repository import Repository
 from pytest_raytrain.compare.with_inputs import OtherSide
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.judging.replayed import against_a_ref, without_replay

@@ -10,9 +10,9 @@ from typing import Any
 
 import pytest
 
-from pytest_raytrain.compare.imports import imported_from
 from pytest_raytrain.compare.partner import Partner
 from pytest_raytrain.compare.protocol import Collected, Done, Hello, Launch, SetUp
+from pytest_raytrain.compare.trees.imports import imported_from
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.plugin.marker import file_key, key_of
 from pytest_raytrain.plugin.options import SETTINGS, Settings

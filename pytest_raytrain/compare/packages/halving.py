@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 
 from packaging.requirements import Requirement
 
-from pytest_raytrain.compare.packages import OldPackage, allows
+from pytest_raytrain.compare.packages.overlay import OldPackage, allows
 
 Group = frozenset[str]
 Explains = Callable[[Sequence[Group], Set[str]], set[str]]

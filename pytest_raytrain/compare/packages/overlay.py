@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -105,7 +106,8 @@ class Downloader:
             except subprocess.TimeoutExpired:
                 raise RaytrainError(f"its download took over {_DOWNLOAD_S} s") from None
             if done.returncode:
-                said = " ".join(done.stderr.split())[-300:]
+                # An index's address may hold a token.
+                said = " ".join(re.sub(r"\S+://\S+", "…", done.stderr).split())[-300:]
                 raise RaytrainError(f"no wheel of {requirement} could be installed ({said})")
             target.rename(folder)
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_raytrain.compare.repository import Repository, files_in
+from pytest_raytrain.compare.trees.repository import Repository, files_in
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.inputs.project import PLUGIN, is_own
 

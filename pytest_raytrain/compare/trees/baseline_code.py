@@ -7,8 +7,8 @@ import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from pytest_raytrain.compare.checkout import Code
-from pytest_raytrain.compare.repository import FETCH_HISTORY, Repository
+from pytest_raytrain.compare.trees.checkout import Code
+from pytest_raytrain.compare.trees.repository import FETCH_HISTORY, Repository
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.model.measurement import Run
 from pytest_raytrain.process.git import blob_ids
