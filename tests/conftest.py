@@ -49,6 +49,9 @@ SLOWEST += [
 SLOWEST += ["host", "clusters", "resuming", "end_to_end", "loaders", "gate_runs", "sides", "attach"]
 SLOWEST += [
     "turns",
+    "packages",
+    "inputs",
+    "worker_inputs",
     "against",
     "replay",
     "profiles",

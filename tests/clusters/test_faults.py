@@ -187,7 +187,7 @@ def test_a_slower_restore_fails_the_gate_as_does_a_fault_that_never_fired(projec
     assert recovery["epochs"] == [{"rows": 10, "lost": 0, "repeated": 0, "left_out": 0}] * 2
 
     done = project.run("-rs", RESTORE_S=12 + 2 * saved["metrics"]["recovery_s"]["value"])
-    marked, gated = done.results
+    gated, marked = done.results
     metrics = gated["metrics"]
     assert (metrics["recovery_s"]["verdict"], metrics["goodput"]["verdict"]) == ("regressed",) * 2
     assert metrics["restore_s"]["verdict"] == "regressed"

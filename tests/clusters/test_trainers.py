@@ -119,7 +119,7 @@ def test_a_trainer_of_the_users_own_is_measured_and_gated(project):
     assert all(round_["machine"] for round_ in rounds)
 
     done = project.run("-k", "test_it or raises or not_a", STEP_S=0.5)
-    raises, not_a_trainer, slower = done.results
+    slower, raises, not_a_trainer = done.results
     assert (slower["outcome"], slower["verdict"]) == ("failed", "regressed")
     first_lines = done.text.partition("test_raises _")[2].splitlines()[1:4]
     assert first_lines[0] == "The train function failed on rank 1:"
