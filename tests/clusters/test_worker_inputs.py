@@ -1,6 +1,7 @@
 """What only a worker opens, on an attached cluster."""
 
 import os
+from functools import partial
 
 from builders import write_files
 from environments import commit_all
@@ -39,13 +40,15 @@ def test_an_attached_cluster_reports_its_copies_of_the_modules_and_its_own_packa
     cluster = LocalCluster(Shape(kind="custom", num_cpus=1), env)
     try:
         options = [f"--raytrain-address={cluster.address}", "--raytrain-replay=never"]
-        saved = repo.run(*options, "--raytrain-save", "--raytrain-machine=laptop", **ENV).result
+        # Ray reads some of these variables as it is imported, so a warm pytest would not do.
+        run = partial(repo.run, *options, process=True, **ENV)
+        saved = run("--raytrain-save", "--raytrain-machine=laptop").result
         inputs = saved["measurement"]["runs"][0]["inputs"]
         assert inputs["files"].keys() == {"conftest.py", "on_worker.py", "pytest.ini", "test_it.py"}
         assert (inputs["on_workers"], "ray" in inputs["packages"]) == ({"ray-library": "1"}, True)
         repo.write("on_worker.py", "ROWS = 1  # An edit.")
         library(outside, 2)
-        changed = repo.run(*options, **ENV).result["changed_inputs"]
+        changed = run().result["changed_inputs"]
         assert changed == ["on_worker.py", "ray-library 1 → 2 on the workers"]
     finally:
         cluster.service.stop()
