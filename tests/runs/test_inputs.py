@@ -292,3 +292,26 @@ def test_a_file_that_is_edited_during_a_save_leaves_the_inputs_unknown(repo):
     result = repo.run("--raytrain-save").result
     assert "its inputs are unknown, as mine.py was written during the run" in result["note"]
     assert result["measurement"]["runs"][0]["inputs"] is None
+
+
+PINNED = """
+import dataclasses, pytest
+from pytest_raytrain import Suite
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    pinned: bool
+    def __str__(self): return "pinned" if self.pinned else "plain"
+
+@pytest.mark.raytrain_suite(Suite(Case, small=[{"pinned": True}], without_cuda={"pinned": False}))
+def test_case(throughput, job, case): throughput(job)
+"""
+
+
+def test_a_case_that_has_another_id_on_a_gpu_is_gated_by_its_baseline_without_one(repo):
+    pretend = "\nfrom pytest_raytrain.cluster import shape\nshape.cuda_devices = lambda: ['A GPU']"
+    repo.write("conftest.py", (repo.path / "conftest.py").read_text() + pretend)
+    repo.write("test_it.py", PINNED)
+    save_all(repo)
+    result = repo.run("--gpu").result
+    assert (result["test"], result["verdict"]) == ("test_it.py::test_case[pinned]", "ok")
