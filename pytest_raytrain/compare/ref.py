@@ -1,6 +1,5 @@
 """The other side that --raytrain-against names, and which of a test's inputs differ there."""
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -45,7 +44,7 @@ class Ref:
         """Whether it differs in what the test has reached so far, or in a baseline's inputs."""
         if self.python or self.changes(inputs) != InputChanges():
             return True
-        files = {Path(os.path.normpath(inputs.root / name)) for name in stored.files}
+        files = set(map(inputs.path_of, stored.files))
         differing = self._files(inputs.project)
         return bool(
             files & differing

@@ -30,9 +30,10 @@ class Replay:
 
     def paired_test(self) -> PairedTest:
         stored = self.stored
-        blank = Result(test=stored.test, nodeid=stored.nodeid, params=stored.params)
         accept = stored.rules.accept if stored.rules else None
-        return PairedTest(blank, self.file, replayed=True, accept=accept, changes=self.changes)
+        return PairedTest(
+            stored.blank, self.file, replayed=True, accept=accept, changes=self.changes
+        )
 
 
 @dataclass

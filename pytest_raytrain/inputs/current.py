@@ -39,7 +39,7 @@ class CurrentInputs:
     @cached_property
     def recorded(self) -> Inputs:
         """It raises RaytrainError where a baseline cannot hold them."""
-        files = self.whole.files | self._links_to(self.whole.files)
+        files = self._files
         if changing := files.intersection(self.written):
             raise RaytrainError(f"{self._name(min(changing))} was written during the run")
         blobs = {self._name(path): blob for path, blob in self.project.blobs(files).items()}
@@ -62,12 +62,14 @@ class CurrentInputs:
 
     def changes_since(self, then: Inputs, *, same_installs: bool) -> InputChanges:
         """`same_installs` says that the two environments have the same distributions."""
-        paths = {name: self._path(name) for name in then.files}
+        paths = {name: self.path_of(name) for name in then.files}
         blobs = self.project.blobs([path for path in paths.values() if self._is_inside(path)])
         edited = [name for name, path in paths.items() if blobs.get(path) != then.files[name]]
         new = set(self.own.files)
         for name, unread in then.listed.items():
-            new |= Listing.named(name, self.root).among(self._present) - {*map(self._path, unread)}
+            new |= Listing.named(name, self.root).among(self._present) - {
+                *map(self.path_of, unread)
+            }
         names = set(then.packages)
         if not same_installs:
             names |= self._packages(self.own) - self.installed.needed_by_plugin
@@ -84,12 +86,11 @@ class CurrentInputs:
 
     def reached_among(self, differing: Iterable[Path]) -> list[str]:
         """Of the files that differ between this tree and another, those that may matter."""
-        files = self.whole.files | self._links_to(self.whole.files)
 
         def matters(path: Path) -> bool:
             if not os.path.lexists(path):  # Only the other tree's code can tell if it read this.
                 return path.suffix not in PROSE or any(one.holds(path) for one in self._listings)
-            return path in files or any(listing.holds(path) for listing in self._listings)
+            return path in self._files or any(listing.holds(path) for listing in self._listings)
 
         return self._names(filter(matters, differing))
 
@@ -101,10 +102,12 @@ class CurrentInputs:
     def _present(self) -> set[Path]:
         return self.project.files.difference(self.written)
 
-    def _links_to(self, files: Collection[Path]) -> set[Path]:
-        """The kernel names only the file at the end of a symbolic link."""
+    @cached_property
+    def _files(self) -> set[Path]:
+        """With the symbolic links that lead to them, as the kernel names only a link's target."""
+        files = self.whole.files
         targets = {*files, *(folder for file in files for folder in file.parents)}
-        return {path for path, target in self.project.links.items() if target in targets}
+        return files | {path for path, target in self.project.links.items() if target in targets}
 
     def _packages(self, reach: Reach) -> set[str]:
         loaded = (reach.modules - _OF_THE_SAMPLER) | (reach.named & sys.modules.keys())
@@ -128,7 +131,7 @@ class CurrentInputs:
     def _is_inside(self, path: Path) -> bool:
         return path.is_relative_to(self.project.top) or not self.project.in_git
 
-    def _path(self, name: str) -> Path:
+    def path_of(self, name: str) -> Path:
         return Path(os.path.normpath(self.root / name))
 
     def _name(self, path: Path) -> str:

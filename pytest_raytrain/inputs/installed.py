@@ -138,16 +138,15 @@ class Installed:
 
     def _find_version(self, name: str) -> str | None:
         distribution = self.distributions.get(name)
-        origin = _origin(distribution) if distribution else {}
+        origin = origin_of(distribution) if distribution else {}
         if distribution and not origin:
             return distribution.version
-        is_editable = origin.get("dir_info", {}).get("editable")
-        if distribution is None or (is_editable and not self.has_distribution(name)):
+        if distribution is None or (is_editable(origin) and not self.has_distribution(name)):
             return self._version_by_code(name)
         if commit := origin.get("vcs_info", {}).get("commit_id"):
             return f"{LOCAL}{digest(commit)}"
         # The project's own Python files are inputs one by one.
-        kinds = (".so",) if is_editable or self._sources_of(name) else CODE
+        kinds = (".so",) if is_editable(origin) or self._sources_of(name) else CODE
         files = sorted(file for file in distribution.files or () if file.suffix in kinds)
         hashes = [file.hash.value if file.hash else file.read_text("latin-1") for file in files]
         return f"{LOCAL}{digest(hashes)}" if hashes else None
@@ -167,6 +166,10 @@ class Installed:
         return f"{LOCAL}{digest(contents)}" if contents else None
 
 
-def _origin(distribution: metadata.Distribution) -> dict[str, Any]:
+def origin_of(distribution: metadata.Distribution) -> dict[str, Any]:
     """It is empty unless the distribution was installed from a URL or a path."""
     return dict(json.loads(distribution.read_text("direct_url.json") or "{}"))
+
+
+def is_editable(origin: dict[str, Any]) -> bool:
+    return bool(origin.get("dir_info", {}).get("editable"))

@@ -77,7 +77,7 @@ def judged(
     result = result.but(
         verdict=comparison.verdict,
         accepted=rules.accept.reason if rules.accept and judgement.accepted else None,
-        method=_method(comparison, rules) if before else "inputs" if rules.same_inputs else None,
+        method=_method(before, comparison, rules),
         note=verdict.note(before, now, comparison, rules) if before else why_absent,
         cause=cause_text(cause, now, result) if cause else None,
         rules=rules,
@@ -106,7 +106,9 @@ def wants_profile(result: Result, when: str) -> bool:
     return when == "always" or (hot_spots.has_slowed(result) and result.failure is not None)
 
 
-def _method(comparison: Comparison, rules: Rules) -> str:
+def _method(before: Measurement | None, comparison: Comparison, rules: Rules) -> str | None:
+    if before is None:
+        return "inputs" if rules.same_inputs else None
     if not rules.side_by_side:
         return "stored"
     if rules.whole_runs:

@@ -115,6 +115,11 @@ class Result(Model):
         return self.change is not None or self.method == "inputs"
 
     @property
+    def blank(self) -> "Result":
+        """With only the test's names, for a comparison to fill in."""
+        return Result(test=self.test, nodeid=self.nodeid, params=self.params)
+
+    @property
     def stored_rules(self) -> Rules:
         """Its rules for a stored baseline, whatever this run was for."""
         # Early result files hold only a tolerance.

@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib.util
-import json
 import os
 import sys
 from collections import Counter
@@ -14,12 +13,13 @@ from urllib.parse import unquote, urlsplit
 
 from pytest_raytrain.compare.trees.repository import Repository
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.inputs.installed import is_editable, origin_of
 from pytest_raytrain.inputs.project import is_own
 
 
 def other_checkouts(repository: Repository) -> list[Path]:
     """Worktrees and clones of this repository that the environment imports from."""
-    editable = [_folder(origin["url"]) for _, origin in _local_installs() if _is_editable(origin)]
+    editable = [_folder(origin["url"]) for _, origin in _local_installs() if is_editable(origin)]
     found = set()
     for folder in {*editable, *(Path(entry).resolve() for entry in sys.path)}:
         if is_own(folder, folder) and folder.is_dir():
@@ -83,13 +83,9 @@ def _is_usual(module: PurePath) -> bool:
 def _local_installs() -> Iterator[tuple[metadata.Distribution, dict[str, Any]]]:
     """Each with the contents of its direct_url.json."""
     for install in metadata.distributions():
-        origin = json.loads(install.read_text("direct_url.json") or "{}")
+        origin = origin_of(install)
         if origin.get("url", "").startswith("file:"):
             yield install, origin
-
-
-def _is_editable(origin: dict[str, Any]) -> bool:
-    return bool(origin.get("dir_info", {}).get("editable"))
 
 
 def _folder(url: str) -> Path:
@@ -99,7 +95,7 @@ def _folder(url: str) -> Path:
 def _sources_of_builds(top: Path, files: Sequence[str], *, strict: bool) -> Iterator[str]:
     """For each ordinary install of a local folder or wheel: where most of its files lie here."""
     for build, origin in _local_installs():
-        if _is_editable(origin):
+        if is_editable(origin):
             continue
         installed = {str(file) for file in build.files or () if file.suffix == ".py"}
         folders = Counter(

@@ -105,8 +105,9 @@ def _known_to_differ(item: pytest.Item) -> Pending | None:
     """By what its imports reach. None if it must run to tell."""
     if IS_UNAFFECTED in item.stash:
         return None
-    ref, inputs = item.config.stash[AGAINST], current_inputs(item)
-    if ref.python or item.config.stash[SETTINGS].replay == "always" or isinstance(inputs, str):
+    ref = item.config.stash[AGAINST]
+    always = ref.python or item.config.stash[SETTINGS].replay == "always"
+    if always or isinstance(inputs := current_inputs(item), str):
         return Pending(None, None)
     changes = ref.changes(inputs)
     # Only a run shows which of the ref's other versions the test needs.

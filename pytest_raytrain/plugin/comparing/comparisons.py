@@ -72,7 +72,7 @@ def _against(config: pytest.Config, held: Sequence[HeldTest]) -> Generator[Resul
     settings, ref = config.stash[SETTINGS], config.stash[AGAINST]
     tests = [
         PairedTest(
-            Result(test=test.result.test, nodeid=test.result.nodeid, params=test.result.params),
+            test.result.blank,
             test.pending["file"],
             accept=accepted_for(test.result.test, settings.accept),
             changes=test.changes,
