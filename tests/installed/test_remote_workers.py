@@ -96,7 +96,9 @@ def test_the_plugin_and_the_project_reach_workers_that_cannot_import_them(
     try:
         (cluster.service.folder / node_changes.REPLACING).touch()  # As KubeRay starts a new pod.
         options = [f"--raytrain-address={cluster.address}", "--mock-gpu", "--benchmark-disable"]
-        done = project.run(*options, "--raytrain-kill-nodes", RESTARTS=RESTARTS_A_NODE, **ENV)
+        # Ray reads some of these variables as it is imported, so a warm pytest would not do.
+        env = {"RESTARTS": RESTARTS_A_NODE, **ENV}
+        done = project.run(*options, "--raytrain-kill-nodes", process=True, **env)
     finally:
         cluster.service.stop()
     assert " 4 passed" in done.text
