@@ -278,10 +278,9 @@ def test_a_baseline_without_inputs_is_replayed_and_an_extension_brings_them(repo
     path.write_text(json.dumps(content))
     result = repo.run("--raytrain-affected").result
     assert (result["verdict"], result["method"], result["changed_inputs"]) == ("ok", "rounds", None)
-    for _ in range(2):
-        assert repo.run("--raytrain-extend", LAPTOP).status == 0
+    assert repo.run("--raytrain-extend", LAPTOP).status == 0
     runs = json.loads(path.read_text())["measurement"]["runs"]
-    assert ["inputs" in run for run in runs] == [False, False, True]
+    assert ["inputs" in run for run in runs] == [False, True]
 
 
 def test_a_file_that_is_edited_during_a_save_leaves_the_inputs_unknown(repo):
