@@ -12,6 +12,16 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
 
 
+def told_apart(*values: float) -> list[str]:
+    """As `number`, with further digits where different values would look the same."""
+    texts = list(map(number, values))
+    for digits in range(4, 16):
+        if len(set(texts)) >= len(set(values)):
+            break
+        texts = [f"{value:,.{digits}g}" for value in values]
+    return texts
+
+
 def amount(value: float, unit: str) -> str:
     return f"{number(value)} {unit}".rstrip()
 

@@ -113,14 +113,15 @@ class Throughput:
         """Run a script as `__main__`, and measure its fit, or else its job."""
         from pytest_raytrain.scripts.script import Script
         from pytest_raytrain.scripts.source import kind_and_source
+        from pytest_raytrain.scripts.undoing import undone_afterwards
 
         assert self._script_host
-        one_fit = _one_fit(count, train_s)
-        script = Script(path, args, self._script_host())
-        kind, source = kind_and_source(script, one_fit, setup)
-        if kind == JOB and (count or train_s is not None):
-            raise RaytrainError(f"count= and train_s= are for a fit, and {path} makes none.")
-        return self._test.measure(kind, source, unit, work)
+        one_fit, host = _one_fit(count, train_s), self._script_host()
+        with undone_afterwards(host.scratch) as undo_log:
+            kind, source = kind_and_source(Script(path, args, host, undo_log), one_fit, setup)
+            if kind == JOB and (count or train_s is not None):
+                raise RaytrainError(f"count= and train_s= are for a fit, and {path} makes none.")
+            return self._test.measure(kind, source, unit, work)
 
     def record(self, name: str, value: float, unit: str = "", better: Better = "lower") -> None:
         """Add a sample of your own metric, during a round or outside one."""

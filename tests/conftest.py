@@ -49,6 +49,7 @@ SLOWEST += [
 SLOWEST += ["host", "clusters", "resuming", "end_to_end", "loaders", "gate_runs", "sides", "attach"]
 SLOWEST += [
     "turns",
+    "kills",
     "packages",
     "inputs",
     "worker_inputs",

@@ -10,8 +10,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.process.environment import environment
 
 USAGE_ERROR = 2
+_OUT_OF_MEMORY = (
+    "This needs more memory than it may use. Split the tests between several result files."
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -22,10 +26,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     parser = _parser()
     options = parser.parse_args(own[:cut], argparse.Namespace(pytest=own[cut + 1 :]))
-    if options.pytest and not (options.command == "bisect" or getattr(options, "prune", False)):
+    runs_pytest = options.command == "bisect" or getattr(options, "prune", False)
+    if options.pytest and not runs_pytest:
         parser.error("only `bisect` and `baselines --prune` take arguments for pytest")
+    # As after Ctrl-C, its processes and temporary copies are then cleared away.
+    usual = signal.signal(signal.SIGTERM, _exit_in_order)
     try:
-        status: int = importlib.import_module(f"{__name__}.{options.command}").run(options)
+        # NumPy and SciPy reserve memory for a thread on each core, which a limit counts as used.
+        with environment({} if runs_pytest else {"OPENBLAS_NUM_THREADS": "1"}):
+            status: int = importlib.import_module(f"{__name__}.{options.command}").run(options)
     except RaytrainError as error:
         print(f"raytrain: {error}", file=sys.stderr)
         return USAGE_ERROR
@@ -34,7 +43,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # As under `| head`. Python would fail again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
+    except MemoryError:
+        print(f"raytrain: {_OUT_OF_MEMORY}", file=sys.stderr)
+        return USAGE_ERROR
+    finally:
+        signal.signal(signal.SIGTERM, usual)
     return status
+
+
+def _exit_in_order(number: int, _: object) -> None:
+    raise SystemExit(128 + number)
 
 
 def _parser() -> argparse.ArgumentParser:

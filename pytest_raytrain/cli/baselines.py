@@ -18,7 +18,7 @@ from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.results import baseline_file
 from pytest_raytrain.text import number, plain_text, plural, short_commit
 
-_COLUMNS = "  {:>9}  {:<7}  {:>10}  {:>7}  {}"
+_COLUMNS = "  {:>9}  {:<7}  {:>18}  {:>7}  {}"
 _COLLECTED = (0, 5)  # pytest's statuses for success, and for no tests.
 
 
@@ -43,7 +43,7 @@ def _list(folder: Path) -> int:
     for place, tests in lines.items():
         print(
             plain_text(place),
-            _COLUMNS.format("age", "commit", "rows/s", "detects", "test"),
+            _COLUMNS.format("age", "commit", "rate", "detects", "test"),
             sep="\n",
         )
         for test, figures in sorted(tests):
@@ -58,7 +58,7 @@ def _figures(measurement: Measurement) -> list[str]:
     if last.time:
         age = plural((datetime.now(UTC) - datetime.fromisoformat(last.time)).days, "day")
     drop, _ = detectable_drop(measurement, Rules())
-    speed = number(rate(counted_rounds(measurement)))
+    speed = plain_text(f"{number(rate(counted_rounds(measurement)))} {measurement.unit}/s")
     return [age, plain_text(short_commit(last.commit or "unknown")), speed, f"{drop:.0%}"]
 
 

@@ -1,8 +1,9 @@
 """`raytrain compare`."""
 
 import argparse
+from collections import defaultdict
 
-from pytest_raytrain.cli.report import show
+from pytest_raytrain.cli.report import exit_status, show
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.judging.reuse import compared
 from pytest_raytrain.results import result_file
@@ -10,10 +11,21 @@ from pytest_raytrain.results import result_file
 
 def run(options: argparse.Namespace) -> int:
     before, now = map(result_file.read, (options.before, options.now))
-    results = [compared(before.results, one, str(options.before)) for one in now.results]
-    show(results, now.complete, options, [options.before, options.now])
-    if gone := {one.test for one in before.results} - {one.test for one in results}:
+    earlier = defaultdict(list)
+    for packed in before.packed:
+        earlier[before.result(packed).test].append(packed)
+    judged = now.with_results(
+        compared(
+            list(map(before.result, earlier.get(result.test, ()))), result, str(options.before)
+        )
+        for result in now.results()
+    )
+    results = show(judged, options, [options.before, options.now])
+    if gone := earlier.keys() - {result.test for result in results}:
         print(f"Only {options.before} has {', '.join(sorted(gone))}.")
-    if not any(one.baseline for one in results):
+    if not any(result.baseline for result in results):
         raise RaytrainError(f"{options.before} and {options.now} have no measurement to compare.")
-    return int(any(one.outcome == "failed" for one in results))
+    if not before.complete and any(result.verdict == "new" for result in results):
+        print(f"The run of {options.before} was cut short, so it may lack tests that are new here.")
+        return 1
+    return exit_status(results, complete=now.complete)

@@ -15,22 +15,23 @@ from pytest_raytrain.text import plain_text, plural
 
 
 def run(options: argparse.Namespace) -> int:
-    results = [
-        one
-        for one in result_file.read(options.result).results
-        if (options.only or "") in one.test and one.outcome != "skipped"
-    ]
-    if not results:
+    file = result_file.read(options.result)
+    file = file.with_results(
+        result
+        for result in file.results()
+        if (options.only or "") in result.test and result.outcome != "skipped"
+    )
+    if not file.packed:
         which = f" whose name holds {options.only}" if options.only else ""
         raise RaytrainError(f"{options.result} has no test that ran{which}.")
     baselines, refused = Baselines(baselines_folder(options.baselines)), 0
-    for result in results:
+    for result in file.results():
         try:
             said = _promote(result, baselines)
         except RaytrainError as error:
             said, refused = f"not saved: {error}", refused + 1
         print(plain_text(f"{result.test}: {said}"))
-    print(f"Wrote {plural(len(results) - refused, 'baseline')} in {baselines.folder}.")
+    print(f"Wrote {plural(len(file.packed) - refused, 'baseline')} in {baselines.folder}.")
     return int(refused > 0)
 
 

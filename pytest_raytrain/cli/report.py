@@ -2,7 +2,7 @@
 
 import argparse
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pytest_raytrain.errors import RaytrainError
@@ -11,22 +11,33 @@ from pytest_raytrain.report import formats, terminal
 from pytest_raytrain.report import run as summary
 from pytest_raytrain.results import result_file
 from pytest_raytrain.results.files import write_atomically
+from pytest_raytrain.results.result_file import ResultFile
 from pytest_raytrain.text import plain_text
 
 
 def run(options: argparse.Namespace) -> int:
     file = result_file.read(options.result)
-    show(file.results, file.complete, options, [options.result])
-    return 0
+    return exit_status(show(file, options, [options.result]), complete=file.complete)
 
 
-def show(
-    results: Sequence[Result], complete: bool, options: argparse.Namespace, read: Sequence[Path]
-) -> None:
-    forms = {"markdown": formats.MARKDOWN, "html": formats.HTML, "json": formats.JSON}
-    for name, form in forms.items():
-        if path := getattr(options, name):
-            write(path, form.render(results, complete), read)
+def exit_status(results: Sequence[Result], *, complete: bool) -> int:
+    return int(not complete or any(result.outcome == "failed" for result in results))
+
+
+def show(file: ResultFile, options: argparse.Namespace, read: Sequence[Path]) -> list[Result]:
+    """Returns the results without their rounds, since thousands may not fit in memory whole."""
+    results, complete = list(map(_without_rounds, file.results())), file.complete
+    if options.markdown:
+        write(options.markdown, formats.MARKDOWN.render(results, complete), read)
+    if options.html:
+        drawn = {result.nodeid for result in summary.worst_first(results)[: summary.MOST_DRAWN]}
+        in_part = [
+            file.result(packed) if result.nodeid in drawn else result
+            for result, packed in zip(results, file.packed, strict=True)
+        ]
+        write(options.html, formats.HTML.render(in_part, complete), read)
+    if options.json:
+        write(options.json, formats.json_parts(file.results(), complete), read)
     for result in results:
         if result.failure:
             print(plain_text(f"{result.test}\n{result.failure}\n", keep="\n"))
@@ -35,9 +46,15 @@ def show(
     if not complete:
         print(summary.INCOMPLETE)
     print(summary.headline(results))
+    return results
 
 
-def write(path: Path, text: str, read: Sequence[Path] = ()) -> None:
+def _without_rounds(result: Result) -> Result:
+    baseline = result.baseline and result.baseline.but(measurement=None, profile=None)
+    return result.but(measurement=None, profile=None, baseline=baseline, fits=[], recoveries=[])
+
+
+def write(path: Path, text: str | Iterable[str], read: Sequence[Path] = ()) -> None:
     if any(path.resolve() == one.resolve() for one in read):
         raise RaytrainError(f"{path} is a file that this command reads. Choose another name.")
     try:

@@ -19,7 +19,8 @@ from pytest_raytrain.cluster.shape import Shape
 from pytest_raytrain.cluster.worker_samples import WorkerSamples
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.batches import TimedPass
-from pytest_raytrain.measure.instruments import Instrument, PeakObjectStore, Spilling
+from pytest_raytrain.measure.instruments import Instrument
+from pytest_raytrain.measure.instruments.object_store import ObjectStoreUse
 from pytest_raytrain.measure.instruments.probe import LocalProbe
 from pytest_raytrain.measure.instruments.profiler import Collector
 from pytest_raytrain.measure.loop import WorkLocation
@@ -66,8 +67,7 @@ class ClusterConnection(WorkLocation):
 
     def instruments(self) -> list[Instrument]:
         probe = (NodeProbe if self.cluster.attached else LocalProbe)(gpus=bool(self.devices))
-        store = PeakObjectStore(_object_store_bytes)
-        return [store, Spilling(core.spilled_bytes, lambda: self._may_spill(store.peak)), probe]
+        return [ObjectStoreUse(_referenced_bytes, core.store_totals, self._may_spill), probe]
 
     def collector(self) -> Collector:
         return WorkerSamples()
@@ -146,9 +146,9 @@ class ClusterConnection(WorkLocation):
         with changes.allowed(lambda: service.failure() is None):
             yield changes
 
-    def _may_spill(self, held_bytes: float | None) -> bool:
+    def _may_spill(self, held_bytes: float) -> bool:
         smallest = min(node.get(_STORE, 0.0) for node in self.cluster.nodes)
-        return (held_bytes or 0.0) >= _FAR_FROM_SPILLING * smallest
+        return held_bytes >= _FAR_FROM_SPILLING * smallest
 
     def _impossible_request(self) -> str | None:
         # Ray does not say whose a request is, so it is ours only if we are alone.
@@ -159,7 +159,7 @@ class ClusterConnection(WorkLocation):
         return next(filter(None, (shortfall(one, nodes) for one in core.pending_requests())), None)
 
 
-def _object_store_bytes() -> float | None:
+def _referenced_bytes() -> float | None:
     if not ray.is_initialized():
         return None
     total = ray.cluster_resources().get(_STORE, 0.0)

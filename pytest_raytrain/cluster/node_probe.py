@@ -79,6 +79,6 @@ def combine(readings: Sequence[Reading]) -> Reading | None:
     probes = {name: fmean([r.probes[name] for r in readings], weights) for name in shared}
     most: dict[str, Any] = {
         name: max((v for one in readings if (v := getattr(one, name)) is not None), default=None)
-        for name in ("memory", "gpu", "gpu_memory")
+        for name in ("memory", "gpu", "gpu_memory", "gpu_unread")
     }
     return Reading(probes=probes, **most, **cores)

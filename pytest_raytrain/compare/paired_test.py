@@ -1,7 +1,7 @@
 """One test's measurements on both sides, and the result that they come to."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from pytest_raytrain.compare.side import OTHER, OURS, Side
@@ -34,6 +34,8 @@ class PairedTest:
     uncompared: dict[str, str] = field(default_factory=dict)
     slower_packages: list[str] = field(default_factory=list)
     """These two are as in `Against`."""
+    keep: Callable[[Result], None] = lambda _: None
+    """Gets its verdict before a profile or a search for the cause, which a kill may cut short."""
     apart: Apart | None = None
     launches: tuple[list[Result], list[Result]] = field(default_factory=lambda: ([], []))
     missing: dict[int, Missing] = field(default_factory=dict)

@@ -27,12 +27,19 @@ class Replay:
     path: Path
     baseline: Baseline
     changes: InputChanges | None
+    keep: Callable[[Result], None] = lambda _: None
+    """Gets the result that it has before its replay has ended."""
 
     def paired_test(self) -> PairedTest:
         stored = self.stored
         accept = stored.rules.accept if stored.rules else None
         return PairedTest(
-            stored.blank, self.file, replayed=True, accept=accept, changes=self.changes
+            stored.blank,
+            self.file,
+            replayed=True,
+            accept=accept,
+            changes=self.changes,
+            keep=lambda so_far: self.keep(after_replay(stored, so_far, self.baseline)),
         )
 
 

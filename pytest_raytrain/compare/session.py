@@ -109,7 +109,8 @@ class Session:
             if error.apart.reason in ("stuck", "memory"):
                 raise
             apart = error.apart
-        for number in present:
+        # Both may have changed the same files, which the side that began last must undo first.
+        for number in reversed(present):
             steps.finish(sides[number], profile=profile)
         # Whole runs show whether a failure came from the other side's presence, as over a port.
         wanted = present if len(ready) == len(sides) else [n for n in present if n not in ready]
@@ -124,7 +125,10 @@ class Session:
 
     def _looks_worth_a_profile(self, test: PairedTest, sides: Sequence[Side], ours: Result) -> bool:
         both = None if test.profiles else test.so_far(sides)
-        return bool(both and wants_profile(judged(ours, *both, test.rules), self._profile))
+        if not (both and wants_profile(so_far := judged(ours, *both, test.rules), self._profile)):
+            return False
+        test.keep(so_far.but(nodeid=test.blank.nodeid, against=self._against))
+        return True
 
     def _apart(self, tests: Sequence[PairedTest]) -> None:
         """One pair of whole runs. The order ABBA gives each side its share of a steady drift."""
@@ -154,6 +158,7 @@ class Session:
     def _take_profiles(self, tests: Sequence[PairedTest]) -> None:
         """For the tests whose sides had ended before the verdict asked for a profile."""
         for test in tests:
+            test.keep(self.result(test))
             test.profiles = {OTHER: None, OURS: None}
         try:
             for number in (OTHER, OURS):

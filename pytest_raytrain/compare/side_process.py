@@ -23,6 +23,7 @@ from pytest_raytrain.model.findings import Apart
 from pytest_raytrain.process import confinement, pauses, service
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.peers import outside_peer
+from pytest_raytrain.results.redaction import redacted, secret_variables
 
 FOLDER_VARIABLE = "RAYTRAIN_SIDE_FOLDER"
 _LOG_LINES = 25
@@ -62,9 +63,11 @@ class SideProcess:
             }
             command = [str(self.python), "-P", "-m", "pytest", f"--raytrain-side={address}"]
             command += self.arguments
+            folders = [folder]
             if mode.confined and confinement.landlock_version():
                 temporary = tempfile.TemporaryDirectory(prefix="side-", ignore_cleanup_errors=True)
                 env["TMPDIR"] = stack.enter_context(temporary)
+                folders.append(Path(env["TMPDIR"]))
                 env.pop("PYTEST_DEBUG_TEMPROOT", None)  # It would put tmp_path somewhere else.
                 env[service.PARENT_VARIABLE] = self.launch.folder
                 if self.writable is not None:
@@ -75,7 +78,7 @@ class SideProcess:
                     command = confinement.confined(command, [*own, *self.writable, *mode.writable])
             with (folder / "log").open("wb") as log:
                 supervisor = subprocess.Popen(
-                    service.supervised(command, folder, _TEARDOWN_S),
+                    service.supervised(command, folders, _TEARDOWN_S),
                     cwd=self.directory,
                     env=env,
                     stdin=subprocess.DEVNULL,
@@ -177,5 +180,6 @@ class _Channel:
     def _end_of_log(self) -> str:
         """It leaves out the stacks of all threads, which follow the reason for a crash."""
         text = (self._folder / "log").read_text(errors="replace")
+        text = redacted(text, secret_variables(os.environ))
         lines = re.split(r"(?m)^(?:Current t|T)hread 0x", text)[0].strip().splitlines()
         return "\n".join(f"  {line}" for line in lines[-_LOG_LINES:])

@@ -10,7 +10,8 @@ from pytest_raytrain.compare.side import OTHER, OURS, NotTogetherError, Side
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate import stopping
 from pytest_raytrain.model.findings import Apart, Missing
-from pytest_raytrain.model.measurement import TIME_UNITS
+from pytest_raytrain.model.measurement import STREAM, TIME_UNITS, Samples
+from pytest_raytrain.model.result import Result
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.report import comparing
 
@@ -109,10 +110,36 @@ def trouble(side: Side, test: PairedTest) -> Apart | None:
         return Apart("failed", side.name)
     if done.result.outcome == "failed":
         return Apart("failed", side.name, done.result.failure or "")
-    for name in sorted(test.rules.metrics.keys() & set(done.recorded) & done.result.metrics.keys()):
-        if done.result.metrics[name].unit.rpartition("/")[2] in TIME_UNITS:
-            return Apart("own timing", side.name, name)
+    if gated := test.rules.metrics.keys() & _own_timings(done):
+        return Apart("own timing", side.name, min(gated))
     return None
+
+
+def _own_timings(done: Done) -> set[str]:
+    metrics = done.result.metrics if done.result else {}
+    names = metrics.keys() & set(done.recorded)
+    return {name for name in names if metrics[name].unit.rpartition("/")[2] in TIME_UNITS}
+
+
+def _without_suspended_timings(done: Done, result: Result) -> Result:
+    """The test's own clock counted the other side's turns, except within a whole round."""
+    now, names = result.measurement, _own_timings(done)
+    assert now
+
+    def kept(samples: Samples) -> Samples:
+        return {name: values for name, values in samples.items() if name not in names}
+
+    is_unbroken = now.kind != STREAM and not now.of_fits
+    runs = []
+    for run in now.runs:
+        rounds = [
+            round_
+            if is_unbroken and not round_.sliced
+            else round_.but(samples=kept(round_.samples))
+            for round_ in run.rounds
+        ]
+        runs.append(run.but(rounds=rounds, samples=kept(run.samples)))
+    return result.but(measurement=now.but(runs=runs))
 
 
 def hear(side: Side, test: PairedTest, number: int, *, profiled: bool = False) -> None:
@@ -121,7 +148,8 @@ def hear(side: Side, test: PairedTest, number: int, *, profiled: bool = False) -
         why = f"During this test, pytest {comparing.ending(*_status_and_log(side))}"
         test.missing[number] = Missing("failed", side.name, why)
     elif done.result and done.result.outcome == "passed" and done.result.measurement:
-        test.launches[number].append(done.result)
+        result = done.result if test.apart else _without_suspended_timings(done, done.result)
+        test.launches[number].append(result)
         if number == OURS and done.result.rules:
             test.own_rules = done.result.rules
         if profiled:

@@ -72,6 +72,7 @@ class OtherSide:
             for test, result in zip(tests, session.results(tests), strict=True):
                 if result.verdict == "regressed" and _own_packages(test) & overlay.packages.keys():
                     slower[test.name] = test, result
+                    test.keep(result)
                 else:
                     yield result
         found = self._culprits(slower, overlay) if slower else {}

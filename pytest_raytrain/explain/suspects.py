@@ -2,13 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from statistics import fmean, variance
+from dataclasses import dataclass, replace
+from statistics import fmean, median_high, variance
 
 from pytest_raytrain.explain import stages
 from pytest_raytrain.model.figures import rate
 from pytest_raytrain.model.measurement import Round
-from pytest_raytrain.model.stage_seconds import ITERATOR_STAGES, STEP
+from pytest_raytrain.model.stage_seconds import (
+    ITERATOR_STAGES,
+    PLANNING,
+    SCHEDULING,
+    STARTING,
+    STEP,
+)
 
 # A stage has grown if it gained this many standard errors, and this part of what it cost.
 _ERRORS = 2.5
@@ -19,6 +25,8 @@ _EXPLAINS = 0.3
 _RIVAL = 0.5
 # So does the rest of the work, if it is this part of all and grew by this part of the first's rate.
 _REST, _ALIKE = 0.2, 2 / 3
+# The number of tasks at once has fallen if it was this many times as large.
+_FEWER = 1.2
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,10 @@ class Growth:
     now: float
     effect: float
     """What it would add to a round's time for each row."""
+    tasks: tuple[float, float] | None = None
+    """How many ran at once on each side, where that fell and a row cost the same.
+
+    They are the most, as whole numbers, if those fell too, and otherwise the means."""
 
 
 def suspects(before: Sequence[Round], now: Sequence[Round], slowdown: float) -> list[Growth] | None:
@@ -43,6 +55,10 @@ def suspects(before: Sequence[Round], now: Sequence[Round], slowdown: float) -> 
     if all(one.stages is None or one.stages.start_up is None for one in before):
         # These are new only because that baseline did not time them.
         new = {name: cost for name, cost in new.items() if name in old or cost.kind != "start-up"}
+    if PLANNING[1] not in old and PLANNING[1] in new and STARTING[1] in new:
+        # That baseline counts the planning as a part of this stage.
+        both = new.pop(PLANNING[1]).seconds + new[STARTING[1]].seconds
+        new[STARTING[1]] = replace(new[STARTING[1]], seconds=both)
     # A stage that sleeps does not follow the machine, so only a slower machine is allowed for.
     credit = math.exp(-max(0.0, slowdown))
     lost = credit / rate(now) - 1 / rate(before)
@@ -65,9 +81,41 @@ def suspects(before: Sequence[Round], now: Sequence[Round], slowdown: float) -> 
             found.append(
                 Growth(name, was if name in old else None, cost.seconds, gain / cost.lanes)
             )
+    # With fewer tasks at once, there are also more moments in which none runs.
+    if all(growth.stage == SCHEDULING[1] for growth in found):
+        narrower = _fewer_tasks(old, new)
+        rival = max([_EXPLAINS * lost, *(_RIVAL * growth.effect for growth in found)])
+        if narrower and narrower.effect > rival and stages.bound(now) != "consumer":
+            most = _most_tasks(before, narrower.stage), _most_tasks(now, narrower.stage)
+            return [replace(narrower, tasks=most) if most[0] > most[1] > 0 else narrower]
     found.sort(key=lambda growth: -growth.effect)
     found = [growth for growth in found if growth.effect >= _RIVAL * found[0].effect]
     return [] if len(found) == 1 and _all_grew(found[0], old, new) else found
+
+
+def _fewer_tasks(old: dict[str, stages.Cost], new: dict[str, stages.Cost]) -> Growth | None:
+    """The longest of the producers' stages, if it runs on clearly fewer tasks at once."""
+    names = [name for name in new if name in old and new[name].kind in ("reading", "preprocessing")]
+    name = max(names, key=lambda name: new[name].seconds, default=stages.LOADER)
+    if name == stages.LOADER or old[name].lanes < _FEWER * new[name].lanes:
+        return None
+    tasks = []
+    for side in (old, new):
+        whole_s = sum(
+            cost.seconds for cost in side.values() if cost.kind in ("reading", "preprocessing")
+        )
+        tasks.append(side[name].lanes * side[name].seconds / whole_s)
+    # Operators that are fused share their tasks, so each has only a part of one.
+    if tasks[1] < 1 / _FEWER:
+        tasks = [old[name].lanes, new[name].lanes]
+    effect = old[name].seconds * (1 / tasks[1] - 1 / tasks[0])
+    return Growth(name, old[name].seconds, new[name].seconds, effect, (tasks[0], tasks[1]))
+
+
+def _most_tasks(rounds: Sequence[Round], stage: str) -> int:
+    """It is 0 for rounds that do not say."""
+    known = (round_.stages.at_once or {} for round_ in rounds if round_.stages)
+    return median_high([at_once.get(stage, 0) for at_once in known] or [0])
 
 
 def _variance(rounds: Sequence[Round], name: str) -> float:

@@ -19,17 +19,22 @@ class Epoch:
     disturbed: bool = False
     """Whether a fault or a restart fell in it."""
     before_faults: bool = False
+    restarts_after: int = 0
+    """How many kept attempts took over in it or at its end."""
 
 
-def kept_epochs(timeline: Timeline) -> list[Epoch]:
+def kept_epochs(timeline: Timeline, *, restarts_go_on: bool = True) -> list[Epoch]:
+    """Unless `restarts_go_on` with an unfinished epoch, each begins a new one."""
     epochs: list[Epoch] = []
     unfinished = False
     for attempt, marks in timeline.kept():
         passes = _passes(attempt, marks)
+        if epochs:
+            epochs[-1].restarts_after += 1
         if not passes:
             continue
         # A loop may resume at an epoch's end by going over what is left of it, which is nothing.
-        if unfinished or (epochs and not passes[0].draws):
+        if (unfinished and restarts_go_on) or (epochs and not passes[0].draws):
             rest = passes.pop(0)
             if rest.draws and (rest.ranks != epochs[-1].ranks or epochs[-1].rows_before_resize):
                 epochs[-1].rows_before_resize = sum(len(d.ids or ()) for d in epochs[-1].draws)

@@ -24,6 +24,8 @@ class EpochAudit:
 class Ledger:
     epochs: list[EpochAudit]
     knows_every_row: bool
+    knows_which_epoch: bool = True
+    """Not where only some of several restarts can have skipped or redone one."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,9 @@ class Expected:
 def audit(timeline: Timeline, expected: Expected) -> Ledger | None:
     """None if a batch came without ids."""
     epochs = kept_epochs(timeline)
+    if len(epochs) < (expected.epochs or 0):
+        apart = kept_epochs(timeline, restarts_go_on=False)
+        epochs = apart if len(apart) <= (expected.epochs or 0) else epochs
     if any(draw.ids is None for epoch in epochs for draw in epoch.draws):
         return None
     every, told = _every_row(timeline, expected.rows), expected.rows is not None
@@ -61,7 +66,7 @@ def audit(timeline: Timeline, expected: Expected) -> Ledger | None:
     always = set.intersection(*usual) if usual else set()
     allowed = max([expected.left_out, 0 if told or usual else unit - 1, *map(len, usual)])
     audits = []
-    for number, (epoch, count, gone) in enumerate(zip(epochs, counts, missing, strict=True)):
+    for epoch, count, gone in zip(epochs, counts, missing, strict=True):
         # After a resize, the new ranks split either the whole epoch or what was left of it.
         splits = [len(every), len(every) - epoch.rows_before_resize]
         by_rule = max(rows % (epoch.ranks * batch) for rows in splits)
@@ -70,12 +75,32 @@ def audit(timeline: Timeline, expected: Expected) -> Ledger | None:
         by_design = len(gone) <= max(allowed, by_rule) or (stopped and epoch is epochs[-1])
         lost = set() if by_design else gone - always
         repeated = _repeated(count, len(every), epoch.ranks)
-        if expected.epochs is not None and number >= expected.epochs:
-            lost, repeated = set(), set(count)
         audits.append(EpochAudit(count.total(), *map(_sorted, (lost, repeated, gone - lost))))
     never_run = EpochAudit(0, _sorted(every - always), [], _sorted(always))
-    audits += [never_run] * ((expected.epochs or 0) - len(audits))
-    return Ledger(audits, knows_every_row=told or bool(usual))
+    surplus = 0 if expected.epochs is None else len(epochs) - expected.epochs
+    restarts = [n for n, epoch in enumerate(epochs, 1) for _ in range(epoch.restarts_after)]
+    each, unexplained = divmod(abs(surplus), len(restarts) or 1)
+    if restarts and not unexplained and surplus <= min(restarts) * len(restarts):
+        for place in reversed(restarts):
+            if surplus < 0:
+                audits[place:place] = [never_run] * each
+            elif again := audits[place : place + each]:
+                del audits[place : place + each]
+                for number, second in enumerate(again, place - each):
+                    audits[number] = _done_twice(audits[number], second, every)
+    else:  # The fit ended too early or too late.
+        audits += [never_run] * -surplus
+        for number in range(len(epochs) - surplus, len(epochs)):
+            audits[number] = EpochAudit(audits[number].rows, [], _sorted(counts[number]), [])
+    return Ledger(audits, told or bool(usual), knows_which_epoch=not unexplained)
+
+
+def _done_twice(first: EpochAudit, second: EpochAudit, every: set[Hashable]) -> EpochAudit:
+    unseen = [{*audit.lost, *audit.left_out} for audit in (first, second)]
+    repeated = every - unseen[0] - unseen[1] | {*first.repeated, *second.repeated}
+    never = unseen[0] & unseen[1]
+    lost = never & {*first.lost, *second.lost}
+    return EpochAudit(first.rows + second.rows, *map(_sorted, (lost, repeated, never - lost)))
 
 
 def _dropped_batch(epochs: Sequence[Epoch]) -> int:

@@ -45,6 +45,7 @@ class Recovery:
     @property
     def lost(self) -> dict[int, list[Hashable]]:
         """By epoch, for those that lost any: the rows that the final model never saw in it."""
+        self._check_numbers()
         found = {number: epoch.lost for number, epoch in enumerate(self.epochs) if epoch.lost}
         if not found and self._ledger and not self._ledger.knows_every_row:
             raise RaytrainError(
@@ -56,7 +57,16 @@ class Recovery:
     @property
     def repeated(self) -> dict[int, list[Hashable]]:
         """By epoch, for those that repeated any: the rows that it saw more than once."""
+        self._check_numbers()
         return {number: one.repeated for number, one in enumerate(self.epochs) if one.repeated}
+
+    def _check_numbers(self) -> None:
+        if self._ledger and not self._ledger.knows_which_epoch:
+            how = "skipped" if self.epochs[-1].lost else "redid"
+            raise RaytrainError(
+                f"A restart {how} a whole epoch. Several restarts could have, so the ledger cannot "
+                "tell which epoch it was. Run one fault at a time."
+            )
 
 
 def has_wrong_rows(recovery: Recovery) -> bool:

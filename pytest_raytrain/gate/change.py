@@ -30,6 +30,8 @@ class Change:
     """How many pairs, or how many of the new rounds, it rests on."""
     halved: float | None = None
     """The change as measured, where it is `regressed` only because the throughput halved."""
+    only_adjusted: bool = False
+    """Whether it is `regressed` only after the correction for a faster machine."""
 
     @property
     def beyond_tolerance(self) -> bool:
@@ -37,8 +39,12 @@ class Change:
 
     @property
     def is_beyond_the_machine(self) -> bool:
-        """For the same code, a halving is the machine's if the probes explain most of it."""
+        """For the same code, a halving is the machine's if the probes explain most of it.
+
+        So is a drop that only the correction shows, as work need not follow the probes.
+        """
         is_explained = self.halved is not None and (self.change or 0) > self.halved / 2
+        is_explained |= self.only_adjusted
         return self.verdict in ("regressed", "improved", "changed") and not is_explained
 
     def is_clear(self, part: float) -> bool:

@@ -1,7 +1,7 @@
 """From two measurements to a verdict for each gated figure."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Literal, NamedTuple, get_args
@@ -12,7 +12,15 @@ from pytest_raytrain.gate.paired import PairedCheck
 from pytest_raytrain.gate.samples import Figure
 from pytest_raytrain.gate.stored import HALF, StoredCheck
 from pytest_raytrain.model.figures import all_rounds, counted_rounds, metric_values, rate
-from pytest_raytrain.model.measurement import STREAM, UNDER_FAULTS, Measurement, Verdict
+from pytest_raytrain.model.measurement import (
+    PEAK_REFERENCED,
+    PEAK_STORE,
+    STREAM,
+    UNDER_FAULTS,
+    Measurement,
+    Round,
+    Verdict,
+)
 from pytest_raytrain.model.readings import counted_runs
 from pytest_raytrain.model.rules import Rules
 
@@ -62,8 +70,16 @@ def compare(before: Measurement | None, now: Measurement, rules: Rules) -> Compa
         return Comparison(Change("new", allowed[None]), metrics)
     differences, rows = _differences(before, now, gated), _other_rows(before, now)
     ratio = _rows(now) / _rows(before) if rows else 1.0
-    if differences or round(abs(ratio - 1), 9) > _SLIGHTLY:
+    is_other_work = differences or round(abs(ratio - 1), 9) > _SLIGHTLY
+    # An acceptance lets other work pass, but its bound still holds for the figures.
+    if is_other_work and (rules.accept is None or rules.saving):
         return Comparison(Change("changed", allowed[None]), differences=rows + differences)
+    now = _read_alike(before, now)
+    for difference in differences:
+        if difference.of == "metric":
+            del gated[difference.name]
+        elif difference.of == "unit":
+            now, ratio = _with_rows(now, _rows(before) / _rows(now)), 1.0
     check = PairedCheck(before, now) if rules.side_by_side else StoredCheck(before, now)
     # What a round costs whatever its rows could move the rate by as much as the rows moved.
     throughput = check.change(Figure(None, "lower", allowed[None], True), abs(math.log(ratio)))
@@ -77,9 +93,9 @@ def compare(before: Measurement | None, now: Measurement, rules: Rules) -> Compa
         shown = rate(counted_rounds(now)) / rate(counted_rounds(before))
         slowdown = math.log(max(1e-30, 1 + (throughput.change or 0.0)) / shown)
         probed, sliced = True, check.sliced
-    if rows and throughput.verdict != "regressed":
+    if is_other_work or (rows and throughput.verdict != "regressed"):
         throughput = replace(throughput, verdict="changed")
-    return Comparison(throughput, metrics, rows, slowdown, probed, sliced)
+    return Comparison(throughput, metrics, rows + differences, slowdown, probed, sliced)
 
 
 def detectable_drop(baseline: Measurement, rules: Rules) -> tuple[float, float]:
@@ -97,6 +113,33 @@ def detectable_drop(baseline: Measurement, rules: Rules) -> tuple[float, float]:
 
 def _rows(side: Measurement) -> float:
     return fmean(round_.rows for round_ in all_rounds(side))
+
+
+def _with_rows(side: Measurement, factor: float) -> Measurement:
+    """Rates in two units cannot be compared, but the times of their rounds can."""
+    return _with_rounds(side, lambda round_: round_.but(rows=max(1, round(factor * round_.rows))))
+
+
+def _read_alike(before: Measurement, now: Measurement) -> Measurement:
+    """A baseline that lacks the referenced bytes has those as the object store's peak."""
+    if PEAK_REFERENCED in before.metrics or PEAK_REFERENCED not in now.metrics:
+        return now
+
+    def as_then(round_: Round) -> Round:
+        referenced = round_.samples.get(PEAK_REFERENCED)
+        return (
+            round_.but(samples=round_.samples | {PEAK_STORE: referenced}) if referenced else round_
+        )
+
+    return _with_rounds(now, as_then)
+
+
+def _with_rounds(side: Measurement, change: Callable[[Round], Round]) -> Measurement:
+    runs = [
+        run.but(rounds=list(map(change, run.rounds)), warm_up=run.warm_up and change(run.warm_up))
+        for run in side.runs
+    ]
+    return side.but(runs=runs)
 
 
 def _other_rows(before: Measurement, now: Measurement) -> list[Difference]:

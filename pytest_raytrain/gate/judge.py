@@ -59,8 +59,11 @@ def _of_same_inputs(change: Change) -> Change:
 def _is_accepted(change: Change, rules: Rules) -> bool:
     if rules.accept is None or rules.saving or change.verdict in ("new", "improved"):
         return False
-    # Work that changed has no figure, unless only its rows differ a little.
-    return round(-(change.halved or change.change or 0.0), 9) <= rules.accept.bound
+    if change.change is None:  # A metric has no figure if it rose from zero.
+        return change.verdict != "regressed"
+    # Work that only changed has not failed for its speed, so it keeps the tolerance too.
+    bound = max(rules.accept.bound, change.tolerance if change.verdict == "changed" else 0)
+    return round(-(change.halved or change.change), 9) <= bound
 
 
 def _failing(comparison: Comparison, rules: Rules) -> list[str | None]:

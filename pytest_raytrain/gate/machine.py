@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean, geometric_mean, median, pvariance
 
 from pytest_raytrain.model.measurement import Reading
@@ -84,7 +84,7 @@ def correction(
     # half waits, and yet depend wholly on the CPU.
     unseen_share = max(0.0, min(*cores, most_share) - share)
     swing = math.sqrt(fmean(map(pvariance, speeds)))
-    return Correction(
+    found = Correction(
         cpu_share=share,
         slopes=slopes,
         usual_speed=fmean(speeds[0]),
@@ -94,6 +94,13 @@ def correction(
         may_explain=unseen_share * max(0.0, slower),
         run_spread=RUN_SPREAD + share * max(probed_spread, _UNSTEADY_PART * swing),
     )
+    # A thread that waits for a GPU spins, so only the GPU's utilisation tells it from CPU work.
+    return in_doubt(found) if any(reading.gpu_unread for reading in (*before, *now)) else found
+
+
+def in_doubt(found: Correction) -> Correction:
+    """For work that may not depend on the CPU at all, a verdict must also hold as measured."""
+    return replace(found, doubt=max(found.doubt, abs(found.slowdown)))
 
 
 def _speed(reading: Reading, slopes: dict[str, float]) -> float:

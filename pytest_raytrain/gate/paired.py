@@ -25,6 +25,7 @@ from pytest_raytrain.gate.change import (
 )
 from pytest_raytrain.gate.samples import Figure, mean
 from pytest_raytrain.gate.slicing import PairedRounds
+from pytest_raytrain.gate.whole_runs import run_values
 from pytest_raytrain.model.measurement import Measurement
 from pytest_raytrain.model.readings import readings_of
 
@@ -55,10 +56,14 @@ class PairedCheck:
         """`doubt` widens both ends of the interval."""
         pairs = [pair for turn in self._turns if (pair := self._pair(turn, figure))]
         pairs += self._pairs_of_runs(figure.metric or "")
+        spread = _FIT_SPREAD if self._now.of_fits else _LAUNCH_SPREAD
+        if whole := run_values(self._before, self._now, figure.metric):
+            both = zip(whole.before, whole.now, strict=False)
+            pairs = [Pair(*values, 1.0, run) for run, values in enumerate(both)]
+            spread = max(spread, math.sqrt(2) * whole.spread)
         if not pairs:
             return Change("new", figure.tolerance)
         scale = figure.scale([pair.before for pair in pairs], [pair.now for pair in pairs])
-        spread = _FIT_SPREAD if self._now.of_fits else _LAUNCH_SPREAD
         doubt += self.correction.doubt if figure.adjusted else 0.0
         return scale.judged(estimate(pairs, scale, spread, doubt), figure.tolerance, len(pairs))
 

@@ -77,7 +77,13 @@ def suits(pairs: Sequence[PairedRounds]) -> bool:
     ours = [round_ for pair in whole for round_ in pair.now]
     if not whole or max(sum(r.seconds for r in pair.before) for pair in whole) < _LEAST_ROUND_S:
         return False
-    if min(fmean(map(cpu_share, readings_of(side))) for side in (theirs, ours)) < _CPU_BOUND:
+    # Where neighbours leave almost nothing, work that sleeps also uses all that is left.
+    shares = (
+        fmean(map(how, readings_of(side)))
+        for side in (theirs, ours)
+        for how in (cpu_share, cores_wanted)
+    )
+    if min(shares) < _CPU_BOUND * min(1.0, readings_of(ours)[0].cpus):
         return False
     return not (sliced and (_one_waits_more(sliced) or _contradict(whole, sliced)))
 

@@ -117,7 +117,7 @@ def enough_pairs(
     `in_launch` asks whether further turns are needed, and otherwise further launches.
     """
     comparison = compare(before, now, rules)
-    if comparison.verdict == "changed":
+    if comparison.verdict == "changed" and comparison.throughput.change is None:
         return True
     pairs = comparison.throughput.samples
     of_runs = repeats or rules.whole_runs

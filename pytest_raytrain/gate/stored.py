@@ -22,6 +22,7 @@ from pytest_raytrain.gate.change import (
 )
 from pytest_raytrain.gate.machine import Correction
 from pytest_raytrain.gate.samples import Figure, Sample, mean, values_of, with_values
+from pytest_raytrain.gate.whole_runs import run_values
 from pytest_raytrain.model import readings
 from pytest_raytrain.model.figures import counted_rounds, rate
 from pytest_raytrain.model.measurement import (
@@ -33,6 +34,7 @@ from pytest_raytrain.model.measurement import (
     Round,
     Run,
 )
+from pytest_raytrain.model.rules import MIN_ROUNDS
 
 HALF = 0.5
 # A step that fills this part of the rounds sets their pace, however busy the CPU is.
@@ -44,16 +46,19 @@ _STALL_SLACK = 2
 # What is added to the spread between runs, in log units, for work that keeps the CPU busy: a fit,
 # whose rounds all share its processes; a start; and a benchmark that is too brief to be probed.
 _FIT_SPREAD, _START_SPREAD, _BRIEF_SPREAD = 0.03, 0.15, 0.5
-_LEAST_FREEDOM = 3
+_LEAST_FREEDOM = _LEAST_ROUNDS = 3
 
 Runs = list[list[Sample]]
 
 
 class StoredCheck:
     def __init__(self, before: Measurement, now: Measurement) -> None:
-        self._before, self._now = before, now
+        self._whole = before, now
+        self._before, self._now = _at_the_same_places(before, now)
         old, new = (readings.readings_of(counted_rounds(side)) for side in (before, now))
         self.correction = machine.correction(old, new, _most_cpu_share(before))
+        if _may_not_follow_the_cpu(before):
+            self.correction = machine.in_doubt(self.correction)
 
     def change(self, figure: Figure, doubt: float = 0.0) -> Change:
         """`doubt` widens both ends of the interval."""
@@ -62,11 +67,13 @@ class StoredCheck:
             correction, run_spread=self._run_spread(figure), doubt=correction.doubt + doubt
         )
         found = self._change(figure, correction)
-        if found.verdict == "regressed" or found.change is None or not figure.adjusted:
+        if found.change is None or not figure.adjusted:
             return found
         # The correction may be wrong, so it makes no gain by itself and excuses no halving.
         as_measured = replace(figure, adjusted=False, tolerance=max(HALF, figure.tolerance) - 1e-9)
         measured = self._change(as_measured, Correction())
+        if found.verdict == "regressed":
+            return replace(found, only_adjusted=(measured.change or 0) >= -figure.tolerance)
         if figure.metric is None and measured.verdict == "regressed" and self.can_halve():
             return replace(found, verdict="regressed", halved=measured.change)
         if found.verdict == "improved" and (measured.change or 0) <= figure.tolerance:
@@ -75,12 +82,16 @@ class StoredCheck:
 
     def _change(self, figure: Figure, correction: Correction) -> Change:
         before, now = (_samples(side, figure, correction) for side in (self._before, self._now))
+        if whole := run_values(*self._whole, figure.metric):
+            # Each stands for all the rounds of its run, whose noise is in the run's spread.
+            before, now = ([[Sample(value)] * MIN_ROUNDS for value in side] for side in whole[:2])
+            correction = replace(correction, run_spread=machine.RUN_SPREAD + whole.spread)
         if not before or not now:
             return Change("new", figure.tolerance)
         scale = figure.scale(*([s.value for run in side for s in run] for side in (before, now)))
         lasting = now
         if figure.better == "lower" and scale.unit is None:
-            before, now, lasting = _without_hiccups(before, now)
+            before, now, lasting = _without_hiccups(before, now, _readmitted(self._now))
         estimate = _estimate(before, now, lasting, scale, correction)
         return scale.judged(estimate, figure.tolerance, sum(map(len, now)))
 
@@ -111,6 +122,38 @@ class StoredCheck:
         return machine.RUN_SPREAD + spread
 
 
+def _at_the_same_places(before: Measurement, now: Measurement) -> tuple[Measurement, Measurement]:
+    """Work may settle as it runs, so first rounds that one side lost do not count on the other."""
+
+    def lost(run: Run) -> int:
+        return run.rounds.index(readings.counted(run)[0])
+
+    def is_cut(run: Run) -> bool:
+        return (
+            lost(run) < skipped and len(readings.undisturbed(run.rounds[skipped:])) >= _LEAST_ROUNDS
+        )
+
+    skipped = max(lost(readings.counted_runs(side.runs)[-1]) for side in (before, now))
+    old, new = (
+        side.but(
+            runs=[run.but(rounds=run.rounds[skipped:]) if is_cut(run) else run for run in side.runs]
+        )
+        for side in (before, now)
+    )
+    return old, new
+
+
+def _may_not_follow_the_cpu(before: Measurement) -> bool:
+    """Producers that run ahead keep the CPU busy, although the consumer may only sleep."""
+    rounds = counted_rounds(before)
+    stages = [round_.stages for round_ in rounds if round_.stages]
+    producing_s = sum(sum([*part.read.values(), *part.preprocess.values()]) for part in stages)
+    computing_s = sum(round_.machine.own * round_.seconds for round_ in rounds if round_.machine)
+    starved_s = sum(part.starved for part in stages)
+    is_ahead = starved_s < (1 - _PACED) * sum(round_.seconds for round_ in rounds)
+    return is_ahead and producing_s > computing_s / 2 > 0
+
+
 def compared_rounds(run: Run) -> list[Round]:
     """The rounds that count, and the disturbed ones that stalled beyond any neighbour's doing.
 
@@ -138,10 +181,16 @@ def _samples(side: Measurement, figure: Figure, correction: Correction) -> Runs:
     return [run for run in runs if run]
 
 
-def _without_hiccups(before: Runs, now: Runs) -> tuple[Runs, Runs, Runs]:
+def _readmitted(side: Measurement) -> int:
+    """The disturbed rounds that count only because they stalled."""
+    return max(len(compared_rounds(run)) - len(readings.counted(run)) for run in side.runs)
+
+
+def _without_hiccups(before: Runs, now: Runs, readmitted: int) -> tuple[Runs, Runs, Runs]:
     """The baseline's samples, the new ones, and what of the new ones cannot be bad luck."""
     period = stalls.period(values_of(before[-1]))
-    if period and all(len(run) >= period for run in before + now):
+    # A slower round must not change the way of comparing, as it would by completing a period.
+    if period and all(len(run) - readmitted >= period for run in before + now):
         # Whole periods hold equally many stalls, wherever in a period each side began.
         before, now = ([_by_period(run, period) for run in side] for side in (before, now))
         return before, now, now

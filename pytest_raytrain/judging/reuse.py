@@ -28,13 +28,18 @@ def compared(earlier: list[Result], result: Result, name: str) -> Result:
         else:
             before = one.measurement and by_itself(one.measurement)
             profile = one.profile
-    return judged(result, before, now, result.stored_rules, why, profile_before=profile)
+    again = judged(result, before, now, result.stored_rules, why, profile_before=profile)
+    if result.teardown_failed:  # No other baseline would have changed that.
+        return again.but(outcome="failed", failure=again.failure or result.failure)
+    return again
 
 
 def why_no_baseline(result: Result, stored: Measurement | None) -> str | None:
     """A save passes whatever its verdict, but must pass in every other way."""
     if not (result.verdict and result.measurement and result.machine):
         return result.note or "it was not measured"
+    if result.unfinished:
+        return "its run ended before the test did"
     failing = {"regressed", *result.stored_rules.fail_on}
     if result.baseline is None:  # It fails where a baseline of another class could not be compared.
         failing.add("inconclusive")

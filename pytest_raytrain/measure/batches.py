@@ -11,12 +11,15 @@ from pytest_raytrain.measure.instruments.gpu_use import allocations, forget_allo
 from pytest_raytrain.measure.rows import whole
 from pytest_raytrain.model.measurement import FIRST_BATCH
 from pytest_raytrain.model.stage_seconds import (
+    FILLING,
     OUTSIDE,
+    PLANNING,
     RUNNING,
     STEP,
     WAITED,
     YIELDED,
     StageSeconds,
+    add,
 )
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.cuda import torch_cuda
@@ -68,6 +71,7 @@ def time_batches(
         start = clock()
         batches = make_batches()
         make_s = clock() - start
+        planning_s = make_s - timings.mark()().get(RUNNING, 0.0)
         for _ in Events(clock).follow(batches, one):
             waits.append(one.got - one.asked)
             rows += one.rows
@@ -76,6 +80,8 @@ def time_batches(
         stage_s = timings.mark()()
     if waits:
         waits[0] += make_s
+    if PLANNING in stage_s:  # Making the dataset may list its files, or read their schema.
+        add(stage_s, dict.fromkeys([PLANNING, FILLING], max(0.0, planning_s)))
     seconds, stepping = one.got - start, one.asked - start - sum(waits)
     stage_s = with_step(stage_s, seconds, stepping)
     return TimedPass(rows, seconds, len(waits), wait_samples(waits) | allocations(), stage_s)

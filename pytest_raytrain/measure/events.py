@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -33,6 +33,8 @@ class Loader:
     """Whether they were switched off at its first batch."""
     uncountable: str | None = None
     """Why its rows could not be counted. That matters only if it feeds the training."""
+    only_loads: bool = False
+    """Whether the loop collects the batches for code that follows it."""
 
 
 @dataclass(eq=False, slots=True)
@@ -53,6 +55,9 @@ class Pass:
     """When it last got one, or the pass ended."""
     rows: int = 0
     """Of that batch."""
+    batches: int = 0
+    is_uncut: bool = False
+    """Whether it is one round with all that follows it, however long that takes."""
 
 
 class Observer:
@@ -65,6 +70,9 @@ class Observer:
     def step_done(self, one: Pass, seconds: float) -> None: ...
 
     def pass_ended(self, one: Pass, *, ran_out: bool) -> None: ...
+
+    def pass_was_empty(self, one: Pass) -> None:
+        """It gave no batch, or a further loop began on its iterator after that had run out."""
 
     def block_timed(self, name: str) -> AbstractContextManager[None]:
         return nullcontext()
@@ -87,11 +95,16 @@ class Events:
         called, iterator, returned = self.clock(), _within(one, begin), self.clock()
         # Not the iterator itself: a loop would call its __iter__, which may start it again.
         draws = itertools.repeat(partial(next, iterator))
-        return self.follow(map(partial(_within, one), draws), one, (called, returned))
+        batches = self.follow(map(partial(_within, one), draws), one, (called, returned))
+        return _Reusable(batches, partial(self._was_empty, one))
+
+    def _was_empty(self, one: Pass) -> None:
+        for observer in self.observers:
+            observer.pass_was_empty(one)
 
     def follow(
         self, batches: Iterable[Batch], one: Pass, started: tuple[float, float] | None = None
-    ) -> Iterator[Batch]:
+    ) -> Generator[Batch]:
         """If the iteration `started` just before, that time is part of the first batch's wait."""
         clock, observers, ran_out = self.clock, self.observers, False
         one.asked = clock()
@@ -108,6 +121,7 @@ class Events:
                     if self.counts_every_phase or one.phase == TRAIN:
                         raise
                     one.rows = 0
+                one.batches += 1
                 note_batch()
                 for observer in observers:
                     observer.batch_ready(one, batch)
@@ -116,6 +130,8 @@ class Events:
                 for observer in observers:
                     observer.step_done(one, one.asked - one.got)
             ran_out = True
+            if not one.batches:
+                self._was_empty(one)
         finally:
             one.got = clock()
             for observer in observers:
@@ -127,6 +143,30 @@ class Events:
             for observer in self.observers:
                 stack.enter_context(observer.block_timed(name))
             yield
+
+
+class _Reusable(Iterator[Batch]):
+    """A generator that tells of each loop which finds it used up."""
+
+    def __init__(self, batches: Generator[Batch], was_empty: Callable[[], None]) -> None:
+        self._batches, self._was_empty = batches, was_empty
+        self._has_run_out = self._is_in_new_loop = False
+
+    def __iter__(self) -> Iterator[Batch]:
+        self._is_in_new_loop = self._has_run_out
+        return self
+
+    def __next__(self) -> Batch:
+        try:
+            return next(self._batches)
+        except StopIteration:
+            if self._is_in_new_loop:
+                self._was_empty()
+            self._has_run_out, self._is_in_new_loop = True, False
+            raise
+
+    def close(self) -> None:
+        self._batches.close()
 
 
 def _within(one: Pass, call: Callable[[], Batch]) -> Batch:

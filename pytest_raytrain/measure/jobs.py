@@ -1,13 +1,23 @@
 """One timed Ray Data job, with its rows as Ray Data counted them."""
 
 import sys
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from itertools import islice
 from typing import Any
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.batches import TimedPass, time_call
+from pytest_raytrain.measure.lazy import lazy_part
 from pytest_raytrain.measure.rows import size
-from pytest_raytrain.ray_compat.data_writes import hearing_writes, rows_written
+from pytest_raytrain.ray_compat.data_writes import (
+    hearing_batches,
+    hearing_writes,
+    rows_written,
+)
+
+_LOOKED_AT = 5
 
 
 def time_job(fn: Callable[[], object]) -> TimedPass:
@@ -16,32 +26,86 @@ def time_job(fn: Callable[[], object]) -> TimedPass:
             "throughput.job needs a cluster, and starts none. "
             "Add ray_cluster to the test's arguments."
         )
-    dataset = sys.modules["ray.data"].Dataset
+
+    drawn: Counter[int] = Counter()
 
     def run() -> object:
-        returned: Any = fn()
+        returned = fn()
         # A dataset does nothing until it is asked to.
-        is_result = isinstance(returned, dataset) and not writes
-        return returned.materialize() if is_result else returned
+        return returned if writes else _with_datasets_run(returned)
 
     def rows_of(returned: Any) -> int:
         if writes:
             return sum(map(rows_written, writes))
-        if isinstance(returned, dataset):
-            return int(returned.count())
-        return _rows_in(returned)
+        return _rows_in(returned, drawn)
 
-    with hearing_writes() as writes:
+    with hearing_writes() as writes, hearing_batches(partial(_note_size, drawn)):
         return time_call(run, rows_of)
 
 
-def _rows_in(returned: object) -> int:
-    if isinstance(returned, list):  # From take_all.
-        return len(returned)
+def _is_dataset(value: object) -> bool:
+    return isinstance(value, sys.modules["ray.data"].Dataset)
+
+
+def _holds_datasets(value: object) -> bool:
+    """Only its first parts are looked at, since a list may hold a million rows."""
+    return _is_dataset(value) or any(map(_holds_datasets, islice(_parts(value), _LOOKED_AT)))
+
+
+def _parts(value: object) -> Iterable[Any]:
+    if isinstance(value, dict):
+        return value.values()
+    return value if isinstance(value, list | tuple) else ()
+
+
+def _with_datasets_run(value: Any) -> Any:
+    if _is_dataset(value):
+        return value.materialize()
+    if not _holds_datasets(value):
+        return value
+    # What it returns beside its datasets, such as a name or a count, holds no further rows.
+    results = (part for part in _parts(value) if _holds_datasets(part) or _is_a_result(part))
+    return list(map(_with_datasets_run, results))
+
+
+def _note_size(drawn: Counter[int], batch: object) -> None:
+    drawn[_size_or_zero(batch)] += 1
+
+
+def _size_or_zero(batch: object) -> int:
     try:
-        return size(returned)
+        return size(batch)
+    except RaytrainError:
+        return 0
+
+
+def _rows_in(value: Any, drawn: Counter[int]) -> int:
+    """`drawn` counts the batches that the job drew from Ray Data, by their rows."""
+    if _is_dataset(value):
+        return int(value.count())
+    parts = list(_parts(value))
+    if parts and (_holds_datasets(value) or all(map(_is_a_result, parts))):
+        return sum(_rows_in(part, drawn) for part in parts)
+    if lazy := lazy_part(value):
+        raise RaytrainError(
+            f"The job returned {lazy}, whose work is not done within the call that is timed. "
+            "Return its Dataset, or its rows."
+        )
+    if isinstance(value, list):
+        # A row that is a tensor looks like a batch, so a batch is only what has a drawn one's size.
+        sizes = Counter(map(_size_or_zero, value)) if len(value) <= drawn.total() else Counter([0])
+        return sum(sizes.elements()) if 0 not in sizes and sizes <= drawn else len(value)
+    try:
+        return size(value)
     except RaytrainError:
         raise RaytrainError(
-            f"The job wrote nothing through Ray Data, and returned {returned!r:.60}, which holds "
+            f"The job wrote nothing through Ray Data, and returned {value!r:.60}, which holds "
             "no rows. Return its Dataset, or its rows. To count them yourself, use throughput(fn)."
         ) from None
+
+
+def _is_a_result(value: object) -> bool:
+    """A frame, a table or a list of rows, as opposed to a row or a column."""
+    if isinstance(value, list):
+        return bool(value) and isinstance(value[0], Mapping)
+    return hasattr(value, "columns") and hasattr(value, "shape")

@@ -54,6 +54,7 @@ class Harness:
     """Labels rounds with their pair as they end, also in the midst of a fit."""
     min_rounds: int = 1
     """What a fit must have given before it may be ended."""
+    unit: str = "rows"
     once: bool = False
     """Do the work a single time, without a warm-up."""
 

@@ -20,7 +20,7 @@ from pytest_raytrain.measure.metrics import with_derived
 from pytest_raytrain.measure.own_metrics import OwnMetrics
 from pytest_raytrain.measure.records import Measured, RunRecord
 from pytest_raytrain.model.figures import rate, with_inputs
-from pytest_raytrain.model.measurement import BENCHMARK, UNDER_FAULTS, Inputs, Measurement
+from pytest_raytrain.model.measurement import BENCHMARK, UNDER_FAULTS, Inputs, Measurement, Metric
 from pytest_raytrain.model.profile import Profile
 from pytest_raytrain.model.readings import counted_runs, was_quiet
 from pytest_raytrain.model.result import Result
@@ -56,6 +56,8 @@ class Profiling:
     """What files are named relative to."""
     untimed: Callable[[], AbstractContextManager[None]] = nullcontext
     """Lifts the test's own time limit."""
+    keep: Callable[[Result], None] = lambda _: None
+    """Gets the result so far before a profile, during which the run may be killed."""
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,9 @@ class MeasuredTest:
             self._before = self._baselines.load(self.result.key) if self._baselines else None
             self._show("warming up")
         partner, least = given.partner, given.rules.min_rounds
-        harness = replace(given.harness, own_metrics=self.own_metrics, min_rounds=least)
+        harness = replace(
+            given.harness, own_metrics=self.own_metrics, min_rounds=least, unit=self._about["unit"]
+        )
         repeats = kind == UNDER_FAULTS or stop is stopping.enough_repeats
 
         def enough(records: list[RunRecord]) -> bool:
@@ -196,7 +200,9 @@ class MeasuredTest:
         if given.profiling.when == "never" or given.harness.once or kind == BENCHMARK:
             return False
         so_far = judged(self.result, self._before, self._measurement(self._records), given.rules)
-        return wants_profile(so_far, given.profiling.when)
+        if is_wanted := wants_profile(so_far, given.profiling.when):
+            given.profiling.keep(so_far)
+        return is_wanted
 
     def _take_profile(self, source: Source, harness: Harness, profiling: Profiling) -> None:
         self._show("profiling")
@@ -217,15 +223,16 @@ class MeasuredTest:
 
     def _measurement(self, records: list[RunRecord]) -> Measurement:
         outside, last = self.own_metrics.outside, _counted(records)[-1]
-        runs = []
+        runs, known = [], dict[str, Metric]()
         for record in records:
             metrics, samples = self.own_metrics.describe(record.metrics), dict(record.run.samples)
             if record is last:
                 samples |= {name: samples.get(name, []) + own for name, own in outside.items()}
             run, metrics = with_derived(record.run.but(samples=samples, **self._stamp), metrics)
             runs.append(run)
+            known |= metrics
         work = last.work | self._about["work"]
-        return Measurement(**self._about | {"work": work}, metrics=metrics, runs=runs)
+        return Measurement(**self._about | {"work": work}, metrics=known, runs=runs)
 
 
 def _counted(records: list[RunRecord]) -> list[RunRecord]:

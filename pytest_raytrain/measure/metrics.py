@@ -6,9 +6,13 @@ from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate.recovery import GOODPUT, PARTS, RECOVERY
 from pytest_raytrain.measure.instruments import Readings
 from pytest_raytrain.measure.instruments.gpu_use import PEAK_ALLOCATED
+from pytest_raytrain.model.figures import OF_THE_MACHINE
 from pytest_raytrain.model.measurement import (
     FIRST_BATCH,
+    MEMORY_GROWTH,
     PEAK_MEMORY,
+    PEAK_REFERENCED,
+    PEAK_STORE,
     STARTUP,
     WARM_UP,
     Metric,
@@ -16,14 +20,17 @@ from pytest_raytrain.model.measurement import (
     Run,
     Stages,
 )
-from pytest_raytrain.model.stage_seconds import StageSeconds, by_kind, starved
+from pytest_raytrain.model.memory import growth_bytes_per_s
+from pytest_raytrain.model.stage_seconds import StageSeconds, by_kind, starved, tasks_at_once
 
 SECONDS = Metric(unit="s", better="lower")
 _BYTES = Metric(unit="B", better="lower")
 BUILT_IN = {
     FIRST_BATCH: Metric(unit="s", better="lower", adjusted=True),
     "p99_batch_wait_s": Metric(unit="s", better="lower", adjusted=True),
-    "peak_object_store_bytes": _BYTES,
+    PEAK_STORE: _BYTES,
+    PEAK_REFERENCED: _BYTES,
+    MEMORY_GROWTH: Metric(unit="B/s", better="lower"),
     "spilled_bytes": _BYTES,
     PEAK_MEMORY: _BYTES,
     "peak_gpu_memory_bytes": _BYTES,
@@ -43,12 +50,6 @@ BUILT_IN = {
     "blocked_in_report_s": SECONDS,
     "final_upload_s": SECONDS,
     "steps_lost": Metric(unit="steps", better="lower"),
-}
-# Each with its field of a `Reading`.
-_OF_THE_MACHINE = {
-    PEAK_MEMORY: "memory",
-    "gpu_utilisation": "gpu",
-    "peak_gpu_memory_bytes": "gpu_memory",
 }
 
 
@@ -73,7 +74,7 @@ def with_derived(run: Run, metrics: Mapping[str, Metric]) -> tuple[Run, dict[str
     if run.warm_up:
         metrics[WARM_UP] = SECONDS
         run = run.but(samples=run.samples | {WARM_UP: [run.warm_up.seconds]})
-    for name, field in _OF_THE_MACHINE.items():
+    for name, field in OF_THE_MACHINE.items():
         values = [getattr(one.machine, field, None) for one in run.rounds]
         if all(value is None for value in values):
             continue
@@ -83,6 +84,9 @@ def with_derived(run: Run, metrics: Mapping[str, Metric]) -> tuple[Run, dict[str
             for one, value in zip(run.rounds, values, strict=True)
         ]
         run = run.but(rounds=rounds)
+    if (growth := growth_bytes_per_s(run)) is not None:
+        metrics[MEMORY_GROWTH] = BUILT_IN[MEMORY_GROWTH]
+        run = run.but(samples=run.samples | stored_samples({MEMORY_GROWTH: growth}))
     return run, metrics
 
 
@@ -123,4 +127,5 @@ def _stages(ranks: Sequence[StageSeconds]) -> Stages:
         kind: {name: short(seconds) for name, seconds in own.items() if seconds > 0}
         for kind, own in by_kind(ranks).items()
     }
-    return Stages(**kinds, starved=short(min(map(starved, ranks))), ranks=len(ranks))
+    at_once, starved_s = tasks_at_once(ranks) or None, short(min(map(starved, ranks)))
+    return Stages(**kinds, at_once=at_once, starved=starved_s, ranks=len(ranks))

@@ -40,6 +40,6 @@ class Measured:
     rounds: int
     batches: int | None
     metrics: dict[str, float]
-    """The mean of each metric recorded so far."""
+    """Each metric recorded so far: a peak's highest sample, and any other's mean."""
     fits: list[Fit] = field(default_factory=list)
     """Those of `throughput.fit` that count."""

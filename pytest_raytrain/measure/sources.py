@@ -3,6 +3,7 @@
 import gc
 import itertools
 from collections.abc import Callable, Generator
+from functools import partial
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.batches import TimedPass
@@ -12,6 +13,7 @@ from pytest_raytrain.measure.metrics import built_in, new_round, stored_samples
 from pytest_raytrain.measure.records import RunRecord
 from pytest_raytrain.model.measurement import Round, Run, Samples
 from pytest_raytrain.process.clock import monotonic
+from pytest_raytrain.process.tracing import untraced
 
 Setup = Callable[[], object] | None
 OneFit = Callable[[object, float, Harness, Instrument], RunRecord]
@@ -36,7 +38,9 @@ def passes(one_pass: Callable[[WorkLocation], TimedPass], setup: Setup) -> Sourc
         warm_up = None if harness.once else take("The warm-up round")
         rounds = []
         for number in itertools.count(1):
-            rounds.append(take(f"Round {number}"))
+            # The warm-up has given coverage the same lines.
+            take_next = partial(take, f"Round {number}")
+            rounds.append(take_next() if harness.once else untraced(take_next))
             run = Run(rounds=rounds, warm_up=warm_up)
             yield [RunRecord(run, built_in(run))]
 

@@ -64,7 +64,7 @@ class _StandIn:
     def __iter__(self) -> Iterator[Any]:
         # After next(), a loop goes on with that pass, as it would with the iterator itself.
         batches, follow = _parts(self)
-        return _state(self).get("drawn") or follow(functools.partial(iter, batches))
+        return iter(_state(self).get("drawn") or follow(functools.partial(iter, batches)))
 
     def __next__(self) -> Any:
         return next(_state(self).setdefault("drawn", iter(self)))

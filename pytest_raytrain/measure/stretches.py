@@ -64,6 +64,9 @@ class Stretches:
         machine = readings.machine
         if machine and inline_s > 0:
             machine = machine.but(inline={f"inline {platform.python_version()}": inline_s})
+        if machine and self._unread:
+            lasted_s = max(1e-9, self._clock() - self._since) / len(self._unread)
+            machine = machine.but(seconds=stored(lasted_s))
         if not self.rounds and max(self._timings) <= 0:
             raise RaytrainError(
                 "The benchmark's timer says that the calls took no time. Is its clock frozen?"

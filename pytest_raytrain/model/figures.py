@@ -3,8 +3,15 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from pytest_raytrain.model.measurement import Inputs, Measurement, Round
+from pytest_raytrain.model.measurement import PEAK_MEMORY, Inputs, Measurement, Round, Run
 from pytest_raytrain.model.readings import counted, counted_runs
+
+# The built-in metrics that are read off the machine, each with its field of a `Reading`.
+OF_THE_MACHINE = {
+    PEAK_MEMORY: "memory",
+    "gpu_utilisation": "gpu",
+    "peak_gpu_memory_bytes": "gpu_memory",
+}
 
 
 def rate(rounds: Sequence[Round]) -> float:
@@ -29,7 +36,24 @@ def sliced_rounds(measurement: Measurement) -> list[Round]:
     return [round_ for round_ in all_rounds(measurement) if round_.sliced]
 
 
+def is_peak(metric: str | None) -> bool:
+    return (metric or "").startswith("peak_")
+
+
+def peak(run: Run, name: str) -> float | None:
+    """The warm-up and the disturbed rounds count too, as a neighbour changes no peak."""
+    parts: list[Run | Round] = [run, *run.rounds, *([run.warm_up] if run.warm_up else [])]
+    values = [value for part in parts for value in part.samples.get(name, ())]
+    if values and run.warm_up and name in OF_THE_MACHINE:
+        values.append(getattr(run.warm_up.machine, OF_THE_MACHINE[name], None) or 0)
+    return float(max(values)) if values else None
+
+
 def metric_value(measurement: Measurement, name: str) -> float | None:
+    """A peak's highest sample, and any other metric's mean."""
+    if is_peak(name):
+        peaks = (peak(run, name) for run in measurement.runs)
+        return max((value for value in peaks if value is not None), default=None)
     values = [
         value
         for run in counted_runs(measurement.runs)

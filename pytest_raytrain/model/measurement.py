@@ -13,6 +13,9 @@ JOB, FIT, UNDER_FAULTS = "job", "fit", "fit under faults"
 # The metrics for the time of a run's warm-up round, and for the wait for a first batch.
 WARM_UP, FIRST_BATCH = "warm_up_s", "first_batch_s"
 STARTUP, PEAK_MEMORY = "startup_s", "peak_memory_bytes"
+MEMORY_GROWTH = "memory_growth_bytes_per_s"
+# All that the object stores held, and the part of it to which Ray had a reference.
+PEAK_STORE, PEAK_REFERENCED = "peak_object_store_bytes", "peak_referenced_bytes"
 # The context in which to validate a file whose format has no fields but those known here.
 CLOSED = {"closed": True}
 
@@ -65,6 +68,10 @@ class Reading(Model):
     """The part of the round in which the busiest GPU ran a kernel."""
     gpu_memory: Annotated[int, Field(ge=0, le=10**30)] | None = None
     """The most bytes in use on the fullest GPU."""
+    gpu_unread: bool | None = None
+    """Whether the work used a GPU whose utilisation could not be read."""
+    seconds: Positive | None = None
+    """How long the round lasted, where its own seconds are those of a mean call."""
 
     @property
     def all_probes(self) -> dict[str, float]:
@@ -79,6 +86,8 @@ class Stages(Model):
     """Both over all tasks."""
     start_up: dict[str, Seconds] | None = None
     """What held the tasks up. None where that was not timed."""
+    at_once: dict[str, int] | None = None
+    """The most tasks that each of the producers' stages ran at the same time."""
     consumer: dict[str, Seconds] = {}
     starved: Seconds = 0.0
     """The wait for the producers. Both for one rank."""

@@ -75,6 +75,8 @@ class Result(Model):
     guessed: str | None = None
     failure: str | None = None
     teardown_failed: bool = False
+    unfinished: bool = False
+    """Whether the run ended after the test's rounds and before its end, as during a profile."""
     accepted: str | None = None
     """The reason why it passes in spite of its verdict."""
     saved: Literal["saved", "extended"] | None = None

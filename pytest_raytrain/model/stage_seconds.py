@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from typing import NamedTuple
 
 Account = tuple[str, str]
 """A kind, and a stage's name."""
@@ -9,7 +11,10 @@ StageSeconds = dict[Account, float]
 
 READ, PREPROCESS, ITERATOR, CONSUMER = "read", "preprocess", "iterator", "consumer"
 START_UP = "start_up"
+# Its accounts are named "N STAGE", and count the times that this stage had up to N tasks at once.
+AT_ONCE = "at once"
 STARTING, SCHEDULING = (START_UP, "starting workers"), (START_UP, "scheduling")
+PLANNING = (START_UP, "planning")
 STEP = (CONSUMER, "step")
 OUTSIDE = (CONSUMER, "outside the loop")
 FETCH, BATCH, FORMAT, COLLATE, COPY = "fetch", "batch", "format", "collate", "copy to device"
@@ -23,6 +28,15 @@ RUNNING = ("", "a dataset was running")
 FILLING = ("", "a dataset had yet to make its first block")
 
 Span = tuple[float, float]
+
+
+class Backlog(NamedTuple):
+    """One operator at one moment, in blocks."""
+
+    waiting: int
+    """Those that it has made and the next stage has yet to take."""
+    made: int
+    finished: bool
 
 
 def add(total: StageSeconds, more: Mapping[Account, float], sign: int = 1) -> StageSeconds:
@@ -46,7 +60,7 @@ def by_kind(ranks: Sequence[StageSeconds]) -> dict[str, dict[str, float]]:
             found[kind][name] = min(sum(each), waited)
         elif kind in (READ, PREPROCESS, START_UP):
             found[kind][name] = sum(each)
-        elif kind:
+        elif kind and kind != AT_ONCE:
             # A rank waits for the others in its step, so the shortest is nearest the truth. The
             # rest, such as a checkpoint, may fall to one rank and hold up all.
             found[CONSUMER][name] = min(each) if account in (STEP, OUTSIDE) else max(each)
@@ -64,6 +78,22 @@ def between_blocks(began: float, operators: Sequence[Sequence[Span]]) -> StageSe
         found[STARTING if (start, end) in firsts else SCHEDULING] += max(0.0, start - busy_until)
         busy_until = max(busy_until, end)
     return found | {FILLING: max(0.0, min(end for _, end in operators[-1]) - began)}
+
+
+def most_at_once(spans: Sequence[Span]) -> int:
+    changes = sorted(change for start, end in spans for change in ((start, 1), (end, -1)))
+    return max(accumulate(step for _, step in changes), default=0)
+
+
+def tasks_at_once(ranks: Sequence[StageSeconds]) -> dict[str, int]:
+    """The most that each stage had."""
+    seen = (
+        name.split(" ", 1)
+        for own in ranks
+        for (kind, name), n in own.items()
+        if kind == AT_ONCE and n > 0
+    )
+    return dict(sorted(((stage, int(tasks)) for tasks, stage in seen), key=lambda it: it[1]))
 
 
 def starved(stage_s: StageSeconds) -> float:

@@ -14,6 +14,8 @@ from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.other_plugins import benchmark_adapter
 from pytest_raytrain.plugin.other_plugins.time_limit import without_time_limit
 from pytest_raytrain.plugin.output.progress import show_progress
+from pytest_raytrain.plugin.output.unfinished import keep_unfinished
+from pytest_raytrain.plugin.parameters import parameter_values
 from pytest_raytrain.plugin.signals import abandon_run
 from pytest_raytrain.plugin.stash import AGAINST, BENCHMARK, CONNECTION, PARTNER, STORAGE
 from pytest_raytrain.results.baselines import Baselines
@@ -41,7 +43,7 @@ def run_provenance(config: pytest.Config) -> dict[str, object]:
 
 def _conditions(item: pytest.Function, kind: str) -> Conditions:
     if kind != PLAIN:
-        benchmark_adapter.mark_used(item.stash[BENCHMARK])
+        benchmark_adapter.mark_used(item.stash[BENCHMARK], parameter_values(item))
     settings, key = item.config.stash[SETTINGS], baseline_key(item)
     place: dict[str, object] = {"machine": key.machine, "setting": key.setting}
     if connection := item.stash.get(CONNECTION, None):
@@ -57,5 +59,6 @@ def _conditions(item: pytest.Function, kind: str) -> Conditions:
         once=settings.disabled,
     )
     code, partner = run_provenance(item.config), item.config.stash.get(PARTNER, None)
-    profiling = Profiling(settings.profile, settings.root, partial(without_time_limit, item))
+    untimed, keep = partial(without_time_limit, item), partial(keep_unfinished, item.config)
+    profiling = Profiling(settings.profile, settings.root, untimed, keep)
     return Conditions(place, rules_of(item, kind), harness, code, partner, profiling)

@@ -47,6 +47,7 @@ def _raytrain_throughput(request: pytest.FixtureRequest, benchmark: object) -> T
 
     def script_host() -> ScriptHost:
         from pytest_raytrain.plugin.signals import abandon_run
+        from pytest_raytrain.ray_compat.core import session_folder
         from pytest_raytrain.scripts.script import ScriptHost
 
         if (connection := request.node.stash.get(CONNECTION, None)) is None:
@@ -57,7 +58,8 @@ def _raytrain_throughput(request: pytest.FixtureRequest, benchmark: object) -> T
         request.node.stash[RUNS_SCRIPT] = True
         place = request.getfixturevalue("_raytrain_checkpoints")
         settings, give_up = request.config.stash[SETTINGS], partial(abandon_run, request.node)
-        return ScriptHost(connection, place, settings.root, settings.timeout_s, give_up)
+        scratch = [request.getfixturevalue("tmp_path_factory").getbasetemp(), session_folder()]
+        return ScriptHost(connection, place, settings.root, settings.timeout_s, give_up, scratch)
 
     if MEASURED_TEST not in request.node.stash:
         raise RaytrainError(

@@ -14,7 +14,7 @@ import pytest
 
 from pytest_raytrain.plugin.options import Settings
 from pytest_raytrain.plugin.selection import is_measured
-from pytest_raytrain.plugin.stash import HELD
+from pytest_raytrain.plugin.stash import HELD, WORKERS_FOLDER
 
 if TYPE_CHECKING:
     from pytest_raytrain.plugin.output.reporting_hooks import ReportingHooks
@@ -29,9 +29,7 @@ class Hooks:
         self._is_worker = hasattr(config, "workerinput")
         self._results: ReportingHooks | None = None
         self._lock_folder: Path | None = None
-        self._skipped_a_file = False
         self._images: str | None = None
-        self._ignored: list[Path] = []
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
@@ -71,15 +69,6 @@ class Hooks:
 
             parametrize(metafunc, marker)
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_ignore_collect(self, collection_path: Path) -> Generator[None, object, object]:
-        if ignored := (yield):
-            self._ignored.append(collection_path)
-        return ignored
-
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        self._skipped_a_file |= report.skipped
-
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(
         self, session: pytest.Session, items: list[pytest.Item]
@@ -98,15 +87,14 @@ class Hooks:
             from pytest_raytrain.plugin.affected import skip_unaffected
 
             skip_unaffected(items)
-        left_out = None if self._skipped_a_file else self._ignored
         if listing := self._config.option.raytrain_list_stale:
             from pytest_raytrain.plugin.stale_baselines import write_listing
 
-            write_listing(Path(listing), session, collected, measured, len(items), left_out)
+            write_listing(Path(listing), session, collected, len(items))
         if wanted or self._config.option.raytrain_set:
             from pytest_raytrain.plugin.runtest_hooks import RuntestHooks
 
-            hooks = RuntestHooks(session, collected, measured, items, left_out=left_out)
+            hooks = RuntestHooks(session, collected, measured, items)
             self._config.pluginmanager.register(hooks, "raytrain-runtest")
 
     @pytest.hookimpl(optionalhook=True)
@@ -153,6 +141,7 @@ class Hooks:
         if self._lock_folder is None:
             self._lock_folder = Path(tempfile.gettempdir()) / f"raytrain-{os.urandom(8).hex()}"
             self._config.add_cleanup(partial(shutil.rmtree, self._lock_folder, ignore_errors=True))
+            self._config.stash[WORKERS_FOLDER] = self._lock_folder
         node.workerinput["raytrain_locks"] = str(self._lock_folder)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:

@@ -1,13 +1,10 @@
 """The `throughput` marker, and the name under which a test keeps its baseline."""
 
-import dataclasses
 import difflib
 import os
 import sys
 from collections.abc import Mapping
-from enum import Enum
-from pathlib import Path, PurePath
-from types import FunctionType
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -19,6 +16,7 @@ from pytest_raytrain.model.measurement import UNDER_FAULTS
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.model.rules import MAX_ROUNDS, MIN_ROUNDS, Rules
 from pytest_raytrain.plugin.options import SETTINGS
+from pytest_raytrain.plugin.parameters import parameter_texts
 from pytest_raytrain.plugin.stash import IS_UNAFFECTED
 from pytest_raytrain.text import printable
 
@@ -78,33 +76,8 @@ def key_of(item: pytest.Item) -> str:
 
 
 def blank_result(item: pytest.Item) -> Result:
-    result = Result(test=key_of(item), nodeid=printable(item.nodeid), params=_params(item))
+    result = Result(test=key_of(item), nodeid=printable(item.nodeid), params=parameter_texts(item))
     return result.but(changed_inputs=[]) if IS_UNAFFECTED in item.stash else result
-
-
-def _params(item: pytest.Item) -> dict[str, str]:
-    """The test's parameters as text. A dataclass, such as a suite's case, gives its fields."""
-    found: dict[str, str] = {}
-    if callspec := getattr(item, "callspec", None):
-        for name, value in callspec.params.items():
-            values = {name: value}
-            if dataclasses.is_dataclass(value) and not isinstance(value, type):
-                values = {
-                    one.name: getattr(value, one.name, None) for one in dataclasses.fields(value)
-                }
-            numbered = f"{name}{callspec.indices.get(name, '')}"
-            found |= {key: printable(_shown(one) or numbered)[:80] for key, one in values.items()}
-    return found
-
-
-def _shown(value: object) -> str | None:
-    """Printing an object of the user's may be slow, or start a dataset."""
-    plain = str | int | float | Enum | PurePath | None
-    if isinstance(value, tuple | list) and all(isinstance(one, plain) for one in value):
-        return repr(value)
-    if isinstance(value, FunctionType | type):
-        return value.__name__
-    return str(value) or "''" if isinstance(value, plain) else None
 
 
 def file_key(path: Path, config: pytest.Config) -> str:

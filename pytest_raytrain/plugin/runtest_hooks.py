@@ -21,8 +21,10 @@ from pytest_raytrain.plugin.other_plugins import benchmark_adapter
 from pytest_raytrain.plugin.other_plugins.plain_benchmarks import measure_calls
 from pytest_raytrain.plugin.other_plugins.time_limit import TIME_LIMIT
 from pytest_raytrain.plugin.other_plugins.xdist_lock import machine_lock
+from pytest_raytrain.plugin.output.errors import message_of, without_our_frames, without_secrets
 from pytest_raytrain.plugin.output.failure_logs import shorten_logs
 from pytest_raytrain.plugin.output.log_warnings import LogWarnings
+from pytest_raytrain.plugin.output.unfinished import keep_unfinished
 from pytest_raytrain.plugin.signals import abandon_run
 from pytest_raytrain.plugin.stale_baselines import stale_baselines
 from pytest_raytrain.plugin.stash import AFTER_BODY, BENCHMARK, CONNECTION, MEASURED_TEST, STORAGE
@@ -31,7 +33,7 @@ from pytest_raytrain.plugin.verdicts import Pending, decide
 from pytest_raytrain.process.environment import despite_imports
 from pytest_raytrain.process.stacks import own_code
 from pytest_raytrain.process.watchdog import watch
-from pytest_raytrain.text import plain_text, printable
+from pytest_raytrain.text import plain_text
 from pytest_raytrain.train.failures import worker_tracebacks
 
 
@@ -42,17 +44,13 @@ class RuntestHooks:
         collected: Sequence[pytest.Item],
         measured: Sequence[pytest.Item],
         selected: Sequence[pytest.Item],
-        *,
-        left_out: Sequence[Path] | None,
     ) -> None:
         self._config = session.config
         self._measured = set(measured)
         self._tests = defaultdict(set)
         for item in measured:
             self._tests[key_of(item)].add(item.nodeid)
-        self._stale = stale_baselines(
-            session, collected, self._tests, len(selected), left_out=left_out
-        )
+        self._stale = stale_baselines(session, collected, len(selected))
         self._worker: dict[str, Any] | None = getattr(self._config, "workerinput", None)
         self._lock_folder: Path | None = None
         self._in_body = False
@@ -156,9 +154,11 @@ class RuntestHooks:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        report = yield
-        error = call.excinfo and call.excinfo.value
+        error = call.excinfo.value if call.excinfo else None
         in_full = self._config.getoption("fulltrace", False)  # The terminal plugin may be off.
+        if call.excinfo and not in_full:
+            call.excinfo = without_our_frames(call.excinfo)
+        report = yield
         if isinstance(error, RaytrainError) and report.failed and not in_full:
             # The message is the whole story; our own frames would only hide it.
             assert call.excinfo
@@ -177,9 +177,12 @@ class RuntestHooks:
             self._attach_result(item, report, error)
             if self._pending and call.when == "call" and not error:
                 mark_pending(item, report, self._pending)
+                keep_unfinished(self._config, item.stash[MEASURED_TEST].result)
         return report
 
-    def _attach_result(self, item: pytest.Item, report: pytest.TestReport, error: object) -> None:
+    def _attach_result(
+        self, item: pytest.Item, report: pytest.TestReport, error: BaseException | None
+    ) -> None:
         if report.when == "setup" and report.passed:
             return
         test = item.stash.get(MEASURED_TEST, None)
@@ -190,7 +193,7 @@ class RuntestHooks:
                 report.outcome, report.longrepr = "failed", str(refusal)
         if report.when == "teardown" and report.passed and not (test and test.result.measurement):
             return
-        result = _with_outcome(test.result if test else blank_result(item), report, error)
+        result = _with_outcome(test.result if test else blank_result(item), item, report, error)
         payload: dict[str, object] = {"result": result.model_dump_json(), "gone": self._stale}
         if test:
             test.result = result
@@ -201,15 +204,17 @@ class RuntestHooks:
         report.raytrain = payload  # type: ignore[attr-defined]
 
 
-def _with_outcome(result: Result, report: pytest.TestReport, error: object) -> Result:
+def _with_outcome(
+    result: Result, item: pytest.Item, report: pytest.TestReport, error: BaseException | None
+) -> Result:
     if report.when == "teardown" and report.passed:
         return result
     result = result.but(outcome=report.outcome, teardown_failed=report.when == "teardown")
     if report.failed and not result.failure:
-        failure = worker_tracebacks(error) or str(error or report.longreprtext)
-        result = result.but(failure=printable(failure))
+        failure = message_of(error) if error else report.longreprtext
+        result = result.but(failure=without_secrets(failure, item, error))
     if result.verdict is None and result.note is None:
-        return result.but(note=_why_not_judged(report))
+        return result.but(note=without_secrets(_why_not_judged(report), item))
     return result
 
 

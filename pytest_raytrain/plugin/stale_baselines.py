@@ -1,91 +1,141 @@
-"""Finding the baselines whose test is gone."""
+"""Finding the baselines whose test is certainly gone: the user will delete what is listed.
 
-import functools
+That a test was not collected shows little, since it may need a GPU, a variable or an option. So
+the source must no longer define it, and no other project that may share the folder must either.
+"""
+
+import contextlib
 import json
 import os
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import pytest
 
-from pytest_raytrain.measure.machine import local_facts
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.inputs import definitions
+from pytest_raytrain.inputs.imports import ImportGraph
+from pytest_raytrain.inputs.installed import site_folders
+from pytest_raytrain.inputs.project import Project
 from pytest_raytrain.model.measurement import Key
-from pytest_raytrain.plugin.marker import file_key, key_of
+from pytest_raytrain.plugin.input_hooks import unrecorded
+from pytest_raytrain.plugin.marker import key_of
 from pytest_raytrain.plugin.options import SETTINGS
+from pytest_raytrain.plugin.parameters import parameters_of
+from pytest_raytrain.process.git import SUBMODULE, git
+from pytest_raytrain.process.stack_samples import is_library
 from pytest_raytrain.results.baselines import Baselines
+
+_CONFIGURATIONS = {"pyproject.toml", "tox.ini", "setup.cfg", "setup.py"}
+_CONFIGURATIONS |= {f"{dot}pytest.{kind}" for dot in ("", ".") for kind in ("ini", "toml")}
 
 
 def stale_baselines(
-    session: pytest.Session,
-    collected: Sequence[pytest.Item],
-    tests: Collection[str],
-    selected: int,
-    *,
-    left_out: Sequence[Path] | None,
+    session: pytest.Session, collected: Sequence[pytest.Item], selected: int
 ) -> list[str]:
-    """Only what a run of everything can be sure of: a listed file is one the user will delete.
-
-    `left_out` is what pytest did not look into, or None if it skipped a file whole.
-    """
-    config, settings = session.config, session.config.stash[SETTINGS]
+    """There are none unless the run collected all that its arguments name."""
+    config = session.config
     narrowed = selected < len(collected) or any("::" in arg for arg in config.args)
     if narrowed or session.testsfailed or config.getoption("lf", False):
         return []
-    files = {file_key(item.path, config) for item in collected}
-    functions = {test.partition("[")[0] for test in tests}
-    folders = [(config.invocation_params.dir / arg).resolve() for arg in config.args]
-
-    @functools.cache
-    def ran_everything() -> bool:
-        """A test with a name= could be in any file."""
-        patterns = config.getini("python_files")
-        return (
-            settings.root.resolve() in folders
-            and left_out is not None
-            and not any(_may_hold_tests(path, patterns) for path in left_out)
-        )
-
-    here = local_facts()
-
-    def is_gone(key: Key) -> bool:
-        if key.test in tests:
-            return False
-        if key.test.partition("[")[0] in functions:
-            # Parameters may depend on the machine, and a suite's on its scale and overrides.
-            return key.machine.facts == here and "scale" not in key.setting
-        file, separator, _ = key.test.partition("::")
-        if not separator:
-            return ran_everything()
-        source = (settings.root / file).resolve()
-        # The bundled suite's file may be in the installed package instead.
-        deleted = not source.exists() and "scale" not in key.setting
-        return file in files or (deleted and any(map(source.is_relative_to, folders)))
-
-    return [
-        os.path.relpath(path, config.invocation_params.dir)
-        for path, baseline in Baselines(settings.baselines).stored()
-        if is_gone(baseline.key)
-    ]
+    sources = _Sources(config, collected)
+    with unrecorded(config), contextlib.suppress(RaytrainError, OSError):
+        return [
+            os.path.relpath(path, config.invocation_params.dir)
+            for path, baseline in Baselines(config.stash[SETTINGS].baselines).stored()
+            if sources.lack(baseline.key)
+        ]
+    return []
 
 
 def write_listing(
-    path: Path,
-    session: pytest.Session,
-    collected: Sequence[pytest.Item],
-    measured: Sequence[pytest.Item],
-    selected: int,
-    left_out: Sequence[Path] | None,
+    path: Path, session: pytest.Session, collected: Sequence[pytest.Item], selected: int
 ) -> None:
     """For `raytrain baselines --prune`."""
-    tests = set(map(key_of, measured))
-    path.write_text(
-        json.dumps(stale_baselines(session, collected, tests, selected, left_out=left_out))
-    )
+    path.write_text(json.dumps(stale_baselines(session, collected, selected)))
 
 
-def _may_hold_tests(path: Path, patterns: Sequence[str]) -> bool:
-    if not path.is_dir():
-        return path.suffix == ".py"
-    if path.name.startswith(".") or (path / "pyvenv.cfg").exists():
+class _Sources:
+    """They are read only once a baseline has no collected test."""
+
+    def __init__(self, config: pytest.Config, collected: Sequence[pytest.Item]) -> None:
+        settings = config.stash[SETTINGS]
+        self._root, self._baselines = settings.root.resolve(), settings.baselines.resolve()
+        self._asked = [(config.invocation_params.dir / arg).resolve() for arg in config.args]
+        self._tests = {key_of(item): item for item in collected}
+        self._functions = {test.partition("[")[0]: item for test, item in self._tests.items()}
+
+    def lack(self, key: Key) -> bool:
+        function = key.test.partition("[")[0]
+        # A suite's cases depend on its scale, and the bundled one may be in the installed package.
+        if key.test in self._tests or "scale" in key.setting:
+            return False
+        file, _, inside = function.partition("::")
+        if not inside:
+            return self._lack_named(function)
+        if not any(map((self._root / file).resolve().is_relative_to, self._asked)):
+            return False
+        names = inside.split("::")
+        others = self._roots - {self._root}
+        if any(self._may_define(root / file, names) for root in others):
+            return False
+        if item := self._functions.get(function):
+            return _has_fixed_parameters(item) and self._was_ours(file, names[-1])
+        return not self._may_define(self._root / file, names) and self._was_ours(file, names[-1])
+
+    def _lack_named(self, name: str) -> bool:
+        """A test with a name= could be in any file."""
+        files = [file for file in self._project.files if file.suffix == ".py"]
+        if self._absent or any(definitions.may_name_a_test(file, name) for file in files):
+            return False
+        return self._root in self._asked and self._was_ours(".", name)
+
+    def _may_define(self, file: Path, names: Sequence[str]) -> bool:
+        if not file.exists():
+            return any(map(file.is_relative_to, self._absent))
+        return definitions.may_define(file, self._imports.closure([file.resolve()]).files, names)
+
+    def _was_ours(self, file: str, name: str) -> bool:
+        """A folder outside the project may serve others, so there git must remember the test."""
+        if self._baselines.is_relative_to(self._root):
+            return True
+        search = ["log", "-1", "--format=%H", f"-S{name}", "--", file]
+        return self._project.in_git and bool(git(self._root, *search).strip())
+
+    @cached_property
+    def _project(self) -> Project:
+        return Project(self._root)
+
+    @cached_property
+    def _imports(self) -> ImportGraph:
+        return ImportGraph(self._project, site_folders())
+
+    @cached_property
+    def _roots(self) -> set[Path]:
+        """Of each project in the repository."""
+        return {file.parent for file in self._project.files if file.name in _CONFIGURATIONS}
+
+    @cached_property
+    def _absent(self) -> Collection[Path]:
+        """What a sparse checkout leaves out, and the submodules that are not checked out."""
+        top = self._project.top
+        listing = git(top, "ls-files", "-t", "--stage", "-z") if self._project.in_git else ""
+        entries = (entry.partition("\t") for entry in listing.split("\0"))
+        return [
+            top / name
+            for fields, _, name in entries
+            if fields.startswith("S ")
+            or (SUBMODULE in fields.split() and not (top / name / ".git").exists())
+        ]
+
+
+def _has_fixed_parameters(item: pytest.Item) -> bool:
+    """Whether its file spells all its cases out, so that every run collects the same."""
+    if not isinstance(item, pytest.Function) or hasattr(item.module, "pytest_generate_tests"):
         return False
-    return any(found for pattern in patterns for found in path.rglob(pattern))
+    hooks = item.config.hook.pytest_generate_tests.get_hookimpls()
+    if not all(is_library(hook.function.__code__.co_filename) for hook in hooks):
+        return False
+    parameters = set(parameters_of(item))
+    return definitions.spelt_out_parameters(item.path, item.originalname) == parameters != set()

@@ -1,6 +1,7 @@
 """What the fixtures and the hooks keep for each other, on the config or on a test."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
     from pytest_raytrain.cluster.node_watch import NodeWatch
     from pytest_raytrain.compare.ref import Ref
     from pytest_raytrain.measure.measured_test import MeasuredTest, Partner
+    from pytest_raytrain.model.result import Result
     from pytest_raytrain.storage.session import Storage
 
 STORAGE: "pytest.StashKey[Storage]" = pytest.StashKey()
@@ -25,6 +27,9 @@ IS_UNAFFECTED = pytest.StashKey[bool]()
 RUNS_SCRIPT = pytest.StashKey[bool]()
 HELD = pytest.StashKey[list[list[pytest.TestReport]]]()
 """The reports of each test whose outcome waits for a comparison."""
+KEEP_UNFINISHED: "pytest.StashKey[Callable[[Result], None]]" = pytest.StashKey()
+WORKERS_FOLDER = pytest.StashKey[Path]()
+"""What the workers of xdist share with each other and with the controller."""
 AGAINST: "pytest.StashKey[Ref]" = pytest.StashKey()
 WHY_NO_INPUTS = pytest.StashKey[str]()
 NODE_WATCH: "pytest.StashKey[NodeWatch]" = pytest.StashKey()

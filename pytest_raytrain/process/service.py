@@ -1,6 +1,7 @@
 """A server in a private folder, under a supervisor."""
 
 import contextlib
+import json
 import os
 import shutil
 import signal
@@ -32,8 +33,11 @@ def python_module(name: str, *args: str) -> list[str]:
     return [sys.executable, "-P", "-m", name, *args]
 
 
-def supervised(command: Sequence[str], folder: Path, grace_s: float = 0) -> list[str]:
-    """On SIGTERM or our death, the command gets that long to end by itself."""
+def supervised(command: Sequence[str], folders: Sequence[Path], grace_s: float = 0) -> list[str]:
+    """On SIGTERM or our death, the command gets that long to end by itself.
+
+    After our death the folders are removed. The first is the command's own.
+    """
     # As a script, since the command's PYTHONPATH may hold another copy of this package.
     script = Path(__file__).with_name("supervisor.py")
     return [
@@ -41,7 +45,7 @@ def supervised(command: Sequence[str], folder: Path, grace_s: float = 0) -> list
         "-P",
         str(script),
         str(os.getpid()),
-        str(folder),
+        json.dumps(list(map(str, folders))),
         str(grace_s),
         *command,
     ]
@@ -69,12 +73,12 @@ class Service:
         try:
             with self._log.open("wb") as log:
                 self._supervisor = subprocess.Popen(
-                    supervised(command, self.folder),
+                    supervised(command, [self.folder]),
                     env=env,
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
-                    start_new_session=True,
+                    process_group=0,
                 )
             deadline = monotonic() + _START_TIMEOUT_S
             while (answer := ready()) is None:

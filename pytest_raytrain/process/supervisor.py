@@ -1,14 +1,15 @@
 """Runs one command, and ends everything it started once the owner is gone.
 
-Usage: supervisor.py OWNER_PID FOLDER GRACE_SECONDS COMMAND...
+Usage: supervisor.py OWNER_PID FOLDERS_AS_JSON GRACE_SECONDS COMMAND...
 
-It runs in a session of its own, so it outlives a SIGKILL of the owner's whole process group. It
+It runs in a process group of its own, so it outlives a SIGKILL of the owner's whole group. It
 watches the owner's pid, not a pipe, because a forked DataLoader worker would hold a pipe open.
 """
 
 import contextlib
 import ctypes
 import fcntl
+import json
 import math
 import os
 import shutil
@@ -21,12 +22,12 @@ from pathlib import Path
 
 import psutil
 
-_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _POLL_S = 0.1
 _LEFTOVERS_S = 2
 
 
-def supervise(owner: int, folder: str, grace_s: float, command: list[str]) -> int:
+def supervise(owner: int, folders: list[str], grace_s: float, command: list[str]) -> int:
     """Returns the command's status, as a shell gives it."""
     signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -44,9 +45,11 @@ def supervise(owner: int, folder: str, grace_s: float, command: list[str]) -> in
             ended.update(_reap())
 
     if grace_s:  # The command's teardown may need the folder of a supervisor around ours.
-        _lock(Path(folder).parent, fcntl.LOCK_SH)
+        _lock(Path(folders[0]).parent, fcntl.LOCK_SH)
     try:
-        child = subprocess.Popen(command)
+        # If we are killed while a comparison has it suspended, its group is then orphaned, and the
+        # kernel sends that SIGHUP and SIGCONT.
+        child = subprocess.Popen(command, process_group=0, preexec_fn=_end_with_us)
         wait(lambda: child.pid in ended or signals or os.getppid() != owner)
         if grace_s:
             # A comparison may have them suspended, and then they would not act on a SIGTERM.
@@ -62,10 +65,17 @@ def supervise(owner: int, folder: str, grace_s: float, command: list[str]) -> in
         _kill_descendants()
         # An owner that still lives reads the log first, and removes the folder itself.
         if os.getppid() != owner:
-            _lock(Path(folder), fcntl.LOCK_EX)
-            shutil.rmtree(folder, ignore_errors=True)
+            _lock(Path(folders[0]), fcntl.LOCK_EX)
+            for folder in folders:
+                shutil.rmtree(folder, ignore_errors=True)
     status = os.waitstatus_to_exitcode(ended.get(child.pid, signal.SIGKILL))
     return status if status >= 0 else 128 - status
+
+
+def _end_with_us() -> None:
+    """In the child, for a supervisor that is killed itself."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM, 0, 0, 0)
 
 
 def _lock(folder: Path, how: int) -> None:
@@ -99,4 +109,4 @@ def _signal_descendants(number: int) -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(supervise(int(sys.argv[1]), sys.argv[2], float(sys.argv[3]), sys.argv[4:]))
+    sys.exit(supervise(int(sys.argv[1]), json.loads(sys.argv[2]), float(sys.argv[3]), sys.argv[4:]))

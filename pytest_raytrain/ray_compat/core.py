@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -44,7 +45,9 @@ ACTORS = Feature(
     record="ray.core.generated.gcs_pb2:ActorTableData",
 )
 SPILLING = Feature(
-    "the metric spilled_bytes", ask="ray._private.internal_api:get_memory_info_reply", state=_STATE
+    "counting mapped objects, and the metric spilled_bytes",
+    ask="ray._private.internal_api:get_memory_info_reply",
+    state=_STATE,
 )
 REQUESTS = Feature(
     "failing at once on a request that can never be scheduled",
@@ -55,6 +58,7 @@ REQUESTS = Feature(
 AUTOSCALER = Feature(
     "knowing how a cluster may grow", config="ray._private.state:state.get_cluster_config"
 )
+SESSION = Feature("telling Ray's own files from a script's", worker=_WORKER)
 DRAINING = Feature(
     "train_faults.preempt",
     worker=_WORKER,
@@ -160,11 +164,12 @@ def remove_groups(*, of_every_job: bool = False, only: str | None = None) -> Non
 
 
 @SPILLING.or_else(None)
-def spilled_bytes() -> float:
-    """By all nodes, since they started."""
+def store_totals() -> tuple[float, float]:
+    """The bytes that all nodes hold, and those that they have spilled since they started."""
     can_hurry = "timeout_seconds" in inspect.signature(SPILLING.ask).parameters  # Not in Ray 2.55.
     options = {"timeout_seconds": _RPC_TIMEOUT_S} if can_hurry else {}
-    return float(SPILLING.ask(SPILLING.state, **options).store_stats.spilled_bytes_total)
+    stats = SPILLING.ask(SPILLING.state, **options).store_stats
+    return float(stats.object_store_bytes_used), float(stats.spilled_bytes_total)
 
 
 @REQUESTS.or_else(False)
@@ -203,6 +208,12 @@ def possible_nodes() -> list[dict[str, float]] | None:
         for group in config.node_group_configs
         for _ in range(_UNLIMITED_NODES if group.max_count < 0 else group.max_count)
     ]
+
+
+@SESSION.or_else(Path("/tmp/ray"))
+def session_folder() -> Path:
+    """Where Ray has its logs, sockets and packages on this node."""
+    return Path(SESSION.worker.node.get_session_dir_path())
 
 
 def drain_node(node: str, seconds: float) -> None:

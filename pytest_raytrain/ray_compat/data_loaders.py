@@ -75,6 +75,7 @@ class _FollowedIterator:
         return len(self._iterator)
 
     def __iter__(self) -> Iterator[Any]:
+        iter(self._batches)  # It notes that a loop begins.
         return self
 
     def __next__(self) -> Any:

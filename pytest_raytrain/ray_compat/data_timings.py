@@ -12,12 +12,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pytest_raytrain.model.stage_seconds import (
+    AT_ONCE,
     BATCH,
     COLLATE,
     COPY,
     FETCH,
+    FILLING,
     FORMAT,
     ITERATOR,
+    PLANNING,
     PREPROCESS,
     READ,
     RUNNING,
@@ -25,10 +28,12 @@ from pytest_raytrain.model.stage_seconds import (
     STARTING,
     STARVED,
     YIELDED,
+    Backlog,
     Span,
     StageSeconds,
     add,
     between_blocks,
+    most_at_once,
 )
 from pytest_raytrain.process.clock import monotonic, unix_time
 from pytest_raytrain.process.pauses import with_missed
@@ -40,9 +45,11 @@ _EXECUTOR = "ray.data._internal.execution.streaming_executor:StreamingExecutor"
 _ITERATORS = "ray.data._internal.iterator"
 OPERATORS = Feature(
     "the stages of Ray Data's operators",
+    create=f"{_EXECUTOR}.__init__",
     execute=f"{_EXECUTOR}.execute",
     shutdown=f"{_EXECUTOR}.shutdown",
 )
+BACKLOGS = Feature("telling a steady stream from one that drains a queue")
 ITERATORS = Feature(
     "the stages of Ray Data's iterators, and of split datasets",
     whole=f"{_ITERATORS}.iterator_impl:DataIteratorImpl._to_ref_bundle_iterator",
@@ -50,6 +57,8 @@ ITERATORS = Feature(
 )
 
 _ANSWER_S = 10
+# So many of the blocks that were counted before may overlap the new ones.
+_OVERLAPPING_BLOCKS = 8
 _READERS = ("Read", "Download", "Partition")
 # It reads no rows, and spends most of its time starting the actors that read the files' footers.
 _LISTING = "ListFiles"
@@ -70,6 +79,8 @@ _TIMERS = {
 @dataclass
 class _Execution:
     began: float
+    planned: float | None = None
+    """When the driver had made its plan and its read tasks, and tasks could start."""
     blocks: dict[str, list[Span]] = field(default_factory=dict)
     """When each was being made, by operator."""
     counted: StageSeconds = field(default_factory=dict)
@@ -146,6 +157,12 @@ class RayDataTimings:
             return None
         return (seconds + self._spent.get(STARTING, 0.0)) * self._own_time.part()
 
+    def backlogs(self) -> dict[str, Backlog]:
+        """Of each operator that makes rows, in the datasets that this process runs."""
+        with self._lock:
+            running = [executor for executor, its in self._executors.items() if its.planned]
+        return {name: found for executor in running for name, found in _backlogs(executor) or ()}
+
     @OPERATORS.or_else(None)
     def end_datasets(self) -> None:
         """Those that still run, because something holds their iterator."""
@@ -155,12 +172,21 @@ class RayDataTimings:
             executor.shutdown(force=True)
 
     @OPERATORS.or_else(None)
-    def starts(self, executor: Any) -> None:
+    def begins(self, executor: Any, _: object) -> None:
         if not self.paused:
             # Or operators that Ray fuses into one task would have one time between them.
             executor._data_context.per_stage_map_timing = True
             with self._lock:
                 self._executors[executor] = _Execution(unix_time())
+
+    def has_planned(self, executor: Any, _: object) -> None:
+        with self._lock:
+            if execution := self._executors.get(executor):
+                execution.planned = unix_time()
+                add(
+                    self._spent,
+                    dict.fromkeys([PLANNING, FILLING], execution.planned - execution.began),
+                )
 
     @OPERATORS.or_else(None)
     def ends(self, executor: Any, _: object) -> None:
@@ -197,6 +223,8 @@ class RayDataTimings:
 
     @OPERATORS.or_else(None)
     def _count(self, executor: Any, execution: _Execution) -> None:
+        if execution.planned is None:
+            return
         named: Counter[str] = Counter()
         for operator in executor._topology:
             if type(operator).__name__ == "LimitOperator":
@@ -207,6 +235,7 @@ class RayDataTimings:
                     title = title if title.startswith(own) else f"{own} {title}"
                 names = [_numbered(name, named) for name in title.split("->")]
                 spans = execution.blocks.setdefault(names[-1], [])
+                earlier, costs = len(spans), StageSeconds()
                 for stats in filter(None, (block.exec_stats for block in list(blocks))):
                     if (span := (stats.start_time_s, stats.end_time_s)) not in self._counted:
                         self._counted.add(span)
@@ -217,9 +246,29 @@ class RayDataTimings:
                             spans.append((start, start + sum(costs.values())))
                             if _kind(names[-1]) != START_UP:
                                 self._first_rows_at = min(self._first_rows_at, start)
-        between = between_blocks(execution.began, list(execution.blocks.values()))
+                if spans[earlier:]:
+                    tasks = most_at_once(spans[max(0, earlier - _OVERLAPPING_BLOCKS) :])
+                    add(self._spent, {(AT_ONCE, f"{tasks} {name}"): 1 for _, name in costs})
+        between = between_blocks(execution.planned, list(execution.blocks.values()))
         add(add(self._spent, between), execution.counted, -1)
         execution.counted = between
+
+
+@BACKLOGS.or_else(None)
+def _backlogs(executor: Any) -> list[tuple[str, Backlog]]:
+    found = []
+    for operator, state in executor._topology.items():
+        if operator.input_dependencies and _kind(operator.name) != START_UP:
+            queues = [(operator, "internal_output_queue_num_blocks")]
+            queues += [
+                (it, "internal_input_queue_num_blocks") for it in operator.output_dependencies
+            ]
+            waiting = state.output_queue.num_blocks + sum(
+                getattr(*queue, int)() for queue in queues
+            )
+            made = operator.metrics.num_task_outputs_generated
+            found.append((operator.id, Backlog(waiting, made, operator.has_execution_finished())))
+    return found
 
 
 def block_costs(names: Sequence[str], stats: Any) -> StageSeconds:
@@ -274,25 +323,23 @@ def timing_datasets() -> Iterator[RayDataTimings]:
     timings = RayDataTimings()
     with contextlib.ExitStack() as stack:
         if "ray.data" in sys.modules:
-            hooks: list[tuple[Feature, str, Any, Any]] = [
-                (OPERATORS, "execute", timings.starts, None),
-                (OPERATORS, "shutdown", None, timings.ends),
-                (ITERATORS, "whole", None, timings.iterates),
-                (ITERATORS, "split", None, timings.iterates),
+            hooks: list[tuple[Feature, str, Any]] = [
+                (OPERATORS, "create", timings.begins),
+                (OPERATORS, "execute", timings.has_planned),
+                (OPERATORS, "shutdown", timings.ends),
+                (ITERATORS, "whole", timings.iterates),
+                (ITERATORS, "split", timings.iterates),
             ]
-            for feature, alias, before, after in hooks:
-                hearing = functools.partial(_hearing, before, after)
+            for feature, alias, after in hooks:
+                hearing = functools.partial(_hearing, after)
                 stack.enter_context(feature.around(alias, hearing))
             stack.enter_context(COPIES.around("finalize", timings.finalizes))
         yield timings
 
 
-def _hearing(before: Any, after: Any, plain: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if before:
-        before(owner)
+def _hearing(after: Any, plain: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
     value = plain(owner, *args, **kwargs)
-    if after:
-        after(owner, value)
+    after(owner, value)
     return value
 
 

@@ -1,13 +1,17 @@
 """How many rows Ray Data's writes wrote. Its `write_` methods return nothing."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any
 
 from pytest_raytrain.ray_compat.feature import Feature
 
 WRITES = Feature("counting the rows that a job writes", write="ray.data:Dataset.write_datasink")
+BATCHES = Feature(
+    "telling a job's rows from its batches", batches="ray.data:DataIterator._iter_batches"
+)
 
 
 @contextmanager
@@ -24,6 +28,22 @@ def hearing_writes() -> Iterator[list[Any]]:
 
     with WRITES.around("write", write):
         yield reports
+
+
+def hearing_batches(hear: Callable[[Any], None]) -> AbstractContextManager[Any]:
+    """Of each batch that this process draws from a dataset."""
+
+    def heard(begin: Callable[[], Iterator[Any]]) -> Iterator[Any]:
+        for batch in begin():
+            hear(batch)
+            yield batch
+
+    def batches(plain: Any, iterator: Any, **options: Any) -> Any:
+        iterable = plain(iterator, **options)
+        iterable.iterator_gen = partial(heard, iterable.iterator_gen)
+        return iterable
+
+    return BATCHES.around("batches", batches)
 
 
 def rows_written(report: Any) -> int:

@@ -55,6 +55,11 @@ def _culprit(cause: Cause, now: Measurement) -> str:
         return f"{_NO_STAGE}: this work has no stages that can be told apart"
     if not cause.stages:
         return f"{_NO_STAGE}: none grew enough, and more than the others, to explain it"
+    if tasks := cause.stages[0].tasks:
+        fall = f"{tasks[0]:.1f} → {tasks[1]:.1f} tasks at once on average"
+        if isinstance(tasks[0], int):
+            fall = f"{tasks[0]} → {tasks[1]} tasks at once"
+        return f"{cause.stages[0].stage}: {fall}"
     texts = [f"{_growth(growth)} {per_row(now.unit)}" for growth in cause.stages[:3]]
     return texts[0] if cause.stage else f"{_NO_STAGE}: several grew, {' and '.join(texts)}"
 

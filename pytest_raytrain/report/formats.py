@@ -3,7 +3,7 @@
 import html
 import json
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from pytest_raytrain.model.result import FORMAT, Result
@@ -20,10 +20,13 @@ class Format:
     closing: str = ""
 
 
-def _json(results: Sequence[Result], complete: bool) -> str:
-    each = [result.model_dump(mode="json") for result in results]
-    content = {"format": FORMAT, "complete": complete, "results": each}
-    return json.dumps(content, indent=2, allow_nan=False) + "\n"
+def json_parts(results: Iterable[Result], complete: bool) -> Iterator[str]:
+    """The text of a result file, a result at a time."""
+    yield f'{{\n  "format": {FORMAT},\n  "complete": {json.dumps(complete)},\n  "results": ['
+    for place, result in enumerate(results):
+        text = json.dumps(result.model_dump(mode="json"), indent=2, allow_nan=False)
+        yield ("," if place else "") + f"\n{text}".replace("\n", "\n    ")
+    yield "\n  ]\n}\n"
 
 
 def _html(results: Sequence[Result], complete: bool) -> str:
@@ -35,7 +38,7 @@ def _html(results: Sequence[Result], complete: bool) -> str:
 
 
 JSON = Format(
-    _json,
+    lambda results, complete: "".join(json_parts(results, complete)),
     f'{{"format": {FORMAT}, "complete": false, "results": [\n',
     lambda result: [result.model_dump_json()],
     ",\n",

@@ -14,12 +14,14 @@ from pytest_raytrain.text import amount, plain_text
 
 
 def render(results: Sequence[Result], complete: bool) -> str:
-    sweeps = axes(results)
+    drawn = {result.nodeid for result in run.worst_first(results)[: run.MOST_DRAWN]}
+    sweeps = axes([result for result in results if result.nodeid in drawn])
     results = run.worst_first(results)
     shared, names = short_names(results) if results else ("", [])
     pictures: dict[str, object] = {"changes": None, "tests": {}, "sweeps": {}}
     if results:
         compared = [pair for pair in zip(results, names, strict=True) if pair[0].interval]
+        del compared[run.MOST_DRAWN :]
         with charts.drawing():
             pictures = {
                 "changes": compared
@@ -27,12 +29,12 @@ def render(results: Sequence[Result], complete: bool) -> str:
                 "tests": {
                     result.nodeid: [charts.rounds_and_stages(result)]
                     + ([charts.timeline(result.recoveries)] if result.recoveries else [])
-                    for result in results
+                    for result in results[: run.MOST_DRAWN]
                     if result.measurement
                 },
                 "sweeps": {function: charts.along(own) for function, own in sweeps.items()},
             }
-    rows = [run.cells(result) for result in results]
+    rows = run.table(results)
     return _page(
         "page",
         title=f"{run.TITLE}: {run.headline(results)}",

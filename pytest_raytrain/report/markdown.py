@@ -27,9 +27,10 @@ def render(results: Sequence[Result], complete: bool) -> str:
 
 
 def _table(results: Sequence[Result]) -> Iterator[str]:
-    rows = [run.cells(result) for result in results]
+    rows = run.table(results)
     columns = [name for name in rows[0] if any(row[name] for row in rows)]
-    yield f"| test | {' | '.join(columns)} |"
+    headings = [_text(name).replace("|", r"\|") for name in columns]
+    yield f"| test | {' | '.join(headings)} |"
     yield "|---|" + "".join("---|" if n in ("bound by", "verdict") else "--:|" for n in columns)
     for result, row in zip(results, rows, strict=True):
         texts = [_text(row[name]) for name in columns]

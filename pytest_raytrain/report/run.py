@@ -10,12 +10,15 @@ from pytest_raytrain.report import inputs
 from pytest_raytrain.text import number, percent, plain_text, plural, span
 
 TITLE = "Throughput"
-INCOMPLETE = "The run was cut short, and this report holds only the tests that finished."
+INCOMPLETE = "The run was cut short, and this report holds only what had been measured."
 NOTHING_COMPARED = (
     "Nothing was compared with a baseline, so this run shows no regression or lack of one."
 )
 _SATURATED = 0.75
 _NAMED = 3
+_RATE = "rate"
+MOST_DRAWN = 200
+"""The HTML report has charts of so many tests, the worst first."""
 
 
 def status(result: Result) -> str:
@@ -72,10 +75,8 @@ def _bound_by_our_store(result: Result) -> bool:
     share = result.metrics.get("store_cpu_share")
     if share is None or result.bound == "consumer":
         return False
-    rounds = (
-        [one for run in result.measurement.runs for one in run.rounds] if result.measurement else []
-    )
-    cores = max((one.machine.cpus for one in rounds if one.machine), default=1.0)
+    facts = result.machine.facts if result.machine else {}
+    cores = float(facts.get("cores", "1").partition(" ")[0])
     # moto is one Python process, and so can use one core, however many there are.
     usable = 1.0 if result.setting.get("store") == "moto" else cores
     return share.value * cores >= _SATURATED * usable
@@ -110,6 +111,7 @@ def remark(result: Result) -> str | None:
     changed = f"changed: {inputs.some(names)}" if names else None
     remarks = [
         acceptance(result),
+        "the run ended after its rounds and before the test did" if result.unfinished else None,
         None if is_unaffected(result) else result.note,
         cause,
         changed,
@@ -154,14 +156,20 @@ def other_side(results: Sequence[Result]) -> Against | None:
     return next((one.against for one in results if one.against and not _was_replayed(one)), None)
 
 
-def cells(result: Result) -> dict[str, str]:
-    """A test's line in a table, by column."""
-    unit = "" if result.unit == "rows" else f" {result.unit}/s"
+def table(results: Sequence[Result]) -> list[dict[str, str]]:
+    """Each test's line, by column. Where units differ, each rate names its own."""
+    units = {result.unit for result in results if result.rows_per_s is not None} or {"rows"}
+    heading = f"{units.pop()}/s" if len(units) == 1 else _RATE
+    return [_cells(result, plain_text(heading)) for result in results]
+
+
+def _cells(result: Result, heading: str) -> dict[str, str]:
+    unit = f" {result.unit}/s" if heading == _RATE else ""
     change = ""
     if result.change is not None and result.interval is not None:
         change = f"{percent(result.change)} ({span(result.interval)})"
     return {
-        "rows/s": "" if result.rows_per_s is None else number(result.rows_per_s) + unit,
+        heading: "" if result.rows_per_s is None else number(result.rows_per_s) + unit,
         "adjusted": number(result.adjusted_rows_per_s) if result.adjusted_rows_per_s else "",
         "baseline": number(result.baseline.rows_per_s) if result.baseline else "",
         "change": change,
@@ -173,6 +181,6 @@ def cells(result: Result) -> dict[str, str]:
 
 def alone(result: Result) -> str:
     """All that there is to say of one test, as plain text."""
-    figures = "; ".join(f"{name} {text}" for name, text in cells(result).items() if text)
+    figures = "; ".join(f"{name} {text}" for name, text in table([result])[0].items() if text)
     lines = [plain_text(result.test), figures, remark(result), result.failure]
     return plain_text("\n".join(filter(None, lines)), keep="\n")

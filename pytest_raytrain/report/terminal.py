@@ -47,8 +47,8 @@ def short_names(results: Sequence[Result]) -> tuple[str, list[str]]:
 
 
 def _table(results: Sequence[Result], width: int) -> Iterator[Line]:
-    header = list(run.cells(results[0]))
-    rows = [list(run.cells(result).values()) for result in results]
+    table = run.table(results)
+    header, rows = list(table[0]), [list(cells.values()) for cells in table]
     used = [index for index in range(len(header)) if any(row[index] for row in rows)]
     widths = {index: max(len(row[index]) for row in [header, *rows]) for index in used}
 

@@ -1,32 +1,28 @@
 """A judgement in words: what happened, the figures, and what to do next."""
 
-import math
 from collections.abc import Iterator, Sequence
-from statistics import fmean, median
+from statistics import fmean
+from typing import cast
 
-from pytest_raytrain.explain.cause import recovery_parts
 from pytest_raytrain.explain.hot_spots import has_slowed
 from pytest_raytrain.gate import stalls
-from pytest_raytrain.gate.change import Change
 from pytest_raytrain.gate.comparison import Comparison, Difference
 from pytest_raytrain.gate.judge import BrokenLimit, Judgement
-from pytest_raytrain.gate.recovery import RECOVERY
 from pytest_raytrain.gate.stored import compared_rounds
-from pytest_raytrain.model import readings
+from pytest_raytrain.model import memory, readings
 from pytest_raytrain.model.accepting import TRAILER
 from pytest_raytrain.model.figures import (
     counted_rounds,
     metric_values,
-    rate,
     seconds_per_row,
-    sliced_rounds,
 )
-from pytest_raytrain.model.measurement import FIRST_BATCH, PASS, Measurement
+from pytest_raytrain.model.measurement import FIRST_BATCH, MEMORY_GROWTH, PASS, Measurement
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.report import inputs
 from pytest_raytrain.report.cause import hot_spot_lines
-from pytest_raytrain.text import amount, number, percent, plural, short_commit, span
+from pytest_raytrain.report.changes import metric_lines, stalled, throughput_lines
+from pytest_raytrain.text import number, told_apart
 
 NO_BASELINE = "no baseline"
 _TOO_DISTURBED = (
@@ -68,10 +64,11 @@ def failure_lines(
 
 
 def _broken_limit(limit: BrokenLimit, now: Measurement) -> str:
+    value, bound = told_apart(limit.value, limit.limit)
     if limit.metric is None:
         return (
-            f"Throughput is {number(limit.value)} {now.unit}/s, "
-            f"below the floor of {number(limit.limit)} that min_rows_per_s sets."
+            f"Throughput is {value} {now.unit}/s, "
+            f"below the floor of {bound} that min_rows_per_s sets."
         )
     if limit.how == "unrecorded":
         return (
@@ -83,15 +80,17 @@ def _broken_limit(limit: BrokenLimit, now: Measurement) -> str:
             f"The Gate of {limit.metric} can never fail: higher is better, and it cannot fall by "
             f"more than 100%. Its tolerance is a fraction, such as 0.25; not {limit.limit:g}."
         )
-    value = amount(limit.value, now.metrics[limit.metric].unit)
-    bound = "min" if limit.how == "below" else "max"
-    return f"{limit.metric} is {value}, {limit.how} its {bound} of {limit.limit:g}."
+    value = f"{value} {now.metrics[limit.metric].unit}".rstrip()
+    which = "min" if limit.how == "below" else "max"
+    return f"{limit.metric} is {value}, {limit.how} its {which} of {bound}."
 
 
 def difference_text(difference: Difference) -> str:
     of, name, before, now = difference
     if of == "rows":
-        return f"{name} a round: {before:,.10g} → {now:,.10g}"
+        means = cast(tuple[float, float], (before, now))
+        varies = "" if all(float(mean).is_integer() for mean in means) else " on average"
+        return f"{name} a round: {' → '.join(told_apart(*means))}{varies}"
     return {
         "kind": f"what is measured: a {before} → a {now}",
         "unit": f"unit: {before} → {now}",
@@ -112,10 +111,15 @@ def _refused_verdicts(
             head += ", so their speeds cannot be compared"
         yield "\n  ".join([f"{head}.", *map(difference_text, comparison.differences)])
     for name in judgement.refused:
-        if name is None and comparison.throughput.verdict != "changed":
-            yield from _throughput(before, now, comparison, rules)
+        if name is None and (comparison.throughput.verdict != "changed" or _is_bounded(rules)):
+            yield from throughput_lines(before, now, comparison, rules)
         elif name is not None:
-            yield from _metric(before, now, name, comparison.metrics[name])
+            yield from metric_lines(before, now, name, comparison.metrics[name])
+
+
+def _is_bounded(rules: Rules) -> bool:
+    """Under an acceptance, work that changed fails only for its figures."""
+    return rules.accept is not None and not rules.saving
 
 
 def _what_to_do(verdicts: Sequence[str], rules: Rules) -> Iterator[str]:
@@ -124,7 +128,7 @@ def _what_to_do(verdicts: Sequence[str], rules: Rules) -> Iterator[str]:
         yield f"The verdict is {verdicts[0]}, which {option} does not accept."
     if set(verdicts) == {"inconclusive"}:
         return
-    if rules.accept and not rules.saving and "regressed" in verdicts:
+    if rules.accept and _is_bounded(rules) and {"regressed", "changed"} & set(verdicts):
         yield f"That is beyond the {rules.accept.bound:.0%} accepted for {rules.accept.pattern}."
     elif rules.side_by_side and not rules.replayed:
         yield (
@@ -135,59 +139,20 @@ def _what_to_do(verdicts: Sequence[str], rules: Rules) -> Iterator[str]:
         yield "If this is intended, run again with --raytrain-save."
 
 
-def _allowed(change: Change) -> str:
-    return f"the tolerance is {100 * change.tolerance:.3g}%."
-
-
-def _throughput(
-    before: Measurement, now: Measurement, comparison: Comparison, rules: Rules
-) -> Iterator[str]:
-    found, old, new = comparison.throughput, counted_rounds(before), counted_rounds(now)
-    assert found.change is not None
-    assert found.interval is not None
-    low, high = found.interval
-    if found.halved:
-        head = f"fell {-found.halved:.0%} as measured, and half is never put down to the machine"
-    elif high < 0:
-        head = f"fell {-found.change:.0%} ({-high:.0%} to {-low:.0%})"
-    else:
-        head = f"changed {percent(found.change)} ({span(found.interval)})"
-    yield f"Throughput {head}; {_allowed(found)}"
-    runs = readings.counted_runs(before.runs)
-    was = f"{plural(len(old), 'round')} in {plural(len(runs), 'run')}"
-    if commit := runs[-1].commit:
-        was += f", commit {short_commit(commit)}"
-    if rules.side_by_side:
-        was += ", run here side by side"
-    compared = rate(new) * math.exp(comparison.machine_slowdown) / max(1e-30, 1 + found.change)
-    if abs(compared / rate(old) - 1) >= 0.02:
-        was += f"; {number(compared)} in the rounds compared"
-    yield f"  baseline  {number(rate(old))} {now.unit}/s  {was}"
-    is_, factor = plural(len(new), "round"), math.exp(comparison.machine_slowdown)
-    sliced = [round_ for round_ in sliced_rounds(now) if round_ not in new]
-    if sliced and comparison.sliced:
-        is_ += f", and {len(sliced)} more in slices, which give the change"
-    if abs(slower := 1 - 1 / factor) >= 0.005:
-        is_ += (
-            f"; {number(rate(new) * factor)} after adjusting for a machine "
-            f"{abs(slower):.0%} {'slower' if slower > 0 else 'faster'}"
-        )
-    yield f"  now       {number(rate(new))} {now.unit}/s  {is_}"
-    if text := stalled(now):
-        yield f"  stalls    {text}"
-
-
-def stalled(measurement: Measurement) -> str | None:
-    """Which rounds of its last run that counts were stalls."""
-    seconds = seconds_per_row(compared_rounds(readings.counted_runs(measurement.runs)[-1]))
-    if not (found := stalls.places(seconds)):
-        return None
-    which = f"round{'s' if len(found) > 1 else ''} {', '.join(str(one + 1) for one in found)}"
-    factor = fmean(seconds[one] for one in found) / median(seconds)
-    return f"{which} of {len(seconds)} took {number(factor)} times the usual time"
-
-
 def advice(now: Measurement) -> str | None:
+    return "; ".join(filter(None, [_growing_memory(now), _slow_first_batch(now)])) or None
+
+
+def _growing_memory(now: Measurement) -> str | None:
+    slopes = [memory.growth_bytes_per_s(run) or 0 for run in now.runs if memory.keeps_growing(run)]
+    if not slopes:
+        return None
+    return (
+        f"its memory keeps growing, by {number(fmean(slopes) / 1e6)} MB a second ({MEMORY_GROWTH})"
+    )
+
+
+def _slow_first_batch(now: Measurement) -> str | None:
     if now.kind != PASS:
         return None
     rounds = counted_rounds(now)
@@ -212,21 +177,6 @@ def about_a_save(now: Measurement, drop: float, tolerance: float) -> str | None:
             f"tolerance; give it {remedy}"
         )
     return "; ".join(remarks) or None
-
-
-def _metric(before: Measurement, now: Measurement, name: str, found: Change) -> Iterator[str]:
-    if found.verdict == "new":
-        yield f"The baseline has no samples of {name}."
-        return
-    was, is_ = metric_values(before)[name], metric_values(now)[name]
-    text = f"{name} went from {number(was)} to {amount(is_, now.metrics[name].unit)}"
-    if found.change is not None and found.interval is not None:
-        text += f": {abs(found.change):.0%} {'worse' if found.change < 0 else 'better'}"
-        text += f" ({span(found.interval)})"
-    yield f"{text}; {_allowed(found)}"
-    if name == RECOVERY:
-        for part, was, is_ in recovery_parts(before, now):
-            yield f"  {part:<9} {was:.1f} → {is_:.1f} s"
 
 
 def note(before: Measurement, now: Measurement, comparison: Comparison, rules: Rules) -> str | None:

@@ -1,6 +1,9 @@
 """A folder of result files, as a series of runs for each test."""
 
+import multiprocessing
 import os
+import signal
+import threading
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -56,11 +59,30 @@ def read(folder: Path) -> list[Series]:
         raise RaytrainError(f"There is no .json file under {folder}.")
     processes = min(len(os.sched_getaffinity(0)), 1 + len(paths) // _FILES_A_PROCESS)
     found = defaultdict(list)
-    with ProcessPoolExecutor(processes) as pool:
+    others = set(multiprocessing.active_children())
+    pool = ProcessPoolExecutor(processes, initializer=_end_with_parent)
+    try:
         for entries in pool.map(_entries, paths, chunksize=_FILES_A_PROCESS):
             for one in entries:
                 found[one.place, one.test].append(one)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+        for worker in set(multiprocessing.active_children()) - others:
+            worker.kill()
     return [_series(entries) for _, entries in sorted(found.items())]
+
+
+def _end_with_parent() -> None:
+    """A worker would wait for its next file forever."""
+
+    def wait_and_exit() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent
+        parent.join()
+        os._exit(1)
+
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=wait_and_exit, daemon=True).start()
 
 
 def _series(entries: list[_Entry]) -> Series:
@@ -76,7 +98,7 @@ def _series(entries: list[_Entry]) -> Series:
 
 def _entries(path: Path) -> list[_Entry]:
     found = []
-    for fields in result_file.content(path)["results"]:
+    for fields in result_file.read(path).fields():
         needed = {name: fields[name] for name in _NEEDED if name in fields}
         _drop_details(needed.get("measurement"))
         result = result_file.validated(Result, needed, path)

@@ -1,7 +1,12 @@
 """Reading a file that --raytrain-json wrote."""
 
+import io
 import json
-from dataclasses import dataclass
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,30 +19,50 @@ from pytest_raytrain.results.baseline_file import json_number
 M = TypeVar("M", bound=BaseModel)
 
 
+MAX_BYTES = 10**9
+_PART_CHARACTERS = 2**18
+
+
 @dataclass(frozen=True)
 class ResultFile:
-    results: list[Result]
+    """Its results are kept compressed, since as objects each would take over 100 kB."""
+
+    path: Path
+    packed: list[bytes]
     complete: bool
+
+    def fields(self) -> Iterator[dict[str, Any]]:
+        """They have yet to be checked."""
+        return map(_unpacked, self.packed)
+
+    def results(self) -> Iterator[Result]:
+        return map(self.result, self.packed)
+
+    def result(self, packed: bytes) -> Result:
+        return validated(Result, _unpacked(packed), self.path)
+
+    def with_results(self, results: Iterable[Result]) -> "ResultFile":
+        return replace(self, packed=[_packed(result.model_dump(mode="json")) for result in results])
+
+
+def _packed(fields: dict[str, Any]) -> bytes:
+    return zlib.compress(json.dumps(fields).encode(), level=1)
+
+
+def _unpacked(packed: bytes) -> dict[str, Any]:
+    fields: dict[str, Any] = json.loads(zlib.decompress(packed))
+    return fields
 
 
 def read(path: Path) -> ResultFile:
-    found = content(path)
-    results = [validated(Result, one, path) for one in found["results"]]
-    return ResultFile(results, found.get("complete") is True)
+    def pack_a_result(fields: dict[str, Any]) -> object:
+        return _packed(fields) if fields.keys() >= {"test", "nodeid", "outcome"} else fields
 
-
-def content(path: Path) -> dict[str, Any]:
-    """Its `results` are a list of objects, whose fields have yet to be checked."""
+    text = _text(path)
     try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise _refusal(path, error.strerror or str(error)) from None
-    if data.startswith((b"PK\x03\x04", b"\x1f\x8b")):
-        raise _refusal(path, "it is an archive, as a downloaded artifact is. Unpack it first")
-    try:
-        found = json.loads(data, parse_float=json_number)
+        found = json.loads(text, parse_float=json_number, object_hook=pack_a_result)
     except (ValueError, RecursionError) as error:
-        cause = f"it is truncated or not JSON ({error})" if data.strip() else "it is empty"
+        cause = f"it is truncated or not JSON ({error})" if text.strip() else "it is empty"
         raise _refusal(path, cause) from None
     if not isinstance(found, dict) or type(found.get("format")) is not int:
         raise _refusal(path, "it was not written by --raytrain-json")
@@ -46,9 +71,29 @@ def content(path: Path) -> dict[str, Any]:
     if found["format"] > FORMAT:
         raise _refusal(path, f"it has format {found['format']}. Upgrade pytest-raytrain")
     results = found.get("results")
-    if not isinstance(results, list) or not all(isinstance(one, dict) for one in results):
+    if not isinstance(results, list) or not all(isinstance(r, dict | bytes) for r in results):
         raise _refusal(path, "it has no list of results")
-    return found
+    packed = [_packed(result) if isinstance(result, dict) else result for result in results]
+    return ResultFile(path, packed, found.get("complete") is True)
+
+
+def _text(path: Path) -> str:
+    """Without its indentation, which is over half of it."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise _refusal(path, "it is over 1 GB. Split its tests between several runs")
+        with path.open("rb") as file:
+            if (start := file.peek(4)).startswith((b"PK\x03\x04", b"\x1f\x8b")):
+                raise _refusal(
+                    path, "it is an archive, as a downloaded artifact is. Unpack it first"
+                )
+            with io.TextIOWrapper(file, json.detect_encoding(start)) as text:
+                parts = iter(partial(text.read, _PART_CHARACTERS), "")
+                return "".join(re.sub(r"\n[ \t]+", "\n", part) for part in parts)
+    except OSError as error:
+        raise _refusal(path, error.strerror or str(error)) from None
+    except UnicodeError as error:
+        raise _refusal(path, f"it is truncated or not JSON ({error})") from None
 
 
 def validated(model: type[M], part: object, path: Path) -> M:

@@ -5,17 +5,23 @@ import os
 import runpy
 import shlex
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pytest_raytrain.cluster.connection import ClusterConnection
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.inputs.project import is_own
+from pytest_raytrain.process.unwinding import cut_short, until_cut_short
 from pytest_raytrain.ray_compat.connecting import staying_connected
+from pytest_raytrain.ray_compat.exit_handlers import own_exit_handlers
+from pytest_raytrain.ray_compat.file_changes import hearing_file_changes
 from pytest_raytrain.ray_compat.train import FITS
+from pytest_raytrain.scripts.undo_log import UndoLog
 from pytest_raytrain.train.checkpoints import Place
+from pytest_raytrain.train.wrapping import wrapped
 
 
 @dataclass(frozen=True)
@@ -27,17 +33,19 @@ class ScriptHost:
     root: Path
     timeout_s: float
     give_up: Callable[[str], None]
-
-
-class _ReachedFit(BaseException):
-    """Unwinds the script. It is no Exception, which that may catch and go on."""
+    scratch: Sequence[Path]
+    """The folders in which the script's changes stay: pytest's temporary one, and Ray's."""
 
 
 class Script:
     def __init__(
-        self, path: str | os.PathLike[str], args: str | Iterable[object], host: ScriptHost
+        self,
+        path: str | os.PathLike[str],
+        args: str | Iterable[object],
+        host: ScriptHost,
+        undo_log: UndoLog,
     ) -> None:
-        self.host = host
+        self.host, self._undo_log = host, undo_log
         self.path = _found(Path(path).expanduser(), host.root)
         self._args = shlex.split(args) if isinstance(args, str) else [str(one) for one in args]
 
@@ -47,7 +55,8 @@ class Script:
         If it `connects`, the test's Ray job is replaced by one with the script's folder on its
         path, and with the script's runtime_env and variables.
         """
-        fits: list[Any] = []
+        reached_fit = is_in_on_fit = False
+        failures: list[BaseException] = []
         variables = dict(os.environ)
 
         def on_init(runtime_env: Mapping[str, Any]) -> None:
@@ -57,32 +66,40 @@ class Script:
                 self.host.connection.reconnect({**runtime_env, "env_vars": own})
 
         def fit(plain: Any, trainer: Any) -> Any:
-            if fits:  # That of `on_fit`.
+            nonlocal reached_fit, is_in_on_fit
+            if is_in_on_fit:
                 return plain(trainer)
-            fits.append(trainer)
-            try:
-                on_fit(trainer)
-            except Exception as error:
-                raise _ReachedFit(error) from None
-            raise _ReachedFit(None)
+            if not reached_fit:
+                reached_fit = is_in_on_fit = True
+                try:
+                    on_fit(wrapped(trainer, partial(_logging_changes, self._undo_log)))
+                except BaseException as error:  # The script is not to swallow Ctrl-C either.
+                    failures.append(error)
+                is_in_on_fit = False
+            cut_short()
 
         with self._as_main():
             if connects:
                 self.host.connection.reconnect({})
                 variables = dict(os.environ)
             try:
-                with staying_connected(on_init), FITS.around("fit", fit):
+                with (
+                    staying_connected(on_init),
+                    FITS.around("fit", fit),
+                    hearing_file_changes(self._undo_log),
+                    own_exit_handlers(),
+                    until_cut_short(),
+                ):
                     runpy.run_path(str(self.path), run_name="__main__")
-            except _ReachedFit as reached:
-                if failure := reached.args[0]:
-                    raise failure from failure.__cause__
             except SystemExit as ending:
                 if ending.code:
                     raise RaytrainError(
                         f"{self.path.name} exited with {ending.code!r}, given the arguments "
                         f"{self._args}. What it printed is in the captured output."
                     ) from None
-        return bool(fits)
+        if failures:
+            raise failures[0]
+        return reached_fit
 
     @contextlib.contextmanager
     def _as_main(self) -> Iterator[None]:
@@ -102,6 +119,14 @@ class Script:
             for name in sys.modules.keys() - modules:
                 if _is_beside(name, folder) and name.partition(".")[0] not in modules:
                     del sys.modules[name]
+
+
+def _logging_changes(undo_log: UndoLog, train_fn: Callable[[], Any]) -> Any:
+    """In a train worker. One on another machine has neither the log nor the driver's files."""
+    if not undo_log.folder.exists():
+        return train_fn()
+    with hearing_file_changes(undo_log):
+        return train_fn()
 
 
 def _is_beside(module: str, folder: Path) -> bool:

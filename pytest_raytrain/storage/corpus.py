@@ -18,11 +18,14 @@ from PIL import Image, UnidentifiedImageError
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.storage.layout import SPLITS
-from pytest_raytrain.storage.source_images import Source, SourceImage
+from pytest_raytrain.storage.places import UnreadableError
+from pytest_raytrain.storage.source_images import Source, SourceImage, Unreadable
 from pytest_raytrain.storage.store import S3Store, explained, list_objects, read_object
 
 ROWS_PER_FILE = 128
 _THREADS = 8
+
+ReadImage = tuple[SourceImage, bytes]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,21 +89,23 @@ def parquet_of(corpus: ImageCorpus, split: str, rows: int) -> list[str]:
     return paths
 
 
-def stage(source: Source, store: S3Store) -> tuple[ImageCorpus, str]:
-    """The corpus, and a fingerprint of its content."""
+def stage(source: Source, store: S3Store, count: int) -> tuple[ImageCorpus, str]:
+    """Up to `count` readable images of each split as a corpus, and a fingerprint of its content."""
     fingerprint = hashlib.sha256()
     sizes: dict[str, int] = {}
-    unlabelled = set()
+    unlabelled, unreadable = set(), Unreadable()
     store.client  # noqa: B018 - made here, because making one is not safe from several threads
     with ThreadPoolExecutor(_THREADS) as threads:
         for split, images in sorted(source.splits.items()):
-            for number, chunk in enumerate(_chunks(images)):
+            readable = _readable(images, count, threads, unreadable)
+            for number, read in enumerate(_chunks(readable)):
+                chunk, data = [image for image, _ in read], [content for _, content in read]
                 first = number * ROWS_PER_FILE
                 keys = [
                     f"images/jpeg/{split}/{source.classes[image.label]}/{index:08}.JPEG"
                     for index, image in enumerate(chunk, first)
                 ]
-                data = list(threads.map(partial(_copy, store), chunk, keys))
+                list(threads.map(partial(_put, store), keys, data))
                 labels = [image.label for image in chunk]
                 _put(store, f"images/parquet/{split}/{number:06}.parquet", _parquet(data, labels))
                 for label, content in zip(labels, data, strict=True):
@@ -108,6 +113,8 @@ def stage(source: Source, store: S3Store) -> tuple[ImageCorpus, str]:
                 if any(source.classes[label] < 0 for label in labels):
                     unlabelled.add(split)
                 sizes[split] = first + len(chunk)
+    unreadable.check(sum(sizes.values()))
+    source.unreadable.reasons.extend(unreadable.reasons)
     corpus = ImageCorpus(
         store=store,
         classes=source.classes,
@@ -117,25 +124,45 @@ def stage(source: Source, store: S3Store) -> tuple[ImageCorpus, str]:
     return corpus, fingerprint.hexdigest()[:10]
 
 
-def _chunks(images: Iterator[SourceImage]) -> Iterator[list[SourceImage]]:
+def _readable(
+    images: Iterator[SourceImage], count: int, threads: ThreadPoolExecutor, unreadable: Unreadable
+) -> Iterator[ReadImage]:
+    """The next image takes the place of each that is damaged."""
+    left = count
+    while chunk := list(itertools.islice(images, min(left, ROWS_PER_FILE))):
+        for image, (data, damage) in zip(chunk, threads.map(_read, chunk), strict=True):
+            if damage:
+                unreadable.reasons.append(damage)
+            else:
+                left -= 1
+                yield image, data
+        if len(unreadable.reasons) > count + ROWS_PER_FILE:
+            return  # That is too many already, and the data may be large.
+
+
+def _chunks(images: Iterator[ReadImage]) -> Iterator[list[ReadImage]]:
     while chunk := list(itertools.islice(images, ROWS_PER_FILE)):
         yield chunk
 
 
-def _copy(store: S3Store, image: SourceImage, key: str) -> bytes:
-    data = image.read()
+def _read(image: SourceImage) -> tuple[bytes, str | None]:
+    """Its bytes, and what is wrong with them."""
+    try:
+        data = image.read()
+    except UnreadableError as error:
+        return b"", str(error)
+    name = f"The image {image.origin}"
     if not data:
-        raise RaytrainError(f"The image {image.origin} is empty.")
+        return data, f"{name} is empty."
     try:
         with Image.open(io.BytesIO(data)) as opened:
             opened.draft(None, (1, 1))  # Reads all of a JPEG's data, at a fraction of the cost.
             opened.load()
     except UnidentifiedImageError:
-        raise RaytrainError(f"The image {image.origin} is truncated, or not an image.") from None
+        return data, f"{name} is truncated, or not an image."
     except Exception as error:  # Pillow's decoders raise many kinds.
-        raise RaytrainError(f"The image {image.origin} cannot be decoded: {error}.") from None
-    _put(store, key, data)
-    return data
+        return data, f"{name} cannot be decoded: {error}."
+    return data, None
 
 
 def _put(store: S3Store, name: str, data: bytes) -> None:

@@ -1,26 +1,30 @@
 """Which files of a data set are its images, and in which split and class. Pure."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from urllib.parse import unquote
 
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.storage.class_names import class_names
 
 SPLITS = ("train", "val", "test")
 NO_LABEL = "unlabelled"
-LAYOUTS = ("splits", "classes")
+LAYOUTS = ("splits", "classes", "groups")
 _SPLIT_NAMES = {name: name for name in SPLITS} | {
     **{"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 }
 # Beside the name of a split, these words mark a copy that is not to be read.
 _COPIES = {"old", "bak", "backup", "copy", "tmp"}
+LIKE_A_LABEL = re.compile(r"label|class|target|category|^(y|cls)$", re.IGNORECASE)
 _IMAGES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm")
 
 Folders = dict[str, list[str]]
 """By an image's name, the folders that lead to it."""
 Labels = dict[str, dict[str, str]]
 """For each split, the class of each image."""
+Trails = dict[str, Folders]
+"""For each split, the folders that lead to each image below it."""
 
 
 def images_among(names: Iterable[str]) -> list[str]:
@@ -45,15 +49,23 @@ def _visible(names: Iterable[str], endings: tuple[str, ...]) -> list[str]:
 
 
 def class_folders(names: Iterable[str], layout: str | None = None) -> Labels:
+    return folder_labels(images_among(names), layout)
+
+
+def folder_labels(files: Iterable[str], layout: str | None) -> Labels:
     """A data set without split folders is all `train`. `layout` says which it is, if in doubt."""
-    images = _below_wrappers({name: name.split("/")[:-1] for name in images_among(names)})
-    if layout != "classes":
-        if found := _classes_then_splits(images) or _splits(images, is_sure=layout == "splits"):
-            return found
-        if layout == "splits":
-            raise RaytrainError(f"image_layout=splits, but no folder is named like {SPLITS}.")
-    labels = {name: _class(folders[0]) for name, folders in images.items()}
-    return {"train": labels} if labels else {}
+    images = _below_wrappers({name: name.split("/")[:-1] for name in files})
+    images = images if layout else _below_wrappers(_without_extras(images))
+    found = _classes_then_splits(images) or _splits(images, layout)
+    if layout == "splits" and not found:
+        raise RaytrainError(f"image_layout=splits, but no folder is named like {SPLITS}.")
+    if not found and images:
+        found = {"train": images}
+    names = class_names({tuple(trail) for own in found.values() for trail in own.values()}, layout)
+    return {
+        split: {name: names[tuple(trail)] for name, trail in own.items()}
+        for split, own in found.items()
+    }
 
 
 def _below_wrappers(images: Folders) -> Folders:
@@ -68,18 +80,34 @@ def _below_wrappers(images: Folders) -> Folders:
         images = below
 
 
-def _classes_then_splits(images: Folders) -> Labels:
+def _without_extras(images: Folders) -> Folders:
+    """Beside the classes, an archive may hold a second copy of them, or unlabelled test images."""
+    below: dict[str, set[str | None]] = defaultdict(set)
+    for top, *rest in images.values():
+        below[top].add(rest[0] if rest else None)
+    flat = {top for top, inside in below.items() if None in inside}
+    extras = {
+        top for top, inside in below.items() if len(inside) > 1 and inside == below.keys() - {top}
+    }
+    # As in Places365, where `val_256` and `test_256` lie beside the classes in `data_256`.
+    if flat < below.keys() and all(_split_within(top) in ("val", "test") for top in flat):
+        extras |= set() if _split_of_each(below.keys() - flat) else flat
+    return {name: folders for name, folders in images.items() if folders[0] not in extras}
+
+
+def _classes_then_splits(images: Folders) -> Trails:
     """`CLASS/SPLIT/FILE`."""
-    found: Labels = defaultdict(dict)
-    for name, (label, *rest) in images.items():
-        if len(rest) != 1 or rest[0].lower() not in _SPLIT_NAMES or label.lower() in _SPLIT_NAMES:
+    found: Trails = defaultdict(dict)
+    for name, (*trail, last) in images.items():
+        if not trail or last.lower() not in _SPLIT_NAMES or trail[0].lower() in _SPLIT_NAMES:
             return {}
-        found[_SPLIT_NAMES[rest[0].lower()]][name] = _class(label)
+        found[_SPLIT_NAMES[last.lower()]][name] = trail
     return dict(found)
 
 
-def _splits(images: Folders, *, is_sure: bool) -> Labels:
+def _splits(images: Folders, layout: str | None) -> Trails:
     """`SPLIT/CLASS/FILE`. Empty if the first folders are classes, one of which may be `train`."""
+    is_sure = layout == "splits"
     tops: dict[str, Folders] = defaultdict(dict)
     for name, (top, *rest) in images.items():
         tops[top][name] = rest
@@ -88,11 +116,13 @@ def _splits(images: Folders, *, is_sure: bool) -> Labels:
     below = {top: _below_repeats(tops[top]) for top in splits}
     labelled = {top for top, inside in below.items() if inside}
     others = sorted(tops.keys() - splits.keys())
+    if layout in ("classes", "groups") and (others or not labelled):
+        return {}
     if not labelled:
         return _without_labels(tops, splits) if is_sure or (len(splits) > 1 and not others) else {}
-    found: Labels = defaultdict(dict)
+    found: Trails = defaultdict(dict)
     for top in sorted(labelled):
-        found[splits[top]] |= {name: _class(folders[0]) for name, folders in below[top].items()}
+        found[splits[top]] |= below[top]
     rivals = [top for top in others if not _COPIES.intersection(_words(top))]
     in_doubt = len(found) == 1 and len(rivals) > 1 if "train" in found else bool(rivals)
     if in_doubt and not is_sure:
@@ -101,12 +131,12 @@ def _splits(images: Folders, *, is_sure: bool) -> Labels:
             f"{_some(rivals)}; or all could be classes. Choose with --raytrain-set "
             "image_layout=splits or image_layout=classes."
         )
-    known = set(found["train"].values()) if "train" in found else None
+    firsts = {split: {trail[0] for trail in own.values()} for split, own in found.items()}
     # One folder that is no class of `train`, such as `val/images`, only holds the files.
     return {
-        split: labels
-        for split, labels in found.items()
-        if known is None or len(own := set(labels.values())) > 1 or own <= known
+        split: own
+        for split, own in found.items()
+        if len(firsts[split]) > 1 or firsts[split] <= firsts.get("train", firsts[split])
     }
 
 
@@ -119,10 +149,10 @@ def _below_repeats(inside: Folders) -> Folders:
     return inside
 
 
-def _without_labels(tops: Mapping[str, Folders], splits: Mapping[str, str]) -> Labels:
-    found: Labels = defaultdict(dict)
+def _without_labels(tops: Mapping[str, Folders], splits: Mapping[str, str]) -> Trails:
+    found: Trails = defaultdict(dict)
     for top, split in splits.items():
-        found[split] |= dict.fromkeys(tops[top], NO_LABEL)
+        found[split] |= {name: [NO_LABEL] for name in tops[top]}
     return dict(found)
 
 
@@ -147,35 +177,43 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join([*names[:3], "…"][: min(len(names), 4)])
 
 
-def _class(folder: str) -> str:
-    # macOS spells an accent as two characters, and an old archive may not be UTF-8 at all.
-    readable = folder.encode(errors="surrogateescape").decode(errors="backslashreplace")
-    return unicodedata.normalize("NFC", readable)
-
-
 def parquet_files(names: Iterable[str]) -> dict[str, list[str]]:
     """By split: `train/0.parquet`, `data/train-00000.parquet` or `digits_train.parquet`."""
     files = tables_among(names)
-    exact = {name: split for name in files if (split := _parquet_split(name))}
+    # A label may be called `train` or `test tube`.
+    path = {
+        name: "/".join(part for part in name.split("/") if not _is_a_label(part)) for name in files
+    }
+    exact = {name: split for name in files if (split := _parquet_split(path[name]))}
     found = defaultdict(list)
     for name in files:
         if name in exact:
             found[exact[name]].append(name)
-        elif (split := _split_within(name)) and split not in exact.values():
+        elif (split := _split_within(path[name])) and split not in exact.values():
             found[split].append(name)
     if "train" not in found:
         taken = {name for some in found.values() for name in some}
         rest = [name for name in files if name not in taken]
         if found:
-            rest = [name for name in rest if not _SPLIT_NAMES.keys() & set(_words(name))]
+            rest = [name for name in rest if not _SPLIT_NAMES.keys() & set(_words(path[name]))]
         if rest:
             found["train"] = rest
     return dict(found)
 
 
+def _is_a_label(folder: str) -> bool:
+    return bool(LIKE_A_LABEL.search(folder.rpartition("=")[0]))
+
+
+def partitions(name: str) -> dict[str, str]:
+    """The columns that a file's folders give it, as in `label=cat/0.parquet`."""
+    folders = (folder.partition("=") for folder in name.split("/")[:-1])
+    return {unquote(key): unquote(value) for key, sign, value in folders if sign}
+
+
 def _parquet_split(name: str) -> str | None:
     *folders, file = name.lower().split("/")
-    words = [folder.removeprefix("split=") for folder in folders]
+    words = [folder.rpartition("=")[2] for folder in folders]
     # A folder such as `train_old` holds files that are named like those of `train`.
     if not any(re.match(rf"({'|'.join(_SPLIT_NAMES)})[-_.]", word) for word in words):
         words.append(re.sub(r"([-_]\d.*|\.\w+)$", "", file))

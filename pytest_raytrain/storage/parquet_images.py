@@ -2,8 +2,9 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,11 +12,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.storage import layout
 from pytest_raytrain.storage.layout import SPLITS
-from pytest_raytrain.storage.places import Place
-from pytest_raytrain.storage.source_images import Choices, Source, SourceImage
+from pytest_raytrain.storage.places import Place, UnreadableError
+from pytest_raytrain.storage.source_images import Choices, Source, SourceImage, Unreadable
 
-_LIKE_A_LABEL = re.compile(r"label|class|target|category|^(y|cls)$", re.IGNORECASE)
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
 class _Columns(NamedTuple):
@@ -23,24 +25,39 @@ class _Columns(NamedTuple):
     label: str
 
 
-def has_images(place: Place, name: str, column: str | None) -> bool:
-    """In that column, or in any."""
-    with _parquet(place, name) as table:
-        return any(
-            _holds_bytes(one.type) for one in table.schema_arrow if column in (None, one.name)
-        )
+def has_images(place: Place, files: Sequence[str], column: str | None) -> bool:
+    """In that column or in any, going by the first of the files that can be read."""
+    for name in files:
+        with suppress(UnreadableError), _parquet(place, name) as table:
+            fields = (field for field in table.schema_arrow if column in (None, field.name))
+            return any(_holds_bytes(field.type) for field in fields)
+    return False
 
 
 def from_parquet(
-    place: Place, tables: dict[str, list[str]], count: int, choices: Choices, rest: list[str]
+    place: Place, tables: dict[str, list[str]], choices: Choices, rest: list[str]
 ) -> Source:
     """`rest` are the files that are passed over."""
-    columns = _columns(place, next(tables[one][0] for one in SPLITS if one in tables), choices)
+    unreadable = Unreadable()
+    schemas = {}
+    for name in (name for split in SPLITS for name in tables.get(split, ())):
+        try:
+            with _parquet(place, name) as table:
+                schemas[name] = table.schema_arrow
+        except UnreadableError as error:
+            unreadable.reasons.append(str(error))
+    unreadable.check(len(schemas))
+    first = next(iter(schemas))
+    columns = _columns(place, first, schemas[first], choices)
+    by_folder: dict[str, int | str] = {}
+    if columns.label not in schemas[first].names:
+        by_folder = _labels_in_folders(list(schemas), columns.label, choices)
+    tables = {split: [name for name in files if name in schemas] for split, files in tables.items()}
     labels: set[int | str] = set()
     sizes = dict.fromkeys(tables, 0)
     for split, files in tables.items():
         for name in files:
-            own = _labels(place, name, columns)
+            own = _labels(place, name, columns, by_folder.get(name))
             labels.update(own)
             sizes[split] += len(own)
     if not labels:
@@ -52,13 +69,28 @@ def from_parquet(
     return Source(
         classes=classes,
         splits={
-            split: itertools.islice(_rows(place, files, columns), count)
-            for split, files in tables.items()
+            split: _sample(place, files, columns, by_folder) for split, files in tables.items()
         },
         sizes={split: rows for split, rows in sizes.items() if rows},
-        form=f"Parquet's `{columns.image}` and `{columns.label}`",
+        form=f"Parquet's `{columns.image}` and {'folders' if by_folder else f'`{columns.label}`'}",
         passed_over=rest,
+        unreadable=unreadable,
     )
+
+
+def _labels_in_folders(files: list[str], column: str, choices: Choices) -> dict[str, int | str]:
+    """For files without a column of labels: from `label=cat/FILE`, or else from `cat/FILE`."""
+    found = {
+        name: layout.partitions(name)[column] for name in files if column in layout.partitions(name)
+    }
+    if not (found or choices.parquet_label or any(map(layout.partitions, files))):
+        splits = layout.folder_labels(files, choices.image_layout).values()
+        found = {name: label for own in splits for name, label in own.items()}
+        # One folder for all the files, such as `data`, is no class.
+        return dict(found) if len(set(found.values())) > 1 else {}
+    found = {name: label for name, label in found.items() if label != _NO_VALUE}
+    are_numbers = all(re.fullmatch(r"-?\d+", label) for label in found.values())
+    return {name: int(label) if are_numbers else label for name, label in found.items()}
 
 
 @contextmanager
@@ -67,7 +99,8 @@ def _parquet(place: Place, name: str) -> Iterator[Any]:
         with place.open(name) as file:
             yield pq.ParquetFile(file)
     except (OSError, pa.ArrowException) as error:
-        raise RaytrainError(f"Could not read {place.describe(name)} as Parquet: {error}") from None
+        kind = UnreadableError if isinstance(error, pa.ArrowInvalid) else RaytrainError
+        raise kind(f"Could not read {place.describe(name)} as Parquet: {error}") from None
 
 
 def _holds_bytes(kind: Any) -> bool:
@@ -76,12 +109,11 @@ def _holds_bytes(kind: Any) -> bool:
     return str(kind) in ("binary", "large_binary", "binary_view")
 
 
-def _columns(place: Place, name: str, choices: Choices) -> _Columns:
-    with _parquet(place, name) as table:
-        schema = table.schema_arrow
+def _columns(place: Place, name: str, schema: Any, choices: Choices) -> _Columns:
+    names = [*schema.names, *(key for key in layout.partitions(name) if key not in schema.names)]
 
     def column(usual: str, fitting: list[str]) -> str:
-        if usual in schema.names or not fitting:
+        if usual in names or not fitting:
             return usual
         if fitting[1:]:
             raise RaytrainError(
@@ -91,21 +123,24 @@ def _columns(place: Place, name: str, choices: Choices) -> _Columns:
         return fitting[0]
 
     images = [one.name for one in schema if _holds_bytes(one.type)]
-    labels = [one for one in schema.names if _LIKE_A_LABEL.search(one) and one not in images]
+    labels = [one for one in names if layout.LIKE_A_LABEL.search(one) and one not in images]
     return _Columns(
         choices.parquet_image or column("image", images),
         choices.parquet_label or column("label", labels),
     )
 
 
-def _labels(place: Place, name: str, columns: _Columns) -> list[int | str]:
+def _labels(
+    place: Place, name: str, columns: _Columns, of_its_folder: int | str | None
+) -> list[int | str]:
     where = place.describe(name)
     with _parquet(place, name) as table:
         schema = table.schema_arrow
         for role, column in columns._asdict().items():
-            if column not in schema.names:
+            if column not in schema.names and (role == "image" or of_its_folder is None):
+                known = [*schema.names, *layout.partitions(name)]
                 raise RaytrainError(
-                    f"{where} has no column `{column}`. Its columns: {', '.join(schema.names)}. "
+                    f"{where} has no column `{column}`. Its columns: {', '.join(known)}. "
                     f"Name the right one with --raytrain-set parquet_{role}=NAME."
                 )
         if not _holds_bytes(kind := schema.field(columns.image).type):
@@ -113,6 +148,8 @@ def _labels(place: Place, name: str, columns: _Columns) -> list[int | str]:
                 f"The column `{columns.image}` of {where} holds {kind}, "
                 "not bytes or {bytes, path}."
             )
+        if of_its_folder is not None:
+            return [of_its_folder] * int(table.metadata.num_rows)
         labels: list[int | str] = table.read(columns=[columns.label])[columns.label].to_pylist()
     for row, label in enumerate(labels):
         if type(label) not in (int, str):
@@ -123,13 +160,30 @@ def _labels(place: Place, name: str, columns: _Columns) -> list[int | str]:
     return labels
 
 
-def _rows(place: Place, files: Sequence[str], columns: _Columns) -> Iterator[SourceImage]:
+def _sample(
+    place: Place, files: Sequence[str], columns: _Columns, by_folder: Mapping[str, int | str]
+) -> Iterator[SourceImage]:
+    """Where each class has its own files, the classes take turns."""
+    of_each = defaultdict(list)
+    for name in files:
+        of_each[by_folder.get(name)].append(name)
+    streams = [_rows(place, own, columns, label) for label, own in of_each.items()]
+    return (image for turn in itertools.zip_longest(*streams) for image in turn if image)
+
+
+def _rows(
+    place: Place, files: Sequence[str], columns: _Columns, label: int | str | None
+) -> Iterator[SourceImage]:
     for name in files:
         with _parquet(place, name) as table:
-            batches = table.iter_batches(batch_size=64, columns=list(columns))
+            batches = table.iter_batches(
+                batch_size=64, columns=list(columns) if label is None else [columns.image]
+            )
             for number, row in enumerate(row for batch in batches for row in batch.to_pylist()):
                 origin, data = f"in row {number} of {place.describe(name)}", row[columns.image]
                 if isinstance(data, dict):
                     origin += f" ({data['path']})" if data.get("path") else ""
                     data = data["bytes"]
-                yield SourceImage(origin, str(row[columns.label]), partial(bytes, data or b""))
+                yield SourceImage(
+                    origin, str(row.get(columns.label, label)), partial(bytes, data or b"")
+                )

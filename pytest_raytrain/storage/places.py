@@ -10,6 +10,10 @@ from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.storage.store import S3Store, list_objects, read_object
 
 
+class UnreadableError(RaytrainError):
+    """One file is missing, closed to us or damaged. A store that fails is another matter."""
+
+
 class Place(Protocol):
     def names(self) -> list[str]:
         """Every file's path below here, with `/` between its parts."""
@@ -45,13 +49,14 @@ class Folder:
                 yield from (f"{entry.name}/{name}" for name in below)
 
     def read(self, name: str) -> bytes:
-        try:
-            return (self.path / name).read_bytes()
-        except OSError as error:
-            raise RaytrainError(f"Could not read {self.path / name}: {error.strerror}.") from None
+        with self.open(name) as file:
+            return bytes(file.read())
 
     def open(self, name: str) -> Any:
-        return (self.path / name).open("rb")
+        try:
+            return (self.path / name).open("rb")
+        except OSError as error:
+            raise UnreadableError(f"Could not read {self.path / name}: {error.strerror}.") from None
 
     def describe(self, name: str = "") -> str:
         return str(self.path / name)

@@ -7,6 +7,8 @@ from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.storage.layout import LAYOUTS, SPLITS
 from pytest_raytrain.text import plural
 
+_FEW, _SMALL_PART = 10, 0.02
+
 
 @dataclass(frozen=True)
 class Choices:
@@ -32,6 +34,19 @@ class SourceImage:
 
 
 @dataclass(frozen=True)
+class Unreadable:
+    """A few damaged files are passed over. More of them mean that the data is not what it seems."""
+
+    reasons: list[str] = field(default_factory=list)
+
+    def check(self, readable: int) -> None:
+        count = len(self.reasons)
+        if count > max(min(_FEW, 2 * readable), _SMALL_PART * readable):
+            head = f"{count:,} of the {count + readable:,} that were tried are unreadable. "
+            raise RaytrainError((head if count > 1 else "") + self.reasons[0])
+
+
+@dataclass(frozen=True)
 class Source:
     classes: dict[str, int]
     splits: dict[str, Iterator[SourceImage]]
@@ -40,6 +55,7 @@ class Source:
     form: str
     passed_over: list[str] = field(default_factory=list)
     """The images, or the Parquet files, that are in no split."""
+    unreadable: Unreadable = field(default_factory=Unreadable)
 
     def describe(self, count: int) -> str:
         sizes = ", ".join(f"{one} {self.sizes[one]:,}" for one in SPLITS if one in self.sizes)
@@ -53,6 +69,8 @@ class Source:
             text += (
                 f" Passed over: {files} without a split or a class, such as {self.passed_over[0]}."
             )
+        if reasons := self.unreadable.reasons:
+            text += f" Passed over as unreadable: {len(reasons):,}. {' '.join(reasons[:3])}"
         if missing := [one for one in SPLITS if one not in self.sizes]:
             first = next(one for one in SPLITS if one in self.sizes)
             text += f" A case that asks for {' or '.join(missing)} reads {first}."

@@ -1,7 +1,7 @@
 """What runs around the train function of an observed fit, in each worker."""
 
 from collections.abc import Callable, Collection, Hashable
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from typing import Any
 
 import ray
@@ -14,8 +14,9 @@ from pytest_raytrain.measure.fit_monitor import RankMessage
 from pytest_raytrain.measure.metered import observing
 from pytest_raytrain.measure.ranks.meter import Meter
 from pytest_raytrain.measure.ranks.rank_log import Evidence, RankLog
-from pytest_raytrain.measure.ranks.rank_meters import Limit, Numbering, RankMeters, TrainingEnded
+from pytest_raytrain.measure.ranks.rank_meters import Limit, Numbering, RankMeters
 from pytest_raytrain.measure.ranks.unmetered.loaders import LoaderFinder
+from pytest_raytrain.process.unwinding import until_cut_short
 from pytest_raytrain.ray_compat import data_timings
 from pytest_raytrain.ray_compat.train import shard_statistics
 from pytest_raytrain.train.agreements import Agreements
@@ -69,7 +70,7 @@ def measured_rank(
         meters = RankMeters(driver.clock, driver, timings, datasets, limit)
         events = Events(driver.clock, [meters], count=count)
         finder = LoaderFinder(events, timings, meters.wants_loaders)
-        with suppress(TrainingEnded), observing(events), finder.following(meters.stepped):
+        with observing(events), finder.following(meters.stepped), until_cut_short():
             value = train_fn()
         meters.deliver()
     return value

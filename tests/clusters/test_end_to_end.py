@@ -40,6 +40,8 @@ def test_save_pass_slow_down_fail(project):
         "first_batch_s",
         "p99_batch_wait_s",
         "peak_object_store_bytes",
+        "peak_referenced_bytes",
+        "memory_growth_bytes_per_s",
         "spilled_bytes",
         "store_cpu_share",
     }

@@ -1,6 +1,7 @@
 """Finding a user's images, and refusing the broken ones."""
 
 import io
+from itertools import islice
 from statistics import fmean
 
 import pyarrow as pa
@@ -24,8 +25,11 @@ def storage():
 
 
 def contents(place, count=10_000):
-    source = read_source(place, count)
-    splits = {k: sorted((one.label, one.read()) for one in v) for k, v in source.splits.items()}
+    source = read_source(place)
+    splits = {
+        k: sorted((one.label, one.read()) for one in islice(v, count))
+        for k, v in source.splits.items()
+    }
     return source.classes, splits
 
 
@@ -55,7 +59,7 @@ def test_a_listing_goes_past_a_thousand_objects(storage):
     store = storage.store
     for number in range(1003):
         store.client.put_object(Bucket=store.bucket, Key=f"many/{number // 1001}/{number}.jpg")
-    source = read_source(Prefix(store, store.bucket, "many"), 5000)
+    source = read_source(Prefix(store, store.bucket, "many"))
     assert (len(list(source.splits["train"])), list(source.classes)) == (1003, ["0", "1"])
 
 
@@ -79,6 +83,8 @@ def folders(*patterns):
         (["pets/train/*", "pets/val/*", "pets/test/*"], ["test", "train", "val"]),
         (["x/y/Training/*", "x/y/Testing/*"], ["test", "train"]),
         (["images/*"], ["train"]),
+        (["data_256/*", "val_256", "test_256"], ["train"]),
+        (["cells/*", "cells/cells/*"], ["train"]),
         (["train/*/images", "val/images"], ["train"]),
         (["train/*", "val"], ["train"]),
         (["train/*", "test/unknown"], ["train"]),
@@ -94,6 +100,56 @@ def test_the_layouts_that_people_keep(patterns, splits):
     for labels in found.values():
         assert sorted(labels.values()) == ["a", "a", "b", "b"]
         assert all(f"/{label}/" in f"/{name}" for name, label in labels.items())
+
+
+@pytest.mark.parametrize("form", ["{}", "data/{}", "train/{} val/{}", "{}/train {}/val"])
+@pytest.mark.parametrize(
+    ("places", "classes"),
+    [
+        ("animals/cat animals/dog car", "cat dog car"),
+        ("life/pets/cat life/pets/dog life/oak things/car", "cat dog oak car"),
+        (
+            "a/abbey a/inn/indoor a/inn/outdoor b/bar/indoor",
+            "a/abbey a/inn/indoor a/inn/outdoor b/bar/indoor",
+        ),
+        ("scene/day scene/night car", "day night car"),
+        ("cat dog/batch_1 dog/batch_2", "cat dog dog"),
+        ("cat/front cat/side dog/front dog/side", "cat cat dog dog"),
+    ],
+)
+def test_classes_under_grouping_folders(places, classes, form):
+    expected = {
+        f"{start.format(place)}/1.jpg": label
+        for start in form.split()
+        for place, label in zip(places.split(), classes.split(), strict=True)
+    }
+    found = layout.class_folders(expected)
+    assert {name: label for own in found.values() for name, label in own.items()} == expected
+
+
+def test_folders_that_may_be_groups_or_classes_are_chosen_by_a_setting():
+    names = [f"{place}/1.jpg" for place in ("pets/cat", "pets/dog", "cars/van", "cars/bus")]
+    with pytest.raises(RaytrainError, match="image_layout=classes or image_layout=groups"):
+        layout.class_folders(names)
+    for choice, count in [("classes", 2), ("groups", 4)]:
+        assert len(set(layout.class_folders(names, choice)["train"].values())) == count
+
+
+@pytest.mark.parametrize(
+    ("form", "labels", "classes"),
+    [
+        ("split={split}/label={label}", ["a%20cat", "train"], {"a cat": 0, "train": 1}),
+        ("class_id={label}/subset={split}", ["7", "10"], {"7": 7, "10": 10}),
+        ("{split}/{label}", ["cat", "dog"], {"cat": 0, "dog": 1}),
+    ],
+)
+def test_parquet_with_its_split_and_label_in_its_folders(tmp_path, form, labels, classes):
+    for split in ("train", "val"):
+        for label in labels:
+            name = f"{form.format(split=split, label=label)}/part-0.parquet"
+            write_files(tmp_path, {name: parquet(image=[split.encode()] * 3)})
+    splits = {s: [(label, s.encode()) for label in sorted(classes)] for s in ("train", "val")}
+    assert contents(Folder(tmp_path), 2) == (classes, splits)
 
 
 def test_splits_without_class_folders_are_not_taken_for_classes():
@@ -120,9 +176,7 @@ def test_other_parquet_columns_are_found_or_chosen(tmp_path):
     write_files(tmp_path, {"t.parquet": parquet(img=[b"a"], fine_label=[3], coarse_label=[1])})
     with pytest.raises(RaytrainError, match=r"`fine_label` or `coarse_label`.*parquet_label="):
         contents(Folder(tmp_path))
-    assert read_source(Folder(tmp_path), 1, Choices(parquet_label="coarse_label")).classes == {
-        "1": 1
-    }
+    assert read_source(Folder(tmp_path), Choices(parquet_label="coarse_label")).classes == {"1": 1}
 
 
 def test_a_hidden_test_split_does_not_keep_the_others_from_training(storage, tmp_path):
@@ -178,6 +232,10 @@ def test_a_class_may_be_called_test():
             {"train": ["digits_train.parquet"], "test": ["digits_test.parquet"]},
         ),
         (["data.parquet", "test.parquet"], {"train": ["data.parquet"], "test": ["test.parquet"]}),
+        (
+            ["label=train/0.parquet", "label=test_tube/0.parquet"],
+            {"train": ["label=test_tube/0.parquet", "label=train/0.parquet"]},
+        ),
         (["contest.parquet"], {"train": ["contest.parquet"]}),
         (["split=test/0.parquet"], {"test": ["split=test/0.parquet"]}),
     ],
@@ -225,13 +283,34 @@ def test_parquet_columns(storage, tmp_path, images, labels, classes):
         ({"t.parquet": parquet(image=[b"a"])}, "no column `label`"),
         ({"t.parquet": parquet(image=["a.jpg"], label=[1])}, "holds string, not bytes"),
         ({"t.parquet": parquet(image=[b"a", b"b"], label=[1, None])}, "`label` in row 1"),
-        ({"t.parquet": parquet(image=[picture(1), None], label=[1, 1])}, r"row 1 of .* is empty"),
+        (
+            {"t.parquet": parquet(image=[b"", None], label=[1, 1])},
+            r"2 of the 2 .* row 0 of .* is empty",
+        ),
         ({"t.parquet": parquet(image=[b"a"], label=[1])[:-9]}, r"t\.parquet as Parquet"),
     ],
 )
 def test_broken_data_is_an_error_that_names_it(storage, tmp_path, files, message):
     with pytest.raises(RaytrainError, match=message):
         storage.stage_images(str(write_files(tmp_path, files)), 10)
+
+
+def test_a_few_unreadable_files_are_passed_over_and_named(storage, tmp_path):
+    good = dict.fromkeys(folders("*"), picture(1, size=(8, 8)))
+    write_files(tmp_path / "clean", good)
+    storage.stage_images(str(tmp_path / "clean"), 4)
+    clean = storage.data
+    write_files(tmp_path / "dirty", good | {"a/empty.jpg": b"", "b/page.jpg": b"<html>"})
+    (tmp_path / "dirty/b/link.jpg").symlink_to("gone.jpg")
+    assert storage.stage_images(str(tmp_path / "dirty"), 9).sizes == {"train": 4}
+    assert (storage.data, "Passed over as unreadable: 3." in storage.found) == (clean, True)
+    shard = parquet(image=[picture(1), None], label=[1, 1])
+    write_files(tmp_path / "tables", {"0.parquet": b"", "1.parquet": shard})
+    assert storage.stage_images(str(tmp_path / "tables"), 9).sizes == {"train": 1}
+    assert "0.parquet as Parquet" in storage.found
+    write_files(tmp_path / "dirty", {f"a/{number}0.jpg": b"" for number in range(9)})
+    with pytest.raises(RaytrainError, match="12 of the 16 that were tried are unreadable"):
+        storage.stage_images(str(tmp_path / "dirty"), 99)
 
 
 def test_a_missing_bucket_is_named(storage):

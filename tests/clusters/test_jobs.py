@@ -1,5 +1,6 @@
 """Whole Ray Data jobs, with their rows as Ray Data counted them."""
 
+import numpy as np
 import pytest
 import ray.data
 
@@ -79,3 +80,29 @@ def test_an_inference_job_fails_if_it_drops_rows_or_slows_down(project):
     slowed = project.run(SLEEP=3 * saved["seconds"] / saved["rounds"] + 5).result
     assert (slowed["outcome"], slowed["verdict"]) == ("failed", "regressed")
     assert "MapBatches(scale)" in slowed["cause"]
+
+
+def test_several_results_count_by_their_rows_and_a_promise_is_refused(ray_cpu_cluster, subtests):
+    eight, two = (ray.data.from_numpy(np.ones((rows, 3))) for rows in (8, 2))
+    jobs = {
+        "datasets": lambda: [eight, two.map_batches(lambda batch: batch)],
+        "by name": lambda: {"train": eight, "val": (two,)},
+        "with a count": lambda: (eight.union(two), 10, "name"),
+        "rows by name": lambda: {"train": eight.take_all(), "val": two.take_all()},
+        "rows from batches": lambda: [
+            {"x": x} for b in eight.union(two).iter_batches() for x in b["data"]
+        ],
+        "columns": lambda: (
+            two.take(1) and [b["data"] for b in eight.union(two).iter_batches(batch_size=5)]
+        ),
+        "frames": lambda: [eight.to_pandas(), two.to_pandas()],
+        "lists of rows": lambda: [eight.take_all(), two.take_all()],
+        "rows of tensors": lambda: [*eight.take_all(), *two.iter_rows()],
+        "batches": lambda: [*eight.iter_batches(batch_size=4), *two.iter_batches()],
+    }
+    for name, job in jobs.items():
+        with subtests.test(name):
+            assert time_job(job).rows == 10
+    for job, lazy in [(eight.iter_batches, "an iterator"), (eight.to_arrow_refs, "a future")]:
+        with subtests.test(lazy), pytest.raises(RaytrainError, match=f"returned {lazy}"):
+            time_job(job)

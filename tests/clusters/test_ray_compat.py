@@ -76,4 +76,4 @@ def test_a_test_is_still_measured_and_the_summary_names_what_was_lost(project):
     assert (done.status, done.result["rows"]) == (0, 2)
     assert "spilled_bytes" not in done.result["metrics"]
     assert "fetch" in done.result["stages"]
-    assert done.text.count("does without the metric spilled_bytes: it has no ray._private.no_") == 1
+    assert done.text.count("and the metric spilled_bytes: it has no ray._private.no_") == 1

@@ -20,6 +20,7 @@ def test_tasks(throughput, ray_cluster, s3_store, cores):
     def job():
         began = time.monotonic()
         ray.get(task.remote())
+        throughput.record("wall", time.monotonic() - began)
         throughput.record("wall_s", time.monotonic() - began, "s")
         return 100
     throughput(job)
@@ -44,4 +45,5 @@ def test_a_module_that_only_a_worker_imports_is_replayed_in_slices_when_confined
     assert result["change"] == pytest.approx(-0.5, abs=0.1)
     # The other side's slices passed on the wall's clock, and not on the workers' own.
     for one in rounds_of(result):
-        assert (one["samples"]["wall_s"][0] > one["seconds"] + 0.3) == one["sliced"]
+        assert (one["samples"]["wall"][0] > one["seconds"] + 0.3) == one["sliced"]
+        assert ("wall_s" in one["samples"]) != one["sliced"]

@@ -2,20 +2,24 @@
 
 import os
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 import ray
+from builders import write_files
 
 from pytest_raytrain import RaytrainError
 
 TRAIN = """
-import argparse, os, sys, tempfile, time, ray, ray.data, ray.train
+import argparse, atexit, os, sys, tempfile, time, ray, ray.data, ray.train
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 def train(config):
     import beside
     assert ray.train.get_checkpoint() is None
     assert os.environ["FROM_INIT"] + os.environ["FROM_SCRIPT"] == "12"
+    open(config["model"], "w").write("hardly trained")
     for _ in range(10**6):
         for _ in ray.train.get_dataset_shard("train").iter_batches(batch_size=beside.BATCH):
             time.sleep(config["step"])
@@ -25,6 +29,9 @@ def train(config):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--step", type=float, required=True)
+    parser.add_argument("--model", default=os.path.abspath("model.txt"))
+    atexit.register(lambda: open("at exit", "w"))
+    metrics = open("metrics.txt", "w")
     os.environ["FROM_SCRIPT"] = "2"
     ray.init(address="auto", runtime_env={"env_vars": {"FROM_INIT": "1"}})
     try:
@@ -34,11 +41,11 @@ if __name__ == "__main__":
             datasets={"train": ray.data.from_items(list(range(8)), override_num_blocks=1)},
             run_config=ray.train.RunConfig(name="fixed", storage_path=os.path.abspath("runs")),
         ).fit()
-    except Exception:
-        pass
+    except:
+        os.system("touch handled")
     finally:
         ray.shutdown()
-    open("published", "w")
+    os.system("touch published")
 """
 
 TEST = """
@@ -58,12 +65,22 @@ os.chdir("/")
 sys.exit(0)
 """
 
+WRITES = """
+import sys, ray.data
+rows = ray.data.from_items([{"id": 0, "day": 1}, {"id": 1, "day": 2}], override_num_blocks=1)
+rows.write_parquet(f"{sys.argv[1]}/added", partition_cols=["day"])
+rows.write_csv(f"{sys.argv[1]}/replaced", mode=ray.data.SaveMode.OVERWRITE)
+rows.write_csv(f"{sys.argv[1]}/new/folder")
+rows.write_csv(sys.argv[2])
+"""
+
 
 def test_a_slowed_script_fails_and_its_real_checkpoints_are_left_alone(project):
     project.write("jobs/train.py", TRAIN)
     project.write("jobs/beside.py", "BATCH = 4")
     project.write("test_it.py", TEST)
     real = project.write("runs/fixed/checkpoint_manager_snapshot.json", "of a real run")
+    outputs = [project.write(name, "real") for name in ("model.txt", "metrics.txt")]
     saved = project.run("--raytrain-save", STEP=0.1)
     assert (saved.result["rows"], saved.result["saved"]) == (32, "saved")
     assert "trains on the dataset 'train'" in str(saved.result["guessed"])
@@ -72,7 +89,20 @@ def test_a_slowed_script_fails_and_its_real_checkpoints_are_left_alone(project):
     assert slowed["cause"].startswith("step")
     assert [path for path in project.path.glob("runs/**/*") if path.is_file()] == [real]
     assert real.read_text() == "of a real run"
-    assert not (project.path / "published").exists()
+    assert [path.read_text() for path in outputs] == ["real", "real"]
+    assert not any((project.path / name).exists() for name in ("published", "handled", "at exit"))
+
+
+@pytest.mark.throughput(min_rounds=1, max_rounds=1)
+def test_a_job_leaves_the_users_datasets_as_they_were(throughput, ray_cluster, tmp_path):
+    (tmp_path / "job.py").write_text(WRITES)
+    with tempfile.TemporaryDirectory() as name:
+        real = write_files(Path(name), {"added/real.parquet": b"1", "replaced/real.csv": b"2"})
+        before = set(real.rglob("*"))
+        assert throughput.script(tmp_path / "job.py", [real, tmp_path]).rows == 8
+        assert set(real.rglob("*")) == before
+        assert (real / "replaced/real.csv").read_text() == "2"
+    assert len(list(tmp_path.glob("*.csv"))) == 3
 
 
 @pytest.mark.throughput(min_rounds=2, max_rounds=2)

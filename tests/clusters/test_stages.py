@@ -14,6 +14,7 @@ from pytest_raytrain.explain import stages
 from pytest_raytrain.measure.batches import time_batches, time_call
 from pytest_raytrain.measure.instruments import Readings
 from pytest_raytrain.measure.metrics import new_round
+from pytest_raytrain.model.stage_seconds import PLANNING, STARTING, tasks_at_once
 from pytest_raytrain.ray_compat.data_timings import timing_datasets
 
 # By version, so that the test fails, and is not skipped, if a later Ray moves the setting.
@@ -163,3 +164,54 @@ def test_spilling_and_the_stores_cpu_are_recorded(throughput, small_store, s3_st
     assert metrics["spilled_bytes"] >= 30 * 2**20
     assert 0 < metrics["store_cpu_share"] < 1
     assert throughput._test.measurement.runs[0].rounds[0].stages is None
+
+
+class SlowToPlan(ray.data.Datasource):
+    def estimate_inmemory_data_size(self):
+        return 8
+
+    def get_read_tasks(self, parallelism, **_):
+        time.sleep(0.5)
+        about = BlockMetadata(num_rows=1, size_bytes=8, input_files=None, exec_stats=None)
+        return [ray.data.ReadTask(lambda: [pa.table({"id": [1]})], about)]
+
+
+def test_the_drivers_planning_is_a_stage_of_its_own(ray_cpu_cluster):
+    def batches():
+        time.sleep(0.5)
+        return ray.data.read_datasource(SlowToPlan()).iter_batches()
+
+    began = time.monotonic()
+    stage_s = time_batches(batches, 0, None).stage_s
+    assert 1.5 <= stage_s[PLANNING] <= time.monotonic() - began - stage_s.get(STARTING, 0)
+
+
+@pytest.mark.throughput(min_rounds=2, max_rounds=2)
+def test_objects_that_a_process_only_maps_count_in_the_stores_peak(throughput, ray_cpu_cluster):
+    kept = []
+    measured = throughput(lambda: kept.append(ray.get(ray.put(np.ones(10**7, np.uint8)))) or 1)
+    assert measured.metrics["peak_object_store_bytes"] >= 3e7
+
+
+def test_the_most_tasks_at_once_are_recorded(ray_cpu_cluster):
+    def most(tasks):
+        pool = {"compute": ray.data.TaskPoolStrategy(size=tasks), "num_cpus": 0.3}
+        rows = ray.data.from_items(list(range(12)), override_num_blocks=12)
+        naps = rows.map_batches(lambda batch: time.sleep(0.3) or batch, batch_size=None, **pool)
+        return tasks_at_once([time_batches(naps.iter_batches, 0, None).stage_s])
+
+    assert (most(1), most(2)) == ({"MapBatches(<lambda>)": 1}, {"MapBatches(<lambda>)": 2})
+
+
+def test_the_queue_after_an_operator_is_read(ray_cpu_cluster):
+    pool = {"compute": ray.data.TaskPoolStrategy(size=1), "num_cpus": 0.5, "batch_size": None}
+    dataset = ray.data.range(400, override_num_blocks=400)
+    dataset = dataset.map_batches(lambda batch: time.sleep(0.3) or batch, **pool)
+    with timing_datasets() as timings:
+        for _ in dataset.iter_batches(batch_size=None):
+            read, naps = timings.backlogs().values()
+            if read.waiting > 1:
+                break
+        timings.end_datasets()
+    assert 1 < read.waiting < read.made
+    assert (naps.made > 0, naps.finished) == (True, False)

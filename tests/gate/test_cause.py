@@ -188,3 +188,29 @@ def test_a_gated_start_that_regressed_names_its_part(metric, workers_s, expected
         return measurement(run, metrics={metric: Metric(unit="s", better="lower")})
 
     assert cause(side(3.0, 2.0), side(8.0, workers_s), Rules(metrics={metric: Gate()})) == expected
+
+
+def pipeline(seconds, extract_s=0.6, **start_up):
+    """Rounds of 200 rows, for which the consumer only waits."""
+    costs = {"MapBatches(read)": 0.04, "MapBatches(extract)": extract_s}
+    stages = Stages(preprocess=costs, start_up=start_up, starved=seconds)
+    return measurement(Run(rounds=[Round(rows=200, seconds=seconds, stages=stages)] * 5))
+
+
+@pytest.mark.parametrize(
+    ("now", "cause"),
+    [
+        (pipeline(0.66, scheduling=0.06), "MapBatches(extract): 2.0 → 1.0 tasks at once"),
+        (pipeline(0.9, scheduling=0.3), "MapBatches(extract): 2.0 → 1.0 tasks at once"),
+        (pipeline(0.6, scheduling=0.3), "scheduling: "),
+        (pipeline(0.6, extract_s=1.2, scheduling=0.001), "MapBatches(extract): 3 → 6 ms a row"),
+    ],
+)
+def test_a_stage_that_lost_its_parallelism_is_told_from_gaps_and_from_a_slower_one(now, cause):
+    assert result_of(pipeline(0.301, scheduling=0.001), now).cause.startswith(cause)
+
+
+def test_planning_is_no_new_stage_for_a_baseline_that_counts_it_as_starting():
+    before = pipeline(1.3, **{"starting workers": 1.0})
+    now = pipeline(1.6, extract_s=1.2, planning=0.9, **{"starting workers": 0.1})
+    assert result_of(before, now).cause.startswith("MapBatches(extract)")

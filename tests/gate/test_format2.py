@@ -39,7 +39,7 @@ def test_a_baseline_opens_whole_from_its_own_path_and_can_be_extended(path, tmp_
 
 def test_a_result_file_with_profiles_keeps_every_field():
     path = FORMAT2 / "results.json"
-    results = result_file.read(path).results
+    results = list(result_file.read(path).results())
     again = json.loads(formats.JSON.render(results, True))
     assert leaves(again).items() >= leaves(json.loads(path.read_text())).items()
     assert 'title="src/sensors/pipeline.py summarise: ' in html.render(results, True)

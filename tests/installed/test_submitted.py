@@ -134,7 +134,11 @@ def test_a_submitted_job_gets_its_nodes_and_keeps_its_environment_and_its_files(
     command = [*isolate, "sh", "-c", SCRIPT, "sh", sys.executable, "-m", "pytest"]
     command += ["--raytrain-address=auto", "--raytrain-save", "--raytrain-json=out/result.json"]
     done = subprocess.run(
-        supervised(command, folder), cwd=tmp_path / "repo", env=env, text=True, capture_output=True
+        supervised(command, [folder]),
+        cwd=tmp_path / "repo",
+        env=env,
+        text=True,
+        capture_output=True,
     )
     shutil.rmtree(folder, ignore_errors=True)
     text = " ".join((done.stdout + done.stderr).split())

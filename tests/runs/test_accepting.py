@@ -23,7 +23,12 @@ def test_slowed(throughput, job, monkeypatch):
     [
         (measurement(run(1.25)), "regressed", True),
         (measurement(run(1.6)), "regressed", False),
-        (measurement(run(9.0), work={"size": 2}), "changed", True),
+        (measurement(run(1.25), work={"size": 2}), "changed", True),
+        (measurement(run(9.0), work={"size": 2}), "changed", False),
+        (measurement(run(9.0, rows=900)), "changed", True),
+        (measurement(run(10.0, rows=88)), "changed", False),
+        (measurement(run(1.0, rows=3), unit="files"), "changed", True),
+        (measurement(run(9.0, rows=9000), unit="tokens"), "changed", False),
     ],
 )
 def test_the_verdict_stays_and_passes_up_to_the_bound(now, verdict, passes):
@@ -31,6 +36,15 @@ def test_the_verdict_stays_and_passes_up_to_the_bound(now, verdict, passes):
     assert (found.verdict, not found.failure) == (verdict, passes)
     assert found.accepted == ("sharper images" if passes else None)
     assert passes or "beyond the 30% accepted for a" in found.failure
+
+
+@pytest.mark.parametrize("rows", [100, 50])
+def test_a_metric_that_rises_from_zero_is_beyond_any_bound(rows):
+    metrics = {"spilled": Metric(unit="B", better="lower")}
+    before = measurement(run(1.0, spilled=0), metrics=metrics)
+    now = measurement(run(rows / 100, rows=rows, spilled=5e9), metrics=metrics)
+    failure = result_of(before, now, Rules(accept=THIRTY, metrics={"spilled": Gate()})).failure
+    assert "spilled went from 0 to 5,000,000,000 B" in failure
 
 
 def test_a_floor_a_worse_metric_and_an_extension_are_not_accepted():

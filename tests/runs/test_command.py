@@ -2,13 +2,16 @@
 
 import gzip
 import json
+import os
 import random
 import shutil
 import subprocess
 import sys
+import tracemalloc
 
 import pytest
 from builders import FORMAT1, ONE, measurement, reading, run
+from environments import commit_all
 
 from pytest_raytrain.cli import main
 from pytest_raytrain.cli.project import baselines_folder
@@ -122,7 +125,7 @@ def test_compare_judges_like_with_like(raytrain, tmp_path):
 def test_the_first_releases_files_open_in_every_command(raytrain, tmp_path):
     old = FORMAT1 / "results.json"
     status, text = raytrain("report", old, "--html", "r.html")
-    assert (status, "2 regressed; 1 inconclusive" in text) == (0, True)
+    assert (status, "2 regressed; 1 inconclusive" in text) == (1, True)
     assert (tmp_path / "r.html").read_text().count("<svg") >= 4
     assert raytrain("compare", old, old)[0] == 0
     assert "Wrote 3 baselines" in raytrain("promote", old)[1]
@@ -226,3 +229,92 @@ for command in (["report", "r.json"], ["compare", "r.json", "r.json"], ["history
 assert not {"ray", "torch", "pytest"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script], cwd=path.parent, check=True)
+
+
+UNCOLLECTED = {
+    "conftest.py": """
+def pytest_addoption(parser): parser.addoption("--dataset", default="small")
+@pytest.fixture(params=os.environ.get("GPUS", "0"))
+def device(request): ...
+""",
+    "common.py": "class Base:\n    def test_inherited(self, throughput, job): throughput(job)",
+    "test_it.py": """
+import os, pytest, common
+def test_fixture(throughput, job, device): throughput(job)
+@pytest.mark.parametrize("size", [pytest.param(1, id="one"), 2])
+def test_literal(throughput, job, size): throughput(job)
+if "GPUS" in os.environ:
+    def test_gpu(throughput, job): throughput(job)
+    class TestGpu(common.Base): pass
+    @pytest.mark.throughput(name=f"on {os.environ['GPUS']}")
+    def test_named(throughput, job): throughput(job)
+""",
+    "test_option.py": """
+def pytest_generate_tests(metafunc): metafunc.parametrize("name", [metafunc.config.option.dataset])
+def test_read(throughput, job, name): throughput(job)
+""",
+    "test_marked.py": """
+import os, pytest
+if "GPUS" in os.environ:
+    pytestmark = pytest.mark.parametrize("device", ["cuda"])
+def test_on(throughput, job, device): throughput(job)
+""",
+    "test_made.py": """
+import os
+for gpu in os.environ.get("GPUS", ""):
+    globals()[f"test_{gpu}"] = lambda throughput, job: throughput(job) and None
+""",
+}
+
+
+def test_prune_keeps_the_tests_that_exist_only_elsewhere(project, raytrain):
+    for name, text in UNCOLLECTED.items():
+        earlier = (project.path / name).read_text() if name == "conftest.py" else ""
+        project.write(name, earlier + text)
+    assert project.run("--raytrain-save", "--dataset=large", GPUS="1").status == 0
+    before = set(project.baselines())
+    project.write("test_it.py", UNCOLLECTED["test_it.py"].replace(", 2]", "]"))
+    assert "Removed 1 baseline " in raytrain("baselines", "--prune")[1]
+    (removed,) = before - set(project.baselines())
+    assert (len(before), removed.name.startswith("test_literal-2")) == (9, True)
+
+
+@pytest.mark.parametrize("folder", ["baselines", "a/baselines"])
+def test_prune_keeps_a_sibling_projects_baselines(project, raytrain, monkeypatch, folder):
+    for name, tests in [("a", ONE.replace("job(", "old(", 1)), ("b", ONE)]:
+        project.write(f"{name}/pytest.ini", f"[pytest]\nraytrain_baselines = ../{folder}")
+        project.write(f"{name}/conftest.py", (project.path / "conftest.py").read_text())
+        project.write(f"{name}/test_it.py", tests)
+        assert project.run(name, "--raytrain-save").status == 0
+    commit_all(project.path)
+    project.write("a/test_it.py", "")
+    monkeypatch.chdir(project.path / "a")
+    assert "Removed 1 baseline " in raytrain("baselines", "--prune")[1]
+    assert [path.name[:8] for path in (project.path / folder).rglob("*.json")] == ["test_job"]
+
+
+def test_a_failed_or_cut_short_run_gives_status_1(raytrain, tmp_path):
+    fine = write(tmp_path / "fine.json", result(1.0))
+    torn = result(1.0).but(outcome="failed", teardown_failed=True, failure="rows were lost")
+    cut = tmp_path / "cut.json"
+    cut.write_text(JSON.render([result(1.0)], False))
+    for path, status in [(fine, 0), (write(tmp_path / "torn.json", torn), 1), (cut, 1)]:
+        assert (raytrain("report", path)[0], raytrain("compare", fine, path)[0]) == (status, status)
+    more = write(tmp_path / "more.json", result(1.0), result(1.0, "t.py::test_b"))
+    assert (raytrain("compare", cut, more)[0], raytrain("compare", fine, more)[0]) == (1, 0)
+
+
+def test_results_are_not_all_held_whole_and_a_file_beyond_the_limit_is_refused(raytrain, tmp_path):
+    whole = result(1.0, rounds=run(1.0, rounds=100, machine=reading()))
+    path = write(
+        tmp_path / "r.json", *(whole.but(test=f"t{n}", nodeid=f"t{n}") for n in range(100))
+    )
+    tracemalloc.start()
+    assert raytrain("report", path, "--json", "again.json")[0] == 0
+    _, most_bytes = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert most_bytes < 1.2 * path.stat().st_size
+    assert (tmp_path / "again.json").read_text() == path.read_text()
+    os.truncate(path, 10**9 + 1)
+    status, text = raytrain("report", path)
+    assert (status, "it is over 1 GB" in text) == (2, True)

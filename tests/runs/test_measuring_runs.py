@@ -157,3 +157,20 @@ def test_progress_shows_on_a_terminal_only(saved):
     assert b"round 2: 100 rows/s" in os.read(ours, 10**5)
     os.close(ours)
     assert "round 2" not in saved.run().text
+
+
+def test_coverage_slows_no_round_that_counts_and_still_covers_the_work(project):
+    project.write("mine.py", "import sys\ndef work(log):\n    log.append(bool(sys.gettrace()))")
+    tests = """
+    import mine
+    def test_it(throughput, job):
+        traced = []
+        throughput(lambda: mine.work(traced) or job())
+        assert traced == [True] + [False] * 5
+    """
+    project.write("test_it.py", tests)
+    project.without.remove("pytest_cov")
+    done = project.run(
+        "--cov=mine", "--cov=test_it", "--cov-fail-under=100", COVERAGE_CORE="ctrace", process=True
+    )
+    assert done.status == 0

@@ -171,3 +171,18 @@ def test_a_short_benchmark_is_measured_for_as_many_rounds_as_any_other_test(proj
     done = project.run("--raytrain-save", "-k", "calibrated")
     assert (done.status, done.result["rounds"] >= 10) == (0, True)
     assert "benchmark: 1 tests" in done.text
+
+
+def test_a_benchmark_whose_work_never_runs_is_refused(project):
+    tests = """
+    import pytest
+    pytestmark = pytest.mark.throughput
+    async def handle(): pass
+    def test_coroutine(benchmark): benchmark(handle)
+    def test_generator(benchmark): benchmark(lambda: (row for row in [1]))
+    def test_pedantic(benchmark): benchmark.pedantic(map, (str, [1]), rounds=3)
+    """
+    project.write("test_it.py", tests)
+    done = project.run("--raytrain-save", "--benchmark-max-time=0.01")
+    kinds = [result["failure"].partition(", so its work")[0].split()[-1] for result in done.results]
+    assert (kinds, project.baselines()) == (["coroutine", "generator", "iterator"], {})

@@ -7,10 +7,11 @@ import subprocess
 from html.parser import HTMLParser
 
 import pytest
-from builders import ONE, measurement, reading, run, staged
+from builders import ONE, measurement, staged
 from markdown_it import MarkdownIt
 
 from pytest_raytrain.judging.judged import judged
+from pytest_raytrain.model.measurement import Machine
 from pytest_raytrain.model.result import MetricResult, Result
 from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.report import formats, html, markdown, terminal
@@ -241,7 +242,7 @@ def test_a_run_that_our_own_server_held_up_says_so(store, cores, share, bound, s
     one = result("t.py::test_jpeg", 1.0).but(
         setting={"store": store},
         bound=bound,
-        measurement=measurement(run(1.0, machine=reading().but(cpus=float(cores)))),
+        machine=Machine(name="big", facts={"cores": str(cores)}),
         metrics={"store_cpu_share": MetricResult(value=share, unit="", better="lower")},
     )
     text = " ".join(line.strip() for line, _ in terminal.summary([one], []))

@@ -46,11 +46,7 @@ def test_baselines_that_may_still_be_in_use_are_not_listed(project):
         "test_b.py", "import os, pytest\npytest.importorskip(os.environ['NEEDS'])\n" + named
     )
     project.run("--raytrain-save", CASES="12", NEEDS="os")
-    text = project.run(CASES="1", NEEDS="absent").text
-    assert "1 baseline whose test is gone" in text
-    for path in project.baselines():
-        path.write_text(path.read_text().replace('"cores": "', '"cores": "1'))
-    assert "is gone" not in project.run(CASES="1", NEEDS="os").text
+    assert "is gone" not in project.run(CASES="1", NEEDS="absent").text
 
 
 def test_a_save_writes_only_for_tests_that_passed(saved):

@@ -63,6 +63,7 @@ def test_call(throughput, cores):
         compute(0.6 * mine.FACTOR)
         (other,) = set(map(int, open(os.environ["LOG"]))) - {os.getpid()}
         assert psutil.Process(other).status() == psutil.STATUS_STOPPED
+        throughput.record("wall", time.monotonic() - began)
         throughput.record("wall_s", time.monotonic() - began, "s")
         return 100
     throughput(job)
@@ -96,7 +97,8 @@ def test_computing_takes_turns_in_slices_and_waiting_in_whole_rounds(repo):
     whole = [one for one in rounds_of(call) if not one["sliced"]]
     assert (call["rounds"], call["seconds"]) == (len(whole), sum(one["seconds"] for one in whole))
     for one in rounds_of(call):
-        assert (one["samples"]["wall_s"][0] > one["seconds"] + 0.3) == one["sliced"]
+        assert (one["samples"]["wall"][0] > one["seconds"] + 0.3) == one["sliced"]
+        assert ("wall_s" in one["samples"]) != one["sliced"]
 
 
 OWN_TIME = """
@@ -113,7 +115,7 @@ print(monotonic() - began, overdue())
 
 def test_a_suspended_sides_clock_and_deadlines_stand_still(tmp_path):
     start_clock(tmp_path / "pauses")
-    command = supervised([sys.executable, "-c", OWN_TIME], tmp_path)
+    command = supervised([sys.executable, "-c", OWN_TIME], [tmp_path])
     env = os.environ | {pauses.VARIABLE: str(tmp_path / "pauses")}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, env=env, text=True, **pipes) as side:

@@ -3,7 +3,8 @@
 from test_metered import Rank
 
 from pytest_raytrain.measure.fit_monitor import FitMonitor, RankMessage
-from pytest_raytrain.measure.instruments import Instrument, Instruments, PeakObjectStore, Readings
+from pytest_raytrain.measure.instruments import Instrument, Instruments, Readings
+from pytest_raytrain.measure.instruments.object_store import ObjectStoreUse
 
 
 def test_the_machine_is_read_in_step_with_the_slowest_rank_of_the_last_attempt():
@@ -16,7 +17,8 @@ def test_the_machine_is_read_in_step_with_the_slowest_rank_of_the_last_attempt()
 
     clock = Rank(0)
     monitor = FitMonitor(
-        Instruments([PeakObjectStore(lambda: clock.now), Probe()]), lambda: clock.now
+        Instruments([ObjectStoreUse(lambda: clock.now, lambda: None, bool), Probe()]),
+        lambda: clock.now,
     )
     attempt = [(0, None), (1, None), (0, 0), (1, 0), (0, 1), (0, 2), (1, 1), (1, 2)]
     for rank, index in attempt * 2:
@@ -28,7 +30,7 @@ def test_the_machine_is_read_in_step_with_the_slowest_rank_of_the_last_attempt()
         0: (11, 15),
         1: (15, 16),
     }
-    assert monitor.readings[0].samples == {"peak_object_store_bytes": 15}
+    assert monitor.readings[0].samples["peak_object_store_bytes"] == 15
 
 
 def test_a_new_rank_may_be_the_first_to_begin_after_a_resize():

@@ -134,7 +134,7 @@ def three_devices(monkeypatch):
         (None, {"gpu": 0.9, "gpu_memory": 300}),
         ("2, 1", {"gpu": 0.5, "gpu_memory": 300}),
         ("GPU-cc", {"gpu": 0.5, "gpu_memory": 200}),
-        ("", {}),
+        ("", {"gpu_unread": True}),
     ],
 )
 def test_only_the_visible_devices_are_read(three_devices, monkeypatch, visible, fields):

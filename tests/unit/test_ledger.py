@@ -112,9 +112,33 @@ def test_one_batch_too_many_skipped_is_not_taken_for_a_remainder(rows, drop_last
 
 def test_an_epoch_too_many_or_too_few_is_seen_if_their_number_is_given():
     again, _ = recover(Job(every=99, at_epoch_end=True, epoch_shift=-1), 7, epochs=3)
-    assert (again.lost, again.repeated) == ({}, {3: list(range(40))})
+    assert (again.lost, again.repeated) == ({}, {0: list(range(40))})
     short, _ = recover(Job(every=99, at_epoch_end=True, epoch_shift=1), 7, epochs=3)
-    assert (short.lost, short.repeated) == ({2: list(range(40))}, {})
+    assert (short.lost, short.repeated) == ({1: list(range(40))}, {})
+    assert len(again.epochs) == len(short.epochs) == 3
+
+
+@pytest.mark.parametrize(
+    ("job", "steps"),
+    [
+        (Job(epochs=5, every=99, at_epoch_end=True, epoch_shift=1), [12]),
+        (Job(epochs=6, every=99, at_epoch_end=True, epoch_shift=1), [7, 12]),
+        (Job(epochs=4, every=3, epoch_shift=1), [4]),
+        (Job(epochs=4, every=99, at_epoch_end=True, epoch_shift=-1), [12]),
+    ],
+)
+def test_the_epoch_that_a_restart_skipped_or_redid_is_the_one_named(job, steps):
+    recovery, learnt = recover(job, *steps, rows=40, epochs=job.epochs)
+    times = {(epoch, row): learnt[epoch, row] for epoch in range(job.epochs) for row in range(40)}
+    for told, is_wrong in [(recovery.lost, (0).__eq__), (recovery.repeated, (1).__lt__)]:
+        named = {(epoch, row) for epoch, rows in told.items() for row in rows}
+        assert named == {place for place, count in times.items() if is_wrong(count)}
+
+
+def test_an_epoch_that_either_restart_may_have_skipped_is_not_guessed():
+    recovery, _ = recover(Job(every=99, at_epoch_end=True), 7, 12, epochs=4)
+    with pytest.raises(RaytrainError, match="A restart skipped a whole epoch"):
+        _ = recovery.lost
 
 
 def test_a_function_that_starts_afresh_keeps_only_its_last_attempt():

@@ -9,7 +9,8 @@ from builders import Nowhere, reading, run
 from pytest_raytrain import RaytrainError
 from pytest_raytrain.measure import sources
 from pytest_raytrain.measure.batches import TimedPass
-from pytest_raytrain.measure.instruments import Instrument, Readings, Spilling
+from pytest_raytrain.measure.instruments import Instrument, Readings
+from pytest_raytrain.measure.instruments.object_store import ObjectStoreUse
 from pytest_raytrain.measure.loop import Harness, take_rounds
 from pytest_raytrain.measure.measured_test import Conditions, MeasuredTest
 from pytest_raytrain.measure.records import Fit, RunRecord
@@ -79,8 +80,9 @@ def test_instruments_surround_the_work_and_not_its_setup():
 
 
 def test_an_instruments_samples_are_the_rounds():
-    totals = iter([0.0, 5.0, 5.0, 7.0, 7.0, None])
-    (record,) = take_rounds(taking([1.0] * 3), harness(Spilling(totals.__next__, bool)), after(2))
+    totals = iter([*((0, spilled) for spilled in (0.0, 5.0, 5.0, 7.0, 7.0)), None])
+    store = ObjectStoreUse(lambda: None, totals.__next__, bool)
+    (record,) = take_rounds(taking([1.0] * 3), harness(store), after(2))
     assert [one.samples for one in record.run.rounds] == [{"spilled_bytes": [2]}, {}]
     assert record.metrics["spilled_bytes"].unit == "B"
 
@@ -133,6 +135,7 @@ def test_a_disturbed_fit_is_repeated_and_kept(tmp_path):
 
 
 def test_spilling_that_a_stream_did_not_ask_about_counts_in_a_later_round():
-    spilling = Spilling(iter([10, 40, 45]).__next__, iter([False, True, True]).__next__)
+    totals, may_spill = iter([(0, 10), (0, 40), (0, 45)]), iter([False, True, True])
+    spilling = ObjectStoreUse(lambda: None, totals.__next__, lambda _: next(may_spill))
     spilling.start()
     assert [spilling.restart().samples["spilled_bytes"] for _ in range(3)] == [0, 30, 5]

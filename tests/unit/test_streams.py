@@ -17,6 +17,7 @@ from pytest_raytrain.measure.streams import timing as stream
 from pytest_raytrain.model.measurement import PASS, STREAM, Machine
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.model.rules import Rules
+from pytest_raytrain.model.stage_seconds import Backlog
 from pytest_raytrain.report.verdict import advice
 from pytest_raytrain.results.baselines import Baselines
 
@@ -266,3 +267,56 @@ def test_a_swinging_machine_widens_the_interval():
     calm, swung = (swinging(1.0, 1.0, swing=swing) for swing in (0.0, 0.1))
     narrow, wide = (compare(side, side, Rules()).throughput.interval for side in (calm, swung))
     assert wide[0] < narrow[0] < 0 < narrow[1] < wide[1]
+
+
+def test_the_rows_that_a_stream_needs_are_more_than_it_had(world):
+    for rows in range(600, 3000, 200):
+        with pytest.raises(RaytrainError) as refusal:
+            world.measure(world.pipeline(block=10, batch=10, start=12, rows=rows, buffers=True))
+        had, needed = re.findall(r"([\d,]+) rows", str(refusal.value))
+        assert int(needed.replace(",", "")) > 1.4 * int(had.replace(",", ""))
+
+
+@pytest.mark.parametrize("most", [210, 225, 240, 280])
+def test_a_queue_between_operators_drains_in_the_warm_up(world, monkeypatch, most):
+    taken = []
+
+    def counted():
+        for batch in world.pipeline(200, 10, 10, 6, buffers=True, most=most)():
+            taken.append(batch)
+            yield batch
+
+    def backlogs(_):
+        made = int(world.now * 20)
+        return {"read": Backlog(max(0, made - len(taken)), made, finished=False)}
+
+    monkeypatch.setattr(stream.RayDataTimings, "backlogs", backlogs)
+    assert world.measure(counted).rows_per_s == pytest.approx(200, rel=0.02)
+
+
+@pytest.mark.parametrize("most", [225, 240, 280])
+def test_a_buffer_that_a_thread_may_hide_gets_the_time_to_drain(world, most):
+    done = threading.Event()
+
+    def threaded():
+        threading.Thread(target=done.wait).start()
+        yield from world.pipeline(200, 10, 10, 3, buffers=True, most=most)()
+
+    try:
+        assert world.measure(threaded).rows_per_s == pytest.approx(200, rel=0.02)
+    finally:
+        done.set()
+
+
+def test_rounds_after_an_operator_has_finished_do_not_flatter_the_rate(world, monkeypatch):
+    def faster_at_the_end():
+        while True:
+            world.sleep(0.05 if world.now < 7 else 0.02)
+            yield range(10)
+
+    def backlogs(_):
+        return {"read": Backlog(2, int(20 * min(7, world.now)), finished=world.now > 7)}
+
+    monkeypatch.setattr(stream.RayDataTimings, "backlogs", backlogs)
+    result = world.measure(faster_at_the_end, purpose="save")
+    assert result.rows_per_s == pytest.approx(200, rel=0.02)

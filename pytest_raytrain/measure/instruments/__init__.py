@@ -77,58 +77,20 @@ def _joined(found: Sequence[Readings]) -> Readings:
 
 
 @dataclass
-class PeakObjectStore(Instrument):
-    held_bytes: Gauge
-    peak: float | None = None
-    """Of the present round, so far."""
+class StoreCpu(Instrument):
+    cpu_seconds: Gauge
 
     def start(self) -> None:
-        self.peak = None
-
-    def poll(self) -> None:
-        if (held := self.held_bytes()) is not None:
-            self.peak = max(self.peak or 0.0, held)
-
-    def stop(self, rounds: int = 1) -> Readings:
-        self.poll()
-        return Readings(samples={} if self.peak is None else {"peak_object_store_bytes": self.peak})
-
-
-@dataclass
-class _Counter(Instrument):
-    total: Gauge
-
-    def start(self) -> None:
-        self._before, self._since = self.total(), monotonic()
+        self._before, self._since = self.cpu_seconds(), monotonic()
 
     def stop(self, rounds: int = 1) -> Readings:
         before, since = self._before, self._since
         self.start()
         if before is None or self._before is None:
             return Readings()
-        # A total falls when a node or a process is lost.
-        gain = max(0.0, self._before - before)
-        return Readings(samples=self._samples(gain, self._since - since, rounds))
+        # The total falls when one of the server's processes ends.
+        cores = max(0.0, self._before - before) / (self._since - since)
+        return Readings(samples={"store_cpu_share": min(1.0, cores / cpu_limit())})
 
     def restart(self) -> Readings:
         return self.stop()
-
-    def _samples(self, gain: float, seconds: float, rounds: int) -> dict[str, float]:
-        raise NotImplementedError
-
-
-@dataclass
-class Spilling(_Counter):
-    is_possible: Callable[[], bool]
-
-    def restart(self) -> Readings:
-        """Asking every worker is too dear for each second. What this misses counts later."""
-        return self.stop() if self.is_possible() else Readings(samples=self._samples(0.0, 0.0, 1))
-
-    def _samples(self, gain: float, seconds: float, rounds: int) -> dict[str, float]:
-        return {"spilled_bytes": gain / max(1, rounds)}
-
-
-class StoreCpu(_Counter):
-    def _samples(self, gain: float, seconds: float, rounds: int) -> dict[str, float]:
-        return {"store_cpu_share": min(1.0, gain / seconds / cpu_limit())}

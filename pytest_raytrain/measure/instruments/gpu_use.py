@@ -64,4 +64,4 @@ class GpuUse:
         """Of a `Reading`: the busiest device's utilisation, and the fullest's memory."""
         means = [round(fmean(busy), 3) for busy in self._busy if busy]
         found = {"gpu_memory": self._most_bytes} if self._most_bytes else {}
-        return {**found, "gpu": max(means)} if means else {**found}
+        return {**found, "gpu": max(means)} if means else {**found, "gpu_unread": True}

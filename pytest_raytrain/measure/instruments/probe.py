@@ -36,7 +36,7 @@ class LocalProbe(Instrument):
             python_module("pytest_raytrain.measure.instruments.sampler", str(os.getpid())),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            start_new_session=True,
+            process_group=0,
         )
 
     def start(self) -> None:

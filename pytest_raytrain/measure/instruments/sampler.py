@@ -125,6 +125,8 @@ class Sampler:
                 self._gpus.sample()
             if next(periods) % _PERIODS_A_MEMORY_SAMPLE == 0:
                 self._memory.sample()
+            else:
+                self._memory.sample_largest()
 
 
 def _trimmed_mean(times: list[float]) -> float:

@@ -117,6 +117,8 @@ class RankLog:
     growing: int = 0
     """Where we cut a pass: how many of its first rounds served to find their size."""
     ended_early: bool = False
+    empty_passes: int = 0
+    """Those after the last batch of its training."""
     trained_on: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
     """These two describe the loaders that no `metered` marks."""

@@ -10,18 +10,16 @@ from typing import Any, Protocol
 from pytest_raytrain.measure.events import TRAIN, Observer, Pass
 from pytest_raytrain.measure.ranks.meter import Meter, Timings
 from pytest_raytrain.measure.ranks.rank_log import Evidence, RankLog
+from pytest_raytrain.measure.ranks.spent import METERED, EmptyPasses
 from pytest_raytrain.measure.ranks.unmetered.held_meter import HeldMeter, Mark
 from pytest_raytrain.measure.ranks.unmetered.phases import ByNames, BySteps, Phases
+from pytest_raytrain.process.unwinding import cut_short
 
 Numbering = tuple[Evidence, bool]
 """Rounds are counted anew when this rises: the evidence, and whether passes are rounds."""
 
 # Agreeing takes a request, which short rounds are to make only so often for each doubling.
 _CHANCES_TO_END = 8
-
-
-class TrainingEnded(BaseException):
-    """Unwinds the train function. It is no Exception, which that may catch and go on."""
 
 
 class Driver(Protocol):
@@ -60,6 +58,7 @@ class RankMeters(Observer):
             Evidence.NAMES: self._held_meter(Evidence.NAMES, ByNames(datasets)),
             Evidence.STEPS: self._held_meter(Evidence.STEPS, BySteps()),
         }
+        self._empty_passes = EmptyPasses()
         self._marks: dict[Pass, Mark | None] = {}
         """Of the passes that have yet to give a batch."""
         self._followed: set[Pass] = set()
@@ -82,6 +81,7 @@ class RankMeters(Observer):
         with self._lock:
             for meter in self._meters_of(one):
                 meter.batch_ready(one, batch)
+            self._empty_passes.batch_ready(one, batch)
             if one in self._marks:
                 self._first_batch_ready(one, self._marks.pop(one))
         self._end_if_due()
@@ -97,11 +97,17 @@ class RankMeters(Observer):
                 meter.pass_ended(one, ran_out=ran_out)
             self._marks.pop(one, None)
             self._followed.discard(one)
+            self._empty_passes.pass_ended(one, ran_out=ran_out)
+
+    def pass_was_empty(self, one: Pass) -> None:
+        with self._lock:
+            self._empty_passes.pass_was_empty(one)
 
     def stepped(self) -> None:
         with self._lock:
             for meter in self._held_meters():
                 meter.stepped()
+            self._empty_passes.stepped()
         self._end_if_due()
 
     @contextmanager
@@ -124,6 +130,7 @@ class RankMeters(Observer):
             evidence = Evidence.STEPS if self._evidence is None else self._evidence
             log = self._held.get(evidence, self._metered).finish()
             log.evidence = evidence
+            log.empty_passes = self._empty_passes.after(log.trained_on or [METERED])
             if self._ends_at is not None:
                 unfinished = self._round - self._ends_at + 1
                 log.returned, log.ended_early = log.rounds[-unfinished].start, True
@@ -185,4 +192,4 @@ class RankMeters(Observer):
             self.deliver()
             # In a thread that only prefetches, it would leave the loop waiting.
             if threading.get_ident() == self._thread:
-                raise TrainingEnded
+                cut_short()

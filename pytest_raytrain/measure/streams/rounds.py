@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.instruments import Instrument, Readings
@@ -12,9 +13,16 @@ from pytest_raytrain.measure.loop import Harness, Source
 from pytest_raytrain.measure.metrics import SECONDS, built_in
 from pytest_raytrain.measure.records import RunRecord
 from pytest_raytrain.measure.sources import Setup, round_of
-from pytest_raytrain.measure.streams.cuts import draining
+from pytest_raytrain.measure.streams.cuts import (
+    Backlogs,
+    draining,
+    draining_a_queue,
+    is_winding_down,
+)
 from pytest_raytrain.measure.streams.timing import Stretch, Stretches
 from pytest_raytrain.model.measurement import FIRST_BATCH, Round, Run
+from pytest_raytrain.model.rules import SAVE_ROUNDS
+from pytest_raytrain.process.tracing import untraced
 from pytest_raytrain.text import plural
 
 _LOG = logging.getLogger(__name__)
@@ -37,34 +45,40 @@ def stream(iterate: Callable[[], Stretches], setup: Setup) -> Source:
         instruments.start()
         cut: list[Round] = []
         taken: list[Round] = []
+        looks: list[Backlogs] = []
+        rows = 0
         with ExitStack() as cleanup:
             reader, stretches = ThreadPoolExecutor(1), harness.location.stream(iterate)
             cleanup.callback(reader.shutdown, wait=False)
             cleanup.callback(harness.within_deadline, "Closing the stream", stretches.close)
             for number in itertools.count():
                 name = f"Round {len(taken)} of the stream" if number else "The start of the stream"
+                take = partial(harness.within_deadline, name, next_stretch, instruments.poll)
                 with harness.own_metrics.of_a_round() as own:
-                    stretch, readings = harness.within_deadline(
-                        name, next_stretch, instruments.poll
-                    )
-                if stretch.rows_needed and not harness.once:
-                    _ran_out(taken, stretch.timed.rows, stretch.rows_needed)
+                    stretch, readings = untraced(take, in_this_thread=number > 0)
+                rows += stretch.timed.rows
+                if stretch.ran_out and rows and not harness.once:
+                    _ran_out(taken, rows, stretch.rows_needed, harness.unit, "ended")
                     return
                 cut.append(round_of(name, stretch.timed, readings, own))
+                looks.append(stretch.backlogs)
+                if is_winding_down([*taken[1:], cut[-1]], looks[-len(taken) - 1 :]):
+                    _ran_out(taken, rows, stretch.rows_needed, harness.unit, "ran out of input")
+                    return
                 # Afresh each time, since two slow rounds make any before them look drained.
-                taken = _settled(cut, in_turns=harness.rounds_ended is not None)
-                if number or harness.once:
+                taken = _settled(cut, looks, in_turns=harness.rounds_ended is not None)
+                if taken[1:] or harness.once:
                     yield [_record(taken)]
 
     return source
 
 
-def _settled(cut: list[Round], *, in_turns: bool) -> list[Round]:
+def _settled(cut: list[Round], looks: list[Backlogs], *, in_turns: bool) -> list[Round]:
     """The warm-up, which takes in the rounds that drained a buffer, and then the others."""
     first, *rounds = cut
     # Later, a neighbour who arrives would cost a comparison all the pairs that it had.
     looked_at = rounds[:_DRAINS_IN_TURNS] if in_turns else rounds
-    count = draining(looked_at, first.samples[FIRST_BATCH][0])
+    count = max(draining(looked_at, first.samples[FIRST_BATCH][0]), draining_a_queue(looks))
     early = [first, *rounds[:count]]
     totals = {
         name: sum(getattr(one, name) for one in early) for name in ("rows", "seconds", "batches")
@@ -82,10 +96,12 @@ def _record(taken: list[Round]) -> RunRecord:
     return RunRecord(run, built_in(run) | {FIRST_BATCH: SECONDS})
 
 
-def _ran_out(taken: list[Round], last_rows: int, needed: int) -> None:
-    rounds, rows = max(0, len(taken) - 1), last_rows + sum(one.rows for one in taken)
-    ended = f"The stream ended after {plural(rows, 'row')}"
-    advice = f"It needs about {float(f'{needed:.2g}'):,.0f} rows, and may be endless."
+def _ran_out(taken: list[Round], rows: int, needed: float, unit: str, how: str) -> None:
+    rounds = max(0, len(taken) - 1)
+    # Its warm-up, or its rounds, may have been longer than the estimate takes them to be.
+    needed = max(needed, rows * max(1.5, min(4.0, (SAVE_ROUNDS + 4) / (rounds + 2))))
+    ended = f"The stream {how} after {rows:,} {unit}"
+    advice = f"It needs about {float(f'{needed:.2g}'):,.0f} {unit}, and may be endless."
     if rounds < _LEAST_ROUNDS:
         raise RaytrainError(
             f"{ended}, too early to be steady: that gave {plural(rounds, 'round')} after its "

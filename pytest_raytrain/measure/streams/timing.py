@@ -1,6 +1,8 @@
 """Timing one long iteration, in stretches. Its consumer never pauses between them."""
 
 import math
+import multiprocessing
+import threading
 import time
 from collections.abc import Callable, Generator, Iterable
 from contextlib import ExitStack
@@ -10,7 +12,7 @@ from typing import Any
 from pytest_raytrain.measure.batches import TimedPass, clock, wait_samples, with_step
 from pytest_raytrain.measure.events import Events, Pass
 from pytest_raytrain.measure.instruments.gpu_use import allocations, forget_allocations
-from pytest_raytrain.measure.streams.cuts import Cutter
+from pytest_raytrain.measure.streams.cuts import Backlogs, Cutter
 from pytest_raytrain.model.stage_seconds import StageSeconds, add
 from pytest_raytrain.ray_compat.data_timings import RayDataTimings, timing_datasets
 
@@ -21,8 +23,11 @@ _READING_S = 0.3
 @dataclass(frozen=True)
 class Stretch:
     timed: TimedPass
-    rows_needed: int | None = None
-    """Only where the stream ran out in this stretch: about as many as a save would take."""
+    backlogs: Backlogs
+    """At its end."""
+    rows_needed: int
+    """About as many as a save would take."""
+    ran_out: bool = False
 
 
 Stretches = Generator[Stretch | None]
@@ -41,21 +46,24 @@ class _Tally:
     _is_first: bool = True
     _earlier: StageSeconds = field(default_factory=dict)
 
-    def cut(self, now: float) -> Callable[[], TimedPass]:
+    def cut(
+        self, now: float, rows_needed: float, *, ran_out: bool = False
+    ) -> Callable[[], Stretch]:
         """What it returns may wait for other processes."""
         rows, waits, seconds, is_first = self.rows, self.waits, now - self.began, self._is_first
         batches, self.batches = self.batches, 0
         self.began, self.rows, self.waits, self._is_first = now, 0, [], False
-        totals = self.timings.mark()
+        totals, backlogs = self.timings.mark(), self.timings.backlogs()
 
-        def timed() -> TimedPass:
+        def stretch() -> Stretch:
             stage_s = add(totals(), self._earlier, -1)
             add(self._earlier, stage_s)
             samples = wait_samples(waits, from_the_start=is_first) | allocations()
             stage_s = with_step(stage_s, seconds, seconds - sum(waits))
-            return TimedPass(rows, seconds, batches, samples, stage_s)
+            timed = TimedPass(rows, seconds, batches, samples, stage_s)
+            return Stretch(timed, backlogs, math.ceil(rows_needed), ran_out)
 
-        return timed
+        return stretch
 
 
 def time_stream(
@@ -65,19 +73,21 @@ def time_stream(
     forget_allocations()
     with timing_datasets() as timings, ExitStack() as cleanup:
         cleanup.callback(timings.end_datasets)
-        start = clock()
+        helpers, start = _helpers(), clock()
         tally, batches = _Tally(timings, start), iter(make_batches())
         cleanup.callback(getattr(batches, "close", int))
         for steps, _ in enumerate(Events(clock).follow(batches, one)):
             arrived, waited = one.got - start, one.got - one.asked
             if ended and one.got - tally.began >= _READING_S:
-                yield Stretch(ended())
+                yield ended()
                 ended = None
             tally.waits.append(waited if cutter else arrived)
             if cutter is None:
-                cutter = Cutter(arrived, timings.seconds_making_rows())
+                making_s = timings.seconds_making_rows()
+                may_hide = making_s is None and not helpers.issuperset(_helpers())
+                cutter = Cutter(arrived, making_s, may_hide_a_buffer=may_hide)
             elif cutter.cuts_before(arrived, waited):
-                ended, catching_up = tally.cut(one.got), False
+                ended, catching_up = tally.cut(one.got, cutter.rows_needed(rows, arrived)), False
                 yield None
             tally.rows += one.rows
             tally.batches += 1
@@ -89,7 +99,13 @@ def time_stream(
             if step_s and not catching_up:
                 time.sleep(max(0.0, one.got + step_s - clock()))
         if ended:
-            yield Stretch(ended())
-        rest = tally.cut(one.got)
+            yield ended()
+        needed = cutter.rows_needed(rows, one.got - start) if cutter else 0
+        rest = tally.cut(one.got, needed, ran_out=True)
         yield None
-        yield Stretch(rest(), math.ceil(cutter.rows_needed(rows, one.got - start)) if cutter else 0)
+        yield rest()
+
+
+def _helpers() -> set[object]:
+    """Without a thread or a process of its own, a pipeline can make nothing ahead."""
+    return {*threading.enumerate(), *multiprocessing.active_children()}

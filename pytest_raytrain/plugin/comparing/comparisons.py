@@ -1,7 +1,7 @@
 """After the run's own tests and their teardown: compare the tests that were held back."""
 
 import contextlib
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from pytest_raytrain.model.accepting import accepted_for
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.plugin.comparing.held_reports import HeldTest
 from pytest_raytrain.plugin.options import SETTINGS
+from pytest_raytrain.plugin.output.unfinished import keep_unfinished
 from pytest_raytrain.plugin.signals import stop_on_sigterm
 from pytest_raytrain.plugin.stash import AGAINST, HELD, STARTING_ENV
 from pytest_raytrain.results import baseline_file
@@ -32,34 +33,41 @@ def compare_held(session: pytest.Session, *, cut_short: bool) -> None:
     """Each held test is reported, also where the run or the comparison is cut short."""
     config = session.config
     held = [HeldTest(reports) for reports in config.stash[HELD]]
+    so_far: dict[str, Result] = {}
+
+    def keep(result: Result) -> None:
+        so_far[result.nodeid] = result.but(unfinished=True)
+        keep_unfinished(config, result)
+
     # A baseline may be replaced or removed while the replays run.
     waiting = {
-        test.reports[0].nodeid: (test, _replay(test) if test.pending["baseline"] else None)
+        test.result.nodeid: (test, _replay(test, keep) if test.pending["baseline"] else None)
         for test in held
     }
-    nodeids = {test.result.nodeid: nodeid for nodeid, (test, _) in waiting.items()}
+    for _, replay in waiting.values():
+        if replay:
+            keep(without_replay(replay.stored, "The run was cut short.", replay.baseline))
     try:
         if not cut_short:
             stop_on_sigterm(config)
             replays = [replay for _, replay in waiting.values() if replay]
-            results = _replayed(config, replays) if replays else _against(config, held)
+            results = _replayed(config, replays) if replays else _against(config, held, keep)
             with contextlib.closing(results):
                 for result in results:
-                    waiting.pop(nodeids[result.nodeid])[0].release(config, result)
+                    waiting.pop(result.nodeid)[0].release(config, result)
                     if session.shouldfail or session.shouldstop:
                         break
     finally:
-        for test, replay in waiting.values():
-            if replay:
-                why = "The run was cut short."
-                test.release(config, without_replay(replay.stored, why, replay.baseline))
+        for nodeid, (test, _) in waiting.items():
+            if nodeid in so_far:
+                test.release(config, so_far[nodeid])
 
 
-def _replay(test: HeldTest) -> Replay:
+def _replay(test: HeldTest, keep: Callable[[Result], None]) -> Replay:
     path = Path(test.pending["baseline"])
     baseline = baseline_file.read(path)
     assert baseline
-    return Replay(test.result, test.pending["file"], path, baseline, test.changes)
+    return Replay(test.result, test.pending["file"], path, baseline, test.changes, keep)
 
 
 def _replayed(config: pytest.Config, replays: Sequence[Replay]) -> Generator[Result]:
@@ -68,7 +76,9 @@ def _replayed(config: pytest.Config, replays: Sequence[Replay]) -> Generator[Res
     return replay_all(replays, _invocation(config), say, profile=settings.profile, unasked=unasked)
 
 
-def _against(config: pytest.Config, held: Sequence[HeldTest]) -> Generator[Result]:
+def _against(
+    config: pytest.Config, held: Sequence[HeldTest], keep: Callable[[Result], None]
+) -> Generator[Result]:
     settings, ref = config.stash[SETTINGS], config.stash[AGAINST]
     tests = [
         PairedTest(
@@ -76,6 +86,7 @@ def _against(config: pytest.Config, held: Sequence[HeldTest]) -> Generator[Resul
             test.pending["file"],
             accept=accepted_for(test.result.test, settings.accept),
             changes=test.changes,
+            keep=lambda so_far: keep(against_a_ref(so_far)),
         )
         for test in held
     ]

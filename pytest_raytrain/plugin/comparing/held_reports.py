@@ -91,9 +91,10 @@ class HeldTest:
     def release(self, config: pytest.Config, result: Result) -> None:
         call, *rest = self.reports
         self._set_outcome(call, result)
-        result = result.but(outcome=call.outcome)
+        result = result.but(outcome=call.outcome, unfinished=result.unfinished or not rest)
         if failed := [report for report in rest if report.failed]:
-            failure = result.failure or failed[0].longreprtext
+            in_teardown = Result.model_validate_json(failed[0].raytrain["result"]).failure
+            failure = result.failure or in_teardown
             result = result.but(outcome="failed", teardown_failed=True, failure=failure)
         payloads = [report.raytrain for report in self.reports if hasattr(report, "raytrain")]
         entry = benchmark_adapter.entry_for(self.pending["name"], result, payloads[-1].get("entry"))

@@ -16,13 +16,14 @@ from pytest_raytrain.compare.trees.imports import imported_from
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.plugin.marker import file_key, key_of
 from pytest_raytrain.plugin.options import SETTINGS, Settings
+from pytest_raytrain.plugin.output.errors import traceback_of, without_secrets
 from pytest_raytrain.plugin.selection import is_measured
 from pytest_raytrain.plugin.signals import abandon_run, stop_on_sigterm
 from pytest_raytrain.plugin.stash import MEASURED_TEST, PARTNER
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.watchdog import watch
 from pytest_raytrain.process.writes import WriteWatch
-from pytest_raytrain.text import map_strings, printable
+from pytest_raytrain.text import map_strings
 
 # The options of pytest and its plugins that write a file, wait for a person or end a run early.
 _SWITCHED_OFF: dict[str, object] = {
@@ -32,6 +33,9 @@ _SWITCHED_OFF: dict[str, object] = {
     **dict.fromkeys(("usepdb", "trace", "lf", "stepwise", "stepwise_skip"), False),
     "log_file": os.devnull,
     "maxfail": 0,
+    # The end of a side's log may be quoted in a report, which is to hold no value of a variable.
+    "tbstyle": "short",
+    **dict.fromkeys(("showlocals", "fulltrace"), False),
     "continue_on_collection_errors": True,
 }
 
@@ -57,6 +61,7 @@ class SideWorker:
         self._wanted: str | None = None
         """The test that the controller has called for, until it has run."""
         self._done = Done(result=None)
+        self._traceback = ""
         self._time_limit = math.inf
 
     def settings(self, own: Settings) -> Settings:
@@ -80,7 +85,7 @@ class SideWorker:
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         report = yield
         if report.failed:
-            self._errors[file_key(collector.path, collector.config)] = printable(
+            self._errors[file_key(collector.path, collector.config)] = without_secrets(
                 report.longreprtext
             )
         return report
@@ -108,7 +113,7 @@ class SideWorker:
         while self._wanted is None:
             call = self._partner.receive()
             self._wanted = call.test if isinstance(call, SetUp) else None
-        self._done = Done(result=None)
+        self._done, self._traceback = Done(result=None), ""
         with watch(self._overdue, partial(abandon_run, item)):
             outcome = yield
         if self._wanted == self._name(item):
@@ -125,7 +130,10 @@ class SideWorker:
             pytest.skip("the comparison does not need it")
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_makereport(self, item: pytest.Item) -> None:
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> None:
+        if call.excinfo:
+            error = call.excinfo.value
+            self._traceback = without_secrets(traceback_of(error), item, error)
         if test := item.stash.get(MEASURED_TEST, None):
             self._done.recorded = sorted(test.own_metrics.recorded)
         if self._writes:
@@ -136,7 +144,7 @@ class SideWorker:
             fields = map_strings(json.loads(payload["result"]), self._at_home)
             self._done.result = Result.model_validate_json(json.dumps(fields))
         if report.failed and not self._done.traceback:
-            self._done.traceback = printable(report.longreprtext)
+            self._done.traceback = self._traceback or without_secrets(report.longreprtext)
 
     @pytest.hookimpl(tryfirst=True, optionalhook=True)
     def pytest_timeout_set_timer(self, settings: Any) -> bool:

@@ -1,5 +1,6 @@
 """All that we use of pytest-benchmark's internals. Tests cover each through real runs."""
 
+import inspect
 from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
@@ -36,10 +37,11 @@ def take_back_warning(config: pytest.Config) -> None:
     _session(config).xdist_benchmark_found = False
 
 
-def mark_used(fixture: Any) -> None:
+def mark_used(fixture: Any, parameters: dict[str, object]) -> None:
+    """`parameters` are those that its files may show."""
     if fixture._mode:
         raise RaytrainError("A test measures with `benchmark` or with `throughput`, not with both.")
-    fixture._mode = "throughput"
+    fixture._mode, fixture.params = "throughput", parameters or None
 
 
 class PlainCall:
@@ -55,6 +57,15 @@ class PlainCall:
         self.least_timings: int = kwargs["rounds"] if self.pedantic else fixture._min_rounds
         if not isinstance(self.least_timings, int):
             self.least_timings = 1  # pytest-benchmark is about to say what is wrong.
+
+    @property
+    def is_coroutine_function(self) -> bool:
+        """Each of its many calls would warn that it was never awaited."""
+        return bool(self._args) and inspect.iscoroutinefunction(self._args[0])
+
+    @property
+    def last_returned(self) -> Any:
+        return self._returned[-1]
 
     @property
     def repeatable(self) -> bool:

@@ -5,8 +5,10 @@ from collections.abc import Generator
 from functools import partial
 from typing import Any
 
+from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate import stopping
 from pytest_raytrain.measure.instruments import Instrument
+from pytest_raytrain.measure.lazy import lazy_part
 from pytest_raytrain.measure.loop import Harness
 from pytest_raytrain.measure.measured_test import MeasuredTest
 from pytest_raytrain.measure.records import RunRecord
@@ -21,9 +23,24 @@ def measure_calls(fixture: Any, test: MeasuredTest, max_rounds: int) -> None:
     def measure(call: PlainCall) -> None:
         source = partial(_pedantic if call.pedantic else _calibrated, call, max_rounds)
         enough = stopping.enough_repeats if call.pedantic else stopping.enough
+        if call.is_coroutine_function:
+            raise _measures_nothing("a coroutine")
         test.measure(BENCHMARK, source, "calls", None, enough)
 
     intercept(fixture, measure)
+
+
+def _check_result(call: PlainCall) -> None:
+    if lazy := lazy_part(call.last_returned):
+        raise _measures_nothing(lazy)
+
+
+def _measures_nothing(lazy: str) -> RaytrainError:
+    return RaytrainError(
+        f"The benchmarked function returns {lazy}, so its work is not done within the call that is "
+        "timed. Finish it there, as with asyncio.run(), list(), ray.get() or materialize(). To "
+        "time only the making of it, return nothing."
+    )
 
 
 def _calibrated(
@@ -33,6 +50,7 @@ def _calibrated(
     seconds = max(STRETCH_S, call.max_time_s / max_rounds)
     stretches = Stretches(instruments, call.least_timings / max_rounds, seconds)
     call.run(stretches.begin, stretches.add)
+    _check_result(call)
     known = 0
     while True:
         call.go_on(lambda known=known: len(stretches.rounds) > known)  # type: ignore[misc]
@@ -49,6 +67,7 @@ def _pedantic(
         stretches = Stretches(instruments, call.least_timings / max_rounds)
         call.run(stretches.begin, stretches.add)
         stretches.end()
+        _check_result(call)
         return RunRecord(Run(rounds=stretches.rounds))
 
     records = [run()]

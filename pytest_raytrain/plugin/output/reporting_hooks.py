@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import threading
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,9 @@ from pytest_raytrain.model.result import Result
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.other_plugins import benchmark_adapter
 from pytest_raytrain.plugin.output.job_outputs import keep_outputs
+from pytest_raytrain.plugin.output.unfinished import FromWorkers
 from pytest_raytrain.plugin.signals import stop_on_sigterm
+from pytest_raytrain.plugin.stash import KEEP_UNFINISHED, WORKERS_FOLDER
 from pytest_raytrain.report import formats, terminal
 from pytest_raytrain.report.file import ReportFile
 from pytest_raytrain.text import plain_text
@@ -27,6 +30,10 @@ class ReportingHooks:
         self._config = config
         self._settings = settings = config.stash[SETTINGS]
         self._results: dict[str, Result] = {}
+        self._unfinished: dict[str, Result] = {}
+        self._from_workers: FromWorkers | None = None
+        self._writing = threading.Lock()
+        config.stash[KEEP_UNFINISHED] = self._keep_unfinished
         self._stale: list[str] = []
         self.crashed = False
         self._kept: str | None = None
@@ -58,15 +65,36 @@ class ReportingHooks:
         if payload.get("entry"):
             benchmark_adapter.adopt(self._config, report.nodeid, payload["entry"])
 
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self) -> None:
+        if self._from_workers is None:
+            folder = self._config.stash[WORKERS_FOLDER]
+            self._from_workers = FromWorkers(folder, self._keep_unfinished)
+
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
-        for file in self._files.values() if nodeid in self._results else ():
+        if result := self._results.get(nodeid):
+            with self._writing:
+                self._unfinished.pop(result.nodeid, None)
+                self._add_to_files(result)
+
+    def _keep_unfinished(self, result: Result) -> None:
+        with self._writing:
+            if result.nodeid not in self._results:
+                self._unfinished[result.nodeid] = result
+                self._add_to_files(None)
+
+    def _add_to_files(self, finished: Result | None) -> None:
+        for file in self._files.values():
             try:
-                file.add(self._results[nodeid])
+                file.add(finished, list(self._unfinished.values()))
             except OSError:  # It is written whole at the end, and a failure is reported then.
                 _log.debug("Could not add to %s", file.path, exc_info=True)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None]:
+        if self._from_workers:
+            self._from_workers.close()
+        self._results |= self._unfinished | self._results
         ran_out = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
         complete = ran_out and not (session.shouldstop or session.shouldfail or self.crashed)
         for file in self._files.values():

@@ -4,6 +4,7 @@ A pass is a round if it is short. The first pass cannot tell that yet, so it is 
 2, 2, 4, 8… steps, until one is long enough to set the size of all that follow.
 """
 
+import sys
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -17,7 +18,7 @@ Agree = Callable[[Hashable, bool], bool]
 
 _ROUND_S = 1.0
 _LONG_PASS_S = 10.0
-_FIRST_STEPS = 2
+_FIRST_STEPS, _UNCUT = 2, sys.maxsize
 
 
 class CuttingMeter(Meter):
@@ -42,7 +43,10 @@ class CuttingMeter(Meter):
         if one.phase == TRAIN:
             self._train_passes += 1
             is_short = self._last_got - self._first_got < _LONG_PASS_S
-            if self._train_passes == 2 and self._agree("by passes", is_short):
+            if self._train_passes == 1 and one.is_uncut:
+                self._steps = _UNCUT
+            is_round = is_short or self._steps == _UNCUT
+            if self._train_passes == 2 and self._agree("by passes", is_round):
                 self._by_passes, self._warming = True, self._rounds
             one.round_steps = None if self._by_passes else self._steps
         super().pass_began(one)

@@ -13,7 +13,7 @@ from pytest_raytrain.measure.events import TRAIN, Loader, Observer, Pass
 from pytest_raytrain.measure.ranks.meter import Timings
 from pytest_raytrain.measure.ranks.rank_log import RankLog
 from pytest_raytrain.measure.ranks.unmetered.cuts import Agree, CuttingMeter
-from pytest_raytrain.measure.ranks.unmetered.phases import FoundPass, Phases
+from pytest_raytrain.measure.ranks.unmetered.phases import ByNames, FoundPass, Phases
 from pytest_raytrain.model.stage_seconds import StageSeconds
 
 Mark = Callable[[], StageSeconds]
@@ -105,6 +105,9 @@ class HeldMeter(Observer):
         def tell() -> None:
             assert found.phase
             own.phase, (own.asked, own.got, own.rows) = found.phase, state
+            # A pass in which an optimiser steps is training, whatever else its loop collects.
+            had_no_step = found.has_ended or isinstance(self._phases, ByNames)
+            own.is_uncut = found.loader.only_loads and had_no_step
             self._marks.earlier = mark
             if found.phase == TRAIN and found.loader.uncountable:
                 self._trouble = found.loader.uncountable

@@ -35,6 +35,13 @@ def trusted(logs: Sequence[RankLog]) -> list[RankLog]:
     for log in kept:
         if log.rounds and log.trouble:
             raise RaytrainError(log.trouble)
+        # A loop that takes its batches in chunks finds the iterator empty once.
+        if log.empty_passes > 1 and any(part.rows for part in log.rounds):
+            raise RaytrainError(
+                f"The last {log.empty_passes} passes of the training had no batches, so those "
+                "epochs trained on nothing. An iterator or a generator that is made once is empty "
+                "after its first pass: make it anew in each epoch."
+            )
     return with_whole_rounds(kept)
 
 
@@ -46,6 +53,8 @@ def guessed(logs: Sequence[RankLog]) -> str | None:
         if left_out := _listed(log.left_out for log in logs):
             found.append(f"leaves out {left_out}")
         found.append("cut into rounds" if logs[0].growing else "a pass is a round")
+    if any(log.empty_passes for log in logs):
+        found.append("its last pass had no batches, as when an iterator is used up")
     if any(log.ended_early for log in logs):
         found.append("ended early")
     return "; ".join(found) or None

@@ -1,0 +1,38 @@
+"""Whether a run's memory keeps growing."""
+
+from itertools import accumulate, pairwise
+from statistics import linear_regression, median
+
+from pytest_raytrain.model.measurement import Run
+
+# Python's allocators and Ray's own records make memory creep up by less than this in a run.
+LEAST_GROWTH_BYTES = 16e6
+_LEAST_ROUNDS = 4
+
+
+def growth_bytes_per_s(run: Run) -> float | None:
+    """The slope of a least-squares line through its rounds. None for fewer than two readings."""
+    times, held = _readings(run)
+    return linear_regression(times, held).slope if len(set(times)) > 1 else None
+
+
+def keeps_growing(run: Run) -> bool:
+    """A cache that fills levels off, and a worker that starts is one step. A leak is neither."""
+    _, held = _readings(run)
+    if len(held) < _LEAST_ROUNDS:
+        return False
+    quarters = [median(held[n * len(held) // 4 : (n + 1) * len(held) // 4]) for n in range(4)]
+    gains = [later - earlier for earlier, later in pairwise(quarters)]
+    return held[-1] - held[0] > LEAST_GROWTH_BYTES and min(gains) > sum(gains) / 8 > 0
+
+
+def seconds_read(run: Run) -> float:
+    return max(_readings(run)[0], default=0.0)
+
+
+def _readings(run: Run) -> tuple[list[float], list[int]]:
+    """The seconds from the first round's start to each round's end, and the bytes held in it."""
+    read = [(round_, round_.machine) for round_ in run.rounds if round_.machine]
+    times = accumulate(machine.seconds or round_.seconds for round_, machine in read)
+    known = [(time, machine.memory) for time, (_, machine) in zip(times, read, strict=True)]
+    return [time for time, held in known if held], [held for _, held in known if held]

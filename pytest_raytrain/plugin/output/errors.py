@@ -1,0 +1,97 @@
+"""A test's error: without our frames in pytest's output, and without secrets in our reports."""
+
+import ast
+import os
+import re
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from types import TracebackType
+
+import pytest
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.plugin.parameters import is_shown, parameters_of
+from pytest_raytrain.process.stack_samples import is_library
+from pytest_raytrain.process.statements import statements_around
+from pytest_raytrain.results.redaction import redacted, secret_texts, secret_variables
+from pytest_raytrain.text import printable
+from pytest_raytrain.train.failures import worker_tracebacks
+
+_PLUGIN = Path(__file__).parents[2]
+_WORK = (_PLUGIN / "workloads", _PLUGIN / "perf_tests")
+
+
+def without_our_frames(
+    raised: pytest.ExceptionInfo[BaseException],
+) -> pytest.ExceptionInfo[BaseException]:
+    """With them go the libraries through which we call the user's function."""
+    kept: list[TracebackType] = []
+    # This is where the frames since the user's last one begin, if one of them is ours.
+    since_ours: int | None = None
+    entry: TracebackType | None = raised.tb
+    while entry:
+        path = Path(entry.tb_frame.f_code.co_filename)
+        is_ours = path.is_relative_to(_PLUGIN) and not any(map(path.is_relative_to, _WORK))
+        if is_ours and since_ours is None:
+            since_ours = len(kept)
+        elif not is_library(str(path)) and since_ours is not None:
+            del kept[since_ours:]
+            since_ours = None
+        # The last one stays, since a fault there may be ours.
+        if not (is_ours and entry.tb_next):
+            kept.append(entry)
+        entry = entry.tb_next
+    chain = None
+    for entry in reversed(kept):
+        chain = TracebackType(chain, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    assert chain
+    return pytest.ExceptionInfo.from_exc_info((raised.type, raised.value, chain))
+
+
+def message_of(error: BaseException) -> str:
+    """Without the values that pytest adds to a failed `assert`, unless they are numbers."""
+    text = worker_tracebacks(error) or str(error) or type(error).__name__
+    added = re.search(r"^assert .*", text, re.MULTILINE)
+    if not (isinstance(error, AssertionError) and added):
+        return text
+    *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+    statement = statements_around(frame, line)[-1:]
+    source = ast.unparse(statement[0]) if statement else "assert"
+    values = "" if {"'", '"'} & set(added[0]) or added[0] == source else f"\n{added[0]}"
+    return f"{text[: added.start()]}{source}{values}"
+
+
+def traceback_of(error: BaseException) -> str:
+    """For a side, whose own output nobody sees. It shows lines of code, and no argument."""
+    if isinstance(error, RaytrainError) or worker_tracebacks(error):
+        return message_of(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if not is_library(frame.filename)]
+    return f"{''.join(traceback.format_list(own))}{type(error).__name__}: {message_of(error)}"
+
+
+def without_secrets(
+    text: str, item: pytest.Item | None = None, error: BaseException | None = None
+) -> str:
+    """A text that a fixture gives, or that the test's id hides, is taken for one."""
+    secrets = secret_variables(os.environ)
+    if item:
+        given = [(*pair, False) for pair in _fixture_values(item, error)]
+        given += [(*pair, True) for pair in parameters_of(item).items()]
+        for name, value, is_parameter in given:
+            is_hidden = is_parameter and not (
+                name == "case" and item.get_closest_marker("raytrain_suite")
+            )
+            found = secret_texts(name, value, is_hidden=is_hidden)
+            secrets |= {secret: name for secret in found if not is_shown(secret, item)}
+    return printable(redacted(text, secrets))
+
+
+def _fixture_values(item: pytest.Item, error: BaseException | None) -> Iterator[tuple[str, object]]:
+    """The arguments of a fixture that failed are not among the test's yet."""
+    yield from (getattr(item, "funcargs", None) or {}).items()
+    for frame, _ in traceback.walk_tb(error.__traceback__) if error else ():
+        if not is_library(frame.f_code.co_filename):
+            names = frame.f_locals.keys() & set(getattr(item, "fixturenames", ()))
+            yield from ((name, frame.f_locals[name]) for name in names)

@@ -1,0 +1,47 @@
+"""The result that a test has so far, for the reports of a run that is killed before its end.
+
+A profile or a comparison may take minutes, and no hook carries anything from a running test. So a
+worker of xdist leaves the result in a file, for which the controller keeps looking.
+"""
+
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+
+from pytest_raytrain.model.result import Result
+from pytest_raytrain.plugin.stash import KEEP_UNFINISHED
+from pytest_raytrain.results.files import write_atomically
+from pytest_raytrain.text import digest
+
+_POLL_S = 0.5
+
+
+def keep_unfinished(config: pytest.Config, result: Result) -> None:
+    result = result.but(unfinished=True)
+    if worker := getattr(config, "workerinput", None):
+        path = Path(worker["raytrain_locks"], f"{digest(result.nodeid)}.json")
+        write_atomically(path, result.model_dump_json())
+    elif keep := config.stash.get(KEEP_UNFINISHED, None):
+        keep(result)
+
+
+class FromWorkers:
+    def __init__(self, folder: Path, keep: Callable[[Result], None]) -> None:
+        self._folder, self._keep, self._closed = folder, keep, threading.Event()
+        self._thread = threading.Thread(target=self._follow, name="raytrain-results", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._thread.join()
+
+    def _follow(self) -> None:
+        is_last = False
+        while not is_last:
+            is_last = self._closed.wait(_POLL_S)
+            for path in self._folder.glob("*.json"):
+                # A worker may replace it at any moment.
+                taken = path.rename(path.with_suffix(".taken"))
+                self._keep(Result.model_validate_json(taken.read_bytes()))

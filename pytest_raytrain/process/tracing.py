@@ -1,0 +1,25 @@
+"""Keeping coverage and other tracers from slowing the rounds that count."""
+
+import sys
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def untraced(work: Callable[[], T], *, in_this_thread: bool = True) -> T:
+    """Threads that start meanwhile are never traced.
+
+    It is no context manager, since coverage loses its place unless one frame stops and starts it.
+    """
+    here, in_new_threads = sys.gettrace(), threading.gettrace()
+    threading.settrace(None)
+    if here and in_this_thread:
+        sys.settrace(None)
+    try:
+        return work()
+    finally:
+        threading.settrace(in_new_threads)
+        if here and in_this_thread:
+            sys.settrace(here)

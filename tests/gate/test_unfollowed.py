@@ -1,0 +1,53 @@
+"""Work that does not follow the machine as its probes do gets no wrong verdict."""
+
+import pytest
+from builders import measurement, reading, result_of, run
+
+from pytest_raytrain.gate import slicing
+from pytest_raytrain.model.measurement import Round, Run, Stages
+from pytest_raytrain.model.rules import Rules
+
+
+def behind_a_busy_producer(seconds, speed):
+    stages = Stages(preprocess={"Map(decode)": 1.8 * seconds}, consumer={"step": seconds})
+    return Run(
+        rounds=[Round(rows=100, seconds=seconds, machine=reading(speed), stages=stages)] * 10
+    )
+
+
+def on_an_unread_gpu(seconds, speed):
+    return run(seconds, machine=reading(speed).but(gpu_unread=True))
+
+
+@pytest.mark.parametrize("work", [behind_a_busy_producer, on_an_unread_gpu])
+def test_the_cpus_speed_neither_excuses_nor_blames_work_that_may_only_wait(work):
+    def verdict(seconds, speed):
+        return result_of(measurement(work(1.0, 1.0)), measurement(work(seconds, speed))).verdict
+
+    assert (verdict(1.2, 1.15), verdict(1.0, 0.8)) == ("inconclusive", "inconclusive")
+    assert (verdict(1.0, 1.0), verdict(1.2, 1.0)) == ("ok", "regressed")
+
+
+@pytest.mark.parametrize(("seconds", "verdict"), [(1.0, "ok"), (1.3, "regressed")])
+def test_the_same_code_is_not_failed_by_faster_probes_alone(seconds, verdict):
+    before = measurement(run(1.0, machine=reading()))
+    now = measurement(run(seconds, machine=reading(speed=0.75)))
+    assert result_of(before, now, Rules(same_inputs=True)).verdict == verdict
+
+
+@pytest.mark.parametrize("disturbed_side", [0, 1])
+def test_work_that_settles_is_compared_at_the_same_places(disturbed_side):
+    def settling(lost):
+        machines = [reading(own=1.0, others=1.0)] * lost + [reading()] * 10
+        times = [1.4, 1.4, 1.4, 1.4] + [1.0] * 10
+        both = zip(times, machines, strict=False)
+        return measurement(Run(rounds=[Round(rows=100, seconds=s, machine=m) for s, m in both]))
+
+    sides = [settling(4 if side == disturbed_side else 0) for side in (0, 1)]
+    assert result_of(*sides).change == pytest.approx(0, abs=0.01)
+
+
+def test_work_that_sleeps_is_not_sliced_among_busy_neighbours():
+    crowded = reading(own=0.3, others=1.7).but(busiest=0.3, waited=0.4)
+    rounds = run(1.0, machine=crowded).rounds
+    assert not slicing.suits([slicing.PairedRounds(rounds, rounds, sliced=False, run=0)])
