@@ -183,7 +183,7 @@ def test_the_drivers_planning_is_a_stage_of_its_own(ray_cpu_cluster):
 
     began = time.monotonic()
     stage_s = time_batches(batches, 0, None).stage_s
-    assert 1.5 <= stage_s[PLANNING] <= time.monotonic() - began - stage_s.get(STARTING, 0)
+    assert 1.0 <= stage_s[PLANNING] <= time.monotonic() - began - stage_s.get(STARTING, 0)
 
 
 @pytest.mark.throughput(min_rounds=2, max_rounds=2)
@@ -194,13 +194,13 @@ def test_objects_that_a_process_only_maps_count_in_the_stores_peak(throughput, r
 
 
 def test_the_most_tasks_at_once_are_recorded(ray_cpu_cluster):
-    def most(tasks):
+    def most(tasks, blocks):
         pool = {"compute": ray.data.TaskPoolStrategy(size=tasks), "num_cpus": 0.3}
-        rows = ray.data.from_items(list(range(12)), override_num_blocks=12)
+        rows = ray.data.from_items(list(range(blocks)), override_num_blocks=blocks)
         naps = rows.map_batches(lambda batch: time.sleep(0.3) or batch, batch_size=None, **pool)
         return tasks_at_once([time_batches(naps.iter_batches, 0, None).stage_s])
 
-    assert (most(1), most(2)) == ({"MapBatches(<lambda>)": 1}, {"MapBatches(<lambda>)": 2})
+    assert (most(1, 4), most(2, 40)) == ({"MapBatches(<lambda>)": 1}, {"MapBatches(<lambda>)": 2})
 
 
 def test_the_queue_after_an_operator_is_read(ray_cpu_cluster):

@@ -21,7 +21,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
+import xgboost
 from builders import write_files
+from safetensors.torch import save_file
 
 from pytest_raytrain.ray_compat.file_changes import hearing_file_changes
 from pytest_raytrain.scripts.undoing import undone_afterwards
@@ -133,6 +135,8 @@ CHANGES = {
     "numpy": lambda: np.save("runs/new.npy", [1]),
     "torch": lambda: torch.save(1, "model.pt"),
     "pandas": lambda: pd.DataFrame({"id": [1]}).to_parquet("model.pt"),
+    "xgboost": lambda: xgboost.train({}, xgboost.DMatrix([[1]], [1]), 1).save_model("runs/1.json"),
+    "safetensors": lambda: save_file({"weights": torch.ones(1)}, "model.pt"),
     "imported by name": lambda: remove("model.pt") or Path("model.pt").touch(),  # noqa: PTH107
     "parquet": lambda: pq.write_table(pa.table({"id": [1]}), "model.pt"),
     **{
