@@ -10,10 +10,14 @@ from unittest import mock
 import pytest
 from builders import ONE
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 from startup import fork_server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# Hypothesis also draws the constants of whichever modules are loaded, so the examples would depend
+# on the tests that a worker ran before.
+providers._get_local_constants = lambda: providers._local_constants
 
 # Each of these actors is a new process that imports Ray Data, and no test depends on them.
 os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")

@@ -6,9 +6,9 @@
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from statistics import fmean
+from statistics import fmean, median
 from typing import NamedTuple
 
 from pytest_raytrain.gate import machine, stalls
@@ -24,7 +24,7 @@ from pytest_raytrain.gate.machine import Correction
 from pytest_raytrain.gate.samples import Figure, Sample, mean, values_of, with_values
 from pytest_raytrain.gate.whole_runs import run_values
 from pytest_raytrain.model import readings
-from pytest_raytrain.model.figures import counted_rounds, rate
+from pytest_raytrain.model.figures import counted_rounds, seconds_per_row
 from pytest_raytrain.model.measurement import (
     BENCHMARK,
     FIRST_BATCH,
@@ -82,17 +82,31 @@ class StoredCheck:
 
     def _change(self, figure: Figure, correction: Correction) -> Change:
         before, now = (_samples(side, figure, correction) for side in (self._before, self._now))
+        # A stalled round that counts again must not change which rounds are compared with which.
+        counted = _samples(self._now, figure, correction, readings.counted)
         if whole := run_values(*self._whole, figure.metric):
             # Each stands for all the rounds of its run, whose noise is in the run's spread.
             before, now = ([[Sample(value)] * MIN_ROUNDS for value in side] for side in whole[:2])
             correction = replace(correction, run_spread=machine.RUN_SPREAD + whole.spread)
+            counted = now
         if not before or not now:
             return Change("new", figure.tolerance)
         scale = figure.scale(*([s.value for run in side for s in run] for side in (before, now)))
-        lasting = now
+        lasting, length = now, max(map(len, counted), default=1)
         if figure.better == "lower" and scale.unit is None:
-            before, now, lasting = _without_hiccups(before, now, _readmitted(self._now))
-        estimate = _estimate(before, now, lasting, scale, correction)
+            period = stalls.period(values_of(before[-1]))
+            if period and len(counted) == len(now) and min(map(len, before + counted)) >= period:
+                # Whole periods hold equally many stalls, wherever in a period each side began.
+                before = [_by_period(run, period) for run in before]
+                # A round that counts again must not push a slower one out of the last period.
+                now = [
+                    max((_by_period(run, period) for run in both), key=mean)
+                    for both in zip(now, counted, strict=True)
+                ]
+                lasting, length = now, max(1, length // period)
+            else:
+                before, now, lasting = _without_hiccups(before, now)
+        estimate = _estimate(before, now, lasting, length, scale, correction)
         return scale.judged(estimate, figure.tolerance, sum(map(len, now)))
 
     def can_halve(self) -> bool:
@@ -160,7 +174,7 @@ def compared_rounds(run: Run) -> list[Round]:
     The longer a round, the likelier it is disturbed, so leaving all those out would hide stalls.
     """
     counted = readings.counted(run)
-    usual, kept, found = 1 / rate(counted), set(map(id, counted)), []
+    usual, kept, found = median(seconds_per_row(counted)), set(map(id, counted)), []
     for round_ in run.rounds:
         if id(round_) in kept:
             found.append(round_)
@@ -172,28 +186,22 @@ def compared_rounds(run: Run) -> list[Round]:
     return found
 
 
-def _samples(side: Measurement, figure: Figure, correction: Correction) -> Runs:
+def _samples(
+    side: Measurement,
+    figure: Figure,
+    correction: Correction,
+    rounds_of: Callable[[Run], list[Round]] = compared_rounds,
+) -> Runs:
     runs = [
-        figure.samples(compared_rounds(run), correction)
+        figure.samples(rounds_of(run), correction)
         + [Sample(value) for value in run.samples.get(figure.metric or "", ())]
         for run in readings.counted_runs(side.runs)
     ]
     return [run for run in runs if run]
 
 
-def _readmitted(side: Measurement) -> int:
-    """The disturbed rounds that count only because they stalled."""
-    return max(len(compared_rounds(run)) - len(readings.counted(run)) for run in side.runs)
-
-
-def _without_hiccups(before: Runs, now: Runs, readmitted: int) -> tuple[Runs, Runs, Runs]:
+def _without_hiccups(before: Runs, now: Runs) -> tuple[Runs, Runs, Runs]:
     """The baseline's samples, the new ones, and what of the new ones cannot be bad luck."""
-    period = stalls.period(values_of(before[-1]))
-    # A slower round must not change the way of comparing, as it would by completing a period.
-    if period and all(len(run) - readmitted >= period for run in before + now):
-        # Whole periods hold equally many stalls, wherever in a period each side began.
-        before, now = ([_by_period(run, period) for run in side] for side in (before, now))
-        return before, now, now
     counts = [len(stalls.places(values_of(run))) for run in before]
     calm = [_shortened(run, count) for run, count in zip(before, counts, strict=True)]
     most = max(counts)
@@ -238,10 +246,10 @@ class _Spread(NamedTuple):
 
 
 def _estimate(
-    before: Runs, now: Runs, lasting: Runs, scale: Scale, correction: Correction
+    before: Runs, now: Runs, lasting: Runs, length: int, scale: Scale, correction: Correction
 ) -> Estimate:
     # Work may settle as it runs, so the baseline gives only as many rounds as the new side took.
-    matched = [run[: max(map(len, now))] for run in before]
+    matched = [run[:length] for run in before]
     old, new, kept = ([scale.score(mean(run)) for run in side] for side in (matched, now, lasting))
     value = fmean(new) - fmean(old)
     # One unlucky run among several fails nothing.

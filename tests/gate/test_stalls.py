@@ -208,6 +208,15 @@ def test_making_any_round_slower_never_turns_a_regression_into_a_pass(old, new, 
         assert fails(failing, dict.fromkeys(chance.choices(places, k=count), slower))
 
 
+def test_a_disturbed_round_that_stalls_changes_no_other_rounds_partner():
+    before = measurement(run([1.0]), run([1.0, 0.9375, 1.0, 1.0, 2.0]))
+    disturbed = Round(rows=100, seconds=1.0, machine=reading(own=1.0, others=0.7))
+    rounds = [[*run([1.0, 1.0]).rounds, disturbed]]
+    calm, stalled = (stretched(rounds, 1.2, only) for only in (None, {(0, 2): 4.0}))
+    changes = [compare(before, now, RULES).throughput.change for now in (calm, stalled)]
+    assert changes[1] == pytest.approx(changes[0])
+
+
 @given(st.integers(0, 999), st.floats(1.25, 3), st.sets(st.integers(1, 20)), st.floats(1, 100))
 def test_nor_does_it_by_changing_when_the_run_stops(seed, factor, rounds, slower):
     before, usual = measured(noisy(0.02, seed).__getitem__, None, SAVE), noisy(0.02, -seed)
