@@ -72,7 +72,7 @@ def compare(before: Measurement | None, now: Measurement, rules: Rules) -> Compa
     ratio = _rows(now) / _rows(before) if rows else 1.0
     is_other_work = differences or round(abs(ratio - 1), 9) > _SLIGHTLY
     # An acceptance lets other work pass, but its bound still holds for the figures.
-    if is_other_work and (rules.accept is None or rules.saving):
+    if is_other_work and rules.acceptance is None:
         return Comparison(Change("changed", allowed[None]), differences=rows + differences)
     now = _read_alike(before, now)
     for difference in differences:

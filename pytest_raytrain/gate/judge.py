@@ -57,12 +57,12 @@ def _of_same_inputs(change: Change) -> Change:
 
 
 def _is_accepted(change: Change, rules: Rules) -> bool:
-    if rules.accept is None or rules.saving or change.verdict in ("new", "improved"):
+    if rules.acceptance is None or change.verdict in ("new", "improved"):
         return False
     if change.change is None:  # A metric has no figure if it rose from zero.
         return change.verdict != "regressed"
     # Work that only changed has not failed for its speed, so it keeps the tolerance too.
-    bound = max(rules.accept.bound, change.tolerance if change.verdict == "changed" else 0)
+    bound = max(rules.acceptance.bound, change.tolerance if change.verdict == "changed" else 0)
     return round(-(change.halved or change.change), 9) <= bound
 
 

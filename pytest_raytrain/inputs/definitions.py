@@ -12,14 +12,15 @@ _DYNAMIC = {"globals", "locals", "vars", "setattr", "exec"}
 def may_define(file: Path, imported: Iterable[Path], names: Sequence[str]) -> bool:
     """`names` are a test's classes and its function, and `imported` what its file imports."""
     found: set[str] = set()
-    for tree in map(_tree, {file, *imported}):
+    trees = {path: _tree(path) for path in {file, *imported}}
+    for tree in trees.values():
         words = set(_words(tree))
         calls = {ast.unparse(call.func) for call in _calls(tree)}
         is_dynamic = "__dict__" in words or not _DYNAMIC.isdisjoint(calls)
         if is_dynamic and any(word.lower().startswith("test") for word in words):
             return True
         found |= words
-    tree = _tree(file)
+    tree = trees[file]
     classes = [
         node for node in ast.walk(tree) if isinstance(node, ast.ClassDef) and node.name == names[0]
     ]

@@ -90,6 +90,11 @@ class Rules:
         return self.purpose != "gate"
 
     @property
+    def acceptance(self) -> Acceptance | None:
+        """The one that holds for this run. A save or an extension accepts no slowdown."""
+        return None if self.saving else self.accept
+
+    @property
     def save_rounds(self) -> int:
         return min(max(SAVE_ROUNDS, self.min_rounds), self.max_rounds)
 

@@ -20,22 +20,25 @@ def parameter_texts(item: pytest.Item) -> dict[str, str]:
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             shown = (field.name for field in dataclasses.fields(value) if field.repr)
             values = {field: getattr(value, field, None) for field in shown} or {name: object()}
-        is_case = name == "case" and item.get_closest_marker("raytrain_suite")
         for key, part in values.items():
-            text = _text(part) if is_case or is_shown(part, item) else None
+            text = _text(part) if is_suite_case(name, item) or is_shown(part, item) else None
             found[key] = printable(text or _numbered(name, item))[:80]
     return found
 
 
 def parameter_values(item: pytest.Item) -> dict[str, object]:
     """For pytest-benchmark's files, which would hold each value or its `repr`."""
-    is_suite = item.get_closest_marker("raytrain_suite")
     return {
         name: value
-        if (is_suite and name == "case") or (_text(value) and is_shown(value, item))
+        if is_suite_case(name, item) or (_text(value) and is_shown(value, item))
         else _numbered(name, item)
         for name, value in parameters_of(item).items()
     }
+
+
+def is_suite_case(name: str, item: pytest.Item) -> bool:
+    """Its fields come from a table and from --raytrain-set, and are shown whatever its id says."""
+    return name == "case" and item.get_closest_marker("raytrain_suite") is not None
 
 
 def is_shown(value: object, item: pytest.Item) -> bool:

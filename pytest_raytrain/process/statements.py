@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 import linecache
 import sys
 import traceback
@@ -40,13 +41,7 @@ def statements_around(frame: FrameType, line: int | None = None) -> list[ast.AST
 
     The list is empty where the source cannot be had, as on another machine than the driver's.
     """
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            found: list[ast.AST] = [
-                ast.parse("".join(linecache.getlines(frame.f_code.co_filename)))
-            ]
-    except (SyntaxError, ValueError):
-        return []
+    found: list[ast.AST] = [_parsed("".join(linecache.getlines(frame.f_code.co_filename)))]
     while inner := next(_holding(found[-1], line or frame.f_lineno), None):
         found = [inner] if isinstance(inner, _SCOPES) else [*found, inner]
     return found if found[1:] else []
@@ -54,6 +49,16 @@ def statements_around(frame: FrameType, line: int | None = None) -> list[ast.AST
 
 def lines_of(statement: ast.stmt | ast.expr) -> range:
     return range(statement.lineno, (statement.end_lineno or statement.lineno) + 1)
+
+
+@functools.lru_cache(maxsize=16)
+def _parsed(source: str) -> ast.Module:
+    """Several frames share a file, and they are looked at while a round is being timed."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(source)
+    except (SyntaxError, ValueError):
+        return ast.parse("")
 
 
 def _holding(node: ast.AST, line: int) -> Iterator[ast.AST]:

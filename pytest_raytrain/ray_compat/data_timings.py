@@ -7,7 +7,7 @@ import sys
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,8 +21,6 @@ from pytest_raytrain.model.stage_seconds import (
     FORMAT,
     ITERATOR,
     PLANNING,
-    PREPROCESS,
-    READ,
     RUNNING,
     START_UP,
     STARTING,
@@ -37,6 +35,7 @@ from pytest_raytrain.model.stage_seconds import (
 )
 from pytest_raytrain.process.clock import monotonic, unix_time
 from pytest_raytrain.process.pauses import with_missed
+from pytest_raytrain.ray_compat.data_operators import block_costs, operator_backlogs, operator_kind
 from pytest_raytrain.ray_compat.device_copies import COPIES, DeviceCopies
 from pytest_raytrain.ray_compat.feature import Feature
 from pytest_raytrain.ray_compat.waiting import get_within
@@ -49,7 +48,6 @@ OPERATORS = Feature(
     execute=f"{_EXECUTOR}.execute",
     shutdown=f"{_EXECUTOR}.shutdown",
 )
-BACKLOGS = Feature("telling a steady stream from one that drains a queue")
 ITERATORS = Feature(
     "the stages of Ray Data's iterators, and of split datasets",
     whole=f"{_ITERATORS}.iterator_impl:DataIteratorImpl._to_ref_bundle_iterator",
@@ -59,9 +57,6 @@ ITERATORS = Feature(
 _ANSWER_S = 10
 # So many of the blocks that were counted before may overlap the new ones.
 _OVERLAPPING_BLOCKS = 8
-_READERS = ("Read", "Download", "Partition")
-# It reads no rows, and spends most of its time starting the actors that read the files' footers.
-_LISTING = "ListFiles"
 _COPY = (ITERATOR, COPY)
 _TIMERS = {
     "iter_get_s": (ITERATOR, FETCH),
@@ -161,7 +156,9 @@ class RayDataTimings:
         """Of each operator that makes rows, in the datasets that this process runs."""
         with self._lock:
             running = [executor for executor, its in self._executors.items() if its.planned]
-        return {name: found for executor in running for name, found in _backlogs(executor) or ()}
+        return {
+            name: found for executor in running for name, found in operator_backlogs(executor) or ()
+        }
 
     @OPERATORS.or_else(None)
     def end_datasets(self) -> None:
@@ -244,7 +241,7 @@ class RayDataTimings:
                         # Ray 2.55 has only each machine's own clock.
                         if start := getattr(stats, "start_unix_time_s", None):
                             spans.append((start, start + sum(costs.values())))
-                            if _kind(names[-1]) != START_UP:
+                            if operator_kind(names[-1]) != START_UP:
                                 self._first_rows_at = min(self._first_rows_at, start)
                 if spans[earlier:]:
                     tasks = most_at_once(spans[max(0, earlier - _OVERLAPPING_BLOCKS) :])
@@ -252,46 +249,6 @@ class RayDataTimings:
         between = between_blocks(execution.planned, list(execution.blocks.values()))
         add(add(self._spent, between), execution.counted, -1)
         execution.counted = between
-
-
-@BACKLOGS.or_else(None)
-def _backlogs(executor: Any) -> list[tuple[str, Backlog]]:
-    found = []
-    for operator, state in executor._topology.items():
-        if operator.input_dependencies and _kind(operator.name) != START_UP:
-            queues = [(operator, "internal_output_queue_num_blocks")]
-            queues += [
-                (it, "internal_input_queue_num_blocks") for it in operator.output_dependencies
-            ]
-            waiting = state.output_queue.num_blocks + sum(
-                getattr(*queue, int)() for queue in queues
-            )
-            made = operator.metrics.num_task_outputs_generated
-            found.append((operator.id, Backlog(waiting, made, operator.has_execution_finished())))
-    return found
-
-
-def block_costs(names: Sequence[str], stats: Any) -> StageSeconds:
-    """One block's time, by the operators that were fused to make it."""
-    whole = (stats.wall_time_s or 0.0) + (getattr(stats, "block_ser_time_s", None) or 0.0)
-    parts = list(getattr(stats, "stage_time_s", None) or ())
-    # Whether Ray adds this step, and with what number, depends on the cluster.
-    names = [name for name in names if not name.startswith("SplitBlocks(")]
-    if len(parts) < len(names):
-        kinds = {_kind(name) for name in names[:1] + names[-1:]}
-        return {(kinds.pop() if len(kinds) == 1 else PREPROCESS, "->".join(names)): whole}
-    # The last also gets the steps that have no name, and the storing of the block.
-    own = parts[: len(names) - 1]
-    return {
-        (_kind(name), name): seconds
-        for name, seconds in zip(names, [*own, whole - sum(own)], strict=True)
-    }
-
-
-def _kind(name: str) -> str:
-    if name.startswith(_LISTING):
-        return START_UP
-    return READ if name.startswith(_READERS) else PREPROCESS
 
 
 def _numbered(name: str, named: Counter[str]) -> str:

@@ -140,7 +140,7 @@ def _native(place: int, keyword: str, plain: Any, /, *args: Any, **kwargs: Any) 
     try:
         return plain(*args, **kwargs)
     finally:
-        for made in sorted(_tree(path) - before) if os.path.isdir(path) else ():  # noqa: PTH112
+        for made in sorted(_tree(path) - before):
             listener.has_made(made)
 
 

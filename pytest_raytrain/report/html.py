@@ -14,9 +14,9 @@ from pytest_raytrain.text import amount, plain_text
 
 
 def render(results: Sequence[Result], complete: bool) -> str:
-    drawn = {result.nodeid for result in run.worst_first(results)[: run.MOST_DRAWN]}
-    sweeps = axes([result for result in results if result.nodeid in drawn])
-    results = run.worst_first(results)
+    in_their_order, results = results, run.worst_first(results)
+    drawn = {result.nodeid for result in results[: run.MOST_DRAWN]}
+    sweeps = axes([result for result in in_their_order if result.nodeid in drawn])
     shared, names = short_names(results) if results else ("", [])
     pictures: dict[str, object] = {"changes": None, "tests": {}, "sweeps": {}}
     if results:

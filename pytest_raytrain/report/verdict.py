@@ -111,15 +111,11 @@ def _refused_verdicts(
             head += ", so their speeds cannot be compared"
         yield "\n  ".join([f"{head}.", *map(difference_text, comparison.differences)])
     for name in judgement.refused:
-        if name is None and (comparison.throughput.verdict != "changed" or _is_bounded(rules)):
+        # Under an acceptance, work that changed fails only for its figures.
+        if name is None and (comparison.throughput.verdict != "changed" or rules.acceptance):
             yield from throughput_lines(before, now, comparison, rules)
         elif name is not None:
             yield from metric_lines(before, now, name, comparison.metrics[name])
-
-
-def _is_bounded(rules: Rules) -> bool:
-    """Under an acceptance, work that changed fails only for its figures."""
-    return rules.accept is not None and not rules.saving
 
 
 def _what_to_do(verdicts: Sequence[str], rules: Rules) -> Iterator[str]:
@@ -128,8 +124,8 @@ def _what_to_do(verdicts: Sequence[str], rules: Rules) -> Iterator[str]:
         yield f"The verdict is {verdicts[0]}, which {option} does not accept."
     if set(verdicts) == {"inconclusive"}:
         return
-    if rules.accept and _is_bounded(rules) and {"regressed", "changed"} & set(verdicts):
-        yield f"That is beyond the {rules.accept.bound:.0%} accepted for {rules.accept.pattern}."
+    if (accepted := rules.acceptance) and {"regressed", "changed"} & set(verdicts):
+        yield f"That is beyond the {accepted.bound:.0%} accepted for {accepted.pattern}."
     elif rules.side_by_side and not rules.replayed:
         yield (
             f"If this is intended, end a commit's message with `{TRAILER}: TEST 30% REASON`, "

@@ -11,7 +11,7 @@ from types import TracebackType
 import pytest
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.plugin.parameters import is_shown, parameters_of
+from pytest_raytrain.plugin.parameters import is_shown, is_suite_case, parameters_of
 from pytest_raytrain.process.stack_samples import is_library
 from pytest_raytrain.process.statements import statements_around
 from pytest_raytrain.results.redaction import redacted, secret_texts, secret_variables
@@ -80,9 +80,7 @@ def without_secrets(
         given = [(*pair, False) for pair in _fixture_values(item, error)]
         given += [(*pair, True) for pair in parameters_of(item).items()]
         for name, value, is_parameter in given:
-            is_hidden = is_parameter and not (
-                name == "case" and item.get_closest_marker("raytrain_suite")
-            )
+            is_hidden = is_parameter and not is_suite_case(name, item)
             found = secret_texts(name, value, is_hidden=is_hidden)
             secrets |= {secret: name for secret in found if not is_shown(secret, item)}
     return printable(redacted(text, secrets))

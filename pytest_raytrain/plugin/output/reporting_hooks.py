@@ -94,7 +94,8 @@ class ReportingHooks:
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None]:
         if self._from_workers:
             self._from_workers.close()
-        self._results |= self._unfinished | self._results
+        for nodeid, result in self._unfinished.items():
+            self._results.setdefault(nodeid, result)
         ran_out = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
         complete = ran_out and not (session.shouldstop or session.shouldfail or self.crashed)
         for file in self._files.values():

@@ -1,0 +1,53 @@
+"""What Ray Data's operators tell: their kind, a block's cost, and the queue after each."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pytest_raytrain.model.stage_seconds import PREPROCESS, READ, START_UP, Backlog, StageSeconds
+from pytest_raytrain.ray_compat.feature import Feature
+
+BACKLOGS = Feature("telling a steady stream from one that drains a queue")
+
+_READERS = ("Read", "Download", "Partition")
+# It reads no rows, and spends most of its time starting the actors that read the files' footers.
+_LISTING = "ListFiles"
+
+
+@BACKLOGS.or_else(None)
+def operator_backlogs(executor: Any) -> list[tuple[str, Backlog]]:
+    found = []
+    for operator, state in executor._topology.items():
+        if operator.input_dependencies and operator_kind(operator.name) != START_UP:
+            queues = [(operator, "internal_output_queue_num_blocks")]
+            queues += [
+                (it, "internal_input_queue_num_blocks") for it in operator.output_dependencies
+            ]
+            waiting = state.output_queue.num_blocks + sum(
+                getattr(*queue, int)() for queue in queues
+            )
+            made = operator.metrics.num_task_outputs_generated
+            found.append((operator.id, Backlog(waiting, made, operator.has_execution_finished())))
+    return found
+
+
+def block_costs(names: Sequence[str], stats: Any) -> StageSeconds:
+    """One block's time, by the operators that were fused to make it."""
+    whole = (stats.wall_time_s or 0.0) + (getattr(stats, "block_ser_time_s", None) or 0.0)
+    parts = list(getattr(stats, "stage_time_s", None) or ())
+    # Whether Ray adds this step, and with what number, depends on the cluster.
+    names = [name for name in names if not name.startswith("SplitBlocks(")]
+    if len(parts) < len(names):
+        kinds = {operator_kind(name) for name in names[:1] + names[-1:]}
+        return {(kinds.pop() if len(kinds) == 1 else PREPROCESS, "->".join(names)): whole}
+    # The last also gets the steps that have no name, and the storing of the block.
+    own = parts[: len(names) - 1]
+    return {
+        (operator_kind(name), name): seconds
+        for name, seconds in zip(names, [*own, whole - sum(own)], strict=True)
+    }
+
+
+def operator_kind(name: str) -> str:
+    if name.startswith(_LISTING):
+        return START_UP
+    return READ if name.startswith(_READERS) else PREPROCESS
