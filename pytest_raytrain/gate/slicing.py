@@ -77,14 +77,11 @@ def suits(pairs: Sequence[PairedRounds]) -> bool:
     ours = [round_ for pair in whole for round_ in pair.now]
     if not whole or max(sum(r.seconds for r in pair.before) for pair in whole) < _LEAST_ROUND_S:
         return False
-    # Where neighbours leave almost nothing, work that sleeps also uses all that is left.
-    shares = (
-        fmean(map(how, readings_of(side)))
-        for side in (theirs, ours)
-        for how in (cpu_share, cores_wanted)
-    )
-    if min(shares) < _CPU_BOUND * min(1.0, readings_of(ours)[0].cpus):
-        return False
+    for side in map(readings_of, (theirs, ours)):
+        # Where neighbours leave almost nothing, work that sleeps also uses all that is left.
+        wanted = fmean(map(cores_wanted, side)) / min(1.0, side[0].cpus)
+        if min(fmean(map(cpu_share, side)), wanted) < _CPU_BOUND:
+            return False
     return not (sliced and (_one_waits_more(sliced) or _contradict(whole, sliced)))
 
 

@@ -51,3 +51,8 @@ def test_work_that_sleeps_is_not_sliced_among_busy_neighbours():
     crowded = reading(own=0.3, others=1.7).but(busiest=0.3, waited=0.4)
     rounds = run(1.0, machine=crowded).rounds
     assert not slicing.suits([slicing.PairedRounds(rounds, rounds, sliced=False, run=0)])
+
+
+def test_under_a_quota_of_half_a_core_work_that_half_waits_is_not_sliced():
+    rounds = run(1.0, machine=reading(own=0.25).but(cpus=0.5)).rounds
+    assert not slicing.suits([slicing.PairedRounds(rounds, rounds, sliced=False, run=0)])
