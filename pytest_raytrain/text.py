@@ -32,6 +32,11 @@ def duration_scale(seconds: float) -> tuple[float, str]:
     return next((scale for scale in scales if seconds * scale[0] >= 1), scales[-1])
 
 
+def duration(seconds: float) -> str:
+    factor, unit = duration_scale(seconds)
+    return f"{number(seconds * factor)} {unit}"
+
+
 def minutes_and_seconds(seconds: float) -> str:
     return "{}:{:02}".format(*divmod(round(seconds), 60))
 
@@ -77,6 +82,12 @@ def plain_text(text: str, keep: str = "") -> str:
         ascii(one)[1:-1] if unicodedata.category(one)[0] == "C" and one not in keep else one
         for one in text
     )
+
+
+def shortened(text: str, most: int) -> str:
+    """As plain text, without its middle if it is too long."""
+    text = plain_text(text)
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
 
 
 def map_strings(value: Any, change: Callable[[str], str]) -> Any:

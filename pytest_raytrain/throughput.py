@@ -1,6 +1,5 @@
 """The object behind the `throughput` fixture."""
 
-import math
 import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -15,6 +14,7 @@ from pytest_raytrain.measure.records import Measured
 from pytest_raytrain.measure.sources import check_callable
 from pytest_raytrain.measure.streams import rounds as stream_rounds
 from pytest_raytrain.measure.streams.timing import time_stream
+from pytest_raytrain.model.accelerators import Step, check_step
 from pytest_raytrain.model.measurement import CALL, FIT, JOB, PASS, STREAM, Better
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Throughput:
     def ingest(
         self,
         make_batches: Callable[[], Iterable[Any]],
-        step_s: float = 0,
+        step_s: Step = 0,
         count: Callable[[Any], int] | None = None,
         *,
         setup: Callable[[], object] | None = None,
@@ -60,7 +60,7 @@ class Throughput:
     def stream(
         self,
         make_batches: Callable[[], Iterable[Any]],
-        step_s: float = 0,
+        step_s: Step = 0,
         count: Callable[[Any], int] | None = None,
         *,
         setup: Callable[[], object] | None = None,
@@ -101,26 +101,31 @@ class Throughput:
 
     def script(
         self,
-        path: str | os.PathLike[str],
+        path: str | os.PathLike[str] | None = None,
         args: str | Iterable[object] = (),
         *,
+        module: str | None = None,
         count: Callable[[Any], int] | None = None,
         train_s: float | None = None,
         setup: Callable[[], object] | None = None,
         unit: str = "rows",
         work: Mapping[str, Any] | None = None,
     ) -> Measured:
-        """Run a script as `__main__`, and measure its fit, or else its job."""
+        """Run a script or a module as `__main__`, and measure its fit, or else its job."""
         from pytest_raytrain.scripts.script import Script
         from pytest_raytrain.scripts.source import kind_and_source
+        from pytest_raytrain.scripts.targets import target_of
         from pytest_raytrain.scripts.undoing import undone_afterwards
 
         assert self._script_host
         one_fit, host = _one_fit(count, train_s), self._script_host()
+        target = target_of(path, module, host.root)
         with undone_afterwards(host.scratch) as undo_log:
-            kind, source = kind_and_source(Script(path, args, host, undo_log), one_fit, setup)
+            kind, source = kind_and_source(Script(target, args, host, undo_log), one_fit, setup)
             if kind == JOB and (count or train_s is not None):
-                raise RaytrainError(f"count= and train_s= are for a fit, and {path} makes none.")
+                raise RaytrainError(
+                    f"count= and train_s= are for a fit, and {target.name} makes none."
+                )
             return self._test.measure(kind, source, unit, work)
 
     def record(self, name: str, value: float, unit: str = "", better: Better = "lower") -> None:
@@ -139,10 +144,9 @@ def _one_fit(count: Callable[[Any], int] | None, train_s: float | None) -> sourc
 
 
 def _checked(
-    make_batches: object, step_s: float, work: Mapping[str, Any] | None, where: str
+    make_batches: object, step_s: Step, work: Mapping[str, Any] | None, where: str
 ) -> Mapping[str, Any] | None:
     """The work, of which the step is a part."""
     check_callable(make_batches, where)
-    if not isinstance(step_s, int | float) or not 0 <= step_s < math.inf:
-        raise RaytrainError(f"step_s is a number of seconds, 0 or more; not {step_s!r}.")
+    check_step(step_s, "step_s")
     return {"step_s": step_s, **(work or {})} if step_s else work

@@ -50,6 +50,7 @@ SLOWEST += [
     "unmetered_fits",
     "jobs",
     "forks",
+    "run_command",
 ]
 SLOWEST += ["host", "clusters", "resuming", "end_to_end", "loaders", "gate_runs", "sides", "attach"]
 SLOWEST += [

@@ -1,4 +1,4 @@
-"""python -m benchmarks.small_drops [unchanged slowed suite]
+"""python -m benchmarks.small_drops [unchanged slowed suite] [--budget SECONDS]
 
 It prints a line for each comparison as that ends.
 """
@@ -33,7 +33,7 @@ RECORDINGS = Path("recordings/small_drops")
 """Each comparison's whole result file, to look into a verdict."""
 
 
-def compare(trial: Trial, number: int, results: Path) -> None:
+def compare(trial: Trial, number: int, results: Path, budget_s: float | None) -> None:
     with tempfile.TemporaryDirectory() as folder:
         cases, file = Path(__file__).with_name("cases.py").read_text(), Path(folder, "test_it.py")
         file.write_text(cases)
@@ -43,6 +43,8 @@ def compare(trial: Trial, number: int, results: Path) -> None:
         command = [sys.executable, "-m", "pytest", "--raytrain-against=HEAD"]
         command += [f"--raytrain-tolerance={trial.tolerance}", f"--raytrain-json={results}"]
         command += ["--raytrain-profile=never"]
+        if budget_s:
+            command.append(f"--raytrain-budget={budget_s * trial.tests}")
         env = os.environ | {"TESTS": str(trial.tests), "FIRST": str(number * trial.tests)}
         done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
     found = json.loads(results.read_text())["results"] if done.returncode in (0, 1) else []
@@ -64,10 +66,12 @@ def summary(results: Path) -> str:
 
 parser = argparse.ArgumentParser(description="Whether a comparison sees small drops.")
 parser.add_argument("trials", nargs="*", default=list(TRIALS), help=", ".join(TRIALS))
+parser.add_argument("--budget", type=float, metavar="SECONDS", help="For each test.")
+arguments = parser.parse_args()
 RECORDINGS.mkdir(parents=True, exist_ok=True)
-for name in parser.parse_args().trials:
+for name in arguments.trials:
     for number in range(TRIALS[name].comparisons):
         results, began = (RECORDINGS / f"{name}-{number}.json").resolve(), time.monotonic()
-        compare(TRIALS[name], number, results)
+        compare(TRIALS[name], number, results, arguments.budget)
         seconds = (time.monotonic() - began) / TRIALS[name].tests
         print(f"{name}, {seconds:.0f} s a test:\n{summary(results)}", flush=True)

@@ -13,6 +13,10 @@ from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.process.environment import environment
 
 USAGE_ERROR = 2
+_FOR_THE_SCRIPT = (
+    "The script's arguments follow `--`. Before that, --gpu and any --raytrain-OPTION=VALUE work "
+    "as they do for pytest."
+)
 _OUT_OF_MEMORY = (
     "This needs more memory than it may use. Split the tests between several result files."
 )
@@ -25,10 +29,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     parser = _parser()
-    options = parser.parse_args(own[:cut], argparse.Namespace(pytest=own[cut + 1 :]))
-    runs_pytest = options.command == "bisect" or getattr(options, "prune", False)
-    if options.pytest and not runs_pytest:
-        parser.error("only `bisect` and `baselines --prune` take arguments for pytest")
+    options, others = parser.parse_known_args(own[:cut])
+    options.after_dashes, options.plugin_options = own[cut + 1 :], others
+    runs_pytest = options.command in ("bisect", "run") or getattr(options, "prune", False)
+    if others and not (options.command == "run" and all(map(_is_the_plugins, others))):
+        hint = f". {_FOR_THE_SCRIPT}" if options.command == "run" else ""
+        parser.error(f"unrecognized arguments: {' '.join(others)}{hint}")
+    if options.after_dashes and not runs_pytest:
+        parser.error("only `run`, `bisect` and `baselines --prune` take arguments after `--`")
     # As after Ctrl-C, its processes and temporary copies are then cleared away.
     usual = signal.signal(signal.SIGTERM, _exit_in_order)
     try:
@@ -51,13 +59,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return status
 
 
+def _is_the_plugins(argument: str) -> bool:
+    return argument.startswith("--raytrain-") or argument in ("--gpu", "--mock-gpu")
+
+
 def _exit_in_order(number: int, _: object) -> None:
     raise SystemExit(128 + number)
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        "raytrain", description="Works with the result files and baselines of pytest-raytrain."
+        "raytrain", description="Measures a script, and works with result files and baselines."
     )
     commands = parser.add_subparsers(dest="command", required=True)
 
@@ -65,12 +77,18 @@ def _parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=text, description=text)
 
     for_pytest = "Arguments for pytest follow `--`."
+    run = command("run", "Measure a script or a module, and say what limits it.")
+    run.epilog, run.allow_abbrev = _FOR_THE_SCRIPT, False
+    target = run.add_mutually_exclusive_group(required=True)
+    target.add_argument("script", type=Path, nargs="?", metavar="SCRIPT")
+    target.add_argument("-m", dest="module", metavar="MODULE", help="As for `python -m`.")
+    run.add_argument("--against", metavar="REF", help="Compare with this git ref, side by side.")
     report = command("report", "Show a result file, or write it as a report.")
     report.add_argument("result", type=Path, metavar="RESULT.json")
     compare = command("compare", "Judge one result file by another. Exits with 1 on a failure.")
     compare.add_argument("before", type=Path, metavar="BEFORE.json")
     compare.add_argument("now", type=Path, metavar="NOW.json")
-    for one in (report, compare):
+    for one in (run, report, compare):
         for form in ("markdown", "html", "json"):
             one.add_argument(f"--{form}", type=Path, metavar="PATH", help="Write this report.")
 

@@ -26,7 +26,7 @@ def run(options: argparse.Namespace) -> int:
     folder = baselines_folder(options.baselines)
     if not folder.is_dir():
         raise RaytrainError(f"There is no folder {folder}. Name it with --baselines.")
-    return _prune(folder, options.pytest) if options.prune else _list(folder)
+    return _prune(folder, options.after_dashes) if options.prune else _list(folder)
 
 
 def _list(folder: Path) -> int:

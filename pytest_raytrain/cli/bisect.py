@@ -20,7 +20,7 @@ from pytest_raytrain.text import percent, plain_text, plural, short_commit, span
 def run(options: argparse.Namespace) -> int:
     repository = Repository.around(Path.cwd())
     commits = repository.line(options.good, options.bad)
-    results = _compare(repository, commits[0], commits[-1], options.pytest)
+    results = _compare(repository, commits[0], commits[-1], options.after_dashes)
     compared = [result for result in results if _difference(result)]
     if not compared:
         reasons = [result.failure or result.note or "" for result in results]
@@ -35,7 +35,7 @@ def run(options: argparse.Namespace) -> int:
             "To look for a smaller loss, give the test a lower tolerance."
         )
         return 1
-    arguments = [*options.pytest, f"--raytrain-tolerance={-whole.change / 2}"]
+    arguments = [*options.after_dashes, f"--raytrain-tolerance={-whole.change / 2}"]
 
     def measure(before: str, now: str) -> Difference | None:
         try:

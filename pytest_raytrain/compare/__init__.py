@@ -1,1 +1,1 @@
-"""Running tests on two sides in turn: against a ref or a Python, in a replay, or to bisect."""
+"""Two sides in turn: against a ref or a Python, in a replay, to bisect or to rank."""

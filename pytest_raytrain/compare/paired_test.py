@@ -53,6 +53,14 @@ class PairedTest:
     def name(self) -> str:
         return self.blank.test
 
+    def name_on(self, side: int) -> str:
+        """Of the test that this side runs."""
+        return self.name
+
+    def opponent(self, other_side: str) -> str:
+        """What to call that which it is compared with."""
+        return other_side
+
     @property
     def rules(self) -> Rules:
         return replace(

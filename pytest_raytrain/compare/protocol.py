@@ -11,13 +11,13 @@ from pytest_raytrain.model.measurement import Measurement
 from pytest_raytrain.model.result import Result
 
 # Raise this with any change here. A side of another version is refused.
-VERSION = 4
+VERSION = 5
 
 
 class Launch(BaseModel):
     call: Literal["launch"] = "launch"
     tests: list[str]
-    """By the names of their baselines, in the order in which they will be set up."""
+    """By the names of their baselines, in the order in which they may be set up. One may recur."""
     paths: list[str] | None
     """Where to collect them, in place of the command line's paths."""
     settings: dict[str, JsonValue]

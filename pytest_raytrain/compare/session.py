@@ -49,6 +49,11 @@ class Session:
                 self._take_profiles([other for other in tests if self._lacks_profile(other)])
             yield self.result(test)
 
+    def settle(self, tests: Sequence[PairedTest]) -> None:
+        """For a caller that reads their measurements, and needs no verdict."""
+        while unsettled := [test for test in tests if not test.settled]:
+            self._advance(unsettled)
+
     def result(self, test: PairedTest) -> Result:
         lost = self._collected.get(OTHER, set()) - self._collected.get(OURS, set())
         return test.result(self._against.but(missing_tests=sorted(lost)), self._advice)
@@ -78,10 +83,12 @@ class Session:
         self._pace.audience.show(
             "starting pytest on both sides" if numbers[1:] else "starting pytest"
         )
+        # Each side gets the names of both, since pytest cannot run one test twice in a row.
+        names = [name for test in tests for name in dict.fromkeys(map(test.name_on, (OTHER, OURS)))]
         with contextlib.ExitStack() as stack:
             sides = []
             for starter in (self._starters[number] for number in numbers):
-                channel = stack.enter_context(starter.start([test.name for test in tests], mode))
+                channel = stack.enter_context(starter.start(names, mode))
                 sides.append(Side(starter.name, channel, starter.timeout_s))
             try:
                 steps.await_collection(sides)
@@ -102,7 +109,8 @@ class Session:
                 while left and not any(isinstance(side.last, Died) for side in sides):
                     if self._pace.is_spent:
                         return
-                    self._pace.audience.say(f"Comparing {left[0].name} with {sides[OTHER].name}")
+                    opponent = left[0].opponent(sides[OTHER].name)
+                    self._pace.audience.say(f"Comparing {left[0].name} with {opponent}")
                     self._pace.begin(left[0].name, len(left))
                     self._visit(sides, left[0])
                     self._pace.end()
@@ -198,10 +206,10 @@ class Session:
             with self._launch([number], left, mode) as (side,):
                 while left and not isinstance(side.last, Died):
                     if steps.has(side, test := left.pop(0), number):
-                        self._pace.audience.say(f"{doing} {test.name} on {side.name}")
+                        self._pace.audience.say(f"{doing} {test.name_on(number)} on {side.name}")
                         self._pace.begin(test.name, len(left) + 1)
                         if evidence := test.evidence():
                             self._pace.show(evidence.comparison.throughput)
                         with steps.failing_when_stuck(side):
-                            steps.call_set_up(side, test, side.setup_limit_s)
+                            steps.call_set_up(side, test.name_on(number), side.setup_limit_s)
                         yield test, side

@@ -44,7 +44,7 @@ def failing_when_stuck(side: Side) -> Iterator[None]:
 
 def has(side: Side, test: PairedTest, number: int) -> bool:
     """Notes the reason with the test if that side did not collect it."""
-    if test.name in side.collected.tests:
+    if test.name_on(number) in side.collected.tests:
         return True
     file = PurePath(test.file)
     errors = [text for place, text in side.collected.errors.items() if file.is_relative_to(place)]
@@ -53,8 +53,8 @@ def has(side: Side, test: PairedTest, number: int) -> bool:
     return False
 
 
-def call_set_up(side: Side, test: PairedTest, limit_s: float) -> None:
-    side.call(SetUp(test=test.name))
+def call_set_up(side: Side, test: str, limit_s: float) -> None:
+    side.call(SetUp(test=test))
     side.run_until(lambda: side.last is not None, limit_s)
 
 
@@ -63,7 +63,7 @@ def set_up(sides: Sequence[Side], present: Sequence[int], test: PairedTest) -> d
     ready, limit_s = {}, sides[OURS].setup_limit_s
     for number in present:
         began = monotonic()
-        call_set_up(sides[number], test, limit_s)
+        call_set_up(sides[number], test.name_on(number), limit_s)
         if isinstance(message := sides[number].last, Ready):
             ready[number] = message
             limit_s = min(limit_s, max(_LEAST_SETUP_S, _SETUPS * (monotonic() - began)))

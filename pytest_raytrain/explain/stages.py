@@ -1,4 +1,4 @@
-"""What each stage of the work cost, and which kind of stage bound it."""
+"""What each stage of the work cost."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -61,15 +61,3 @@ def mean_costs(rounds: Sequence[Round]) -> dict[str, Cost]:
             lanes=fmean(cost.lanes for cost in own),
         )
     return means
-
-
-def bound(rounds: Sequence[Round]) -> Kind:
-    """The consumer; or, if it waited on the producers for half the time, their longest part."""
-    starved = sum(round_.stages.starved for round_ in rounds if round_.stages)
-    if starved < sum(round_.seconds for round_ in rounds) / 2:
-        return "consumer"
-    found = mean_costs(rounds).values()
-    kinds: list[Kind] = ["reading", "preprocessing", "start-up"]
-    return max(
-        kinds, key=lambda kind: sum(one.seconds / one.lanes for one in found if one.kind == kind)
-    )

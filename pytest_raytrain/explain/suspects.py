@@ -85,12 +85,18 @@ def suspects(before: Sequence[Round], now: Sequence[Round], slowdown: float) -> 
     if all(growth.stage == SCHEDULING[1] for growth in found):
         narrower = _fewer_tasks(old, new)
         rival = max([_EXPLAINS * lost, *(_RIVAL * growth.effect for growth in found)])
-        if narrower and narrower.effect > rival and stages.bound(now) != "consumer":
+        if narrower and narrower.effect > rival and _is_held_by_producers(now):
             most = _most_tasks(before, narrower.stage), _most_tasks(now, narrower.stage)
             return [replace(narrower, tasks=most) if most[0] > most[1] > 0 else narrower]
     found.sort(key=lambda growth: -growth.effect)
     found = [growth for growth in found if growth.effect >= _RIVAL * found[0].effect]
     return [] if len(found) == 1 and _all_grew(found[0], old, new) else found
+
+
+def _is_held_by_producers(rounds: Sequence[Round]) -> bool:
+    """Fewer tasks also run at once because the consumer takes less."""
+    starved_s = sum(round_.stages.starved for round_ in rounds if round_.stages)
+    return starved_s >= sum(round_.seconds for round_ in rounds) / 2
 
 
 def _fewer_tasks(old: dict[str, stages.Cost], new: dict[str, stages.Cost]) -> Growth | None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from pytest_raytrain.explain import hot_spots, stages
 from pytest_raytrain.explain.cause import find_cause
+from pytest_raytrain.explain.explanation import explain
 from pytest_raytrain.gate.change import Change
 from pytest_raytrain.gate.comparison import Comparison
 from pytest_raytrain.gate.judge import judge
@@ -23,6 +24,8 @@ def with_figures(result: Result, now: Measurement) -> Result:
     rounds = counted_rounds(now)
     seconds = sum(round_.seconds for round_ in rounds)
     batches = sum(round_.batches or 0 for round_ in rounds)
+    nodes = result.machine.facts.get("nodes", "1") if result.machine else "1"
+    bound, explanation = explain(now, on_one_machine=nodes == "1")
     return result.but(
         advice=verdict.advice(now),
         guessed=now.runs[-1].guessed,
@@ -40,7 +43,8 @@ def with_figures(result: Result, now: Measurement) -> Result:
             )
             for name, value in metric_values(now).items()
         },
-        bound=stages.bound(rounds),
+        bound=bound,
+        explanation=explanation,
         stages={
             name: StageResult(kind=cost.kind, s_per_row=cost.seconds)
             for name, cost in stages.mean_costs(rounds).items()

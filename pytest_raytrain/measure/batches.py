@@ -9,6 +9,7 @@ from typing import Any
 from pytest_raytrain.measure.events import Events, Pass
 from pytest_raytrain.measure.instruments.gpu_use import allocations, forget_allocations
 from pytest_raytrain.measure.rows import whole
+from pytest_raytrain.model.accelerators import UTILISATION, Step, step_seconds
 from pytest_raytrain.model.measurement import FIRST_BATCH
 from pytest_raytrain.model.stage_seconds import (
     FILLING,
@@ -63,9 +64,9 @@ def time_call(
 
 
 def time_batches(
-    make_batches: Callable[[], Iterable[Any]], step_s: float, count: Callable[[Any], int] | None
+    make_batches: Callable[[], Iterable[Any]], step_s: Step, count: Callable[[Any], int] | None
 ) -> TimedPass:
-    one, rows, waits = Pass(count=count), 0, []
+    one, rows, waits, slept_s = Pass(count=count), 0, [], 0.0
     forget_allocations()
     with timing_datasets() as timings:
         start = clock()
@@ -76,7 +77,8 @@ def time_batches(
             waits.append(one.got - one.asked)
             rows += one.rows
             if step_s:
-                time.sleep(step_s)
+                time.sleep(due_s := step_seconds(step_s, one.rows))
+                slept_s += due_s
         stage_s = timings.mark()()
     if waits:
         waits[0] += make_s
@@ -84,7 +86,14 @@ def time_batches(
         add(stage_s, dict.fromkeys([PLANNING, FILLING], max(0.0, planning_s)))
     seconds, stepping = one.got - start, one.asked - start - sum(waits)
     stage_s = with_step(stage_s, seconds, stepping)
-    return TimedPass(rows, seconds, len(waits), wait_samples(waits) | allocations(), stage_s)
+    # As in MLPerf Storage, the wait for the first batch does not count against the accelerator.
+    samples = wait_samples(waits) | allocations() | utilisation(slept_s, seconds - sum(waits[:1]))
+    return TimedPass(rows, seconds, len(waits), samples, stage_s)
+
+
+def utilisation(steps_s: float, seconds: float) -> dict[str, float]:
+    """Of an emulated accelerator, if there is one."""
+    return {UTILISATION: steps_s / max(steps_s, seconds)} if steps_s else {}
 
 
 def with_step(stage_s: StageSeconds, seconds: float, stepping_s: float) -> StageSeconds:

@@ -9,6 +9,7 @@ from pytest_raytrain.measure.instruments import Readings
 from pytest_raytrain.measure.metered import NOT_METERED
 from pytest_raytrain.measure.metrics import BUILT_IN, SECONDS, built_in, new_round, stored_samples
 from pytest_raytrain.measure.ranks.rank_log import RankLog, RankRound, merged
+from pytest_raytrain.model.accelerators import UTILISATION
 from pytest_raytrain.model.measurement import Metric, Round, Run
 from pytest_raytrain.model.stage_seconds import OUTSIDE, StageSeconds
 
@@ -157,7 +158,7 @@ def _figures(spans: Sequence[RankSpan]) -> Iterator[Figure]:
         and (total := span.seconds - span.part.waits.get("first_batch_s", 0.0)) > 0
     ]
     if used:
-        yield "accelerator_utilisation", BUILT_IN["accelerator_utilisation"], min(1.0, *used)
+        yield UTILISATION, BUILT_IN[UTILISATION], min(1.0, *used)
 
 
 def _timers(parts: Sequence[RankRound]) -> Iterator[Figure]:

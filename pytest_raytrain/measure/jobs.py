@@ -2,7 +2,8 @@
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -27,8 +28,6 @@ def time_job(fn: Callable[[], object]) -> TimedPass:
             "Add ray_cluster to the test's arguments."
         )
 
-    drawn: Counter[int] = Counter()
-
     def run() -> object:
         returned = fn()
         # A dataset does nothing until it is asked to.
@@ -39,8 +38,31 @@ def time_job(fn: Callable[[], object]) -> TimedPass:
             return sum(map(rows_written, writes))
         return _rows_in(returned, drawn)
 
-    with hearing_writes() as writes, hearing_batches(partial(_note_size, drawn)):
+    with hearing_writes() as writes, counting_drawn_rows() as drawn:
         return time_call(run, rows_of)
+
+
+@contextmanager
+def counting_drawn_rows() -> Iterator[Counter[int]]:
+    """Counts the batches that this process draws from Ray Data, by their rows."""
+    drawn: Counter[int] = Counter()
+    with hearing_batches(partial(_note_size, drawn)):
+        yield drawn
+
+
+def time_drawing(fn: Callable[[], object]) -> TimedPass:
+    """For work that writes nothing, and loops over a dataset's batches."""
+
+    def rows_of(_: object) -> int:
+        if not any(drawn):
+            raise RaytrainError(
+                "Cannot count the rows in the batches that the script draws. In a test, "
+                "throughput.stream takes count=."
+            )
+        return sum(rows * batches for rows, batches in drawn.items())
+
+    with counting_drawn_rows() as drawn:
+        return time_call(fn, rows_of)
 
 
 def _is_dataset(value: object) -> bool:

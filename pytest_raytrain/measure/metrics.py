@@ -6,6 +6,8 @@ from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate.recovery import GOODPUT, PARTS, RECOVERY
 from pytest_raytrain.measure.instruments import Readings
 from pytest_raytrain.measure.instruments.gpu_use import PEAK_ALLOCATED
+from pytest_raytrain.measure.round_stages import stages_of
+from pytest_raytrain.model.accelerators import UTILISATION
 from pytest_raytrain.model.figures import OF_THE_MACHINE
 from pytest_raytrain.model.measurement import (
     FIRST_BATCH,
@@ -18,10 +20,9 @@ from pytest_raytrain.model.measurement import (
     Metric,
     Round,
     Run,
-    Stages,
 )
 from pytest_raytrain.model.memory import growth_bytes_per_s
-from pytest_raytrain.model.stage_seconds import StageSeconds, by_kind, starved, tasks_at_once
+from pytest_raytrain.model.stage_seconds import StageSeconds
 
 SECONDS = Metric(unit="s", better="lower")
 _BYTES = Metric(unit="B", better="lower")
@@ -38,7 +39,7 @@ BUILT_IN = {
     WARM_UP: SECONDS,
     PEAK_ALLOCATED: _BYTES,
     "store_cpu_share": Metric(unit="", better="lower"),
-    "accelerator_utilisation": Metric(unit="", better="higher"),
+    UTILISATION: Metric(unit="", better="higher"),
     "make_s": SECONDS,
     STARTUP: SECONDS,
     "fit_s": SECONDS,
@@ -115,17 +116,5 @@ def new_round(
         machine=readings.machine,
         pair=readings.pair,
         sliced=readings.sliced,
-        stages=_stages(stage_s) if any(stage_s) else None,
+        stages=stages_of(stage_s) if any(stage_s) else None,
     )
-
-
-def _stages(ranks: Sequence[StageSeconds]) -> Stages:
-    def short(seconds: float) -> float:
-        return float(f"{max(0.0, seconds):.4g}")
-
-    kinds = {
-        kind: {name: short(seconds) for name, seconds in own.items() if seconds > 0}
-        for kind, own in by_kind(ranks).items()
-    }
-    at_once, starved_s = tasks_at_once(ranks) or None, short(min(map(starved, ranks)))
-    return Stages(**kinds, at_once=at_once, starved=starved_s, ranks=len(ranks))

@@ -78,6 +78,24 @@ class Reading(Model):
         return self.probes | (self.inline or {})
 
 
+class Operator(Model):
+    """One of Ray Data's operators during a round. The stages that it fuses share its tasks."""
+
+    stages: list[str]
+    cpu_s: Seconds
+    blocks: Seconds
+    used_blocks: Seconds
+    """As many as reached the consumer meanwhile. It makes more while it runs ahead."""
+    backpressure_s: Seconds = 0.0
+    most_tasks: Cores | None = None
+    """What its settings and the cluster allow at once. None where nothing limits that."""
+    num_cpus: Cores = 0.0
+    """What each task reserves."""
+    free_cpus: Cores = 0.0
+    """What the dataset may reserve besides its pools of a fixed size."""
+    fixed_pool: bool = False
+
+
 class Stages(Model):
     """Where a round's time went, in seconds, by the name of each stage."""
 
@@ -92,6 +110,11 @@ class Stages(Model):
     starved: Seconds = 0.0
     """The wait for the producers. Both for one rank."""
     ranks: Annotated[int, Field(gt=0, le=10**9)] = 1
+    operators: list[Operator] | None = None
+    consumer_cpu: dict[str, Seconds] | None = None
+    """The CPU seconds of those of the consumer's stages that were read, over all ranks."""
+    collate_threads: Annotated[int, Field(gt=0, le=10**9)] | None = None
+    """Of one rank."""
 
 
 class Round(Model):

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import JsonValue
 
+from pytest_raytrain.model.explanation import Explanation
 from pytest_raytrain.model.measurement import Better, Key, Machine, Measurement, Model, Verdict
 from pytest_raytrain.model.profile import HotSpot, Profile
 from pytest_raytrain.model.rules import Rules
@@ -76,6 +77,21 @@ class Overall(Model):
     tests: int
 
 
+class Ranking(Model):
+    """How a case of a parametrised test stands against the best."""
+
+    best: str | None = None
+    change: float | None = None
+    interval: list[float] | None = None
+    pairs: int = 0
+    """How many it was measured in."""
+    note: str | None = None
+    """Why it has no rank."""
+    workers: int | None = None
+    scaling_efficiency: float | None = None
+    """Its rate for each worker, over that of the like case with the fewest workers."""
+
+
 class Result(Model):
     test: str
     nodeid: str
@@ -117,6 +133,12 @@ class Result(Model):
     cause: str | None = None
     hot_spots: list[HotSpot] = []
     bound: Kind | None = None
+    """The kind of the explanation's bottleneck."""
+    explanation: Explanation | None = None
+    explained: bool = False
+    """Whether the user asked to see all of the explanation."""
+    rank: int | None = None
+    ranking: Ranking | None = None
     stages: dict[str, StageResult] = {}
     metrics: dict[str, MetricResult] = {}
     fits: list[dict[str, JsonValue]] = []

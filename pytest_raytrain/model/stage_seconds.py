@@ -13,6 +13,15 @@ READ, PREPROCESS, ITERATOR, CONSUMER = "read", "preprocess", "iterator", "consum
 START_UP = "start_up"
 # Its accounts are named "N STAGE", and count the times that this stage had up to N tasks at once.
 AT_ONCE = "at once"
+# These kinds describe operators, each named by its stages with this between them. Ray's own arrow
+# stands within a stage's name where Ray does not time the fused parts apart.
+FUSED = "\n"
+CPU, MADE, USED, BACKPRESSURE = "cpu", "blocks made", "blocks used", "backpressure"
+# Each block adds its operator's settings to these and one to SEEN, which gives their means.
+SEEN, MOST_TASKS, NUM_CPUS = "seen", "most tasks", "num_cpus"
+FREE_CPUS, FIXED_POOL = "free cpus", "fixed pool"
+# These two are by the consumer's stage. Each collated batch adds its threads, and one to SEEN.
+CONSUMER_CPU, THREADS = "consumer's cpu", "threads"
 STARTING, SCHEDULING = (START_UP, "starting workers"), (START_UP, "scheduling")
 PLANNING = (START_UP, "planning")
 STEP = (CONSUMER, "step")
@@ -41,9 +50,14 @@ class Backlog(NamedTuple):
     starting_actors: int = 0
 
 
-def add(total: StageSeconds, more: Mapping[Account, float], sign: int = 1) -> StageSeconds:
+def is_wall_time(account: Account) -> bool:
+    """Whether it goes on counting while the process is suspended."""
+    return account[0] not in (CPU, CONSUMER_CPU, MADE, USED)
+
+
+def add(total: StageSeconds, more: Mapping[Account, float], times: int = 1) -> StageSeconds:
     for account, seconds in more.items():
-        total[account] = total.get(account, 0.0) + sign * seconds
+        total[account] = total.get(account, 0.0) + times * seconds
     return total
 
 
@@ -62,7 +76,7 @@ def by_kind(ranks: Sequence[StageSeconds]) -> dict[str, dict[str, float]]:
             found[kind][name] = min(sum(each), waited)
         elif kind in (READ, PREPROCESS, START_UP):
             found[kind][name] = sum(each)
-        elif kind and kind != AT_ONCE:
+        elif kind in (ITERATOR, CONSUMER):
             # A rank waits for the others in its step, so the shortest is nearest the truth. The
             # rest, such as a checkpoint, may fall to one rank and hold up all.
             found[CONSUMER][name] = min(each) if account in (STEP, OUTSIDE) else max(each)

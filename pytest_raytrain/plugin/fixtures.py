@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.plugin.options import EMBEDDED, SETTINGS
+from pytest_raytrain.plugin.option_values import EMBEDDED
+from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.stash import (
     AFTER_BODY,
     BENCHMARK,

@@ -60,6 +60,8 @@ class Hooks:
             or settings.extend
             or must_compare
             or settings.accept
+            or settings.rank
+            or settings.explain
         ):
             self._collect_results()
 
@@ -127,6 +129,11 @@ class Hooks:
                 from pytest_raytrain.plugin.comparing.comparisons import compare_held
 
                 compare_held(session, cut_short=cut_short)
+            is_stopped = cut_short or session.shouldstop or session.shouldfail
+            if self._settings.rank and self._results and not is_stopped:
+                from pytest_raytrain.plugin.comparing.comparisons import rank_cases
+
+                self._results.update(rank_cases(self._config, self._results.so_far))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._images = getattr(report, "raytrain_images", self._images)

@@ -77,6 +77,7 @@ def key_of(item: pytest.Item) -> str:
 
 def blank_result(item: pytest.Item) -> Result:
     result = Result(test=key_of(item), nodeid=printable(item.nodeid), params=parameter_texts(item))
+    result = result.but(explained=item.config.stash[SETTINGS].explain)
     return result.but(changed_inputs=[]) if IS_UNAFFECTED in item.stash else result
 
 

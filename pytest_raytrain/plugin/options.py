@@ -1,16 +1,15 @@
 """Options and ini keys, read once into `Settings`."""
 
 import argparse
-import math
 import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
-from urllib.parse import urlsplit
 
 import pytest
 
 from pytest_raytrain.model.accepting import Acceptance
+from pytest_raytrain.plugin import option_values as values
 
 T = TypeVar("T")
 
@@ -18,9 +17,7 @@ KINDS = ("cpu", "gpu", "mock-gpu", "a100")
 # Each with its deadline.
 _TIMEOUTS_S = {"small": 600.0, "standard": 3600.0, "full": 7200.0}
 SCALES = tuple(_TIMEOUTS_S)
-EMBEDDED = ("moto", "minio")
 _WHEN = ("auto", "always", "never")
-_FAILABLE = ("regressed", "changed", "new", "inconclusive", "improved")
 
 _NEEDING_INPUTS = ("baselines", "against", "json")
 
@@ -65,6 +62,10 @@ class Settings(NamedTuple):
     save: bool
     extend: bool
     affected: bool
+    explain: bool
+    rank: bool
+    script: str | None
+    """What `raytrain run` is to measure, as JSON."""
     machine: str | None
     tolerance: float
     fail_on: frozenset[str]
@@ -113,6 +114,10 @@ def register(parser: pytest.Parser) -> None:
     group.addoption("--raytrain-extend", action="store_true", help="Add this run to the baseline.")
     text = "Skip the tests whose files and packages are those of their baseline."
     group.addoption("--raytrain-affected", action="store_true", help=text)
+    text = "Say what limits each test's rate, and what would raise it."
+    group.addoption("--raytrain-explain", action="store_true", help=text)
+    text = "Measure the cases of each parametrised test in turn, and list them best first."
+    group.addoption("--raytrain-rank", action="store_true", help=text)
     text = "Let train_faults kill nodes of the cluster at --raytrain-address."
     group.addoption("--raytrain-kill-nodes", action="store_true", help=text)
     parser.addini("raytrain_kill_nodes", text, type="bool", default=False)
@@ -120,6 +125,7 @@ def register(parser: pytest.Parser) -> None:
     text = "Let the tests whose name holds PATTERN be that much slower, or do other work."
     group.addoption("--raytrain-accept", action="append", metavar="PATTERN=30%", help=text)
     group.addoption("--raytrain-list-stale", help=argparse.SUPPRESS)
+    group.addoption("--raytrain-script", help=argparse.SUPPRESS)
     group.addoption("--raytrain-side", help=argparse.SUPPRESS)
 
 
@@ -166,20 +172,21 @@ def read(config: pytest.Config) -> Settings:
             raise pytest.UsageError(f"{source}={text}: {error}.") from None
 
     def path(name: str) -> Callable[[str], Path]:
-        return lambda text: given(name)[2] / Path(_filled(text)).expanduser()
+        return lambda text: given(name)[2] / Path(values.filled(text)).expanduser()
 
     def place(name: str) -> Callable[[str], str]:
-        return lambda text: _s3_uri(text) if "://" in text else str(path(name)(text))
+        return lambda text: values.s3_uri(text) if "://" in text else str(path(name)(text))
 
     root, release = _project_root(config), os.environ.get("TEST_OUTPUT_JSON")
-    scale = get("scale", _one_of(SCALES), "small")
+    scale = get("scale", values.one_of(SCALES), "small")
+    explain = config.getoption("raytrain_explain")
     settings = Settings(
-        cluster=get("cluster", _one_of(KINDS), "cpu"),
-        address=get("address", _address, None),
-        workers=get("workers", _one_of(("forked", "fresh")), "forked"),
+        cluster=get("cluster", values.one_of(KINDS), "cpu"),
+        address=get("address", values.address, None),
+        workers=get("workers", values.one_of(("forked", "fresh")), "forked"),
         scale=scale,
         overrides=_overrides(config),
-        s3=get("s3", _store, "moto"),
+        s3=get("s3", values.store, "moto"),
         storage=get("storage", place("storage"), None),
         images=get("images", place("images"), None),
         root=root,
@@ -188,15 +195,18 @@ def read(config: pytest.Config) -> Settings:
         save=config.getoption("raytrain_save"),
         extend=config.getoption("raytrain_extend"),
         affected=config.getoption("raytrain_affected"),
-        machine=get("machine", _filled, None),
-        tolerance=get("tolerance", _tolerance, 0.1),
-        fail_on=get("fail-on", _verdicts, frozenset({"changed"})),
-        timeout_s=get("timeout", _seconds, _TIMEOUTS_S[scale]),
-        budget_s=get("budget", _seconds, None),
-        against=get("against", _filled, None),
+        explain=explain,
+        rank=config.getoption("raytrain_rank"),
+        script=config.getoption("raytrain_script"),
+        machine=get("machine", values.filled, None),
+        tolerance=get("tolerance", values.tolerance, 0.1),
+        fail_on=get("fail-on", values.verdicts, frozenset({"changed"})),
+        timeout_s=get("timeout", values.seconds, _TIMEOUTS_S[scale]),
+        budget_s=get("budget", values.seconds, None),
+        against=get("against", values.filled, None),
         against_python=get("against-python", path("against-python"), None),
-        replay=get("replay", _one_of(_WHEN), "auto"),
-        profile=get("profile", _one_of(_WHEN), "auto"),
+        replay=get("replay", values.one_of(_WHEN), "auto"),
+        profile=get("profile", values.one_of(_WHEN), "always" if explain else "auto"),
         json=get("json", path("json"), None),
         markdown=get("markdown", path("markdown"), None),
         html=get("html", path("html"), None),
@@ -240,7 +250,7 @@ def _project_root(config: pytest.Config) -> Path:
 def _check_together(config: pytest.Config, settings: Settings, *, asked_to_fail: bool) -> None:
     writes = settings.save or settings.extend
     skipped = config.getoption("benchmark_skip", False) and not config.getoption("benchmark_only")
-    embedded = settings.s3 in EMBEDDED
+    embedded = settings.s3 in values.EMBEDDED
     yours = "Say which store with --raytrain-s3=aws or --raytrain-s3=URL."
     reports = [os.path.realpath(path) for path in settings.reports]
     problems = {
@@ -254,6 +264,12 @@ def _check_together(config: pytest.Config, settings: Settings, *, asked_to_fail:
         "--raytrain-against and --raytrain-against-python measure both sides and store nothing, so "
         "they cannot go with --raytrain-save, --raytrain-extend or --benchmark-disable.": (
             (settings.against or settings.against_python) and (writes or settings.disabled)
+        ),
+        "--benchmark-disable measures nothing, so there would be nothing to explain or to rank.": (
+            settings.disabled and (settings.explain or settings.rank)
+        ),
+        "`raytrain run` keeps no baselines. For one, call throughput.script in a test.": (
+            settings.script and writes
         ),
         "--benchmark-skip runs no measured test, so there would be nothing to save.": (
             skipped and writes
@@ -285,71 +301,3 @@ def _acceptance(text: str) -> Acceptance:
         return Acceptance.from_option(text)
     except ValueError as error:
         raise pytest.UsageError(f"--raytrain-accept {text}: {error}.") from None
-
-
-def _one_of(choices: tuple[str, ...]) -> Callable[[str], str]:
-    def parse(text: str) -> str:
-        if text not in choices:
-            raise ValueError(f"{text!r} is not one of {', '.join(choices)}")
-        return text
-
-    return parse
-
-
-def _filled(text: str) -> str:
-    if not text:
-        raise ValueError("the value is empty")
-    return text
-
-
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return math.nan
-
-
-def _tolerance(text: str) -> float:
-    value = _number(text[:-1]) / 100 if text.endswith("%") else _number(text)
-    if not 0 <= value < 1:
-        raise ValueError("expected a fraction under 1, such as 0.1, or a percentage, such as 10%")
-    return value
-
-
-def _seconds(text: str) -> float:
-    if not 0 < (value := _number(text)) < math.inf:
-        raise ValueError("expected a positive number of seconds")
-    return value
-
-
-def _verdicts(text: str) -> frozenset[str]:
-    return frozenset(map(_one_of(_FAILABLE), text.replace(",", " ").split()))
-
-
-def _address(text: str) -> str:
-    if "://" in text:
-        raise ValueError(
-            "Ray Data cannot run through Ray Client or the dashboard. Run pytest on a node of the "
-            "cluster, for example with `ray job submit`, and give HOST:PORT or auto"
-        )
-    parts = urlsplit(f"//{text}")
-    if text != "auto" and not (parts.hostname and parts.port):
-        raise ValueError("expected HOST:PORT or auto")
-    return text
-
-
-def _store(text: str) -> str:
-    if text in (*EMBEDDED, "aws"):
-        return text
-    parts = urlsplit(text)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError("expected moto, minio, aws or an http(s):// URL")
-    if parts.username or parts.path.strip("/") or parts.query:
-        raise ValueError("expected only a scheme, a host and a port in the URL")
-    return text.rstrip("/")
-
-
-def _s3_uri(text: str) -> str:
-    if not text.startswith("s3://") or not text[5:].split("/")[0]:
-        raise ValueError("expected s3://bucket or s3://bucket/prefix")
-    return text

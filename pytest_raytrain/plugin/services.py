@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_raytrain.plugin.options import EMBEDDED, SETTINGS
+from pytest_raytrain.plugin.option_values import EMBEDDED
+from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.signals import stop_on_sigterm
 from pytest_raytrain.plugin.suites import IMAGE_CHOICES, corpus_size
 

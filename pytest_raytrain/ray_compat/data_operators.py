@@ -18,18 +18,19 @@ def operator_backlogs(executor: Any) -> list[tuple[str, Backlog]]:
     found = []
     for operator, state in executor._topology.items():
         if operator.input_dependencies and operator_kind(operator.name) != START_UP:
-            queues = [(operator, "internal_output_queue_num_blocks")]
-            queues += [
-                (it, "internal_input_queue_num_blocks") for it in operator.output_dependencies
-            ]
-            waiting = state.output_queue.num_blocks + sum(
-                getattr(*queue, int)() for queue in queues
-            )
+            waiting = waiting_blocks(operator, state)
             made = operator.metrics.num_task_outputs_generated
             finished, actors = operator.has_execution_finished(), operator.get_actor_info()
             backlog = Backlog(waiting, made, finished, actors.running, actors.pending)
             found.append((operator.id, backlog))
     return found
+
+
+def waiting_blocks(operator: Any, state: Any) -> int:
+    """Those that it has made, and the next stage has yet to begin on."""
+    queues = [(operator, "internal_output_queue_num_blocks")]
+    queues += [(it, "internal_input_queue_num_blocks") for it in operator.output_dependencies]
+    return int(state.output_queue.num_blocks + sum(getattr(*queue, int)() for queue in queues))
 
 
 def block_costs(names: Sequence[str], stats: Any) -> StageSeconds:

@@ -16,9 +16,11 @@ from pytest_raytrain.model.stage_seconds import (
     BATCH,
     COLLATE,
     COPY,
+    CPU,
     FETCH,
     FILLING,
     FORMAT,
+    FUSED,
     ITERATOR,
     PLANNING,
     RUNNING,
@@ -31,13 +33,16 @@ from pytest_raytrain.model.stage_seconds import (
     StageSeconds,
     add,
     between_blocks,
+    is_wall_time,
     most_at_once,
 )
 from pytest_raytrain.process.clock import monotonic, unix_time
 from pytest_raytrain.process.pauses import with_missed
+from pytest_raytrain.ray_compat.consumer_cpu import COLLATING, ConsumerCpu
 from pytest_raytrain.ray_compat.data_operators import block_costs, operator_backlogs, operator_kind
 from pytest_raytrain.ray_compat.device_copies import COPIES, DeviceCopies
 from pytest_raytrain.ray_compat.feature import Feature
+from pytest_raytrain.ray_compat.operator_loads import flow_of, settings_of
 from pytest_raytrain.ray_compat.waiting import get_within
 
 _EXECUTOR = "ray.data._internal.execution.streaming_executor:StreamingExecutor"
@@ -78,8 +83,10 @@ class _Execution:
     """When the driver had made its plan and its read tasks, and tasks could start."""
     blocks: dict[str, list[Span]] = field(default_factory=dict)
     """When each was being made, by operator."""
+    fused: dict[str, str] = field(default_factory=dict)
+    """By operator, its name in the accounts. Only its blocks show which stages are timed apart."""
     counted: StageSeconds = field(default_factory=dict)
-    """What the totals already hold of the time between them."""
+    """What the totals already hold of the time between them, and of the operators' flow."""
 
 
 class _OwnTime:
@@ -99,7 +106,8 @@ class _OwnTime:
     def of(self, totals: StageSeconds) -> StageSeconds:
         part, self._since = self.part(), with_missed(monotonic)
         gained, self._seen = add(dict(totals), self._seen, -1), totals
-        return dict(add(self._totals, {name: part * one for name, one in gained.items()}))
+        own = {name: part * value for name, value in gained.items() if is_wall_time(name)}
+        return dict(add(self._totals, gained | own))
 
 
 class RayDataTimings:
@@ -120,12 +128,13 @@ class RayDataTimings:
         self._coordinators: dict[Any, StageSeconds] = {}
         self._own_time = _OwnTime()
         self._copies = DeviceCopies()
+        self._consumer_cpu = ConsumerCpu()
 
     def mark(self) -> Callable[[], StageSeconds]:
         """The totals at this moment. Only the call of what it returns waits for other processes."""
         with self._lock:
             self._count_running()
-            totals = dict(self._spent)
+            totals = add(self._consumer_cpu.totals(), self._spent)
             for stats in self._iterators.values():
                 add(totals, _timers(stats))
             if (copying_s := self._copies.seconds()) is not None:
@@ -199,6 +208,7 @@ class RayDataTimings:
         if self.paused:
             return
         stats = returned[1]
+        self._consumer_cpu.follow_this_thread()
         with self._lock:
             if id(stats) not in self._iterators:  # A shard keeps its timers from pass to pass.
                 self._iterators[id(stats)] = stats
@@ -216,6 +226,12 @@ class RayDataTimings:
             finalize_fn = self._copies.timed(finalize_fn)
         return plain(batches, finalize_fn=finalize_fn, **options)
 
+    def collates(self, plain: Any, *args: Any, **options: Any) -> Any:
+        if options.get("collate_fn") and not self.paused:
+            threads = options.get("num_threadpool_workers", 1)
+            options["collate_fn"] = self._consumer_cpu.timed(options["collate_fn"], threads)
+        return plain(*args, **options)
+
     def _count_running(self) -> None:
         for executor, execution in list(self._executors.items()):
             self._count(executor, execution)
@@ -231,7 +247,7 @@ class RayDataTimings:
     def _count(self, executor: Any, execution: _Execution) -> None:
         if execution.planned is None:
             return
-        named: Counter[str] = Counter()
+        named, totals = Counter[str](), StageSeconds()
         for operator in executor._topology:
             if type(operator).__name__ == "LimitOperator":
                 continue  # It passes on its input's blocks, with the time that made them.
@@ -240,24 +256,34 @@ class RayDataTimings:
                     own = operator.name.rpartition("->")[2]
                     title = title if title.startswith(own) else f"{own} {title}"
                 names = [_numbered(name, named) for name in title.split("->")]
-                spans = execution.blocks.setdefault(names[-1], [])
-                earlier, costs = len(spans), StageSeconds()
-                for stats in filter(None, (block.exec_stats for block in list(blocks))):
-                    if (span := (stats.start_time_s, stats.end_time_s)) not in self._counted:
-                        self._counted.add(span)
-                        costs = block_costs(names, stats)
-                        add(self._spent, costs)
-                        # Ray 2.55 has only each machine's own clock.
-                        if start := getattr(stats, "start_unix_time_s", None):
-                            spans.append((start, start + sum(costs.values())))
-                            if operator_kind(names[-1]) != START_UP:
-                                self._first_rows_at = min(self._first_rows_at, start)
-                if spans[earlier:]:
-                    tasks = most_at_once(spans[max(0, earlier - _OVERLAPPING_BLOCKS) :])
-                    add(self._spent, {(AT_ONCE, f"{tasks} {name}"): 1 for _, name in costs})
-        between = between_blocks(execution.planned, list(execution.blocks.values()))
-        add(add(self._spent, between), execution.counted, -1)
-        execution.counted = between
+                new_blocks = self._count_blocks(execution, names, list(blocks))
+                if fused := execution.fused.get(names[-1]):
+                    add(self._spent, settings_of(executor, operator, fused) or {}, new_blocks)
+                    totals |= flow_of(executor, operator, fused) or {}
+        totals |= between_blocks(execution.planned, list(execution.blocks.values()))
+        add(add(self._spent, totals), execution.counted, -1)
+        execution.counted = totals
+
+    def _count_blocks(self, execution: _Execution, names: list[str], blocks: list[Any]) -> int:
+        """Returns how many of them had not been counted before."""
+        spans = execution.blocks.setdefault(names[-1], [])
+        earlier, costs, count = len(spans), StageSeconds(), 0
+        for stats in filter(None, (block.exec_stats for block in blocks)):
+            if (span := (stats.start_time_s, stats.end_time_s)) in self._counted:
+                continue
+            self._counted.add(span)
+            costs, count = block_costs(names, stats), count + 1
+            fused = execution.fused[names[-1]] = FUSED.join(name for _, name in costs)
+            add(self._spent, costs | {(CPU, fused): stats.cpu_time_s or 0.0})
+            # Ray 2.55 has only each machine's own clock.
+            if start := getattr(stats, "start_unix_time_s", None):
+                spans.append((start, start + sum(costs.values())))
+                if operator_kind(names[-1]) != START_UP:
+                    self._first_rows_at = min(self._first_rows_at, start)
+        if spans[earlier:]:
+            tasks = most_at_once(spans[max(0, earlier - _OVERLAPPING_BLOCKS) :])
+            add(self._spent, {(AT_ONCE, f"{tasks} {name}"): 1 for _, name in costs})
+        return count
 
 
 def _numbered(name: str, named: Counter[str]) -> str:
@@ -300,6 +326,7 @@ def timing_datasets() -> Iterator[RayDataTimings]:
                 hearing = functools.partial(_hearing, after)
                 stack.enter_context(feature.around(alias, hearing))
             stack.enter_context(COPIES.around("finalize", timings.finalizes))
+            stack.enter_context(COLLATING.around("in_threads", timings.collates))
         yield timings
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from pytest_raytrain.explain.sweeps import alike_but_for, function_of, settings_of
 from pytest_raytrain.model.result import Result
 
 
@@ -21,7 +22,7 @@ def axes(results: Sequence[Result]) -> dict[str, list[Axis]]:
     functions = defaultdict(list)
     for result in results:
         if result.rows_per_s is not None:
-            functions[result.test.partition("[")[0], result.unit].append(result)
+            functions[function_of(result), result.unit].append(result)
     found: dict[str, list[Axis]] = defaultdict(list)
     for (function, unit), own in functions.items():
         found[function] += _axes(own, unit)
@@ -29,15 +30,11 @@ def axes(results: Sequence[Result]) -> dict[str, list[Axis]]:
 
 
 def _axes(results: Sequence[Result], unit: str) -> Iterator[Axis]:
-    for name in dict.fromkeys(name for result in results for name in result.params):
-        groups: dict[object, list[dict[str, float]]] = defaultdict(list)
-        for result in (result for result in results if name in result.params):
-            value = result.params[name]
-            alike = groups[frozenset(result.params.items() - {(name, value)})]
-            if not alike or value in alike[-1]:  # Two parameters may print the same.
-                alike.append({})
-            alike[-1][value] = result.rows_per_s or 0.0
-        series = [one for alike in groups.values() for one in alike]
+    for name in settings_of(results):
+        series = [
+            {value: result.rows_per_s or 0.0 for value, result in alike.items()}
+            for alike in alike_but_for(name, results)
+        ]
         if len(values := list(dict.fromkeys(value for one in series for value in one))) > 1:
             yield Axis(name, unit, _ordered(values), series)
 

@@ -7,7 +7,7 @@ from pytest_raytrain.explain.suspects import Growth
 from pytest_raytrain.model.figures import counted_rounds
 from pytest_raytrain.model.measurement import PEAK_MEMORY, Measurement
 from pytest_raytrain.model.result import Result
-from pytest_raytrain.text import duration_scale, number, per_row, short_commit
+from pytest_raytrain.text import duration, duration_scale, number, per_row, short_commit
 
 _NO_STAGE = "no single stage"
 _TITLES = {
@@ -73,7 +73,6 @@ def _growth(growth: Growth) -> str:
 def hot_spot_lines(result: Result) -> Iterator[str]:
     for spot in result.hot_spots:
         seconds = spot.s_per_row - (spot.baseline or 0.0)
-        factor, unit = duration_scale(seconds)
-        figure = f"{number(seconds * factor)} {unit} {per_row(result.unit)}"
+        figure = f"{duration(seconds)} {per_row(result.unit)}"
         figure = f"now takes {figure}" if spot.baseline is None else f"+{figure}"
         yield f"{spot.file}:{spot.line} in {spot.function}: {figure}"

@@ -17,9 +17,10 @@ from pytest_raytrain.gate.recovery import PARTS
 from pytest_raytrain.model.figures import counted_rounds
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.report.axes import Axis
+from pytest_raytrain.report.ranking import case_name, rate_in_turns
 from pytest_raytrain.report.trends import label
 from pytest_raytrain.results.history import Series
-from pytest_raytrain.text import duration_scale, number, plain_text
+from pytest_raytrain.text import duration_scale, number, plain_text, shortened
 
 _WIDTH = 10.5
 _GREY, _BLUE, _RED, _GREEN, _AMBER = "#8c959f", "#0969da", "#cf222e", "#1a7f37", "#bf8700"
@@ -64,7 +65,7 @@ def changes(results: Sequence[Result], names: Sequence[str]) -> str:
         axes.plot(result.interval or [], [row, row], color=colour, linewidth=2)
         axes.plot([result.change or 0], [row], "o", color=colour)
     axes.axvline(0, color=_GREY, linewidth=0.8)
-    axes.set_yticks(range(len(results)), [_label(name.split("::", 1)[-1], 70) for name in names])
+    axes.set_yticks(range(len(results)), [shortened(name.split("::", 1)[-1], 70) for name in names])
     axes.set_ylim(len(results) - 0.4, -0.6)
     # One wild interval must not squeeze the others flat.
     ends = [end for result in results for end in result.interval or ()]
@@ -122,7 +123,7 @@ def _stages(axes: Axes, result: Result) -> None:
         bar[0].set(color=_KINDS[stage.kind])
         value = stage.s_per_row * factor
         axes.bar_label(bar, [number(value) if value >= 0.01 else "<0.01"], padding=3, fontsize=8)
-    axes.set_yticks(range(len(shown)), [_label(name, 30) for name in shown])
+    axes.set_yticks(range(len(shown)), [shortened(name, 30) for name in shown])
     for tick, stage in zip(axes.get_yticklabels(), shown.values(), strict=True):
         tick.set_color(_KINDS[stage.kind])
     axes.invert_yaxis()
@@ -142,12 +143,31 @@ def along(parameters: Sequence[Axis]) -> str:
         for series in axis.series:
             points = [(x, series[value]) for x, value in enumerate(axis.values) if value in series]
             axes.plot(*zip(*points, strict=True), "o-", color=_BLUE, markersize=4, linewidth=0.7)
-        labels = [_label(value, 22) for value in axis.values]
+        labels = [shortened(value, 22) for value in axis.values]
         slant: dict[str, Any] = {"rotation": 25, "ha": "right"}
         crowded = sum(map(len, labels)) > 100 / columns
         axes.set_xticks(range(len(labels)), labels, **(slant if crowded else {}))
-        axes.set_title(_label(axis.name, 40))
+        axes.set_title(shortened(axis.name, 40))
         _rate_axis(axes, axis.unit)
+    return _svg(figure)
+
+
+def sweep(ranked: Sequence[Result]) -> str:
+    """A bar for each case, best first."""
+    figure = _figure(0.9 + 0.28 * len(ranked))
+    axes, best = figure.subplots(), ranked[0].rows_per_s or 0.0
+    for row, result in enumerate(ranked):
+        assert result.ranking
+        colour = "#aceebb" if result.rank == 1 else "#ddf4ff"
+        axes.barh(row, rate_in_turns(result, ranked[0]), 0.7, color=colour)
+        ends = [best * (1 + end) for end in result.ranking.interval or ()]
+        axes.plot(ends, [row] * len(ends), color=_BLUE, linewidth=2)
+    axes.axvline(best, color=_GREY, linewidth=0.8)
+    names = [f"{shortened(case_name(result), 60)}  #{result.rank}" for result in ranked]
+    axes.set_yticks(range(len(ranked)), names)
+    axes.set(ylim=(len(ranked) - 0.4, -0.6), xlim=(0, 1.25 * best))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
+    axes.set_xlabel(f"{shortened(ranked[0].unit, 20)}/s, with the 90% interval against the best")
     return _svg(figure)
 
 
@@ -168,7 +188,7 @@ def timeline(recoveries: Sequence[dict[str, Any]]) -> str:
                 start += seconds
             axes.plot([fault["at_s"]], [row - 0.33], "v", color="black", markersize=5)
             if len(fit["faults"]) <= 4:
-                label, at = _label(fault["fault"], 50), (fault["at_s"], row - 0.33)
+                label, at = shortened(fault["fault"], 50), (fault["at_s"], row - 0.33)
                 axes.annotate(label, at, (6, -2), textcoords="offset points", fontsize=8)
     axes.set_yticks(range(len(recoveries)), [f"fit {n + 1}" for n in range(len(recoveries))])
     axes.set(title="Recovery", xlabel="Seconds", ylim=(len(recoveries) - 0.6, -0.65))
@@ -177,15 +197,10 @@ def timeline(recoveries: Sequence[dict[str, Any]]) -> str:
 
 
 def _rate_axis(axes: Axes, unit: str) -> None:
-    axes.set(ylabel=f"{_label(unit, 20)}/s", ylim=(0, axes.get_ylim()[1] * 1.05))
+    axes.set(ylabel=f"{shortened(unit, 20)}/s", ylim=(0, axes.get_ylim()[1] * 1.05))
     axes.yaxis.set_major_locator(MaxNLocator(5))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
     axes.grid(axis="y")
-
-
-def _label(text: str, most: int) -> str:
-    text = plain_text(text)
-    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
 
 
 def _figure(height: float) -> Figure:

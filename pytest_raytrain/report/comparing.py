@@ -23,6 +23,14 @@ CONFINED_ADVICE = (
     "and the files that today's test writes. To let it write elsewhere, pass "
     "--raytrain-replay=always."
 )
+NO_RIVAL = "no other case could be compared with it"
+
+
+def not_ranked(missing: Missing | None, spent_budget_s: float | None) -> str:
+    if missing is None:
+        return f"the budget of {spent_budget_s:g} s ran out" if spent_budget_s else NO_RIVAL
+    last_line = missing.detail.strip().rpartition("\n")[2][:200]
+    return f"it or the leader gave no measurement in turns ({last_line or missing.reason})"
 
 
 def whole_runs(apart: Apart) -> str:

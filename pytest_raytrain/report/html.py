@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import jinja2
 
 from pytest_raytrain.model.result import Result
-from pytest_raytrain.report import charts, flame_graph, run, trends
+from pytest_raytrain.report import charts, explanation, flame_graph, ranking, run, trends
 from pytest_raytrain.report.axes import axes
-from pytest_raytrain.report.cause import hot_spot_lines
 from pytest_raytrain.report.terminal import short_names
 from pytest_raytrain.results.history import Series
 from pytest_raytrain.text import amount, plain_text
@@ -19,6 +18,7 @@ def render(results: Sequence[Result], complete: bool) -> str:
     sweeps = axes([result for result in in_their_order if result.nodeid in drawn])
     shared, names = short_names(results) if results else ("", [])
     pictures: dict[str, object] = {"changes": None, "tests": {}, "sweeps": {}}
+    rankings = []
     if results:
         compared = [pair for pair in zip(results, names, strict=True) if pair[0].interval]
         del compared[run.MOST_DRAWN :]
@@ -34,6 +34,10 @@ def render(results: Sequence[Result], complete: bool) -> str:
                 },
                 "sweeps": {function: charts.along(own) for function, own in sweeps.items()},
             }
+            rankings = [
+                (ranked, charts.sweep(ranked[: run.MOST_DRAWN]))
+                for ranked in ranking.rankings(in_their_order)
+            ]
     rows = run.table(results)
     return _page(
         "page",
@@ -45,6 +49,8 @@ def render(results: Sequence[Result], complete: bool) -> str:
         columns=[name for name in rows[0] if any(row[name] for row in rows)] if rows else [],
         tests=list(zip(results, names, rows, strict=True)),
         pictures=pictures,
+        rankings=rankings,
+        ranking=ranking,
     )
 
 
@@ -63,5 +69,5 @@ def _page(name: str, **values: object) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"plain": plain_text, "amount": amount, "acceptance": run.acceptance}
-    environment.filters |= {"boxes": flame_graph.boxes, "hot_spots": hot_spot_lines}
+    environment.filters |= {"boxes": flame_graph.boxes, "explanation": explanation.labelled_lines}
     return environment.get_template(f"{name}.html.jinja").render(values)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from pytest_raytrain.model.result import Result
-from pytest_raytrain.report import run
+from pytest_raytrain.report import explanation, ranking, run
 from pytest_raytrain.text import plain_text
 
 # A comment on GitHub holds 65,536 characters.
@@ -21,25 +21,43 @@ def render(results: Sequence[Result], complete: bool) -> str:
         if result.outcome == "failed":
             blocks += [f"### {_code(result.test)}", fenced(result.failure or "It failed.")]
     if results:
-        blocks.append("\n".join(_table(results)))
+        blocks.append("\n".join(_results_table(results)))
+    for ranked in ranking.rankings(results):
+        blocks += _ranking_blocks(ranked)
+    for result in results:
+        if result.explained and result.explanation:
+            lines = [f"{label:<9}  {text}" for label, text in explanation.labelled_lines(result)]
+            blocks += [f"### What limits {_code(result.test)}", fenced("\n".join(lines))]
     remarks = {result.test: run.remark(result) for result in results}
     if notes := [f"- {_code(test)}: {_text(text)}" for test, text in remarks.items() if text]:
         blocks.append("\n".join(notes))
     return "\n\n".join([*blocks, *map(_text, run.circumstances(results))]) + "\n"
 
 
-def _table(results: Sequence[Result]) -> Iterator[str]:
+def _results_table(results: Sequence[Result]) -> Iterator[str]:
     rows = run.table(results)
+    texts = [{name: _text(text) for name, text in row.items()} for row in rows]
+    for result, row in zip(results, texts, strict=True):
+        if result.outcome == "failed":
+            row["verdict"] = f"**{row['verdict']}**"
+    return _table("test", [result.test for result in results], texts)
+
+
+def _ranking_blocks(ranked: Sequence[Result]) -> Iterator[str]:
+    yield f"### {_code(ranking.title(ranked))}"
+    yield "\n".join(_table("case", list(map(ranking.case_name, ranked)), ranking.table(ranked)))
+    yield from map(_text, ranking.findings(ranked))
+
+
+def _table(heading: str, names: Sequence[str], rows: Sequence[dict[str, str]]) -> Iterator[str]:
+    """The rows' texts are Markdown already."""
     columns = [name for name in rows[0] if any(row[name] for row in rows)]
     headings = [_text(name).replace("|", r"\|") for name in columns]
-    yield f"| test | {' | '.join(headings)} |"
+    yield f"| {heading} | {' | '.join(headings)} |"
     yield "|---|" + "".join("---|" if n in ("bound by", "verdict") else "--:|" for n in columns)
-    for result, row in zip(results, rows, strict=True):
-        texts = [_text(row[name]) for name in columns]
-        if result.outcome == "failed":
-            texts[-1] = f"**{texts[-1]}**"
+    for name, row in zip(names, rows, strict=True):
         # A table is cut at each bar before its code is read.
-        cells = [cell.replace("|", r"\|") for cell in (_code(result.test), *texts)]
+        cells = [cell.replace("|", r"\|") for cell in (_code(name), *map(row.__getitem__, columns))]
         yield f"| {' | '.join(cells)} |"
 
 

@@ -7,8 +7,8 @@ from typing import get_args
 from pytest_raytrain.gate.overall import overall
 from pytest_raytrain.model.measurement import WARM_UP, Verdict
 from pytest_raytrain.model.result import Against, Result
-from pytest_raytrain.report import inputs
-from pytest_raytrain.text import number, percent, plain_text, plural, span
+from pytest_raytrain.report import explanation, inputs
+from pytest_raytrain.text import number, percent, plain_text, plural, shortened, span
 
 TITLE = "Throughput"
 INCOMPLETE = "The run was cut short, and this report holds only what had been measured."
@@ -17,6 +17,7 @@ NOTHING_COMPARED = (
 )
 _SATURATED = 0.75
 _NAMED = 3
+_STAGE_CHARACTERS = 24
 _RATE = "rate"
 MOST_DRAWN = 200
 """The HTML report has charts of so many tests, the worst first."""
@@ -137,6 +138,7 @@ def remark(result: Result) -> str | None:
         None if is_unaffected(result) else result.note,
         cause,
         changed,
+        f"not ranked, as {result.ranking.note}" if result.ranking and result.ranking.note else None,
         _slower_warm_up(result),
         result.advice,
         result.guessed,
@@ -196,7 +198,8 @@ def _cells(result: Result, heading: str) -> dict[str, str]:
         "baseline": number(result.baseline.rows_per_s) if result.baseline else "",
         "change": change,
         "detects": "" if result.detectable_drop is None else percent(-result.detectable_drop),
-        "bound by": result.bound or "",
+        "starved": explanation.starved(result),
+        "bound by": shortened(explanation.bound_by(result), _STAGE_CHARACTERS),
         "verdict": status(result),
     }
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from pytest_raytrain.gate.recovery import GOODPUT, PARTS, RECOVERY
 from pytest_raytrain.model.result import Result
-from pytest_raytrain.report import run
-from pytest_raytrain.text import plain_text, plural
+from pytest_raytrain.report import explanation, ranking, run
+from pytest_raytrain.text import number, plain_text, plural
 
 Line = tuple[str, str | None]
 
@@ -33,9 +33,37 @@ def _lines(results: Sequence[Result], width: int) -> Iterator[Line]:
     if recovered := [result for result in measured if RECOVERY in result.metrics]:
         yield from _recoveries(recovered, width)
         yield "", None
+    yield from explanations(measured, width)
+    for ranked in ranking.rankings(results):
+        yield ranking.title(ranked), None
+        names = list(map(ranking.case_name, ranked))
+        yield from _columns("case", names, ranking.table(ranked), [None] * len(names), width)
+        for text in ranking.findings(ranked):
+            yield from _wrapped(text, None, width)
+        yield "", None
     for text, colour in _remarks(results):
-        for line in textwrap.wrap(text, width, subsequent_indent="    ", break_on_hyphens=False):
-            yield line, colour
+        yield from _wrapped(text, colour, width)
+
+
+def explanations(
+    results: Sequence[Result], width: int, *, with_remarks: bool = False
+) -> Iterator[Line]:
+    """Of the tests for which that was asked. The remarks are for output that has nothing else."""
+    for result in results:
+        if not (result.explained and result.rows_per_s):
+            continue
+        yield plain_text(f"{result.test}: {number(result.rows_per_s)} {result.unit}/s"), "bold"
+        lines = list(explanation.labelled_lines(result))
+        if with_remarks:
+            lines += [("note", text) for text in (result.guessed, result.advice) if text]
+        for label, text in lines:
+            yield from _wrapped(f"  {label:<9}  {text}", None, width, indent=13)
+        yield "", None
+
+
+def _wrapped(text: str, colour: str | None, width: int, indent: int = 4) -> Iterator[Line]:
+    lines = textwrap.wrap(text, width, subsequent_indent=" " * indent, break_on_hyphens=False)
+    return ((plain_text(line), colour) for line in lines)
 
 
 def short_names(results: Sequence[Result]) -> tuple[str, list[str]]:
@@ -47,7 +75,23 @@ def short_names(results: Sequence[Result]) -> tuple[str, list[str]]:
 
 
 def _table(results: Sequence[Result], width: int) -> Iterator[Line]:
-    table = run.table(results)
+    shared, names = short_names(results)
+    if shared:
+        yield shared, None
+    colours = [
+        "red" if result.outcome == "failed" else _COLOURS.get(result.verdict or "")
+        for result in results
+    ]
+    yield from _columns("test", names, run.table(results), colours, width)
+
+
+def _columns(
+    heading: str,
+    names: Sequence[str],
+    table: Sequence[dict[str, str]],
+    colours: Sequence[str | None],
+    width: int,
+) -> Iterator[Line]:
     header, rows = list(table[0]), [list(cells.values()) for cells in table]
     used = [index for index in range(len(header)) if any(row[index] for row in rows)]
     widths = {index: max(len(row[index]) for row in [header, *rows]) for index in used}
@@ -55,14 +99,10 @@ def _table(results: Sequence[Result], width: int) -> Iterator[Line]:
     def join(row: Sequence[str]) -> str:
         return "  ".join([*(row[i].rjust(widths[i]) for i in used[:-1]), row[-1]])
 
-    shared, names = short_names(results)
     room = max(4, width - sum(widths.values()) - 2 * len(used))
     column = max(4, *(len(name) if len(name) <= room else 0 for name in names))
-    if shared:
-        yield shared, None
-    yield f"{'test':<{column}}  {join(header)}", "bold"
-    for result, name, row in zip(results, names, rows, strict=True):
-        colour = "red" if result.outcome == "failed" else _COLOURS.get(result.verdict or "")
+    yield f"{heading:<{column}}  {join(header)}", "bold"
+    for name, row, colour in zip(names, rows, colours, strict=True):
         if len(name) > column:  # A line of its own, since a shortened id selects nothing.
             yield name, colour
             name = ""

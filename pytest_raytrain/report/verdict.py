@@ -19,7 +19,7 @@ from pytest_raytrain.model.figures import (
 from pytest_raytrain.model.measurement import FIRST_BATCH, MEMORY_GROWTH, PASS, Measurement
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.model.rules import Rules
-from pytest_raytrain.report import inputs
+from pytest_raytrain.report import explanation, inputs
 from pytest_raytrain.report.cause import hot_spot_lines
 from pytest_raytrain.report.changes import metric_lines, stalled, throughput_lines
 from pytest_raytrain.text import number, told_apart
@@ -56,7 +56,9 @@ def failure_lines(
         if has_slowed(result):
             yield from (f"            {line}" for line in hot_spot_lines(result))
         if any(round_.stages for round_ in counted_rounds(now)):
-            yield f"  bound by  {result.bound}"
+            share = explanation.starved(result)
+            waited = share and f"; the consumer starved {share} of the time"
+            yield f"  bound by  {explanation.bound_by(result)}{waited}"
     if rules.same_inputs:
         yield inputs.OUTSIDE
     yield from remarks

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import runpy
 import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -19,6 +18,7 @@ from pytest_raytrain.ray_compat.connecting import staying_connected
 from pytest_raytrain.ray_compat.exit_handlers import own_exit_handlers
 from pytest_raytrain.ray_compat.file_changes import hearing_file_changes
 from pytest_raytrain.ray_compat.train import FITS
+from pytest_raytrain.scripts.targets import Target
 from pytest_raytrain.scripts.undo_log import UndoLog
 from pytest_raytrain.train.checkpoints import Place
 from pytest_raytrain.train.wrapping import wrapped
@@ -40,13 +40,12 @@ class ScriptHost:
 class Script:
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        target: Target,
         args: str | Iterable[object],
         host: ScriptHost,
         undo_log: UndoLog,
     ) -> None:
-        self.host, self._undo_log = host, undo_log
-        self.path = _found(Path(path).expanduser(), host.root)
+        self.target, self.host, self._undo_log = target, host, undo_log
         self._args = shlex.split(args) if isinstance(args, str) else [str(one) for one in args]
 
     def run(self, on_fit: Callable[[Any], object], *, connects: bool = False) -> bool:
@@ -90,11 +89,11 @@ class Script:
                     own_exit_handlers(),
                     until_cut_short(),
                 ):
-                    runpy.run_path(str(self.path), run_name="__main__")
+                    self.target.run_as_main()
             except SystemExit as ending:
                 if ending.code:
                     raise RaytrainError(
-                        f"{self.path.name} exited with {ending.code!r}, given the arguments "
+                        f"{self.target.name} exited with {ending.code!r}, given the arguments "
                         f"{self._args}. What it printed is in the captured output."
                     ) from None
         if failures:
@@ -105,8 +104,8 @@ class Script:
     def _as_main(self) -> Iterator[None]:
         """Each run finds the process as the first did, and imports the modules beside it anew."""
         argv, folders, variables = sys.argv, list(sys.path), dict(os.environ)
-        modules, folder = set(sys.modules), self.path.parent
-        sys.argv = [str(self.path), *self._args]
+        modules, folder = set(sys.modules), self.target.folder
+        sys.argv = [str(self.target.file or self.target.name), *self._args]
         sys.path.insert(0, str(folder))
         try:
             with contextlib.chdir(Path.cwd()):
@@ -132,11 +131,3 @@ def _logging_changes(undo_log: UndoLog, train_fn: Callable[[], Any]) -> Any:
 def _is_beside(module: str, folder: Path) -> bool:
     file = getattr(sys.modules[module], "__dict__", {}).get("__file__")
     return isinstance(file, str) and file.endswith(".py") and is_own(Path(file).resolve(), folder)
-
-
-def _found(path: Path, root: Path) -> Path:
-    places = list(dict.fromkeys([path.resolve(), (root / path).resolve()]))
-    for place in places:
-        if place.is_file():
-            return place
-    raise RaytrainError(f"There is no script at {' or at '.join(map(str, places))}.")

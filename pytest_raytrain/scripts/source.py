@@ -5,7 +5,7 @@ from typing import Any
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure import sources
 from pytest_raytrain.measure.instruments import Instrument
-from pytest_raytrain.measure.jobs import time_job
+from pytest_raytrain.measure.jobs import counting_drawn_rows, time_drawing, time_job
 from pytest_raytrain.measure.loop import Harness, Source
 from pytest_raytrain.measure.records import RunRecord
 from pytest_raytrain.model.measurement import FIT, JOB
@@ -19,16 +19,16 @@ def kind_and_source(
     script: Script, one_fit: sources.OneFit, setup: sources.Setup
 ) -> tuple[str, Source]:
     """Only a run tells which it is. That one stops short of a fit, and is not measured."""
-    host, name = script.host, script.path.name
+    host, name = script.host, script.target.name
     first = Harness(timeout_s=host.timeout_s, give_up=host.give_up, location=host.connection)
     if setup:
         first.within_deadline(f"The setup of {name}", setup)
-    with hearing_writes() as writes:
+    with hearing_writes() as writes, counting_drawn_rows() as drawn:
         has_fit = first.within_deadline(name, lambda: script.run(lambda _: None, connects=True))
-    if not has_fit and not writes:
+    if not has_fit and not writes and not drawn:
         raise RaytrainError(
             f"{name} ran to its end, and neither fitted a Ray Train V2 trainer nor wrote a dataset "
-            "in its own process. There is nothing to measure."
+            "or drew its batches in its own process. There is nothing to measure."
         )
 
     def changed() -> RaytrainError:
@@ -52,4 +52,5 @@ def kind_and_source(
     if has_fit:
         host.checkpoints()  # Its store, if it needs one, is part of the baseline's key.
         return FIT, sources.runs(fit, setup)
-    return JOB, sources.passes(lambda _: time_job(job), setup)
+    timed = time_job if writes else time_drawing
+    return JOB, sources.passes(lambda _: timed(job), setup)

@@ -1,6 +1,5 @@
 """One case of the image ingest suite."""
 
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
@@ -8,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal
 
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.model.accelerators import Step, check_step
 from pytest_raytrain.process.importing import without_collection
 from pytest_raytrain.workloads.suite import SELECTS, Measure
 from pytest_raytrain.workloads.transforms import IMAGE_BYTES, TransformName, image_transform
@@ -32,16 +32,17 @@ class IngestCase:
     image_columns: int = 1
     batches: int = _BATCHES
     """Of a pass."""
-    step_s: float = 0.0
+    step_s: Step = 0.0
     split: Literal["train", "val", "test"] = "train"
     pin_memory: bool = False
     measure: Measure = field(default="pass", metadata=SELECTS)
 
     def __post_init__(self) -> None:
         least = {"batch_size": 1, "image_columns": 1, "batches": 1, "prefetch_batches": 0}
-        for name, smallest in (least | {"step_s": 0}).items():
-            if not smallest <= (value := getattr(self, name)) < math.inf:
+        for name, smallest in least.items():
+            if (value := getattr(self, name)) < smallest:
                 raise RaytrainError(f"{name} must be {smallest} or more, not {value}.")
+        check_step(self.step_s, "step_s")
         if self.measure == "stream":  # It has no length, so two that differ only in that are one.
             object.__setattr__(self, "batches", _BATCHES)
 
@@ -50,7 +51,10 @@ class IngestCase:
         length = "-stream" if self.measure == "stream" else f"x{self.batches}"
         words = [self.loader, self.transform, f"bs{self.batch_size}{length}"]
         words += [f"pf{self.prefetch_batches}", f"cols{self.image_columns}"]
-        words += [f"step{self.step_s * 1000:g}ms"] * bool(self.step_s)
+        if isinstance(self.step_s, str):
+            words.append(self.step_s)
+        elif self.step_s:
+            words.append(f"step{self.step_s * 1000:g}ms")
         return "-".join([*words, *["pinned"] * self.pin_memory, self.split])
 
     @property

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.faults.plan import OF_NODES
+from pytest_raytrain.model.accelerators import Accelerator
 from pytest_raytrain.workloads.suite import SELECTS, Measure
 from pytest_raytrain.workloads.transforms import IMAGE_BYTES
 
@@ -31,7 +32,7 @@ _IN_EVERY_ID = {
 @dataclass(frozen=True, kw_only=True)
 class _LoopCase:
     loader: Literal["ray_data", "torch", "mock"] = "ray_data"
-    step: Literal["full", "skip", "a100-resnet50"] = "full"
+    step: Literal["full", "skip", Accelerator] = "full"
     step_s: float = 0.0
     """Emulates a train step of this length, whatever `step` says."""
     workers: int = 2
@@ -96,7 +97,7 @@ class _LoopCase:
         from pytest_raytrain.workloads.training.trainer import Training
 
         buffers = {"shuffle_buffer": self.shuffle_buffer, "prefetch_batches": self.prefetch_batches}
-        emulate = self.step_s or (self.step if self.step == "a100-resnet50" else None)
+        emulate = self.step_s or (None if self.step == "full" or self.step == "skip" else self.step)
         training = Training(
             task=task,
             loader={

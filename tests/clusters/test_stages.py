@@ -6,14 +6,17 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import ray.data
+from builders import measurement
 from ray.data.block import BlockMetadata
 from ray.data.collate_fn import NumpyBatchCollateFn
 
 from pytest_raytrain import cluster_fixture
 from pytest_raytrain.explain import stages
-from pytest_raytrain.measure.batches import time_batches, time_call
+from pytest_raytrain.explain.explanation import explain
+from pytest_raytrain.measure.batches import TimedPass, time_batches, time_call
 from pytest_raytrain.measure.instruments import Readings
 from pytest_raytrain.measure.metrics import new_round
+from pytest_raytrain.model.measurement import Run
 from pytest_raytrain.model.stage_seconds import PLANNING, STARTING, tasks_at_once
 from pytest_raytrain.ray_compat.data_timings import timing_datasets
 
@@ -87,7 +90,8 @@ def test_each_stage_of_an_ingest_gets_its_own_time(ray_cpu_cluster, subtests):
             seconds = seconds_of(round_)
             assert seconds.keys() >= {"fetch", "batch", "format", "copy to device"}
             assert [name for name in seconds if seconds[name] >= 0.99 * slow_s] == [stage]
-            assert stages.bound([round_]) == bound
+            found = explain(measurement(Run(rounds=[round_])))
+            assert (found.bound, found.explanation.bottleneck) == (bound, stage)
     assert not hasattr(type(pipeline().iterator())._to_ref_bundle_iterator, "__wrapped__")
 
 
@@ -105,7 +109,7 @@ def test_an_actor_that_starts_slowly_binds_a_pass(ray_cpu_cluster):
     )
     round_ = round_of(time_batches(dataset.iter_batches, 0, None))
     assert 3 <= seconds_of(round_)["starting workers"] < round_.seconds
-    assert stages.bound([round_]) == "start-up"
+    assert explain(measurement(Run(rounds=[round_]))).bound == "start-up"
 
 
 def test_every_way_to_run_a_dataset_counts_an_operator_once_a_round(ray_cpu_cluster):
@@ -215,3 +219,26 @@ def test_the_queue_after_an_operator_is_read(ray_cpu_cluster):
         timings.end_datasets()
     assert 1 < read.waiting < read.made
     assert (naps.made > 0, naps.finished) == (True, False)
+
+
+def test_a_stream_tells_what_its_operators_may_run_and_which_one_runs_ahead(ray_cpu_cluster):
+    class Model:
+        def __call__(self, batch):
+            time.sleep(0.4)
+            return batch
+
+    pool = ray.data.ActorPoolStrategy(size=1)
+    dataset = ray.data.range(8000, override_num_blocks=1000).map_batches(
+        Model, batch_size=None, compute=pool, num_cpus=0.5
+    )
+    with timing_datasets() as timings:
+        batches = iter(dataset.iter_torch_batches(batch_size=8, prefetch_batches=2))
+        rows = sum(len(next(batches)["id"]) for _ in range(6))
+        found = round_of(TimedPass(rows, 1.0, stage_s=timings.mark()())).stages
+        timings.end_datasets()
+    read, model = found.operators
+    assert (model.most_tasks, model.num_cpus, model.fixed_pool) == (1, 0.5, True)
+    assert read.free_cpus == ray_cpu_cluster.resources["CPU"] - 0.5
+    assert read.used_blocks < read.blocks
+    assert model.cpu_s < found.preprocess["MapBatches(Model)"]
+    assert (found.collate_threads, found.consumer_cpu.keys()) == (2, {"step", "collate"})

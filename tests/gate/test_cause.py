@@ -1,11 +1,10 @@
-"""From the stages of two measurements to a cause and a bound."""
+"""From the stages of two measurements to a cause."""
 
 from types import SimpleNamespace
 
 import pytest
-from builders import measurement, reading, result_of, staged
+from builders import measurement, result_of, staged
 
-from pytest_raytrain.explain import stages
 from pytest_raytrain.model.measurement import Metric, Round, Run, Stages
 from pytest_raytrain.model.rules import Gate, Rules
 from pytest_raytrain.model.stage_seconds import (
@@ -115,25 +114,6 @@ def test_a_metric_that_regressed_alone_blames_no_stage():
 
     found = cause(side(1.0, 0.1), side(2.0, 0.3), Rules(metrics={"loss": Gate()}))
     assert found == "no single stage: throughput held"
-
-
-@pytest.mark.parametrize(
-    ("fields", "machine", "bound"),
-    [
-        ({"read": {"R": 1.2}, "preprocess": {"M": 0.6}, "starved": 0.9}, None, "reading"),
-        ({"read": {"R": 0.5}, "preprocess": {"M": 1.3}, "starved": 0.9}, None, "preprocessing"),
-        ({"read": {"R": 1.2}, "consumer": {"step": 0.8}, "starved": 0.2}, None, "consumer"),
-        ({"start_up": {"S": 0.6}, "preprocess": {"M": 0.8}, "starved": 0.9}, None, "start-up"),
-        ({"start_up": {"S": 0.4}, "read": {"R": 0.6}, "starved": 0.9}, None, "reading"),
-        # A loader other than Ray Data shows only whether the machine computed meanwhile.
-        ({"starved": 0.9}, reading(own=1.9), "preprocessing"),
-        ({"starved": 0.9}, reading(own=0.1), "reading"),
-        (None, None, "consumer"),
-    ],
-)
-def test_what_bound_a_round(fields, machine, bound):
-    found = fields and Stages(**fields)
-    assert stages.bound([Round(rows=1, seconds=1.0, machine=machine, stages=found)]) == bound
 
 
 def test_fused_operators_share_a_blocks_time_as_far_as_ray_tells():

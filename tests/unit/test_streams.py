@@ -349,3 +349,13 @@ def test_rounds_after_an_operator_has_finished_do_not_flatter_the_rate(world, mo
     monkeypatch.setattr(stream.RayDataTimings, "backlogs", backlogs)
     result = world.measure(faster_at_the_end, purpose="save")
     assert result.rows_per_s == pytest.approx(200, rel=0.02)
+
+
+@pytest.mark.parametrize(("rate", "busy"), [(900, 900 * 0.224 / 400), (5000, 1.0)])
+def test_an_emulated_accelerator_steps_by_the_rows_and_has_a_utilisation(world, rate, busy):
+    found = world.measure(world.pipeline(rate=rate), "h100-resnet50")
+    assert found.rows_per_s == pytest.approx(min(rate, 400 / 0.224), rel=0.03)
+    assert found.metrics["accelerator_utilisation"].value == pytest.approx(busy, rel=0.03)
+    assert found.explanation.starved == pytest.approx(1 - busy, abs=0.03)
+    with pytest.raises(RaytrainError, match=r"or one of a100-resnet50, .*; not 'h100'"):
+        world.measure(world.pipeline(), "h100")

@@ -10,10 +10,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
-from pytest_raytrain.measure.batches import TimedPass, clock, wait_samples, with_step
+from pytest_raytrain.measure.batches import TimedPass, clock, utilisation, wait_samples, with_step
 from pytest_raytrain.measure.events import Events, Pass
 from pytest_raytrain.measure.instruments.gpu_use import allocations, forget_allocations
 from pytest_raytrain.measure.streams.cuts import Backlogs, Cutter
+from pytest_raytrain.model.accelerators import Step, step_seconds
 from pytest_raytrain.model.stage_seconds import StageSeconds, add
 from pytest_raytrain.ray_compat.data_timings import RayDataTimings, timing_datasets
 
@@ -43,6 +44,8 @@ class _Tally:
     began: float
     rows: int = 0
     batches: int = 0
+    steps_s: float = 0.0
+    """What the emulated steps were due to take."""
     waits: list[float] = field(default_factory=list)
     _is_first: bool = True
     _earlier: StageSeconds = field(default_factory=dict)
@@ -52,7 +55,7 @@ class _Tally:
     ) -> Callable[[], Stretch]:
         """What it returns may wait for other processes."""
         rows, waits, seconds, is_first = self.rows, self.waits, now - self.began, self._is_first
-        batches, self.batches = self.batches, 0
+        batches, steps_s, self.batches, self.steps_s = self.batches, self.steps_s, 0, 0.0
         self.began, self.rows, self.waits, self._is_first = now, 0, [], False
         totals, backlogs = self.timings.mark(), self.timings.backlogs()
 
@@ -60,6 +63,7 @@ class _Tally:
             stage_s = add(totals(), self._earlier, -1)
             add(self._earlier, stage_s)
             samples = wait_samples(waits, from_the_start=is_first) | allocations()
+            samples |= utilisation(steps_s, seconds)
             stage_s = with_step(stage_s, seconds, seconds - sum(waits))
             timed = TimedPass(rows, seconds, batches, samples, stage_s)
             return Stretch(timed, backlogs, math.ceil(rows_needed), ran_out)
@@ -68,7 +72,7 @@ class _Tally:
 
 
 def time_stream(
-    make_batches: Callable[[], Iterable[Any]], step_s: float, count: Callable[[Any], int] | None
+    make_batches: Callable[[], Iterable[Any]], step: Step, count: Callable[[Any], int] | None
 ) -> Stretches:
     one, cutter, ended, rows, catching_up = Pass(count=count), None, None, 0, True
     forget_allocations()
@@ -93,6 +97,7 @@ def time_stream(
                 yield None
             tally.rows += one.rows
             tally.batches += 1
+            tally.steps_s += (step_s := step_seconds(step, one.rows))
             rows += one.rows
             # The steps that a late start has cost are skipped, unless the producer is behind
             # before that. Either way, what it made during the start is gone when the rounds begin.

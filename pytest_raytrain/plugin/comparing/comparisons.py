@@ -1,4 +1,4 @@
-"""After the run's own tests and their teardown: compare the tests that were held back."""
+"""After the run's own tests and their teardown: compare those that were held back, and rank."""
 
 import contextlib
 from collections.abc import Callable, Generator, Sequence
@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from pytest_raytrain.compare.invocation import Invocation
+from pytest_raytrain.compare.invocation import Invocation, open_session
 from pytest_raytrain.compare.pace import Pace
 from pytest_raytrain.compare.paired_test import PairedTest
+from pytest_raytrain.compare.ranking import rank, sweeps_among
 from pytest_raytrain.compare.replays import Replay, replay_all
 from pytest_raytrain.compare.side_process import FOLDER_VARIABLE
 from pytest_raytrain.compare.trees.checkout import Code
@@ -28,6 +29,7 @@ from pytest_raytrain.results import baseline_file
 
 _SHARED = ["cluster", "address", "scale", "overrides", "s3", "storage", "images", "machine"]
 _SHARED += ["timeout_s", "kill_nodes", "workers"]
+_PACE = pytest.StashKey[Pace]()
 
 
 def compare_held(session: pytest.Session, *, cut_short: bool) -> None:
@@ -64,6 +66,20 @@ def compare_held(session: pytest.Session, *, cut_short: bool) -> None:
         for nodeid, (test, _) in waiting.items():
             if nodeid in so_far:
                 test.release(config, so_far[nodeid])
+
+
+def rank_cases(config: pytest.Config, results: Sequence[Result]) -> list[Result]:
+    """Returns the results that have gained a ranking."""
+    if not (sweeps := sweeps_among(results)):
+        return []
+    stop_on_sigterm(config)
+    try:
+        with open_session(_invocation(config), "the other side", _pace(config), code=None) as both:
+            return rank(sweeps, both)
+    except RaytrainError as error:
+        raise pytest.UsageError(f"--raytrain-rank: {error}") from None
+    finally:
+        progress_of(config).show("")
 
 
 def _replay(test: HeldTest, keep: Callable[[Result], None]) -> Replay:
@@ -129,4 +145,7 @@ def _invocation(config: pytest.Config) -> Invocation:
 
 
 def _pace(config: pytest.Config) -> Pace:
-    return Pace(progress_of(config), config.stash[SETTINGS].budget_s)
+    """The replays and the ranking share one budget."""
+    return config.stash.setdefault(
+        _PACE, Pace(progress_of(config), config.stash[SETTINGS].budget_s)
+    )

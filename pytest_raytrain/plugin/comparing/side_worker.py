@@ -22,7 +22,7 @@ from pytest_raytrain.plugin.output.errors import traceback_of, without_secrets
 from pytest_raytrain.plugin.selection import is_measured
 from pytest_raytrain.plugin.services import services_of
 from pytest_raytrain.plugin.signals import abandon_run, stop_on_sigterm
-from pytest_raytrain.plugin.stash import MEASURED_TEST, PARTNER
+from pytest_raytrain.plugin.stash import BENCHMARK, MEASURED_TEST, PARTNER
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.environment import despite_imports
 from pytest_raytrain.process.watchdog import watch
@@ -77,6 +77,7 @@ class SideWorker:
             # Or code beside the rootdir would be the workers' own install, on both sides.
             code=Path(self._launch.tree),
             baselines=Path(self._launch.folder, "baselines"),
+            rank=False,
             json=None,
             markdown=None,
             html=None,
@@ -103,7 +104,8 @@ class SideWorker:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
-        session.items.sort(key=lambda item: self._launch.tests.index(self._name(item)))
+        by_name = {self._name(item): item for item in session.items}
+        session.items[:] = [by_name[name] for name in self._launch.tests if name in by_name]
         timeout_s = session.config.stash[SETTINGS].timeout_s
         if session.items:
             # What fails here fails again in the test's own fixture, and is reported with the test.
@@ -124,6 +126,8 @@ class SideWorker:
         self._done, self._traceback = Done(result=None), ""
         with watch(self._overdue, partial(abandon_run, item)):
             outcome = yield
+        if BENCHMARK in item.stash:  # The test may run again, with a new fixture.
+            del item.stash[BENCHMARK]
         if self._wanted == self._name(item):
             self._wanted = None
             checkouts = list(map(Path, self._launch.checkouts))

@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from pytest_raytrain.plugin.output.job_outputs import keep_outputs
 from pytest_raytrain.plugin.output.unfinished import FromWorkers
 from pytest_raytrain.plugin.signals import stop_on_sigterm
 from pytest_raytrain.plugin.stash import KEEP_UNFINISHED, WORKERS_FOLDER
-from pytest_raytrain.report import formats, run, terminal
+from pytest_raytrain.report import formats, ranking, run, terminal
 from pytest_raytrain.report.file import ReportFile
 from pytest_raytrain.text import plain_text
 
@@ -65,6 +65,16 @@ class ReportingHooks:
         if payload.get("entry"):
             benchmark_adapter.adopt(self._config, report.nodeid, payload["entry"])
 
+    @property
+    def so_far(self) -> list[Result]:
+        return list(self._results.values())
+
+    def update(self, results: Sequence[Result]) -> None:
+        """For tests that have ended. The files get them when they are written whole."""
+        by_test = {result.nodeid: result for result in results}
+        for nodeid, result in self._results.items():
+            self._results[nodeid] = by_test.get(result.nodeid, result)
+
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self) -> None:
         if self._from_workers is None:
@@ -98,12 +108,12 @@ class ReportingHooks:
             self._results.setdefault(nodeid, result)
         ran_out = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
         complete = ran_out and not (session.shouldstop or session.shouldfail or self.crashed)
-        if run.fails_overall(list(self._results.values())):
+        if run.fails_overall(self.so_far):
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
         for file in self._files.values():
             failed = file.format is formats.RELEASE and exitstatus != pytest.ExitCode.OK
             try:
-                file.finish(list(self._results.values()), complete=complete and not failed)
+                file.finish(self.so_far, complete=complete and not failed)
             except Exception as error:  # One file's failure costs no other.
                 reason = error.strerror if isinstance(error, OSError) else repr(error)
                 print(f"\nCould not write {file.path}: {reason}.", file=sys.stderr)
@@ -125,8 +135,13 @@ class ReportingHooks:
         if not self._results:
             terminalreporter.line("No test was measured, so nothing was compared.", yellow=True)
         width = max(100, self._config.get_terminal_writer().fullwidth)
-        for text, colour in terminal.summary(list(self._results.values()), self._stale, width):
+        lines = terminal.summary(self.so_far, self._stale, width)
+        if self._settings.script and not self._settings.against:  # No verdict is expected of it.
+            lines = terminal.explanations(self.so_far, width, with_remarks=True)
+        for text, colour in lines:
             terminalreporter.line(text, **({colour: True} if colour else {}))
+        if self._settings.rank and not any(result.ranking for result in self.so_far):
+            terminalreporter.line(ranking.NOTHING_RANKED, yellow=True)
         for one in self._config.stash[SETTINGS].accept:
             if not any(one.matches(result.test) for result in self._results.values()):
                 text = f"The accepted pattern {one.pattern} matches no measured test."

@@ -12,6 +12,7 @@ from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.fit_rounds import ACCELERATOR
 from pytest_raytrain.measure.metered import metered, timed
 from pytest_raytrain.measure.rows import size
+from pytest_raytrain.model.accelerators import step_seconds
 from pytest_raytrain.workloads.training.checkpoints import ModelState
 from pytest_raytrain.workloads.training.loaders import MockLoader, on_device
 from pytest_raytrain.workloads.training.resuming import (
@@ -20,7 +21,7 @@ from pytest_raytrain.workloads.training.resuming import (
     share_of,
     without_rows,
 )
-from pytest_raytrain.workloads.training.settings import PROFILES, TrainingSettings
+from pytest_raytrain.workloads.training.settings import TrainingSettings
 from pytest_raytrain.workloads.training.task import Batch
 
 Select = Callable[[Iterable[Batch]], Iterator[Batch]]
@@ -128,7 +129,7 @@ class Loop:
     def _train_step(self, batch: Batch | None, rows: int) -> torch.Tensor | None:
         if (emulate := self._plan.emulate) and rows:
             with timed(ACCELERATOR):
-                time.sleep(PROFILES[emulate] * rows if isinstance(emulate, str) else emulate)
+                time.sleep(step_seconds(emulate, rows))
         if not self._trains:
             return None
         loss = self._loss(batch, self._plan.batch_size)

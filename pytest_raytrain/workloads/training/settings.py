@@ -2,9 +2,9 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Literal
 
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.model.accelerators import ACCELERATORS, Step
 from pytest_raytrain.ray_compat.train import (
     require_async_upload,
     require_data_resume,
@@ -12,9 +12,6 @@ from pytest_raytrain.ray_compat.train import (
 )
 from pytest_raytrain.workloads.training.loaders import Loader, RayDataLoader
 from pytest_raytrain.workloads.training.task import Task
-
-# Seconds a row. MLPerf Storage emulates ResNet-50 on an A100 as 0.435 s for a batch of 400.
-PROFILES = {"a100-resnet50": 0.435 / 400}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +33,7 @@ class TrainingSettings:
     async_upload: bool = False
     skip_train_step: bool = False
     skip_val_step: bool = False
-    emulate: float | Literal["a100-resnet50"] | None = None
+    emulate: Step | None = None
     """Sleep in place of the train step: so many seconds, or what that accelerator would take."""
     seed: int = 42
 
@@ -54,9 +51,9 @@ class TrainingSettings:
                     f"{name} must be a whole number of {smallest} or more, not {value!r}."
                 )
         seconds = isinstance(self.emulate, int | float) and 0 < self.emulate < math.inf
-        if not seconds and self.emulate not in (None, *PROFILES):
+        if not seconds and self.emulate not in (None, *ACCELERATORS):
             raise RaytrainError(
-                f"emulate is a positive number of seconds, or one of {', '.join(PROFILES)}; "
+                f"emulate is a positive number of seconds, or one of {', '.join(ACCELERATORS)}; "
                 f"not {self.emulate!r}."
             )
         if self.emulate and self.skip_train_step:

@@ -1,0 +1,82 @@
+"""Pipelines whose limit is known by construction."""
+
+import io
+import time
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Literal
+
+import numpy as np
+from PIL import Image
+
+READ, STORE, MAP, MODEL = "ReadBlocks", "ReadFiles", "MapBatches(transform)", "MapBatches(Model)"
+
+Work = Callable[[], object]
+"""What a stage does for each block, which is also a batch."""
+
+
+@cache
+def _jpeg() -> bytes:
+    noise = np.random.default_rng(0).integers(0, 256, (240, 320, 3), dtype=np.uint8)
+    Image.fromarray(noise).save(encoded := io.BytesIO(), "JPEG")
+    return encoded.getvalue()
+
+
+def decode(images: int) -> None:
+    for _ in range(images):
+        Image.open(io.BytesIO(_jpeg())).resize((224, 224))
+
+
+def compress(kilobytes: int) -> None:
+    zlib.compress(np.random.default_rng(0).integers(0, 16, kilobytes * 1000, np.uint8).tobytes())
+
+
+def parse(lines: int) -> None:
+    line = ",".join(map(str, range(500)))
+    for _ in range(lines):
+        sorted(float(field) % 7 for field in line.split(","))
+
+
+def wait(seconds: float) -> Work:
+    return partial(time.sleep, seconds)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    limit: str
+    way: Literal["stream", "pass", "job", "fit"] = "stream"
+    read: Work = int
+    transform: Work = int
+    model: Work | None = None
+    """It runs in a pool of actors."""
+    collate: Work = int
+    step: Work = int
+    actors: int = 1
+    num_cpus: float = 1.0
+    """Of the tasks that read and transform."""
+    prefetch: int = 1
+    store_bytes_per_s: float | None = None
+    """With this, the blocks come from S3, through a link of that speed."""
+    blocks: int = 1500
+
+
+CASES = {
+    "a read that waits": Case(limit=READ, read=wait(0.26), transform=wait(0.04), step=wait(0.06)),
+    "a read that computes": Case(limit=READ, read=partial(compress, 4000), step=wait(0.04)),
+    "a map that waits": Case(limit=MAP, read=wait(0.03), transform=wait(0.33), step=wait(0.07)),
+    "a map that computes": Case(limit=MAP, transform=partial(decode, 120), step=wait(0.035)),
+    "too few actors that wait": Case(limit=MODEL, model=wait(0.14), step=wait(0.045)),
+    "too few actors that compute": Case(limit=MODEL, model=partial(parse, 2000), step=wait(0.03)),
+    "a collate that computes": Case(limit="collate", collate=partial(decode, 90), step=wait(0.05)),
+    "a small prefetch": Case(limit="collate", collate=wait(0.13), step=wait(0.04)),
+    "a step that waits": Case(limit="step", transform=partial(compress, 2500), step=wait(0.15)),
+    "a step that computes": Case(limit="step", transform=wait(0.12), step=partial(parse, 2500)),
+    "a throttled store": Case(limit=STORE, store_bytes_per_s=3e6, step=wait(0.06)),
+    "a job's slow map": Case(limit=MAP, way="job", read=wait(0.2), transform=wait(0.4), blocks=16),
+    "a pass's slow step": Case(
+        limit="step", way="pass", read=wait(0.2), step=wait(0.25), blocks=20
+    ),
+    "a fit's slow map": Case(limit=MAP, way="fit", transform=wait(0.24), step=wait(0.08)),
+}

@@ -1,0 +1,72 @@
+"""`raytrain run`. It is a pytest run of one bundled test, apart from the project's own tests."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from pytest_raytrain.compare.trees.repository import Repository
+from pytest_raytrain.errors import RaytrainError
+
+_TEST = "pytest_raytrain.plugin.script_test"
+_PASSED, _FAILED, _COULD_NOT = 0, 1, 2
+
+
+def run(options: argparse.Namespace) -> int:
+    root = _root(options)
+    target = {"args": options.after_dashes, **_target(options, root)}
+    command = [sys.executable, "-P", "-m", "pytest", "--pyargs", _TEST, f"--rootdir={root}"]
+    # Neither the project's settings for its tests nor other plugins have a say in a script's run.
+    command += ["-c", os.devnull, "--noconftest", "-praytrain", "-pbenchmark", "-pno:cacheprovider"]
+    command += ["-qq", "-rN", "--tb=short", "--disable-warnings", "--raytrain-explain"]
+    command.append(f"--raytrain-script={json.dumps(target)}")
+    if options.against:
+        command += [f"--raytrain-against={options.against}", "--raytrain-replay=always"]
+    for form in ("json", "markdown", "html"):
+        if path := getattr(options, form):
+            command.append(f"--raytrain-{form}={path}")
+    env = {name: text for name, text in os.environ.items() if not name.startswith("PYTEST_")}
+    env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    with tempfile.TemporaryDirectory() as no_baselines:
+        command += [*options.plugin_options, f"--raytrain-baselines={no_baselines}"]
+        status = _status_of(command, env)
+    return status if status in (_PASSED, _FAILED) else _COULD_NOT
+
+
+def _root(options: argparse.Namespace) -> Path:
+    try:
+        return Repository.around(Path.cwd()).top
+    except RaytrainError as error:
+        if options.against:
+            raise RaytrainError(f"--against {options.against}: {error}") from None
+        return Path.cwd()
+
+
+def _target(options: argparse.Namespace, root: Path) -> dict[str, str]:
+    if options.module:
+        return {"module": options.module}
+    script: Path = options.script.expanduser()
+    if not script.is_file():
+        raise RaytrainError(f"There is no script at {script}. For a module, use -m.")
+    if not script.resolve().is_relative_to(root):
+        if options.against:
+            raise RaytrainError(
+                f"{script} lies outside {root}, so both sides would run the same file. "
+                "Run this in the script's own repository."
+            )
+        return {"path": str(script)}
+    # A relative path leads each side of a comparison to its own copy.
+    return {"path": os.path.relpath(script.resolve())}
+
+
+def _status_of(command: list[str], env: dict[str, str]) -> int:
+    # In a group of its own, it hears of Ctrl-C only once, from us, and tears down in order.
+    with subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, process_group=0) as process:
+        try:
+            return process.wait()
+        finally:
+            process.terminate()
+            process.wait()

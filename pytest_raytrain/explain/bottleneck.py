@@ -1,0 +1,100 @@
+"""Which of a pipeline's limits holds its rate, and why."""
+
+from typing import NamedTuple
+
+from pytest_raytrain.explain.pipeline import Limit, Pipeline
+from pytest_raytrain.model.explanation import FED, Reason
+from pytest_raytrain.model.stage_seconds import COLLATE, OUTSIDE, SCHEDULING, STEP
+
+# A limit that is busy for less of the time does not explain the rate.
+_FULL = 0.7
+# Cores that are this busy leave nothing for a further task.
+_NO_SPARE_CORES = 0.9
+# Tasks that compute for less of their time are mostly waiting.
+_COMPUTES = 0.5
+
+
+class Bottleneck(NamedTuple):
+    stage: str
+    reason: Reason
+    limit: Limit | None
+    """The fullest. The stage is one of its own, unless something serial takes longer."""
+
+
+def starved(pipeline: Pipeline) -> float | None:
+    """The share of the time in which the loop waited for a batch, or None if there is no loop."""
+    loop = pipeline.limit("loop")
+    if loop is None:
+        return None
+    busy_s = sum(pipeline.wall[name] for name in loop.seconds) / loop.lanes
+    return max(0.0, 1 - (busy_s + pipeline.serial.get(OUTSIDE[1], 0.0)) / pipeline.row_s)
+
+
+def running_s(pipeline: Pipeline) -> float:
+    """A row's time without what is serial. The gaps between tasks are a part of running."""
+    serial_s = sum(pipeline.serial.values()) - pipeline.serial.get(SCHEDULING[1], 0.0)
+    return max(pipeline.row_s - serial_s, pipeline.row_s / 20)
+
+
+def _cores_s(pipeline: Pipeline) -> float:
+    """The cores' least time for a row while the pipeline runs. A start keeps them busy too."""
+    cores = pipeline.limit("cores")
+    return cores.row_s * running_s(pipeline) / pipeline.row_s if cores else 0.0
+
+
+def computing(pipeline: Pipeline, stage: str) -> float | None:
+    if stage not in pipeline.cpu or not pipeline.wall[stage]:
+        return None
+    return min(1.0, pipeline.cpu[stage] / pipeline.wall[stage])
+
+
+def find_bottleneck(pipeline: Pipeline) -> Bottleneck:
+    limit = _fullest(pipeline)
+    serial_s, serial = sum(pipeline.serial.values()), pipeline.serial
+    if serial and serial_s > (min(limit.row_s, running_s(pipeline)) if limit else 0.0):
+        stage = max(serial, key=serial.__getitem__)
+        is_held = stage == SCHEDULING[1] and limit and _is_held_back(pipeline, limit)
+        if not is_held:
+            return Bottleneck(stage, "cost", limit)
+    if limit is None:
+        return Bottleneck(STEP[1], "cost", None)
+    return Bottleneck(limit.largest, _reason(pipeline, limit), limit)
+
+
+def _fullest(pipeline: Pipeline) -> Limit | None:
+    """A consumer that starves is not what holds the rate, however much of the time it takes."""
+    share = starved(pipeline)
+    if share is not None and share <= 1 - FED:
+        return pipeline.limit("loop")
+    others = [limit for limit in pipeline.limits if limit.of not in ("loop", "cores")]
+    fullest = max(others, key=lambda limit: limit.row_s, default=pipeline.limit("loop"))
+    cores = pipeline.limit("cores")
+    if fullest is None or fullest.of == "loader" or not (cores and cores.seconds):
+        return fullest
+    is_crowded = cores.row_s >= _NO_SPARE_CORES * pipeline.row_s
+    return cores if is_crowded and _cores_s(pipeline) > fullest.row_s else fullest
+
+
+def _reason(pipeline: Pipeline, limit: Limit) -> Reason:
+    if limit.of in ("loop", "loader", "iterator"):
+        return "cost"
+    if limit.of == "cores":
+        return "cores"
+    if limit.row_s < _FULL * running_s(pipeline):
+        return "backpressure" if _is_held_back(pipeline, limit) else "unclear"
+    share, cores = computing(pipeline, limit.largest), pipeline.limit("cores")
+    if share is None:
+        return "cost"
+    if share < _COMPUTES:
+        return "store" if pipeline.kinds[limit.largest] == "reading" else "parallelism"
+    if limit.largest == COLLATE:  # Further threads may only share Python's GIL.
+        return "cost"
+    return "cores" if cores and cores.row_s >= _NO_SPARE_CORES * pipeline.row_s else "parallelism"
+
+
+def _is_held_back(pipeline: Pipeline, limit: Limit) -> bool:
+    """Ray also reports backpressure for an operator that runs all the tasks that it may."""
+    idle_s = running_s(pipeline) - limit.row_s
+    operators = (other.operator for other in pipeline.limits if other.operator)
+    held_s = max((operator.backpressure_s for operator in operators), default=0.0)
+    return limit.of in ("tasks", "cpus") and held_s > limit.row_s + idle_s / 2

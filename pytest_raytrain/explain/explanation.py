@@ -1,0 +1,147 @@
+"""What limits a measurement's rate, what would raise it, and what its consumer needs."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pytest_raytrain.explain.bottleneck import (
+    Bottleneck,
+    computing,
+    find_bottleneck,
+    running_s,
+    starved,
+)
+from pytest_raytrain.explain.pipeline import Limit, Pipeline, pipeline_of
+from pytest_raytrain.explain.predictions import WhatIf, outcomes, predicted
+from pytest_raytrain.model.explanation import FED, Explanation, Prediction, Workers
+from pytest_raytrain.model.figures import counted_rounds
+from pytest_raytrain.model.measurement import Measurement, Round
+from pytest_raytrain.model.result import Kind
+from pytest_raytrain.model.stage_seconds import COLLATE, SCHEDULING
+
+# A stage that takes less of any limit's time than this has nothing to give.
+_NEGLIGIBLE = 0.05
+# Ray Data collates in at most so many threads, whatever prefetch_batches is.
+_MOST_COLLATE_THREADS = 4
+
+
+class Explained(NamedTuple):
+    bound: Kind
+    explanation: Explanation
+
+
+def explain(now: Measurement, *, on_one_machine: bool = True) -> Explained:
+    rounds = counted_rounds(now)
+    pipeline = pipeline_of(rounds, on_one_machine=on_one_machine)
+    bottleneck, cores = find_bottleneck(pipeline), pipeline.limit("cores")
+    stage, runner = bottleneck.stage, _runner(pipeline, bottleneck.stage)
+    cpu_s = cores.row_s * cores.lanes if cores else sum(pipeline.cpu.values()) or None
+    found = Explanation(
+        bottleneck=stage,
+        reason=bottleneck.reason,
+        starved=starved(pipeline),
+        s_per_row=pipeline.wall.get(stage),
+        computing=computing(pipeline, stage),
+        cores=cores.lanes if cores else None,
+        cpu_s_per_row=cpu_s,
+    )
+    if runner:
+        busy_s = sum(pipeline.wall[name] for name in runner.seconds) / runner.lanes
+        busy = min(1.0, busy_s / running_s(pipeline))
+        found = found.but(count=_count(pipeline, runner), workers=_workers(runner), busy=busy)
+    is_known = bottleneck.limit and bottleneck.reason not in ("backpressure", "unclear")
+    if is_known and stage != SCHEDULING[1] and not _misses_a_producer(now, rounds):
+        predictions = sorted(_predictions(pipeline, bottleneck), key=lambda it: -it.rows_per_s)
+        gains = {
+            prediction.stage: prediction.rows_per_s * pipeline.row_s - 1
+            for prediction in predictions
+            if prediction.count is None
+        }
+        found = found.but(predictions=predictions, gains=gains)
+    if fed_row_s := _fed_row_s(pipeline, now):
+        # The consumer's own limits are no limit to how many like it the producers could feed.
+        alone = WhatIf(without=("loop", "threads", "iterator", "gil"))
+        producing_s = max(outcomes(pipeline, bottleneck, alone)).row_s
+        found = found.but(cores_needed=cpu_s and cpu_s / fed_row_s)
+        if producing_s and not _misses_a_producer(now, rounds):
+            found = found.but(consumers_fed=pipeline.ranks * fed_row_s / producing_s)
+    return Explained(pipeline.kinds.get(stage, "consumer"), found)
+
+
+def _fed_row_s(pipeline: Pipeline, now: Measurement) -> float | None:
+    """A row's time at which the consumer is fed. None for a loop that only draws the batches."""
+    if (loop := pipeline.limit("loop")) is None:
+        return None
+    has_step = now.of_fits or "step_s" in now.work or loop.row_s >= _NEGLIGIBLE * pipeline.row_s
+    return loop.row_s / FED if has_step else None
+
+
+def _misses_a_producer(now: Measurement, rounds: list[Round]) -> bool:
+    """One that ran far ahead in the warm-up, and then rested, shows nothing of its cost."""
+
+    def producers(of: list[Round]) -> set[str]:
+        staged = [round_.stages for round_ in of if round_.stages]
+        return {name for stages in staged for name in (*stages.read, *stages.preprocess)}
+
+    return not producers([run.warm_up for run in now.runs if run.warm_up]) <= producers(rounds)
+
+
+def _runner(pipeline: Pipeline, stage: str) -> Limit | None:
+    """The tasks or threads that run this stage, where it is known how many there may be."""
+    for limit in pipeline.limits:
+        if stage in limit.seconds and (limit.operator or (limit.of, stage) == ("threads", COLLATE)):
+            return limit
+    return None
+
+
+def _count(pipeline: Pipeline, runner: Limit) -> int:
+    return round(runner.lanes if runner.operator else runner.lanes / pipeline.ranks)
+
+
+def _workers(runner: Limit) -> Workers:
+    if runner.operator is None:
+        return "thread"
+    return "actor" if runner.operator.fixed_pool else "task"
+
+
+def _predictions(pipeline: Pipeline, bottleneck: Bottleneck) -> Iterator[Prediction]:
+    shares = dict(pipeline.serial)
+    for limit in pipeline.limits:
+        for name, seconds in limit.seconds.items():
+            shares[name] = max(shares.get(name, 0.0), seconds / limit.lanes)
+    shares.pop(SCHEDULING[1], None)
+    for name, seconds in shares.items():
+        if seconds < _NEGLIGIBLE * pipeline.row_s:
+            continue
+        if outcome := predicted(pipeline, bottleneck, WhatIf(free=[name])):
+            yield Prediction(
+                stage=name, rows_per_s=1 / outcome.row_s, next_bottleneck=outcome.next_bottleneck
+            )
+        if more := _with_more_workers(pipeline, bottleneck, name):
+            yield more
+
+
+def _with_more_workers(pipeline: Pipeline, bottleneck: Bottleneck, stage: str) -> Prediction | None:
+    runner = _runner(pipeline, stage)
+    if runner is None or runner.largest != stage:
+        return None
+    # A store that is slow to answer gives more to more tasks. One that is at its limit does not.
+    if bottleneck.reason == "store" and stage == bottleneck.stage:
+        return None
+    count, operator = 2 * _count(pipeline, runner), runner.operator
+    if operator is None and count > _MOST_COLLATE_THREADS:
+        return None
+    if not (outcome := predicted(pipeline, bottleneck, WhatIf(doubled=runner.seconds.keys()))):
+        return None
+    needs_cpus = False
+    if operator and operator.fixed_pool:  # The other operators' tasks need some too.
+        needs_cpus = runner.lanes * operator.num_cpus >= operator.free_cpus
+    elif operator:
+        needs_cpus = count * operator.num_cpus > operator.free_cpus
+    return Prediction(
+        stage=stage,
+        count=count,
+        workers=_workers(runner),
+        needs_cpus=needs_cpus,
+        rows_per_s=1 / outcome.row_s,
+        next_bottleneck=outcome.next_bottleneck,
+    )

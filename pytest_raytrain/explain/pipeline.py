@@ -1,0 +1,188 @@
+"""A pipeline as the things that can be full: a loop, threads, an operator's tasks, or the cores.
+
+Each has some lanes, and every row needs some of their seconds. So each sets a least time for a
+row, and the longest of those is the pipeline's. All seconds here are for one row that arrived.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Literal
+
+from pytest_raytrain.explain import stages
+from pytest_raytrain.model.figures import lasted_s
+from pytest_raytrain.model.measurement import Operator, Round
+from pytest_raytrain.model.result import Kind
+from pytest_raytrain.model.stage_seconds import (
+    BATCH,
+    COLLATE,
+    COPY,
+    FETCH,
+    FORMAT,
+    ITERATOR_STAGES,
+    OUTSIDE,
+    STEP,
+)
+
+Seconds = dict[str, float]
+"""By stage."""
+
+# A limit that needs less than this part of a row's time is none.
+_NOTHING = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Limit:
+    of: Literal["loop", "iterator", "threads", "tasks", "cpus", "cores", "gil", "loader"]
+    """`cpus` are those that Ray's tasks reserve, and `cores` are the machine's."""
+    lanes: float
+    seconds: Seconds
+    overhead_s: float = 0.0
+    """What belongs to no stage."""
+    operator: Operator | None = None
+
+    @property
+    def row_s(self) -> float:
+        return (sum(self.seconds.values()) + self.overhead_s) / self.lanes
+
+    @property
+    def largest(self) -> str:
+        return max(self.seconds, key=self.seconds.__getitem__)
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    row_s: float
+    """As measured."""
+    kinds: dict[str, Kind]
+    wall: Seconds
+    cpu: Seconds
+    """These two are over all tasks or ranks."""
+    serial: Seconds
+    """Nothing else runs meanwhile, as during a start."""
+    ranks: int
+    limits: list[Limit] = field(default_factory=list)
+
+    def limit(self, of: str) -> Limit | None:
+        return next((limit for limit in self.limits if limit.of == of), None)
+
+
+def pipeline_of(rounds: Sequence[Round], *, on_one_machine: bool) -> Pipeline:
+    """The readings of several machines are those of a typical one, and so give no totals."""
+    rows, costs = sum(round_.rows for round_ in rounds), stages.mean_costs(rounds)
+    staged = [round_.stages for round_ in rounds if round_.stages]
+    ranks = max((found.ranks for found in staged), default=1)
+    wall, cpu = {name: cost.seconds for name, cost in costs.items()}, Seconds()
+    operators = _merged([operator for found in staged for operator in found.operators or ()], rows)
+    cpu_ahead_s = 0.0
+    for operator in operators:
+        names = [name for name in operator.stages if wall.get(name)]
+        whole_s = sum(wall[name] for name in names)
+        # The work on blocks that only lengthen a queue is no cost of the rows that arrived.
+        used = operator.used_blocks / operator.blocks if operator.blocks else 1.0
+        cpu_ahead_s += (1 - used) * operator.cpu_s
+        # Ray reads the CPU time of a whole task, so its stages share that by their wall times.
+        cpu |= {name: used * operator.cpu_s * wall[name] / whole_s for name in names}
+        wall |= {name: used * wall[name] for name in names}
+    for name in wall.keys() & {name for found in staged for name in found.consumer_cpu or ()}:
+        spent_s = sum((found.consumer_cpu or {}).get(name, 0.0) for found in staged)
+        cpu[name] = min(wall[name], spent_s / rows)
+    serial = {name: wall[name] for name, cost in costs.items() if cost.kind == "start-up"}
+    if OUTSIDE[1] in wall:
+        serial[OUTSIDE[1]] = wall[OUTSIDE[1]] / ranks
+    row_s = sum(round_.seconds for round_ in rounds) / rows
+    kinds = {name: cost.kind for name, cost in costs.items()}
+    found = Pipeline(row_s, kinds, wall, cpu, serial, ranks)
+    alone = _without_waits_for_a_core(found, rounds)
+    threads = max((found.collate_threads or 1 for found in staged), default=1)
+    limits = [*_of_the_consumer(found, alone, threads), *_of_the_producers(found, alone, operators)]
+    if unknown := _unknown_producers(found, operators):
+        limits.append(Limit("tasks", max(ranks, *(costs[name].lanes for name in unknown)), unknown))
+    if on_one_machine and (cores := _of_the_cores(found, rounds, cpu_ahead_s)):
+        limits.append(cores)
+    found.limits.extend(limit for limit in limits if limit.row_s > _NOTHING * row_s)
+    return found
+
+
+def _merged(of_all_rounds: Sequence[Operator], rows: int) -> list[Operator]:
+    """Each operator once, with its latest settings and with its seconds for one row."""
+    latest = {tuple(operator.stages): operator for operator in of_all_rounds}
+    merged = []
+    for last in latest.values():
+        own = [operator for operator in of_all_rounds if operator.stages == last.stages]
+        totals = {
+            name: sum(getattr(operator, name) for operator in own) / rows
+            for name in ("cpu_s", "blocks", "used_blocks", "backpressure_s")
+        }
+        merged.append(last.but(**totals))
+    return merged
+
+
+def _without_waits_for_a_core(found: Pipeline, rounds: Sequence[Round]) -> Seconds:
+    """Such waits shrink with the load, and the limit of the cores stands for them."""
+    readings = [round_.machine for round_ in rounds if round_.machine]
+    ran = sum(reading.own for reading in readings)
+    queued = sum(reading.waited or 0.0 for reading in readings) / ran if ran else 0.0
+    alone = dict(found.wall)
+    for name, cpu_s in found.cpu.items():
+        alone[name] -= min(queued * cpu_s, max(0.0, alone[name] - cpu_s))
+    return alone
+
+
+def _some(seconds: Mapping[str, float], names: Sequence[str]) -> Seconds:
+    return {name: seconds[name] for name in names if name in seconds}
+
+
+def _of_the_consumer(found: Pipeline, alone: Seconds, threads: int) -> list[Limit]:
+    elsewhere = (*ITERATOR_STAGES, *found.serial)
+    in_the_loop = [
+        name for name, kind in found.kinds.items() if kind == "consumer" and name not in elsewhere
+    ]
+    return [
+        Limit("loop", found.ranks, _some(alone, in_the_loop)),
+        # Ray's collating threads also fetch and batch, but do that one at a time.
+        Limit("threads", found.ranks * threads, _some(alone, [FETCH, BATCH, FORMAT, COLLATE])),
+        Limit("iterator", found.ranks, _some(alone, [FETCH, BATCH])),
+        Limit("iterator", found.ranks, _some(alone, [COPY])),
+        Limit("loader", found.ranks, _some(alone, [stages.LOADER])),
+    ]
+
+
+def _of_the_producers(found: Pipeline, alone: Seconds, operators: list[Operator]) -> list[Limit]:
+    limits, reserved = [], Seconds()
+    for operator in operators:
+        own = _some(alone, [name for name in operator.stages if name not in found.serial])
+        if operator.most_tasks:
+            limits.append(Limit("tasks", operator.most_tasks, own, operator=operator))
+        if not operator.fixed_pool:
+            reserved |= {name: operator.num_cpus * seconds for name, seconds in own.items()}
+    if free_cpus := max((operator.free_cpus for operator in operators), default=0.0):
+        limits.append(Limit("cpus", free_cpus, reserved))
+    return limits
+
+
+def _unknown_producers(found: Pipeline, operators: list[Operator]) -> Seconds:
+    """A timed block in a loader, or an operator of which Ray does not say what it may run."""
+    known = {name for operator in operators if operator.most_tasks for name in operator.stages}
+    return {
+        name: found.wall[name]
+        for name, kind in found.kinds.items()
+        if kind in ("reading", "preprocessing") and name not in {*known, stages.LOADER}
+    }
+
+
+def _of_the_cores(found: Pipeline, rounds: Sequence[Round], cpu_ahead_s: float) -> Limit | None:
+    read = [(round_.machine, lasted_s(round_)) for round_ in rounds if round_.machine]
+    if not read:
+        return None
+    readings, weights = zip(*read, strict=True)
+    ours = fmean([reading.own for reading in readings], weights)
+    left = fmean([reading.cpus - reading.others - reading.steal for reading in readings], weights)
+    seconds = dict(found.cpu) if found.wall else {STEP[1]: ours * found.row_s}
+    # An embedded store works only for the reads.
+    shares = [share for round_ in rounds for share in round_.samples.get("store_cpu_share", ())]
+    if shares and (reads := [name for name in seconds if found.kinds.get(name) == "reading"]):
+        store_s = fmean(shares) * readings[0].cpus * found.row_s
+        seconds[max(reads, key=found.wall.__getitem__)] += store_s
+    overhead_s = max(0.0, ours * found.row_s - cpu_ahead_s - sum(seconds.values()))
+    return Limit("cores", max(ours, left, 0.01), seconds, overhead_s)

@@ -1,0 +1,144 @@
+"""The rate that a pipeline would have after a change.
+
+The rounds leave some things open: whether Ray's overhead comes with each row or with each second,
+whether the consumer's threads share the GIL, and whether a loader works during the step. A rate
+is worked out for every combination of those, and is predicted only where they all agree.
+"""
+
+import itertools
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from pytest_raytrain.explain.bottleneck import Bottleneck, running_s
+from pytest_raytrain.explain.pipeline import Limit, Pipeline
+from pytest_raytrain.explain.stages import LOADER
+from pytest_raytrain.model.stage_seconds import COLLATE, ITERATOR_STAGES, SCHEDULING, STEP
+
+# The middle of rates that differ by this factor is about a tenth from each.
+_AGREEMENT = 1.22
+# A pipeline that gets much faster than this meets limits that the rounds could not show.
+_MOST_FACTOR = 5
+
+
+@dataclass(frozen=True)
+class WhatIf:
+    free: Collection[str] = ()
+    """The stages that would cost nothing."""
+    doubled: Collection[str] = ()
+    """Those that would have twice the tasks or threads."""
+    without: Collection[str] = ()
+    """The kinds of limit that would be gone."""
+
+    def applied(self, limit: Limit) -> Limit:
+        is_spread = limit.of in ("tasks", "cpus", "threads")
+        seconds = {
+            name: cost / 2 if is_spread and name in self.doubled else cost
+            for name, cost in limit.seconds.items()
+            if name not in self.free
+        }
+        return replace(limit, seconds=seconds)
+
+
+class Outcome(NamedTuple):
+    row_s: float
+    next_bottleneck: str
+
+
+class _Reading(NamedTuple):
+    """One way to read what the rounds leave open."""
+
+    overhead_is_per_row: bool
+    shares_the_gil: bool
+    loader_overlaps: bool
+
+
+def predicted(pipeline: Pipeline, bottleneck: Bottleneck, change: WhatIf) -> Outcome | None:
+    """None where the evidence is weak."""
+    found = outcomes(pipeline, bottleneck, change)
+    fastest, slowest = min(found), max(found)
+    if slowest.row_s > _AGREEMENT * fastest.row_s or _MOST_FACTOR * fastest.row_s < pipeline.row_s:
+        return None
+    return slowest._replace(row_s=min(pipeline.row_s, math.sqrt(fastest.row_s * slowest.row_s)))
+
+
+def outcomes(pipeline: Pipeline, bottleneck: Bottleneck, change: WhatIf) -> list[Outcome]:
+    readings = itertools.starmap(_Reading, itertools.product((True, False), repeat=3))
+    return [_outcome(pipeline, bottleneck, change, reading) for reading in readings]
+
+
+def _outcome(
+    pipeline: Pipeline, bottleneck: Bottleneck, change: WhatIf, reading: _Reading
+) -> Outcome:
+    now_s = running_s(pipeline)
+    serial = {
+        name: seconds
+        for name, seconds in pipeline.serial.items()
+        if name not in change.free and name != SCHEDULING[1]
+    }
+    limits = list(_limits(pipeline, reading))
+    holding = _holding(limits, bottleneck, reading)
+    candidates = [Outcome(0.0, bottleneck.stage)]
+    for limit in limits:
+        if limit.of in change.without:
+            continue
+        after = change.applied(limit)
+        if limit.of == "cores" and not reading.overhead_is_per_row:
+            # The overhead then takes some of the cores for good.
+            left = max(limit.lanes - limit.overhead_s / now_s, limit.lanes / 20)
+            after = replace(after, lanes=left, overhead_s=0.0)
+            limit = replace(limit, lanes=left, overhead_s=0.0)
+        # The limit that holds the rate also answers for the time that it does not explain.
+        is_holding = limit.of == holding.of and limit.seconds.keys() == holding.seconds.keys()
+        if limit.row_s <= 0:
+            continue
+        if limit.row_s > now_s or (is_holding and not reading.overhead_is_per_row):
+            row_s = after.row_s * now_s / limit.row_s
+        elif is_holding:
+            lanes_added = limit.of != "cores" and limit.largest in change.doubled
+            row_s = after.row_s + (now_s - limit.row_s) / (2 if lanes_added else 1)
+        else:
+            row_s = after.row_s
+        candidates.append(Outcome(row_s, after.largest if after.seconds else SCHEDULING[1]))
+    slowest, serial_s = max(candidates), sum(serial.values())
+    name = max(serial, key=serial.__getitem__) if serial_s > slowest.row_s else None
+    # Datasets that start side by side can add up to more start-up than there was time.
+    serial_s = min(serial_s, pipeline.row_s - now_s)
+    return Outcome(serial_s + slowest.row_s, name or slowest.next_bottleneck)
+
+
+def _holding(limits: list[Limit], bottleneck: Bottleneck, reading: _Reading) -> Limit:
+    assert bottleneck.limit
+    is_in_the_loop = bottleneck.limit.of == "loader" and not reading.loader_overlaps
+    return next((one for one in limits if one.of == "loop" and is_in_the_loop), bottleneck.limit)
+
+
+def _limits(pipeline: Pipeline, reading: _Reading) -> Iterator[Limit]:
+    now_s, cpu = running_s(pipeline), pipeline.cpu
+    in_python = {name: cpu[name] for name in (STEP[1], COLLATE) if name in cpu}
+    gil = Limit("gil", pipeline.ranks, in_python)
+    has_gil = reading.shares_the_gil and gil.row_s <= now_s
+    if has_gil:
+        yield gil
+    # Ray Data's iterator may also have no stage before it, as over a materialised dataset.
+    is_foreign = pipeline.wall.keys().isdisjoint(ITERATOR_STAGES)
+    loader_s = pipeline.wall.get(LOADER) if is_foreign else None
+    if loader_s is not None and reading.loader_overlaps:
+        # All that is known of such a loader is that it keeps up with the rate.
+        yield Limit("loader", 1, {LOADER: now_s})
+    for limit in pipeline.limits:
+        seconds = dict(limit.seconds)
+        if limit.of == "loop" and loader_s is not None and not reading.loader_overlaps:
+            seconds[LOADER] = loader_s
+        if has_gil and limit.of in ("loop", "threads"):
+            # Each of the two waits for the GIL for as long as both want it.
+            for name in seconds.keys() & in_python.keys():
+                waited_s = min(in_python[name], sum(in_python.values()) - in_python[name])
+                seconds[name] = max(in_python[name], seconds[name] - waited_s)
+        if limit.of == "cores":
+            # Its overhead during a start is no cost of the running pipeline.
+            starting_s = (pipeline.row_s - now_s) * limit.lanes
+            yield replace(limit, overhead_s=max(0.0, limit.overhead_s - starting_s))
+        elif limit.of != "loader" or not is_foreign:
+            yield replace(limit, seconds=seconds)

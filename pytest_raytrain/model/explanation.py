@@ -1,0 +1,44 @@
+"""What limits a test's rate, and what that rate would become. `report/` has the words."""
+
+from typing import Literal
+
+from pytest_raytrain.model.measurement import Model
+
+Reason = Literal["cost", "parallelism", "backpressure", "store", "cores", "unclear"]
+Workers = Literal["task", "actor", "thread"]
+# A consumer is fed if it is busy for this part of the time, which is MLPerf Storage's usual floor.
+FED = 0.9
+
+
+class Prediction(Model):
+    stage: str
+    count: int | None = None
+    workers: Workers | None = None
+    """The stage would have so many of these. Without them, it would cost nothing."""
+    needs_cpus: bool = False
+    """Whether they would reserve more of Ray's CPUs than are free."""
+    rows_per_s: float
+    next_bottleneck: str
+
+
+class Explanation(Model):
+    bottleneck: str
+    reason: Reason = "cost"
+    starved: float | None = None
+    """The share of the time in which the consumer waited for a batch. A job has no consumer."""
+    s_per_row: float | None = None
+    count: int | None = None
+    workers: Workers | None = None
+    """These three are the bottleneck's cost, and what may run it at once."""
+    busy: float | None = None
+    """The share of the time for which those were."""
+    computing: float | None = None
+    """The share of their busy time in which they used a core."""
+    cores: float | None = None
+    cpu_s_per_row: float | None = None
+    cores_needed: float | None = None
+    consumers_fed: float | None = None
+    """These two are predicted, for a consumer that has a step."""
+    gains: dict[str, float] = {}
+    """By stage, the predicted rise of the rate if that cost nothing."""
+    predictions: list[Prediction] = []

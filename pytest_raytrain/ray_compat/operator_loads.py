@@ -1,0 +1,82 @@
+"""How many tasks each of Ray Data's operators may run, and what became of its blocks."""
+
+import math
+import time
+from typing import Any
+
+from pytest_raytrain.model import stage_seconds as accounts
+from pytest_raytrain.model.stage_seconds import StageSeconds
+from pytest_raytrain.ray_compat.data_operators import waiting_blocks
+from pytest_raytrain.ray_compat.feature import Feature
+
+LOADS = Feature("predicting the rate of a pipeline")
+
+
+@LOADS.or_else(None)
+def settings_of(executor: Any, operator: Any, name: str) -> StageSeconds:
+    """What each of its blocks adds to the accounts."""
+    # The method that returns this may ask another process.
+    limits, task = (
+        executor._resource_manager._global_limits,
+        operator.per_task_resource_allocation(),
+    )
+    pools = filter(_is_fixed_pool, executor._topology)
+    free_cpus = max(0.0, limits.cpu - sum(map(_pool_cpus, pools)))
+    most = operator.get_max_concurrency_limit() or math.inf
+    if not _is_fixed_pool(operator):
+        for each, offered in ((task.cpu, free_cpus), (task.gpu, limits.gpu)):
+            if each and offered < math.inf:
+                most = min(most, max(1, math.floor(offered / each + 1e-6)))
+    found = {
+        accounts.SEEN: 1.0,
+        accounts.MOST_TASKS: most,
+        accounts.NUM_CPUS: task.cpu,
+        accounts.FREE_CPUS: free_cpus,
+        accounts.FIXED_POOL: float(_is_fixed_pool(operator)),
+    }
+    return {(kind, name): value for kind, value in found.items() if value < math.inf}
+
+
+def _is_fixed_pool(operator: Any) -> bool:
+    pool = getattr(operator, "_actor_pool", None)
+    return pool is not None and pool.min_size() == pool.max_size()
+
+
+def _pool_cpus(operator: Any) -> float:
+    return float(operator._actor_pool.max_size() * operator.min_scheduling_resources().cpu)
+
+
+@LOADS.or_else(None)
+def flow_of(executor: Any, operator: Any, name: str) -> StageSeconds:
+    """Its totals since the dataset began."""
+    metrics = operator.metrics
+    made = metrics.num_task_outputs_generated
+    held_s = max(_backpressure_s(metrics, "submission"), _backpressure_s(metrics, "output"))
+    return {
+        (accounts.MADE, name): made,
+        (accounts.USED, name): made * _part_delivered(executor, operator),
+        (accounts.BACKPRESSURE, name): held_s,
+    }
+
+
+def _backpressure_s(metrics: Any, of: str) -> float:
+    """Ray adds a spell to its total only once that has ended."""
+    since = getattr(metrics, f"_task_{of}_backpressure_start_time")
+    lasting_s = time.perf_counter() - since if since > 0 else 0.0
+    return float(getattr(metrics, f"task_{of}_backpressure_time") + max(0.0, lasting_s))
+
+
+def _part_delivered(executor: Any, operator: Any) -> float:
+    """Of the blocks that it has made, the part that waits in no queue from here to the end."""
+    # A dataset that has made its last block is consumed to its end, and leaves nothing over.
+    if executor._shutdown:
+        return 1.0
+    part, made = 1.0, 0
+    while True:
+        # A limit or a split has no tasks, and its queue holds the blocks of the operator before it.
+        made = operator.metrics.num_task_outputs_generated or made
+        if made:
+            part *= max(0.0, 1 - waiting_blocks(operator, executor._topology[operator]) / made)
+        if not operator.output_dependencies:
+            return part
+        operator = operator.output_dependencies[0]

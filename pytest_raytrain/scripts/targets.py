@@ -1,0 +1,61 @@
+"""What `throughput.script` runs as `__main__`: a file, or a module as under `python -m`."""
+
+import importlib.machinery
+import importlib.util
+import os
+import runpy
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_raytrain.errors import RaytrainError
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    folder: Path
+    """What Python would put first on its path."""
+    file: Path | None = None
+    """None for a module."""
+
+    def run_as_main(self) -> None:
+        """`folder` is on the path."""
+        if self.file:
+            runpy.run_path(str(self.file), run_name="__main__")
+        else:
+            self._check_module()
+            runpy.run_module(self.name, run_name="__main__", alter_sys=True)
+
+    def _check_module(self) -> None:
+        """Finding it imports its packages, whose own errors are to come as they are."""
+        parts = self.name.split(".")
+        for name in (".".join(parts[: end + 1]) for end in range(len(parts))):
+            try:
+                spec = importlib.util.find_spec(name)
+            except ModuleNotFoundError as error:
+                if error.name != name:
+                    raise
+                spec = None
+            if spec is None:
+                raise RaytrainError(f"There is no module {name} in {self.folder} or installed.")
+        assert spec
+        is_package = spec.submodule_search_locations is not None
+        if is_package and not importlib.util.find_spec(f"{self.name}.__main__"):
+            raise RaytrainError(f"{self.name} is a package without a __main__.py. Name a module.")
+
+
+def target_of(path: str | os.PathLike[str] | None, module: str | None, root: Path) -> Target:
+    """Each is looked for from the working directory, and then from the rootdir."""
+    if path is not None and module is None:
+        given = Path(path).expanduser()
+        places = list(dict.fromkeys([given.resolve(), (root / given).resolve()]))
+        if file := next((place for place in places if place.is_file()), None):
+            return Target(file.name, file.parent, file)
+        raise RaytrainError(f"There is no script at {' or at '.join(map(str, places))}.")
+    if path is not None or module is None:
+        raise RaytrainError("throughput.script takes either a path or module=.")
+    if module.endswith(".py") or not all(part and "/" not in part for part in module.split(".")):
+        raise RaytrainError(f"A module is named as in shop.train; not {module!r}.")
+    folders = [Path.cwd(), root.resolve()]
+    top, find = module.partition(".")[0], importlib.machinery.PathFinder.find_spec
+    return Target(module, next((it for it in folders if find(top, [str(it)])), folders[0]))
