@@ -14,7 +14,7 @@ from PIL import Image
 READ, STORE, MAP, MODEL = "ReadBlocks", "ReadFiles", "MapBatches(transform)", "MapBatches(Model)"
 
 Work = Callable[[], object]
-"""What a stage does for each block, which is also a batch."""
+"""What a stage does for each batch."""
 
 
 @cache
@@ -54,12 +54,14 @@ class Case:
     collate: Work = int
     step: Work = int
     actors: int = 1
-    num_cpus: float = 1.0
-    """Of the tasks that read and transform."""
+    halved: tuple[str, ...] = ()
+    """The stages whose tasks reserve half a CPU in place of one."""
+    fused: bool = True
+    """Whether Ray may run the read and the map in one task."""
     prefetch: int = 1
     store_bytes_per_s: float | None = None
     """With this, the blocks come from S3, through a link of that speed."""
-    blocks: int = 1500
+    blocks: int = 500
 
 
 CASES = {
@@ -67,6 +69,7 @@ CASES = {
     "a read that computes": Case(limit=READ, read=partial(compress, 4000), step=wait(0.04)),
     "a map that waits": Case(limit=MAP, read=wait(0.03), transform=wait(0.33), step=wait(0.07)),
     "a map that computes": Case(limit=MAP, transform=partial(decode, 120), step=wait(0.035)),
+    "an unfused map": Case(limit=MAP, transform=partial(parse, 2500), step=wait(0.06), fused=False),
     "too few actors that wait": Case(limit=MODEL, model=wait(0.14), step=wait(0.045)),
     "too few actors that compute": Case(limit=MODEL, model=partial(parse, 2000), step=wait(0.03)),
     "a collate that computes": Case(limit="collate", collate=partial(decode, 90), step=wait(0.05)),
@@ -74,9 +77,7 @@ CASES = {
     "a step that waits": Case(limit="step", transform=partial(compress, 2500), step=wait(0.15)),
     "a step that computes": Case(limit="step", transform=wait(0.12), step=partial(parse, 2500)),
     "a throttled store": Case(limit=STORE, store_bytes_per_s=3e6, step=wait(0.06)),
-    "a job's slow map": Case(limit=MAP, way="job", read=wait(0.2), transform=wait(0.4), blocks=16),
-    "a pass's slow step": Case(
-        limit="step", way="pass", read=wait(0.2), step=wait(0.25), blocks=20
-    ),
+    "a job's slow map": Case(limit=MAP, way="job", read=wait(0.2), transform=wait(0.4), blocks=8),
+    "a pass's slow step": Case(limit="step", way="pass", read=wait(0.2), step=wait(0.25), blocks=6),
     "a fit's slow map": Case(limit=MAP, way="fit", transform=wait(0.24), step=wait(0.08)),
 }

@@ -20,8 +20,9 @@ from benchmarks.advice.known_limits import CASES, MAP, MODEL, READ, STORE, Case
 from benchmarks.advice.throttle import throttled
 from pytest_raytrain import Cluster, MakeTrainer, S3Store, Throughput, metered
 
-_BLOCK_ROWS = 50
-_OBJECT_BYTES = 500_000
+_BATCH_ROWS, _BLOCK_BATCHES = 50, 4
+_BLOCK_ROWS = _BLOCK_BATCHES * _BATCH_ROWS
+_OBJECT_BYTES = 2_000_000
 _FIELDS = {READ: "read", MAP: "transform", MODEL: "model", "collate": "collate", "step": "step"}
 
 
@@ -33,15 +34,20 @@ def changed(case: Case, prediction: dict[str, Any] | None) -> Case:
     free: dict[str, Any] = {_FIELDS[prediction["stage"]]: int}
     return {
         None: replace(case, **free),
-        "task": replace(case, num_cpus=case.num_cpus / 2),
+        "task": replace(case, halved=(prediction["stage"], *prediction["fused_with"])),
         "actor": replace(case, actors=prediction["count"]),
         "thread": replace(case, prefetch=prediction["count"]),
     }[prediction["workers"]]
 
 
+def num_cpus(case: Case, stage: str) -> float:
+    return 0.5 if stage in case.halved else 1.0
+
+
 def dataset_of(case: Case, store: S3Store | None) -> Any:
     def read() -> list[pyarrow.Table]:
-        case.read()
+        for _ in range(_BLOCK_BATCHES):
+            case.read()
         return [pyarrow.table({"id": range(_BLOCK_ROWS)})]
 
     class BlocksDatasource(ray.data.Datasource):
@@ -66,7 +72,8 @@ def dataset_of(case: Case, store: S3Store | None) -> Any:
         return read()
 
     def transform(batch: Any) -> Any:
-        case.transform()
+        for _ in range(len(batch["id"]) // _BATCH_ROWS):
+            case.transform()
         return batch
 
     class Model:
@@ -76,13 +83,15 @@ def dataset_of(case: Case, store: S3Store | None) -> Any:
             return batch
 
     source = FilesDatasource() if store else BlocksDatasource()
-    # Actors that take a whole CPU each would leave none for the tasks that feed them.
-    num_cpus = 0.5 if case.model else case.num_cpus
-    dataset = ray.data.read_datasource(source, override_num_blocks=case.blocks, num_cpus=num_cpus)
-    dataset = dataset.map_batches(transform, batch_size=None, num_cpus=num_cpus)
+    dataset = ray.data.read_datasource(
+        source, override_num_blocks=case.blocks, num_cpus=num_cpus(case, READ)
+    ).map_batches(
+        transform, batch_size=None if case.fused else _BATCH_ROWS, num_cpus=num_cpus(case, MAP)
+    )
     if case.model:
+        # Actors that take a whole CPU each would leave none for the tasks that feed them.
         pool = ray.data.ActorPoolStrategy(size=case.actors)
-        dataset = dataset.map_batches(Model, batch_size=None, compute=pool, num_cpus=0.4)
+        dataset = dataset.map_batches(Model, batch_size=_BATCH_ROWS, compute=pool, num_cpus=0.25)
     return dataset
 
 
@@ -92,7 +101,7 @@ def stepped(case: Case, rows: Any) -> Iterator[Any]:
         return batch
 
     batches: Iterable[Any] = rows.iter_torch_batches(
-        batch_size=_BLOCK_ROWS, prefetch_batches=case.prefetch, collate_fn=collate
+        batch_size=_BATCH_ROWS, prefetch_batches=case.prefetch, collate_fn=collate
     )
     for batch in metered(batches, round_steps=20):
         case.step()
@@ -125,7 +134,7 @@ def test_pipeline(
         elif case.way == "job":
             throughput.job(
                 lambda: dataset.write_parquet(
-                    str(tmp_path), ray_remote_args={"num_cpus": case.num_cpus}
+                    str(tmp_path), ray_remote_args={"num_cpus": num_cpus(case, "Write")}
                 ),
                 setup=lambda: shutil.rmtree(tmp_path, ignore_errors=True),
             )

@@ -8,8 +8,8 @@ from pytest_raytrain.model.stage_seconds import COLLATE, OUTSIDE, SCHEDULING, ST
 
 # A limit that is busy for less of the time does not explain the rate.
 _FULL = 0.7
-# Cores that are this busy leave nothing for a further task.
-_NO_SPARE_CORES = 0.9
+# Cores that are this busy leave too little for a further task.
+_NO_SPARE_CORES = 0.8
 # Tasks that compute for less of their time are mostly waiting.
 _COMPUTES = 0.5
 
@@ -82,6 +82,8 @@ def _reason(pipeline: Pipeline, limit: Limit) -> Reason:
         return "cores"
     if limit.row_s < _FULL * running_s(pipeline):
         return "backpressure" if _is_held_back(pipeline, limit) else "unclear"
+    if limit.overhead_s > limit.work_s:
+        return "scheduling"
     share, cores = computing(pipeline, limit.largest), pipeline.limit("cores")
     if share is None:
         return "cost"

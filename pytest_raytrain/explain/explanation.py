@@ -48,6 +48,7 @@ def explain(now: Measurement, *, on_one_machine: bool = True) -> Explained:
         busy_s = sum(pipeline.wall[name] for name in runner.seconds) / runner.lanes
         busy = min(1.0, busy_s / running_s(pipeline))
         found = found.but(count=_count(pipeline, runner), workers=_workers(runner), busy=busy)
+        found = found.but(kept_cpus=runner.operator.kept_cpus if runner.operator else None)
     is_known = bottleneck.limit and bottleneck.reason not in ("backpressure", "unclear")
     if is_known and stage != SCHEDULING[1] and not _misses_a_producer(now, rounds):
         predictions = sorted(_predictions(pipeline, bottleneck), key=lambda it: -it.rows_per_s)
@@ -82,6 +83,10 @@ def _misses_a_producer(now: Measurement, rounds: list[Round]) -> bool:
         staged = [round_.stages for round_ in of if round_.stages]
         return {name for stages in staged for name in (*stages.read, *stages.preprocess)}
 
+    staged = [round_.stages for round_ in rounds if round_.stages]
+    is_drawn = any(stages.operators and stages.rows_drawn for stages in staged)
+    if is_drawn and not any(stages.rows_delivered for stages in staged):
+        return True  # All the batches came from one block.
     return not producers([run.warm_up for run in now.runs if run.warm_up]) <= producers(rounds)
 
 
@@ -136,11 +141,12 @@ def _with_more_workers(pipeline: Pipeline, bottleneck: Bottleneck, stage: str) -
     if operator and operator.fixed_pool:  # The other operators' tasks need some too.
         needs_cpus = runner.lanes * operator.num_cpus >= operator.free_cpus
     elif operator:
-        needs_cpus = count * operator.num_cpus > operator.free_cpus
+        needs_cpus = count * operator.num_cpus > operator.free_cpus - operator.kept_cpus
     return Prediction(
         stage=stage,
         count=count,
         workers=_workers(runner),
+        fused_with=[name for name in operator.stages if name != stage] if operator else [],
         needs_cpus=needs_cpus,
         rows_per_s=1 / outcome.row_s,
         next_bottleneck=outcome.next_bottleneck,

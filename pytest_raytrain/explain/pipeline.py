@@ -11,7 +11,7 @@ from typing import Literal
 
 from pytest_raytrain.explain import stages
 from pytest_raytrain.model.figures import lasted_s
-from pytest_raytrain.model.measurement import Operator, Round
+from pytest_raytrain.model.measurement import Operator, Round, Stages
 from pytest_raytrain.model.result import Kind
 from pytest_raytrain.model.stage_seconds import (
     BATCH,
@@ -37,13 +37,21 @@ class Limit:
     """`cpus` are those that Ray's tasks reserve, and `cores` are the machine's."""
     lanes: float
     seconds: Seconds
-    overhead_s: float = 0.0
-    """What belongs to no stage."""
+    overhead: Seconds = field(default_factory=dict)
+    """Ray's own, by the first stage of the tasks that it is for. That of the cores has no name."""
     operator: Operator | None = None
 
     @property
+    def work_s(self) -> float:
+        return sum(self.seconds.values())
+
+    @property
+    def overhead_s(self) -> float:
+        return sum(self.overhead.values())
+
+    @property
     def row_s(self) -> float:
-        return (sum(self.seconds.values()) + self.overhead_s) / self.lanes
+        return (self.work_s + self.overhead_s) / self.lanes
 
     @property
     def largest(self) -> str:
@@ -73,13 +81,12 @@ def pipeline_of(rounds: Sequence[Round], *, on_one_machine: bool) -> Pipeline:
     staged = [round_.stages for round_ in rounds if round_.stages]
     ranks = max((found.ranks for found in staged), default=1)
     wall, cpu = {name: cost.seconds for name, cost in costs.items()}, Seconds()
-    operators = _merged([operator for found in staged for operator in found.operators or ()], rows)
+    operators = _merged(staged, rows)
     cpu_ahead_s = 0.0
     for operator in operators:
         names = [name for name in operator.stages if wall.get(name)]
         whole_s = sum(wall[name] for name in names)
-        # The work on blocks that only lengthen a queue is no cost of the rows that arrived.
-        used = operator.used_blocks / operator.blocks if operator.blocks else 1.0
+        used = _part_used(operator)
         cpu_ahead_s += (1 - used) * operator.cpu_s
         # Ray reads the CPU time of a whole task, so its stages share that by their wall times.
         cpu |= {name: used * operator.cpu_s * wall[name] / whole_s for name in names}
@@ -104,16 +111,27 @@ def pipeline_of(rounds: Sequence[Round], *, on_one_machine: bool) -> Pipeline:
     return found
 
 
-def _merged(of_all_rounds: Sequence[Operator], rows: int) -> list[Operator]:
+def _part_used(operator: Operator) -> float:
+    """The work on blocks that only lengthen a queue is no cost of the rows that arrived."""
+    return operator.used_blocks / operator.blocks if operator.blocks else 1.0
+
+
+def _merged(staged: Sequence[Stages], rows: int) -> list[Operator]:
     """Each operator once, with its latest settings and with its seconds for one row."""
+    of_all_rounds = [operator for found in staged for operator in found.operators or ()]
+    # The rounds begin and end in the midst of a block.
+    drawn = sum(found.rows_drawn or 0.0 for found in staged)
+    delivered = sum(found.rows_delivered or 0.0 for found in staged)
     latest = {tuple(operator.stages): operator for operator in of_all_rounds}
     merged = []
     for last in latest.values():
         own = [operator for operator in of_all_rounds if operator.stages == last.stages]
         totals = {
             name: sum(getattr(operator, name) for operator in own) / rows
-            for name in ("cpu_s", "blocks", "used_blocks", "backpressure_s")
+            for name in ("cpu_s", "blocks", "used_blocks", "submitted_s", "backpressure_s")
         }
+        if drawn and delivered:
+            totals["used_blocks"] *= drawn / delivered
         merged.append(last.but(**totals))
     return merged
 
@@ -149,15 +167,20 @@ def _of_the_consumer(found: Pipeline, alone: Seconds, threads: int) -> list[Limi
 
 
 def _of_the_producers(found: Pipeline, alone: Seconds, operators: list[Operator]) -> list[Limit]:
-    limits, reserved = [], Seconds()
+    limits, reserved, reserved_idly = [], Seconds(), Seconds()
     for operator in operators:
         own = _some(alone, [name for name in operator.stages if name not in found.serial])
+        if not own:
+            continue
+        submitted_s = _part_used(operator) * operator.submitted_s
+        idle = {next(iter(own)): max(0.0, submitted_s - sum(_some(found.wall, list(own)).values()))}
         if operator.most_tasks:
-            limits.append(Limit("tasks", operator.most_tasks, own, operator=operator))
+            limits.append(Limit("tasks", operator.most_tasks, own, idle, operator))
         if not operator.fixed_pool:
             reserved |= {name: operator.num_cpus * seconds for name, seconds in own.items()}
+            reserved_idly |= {name: operator.num_cpus * seconds for name, seconds in idle.items()}
     if free_cpus := max((operator.free_cpus for operator in operators), default=0.0):
-        limits.append(Limit("cpus", free_cpus, reserved))
+        limits.append(Limit("cpus", free_cpus, reserved, reserved_idly))
     return limits
 
 
@@ -185,4 +208,4 @@ def _of_the_cores(found: Pipeline, rounds: Sequence[Round], cpu_ahead_s: float) 
         store_s = fmean(shares) * readings[0].cpus * found.row_s
         seconds[max(reads, key=found.wall.__getitem__)] += store_s
     overhead_s = max(0.0, ours * found.row_s - cpu_ahead_s - sum(seconds.values()))
-    return Limit("cores", max(ours, left, 0.01), seconds, overhead_s)
+    return Limit("cores", max(ours, left, 0.01), seconds, {"": overhead_s})

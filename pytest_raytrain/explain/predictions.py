@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from pytest_raytrain.explain.bottleneck import Bottleneck, running_s
-from pytest_raytrain.explain.pipeline import Limit, Pipeline
+from pytest_raytrain.explain.pipeline import Limit, Pipeline, Seconds
 from pytest_raytrain.explain.stages import LOADER
 from pytest_raytrain.model.stage_seconds import COLLATE, ITERATOR_STAGES, SCHEDULING, STEP
 
@@ -20,6 +20,7 @@ from pytest_raytrain.model.stage_seconds import COLLATE, ITERATOR_STAGES, SCHEDU
 _AGREEMENT = 1.22
 # A pipeline that gets much faster than this meets limits that the rounds could not show.
 _MOST_FACTOR = 5
+_PRODUCERS = ("reading", "preprocessing")
 
 
 @dataclass(frozen=True)
@@ -33,12 +34,15 @@ class WhatIf:
 
     def applied(self, limit: Limit) -> Limit:
         is_spread = limit.of in ("tasks", "cpus", "threads")
-        seconds = {
-            name: cost / 2 if is_spread and name in self.doubled else cost
-            for name, cost in limit.seconds.items()
-            if name not in self.free
-        }
-        return replace(limit, seconds=seconds)
+
+        def spread(costs: Seconds) -> Seconds:
+            return {
+                name: cost / 2 if is_spread and name in self.doubled else cost
+                for name, cost in costs.items()
+            }
+
+        seconds = {name: cost for name, cost in limit.seconds.items() if name not in self.free}
+        return replace(limit, seconds=spread(seconds), overhead=spread(limit.overhead))
 
 
 class Outcome(NamedTuple):
@@ -77,30 +81,25 @@ def _outcome(
         for name, seconds in pipeline.serial.items()
         if name not in change.free and name != SCHEDULING[1]
     }
-    limits = list(_limits(pipeline, reading))
+    limits = [limit for limit in _limits(pipeline, reading) if limit.row_s > 0]
     holding = _holding(limits, bottleneck, reading)
+    frees_tasks = any(pipeline.kinds.get(name) in _PRODUCERS for name in change.free)
     candidates = [Outcome(0.0, bottleneck.stage)]
-    for limit in limits:
-        if limit.of in change.without:
-            continue
+    for limit in (limit for limit in limits if limit.of not in change.without):
         after = change.applied(limit)
-        if limit.of == "cores" and not reading.overhead_is_per_row:
-            # The overhead then takes some of the cores for good.
-            left = max(limit.lanes - limit.overhead_s / now_s, limit.lanes / 20)
-            after = replace(after, lanes=left, overhead_s=0.0)
-            limit = replace(limit, lanes=left, overhead_s=0.0)
+        if frees_tasks and not reading.overhead_is_per_row:
+            # Ray Data's loop is late for one task only while it waits for another.
+            after = replace(after, overhead={})
         # The limit that holds the rate also answers for the time that it does not explain.
         is_holding = limit.of == holding.of and limit.seconds.keys() == holding.seconds.keys()
-        if limit.row_s <= 0:
-            continue
+        row_s = after.row_s
         if limit.row_s > now_s or (is_holding and not reading.overhead_is_per_row):
-            row_s = after.row_s * now_s / limit.row_s
+            row_s *= now_s / limit.row_s
         elif is_holding:
-            lanes_added = limit.of != "cores" and limit.largest in change.doubled
-            row_s = after.row_s + (now_s - limit.row_s) / (2 if lanes_added else 1)
-        else:
-            row_s = after.row_s
-        candidates.append(Outcome(row_s, after.largest if after.seconds else SCHEDULING[1]))
+            has_more_lanes = limit.of != "cores" and limit.largest in change.doubled
+            row_s += (now_s - limit.row_s) / (2 if has_more_lanes else 1)
+        is_work = after.work_s > after.overhead_s
+        candidates.append(Outcome(row_s, after.largest if is_work else SCHEDULING[1]))
     slowest, serial_s = max(candidates), sum(serial.values())
     name = max(serial, key=serial.__getitem__) if serial_s > slowest.row_s else None
     # Datasets that start side by side can add up to more start-up than there was time.
@@ -139,6 +138,11 @@ def _limits(pipeline: Pipeline, reading: _Reading) -> Iterator[Limit]:
         if limit.of == "cores":
             # Its overhead during a start is no cost of the running pipeline.
             starting_s = (pipeline.row_s - now_s) * limit.lanes
-            yield replace(limit, overhead_s=max(0.0, limit.overhead_s - starting_s))
+            overhead_s = max(0.0, limit.overhead_s - starting_s)
+            if reading.overhead_is_per_row:
+                yield replace(limit, overhead={"": overhead_s})
+            else:  # It then takes some of the cores for good.
+                left = max(limit.lanes - overhead_s / now_s, limit.lanes / 20)
+                yield replace(limit, lanes=left, overhead={})
         elif limit.of != "loader" or not is_foreign:
             yield replace(limit, seconds=seconds)

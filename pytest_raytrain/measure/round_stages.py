@@ -28,6 +28,8 @@ def stages_of(ranks: Sequence[StageSeconds]) -> Stages:
         starved=_short(min(map(accounts.starved, ranks))),
         ranks=len(ranks),
         operators=[_operator(name, totals) for name in operators] or None,
+        rows_delivered=_short(totals.get(accounts.DELIVERED, 0.0)) or None,
+        rows_drawn=_short(totals.get(accounts.DRAWN, 0.0)) or None,
         consumer_cpu=consumer_cpu or None,
         collate_threads=round(_mean(accounts.THREADS, accounts.COLLATE, totals)) or None,
     )
@@ -42,10 +44,12 @@ def _operator(name: str, totals: StageSeconds) -> Operator:
         cpu_s=total(accounts.CPU),
         blocks=total(accounts.MADE),
         used_blocks=total(accounts.USED),
+        submitted_s=total(accounts.SUBMITTED),
         backpressure_s=total(accounts.BACKPRESSURE),
         most_tasks=_mean(accounts.MOST_TASKS, name, totals) or None,
         num_cpus=_mean(accounts.NUM_CPUS, name, totals),
         free_cpus=_mean(accounts.FREE_CPUS, name, totals),
+        kept_cpus=_mean(accounts.KEPT_CPUS, name, totals),
         fixed_pool=_mean(accounts.FIXED_POOL, name, totals) > 0.5,
     )
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pytest_raytrain.model.measurement import Model
 
-Reason = Literal["cost", "parallelism", "backpressure", "store", "cores", "unclear"]
+Reason = Literal["cost", "parallelism", "scheduling", "backpressure", "store", "cores", "unclear"]
 Workers = Literal["task", "actor", "thread"]
 # A consumer is fed if it is busy for this part of the time, which is MLPerf Storage's usual floor.
 FED = 0.9
@@ -15,6 +15,8 @@ class Prediction(Model):
     count: int | None = None
     workers: Workers | None = None
     """The stage would have so many of these. Without them, it would cost nothing."""
+    fused_with: list[str] = []
+    """The stages that run in the same tasks, and so would have to change with it."""
     needs_cpus: bool = False
     """Whether they would reserve more of Ray's CPUs than are free."""
     rows_per_s: float
@@ -34,6 +36,8 @@ class Explanation(Model):
     """The share of the time for which those were."""
     computing: float | None = None
     """The share of their busy time in which they used a core."""
+    kept_cpus: float | None = None
+    """What Ray Data keeps from them for other operators."""
     cores: float | None = None
     cpu_s_per_row: float | None = None
     cores_needed: float | None = None

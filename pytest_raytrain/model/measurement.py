@@ -86,6 +86,8 @@ class Operator(Model):
     blocks: Seconds
     used_blocks: Seconds
     """As many as reached the consumer meanwhile. It makes more while it runs ahead."""
+    submitted_s: Seconds = 0.0
+    """Over all tasks, from their submission until Ray Data saw them end. It is 0 for actors."""
     backpressure_s: Seconds = 0.0
     most_tasks: Cores | None = None
     """What its settings and the cluster allow at once. None where nothing limits that."""
@@ -93,6 +95,8 @@ class Operator(Model):
     """What each task reserves."""
     free_cpus: Cores = 0.0
     """What the dataset may reserve besides its pools of a fixed size."""
+    kept_cpus: Cores = 0.0
+    """The part of those that Ray Data keeps for the other operators, even while they are idle."""
     fixed_pool: bool = False
 
 
@@ -111,6 +115,9 @@ class Stages(Model):
     """The wait for the producers. Both for one rank."""
     ranks: Annotated[int, Field(gt=0, le=10**9)] = 1
     operators: list[Operator] | None = None
+    rows_delivered: Seconds | None = None
+    rows_drawn: Seconds | None = None
+    """Ray Data's own counts. The first is of whole blocks, and the second of batches."""
     consumer_cpu: dict[str, Seconds] | None = None
     """The CPU seconds of those of the consumer's stages that were read, over all ranks."""
     collate_threads: Annotated[int, Field(gt=0, le=10**9)] | None = None

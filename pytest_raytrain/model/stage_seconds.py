@@ -17,9 +17,12 @@ AT_ONCE = "at once"
 # stands within a stage's name where Ray does not time the fused parts apart.
 FUSED = "\n"
 CPU, MADE, USED, BACKPRESSURE = "cpu", "blocks made", "blocks used", "backpressure"
+SUBMITTED = "submitted"
+# The rows in the blocks that left a dataset's last queue, and in the batches that its loop drew.
+DELIVERED, DRAWN = ("rows", "delivered"), ("rows", "drawn")
 # Each block adds its operator's settings to these and one to SEEN, which gives their means.
 SEEN, MOST_TASKS, NUM_CPUS = "seen", "most tasks", "num_cpus"
-FREE_CPUS, FIXED_POOL = "free cpus", "fixed pool"
+FREE_CPUS, KEPT_CPUS, FIXED_POOL = "free cpus", "kept cpus", "fixed pool"
 # These two are by the consumer's stage. Each collated batch adds its threads, and one to SEEN.
 CONSUMER_CPU, THREADS = "consumer's cpu", "threads"
 STARTING, SCHEDULING = (START_UP, "starting workers"), (START_UP, "scheduling")
@@ -52,7 +55,7 @@ class Backlog(NamedTuple):
 
 def is_wall_time(account: Account) -> bool:
     """Whether it goes on counting while the process is suspended."""
-    return account[0] not in (CPU, CONSUMER_CPU, MADE, USED)
+    return account[0] not in (CPU, CONSUMER_CPU, MADE, USED, DRAWN[0])
 
 
 def add(total: StageSeconds, more: Mapping[Account, float], times: int = 1) -> StageSeconds:

@@ -17,6 +17,7 @@ from pytest_raytrain.model.stage_seconds import (
     COLLATE,
     COPY,
     CPU,
+    DRAWN,
     FETCH,
     FILLING,
     FORMAT,
@@ -292,7 +293,8 @@ def _numbered(name: str, named: Counter[str]) -> str:
 
 
 def _timers(stats: Any) -> StageSeconds:
-    found: StageSeconds = {}
+    # Ray 2.55 does not count them.
+    found: StageSeconds = {DRAWN: getattr(stats, "iter_rows_total", 0)}
     for timer, account in _TIMERS.items():
         add(found, {account: timer_seconds(stats, timer) or 0.0})
     return found

@@ -23,8 +23,10 @@ def settings_of(executor: Any, operator: Any, name: str) -> StageSeconds:
     pools = filter(_is_fixed_pool, executor._topology)
     free_cpus = max(0.0, limits.cpu - sum(map(_pool_cpus, pools)))
     most = operator.get_max_concurrency_limit() or math.inf
+    kept_cpus = 0.0
     if not _is_fixed_pool(operator):
-        for each, offered in ((task.cpu, free_cpus), (task.gpu, limits.gpu)):
+        kept_cpus = _kept_for_others(executor, operator, limits.cpu)
+        for each, offered in ((task.cpu, free_cpus - kept_cpus), (task.gpu, limits.gpu)):
             if each and offered < math.inf:
                 most = min(most, max(1, math.floor(offered / each + 1e-6)))
     found = {
@@ -32,9 +34,24 @@ def settings_of(executor: Any, operator: Any, name: str) -> StageSeconds:
         accounts.MOST_TASKS: most,
         accounts.NUM_CPUS: task.cpu,
         accounts.FREE_CPUS: free_cpus,
+        accounts.KEPT_CPUS: kept_cpus,
         accounts.FIXED_POOL: float(_is_fixed_pool(operator)),
     }
     return {(kind, name): value for kind, value in found.items() if value < math.inf}
+
+
+def _kept_for_others(executor: Any, operator: Any, cpus: float) -> float:
+    """Ray Data reserves a part of the CPUs in equal shares, and at least one task for each."""
+    context = executor._data_context
+    if not context.op_resource_reservation_enabled:
+        return 0.0
+    eligible = list(filter(executor._resource_manager.is_op_eligible, executor._topology))
+    share, kept = context.op_resource_reservation_ratio * cpus / max(1, len(eligible)), 0.0
+    for other in eligible:
+        if other is not operator and not _is_fixed_pool(other):
+            least, most = other.min_max_resource_requirements()
+            kept += min(max(share, least.cpu), most.cpu)
+    return kept
 
 
 def _is_fixed_pool(operator: Any) -> bool:
@@ -48,15 +65,27 @@ def _pool_cpus(operator: Any) -> float:
 
 @LOADS.or_else(None)
 def flow_of(executor: Any, operator: Any, name: str) -> StageSeconds:
-    """Its totals since the dataset began."""
+    """Its totals since the dataset began. The last operator's rows are the dataset's."""
     metrics = operator.metrics
-    made = metrics.num_task_outputs_generated
+    made, part = metrics.num_task_outputs_generated, _part_delivered(executor, operator)
     held_s = max(_backpressure_s(metrics, "submission"), _backpressure_s(metrics, "output"))
     return {
         (accounts.MADE, name): made,
-        (accounts.USED, name): made * _part_delivered(executor, operator),
+        (accounts.USED, name): made * part,
+        accounts.DELIVERED: metrics.rows_task_outputs_generated * part,
+        (accounts.SUBMITTED, name): _submitted_s(operator),
         (accounts.BACKPRESSURE, name): held_s,
     }
+
+
+def _submitted_s(operator: Any) -> float:
+    """A task keeps its CPUs until Ray Data's loop sees it end, up to 0.2 s after its work has."""
+    if hasattr(operator, "_actor_pool"):  # An actor has further tasks queued, and does not wait.
+        return 0.0
+    metrics, now = operator.metrics, time.perf_counter()
+    running_s = sum(now - task.start_time for task in list(metrics._running_tasks.values()))
+    blocked_s = getattr(metrics, "task_output_backpressure_time_s", 0.0)
+    return float(getattr(metrics, "task_completion_time_s", 0.0) + running_s - blocked_s)
 
 
 def _backpressure_s(metrics: Any, of: str) -> float:

@@ -61,14 +61,18 @@ def _reason(found: Explanation, result: Result) -> str:
     more = "Raise prefetch_batches, for up to four threads."
     if found.workers != "thread":
         more = f"It has too few {found.workers}s, while the cores have room."
+    if found.kept_cpus:
+        more += f" Ray Data keeps {found.kept_cpus:.2g} of its CPUs for the other operators."
     return {
         "cost": "",
         "parallelism": more,
-        "cores": "The cores are full, so only less computing or more cores will help.",
+        "scheduling": "Its tasks are so short that Ray's scheduling takes longer than their work, "
+        "so make larger blocks.",
+        "cores": "The cores are full, so it takes less computing or more cores.",
         "store": "It waits for the store.",
-        "backpressure": "Ray Data's backpressure holds it back: give the dataset more object store "
-        "memory, or make smaller blocks.",
-        "unclear": "Nothing is full, so the rest goes to Ray's scheduling or to uneven blocks.",
+        "backpressure": "Ray Data holds its tasks back, as it does when it is short of object "
+        "store memory, and in the first second of a pass.",
+        "unclear": "Nothing is full, so look for uneven blocks or for workers that start late.",
     }[found.reason]
 
 
@@ -82,7 +86,8 @@ def _feeding(found: Explanation) -> str:
     if found.consumers_fed:
         # Producers that are not full show only that they can do at least so much.
         about = "about" if (found.starved or 0.0) > 1 - FED else "at least"
-        parts.append(f"This cluster feeds {about} {number(round(found.consumers_fed, 2))} like it.")
+        count = number(round(found.consumers_fed, 2))
+        parts.append(f"This cluster feeds {about} {count} such consumers.")
     return " ".join(parts)
 
 
@@ -105,4 +110,7 @@ def _condition(prediction: Prediction) -> str:
     text = f"if {prediction.stage} had {plural(prediction.count, prediction.workers)}"
     if prediction.workers == "thread":
         return f"{text} (prefetch_batches={prediction.count})"
-    return f"{text}, at half the num_cpus each" if prediction.needs_cpus else text
+    if not prediction.needs_cpus:
+        return text
+    fused = ", ".join(prediction.fused_with)
+    return f"{text}, at half the num_cpus" + (f" (also for {fused})" if fused else "")

@@ -65,9 +65,13 @@ def findings(ranked: Sequence[Result]) -> Iterator[str]:
         if len(names) > 1:
             yield f"{_listed(names)} cannot be told apart, and share rank {rank}."
     found = effects(ranked)
-    if clear := [f"{it.setting} ({it.factor:.2f}×)" for it in found if it.is_clear]:
-        rest = f" most, and then {_listed(clear[1:])}" if clear[1:] else ""
-        yield f"From its worst value to its best, {clear[0]} mattered{rest}."
+    if clear := [effect for effect in found if effect.is_clear]:
+        first, *rest = clear
+        text = (
+            f"{first.setting} mattered most: {first.factor:.2f}× from its worst value to its best"
+        )
+        others = [f"{effect.setting} ({effect.factor:.2f}×)" for effect in rest]
+        yield f"{text}. Then came {_listed(others)}." if others else f"{text}."
     if unclear := [effect.setting for effect in found if not effect.is_clear]:
         yield f"{_listed(unclear)} made no difference that could be told."
     if not found:

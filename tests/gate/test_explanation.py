@@ -138,7 +138,10 @@ def test_the_words_mark_each_prediction_and_say_what_to_change():
     assert [label for label, _ in lines] == ["limit", "starved", "CPU", *["predicted"] * 5]
     text = "\n".join(text for _, text in lines)
     assert "Map takes 18 ms a row on 2 tasks" in text
-    assert "(+100%) if Map had 4 tasks, at half the num_cpus each; then Map limits it." in text
+    assert (
+        "(+100%) if Map had 4 tasks, at half the num_cpus (also for Read); then Map limits it."
+        in text
+    )
     assert "Under 5% more if step cost nothing." in text
 
 
