@@ -26,7 +26,7 @@ def measured(name: str, change: dict[str, Any] | None = None) -> Any:
 
 
 def follow_the_advice(name: str, case: Case) -> tuple[bool, bool]:
-    """Whether the limit was named, and whether every change for it gave the predicted rate."""
+    """Whether the limit was named, and all changes for it came within 10% of their predictions."""
     result = measured(name)
     found, rate = result["explanation"], result["rows_per_s"]
     is_named = found["bottleneck"] == case.limit

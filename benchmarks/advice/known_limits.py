@@ -39,6 +39,14 @@ def parse(lines: int) -> None:
         sorted(float(field) % 7 for field in line.split(","))
 
 
+def sort(arrays: int) -> Work:
+    def work() -> None:
+        for seed in range(arrays):
+            np.random.default_rng(seed).random(60_000).sort()
+
+    return work
+
+
 def wait(seconds: float) -> Work:
     return partial(time.sleep, seconds)
 
@@ -46,7 +54,7 @@ def wait(seconds: float) -> Work:
 @dataclass(frozen=True, kw_only=True)
 class Case:
     limit: str
-    way: Literal["stream", "pass", "job", "fit"] = "stream"
+    way: Literal["stream", "job", "fit"] = "stream"
     read: Work = int
     transform: Work = int
     model: Work | None = None
@@ -65,19 +73,21 @@ class Case:
 
 
 CASES = {
-    "a read that waits": Case(limit=READ, read=wait(0.26), transform=wait(0.04), step=wait(0.06)),
-    "a read that computes": Case(limit=READ, read=partial(compress, 4000), step=wait(0.04)),
-    "a map that waits": Case(limit=MAP, read=wait(0.03), transform=wait(0.33), step=wait(0.07)),
-    "a map that computes": Case(limit=MAP, transform=partial(decode, 120), step=wait(0.035)),
-    "an unfused map": Case(limit=MAP, transform=partial(parse, 2500), step=wait(0.06), fused=False),
-    "too few actors that wait": Case(limit=MODEL, model=wait(0.14), step=wait(0.045)),
-    "too few actors that compute": Case(limit=MODEL, model=partial(parse, 2000), step=wait(0.03)),
-    "a collate that computes": Case(limit="collate", collate=partial(decode, 90), step=wait(0.05)),
-    "a small prefetch": Case(limit="collate", collate=wait(0.13), step=wait(0.04)),
-    "a step that waits": Case(limit="step", transform=partial(compress, 2500), step=wait(0.15)),
-    "a step that computes": Case(limit="step", transform=wait(0.12), step=partial(parse, 2500)),
-    "a throttled store": Case(limit=STORE, store_bytes_per_s=3e6, step=wait(0.06)),
-    "a job's slow map": Case(limit=MAP, way="job", read=wait(0.2), transform=wait(0.4), blocks=8),
-    "a pass's slow step": Case(limit="step", way="pass", read=wait(0.2), step=wait(0.25), blocks=6),
-    "a fit's slow map": Case(limit=MAP, way="fit", transform=wait(0.24), step=wait(0.08)),
+    "a read that waits": Case(limit=READ, read=wait(0.19), transform=sort(20), step=wait(0.05)),
+    "a read that computes": Case(limit=READ, read=partial(parse, 3500), step=wait(0.07)),
+    "a map that waits": Case(limit=MAP, transform=wait(0.17), step=wait(0.055), fused=False),
+    "a map that computes": Case(limit=MAP, read=wait(0.02), transform=sort(300), step=wait(0.06)),
+    "too few actors that wait": Case(limit=MODEL, model=wait(0.3), actors=2, step=wait(0.09)),
+    "too few actors that compute": Case(
+        limit=MODEL, model=partial(compress, 3500), step=wait(0.06)
+    ),
+    "a collate that computes": Case(limit="collate", collate=sort(200), step=wait(0.055)),
+    "a small prefetch": Case(limit="collate", collate=wait(0.26), prefetch=2, step=wait(0.07)),
+    "a step that waits": Case(limit="step", transform=partial(decode, 80), step=wait(0.17)),
+    "a step that computes": Case(limit="step", read=wait(0.1), step=sort(260)),
+    "a throttled store": Case(limit=STORE, store_bytes_per_s=2.5e6, step=wait(0.075)),
+    "a job's slow map": Case(
+        limit=MAP, way="job", read=wait(0.08), transform=wait(0.14), blocks=30
+    ),
+    "a fit's slow map": Case(limit=MAP, way="fit", transform=wait(0.3), step=wait(0.1)),
 }

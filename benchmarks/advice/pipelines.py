@@ -51,9 +51,6 @@ def dataset_of(case: Case, store: S3Store | None) -> Any:
         return [pyarrow.table({"id": range(_BLOCK_ROWS)})]
 
     class BlocksDatasource(ray.data.Datasource):
-        def __init__(self) -> None:
-            super().__init__()
-
         def estimate_inmemory_data_size(self) -> None:
             return None
 
@@ -82,9 +79,9 @@ def dataset_of(case: Case, store: S3Store | None) -> Any:
             case.model()
             return batch
 
-    source = FilesDatasource() if store else BlocksDatasource()
+    source: Any = FilesDatasource if store else BlocksDatasource
     dataset = ray.data.read_datasource(
-        source, override_num_blocks=case.blocks, num_cpus=num_cpus(case, READ)
+        source(), override_num_blocks=case.blocks, num_cpus=num_cpus(case, READ)
     ).map_batches(
         transform, batch_size=None if case.fused else _BATCH_ROWS, num_cpus=num_cpus(case, MAP)
     )
@@ -108,6 +105,8 @@ def stepped(case: Case, rows: Any) -> Iterator[Any]:
         yield batch
 
 
+# One round of a job lasts as long as all of a stream's.
+@pytest.mark.throughput(min_rounds=1 if "job" in os.environ.get("CASE", "") else 5)
 def test_pipeline(
     throughput: Throughput,
     ray_cluster: Cluster,
@@ -139,5 +138,4 @@ def test_pipeline(
                 setup=lambda: shutil.rmtree(tmp_path, ignore_errors=True),
             )
         else:
-            measure = throughput.stream if case.way == "stream" else throughput.ingest
-            measure(lambda: stepped(case, dataset))
+            throughput.stream(lambda: stepped(case, dataset))

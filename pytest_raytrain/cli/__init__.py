@@ -82,7 +82,8 @@ def _parser() -> argparse.ArgumentParser:
     target = run.add_mutually_exclusive_group(required=True)
     target.add_argument("script", type=Path, nargs="?", metavar="SCRIPT")
     target.add_argument("-m", dest="module", metavar="MODULE", help="As for `python -m`.")
-    run.add_argument("--against", metavar="REF", help="Compare with this git ref, side by side.")
+    text = "Compare with this git ref, side by side."
+    run.add_argument("--against", "--raytrain-against", metavar="REF", help=text)
     report = command("report", "Show a result file, or write it as a report.")
     report.add_argument("result", type=Path, metavar="RESULT.json")
     compare = command("compare", "Judge one result file by another. Exits with 1 on a failure.")

@@ -3,19 +3,18 @@
 import argparse
 import json
 import os
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
+from typing import NoReturn
 
 from pytest_raytrain.compare.trees.repository import Repository
 from pytest_raytrain.errors import RaytrainError
 
 _TEST = "pytest_raytrain.plugin.script_test"
-_PASSED, _FAILED, _COULD_NOT = 0, 1, 2
+_NO_BASELINES = Path(__file__).with_name("no such folder")
 
 
-def run(options: argparse.Namespace) -> int:
+def run(options: argparse.Namespace) -> NoReturn:
     root = _root(options)
     target = {"args": options.after_dashes, **_target(options, root)}
     command = [sys.executable, "-P", "-m", "pytest", "--pyargs", _TEST, f"--rootdir={root}"]
@@ -30,10 +29,9 @@ def run(options: argparse.Namespace) -> int:
             command.append(f"--raytrain-{form}={path}")
     env = {name: text for name, text in os.environ.items() if not name.startswith("PYTEST_")}
     env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    with tempfile.TemporaryDirectory() as no_baselines:
-        command += [*options.plugin_options, f"--raytrain-baselines={no_baselines}"]
-        status = _status_of(command, env)
-    return status if status in (_PASSED, _FAILED) else _COULD_NOT
+    command += [*options.plugin_options, f"--raytrain-baselines={_NO_BASELINES}"]
+    # pytest takes this process's place, so that the terminal and every signal reach it directly.
+    os.execve(sys.executable, command, env)
 
 
 def _root(options: argparse.Namespace) -> Path:
@@ -60,13 +58,3 @@ def _target(options: argparse.Namespace, root: Path) -> dict[str, str]:
         return {"path": str(script)}
     # A relative path leads each side of a comparison to its own copy.
     return {"path": os.path.relpath(script.resolve())}
-
-
-def _status_of(command: list[str], env: dict[str, str]) -> int:
-    # In a group of its own, it hears of Ctrl-C only once, from us, and tears down in order.
-    with subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, process_group=0) as process:
-        try:
-            return process.wait()
-        finally:
-            process.terminate()
-            process.wait()

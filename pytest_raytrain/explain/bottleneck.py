@@ -26,8 +26,7 @@ def starved(pipeline: Pipeline) -> float | None:
     loop = pipeline.limit("loop")
     if loop is None:
         return None
-    busy_s = sum(pipeline.wall[name] for name in loop.seconds) / loop.lanes
-    return max(0.0, 1 - (busy_s + pipeline.serial.get(OUTSIDE[1], 0.0)) / pipeline.row_s)
+    return max(0.0, 1 - (loop.row_s + pipeline.serial.get(OUTSIDE[1], 0.0)) / pipeline.row_s)
 
 
 def running_s(pipeline: Pipeline) -> float:
@@ -58,7 +57,15 @@ def find_bottleneck(pipeline: Pipeline) -> Bottleneck:
             return Bottleneck(stage, "cost", limit)
     if limit is None:
         return Bottleneck(STEP[1], "cost", None)
-    return Bottleneck(limit.largest, _reason(pipeline, limit), limit)
+    stage = limit.largest if limit.of != "cores" else _largest_outside_the_loop(pipeline, limit)
+    return Bottleneck(stage, _reason(pipeline, limit), limit)
+
+
+def _largest_outside_the_loop(pipeline: Pipeline, cores: Limit) -> str:
+    """The loop starves, even where it computes more than any one stage before it."""
+    loop = pipeline.limit("loop")
+    others = cores.seconds.keys() - (loop.seconds if loop else ())
+    return max(sorted(others), key=cores.seconds.__getitem__, default=cores.largest)
 
 
 def _fullest(pipeline: Pipeline) -> Limit | None:
@@ -69,9 +76,10 @@ def _fullest(pipeline: Pipeline) -> Limit | None:
     others = [limit for limit in pipeline.limits if limit.of not in ("loop", "cores")]
     fullest = max(others, key=lambda limit: limit.row_s, default=pipeline.limit("loop"))
     cores = pipeline.limit("cores")
-    if fullest is None or fullest.of == "loader" or not (cores and cores.seconds):
+    if fullest is None or fullest.of == "loader" or cores is None:
         return fullest
     is_crowded = cores.row_s >= _NO_SPARE_CORES * pipeline.row_s
+    is_crowded &= not cores.seconds.keys().isdisjoint(fullest.seconds)
     return cores if is_crowded and _cores_s(pipeline) > fullest.row_s else fullest
 
 
@@ -81,17 +89,21 @@ def _reason(pipeline: Pipeline, limit: Limit) -> Reason:
     if limit.of == "cores":
         return "cores"
     if limit.row_s < _FULL * running_s(pipeline):
+        if 2 * pipeline.first_batch_s > (starved(pipeline) or 1.0) * pipeline.row_s:
+            return "start"
         return "backpressure" if _is_held_back(pipeline, limit) else "unclear"
     if limit.overhead_s > limit.work_s:
         return "scheduling"
     share, cores = computing(pipeline, limit.largest), pipeline.limit("cores")
-    if share is None:
+    is_capped = limit.operator is not None or limit.of != "tasks"
+    if share is None or not is_capped:
         return "cost"
     if share < _COMPUTES:
         return "store" if pipeline.kinds[limit.largest] == "reading" else "parallelism"
-    if limit.largest == COLLATE:  # Further threads may only share Python's GIL.
-        return "cost"
-    return "cores" if cores and cores.row_s >= _NO_SPARE_CORES * pipeline.row_s else "parallelism"
+    if cores and cores.row_s >= _NO_SPARE_CORES * pipeline.row_s:
+        return "cores"
+    # Further threads may only share Python's GIL.
+    return "cost" if limit.largest == COLLATE else "parallelism"
 
 
 def _is_held_back(pipeline: Pipeline, limit: Limit) -> bool:

@@ -45,11 +45,10 @@ def explain(now: Measurement, *, on_one_machine: bool = True) -> Explained:
         cpu_s_per_row=cpu_s,
     )
     if runner:
-        busy_s = sum(pipeline.wall[name] for name in runner.seconds) / runner.lanes
-        busy = min(1.0, busy_s / running_s(pipeline))
+        busy = min(1.0, runner.work_s / runner.lanes / running_s(pipeline))
         found = found.but(count=_count(pipeline, runner), workers=_workers(runner), busy=busy)
         found = found.but(kept_cpus=runner.operator.kept_cpus if runner.operator else None)
-    is_known = bottleneck.limit and bottleneck.reason not in ("backpressure", "unclear")
+    is_known = bottleneck.limit and bottleneck.reason not in ("backpressure", "start", "unclear")
     if is_known and stage != SCHEDULING[1] and not _misses_a_producer(now, rounds):
         predictions = sorted(_predictions(pipeline, bottleneck), key=lambda it: -it.rows_per_s)
         gains = {

@@ -11,7 +11,8 @@ from typing import Literal
 
 from pytest_raytrain.explain import stages
 from pytest_raytrain.model.figures import lasted_s
-from pytest_raytrain.model.measurement import Operator, Round, Stages
+from pytest_raytrain.model.measurement import FIRST_BATCH, Operator, Round, Stages
+from pytest_raytrain.model.readings import readings_of
 from pytest_raytrain.model.result import Kind
 from pytest_raytrain.model.stage_seconds import (
     BATCH,
@@ -21,6 +22,7 @@ from pytest_raytrain.model.stage_seconds import (
     FORMAT,
     ITERATOR_STAGES,
     OUTSIDE,
+    PLANNING,
     STEP,
 )
 
@@ -69,6 +71,12 @@ class Pipeline:
     serial: Seconds
     """Nothing else runs meanwhile, as during a start."""
     ranks: int
+    queued: float
+    """For each second that our threads ran, the seconds for which they waited for a core."""
+    starts: float
+    """The part of a pass, an epoch or a job that one row is. It is 0 in a stream."""
+    first_batch_s: float
+    """The waits for those to give their first batch."""
     limits: list[Limit] = field(default_factory=list)
 
     def limit(self, of: str) -> Limit | None:
@@ -99,10 +107,11 @@ def pipeline_of(rounds: Sequence[Round], *, on_one_machine: bool) -> Pipeline:
         serial[OUTSIDE[1]] = wall[OUTSIDE[1]] / ranks
     row_s = sum(round_.seconds for round_ in rounds) / rows
     kinds = {name: cost.kind for name, cost in costs.items()}
-    found = Pipeline(row_s, kinds, wall, cpu, serial, ranks)
-    alone = _without_waits_for_a_core(found, rounds)
+    starts = sum(PLANNING[1] in (found.start_up or {}) for found in staged) / rows
+    first_batch_s = sum(sum(round_.samples.get(FIRST_BATCH, ())) for round_ in rounds) / rows
+    found = Pipeline(row_s, kinds, wall, cpu, serial, ranks, _queued(rounds), starts, first_batch_s)
     threads = max((found.collate_threads or 1 for found in staged), default=1)
-    limits = [*_of_the_consumer(found, alone, threads), *_of_the_producers(found, alone, operators)]
+    limits = [*_of_the_consumer(found, threads), *_of_the_producers(found, operators)]
     if unknown := _unknown_producers(found, operators):
         limits.append(Limit("tasks", max(ranks, *(costs[name].lanes for name in unknown)), unknown))
     if on_one_machine and (cores := _of_the_cores(found, rounds, cpu_ahead_s)):
@@ -128,7 +137,7 @@ def _merged(staged: Sequence[Stages], rows: int) -> list[Operator]:
         own = [operator for operator in of_all_rounds if operator.stages == last.stages]
         totals = {
             name: sum(getattr(operator, name) for operator in own) / rows
-            for name in ("cpu_s", "blocks", "used_blocks", "submitted_s", "backpressure_s")
+            for name in ("cpu_s", "blocks", "used_blocks", "tasks", "submitted_s", "backpressure_s")
         }
         if drawn and delivered:
             totals["used_blocks"] *= drawn / delivered
@@ -136,44 +145,39 @@ def _merged(staged: Sequence[Stages], rows: int) -> list[Operator]:
     return merged
 
 
-def _without_waits_for_a_core(found: Pipeline, rounds: Sequence[Round]) -> Seconds:
-    """Such waits shrink with the load, and the limit of the cores stands for them."""
-    readings = [round_.machine for round_ in rounds if round_.machine]
+def _queued(rounds: Sequence[Round]) -> float:
+    readings = readings_of(rounds)
     ran = sum(reading.own for reading in readings)
-    queued = sum(reading.waited or 0.0 for reading in readings) / ran if ran else 0.0
-    alone = dict(found.wall)
-    for name, cpu_s in found.cpu.items():
-        alone[name] -= min(queued * cpu_s, max(0.0, alone[name] - cpu_s))
-    return alone
+    return sum(reading.waited or 0.0 for reading in readings) / ran if ran else 0.0
 
 
 def _some(seconds: Mapping[str, float], names: Sequence[str]) -> Seconds:
     return {name: seconds[name] for name in names if name in seconds}
 
 
-def _of_the_consumer(found: Pipeline, alone: Seconds, threads: int) -> list[Limit]:
+def _of_the_consumer(found: Pipeline, threads: int) -> list[Limit]:
     elsewhere = (*ITERATOR_STAGES, *found.serial)
     in_the_loop = [
         name for name, kind in found.kinds.items() if kind == "consumer" and name not in elsewhere
     ]
     return [
-        Limit("loop", found.ranks, _some(alone, in_the_loop)),
+        Limit("loop", found.ranks, _some(found.wall, in_the_loop)),
         # Ray's collating threads also fetch and batch, but do that one at a time.
-        Limit("threads", found.ranks * threads, _some(alone, [FETCH, BATCH, FORMAT, COLLATE])),
-        Limit("iterator", found.ranks, _some(alone, [FETCH, BATCH])),
-        Limit("iterator", found.ranks, _some(alone, [COPY])),
-        Limit("loader", found.ranks, _some(alone, [stages.LOADER])),
+        Limit("threads", found.ranks * threads, _some(found.wall, [FETCH, BATCH, FORMAT, COLLATE])),
+        Limit("iterator", found.ranks, _some(found.wall, [FETCH, BATCH])),
+        Limit("iterator", found.ranks, _some(found.wall, [COPY])),
+        Limit("loader", found.ranks, _some(found.wall, [stages.LOADER])),
     ]
 
 
-def _of_the_producers(found: Pipeline, alone: Seconds, operators: list[Operator]) -> list[Limit]:
+def _of_the_producers(found: Pipeline, operators: list[Operator]) -> list[Limit]:
     limits, reserved, reserved_idly = [], Seconds(), Seconds()
     for operator in operators:
-        own = _some(alone, [name for name in operator.stages if name not in found.serial])
+        own = _some(found.wall, [name for name in operator.stages if name not in found.serial])
         if not own:
             continue
         submitted_s = _part_used(operator) * operator.submitted_s
-        idle = {next(iter(own)): max(0.0, submitted_s - sum(_some(found.wall, list(own)).values()))}
+        idle = {next(iter(own)): max(0.0, submitted_s - sum(own.values()))}
         if operator.most_tasks:
             limits.append(Limit("tasks", operator.most_tasks, own, idle, operator))
         if not operator.fixed_pool:

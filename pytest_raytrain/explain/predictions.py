@@ -20,6 +20,9 @@ from pytest_raytrain.model.stage_seconds import COLLATE, ITERATOR_STAGES, SCHEDU
 _AGREEMENT = 1.22
 # A pipeline that gets much faster than this meets limits that the rounds could not show.
 _MOST_FACTOR = 5
+# Ray Data's loop waits for all its tasks for up to 0.1 s, and sees the end of a task in the first
+# or the second such wait. A lone task ends the wait itself.
+_LATE_S = 0.15
 _PRODUCERS = ("reading", "preprocessing")
 
 
@@ -86,7 +89,7 @@ def _outcome(
     frees_tasks = any(pipeline.kinds.get(name) in _PRODUCERS for name in change.free)
     candidates = [Outcome(0.0, bottleneck.stage)]
     for limit in (limit for limit in limits if limit.of not in change.without):
-        after = change.applied(limit)
+        after = change.applied(_after_crowding(limit, pipeline, change))
         if frees_tasks and not reading.overhead_is_per_row:
             # Ray Data's loop is late for one task only while it waits for another.
             after = replace(after, overhead={})
@@ -98,6 +101,11 @@ def _outcome(
         elif is_holding:
             has_more_lanes = limit.of != "cores" and limit.largest in change.doubled
             row_s += (now_s - limit.row_s) / (2 if has_more_lanes else 1)
+        if limit.operator and reading.overhead_is_per_row:
+            is_doubled = limit.largest in change.doubled
+            if is_doubled or not is_holding:
+                # The tasks of a pass do not all begin with it, nor end together.
+                row_s += pipeline.starts * after.work_s * (2 if is_doubled else 1) / _tasks(limit)
         is_work = after.work_s > after.overhead_s
         candidates.append(Outcome(row_s, after.largest if is_work else SCHEDULING[1]))
     slowest, serial_s = max(candidates), sum(serial.values())
@@ -105,6 +113,29 @@ def _outcome(
     # Datasets that start side by side can add up to more start-up than there was time.
     serial_s = min(serial_s, pipeline.row_s - now_s)
     return Outcome(serial_s + slowest.row_s, name or slowest.next_bottleneck)
+
+
+def _tasks(limit: Limit) -> float:
+    """Of an operator, for one row. A shuffle does not count its own."""
+    assert limit.operator
+    return limit.operator.tasks or limit.operator.blocks or math.inf
+
+
+def _after_crowding(limit: Limit, pipeline: Pipeline, change: WhatIf) -> Limit:
+    """The change also alters how long the stages wait for a core, and for Ray Data's loop."""
+    if limit.of in ("cores", "gil"):
+        return limit
+    cores, seconds = pipeline.limit("cores"), dict(limit.seconds)
+    freed_s = sum(pipeline.cpu.get(name, 0.0) for name in change.free)
+    relief = min(1.0, freed_s / (cores.row_s * cores.lanes)) if cores else 0.0
+    for name in seconds.keys() & pipeline.cpu.keys():
+        waits = 1 - min(1.0, pipeline.cpu[name] / (pipeline.wall[name] or 1.0))
+        queued = min(waits, pipeline.queued * (1 - waits))
+        seconds[name] *= 1 - relief * queued
+    operator, overhead = limit.operator, limit.overhead
+    if operator and operator.submitted_s and limit.lanes == 1 and limit.largest in change.doubled:
+        overhead = {name: max(own, _LATE_S * operator.tasks) for name, own in overhead.items()}
+    return replace(limit, seconds=seconds, overhead=overhead)
 
 
 def _holding(limits: list[Limit], bottleneck: Bottleneck, reading: _Reading) -> Limit:

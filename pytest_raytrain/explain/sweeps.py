@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pytest_raytrain.model.figures import counted_rounds
 from pytest_raytrain.model.result import Result
 
-_NAMES_WORKERS = re.compile("worker|actor|concurrency|thread|process", re.IGNORECASE)
+_NAMES_WORKERS = re.compile("(?<![a-z])(worker|actor|concurrency|thread|process)", re.IGNORECASE)
 
 
 class Effect(NamedTuple):

@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
@@ -36,30 +36,47 @@ def time_job(fn: Callable[[], object]) -> TimedPass:
     def rows_of(returned: Any) -> int:
         if writes:
             return sum(map(rows_written, writes))
-        return _rows_in(returned, drawn)
+        return _rows_in(returned, drawn.every)
 
     with hearing_writes() as writes, counting_drawn_rows() as drawn:
         return time_call(run, rows_of)
 
 
+@dataclass
+class Drawn:
+    """The batches that this process drew from Ray Data, counted by their rows."""
+
+    every: Counter[int] = field(default_factory=Counter)
+    in_whole_passes: Counter[int] = field(default_factory=Counter)
+    """This leaves out a look at the first rows, as by `take` or `show`."""
+
+    def follow(self, batches: Iterator[Any]) -> Iterator[Any]:
+        own: Counter[int] = Counter()
+        for batch in batches:
+            rows = _size_or_zero(batch)
+            own[rows] += 1
+            self.every[rows] += 1
+            yield batch
+        self.in_whole_passes.update(own)
+
+
 @contextmanager
-def counting_drawn_rows() -> Iterator[Counter[int]]:
-    """Counts the batches that this process draws from Ray Data, by their rows."""
-    drawn: Counter[int] = Counter()
-    with hearing_batches(partial(_note_size, drawn)):
+def counting_drawn_rows() -> Iterator[Drawn]:
+    drawn = Drawn()
+    with hearing_batches(drawn.follow):
         yield drawn
 
 
 def time_drawing(fn: Callable[[], object]) -> TimedPass:
-    """For work that writes nothing, and loops over a dataset's batches."""
+    """For work that writes nothing, and loops over all of a dataset's batches."""
 
     def rows_of(_: object) -> int:
-        if not any(drawn):
+        if 0 in drawn.in_whole_passes:
             raise RaytrainError(
                 "Cannot count the rows in the batches that the script draws. In a test, "
                 "throughput.stream takes count=."
             )
-        return sum(rows * batches for rows, batches in drawn.items())
+        return sum(drawn.in_whole_passes.elements())
 
     with counting_drawn_rows() as drawn:
         return time_call(fn, rows_of)
@@ -88,10 +105,6 @@ def _with_datasets_run(value: Any) -> Any:
     # What it returns beside its datasets, such as a name or a count, holds no further rows.
     results = (part for part in _parts(value) if _holds_datasets(part) or _is_a_result(part))
     return list(map(_with_datasets_run, results))
-
-
-def _note_size(drawn: Counter[int], batch: object) -> None:
-    drawn[_size_or_zero(batch)] += 1
 
 
 def _size_or_zero(batch: object) -> int:

@@ -44,6 +44,7 @@ def _operator(name: str, totals: StageSeconds) -> Operator:
         cpu_s=total(accounts.CPU),
         blocks=total(accounts.MADE),
         used_blocks=total(accounts.USED),
+        tasks=total(accounts.TASKS),
         submitted_s=total(accounts.SUBMITTED),
         backpressure_s=total(accounts.BACKPRESSURE),
         most_tasks=_mean(accounts.MOST_TASKS, name, totals) or None,

@@ -4,7 +4,9 @@ from typing import Literal
 
 from pytest_raytrain.model.measurement import Model
 
-Reason = Literal["cost", "parallelism", "scheduling", "backpressure", "store", "cores", "unclear"]
+Reason = Literal[
+    "cost", "parallelism", "scheduling", "backpressure", "start", "store", "cores", "unclear"
+]
 Workers = Literal["task", "actor", "thread"]
 # A consumer is fed if it is busy for this part of the time, which is MLPerf Storage's usual floor.
 FED = 0.9

@@ -86,10 +86,11 @@ class Operator(Model):
     blocks: Seconds
     used_blocks: Seconds
     """As many as reached the consumer meanwhile. It makes more while it runs ahead."""
+    tasks: Seconds = 0.0
     submitted_s: Seconds = 0.0
     """Over all tasks, from their submission until Ray Data saw them end. It is 0 for actors."""
     backpressure_s: Seconds = 0.0
-    most_tasks: Cores | None = None
+    most_tasks: Positive | None = None
     """What its settings and the cluster allow at once. None where nothing limits that."""
     num_cpus: Cores = 0.0
     """What each task reserves."""

@@ -17,7 +17,7 @@ AT_ONCE = "at once"
 # stands within a stage's name where Ray does not time the fused parts apart.
 FUSED = "\n"
 CPU, MADE, USED, BACKPRESSURE = "cpu", "blocks made", "blocks used", "backpressure"
-SUBMITTED = "submitted"
+SUBMITTED, TASKS = "submitted", "tasks ended"
 # The rows in the blocks that left a dataset's last queue, and in the batches that its loop drew.
 DELIVERED, DRAWN = ("rows", "delivered"), ("rows", "drawn")
 # Each block adds its operator's settings to these and one to SEEN, which gives their means.
@@ -55,7 +55,7 @@ class Backlog(NamedTuple):
 
 def is_wall_time(account: Account) -> bool:
     """Whether it goes on counting while the process is suspended."""
-    return account[0] not in (CPU, CONSUMER_CPU, MADE, USED, DRAWN[0])
+    return account[0] not in (CPU, CONSUMER_CPU, MADE, USED, TASKS, DRAWN[0])
 
 
 def add(total: StageSeconds, more: Mapping[Account, float], times: int = 1) -> StageSeconds:

@@ -42,8 +42,10 @@ def measured_test(item: pytest.Function, foresee: Callable[[Key], Outlook]) -> M
     """`foresee` is asked when the test begins to measure."""
     rules_of(item)  # A mistake in the marker is not to wait for a cluster.
     config = item.config
-    # Against a ref, stored rounds have no say.
-    baselines = None if AGAINST in config.stash else baselines_of(config)
+    # Against a ref and under `raytrain run`, stored rounds have no say.
+    baselines = (
+        None if AGAINST in config.stash or config.stash[SETTINGS].script else baselines_of(config)
+    )
 
     def show(note: str) -> None:
         progress_of(config).show(note and f"{note}, in {item.name}")

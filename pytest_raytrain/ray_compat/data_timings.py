@@ -262,6 +262,7 @@ class RayDataTimings:
                     add(self._spent, settings_of(executor, operator, fused) or {}, new_blocks)
                     totals |= flow_of(executor, operator, fused) or {}
         totals |= between_blocks(execution.planned, list(execution.blocks.values()))
+        totals = execution.counted | totals  # What Ray did not answer this time stays as it was.
         add(add(self._spent, totals), execution.counted, -1)
         execution.counted = totals
 

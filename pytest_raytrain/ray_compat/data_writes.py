@@ -30,13 +30,13 @@ def hearing_writes() -> Iterator[list[Any]]:
         yield reports
 
 
-def hearing_batches(hear: Callable[[Any], None]) -> AbstractContextManager[Any]:
-    """Of each batch that this process draws from a dataset."""
+def hearing_batches(
+    follow: Callable[[Iterator[Any]], Iterator[Any]],
+) -> AbstractContextManager[Any]:
+    """Each iteration over a dataset in this process goes through `follow`."""
 
     def heard(begin: Callable[[], Iterator[Any]]) -> Iterator[Any]:
-        for batch in begin():
-            hear(batch)
-            yield batch
+        return follow(begin())
 
     def batches(plain: Any, iterator: Any, **options: Any) -> Any:
         iterable = plain(iterator, **options)

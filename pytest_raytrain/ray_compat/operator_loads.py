@@ -73,6 +73,7 @@ def flow_of(executor: Any, operator: Any, name: str) -> StageSeconds:
         (accounts.MADE, name): made,
         (accounts.USED, name): made * part,
         accounts.DELIVERED: metrics.rows_task_outputs_generated * part,
+        (accounts.TASKS, name): metrics.num_tasks_finished,
         (accounts.SUBMITTED, name): _submitted_s(operator),
         (accounts.BACKPRESSURE, name): held_s,
     }

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pytest_raytrain.model.explanation import FED, Explanation, Prediction
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.model.stage_seconds import SCHEDULING
+from pytest_raytrain.report.cause import hot_spot_lines
 from pytest_raytrain.text import duration, number, per_row, percent, plural
 
 # A smaller gain is within the error of a prediction.
@@ -32,12 +33,14 @@ def labelled_lines(result: Result) -> Iterator[tuple[str, str]]:
         yield "starved", f"The consumer waited for batches {found.starved:.0%} of the time."
     if found.cpu_s_per_row:
         yield "CPU", f"{number(1e6 * found.cpu_s_per_row)} CPU seconds a million {result.unit}."
-    if feeding := _feeding(found):
+    if feeding := _feeding(found, result):
         yield "predicted", feeding
     if result.stages:
         yield from (("predicted", text) for text in _predictions(found, result))
-    # After a drop, the spots are those that grew, and the failure names them.
-    for spot in (spot for spot in result.hot_spots if spot.baseline is None):
+    if any(spot.baseline is not None for spot in result.hot_spots):
+        yield from (("grew", text) for text in hot_spot_lines(result))
+        return
+    for spot in result.hot_spots:
         cost = f"{duration(spot.s_per_row)} {per_row(result.unit)}"
         yield "hottest", f"{spot.file}:{spot.line} in {spot.function}: {cost}"
 
@@ -60,7 +63,7 @@ def _reason(found: Explanation, result: Result) -> str:
         return "That is paid once for each pass, epoch or job."
     more = "Raise prefetch_batches, for up to four threads."
     if found.workers != "thread":
-        more = f"It has too few {found.workers}s, while the cores have room."
+        more = f"It has too few {found.workers or 'task'}s, while the cores have room."
     if found.kept_cpus:
         more += f" Ray Data keeps {found.kept_cpus:.2g} of its CPUs for the other operators."
     return {
@@ -72,11 +75,13 @@ def _reason(found: Explanation, result: Result) -> str:
         "store": "It waits for the store.",
         "backpressure": "Ray Data holds its tasks back, as it does when it is short of object "
         "store memory, and in the first second of a pass.",
+        "start": "The consumer waits mostly for the first batch of each pass. throughput.stream "
+        "measures the running pipeline.",
         "unclear": "Nothing is full, so look for uneven blocks or for workers that start late.",
     }[found.reason]
 
 
-def _feeding(found: Explanation) -> str:
+def _feeding(found: Explanation, result: Result) -> str:
     parts = []
     if found.cores_needed:
         cores = (
@@ -85,7 +90,7 @@ def _feeding(found: Explanation) -> str:
         parts.append(f"It takes {cores} cores to keep the consumer {FED:.0%} busy.")
     if found.consumers_fed:
         # Producers that are not full show only that they can do at least so much.
-        about = "about" if (found.starved or 0.0) > 1 - FED else "at least"
+        about = "at least" if result.bound == "consumer" else "about"
         count = number(round(found.consumers_fed, 2))
         parts.append(f"This cluster feeds {about} {count} such consumers.")
     return " ".join(parts)

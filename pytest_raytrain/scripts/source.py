@@ -25,10 +25,10 @@ def kind_and_source(
         first.within_deadline(f"The setup of {name}", setup)
     with hearing_writes() as writes, counting_drawn_rows() as drawn:
         has_fit = first.within_deadline(name, lambda: script.run(lambda _: None, connects=True))
-    if not has_fit and not writes and not drawn:
+    if not has_fit and not writes and not drawn.in_whole_passes:
         raise RaytrainError(
             f"{name} ran to its end, and neither fitted a Ray Train V2 trainer nor wrote a dataset "
-            "or drew its batches in its own process. There is nothing to measure."
+            "or drew all its batches in its own process. There is nothing to measure."
         )
 
     def changed() -> RaytrainError:

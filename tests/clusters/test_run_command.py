@@ -1,10 +1,10 @@
 """`raytrain run` on real Ray."""
 
 import json
+import sys
+from pathlib import Path
 
 from environments import commit_all
-
-from pytest_raytrain.cli import main
 
 JOB = """
 import sys, time, ray.data
@@ -20,7 +20,7 @@ for batch in rows.map_batches(decode, batch_size=None).iter_batches():
 """
 
 
-def test_a_module_is_compared_and_explained_whatever_the_projects_own_tests_need(repo, capfd):
+def test_a_module_is_compared_and_explained_whatever_the_projects_own_tests_need(repo):
     repo.write("conftest.py", "raise ImportError('only for the tests')")
     repo.write("pytest.ini", "[pytest]\naddopts = --an-option-of-that-conftest")
     repo.write("shop/job.py", JOB)
@@ -28,7 +28,8 @@ def test_a_module_is_compared_and_explained_whatever_the_projects_own_tests_need
     commit_all(repo.path)
     repo.write("shop/steps.py", "DECODE_S = 1.5")
     options = ["--against", "HEAD", "--json", "result.json", "--raytrain-profile=never"]
-    status = main(["run", "-m", "shop.job", *options, "--", "7"])
+    command = [Path(sys.executable).with_name("raytrain"), "run", "-m", "shop.job", *options]
+    done = repo.pytester.run(*command, "--", "7", timeout=900)
     (result,) = json.loads((repo.path / "result.json").read_text())["results"]
-    assert (status, result["verdict"], result["rows"]) == (1, "regressed", 7 * result["rounds"])
-    assert "limit      MapBatches(decode) takes" in capfd.readouterr().out
+    assert (done.ret, result["verdict"], result["rows"]) == (1, "regressed", 7 * result["rounds"])
+    assert "limit      MapBatches(decode) takes" in done.stdout.str()

@@ -126,6 +126,7 @@ def test_a_script_without_a_fit_is_a_job_and_leaves_the_process_as_it_was(
 def test_mistakes_name_their_cause(throughput, ray_cluster, tmp_path, subtests):
     scripts = {
         "import argparse; argparse.ArgumentParser().parse_args()": r"exited with 2, .*'--wrong'",
+        "import ray.data; ray.data.from_items([1, 2]).take_batch(1)": "or drew all its batches",
         "print('done')": "neither fitted a Ray Train V2 trainer nor wrote a dataset",
     }
     script = tmp_path / "script.py"

@@ -84,6 +84,54 @@ def test_where_the_cores_are_full_more_tasks_gain_nothing():
     assert found.cores_needed == pytest.approx(2 * 0.9 / 0.4)
 
 
+def test_a_step_that_starves_is_not_the_limit_although_it_computes_most():
+    found = explained(
+        preprocess={"A": 0.6, "B": 0.65},
+        consumer={"step": 0.7},
+        consumer_cpu={"step": 0.7},
+        operators=[operator("A", cpu_s=0.6), operator("B", cpu_s=0.65)],
+        own=2.0,
+    )
+    assert (found.bottleneck, found.reason) == ("B", "cores")
+
+
+def test_tasks_that_nothing_caps_are_not_too_few():
+    uncapped = operator("Map", num_cpus=0.0).but(most_tasks=None)
+    assert explained(preprocess={"Map": 3.0}, operators=[uncapped]).reason == "cost"
+
+
+def test_short_tasks_are_held_by_the_scheduling_and_promise_no_rate_without_their_cost():
+    found = explained(
+        preprocess={"Map": 0.8},
+        consumer={"step": 0.3},
+        operators=[operator("Map", submitted_s=2.0)],
+    )
+    assert (found.reason, rates(found)) == ("scheduling", {("Map", 4): 200, ("step", None): 100})
+
+
+def test_rounds_that_end_in_the_midst_of_a_block_do_not_flatter_the_producer():
+    fields = {
+        "preprocess": {"Map": 0.75},
+        "consumer": {"step": 1.0},
+        "operators": [operator("Map")],
+    }
+    found = explained(**fields, rows_delivered=75.0, rows_drawn=100.0)
+    assert rates(found)["step", None] == 200
+    assert explained(**fields, rows_drawn=100.0).predictions == []
+
+
+def test_a_second_task_waits_for_the_scheduling_where_a_lone_one_did_not():
+    lone = operator("Map", tasks=1, submitted_s=1.0).but(tasks=2.0)
+    assert rates(explained(preprocess={"Map": 1.0}, operators=[lone]))["Map", 2] == 154
+
+
+@pytest.mark.parametrize(("blocks", "is_predicted"), [(100.0, True), (4.0, False)])
+def test_a_job_of_few_long_tasks_is_promised_nothing(blocks, is_predicted):
+    few = operator("Map", blocks=blocks, used_blocks=blocks)
+    found = explained(preprocess={"Map": 1.9}, start_up={"planning": 0.01}, operators=[few])
+    assert (("Map", 4) in rates(found)) == is_predicted
+
+
 def test_an_operator_that_runs_ahead_is_not_the_limit():
     found = explained(
         read={"Read": 2.0},

@@ -60,7 +60,7 @@ def test_the_setting_that_mattered_and_the_scaling():
 
 
 def test_a_number_that_counts_no_workers_has_no_scaling():
-    found = ranked([case(size=1), case(size=2)], [Work(2.0), Work(1.0)])
+    found = ranked([case(prefetch_factor=1), case(prefetch_factor=2)], [Work(2.0), Work(1.0)])
     assert "scaling" not in ranking.table(found)[0]
 
 

@@ -17,7 +17,7 @@ from pytest_raytrain.plugin.other_plugins import benchmark_adapter
 from pytest_raytrain.plugin.output.job_outputs import keep_outputs
 from pytest_raytrain.plugin.output.unfinished import FromWorkers
 from pytest_raytrain.plugin.signals import stop_on_sigterm
-from pytest_raytrain.plugin.stash import KEEP_UNFINISHED, WORKERS_FOLDER
+from pytest_raytrain.plugin.stash import AGAINST, KEEP_UNFINISHED, WORKERS_FOLDER
 from pytest_raytrain.report import formats, ranking, run, terminal
 from pytest_raytrain.report.file import ReportFile
 from pytest_raytrain.text import plain_text
@@ -136,7 +136,7 @@ class ReportingHooks:
             terminalreporter.line("No test was measured, so nothing was compared.", yellow=True)
         width = max(100, self._config.get_terminal_writer().fullwidth)
         lines = terminal.summary(self.so_far, self._stale, width)
-        if self._settings.script and not self._settings.against:  # No verdict is expected of it.
+        if self._settings.script and AGAINST not in self._config.stash:  # It can have no verdict.
             lines = terminal.explanations(self.so_far, width, with_remarks=True)
         for text, colour in lines:
             terminalreporter.line(text, **({colour: True} if colour else {}))
