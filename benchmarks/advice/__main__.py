@@ -1,4 +1,4 @@
-"""python -m benchmarks.advice [limits | sweeps] [--only TEXT]
+"""python -m benchmarks.advice [limits | sweeps] [--only TEXT ...]
 
 It prints a line for each pipeline or sweep as that ends.
 """
@@ -14,6 +14,10 @@ from benchmarks.advice.sweeps import SWEEPS
 from benchmarks.pytest_run import results_of
 
 _WITHIN = 0.1
+
+
+def _is_chosen(name: str, only: list[str]) -> bool:
+    return any(text in name for text in only)
 
 
 def measured(name: str, change: dict[str, Any] | None = None) -> Any:
@@ -48,15 +52,17 @@ def follow_the_advice(name: str, case: Case) -> tuple[bool, bool]:
     return is_named, bool(errors) and max(map(abs, errors)) <= _WITHIN
 
 
-def limits(only: str) -> None:
-    scores = [follow_the_advice(name, case) for name, case in CASES.items() if only in name]
+def limits(only: list[str]) -> None:
+    scores = [
+        follow_the_advice(name, case) for name, case in CASES.items() if _is_chosen(name, only)
+    ]
     named, predicted = map(sum, zip(*scores, strict=True))
     print(f"Of {len(scores)} pipelines, {named} were named and {predicted} predicted within 10%.")
 
 
-def sweeps(only: str) -> None:
+def sweeps(only: list[str]) -> None:
     for name, best in SWEEPS.items():
-        if only not in name:
+        if not _is_chosen(name, only):
             continue
         with tempfile.TemporaryDirectory() as folder:
             tests = Path(__file__).with_name("sweeps.py")
@@ -77,7 +83,7 @@ def sweeps(only: str) -> None:
 PARTS = {"limits": limits, "sweeps": sweeps}
 parser = argparse.ArgumentParser(description="Whether the advice is right.")
 parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
-parser.add_argument("--only", default="", metavar="TEXT", help="Only names that hold this.")
+parser.add_argument("--only", nargs="+", default=[""], help="Only names that hold one of these.")
 arguments = parser.parse_args()
 for part in arguments.parts:
     PARTS[part](arguments.only)

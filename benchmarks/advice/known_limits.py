@@ -81,8 +81,12 @@ CASES = {
     "too few actors that compute": Case(
         limit=MODEL, model=partial(compress, 3500), step=wait(0.06)
     ),
-    "a collate that computes": Case(limit="collate", collate=sort(200), step=wait(0.055)),
-    "a small prefetch": Case(limit="collate", collate=wait(0.26), prefetch=2, step=wait(0.07)),
+    "a collate that computes": Case(
+        limit="collate", collate=sort(200), step=wait(0.055), blocks=5000
+    ),
+    "a small prefetch": Case(
+        limit="collate", collate=wait(0.26), prefetch=2, step=wait(0.07), blocks=5000
+    ),
     "a step that waits": Case(limit="step", transform=partial(decode, 80), step=wait(0.17)),
     "a step that computes": Case(limit="step", read=wait(0.1), step=sort(260)),
     "a throttled store": Case(limit=STORE, store_bytes_per_s=2.5e6, step=wait(0.075)),
