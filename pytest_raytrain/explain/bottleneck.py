@@ -78,9 +78,15 @@ def _fullest(pipeline: Pipeline) -> Limit | None:
     cores = pipeline.limit("cores")
     if fullest is None or fullest.of == "loader" or cores is None:
         return fullest
-    is_crowded = cores.row_s >= _NO_SPARE_CORES * pipeline.row_s
+    # CPU time that is mostly no stage's, such as a subprocess's, cannot say which stage it is for.
+    is_crowded = _has_no_spare_cores(pipeline) and cores.work_s > cores.overhead_s
     is_crowded &= not cores.seconds.keys().isdisjoint(fullest.seconds)
     return cores if is_crowded and _cores_s(pipeline) > fullest.row_s else fullest
+
+
+def _has_no_spare_cores(pipeline: Pipeline) -> bool:
+    cores = pipeline.limit("cores")
+    return cores is not None and cores.row_s >= _NO_SPARE_CORES * pipeline.row_s
 
 
 def _reason(pipeline: Pipeline, limit: Limit) -> Reason:
@@ -94,16 +100,16 @@ def _reason(pipeline: Pipeline, limit: Limit) -> Reason:
         return "backpressure" if _is_held_back(pipeline, limit) else "unclear"
     if limit.overhead_s > limit.work_s:
         return "scheduling"
-    share, cores = computing(pipeline, limit.largest), pipeline.limit("cores")
+    share = computing(pipeline, limit.largest)
     is_capped = limit.operator is not None or limit.of != "tasks"
     if share is None or not is_capped:
         return "cost"
-    if share < _COMPUTES:
-        return "store" if pipeline.kinds[limit.largest] == "reading" else "parallelism"
-    if cores and cores.row_s >= _NO_SPARE_CORES * pipeline.row_s:
+    if share < _COMPUTES and pipeline.kinds[limit.largest] == "reading":
+        return "store"
+    if _has_no_spare_cores(pipeline):
         return "cores"
     # Further threads may only share Python's GIL.
-    return "cost" if limit.largest == COLLATE else "parallelism"
+    return "cost" if limit.largest == COLLATE and share >= _COMPUTES else "parallelism"
 
 
 def _is_held_back(pipeline: Pipeline, limit: Limit) -> bool:

@@ -178,8 +178,10 @@ def _of_the_producers(found: Pipeline, operators: list[Operator]) -> list[Limit]
             continue
         submitted_s = _part_used(operator) * operator.submitted_s
         idle = {next(iter(own)): max(0.0, submitted_s - sum(own.values()))}
-        if operator.most_tasks:
-            limits.append(Limit("tasks", operator.most_tasks, own, idle, operator))
+        if lanes := operator.most_tasks:
+            if found.starts and operator.tasks:  # A pass may have fewer tasks in all.
+                lanes = min(lanes, max(1.0, operator.tasks / found.starts))
+            limits.append(Limit("tasks", lanes, own, idle, operator))
         if not operator.fixed_pool:
             reserved |= {name: operator.num_cpus * seconds for name, seconds in own.items()}
             reserved_idly |= {name: operator.num_cpus * seconds for name, seconds in idle.items()}

@@ -132,6 +132,13 @@ def test_a_job_of_few_long_tasks_is_promised_nothing(blocks, is_predicted):
     assert (("Map", 4) in rates(found)) == is_predicted
 
 
+def test_a_lone_task_whose_subprocess_fills_the_cores_is_the_limit():
+    read, slow = operator("Read", cpu_s=0.01), operator("Map", cpu_s=0.001).but(tasks=1.0)
+    fields = {"read": {"Read": 0.02}, "preprocess": {"Map": 0.9}, "start_up": {"planning": 0.01}}
+    found = explained(**fields, operators=[read, slow], own=2.0)
+    assert (found.bottleneck, found.reason, found.count) == ("Map", "cores", 1)
+
+
 def test_an_operator_that_runs_ahead_is_not_the_limit():
     found = explained(
         read={"Read": 2.0},

@@ -91,7 +91,7 @@ def test_the_terminal_table_fits_100_columns_and_holds_no_control_character():
     assert max(map(len, lines)) == 100
     assert all(line.isprintable() for line in lines)
     assert "long-" * 40 in "".join(lines)
-    assert any(line.split()[-2:] == ["preprocessing", "regressed"] for line in lines if line)
+    assert any(line.split()[-2:] == ["Map(decode)", "regressed"] for line in lines if line)
 
 
 def test_a_slower_test_that_passes_still_shows_its_cause():
