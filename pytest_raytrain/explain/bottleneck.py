@@ -35,12 +35,6 @@ def running_s(pipeline: Pipeline) -> float:
     return max(pipeline.row_s - serial_s, pipeline.row_s / 20)
 
 
-def _cores_s(pipeline: Pipeline) -> float:
-    """The cores' least time for a row while the pipeline runs. A start keeps them busy too."""
-    cores = pipeline.limit("cores")
-    return cores.row_s * running_s(pipeline) / pipeline.row_s if cores else 0.0
-
-
 def computing(pipeline: Pipeline, stage: str) -> float | None:
     if stage not in pipeline.cpu or not pipeline.wall[stage]:
         return None
@@ -81,7 +75,9 @@ def _fullest(pipeline: Pipeline) -> Limit | None:
     # CPU time that is mostly no stage's, such as a subprocess's, cannot say which stage it is for.
     is_crowded = _has_no_spare_cores(pipeline) and cores.work_s > cores.overhead_s
     is_crowded &= not cores.seconds.keys().isdisjoint(fullest.seconds)
-    return cores if is_crowded and _cores_s(pipeline) > fullest.row_s else fullest
+    # A start keeps the cores busy too, so only their share of the running time counts.
+    cores_s = cores.row_s * running_s(pipeline) / pipeline.row_s
+    return cores if is_crowded and cores_s > fullest.row_s else fullest
 
 
 def _has_no_spare_cores(pipeline: Pipeline) -> bool:

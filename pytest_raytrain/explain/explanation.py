@@ -12,6 +12,7 @@ from pytest_raytrain.explain.bottleneck import (
 )
 from pytest_raytrain.explain.pipeline import Limit, Pipeline, pipeline_of
 from pytest_raytrain.explain.predictions import WhatIf, outcomes, predicted
+from pytest_raytrain.explain.stages import stages_in
 from pytest_raytrain.model.explanation import FED, Explanation, Prediction, Workers
 from pytest_raytrain.model.figures import counted_rounds
 from pytest_raytrain.model.measurement import Measurement, Round
@@ -48,8 +49,9 @@ def explain(now: Measurement, *, on_one_machine: bool = True) -> Explained:
         busy = min(1.0, runner.work_s / runner.lanes / running_s(pipeline))
         found = found.but(count=_count(pipeline, runner), workers=_workers(runner), busy=busy)
         found = found.but(kept_cpus=runner.operator.kept_cpus if runner.operator else None)
+    sees_every_producer = not _misses_a_producer(now, rounds)
     is_known = bottleneck.limit and bottleneck.reason not in ("backpressure", "start", "unclear")
-    if is_known and stage != SCHEDULING[1] and not _misses_a_producer(now, rounds):
+    if is_known and stage != SCHEDULING[1] and sees_every_producer:
         predictions = sorted(_predictions(pipeline, bottleneck), key=lambda it: -it.rows_per_s)
         gains = {
             prediction.stage: prediction.rows_per_s * pipeline.row_s - 1
@@ -62,7 +64,7 @@ def explain(now: Measurement, *, on_one_machine: bool = True) -> Explained:
         alone = WhatIf(without=("loop", "threads", "iterator", "gil"))
         producing_s = max(outcomes(pipeline, bottleneck, alone)).row_s
         found = found.but(cores_needed=cpu_s and cpu_s / fed_row_s)
-        if producing_s and not _misses_a_producer(now, rounds):
+        if producing_s and sees_every_producer:
             found = found.but(consumers_fed=pipeline.ranks * fed_row_s / producing_s)
     return Explained(pipeline.kinds.get(stage, "consumer"), found)
 
@@ -79,10 +81,9 @@ def _misses_a_producer(now: Measurement, rounds: list[Round]) -> bool:
     """One that ran far ahead in the warm-up, and then rested, shows nothing of its cost."""
 
     def producers(of: list[Round]) -> set[str]:
-        staged = [round_.stages for round_ in of if round_.stages]
-        return {name for stages in staged for name in (*stages.read, *stages.preprocess)}
+        return {name for stages in stages_in(of) for name in (*stages.read, *stages.preprocess)}
 
-    staged = [round_.stages for round_ in rounds if round_.stages]
+    staged = stages_in(rounds)
     is_drawn = any(stages.operators and stages.rows_drawn for stages in staged)
     if is_drawn and not any(stages.rows_delivered for stages in staged):
         return True  # All the batches came from one block.

@@ -86,7 +86,7 @@ class Pipeline:
 def pipeline_of(rounds: Sequence[Round], *, on_one_machine: bool) -> Pipeline:
     """The readings of several machines are those of a typical one, and so give no totals."""
     rows, costs = sum(round_.rows for round_ in rounds), stages.mean_costs(rounds)
-    staged = [round_.stages for round_ in rounds if round_.stages]
+    staged = stages.stages_in(rounds)
     ranks = max((found.ranks for found in staged), default=1)
     wall, cpu = {name: cost.seconds for name, cost in costs.items()}, Seconds()
     operators = _merged(staged, rows)

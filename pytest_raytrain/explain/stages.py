@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from pytest_raytrain.model.measurement import Round
+from pytest_raytrain.model.measurement import Round, Stages
 from pytest_raytrain.model.readings import cpu_share
 from pytest_raytrain.model.result import Kind
 
@@ -21,6 +21,10 @@ class Cost:
     """A row, over all tasks or ranks."""
     lanes: float
     """How many of those seconds pass in one second of the round."""
+
+
+def stages_in(rounds: Sequence[Round]) -> list[Stages]:
+    return [round_.stages for round_ in rounds if round_.stages]
 
 
 def costs(round_: Round) -> dict[str, Cost]:

@@ -95,7 +95,7 @@ def suspects(before: Sequence[Round], now: Sequence[Round], slowdown: float) -> 
 
 def _is_held_by_producers(rounds: Sequence[Round]) -> bool:
     """Fewer tasks also run at once because the consumer takes less."""
-    starved_s = sum(round_.stages.starved for round_ in rounds if round_.stages)
+    starved_s = sum(found.starved for found in stages.stages_in(rounds))
     return starved_s >= sum(round_.seconds for round_ in rounds) / 2
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from statistics import geometric_mean
 from typing import NamedTuple
 
+from pytest_raytrain.explain.stages import stages_in
 from pytest_raytrain.model.figures import counted_rounds
 from pytest_raytrain.model.result import Result
 
@@ -83,6 +84,6 @@ def _series_of_workers(ranked: Sequence[Result]) -> Iterator[dict[int, Result]]:
 
 def _worker_counts(result: Result) -> set[float | None]:
     rounds = counted_rounds(result.measurement) if result.measurement else []
-    staged = [round_.stages for round_ in rounds if round_.stages]
+    staged = stages_in(rounds)
     tasks = {operator.most_tasks for stages in staged for operator in stages.operators or ()}
     return tasks | {stages.ranks for stages in staged}
