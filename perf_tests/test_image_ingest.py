@@ -16,7 +16,8 @@ SMALL: list[dict[str, object]] = [
     {"transform": "large_crop", "batch_size": 256, "batches": 1, "pin_memory": True},
     {"transform": "small_crop", "batches": 4, "prefetch_batches": 4, "image_columns": 4},
     {"transform": "center_crop", "batches": 8, "prefetch_batches": 4, "split": "val"},
-    {"transform": "scale_up", "batches": 8, "step_s": 0.05, "pin_memory": True},
+    # With a longer step, a machine with many cores would measure only that sleep.
+    {"transform": "scale_up", "batches": 8, "step_s": 0.001, "pin_memory": True},
     {"transform": "scale_down", "batches": 8, "split": "test"},
 ]
 GRID: dict[str, object] = {

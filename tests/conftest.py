@@ -116,7 +116,7 @@ def job(monkeypatch):
     for name in ("__init__", "start", "close"):
         monkeypatch.setattr(probe.LocalProbe, name, lambda self, **_: None)
     monkeypatch.setattr(probe.LocalProbe, "stop", lambda *_: instruments.Readings())
-    monkeypatch.setattr(batches, "clock", lambda: now[0])
+    monkeypatch.setattr(batches, "monotonic", lambda: now[0])
     def job():
         now[0] += float(os.environ.get("SECONDS_A_ROUND", 1))
         return int(os.environ.get("ROWS", 100))

@@ -38,6 +38,7 @@ class Work:
     ready: dict = field(default_factory=dict)
     setting: dict = field(default_factory=dict)
     peer: str | None = None
+    gpu_fullness: float = 0.0
     writes: list = field(default_factory=list)
     beside_another: str | None = None
     alone: str | None = None
@@ -68,6 +69,9 @@ class FakeChannel:
         return contextlib.nullcontext()
 
     def dismiss(self): ...
+
+    def gpu_fullness(self):
+        return self._work.gpu_fullness
 
     def outside_peer(self):
         return self._work.peer

@@ -31,7 +31,7 @@ class Simulation:
         sizes = iter(ranks) if isinstance(ranks, list) else itertools.repeat(ranks)
         with (
             mock.patch.object(kills, "die", die),
-            mock.patch.object(observer, "clock", self.clock),
+            mock.patch.object(observer, "monotonic", self.clock),
             mock.patch.object(observer, "time", self),
             mock.patch.object(observer, "_REPORT_POLLS", 0),  # The other ranks have yet to run.
         ):

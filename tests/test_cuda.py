@@ -8,9 +8,13 @@ import ray.train.torch
 import torch
 from test_turns import compared
 
-from pytest_raytrain import metered
+from pytest_raytrain import metered, timed
 from pytest_raytrain.measure.batches import time_batches, time_call
+from pytest_raytrain.measure.events import Events
+from pytest_raytrain.measure.metered import observing
+from pytest_raytrain.measure.ranks.meter import Meter
 from pytest_raytrain.model.stage_seconds import ITERATOR
+from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.workloads import IngestCase, normalise_images
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -107,15 +111,31 @@ MULTIPLY = """
 import mine, pytest, torch
 
 @pytest.mark.throughput(max_rounds=3)
-def test_multiply(throughput):
-    matrix = torch.ones(8192, 8192, device="cuda")
+@pytest.mark.parametrize("share", [0.0, 0.6])
+def test_multiply(throughput, share):
+    matrix, memory = torch.ones(8192, 8192, device="cuda"), torch.cuda.mem_get_info()[1]
+    held = torch.empty(int(share * memory), dtype=torch.uint8, device="cuda")
     throughput(lambda: len([matrix @ matrix for _ in range(mine.TIMES)][0]))
 """
 
 
-def test_two_sides_do_not_hold_the_device_together(repo):
-    found = compared(repo, MULTIPLY, "TIMES = 1", "TIMES = 20")["multiply"]
-    assert (found["method"], found["verdict"]) == ("runs", "regressed")
+def test_two_sides_take_turns_by_rounds_if_they_fit_on_the_device(repo):
+    found = compared(repo, MULTIPLY, "TIMES = 2", "TIMES = 20")
+    assert {name: (one["method"], one["verdict"]) for name, one in found.items()} == {
+        "multiply[0.0]": ("rounds", "regressed"),
+        "multiply[0.6]": ("runs", "regressed"),
+    }
+
+
+def test_measuring_lets_the_cpu_run_ahead_within_a_round():
+    matrix, busy = torch.ones(8192, 8192, device="cuda"), []
+    with observing(Events(monotonic, [Meter(monotonic, int)])):
+        for _ in metered([[0]] * 6, round_steps=3):
+            busy.append(not torch.cuda.current_stream().query())
+            with timed("forward"):
+                for _ in range(10):
+                    matrix @ matrix
+    assert busy == [False, True, True] * 2
 
 
 @pytest.mark.throughput(max_rounds=2)

@@ -1,6 +1,7 @@
-"""python -m benchmarks.gpu_gate [TRIALS]: nine layers are saved, and nine and ten are compared.
+"""python -m benchmarks.gpu_gate [TRIALS]: nine layers are saved, and three changes compared.
 
-A tenth layer costs a tenth of the rate. Each trial is a pytest run, with a tolerance of 5%.
+They are none, a tenth layer, and a `.item()` that ends the overlap of the loader and the GPU.
+Each trial is a pytest run, with a tolerance of 5%.
 """
 
 import sys
@@ -10,18 +11,18 @@ from pathlib import Path
 from benchmarks.pytest_run import results_of
 
 WORK = Path(__file__).with_name("work.py")
-EXPECTED = {"9": "ok", "10": "regressed"}
+EXPECTED = {"none": "ok", "layer": "regressed", "item": "regressed"}
 
 trials = int(sys.argv[1]) if sys.argv[1:] else 3
 wrong = 0
 with tempfile.TemporaryDirectory() as folder:
     options = ["--gpu", "--raytrain-tolerance=0.05", "--raytrain-profile=never"]
     results_of(WORK, folder, *options, "--raytrain-save")
-    print("| Test | Layers | Verdict | Change | GPU utilisation |\n" + "|---" * 5 + "|")
-    for layers in list(EXPECTED) * trials:
-        for one in results_of(WORK, folder, *options, LAYERS=layers):
-            wrong += one["verdict"] != EXPECTED[layers]
+    print("| Test | Edit | Verdict | Change | GPU utilisation |\n" + "|---" * 5 + "|")
+    for edit in list(EXPECTED) * trials:
+        for one in results_of(WORK, folder, *options, CHANGE=edit):
+            wrong += one["verdict"] != EXPECTED[edit]
             busy = one["metrics"]["gpu_utilisation"]["value"]
-            cells = [one["test"].partition("::")[2], layers, one["verdict"]]
+            cells = [one["test"].partition("::")[2], edit, one["verdict"]]
             print(f"| {' | '.join(cells)} | {one['change']:+.1%} | {busy:.0%} |", flush=True)
 sys.exit(wrong > 0)

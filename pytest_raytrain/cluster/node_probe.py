@@ -81,4 +81,5 @@ def combine(readings: Sequence[Reading]) -> Reading | None:
         name: max((v for one in readings if (v := getattr(one, name)) is not None), default=None)
         for name in ("memory", "gpu", "gpu_memory", "gpu_unread")
     }
-    return Reading(probes=probes, **most, **cores)
+    known = (reading.gpu_least for reading in readings if reading.gpu_least is not None)
+    return Reading(probes=probes, gpu_least=min(known, default=None), **most, **cores)

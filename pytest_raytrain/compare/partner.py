@@ -47,7 +47,8 @@ class Partner:
 
     def join(self, result: Result, kind: str, *, repeats: bool) -> bool:
         self._kind, self._count, self._finish = kind, 0, None
-        self.send(Ready(result=result, kind=kind, repeats=repeats, holds_gpu=_holds_gpu()))
+        holds_gpu = _holds_gpu() or result.accelerator == "real"
+        self.send(Ready(result=result, kind=kind, repeats=repeats, holds_gpu=holds_gpu))
         self._wait()
         return self._finish is None
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
-from pytest_raytrain.compare.protocol import Call, Collected, Died, Done, Message, Rounds
+from pytest_raytrain.compare.protocol import Call, Collected, Died, Done, Message, Ready, Rounds
 from pytest_raytrain.model.findings import Apart
 from pytest_raytrain.model.measurement import Measurement
 from pytest_raytrain.process.clock import monotonic
@@ -47,6 +47,9 @@ class Channel(Protocol):
     def dismiss(self) -> None:
         """Tells its processes to end, and does not wait for that."""
 
+    def gpu_fullness(self) -> float:
+        """The share of the memory that is in use on the fullest of its GPUs."""
+
     def outside_peer(self) -> str | None:
         """Something that it is connected to, and that is not suspended with it."""
 
@@ -78,6 +81,8 @@ class Side:
         self.collected = Collected(tests=[], timeout_s=timeout_s)
         self.measurement: Measurement | None = None
         """Of the present test, so far."""
+        self.holds_gpu = False
+        """Whether the present test has used one so far."""
         self._silent_s = 0.0
 
     @property
@@ -121,8 +126,10 @@ class Side:
             self.collected = message
         elif isinstance(message, Rounds):
             self.measurement = message.measurement or self.measurement
+            self.holds_gpu |= message.holds_gpu
         else:
             self.measurement = None
+            self.holds_gpu = isinstance(message, Ready) and message.holds_gpu
 
 
 def run_together(

@@ -18,6 +18,7 @@ from pytest_raytrain.compare import protocol
 from pytest_raytrain.compare.side import Mode, NotTogetherError
 from pytest_raytrain.compare.suspension import Suspension, start_clock
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.measure.instruments.gpu_use import GpuUse
 from pytest_raytrain.measure.machine import memory_available, memory_limit
 from pytest_raytrain.model.findings import Apart
 from pytest_raytrain.process import confinement, pauses, service
@@ -139,6 +140,11 @@ class _Channel:
         yield
         if self.suspends:
             self._suspension.suspend()
+
+    def gpu_fullness(self) -> float:
+        gpus = GpuUse()
+        gpus.find_ours(self._suspension.pids)
+        return gpus.fullest_share()
 
     def outside_peer(self) -> str | None:
         assert self._connection

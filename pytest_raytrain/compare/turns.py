@@ -28,6 +28,8 @@ _ROUNDS_A_PAIR = 2
 _LONG_ROUND_S = 2.0
 # What a pair is to last on each side, in a fit whose rounds are short.
 _SLICED_S, _WHOLE_S = 1.0, 2.0
+# On a GPU that is this full, torch's allocator and cuDNN slow down to save memory.
+_FULL_GPU = 0.9
 # A test may seed the usual generator.
 _CHANCE = random.Random()
 
@@ -37,11 +39,15 @@ class Turns:
         """Both sides are ready to measure."""
         self._pace = pace
         self._sides, self._test, self._kind = sides, test, ours.kind
-        # A pedantic benchmark's timer runs on in a suspension, and a fault's timing is its own.
+        self._repeats = ours.repeats
+
+    @property
+    def _sliceable(self) -> bool:
+        # A suspension stops neither what is queued on a GPU, nor a pedantic benchmark's timer.
+        if self._repeats or any(side.holds_gpu for side in self._sides):
+            return False
         # Most metrics that are worth gating are waits, of which slices hide a part.
-        self._sliceable = (
-            not ours.repeats and not test.rules.metrics and test.rules.max_rounds >= MIN_ROUNDS
-        )
+        return not self._test.rules.metrics and self._test.rules.max_rounds >= MIN_ROUNDS
 
     def take(self) -> None:
         """Until the launch has enough pairs, or a side can give no more."""
@@ -124,7 +130,7 @@ class Turns:
         else:
             _whole(goals, overshoot=flowing)
         for side in self._sides:
-            if side.rounds and side.rounds.holds_gpu:
+            if side.holds_gpu and side.channel.gpu_fullness() > _FULL_GPU:
                 raise NotTogetherError(Apart("gpu"))
             # Whatever feeds a suspended side goes on, and its backlog would pass for speed.
             if peer := side.channel.outside_peer():

@@ -121,5 +121,5 @@ def _mean(readings: Sequence[Reading]) -> Reading:
         name: geometric_mean([one.probes[name] for one in readings if name in one.probes])
         for name in {name for one in readings for name in one.probes}
     }
-    cores = ("cpus", "own", "busiest", "others", "steal", "waited", "gpu")
+    cores = ("cpus", "own", "busiest", "others", "steal", "waited", "gpu", "gpu_least")
     return readings[0].but(probes=probes, inline=None, **{name: mean(name) for name in cores})

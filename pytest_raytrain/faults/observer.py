@@ -15,9 +15,9 @@ from pytest_raytrain.faults import kills
 from pytest_raytrain.faults.node_faults import NodeFaults
 from pytest_raytrain.faults.plan import FATAL, NODE_LOSSES, STORE, Fault
 from pytest_raytrain.faults.timeline import RankProgress, Timeline, Worker
-from pytest_raytrain.measure.batches import clock
 from pytest_raytrain.measure.events import TRAIN, Observer, Pass
 from pytest_raytrain.measure.metered import OVERLAP
+from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.ray_compat.train import (
     Report,
     around_reports,
@@ -77,7 +77,7 @@ class FaultObserver(Observer):
         ids = None if one.row_ids is None else ids_in(batch, one.row_ids)
         self._channel.tell(Timeline.drew, self._who, one.rows, ids)
         self._steps += 1
-        self._working_since = clock()
+        self._working_since = monotonic()
 
     def step_done(self, one: Pass, seconds: float) -> None:
         if one.phase == TRAIN:
@@ -108,17 +108,17 @@ class FaultObserver(Observer):
                 fault.kind == "kill_during_checkpoint" and self._claim(number)
                 for number, fault in self._due()
             )
-            start = clock()
+            start = monotonic()
             report(partial(self._carry_out, kills.tear_checkpoint) if torn else None)
             if has_checkpoint:
-                self._channel.tell(Timeline.was_blocked, self._who, clock() - start)
+                self._channel.tell(Timeline.was_blocked, self._who, monotonic() - start)
             self._reports += 1
 
     def finish(self, wait_for_uploads: Callable[[], object] = int) -> None:
         self._rest()
-        start = clock()
+        start = monotonic()
         wait_for_uploads()
-        self._channel.ask(Timeline.returned, self._who, self._mark(), clock() - start)
+        self._channel.ask(Timeline.returned, self._who, self._mark(), monotonic() - start)
 
     def _fire_due(self) -> None:
         for number, fault in self._due():
@@ -183,7 +183,7 @@ class FaultObserver(Observer):
 
     def _rest(self) -> None:
         if self._working_since is not None:
-            self._productive_s += clock() - self._working_since
+            self._productive_s += monotonic() - self._working_since
             self._working_since = None
 
     def _pause(self) -> int | None:
@@ -194,7 +194,7 @@ class FaultObserver(Observer):
 
     def _resume(self, step: int | None) -> None:
         if step == self._steps and self._open_pass is not None:
-            self._working_since = clock()
+            self._working_since = monotonic()
 
     @contextmanager
     def _unproductive(self) -> Iterator[None]:

@@ -83,6 +83,9 @@ def correction(
     # Processes that work one after the other, as in Ray's start, use no more cores than work that
     # half waits, and yet depend wholly on the CPU.
     unseen_share = max(0.0, min(*cores, most_share) - share)
+    # What only the busiest GPU shows may be a stranger's work, or a wait for a starved rank.
+    gpu = max(fmean(reading.gpu or 0.0 for reading in side) for side in sides)
+    doubtful_share = max(_SPEED_DOUBT * share, share - (1 - gpu))
     swing = math.sqrt(fmean(map(pvariance, speeds)))
     found = Correction(
         cpu_share=share,
@@ -90,7 +93,7 @@ def correction(
         usual_speed=fmean(speeds[0]),
         credited=credit / taken if taken else 1.0,
         slowdown=share * slower + credit,
-        doubt=_SPEED_DOUBT * share * abs(slower) + _CONTENTION_DOUBT * abs(credit),
+        doubt=doubtful_share * abs(slower) + _CONTENTION_DOUBT * abs(credit),
         may_explain=unseen_share * max(0.0, slower),
         run_spread=RUN_SPREAD + share * max(probed_spread, _UNSTEADY_PART * swing),
     )

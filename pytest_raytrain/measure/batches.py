@@ -23,7 +23,7 @@ from pytest_raytrain.model.stage_seconds import (
     add,
 )
 from pytest_raytrain.process.clock import monotonic
-from pytest_raytrain.process.cuda import torch_cuda
+from pytest_raytrain.process.cuda import wait_for_gpu
 from pytest_raytrain.ray_compat.data_timings import timing_datasets
 
 
@@ -36,10 +36,8 @@ class TimedPass:
     stage_s: StageSeconds = field(default_factory=dict)
 
 
-def clock() -> float:
-    """The time once the GPU has caught up."""
-    if cuda := torch_cuda():
-        cuda.synchronize()
+def time_after_gpu() -> float:
+    wait_for_gpu()
     return monotonic()
 
 
@@ -53,9 +51,9 @@ def time_call(
     """`rows_of` gets what it returned, once the clock has stopped."""
     forget_allocations()
     with timing_datasets() as timings:
-        start = clock()
+        start = time_after_gpu()
         returned = fn()
-        seconds = clock() - start
+        seconds = time_after_gpu() - start
         stage_s = timings.mark()()
     if stage_s:
         running, step = stage_s.get(RUNNING, 0.0), stage_s.get(YIELDED, 0.0)
@@ -69,11 +67,11 @@ def time_batches(
     one, rows, waits, slept_s = Pass(count=count), 0, [], 0.0
     forget_allocations()
     with timing_datasets() as timings:
-        start = clock()
+        start = time_after_gpu()
         batches = make_batches()
-        make_s = clock() - start
+        make_s = time_after_gpu() - start
         planning_s = make_s - timings.mark()().get(RUNNING, 0.0)
-        for _ in Events(clock).follow(batches, one):
+        for _ in Events(monotonic).follow(batches, one):
             waits.append(one.got - one.asked)
             rows += one.rows
             if step_s:

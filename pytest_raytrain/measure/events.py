@@ -1,6 +1,7 @@
 """The one loop that times batches, and the events that it sends. Standard library only."""
 
 import itertools
+import math
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.rows import rows_in
+from pytest_raytrain.process.cuda import GpuSpan, wait_for_gpu
 from pytest_raytrain.process.stack_samples import in_block
 from pytest_raytrain.process.stacks import note_batch
 
@@ -53,11 +55,18 @@ class Pass:
     """When the loop last asked for a batch."""
     got: float = 0.0
     """When it last got one, or the pass ended."""
+    lag_s: float = 0.0
+    """The first part of the time between those two, in which the GPU was still at the last step."""
     rows: int = 0
     """Of that batch."""
     batches: int = 0
     is_uncut: bool = False
     """Whether it is one round with all that follows it, however long that takes."""
+
+    @property
+    def step_ended(self) -> float:
+        """On the GPU too. The wait for a batch counts from then."""
+        return self.asked + self.lag_s
 
 
 class Observer:
@@ -107,14 +116,15 @@ class Events:
     ) -> Generator[Batch]:
         """If the iteration `started` just before, that time is part of the first batch's wait."""
         clock, observers, ran_out = self.clock, self.observers, False
-        one.asked = clock()
+        wait_for_gpu()
+        one.asked, queued = clock(), None
         if started and one.asked - started[1] <= started[1] - started[0]:
             one.asked = started[0]
         for observer in observers:
             observer.pass_began(one)
         try:
             for batch in batches:
-                one.got = clock()
+                self._note_arrival(one, queued)
                 try:
                     one.rows = rows_in(batch, one.count)
                 except RaytrainError:
@@ -126,16 +136,23 @@ class Events:
                 for observer in observers:
                     observer.batch_ready(one, batch)
                 yield batch
-                one.asked = clock()
+                one.asked, queued = clock(), GpuSpan.begin()
                 for observer in observers:
                     observer.step_done(one, one.asked - one.got)
             ran_out = True
             if not one.batches:
                 self._was_empty(one)
         finally:
-            one.got = clock()
+            wait_for_gpu()
+            self._note_arrival(one, queued if ran_out else None)
             for observer in observers:
                 observer.pass_ended(one, ran_out=ran_out)
+
+    def _note_arrival(self, one: Pass, queued: GpuSpan | None) -> None:
+        """`queued` begins after the last step's work on the GPU."""
+        one.got = self.clock()
+        idle_s = queued.seconds_since_reached() if queued else math.inf
+        one.lag_s = max(0.0, one.got - one.asked - idle_s)
 
     @contextmanager
     def block(self, name: str) -> Iterator[None]:

@@ -65,9 +65,11 @@ class Reading(Model):
     memory: Annotated[int, Field(ge=0, le=10**30)] | None = None
     """The most bytes that our processes held."""
     gpu: Annotated[float, Field(ge=0, le=1)] | None = None
-    """The part of the round in which the busiest GPU ran a kernel."""
+    """The part of the round in which the busiest of our GPUs ran a kernel."""
+    gpu_least: Annotated[float, Field(ge=0, le=1)] | None = None
+    """The same for the least busy. It is 0 where another program may have used one of them."""
     gpu_memory: Annotated[int, Field(ge=0, le=10**30)] | None = None
-    """The most bytes in use on the fullest GPU."""
+    """The most bytes that we held on one GPU."""
     gpu_unread: bool | None = None
     """Whether the work used a GPU whose utilisation could not be read."""
     seconds: Positive | None = None

@@ -33,7 +33,8 @@ def cpu_share(reading: Reading) -> float:
     if reading.waited is not None:
         busiest /= 1 - _withheld_part(reading)
     # A thread that waits for CUDA spins, and so looks as if it computed.
-    return min(1.0 - (reading.gpu or 0.0), max(reading.own / left, busiest))
+    gpu = reading.gpu if reading.gpu_least is None else reading.gpu_least
+    return min(1.0 - (gpu or 0.0), max(reading.own / left, busiest))
 
 
 def contention(reading: Reading) -> float:

@@ -40,7 +40,7 @@ def whole_runs(apart: Apart) -> str:
 def _why_apart(apart: Apart) -> str:
     error = apart.detail.strip().partition("\n")[0][:200]
     reason = {
-        "gpu": "the two sides would share a GPU",
+        "gpu": "the two sides do not fit on the GPU together",
         "cluster": "the two sides would share a cluster",
         "memory": "the two sides do not fit in memory together",
         "ways": "the two sides measure in different ways",

@@ -1,14 +1,130 @@
-"""Serves moto's S3 on loopback. Usage: moto_server.py PORT"""
+"""Serves moto's S3 on loopback. Usage: moto_server.py PORT
+
+moto has one core, and copies an object several times for each read. So what it has answered once is
+kept in a file, and sent from there by the kernel, on as many cores as there are readers.
+"""
 
 import logging
 import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+from urllib.parse import unquote
 
 from moto.moto_server.werkzeug_app import create_backend_app
-from werkzeug.serving import make_server
+from werkzeug.http import parse_range_header
+from werkzeug.serving import WSGIRequestHandler, make_server
+from werkzeug.test import run_wsgi_app
+
+_OF_ONE_ANSWER = ("content-length", "date", "server", "x-amz-checksum", "x-amzn-requestid")
+
+
+class _Copy(NamedTuple):
+    file: Path
+    size: int
+    headers: list[tuple[str, str]]
+
+
+class _Copies:
+    """The objects that were read since they were last written, by their path."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._copies: dict[str, _Copy] = {}
+        self._writes_begun = self.writes_ended = 0
+
+    def open(self, path: str) -> tuple[_Copy, BinaryIO] | None:
+        with self._lock:
+            copy = self._copies.get(path)
+            return copy and (copy, copy.file.open("rb"))
+
+    def keep(self, path: str, copy: _Copy, writes_ended_before: int) -> None:
+        """A copy is dropped if any write was under way while it was made."""
+        with self._lock:
+            if self._writes_begun == writes_ended_before and path not in self._copies:
+                self._copies[path] = copy
+            else:
+                copy.file.unlink()
+
+    @contextmanager
+    def writing(self, path: str) -> Iterator[None]:
+        with self._lock:
+            self._writes_begun += 1
+            # A request to a bucket may delete any of its objects.
+            for stale in [path] if _is_an_object(path) else list(self._copies):
+                if copy := self._copies.pop(stale, None):
+                    copy.file.unlink()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self.writes_ended += 1
+
+
+def _is_an_object(path: str) -> bool:
+    return "/" in path.strip("/")
+
+
+class _Handler(WSGIRequestHandler):
+    copies = _Copies()
+    disable_nagle_algorithm = True
+
+    def run_wsgi(self) -> None:
+        path = unquote(self.path.partition("?")[0])
+        if self.command not in ("GET", "HEAD"):
+            with self.copies.writing(path):
+                super().run_wsgi()
+        elif not (_is_an_object(path) and self._is_plain_read() and self._send_copy(path)):
+            super().run_wsgi()
+
+    def _is_plain_read(self) -> bool:
+        has_condition = any(name.lower().startswith("if-") for name in self.headers)
+        return "?" not in self.path and "Authorization" in self.headers and not has_condition
+
+    def _send_copy(self, path: str) -> bool:
+        """It returns False, and has sent nothing, where the answer is moto's to give."""
+        found = self.copies.open(path)
+        if found is None and self.command == "GET":
+            self._make_copy(path)
+            found = self.copies.open(path)
+        if found is None:
+            return False
+        copy, file = found
+        with file:
+            wanted = parse_range_header(self.headers.get("Range"))
+            part = wanted and wanted.range_for_length(copy.size)
+            if "Range" in self.headers and not part:
+                return False
+            start, end = part or (0, copy.size)
+            self.send_response(206 if part else 200)
+            for name, value in [*copy.headers, ("Content-Length", str(end - start))]:
+                self.send_header(name, value)
+            if part:
+                self.send_header("Content-Range", f"bytes {start}-{end - 1}/{copy.size}")
+            self.end_headers()
+            if self.command == "GET" and end > start:
+                self.connection.sendfile(file, start, end - start)
+        return True
+
+    def _make_copy(self, path: str) -> None:
+        writes_ended, request = self.copies.writes_ended, self.make_environ()
+        request.pop("HTTP_RANGE", None)
+        body, status, headers = run_wsgi_app(self.server.app, request, buffered=True)
+        if status.startswith("200"):
+            with tempfile.NamedTemporaryFile(delete=False) as file:
+                size = sum(map(file.write, body))
+            kept = [
+                header for header in headers if not header[0].lower().startswith(_OF_ONE_ANSWER)
+            ]
+            self.copies.keep(path, _Copy(Path(file.name), size, kept), writes_ended)
+
 
 if __name__ == "__main__":
     logging.getLogger("werkzeug").setLevel(logging.ERROR)  # A line for each request costs CPU.
     # S3 alone: moto's dispatcher would import its other services, and want their dependencies.
-    make_server(
-        "127.0.0.1", int(sys.argv[1]), create_backend_app("s3"), threaded=True
-    ).serve_forever()
+    app = create_backend_app("s3")
+    server = make_server("127.0.0.1", int(sys.argv[1]), app, True, request_handler=_Handler)
+    server.serve_forever()

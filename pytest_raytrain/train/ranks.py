@@ -8,7 +8,6 @@ import ray
 import ray.train
 from ray import cloudpickle
 
-from pytest_raytrain.measure.batches import clock
 from pytest_raytrain.measure.events import Events, Observer
 from pytest_raytrain.measure.fit_monitor import RankMessage
 from pytest_raytrain.measure.metered import observing
@@ -16,6 +15,7 @@ from pytest_raytrain.measure.ranks.meter import Meter
 from pytest_raytrain.measure.ranks.rank_log import Evidence, RankLog
 from pytest_raytrain.measure.ranks.rank_meters import Limit, Numbering, RankMeters
 from pytest_raytrain.measure.ranks.unmetered.loaders import LoaderFinder
+from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.unwinding import until_cut_short
 from pytest_raytrain.ray_compat import data_timings
 from pytest_raytrain.ray_compat.train import shard_statistics
@@ -36,7 +36,7 @@ class _Driver:
 
     def clock(self) -> float:
         """The one that all ranks share."""
-        return clock() + self._offset
+        return monotonic() + self._offset
 
     def round_began(self, index: int, numbering: Numbering = (Evidence.METERED, False)) -> None:
         self._round = index, numbering

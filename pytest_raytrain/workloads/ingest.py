@@ -20,6 +20,8 @@ _BLOCK_ROWS = 32
 _ROWS_AHEAD = 8 * _BLOCK_ROWS
 # For each core. They last a fast one half a minute, and a stream stops before that.
 _STREAM_ROWS, _TUNED_STREAM_ROWS = 8192, 32_768
+# One consumer cannot keep up with more cores than these, and Ray lists every file of a stream.
+_MOST_FEEDING_CORES = 24
 _BATCHES = 32
 
 
@@ -84,7 +86,7 @@ class IngestCase:
             transform=self.transform,
             image_columns=self.image_columns,
         )
-        cores = _cores(cluster)
+        cores = min(_cores(cluster), _MOST_FEEDING_CORES)
         if self.measure == "pass":
             dataset = plan(rows=self.rows)
         elif self.loader == "s3_tuned":

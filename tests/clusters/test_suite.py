@@ -28,7 +28,7 @@ def test_small_covers_every_value_of_every_axis(loader):
         "prefetch_batches": {1, 4},
         "image_columns": {1, 4},
         "split": {"train", "val", "test"},
-        "step_s": {0, 0.05},
+        "step_s": {0, 0.001},
         "pin_memory": {False, True},
     }
     assert {axis: {getattr(case, axis) for case in cases} for axis in axes} == axes

@@ -55,9 +55,18 @@ def test_a_gated_metric_is_paired_and_one_sample_a_run_takes_a_second_launch(whe
     assert result.baseline.runs == runs
 
 
+ON_A_GPU = {"ready": {"holds_gpu": True}, "machine": reading()}
+
+
+def test_two_sides_that_fit_on_a_gpu_take_turns_by_rounds_and_never_in_slices():
+    on_the_cpu = FakeComparison(*(Work(s, 0.05, machine=reading()) for s in (1.0, 1.1))).result()
+    on_a_gpu = FakeComparison(*(Work(s, 0.05, **ON_A_GPU) for s in (1.0, 1.1))).result()
+    assert (on_the_cpu.method, on_a_gpu.method) == ("slices", "rounds")
+
+
 TIMED = {"rules": Rules(metrics={"m": Gate()}), "once": {"m": 1.0}, "unit": "s"}
 APART = {
-    "the two sides would share a GPU": {"ready": {"holds_gpu": True}},
+    "the two sides do not fit on the GPU together": {**ON_A_GPU, "gpu_fullness": 0.95},
     "the two sides would share a cluster": {"setting": {"cluster": "cpu-attached"}},
     "main is connected to a server, which a suspension does not stop": {"peer": "a server"},
     "it failed on main while both sides were alive (Address in use)": {"beside_another": "fails"},

@@ -156,13 +156,6 @@ def test_port(take):
     with socket.create_server(("127.0.0.1", int(os.environ["PORT"]))):
         take()
 
-def test_gpu(take, monkeypatch):
-    cuda = types.SimpleNamespace(
-        is_initialized=lambda: True, reset_peak_memory_stats=int, max_memory_allocated=int
-    )
-    monkeypatch.setitem(sys.modules, "torch", types.SimpleNamespace(cuda=cuda))
-    take()
-
 def test_server(take):
     with socket.create_connection(("127.0.0.1", int(os.environ["SERVER"]))):
         take()
@@ -186,7 +179,6 @@ def test_what_two_live_sides_would_share_is_compared_in_whole_runs(repo, monkeyp
     assert found.pop("together")["method"] == "rounds"
     reasons = {
         "port": "it failed on the working tree while both sides were alive ([Errno 98] Address",
-        "gpu": "the two sides would share a GPU",
         "server": "HEAD is connected to another program, at port",
         "fixed_path": "it failed on HEAD while both sides were alive ([Errno 13] Permission",
     }

@@ -1,5 +1,6 @@
 """GPUs, as far as that needs none. CUDA and NVML are pretended; `test_cuda.py` has the rest."""
 
+import os
 import sys
 from types import SimpleNamespace
 
@@ -113,36 +114,90 @@ def test_a_faster_cpu_is_no_false_alarm_for_a_gpu_bound_round():
     assert compare(before, now, Rules()).verdict == "ok"
 
 
+@pytest.mark.parametrize("speed", [1.2, 1 / 1.2])
+@pytest.mark.parametrize("bound_by", ["cpu", "gpu"])
+def test_a_gpu_that_is_busy_for_someone_else_brings_no_false_alarm(speed, bound_by):
+    """It may be a stranger's, or spin in NCCL for a starved peer. It may also be the limit."""
+    before = measurement(run(1.0, machine=reading().but(gpu=0.98, gpu_least=0.0)))
+    machine = reading(speed=speed).but(gpu=0.98, gpu_least=0.0)
+    now = measurement(run(speed**1.35 if bound_by == "cpu" else 1.0, machine=machine))
+    assert compare(before, now, Rules()).verdict in ("ok", "inconclusive")
+
+
+US, NEIGHBOUR, ON_THE_HOST = os.getpid(), 1, 2**30
+
+
 @pytest.fixture
 def three_devices(monkeypatch):
+    """The pids on each device, which a test may change."""
+    users = [[US], [US], [US]]
+
+    def handle(index):
+        if users[index] == "forbidden":
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NO_PERMISSION)
+        return index
+
+    def processes(index):
+        if users[index] is None:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+        return [SimpleNamespace(pid=pid, usedGpuMemory=[10, 30, 20][index]) for pid in users[index]]
+
     answers = {
         "Init": lambda: None,
         "DeviceGetCount": lambda: 3,
-        "DeviceGetHandleByIndex": int,
+        "DeviceGetHandleByIndex": handle,
         "DeviceGetUUID": ["GPU-aa11", "GPU-bb22", "GPU-cc33"].__getitem__,
         "DeviceGetUtilizationRates": lambda one: SimpleNamespace(gpu=[90, 20, 50][one]),
-        "DeviceGetMemoryInfo": lambda one: SimpleNamespace(used=[100, 300, 200][one]),
+        "DeviceGetMemoryInfo": lambda one: SimpleNamespace(used=[100, 300, 200][one], total=400),
+        "DeviceGetComputeRunningProcesses": processes,
     }
     for name, answer in answers.items():
         monkeypatch.setattr(pynvml, f"nvml{name}", answer)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    return users
+
+
+def read_gpus():
+    use = GpuUse()
+    use.sample()
+    use.find_ours([US])
+    return use
+
+
+def figures(gpu, least, memory):
+    return {"gpu": gpu, "gpu_least": least, "gpu_memory": memory}
 
 
 @pytest.mark.parametrize(
     ("visible", "fields"),
     [
-        (None, {"gpu": 0.9, "gpu_memory": 300}),
-        ("2, 1", {"gpu": 0.5, "gpu_memory": 300}),
-        ("GPU-cc", {"gpu": 0.5, "gpu_memory": 200}),
+        (None, figures(0.9, 0.2, 30)),
+        ("2, 1", figures(0.5, 0.2, 30)),
+        ("GPU-cc", figures(0.5, 0.5, 20)),
         ("", {"gpu_unread": True}),
     ],
 )
 def test_only_the_visible_devices_are_read(three_devices, monkeypatch, visible, fields):
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    use = GpuUse()
-    use.sample()
-    assert use.fields() == fields
+    assert read_gpus().fields() == fields
+
+
+@pytest.mark.parametrize(
+    ("users", "fields", "fullness"),
+    [
+        ([[NEIGHBOUR], [], [US]], figures(0.5, 0.5, 20), 0.5),
+        ([[ON_THE_HOST], [], [US]], figures(0.5, 0.5, 20), 0.5),
+        (["forbidden", [], [US]], figures(0.5, 0.5, 20), 0.5),
+        ([[], [], [US, NEIGHBOUR]], figures(0.5, 0.0, 20), 0.5),
+        ([[ON_THE_HOST], [], [ON_THE_HOST + 1]], figures(0.9, 0.0, 200), 0.5),
+        ([None, None, None], figures(0.9, 0.0, 300), 0.75),
+        ([[NEIGHBOUR], [], []], {}, 0),
+    ],
+)
+def test_only_our_own_devices_count(three_devices, users, fields, fullness):
+    three_devices[:] = users
+    assert (read_gpus().fields(), read_gpus().fullest_share()) == (fields, fullness)
 
 
 def test_the_devices_figures_reach_the_result_only_on_request(three_devices):
@@ -152,11 +207,11 @@ def test_the_devices_figures_reach_the_result_only_on_request(three_devices):
             pass
         return with_derived(run(1.0, machine=Reading(**sampler.stop())), {})[0].rounds[0].samples
 
-    sampler = Sampler([])
+    sampler = Sampler([US])
     assert "gpu_utilisation" not in read()
     sampler.watch_gpus()
     samples = read()
-    assert (samples["gpu_utilisation"], samples["peak_gpu_memory_bytes"]) == ([0.9], [300])
+    assert (samples["gpu_utilisation"], samples["peak_gpu_memory_bytes"]) == ([0.9], [30])
 
 
 def test_a_pass_has_the_peak_of_torchs_allocator_since_its_start(monkeypatch):
@@ -164,6 +219,7 @@ def test_a_pass_has_the_peak_of_torchs_allocator_since_its_start(monkeypatch):
     cuda = SimpleNamespace(
         is_initialized=lambda: True,
         synchronize=lambda: None,
+        is_current_stream_capturing=lambda: True,
         reset_peak_memory_stats=peak.clear,
         max_memory_allocated=lambda: max(peak),
     )

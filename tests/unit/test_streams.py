@@ -77,7 +77,8 @@ class World:
 @pytest.fixture
 def world(monkeypatch, tmp_path):
     world = World(tmp_path)
-    monkeypatch.setattr(stream, "clock", lambda: world.now)
+    for name in ("monotonic", "time_after_gpu"):
+        monkeypatch.setattr(stream, name, lambda: world.now)
     monkeypatch.setattr(stream.time, "sleep", world.sleep)
     return world
 

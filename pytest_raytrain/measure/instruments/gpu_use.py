@@ -2,8 +2,12 @@
 
 import contextlib
 import os
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
+
+import psutil
 
 from pytest_raytrain.process.cuda import torch_cuda
 
@@ -21,11 +25,18 @@ def allocations() -> dict[str, float]:
     return {PEAK_ALLOCATED: cuda.max_memory_allocated()} if cuda else {}
 
 
+@dataclass
+class _Device:
+    handle: Any
+    busy: list[float] = field(default_factory=list)
+    is_only_ours: bool = False
+
+
 class GpuUse:
-    """Of the devices that this process may use. Where NVML does not answer, it has no figures."""
+    """Of the devices that our processes use. Where NVML does not answer, it has no figures."""
 
     def __init__(self) -> None:
-        self._devices: list[Any] = []
+        self._devices: list[_Device] = []
         # The nodes of an attached cluster may lack the package.
         with contextlib.suppress(ImportError):
             import pynvml
@@ -33,35 +44,75 @@ class GpuUse:
             self._nvml = pynvml
             with contextlib.suppress(pynvml.NVMLError):
                 pynvml.nvmlInit()
-                self._devices = self._visible()
+                self._devices = list(map(_Device, self._visible()))
         self.begin()
 
-    def _visible(self) -> list[Any]:
+    def _visible(self) -> Iterator[Any]:
         nvml, listed = self._nvml, os.environ.get("CUDA_VISIBLE_DEVICES")
-        every = list(map(nvml.nvmlDeviceGetHandleByIndex, range(nvml.nvmlDeviceGetCount())))
-        if listed is None:
-            return every
-        names = [name.strip() for name in listed.split(",") if name.strip()]
-        # CUDA takes an index, or the beginning of a UUID.
-        return [
-            device
-            for index, device in enumerate(every)
-            if str(index) in names or nvml.nvmlDeviceGetUUID(device).startswith(tuple(names))
-        ]
+        names = tuple(name.strip() for name in (listed or "").split(",") if name.strip())
+        for index in range(nvml.nvmlDeviceGetCount()):
+            with contextlib.suppress(nvml.NVMLError):  # A cgroup may forbid some of them.
+                handle = nvml.nvmlDeviceGetHandleByIndex(index)
+                # CUDA takes an index, or the beginning of a UUID.
+                is_named = str(index) in names or nvml.nvmlDeviceGetUUID(handle).startswith(names)
+                if listed is None or is_named:
+                    yield handle
 
     def begin(self) -> None:
-        self._busy: list[list[float]] = [[] for _ in self._devices]
         self._most_bytes = 0
+        self._used: dict[int, _Device] = {}
+        """By their index, those that are ours or may be."""
+        for device in self._devices:
+            device.busy = []
+
+    def find_ours(self, our_pids: Collection[int]) -> None:
+        """In a container NVML may give the host's pids. A device in use may then be anyone's."""
+        users = [self._users(device) for device in self._devices]
+        listed = {pid for found in users for pid in found or ()}
+        knows_pids = not listed.isdisjoint(our_pids) or all(map(psutil.pid_exists, listed))
+        for index, (device, found) in enumerate(zip(self._devices, users, strict=True)):
+            ours = [held for pid, held in (found or {}).items() if pid in our_pids]
+            if ours or found is None or (found and not knows_pids):
+                self._used[index] = device
+                device.is_only_ours = len(ours) == len(found or ()) > 0
+                held_bytes = sum(ours) or self._memory(device)[0]
+                self._most_bytes = max(self._most_bytes, held_bytes)
 
     def sample(self) -> None:
-        for device, busy in zip(self._devices, self._busy, strict=True):
+        for device in self._devices:
             with contextlib.suppress(self._nvml.NVMLError):  # A partitioned GPU does not tell.
-                held = self._nvml.nvmlDeviceGetMemoryInfo(device).used
-                self._most_bytes = max(self._most_bytes, held)
-                busy.append(self._nvml.nvmlDeviceGetUtilizationRates(device).gpu / 100)
+                rates = self._nvml.nvmlDeviceGetUtilizationRates(device.handle)
+                device.busy.append(rates.gpu / 100)
 
     def fields(self) -> dict[str, float]:
-        """Of a `Reading`: the busiest device's utilisation, and the fullest's memory."""
-        means = [round(fmean(busy), 3) for busy in self._busy if busy]
-        found = {"gpu_memory": self._most_bytes} if self._most_bytes else {}
-        return {**found, "gpu": max(means)} if means else {**found, "gpu_unread": True}
+        """Of a `Reading`."""
+        found: dict[str, float] = {"gpu_memory": self._most_bytes} if self._most_bytes else {}
+        read = [device for device in self._used.values() if device.busy]
+        if not read:
+            # Devices that can be read and that we have not used leave nothing in doubt.
+            return found | {"gpu_unread": True} if self._used or not self._devices else found
+        means = [round(fmean(device.busy), 3) for device in read]
+        # A rank that waits for a starved peer keeps its GPU busy, and so does a stranger.
+        least = min(means) if all(device.is_only_ours for device in read) else 0.0
+        return found | {"gpu": max(means), "gpu_least": least}
+
+    def fullest_share(self) -> float:
+        """Of the memory of the devices that we use, whoever holds it."""
+        each = map(self._memory, self._used.values())
+        return max((used / total for used, total in each if total), default=0.0)
+
+    def _users(self, device: _Device) -> dict[int, int] | None:
+        """The bytes that each process holds there, by its pid. None if NVML does not say."""
+        try:
+            processes = self._nvml.nvmlDeviceGetComputeRunningProcesses(device.handle)
+        except self._nvml.NVMLError:
+            return None
+        return {process.pid: process.usedGpuMemory or 0 for process in processes}
+
+    def _memory(self, device: _Device) -> tuple[int, int]:
+        """The bytes in use, and those that it has."""
+        try:
+            memory = self._nvml.nvmlDeviceGetMemoryInfo(device.handle)
+        except self._nvml.NVMLError:
+            return 0, 0
+        return memory.used, memory.total

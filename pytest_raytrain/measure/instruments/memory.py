@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import psutil
@@ -21,6 +21,11 @@ class PeakMemory:
         self._servers: set[int] = set()
         self._forks: dict[int, tuple[int, int]] = {}
         """By each forked worker: its server, and the bytes that it shares with that."""
+
+    @property
+    def pids(self) -> Collection[int]:
+        """As of the last sample."""
+        return self._tree.members.keys()
 
     def sample(self) -> None:
         for pid in self._tree.refresh():

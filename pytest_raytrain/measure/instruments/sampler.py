@@ -67,7 +67,7 @@ class Sampler:
         self._memory.sample()
 
     def watch_gpus(self) -> None:
-        """Only on request, as a busy GPU may be someone else's."""
+        """Only on request, as most work uses none."""
         self._gpus = self._gpus or GpuUse()
 
     def start(self) -> None:
@@ -94,7 +94,7 @@ class Sampler:
         self._thread.join()
         self._after = cpu_use.second_snapshot(self._roots, self._before)
         use = cpu_use.between(self._before, self._after)
-        self._memory.sample()
+        self._sample_memory()
         # A few timings of a cold probe would be noisier than the machine they are to correct for.
         probes = {
             name: round(_trimmed_mean(times), 8)
@@ -124,9 +124,14 @@ class Sampler:
             if self._gpus:
                 self._gpus.sample()
             if next(periods) % _PERIODS_A_MEMORY_SAMPLE == 0:
-                self._memory.sample()
+                self._sample_memory()
             else:
                 self._memory.sample_largest()
+
+    def _sample_memory(self) -> None:
+        self._memory.sample()
+        if self._gpus:
+            self._gpus.find_ours(self._memory.pids)
 
 
 def _trimmed_mean(times: list[float]) -> float:

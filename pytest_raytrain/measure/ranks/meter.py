@@ -1,11 +1,12 @@
 """Keeps one rank's log while its train function runs."""
 
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.batches import wait_samples
@@ -23,6 +24,7 @@ from pytest_raytrain.model.stage_seconds import (
     StageSeconds,
     add,
 )
+from pytest_raytrain.process.cuda import GpuSpan, wait_for_gpu
 from pytest_raytrain.ray_compat.data_timings import RayDataTimings
 
 
@@ -38,6 +40,18 @@ class _OpenPass:
     accounted: float = 0.0
     other_s: float = 0.0
     """The meter's two totals when the present wait or step began."""
+    step_s: float | None = None
+    """Of a step that the loop has done with, and the GPU perhaps not."""
+
+
+class _Block(NamedTuple):
+    """A timed block that the GPU may not have done with."""
+
+    part: RankRound
+    name: str
+    seconds: float
+    on_gpu: GpuSpan | None
+    is_in_step: bool
 
 
 class Meter(Observer):
@@ -64,6 +78,7 @@ class Meter(Observer):
         """A timed block inside the loader is not the consumer's."""
         self._charged_s = 0.0
         self._passes: dict[Pass, _OpenPass] = {}
+        self._blocks: deque[_Block] = deque()
 
     def pass_began(self, one: Pass) -> None:
         if one.phase != TRAIN:
@@ -76,7 +91,8 @@ class Meter(Observer):
         self._thread, self._loading = threading.get_ident(), True
 
     def batch_ready(self, one: Pass, batch: Any) -> None:
-        own, waited = self._passes[one], one.got - one.asked
+        own, waited = self._passes[one], one.got - one.step_ended
+        self._end_step(one)
         if one.phase != TRAIN:
             if own.part is not self._other:  # Training went on between two of its batches.
                 own.part = self._start_other(one.phase, one.asked)
@@ -84,12 +100,13 @@ class Meter(Observer):
         else:
             self._loading = False
             if one.round_steps:
-                full = self._round.batches >= self._round.wanted_steps
-                own.part = self._start_round(one.asked, one.round_steps) if full else self._round
+                if self._round_is_full():
+                    self._start_round(one.step_ended, one.round_steps)
+                own.part = self._round
             elif own.part is not self._round:
                 raise RaytrainError(OVERLAP)
             self._round_waits.append(waited)
-            self._charge(own.part, WAITED, waited, own.accounted)
+            self._charge(own.part, WAITED, one.got - one.asked, own.accounted)
             own.accounted, own.other_s = self._accounted(), self._other_s
         own.part.rows += one.rows
         own.part.batches += 1
@@ -100,13 +117,16 @@ class Meter(Observer):
         if one.phase == TRAIN:
             own.part.end = one.asked
             self._end_other(one.asked)
-            own.part.steps.add(seconds - (self._other_s - own.other_s))
+            own.step_s = seconds - (self._other_s - own.other_s)
             self._charge(own.part, STEP, seconds, own.accounted)
             own.accounted, self._loading = self._accounted(), True
+            if one.round_steps and self._round_is_full():
+                wait_for_gpu()
         elif own.part is self._other:
-            own.part.steps.add(seconds)
+            own.step_s = seconds
 
     def pass_ended(self, one: Pass, *, ran_out: bool) -> None:
+        self._end_step(one)
         own = self._passes.pop(one)
         if one.phase == TRAIN:
             self._loading = False
@@ -121,13 +141,19 @@ class Meter(Observer):
         # A block in another thread, or in another phase, takes none of the round's own time.
         counts = self._other is None and threading.get_ident() == self._thread
         account = (PREPROCESS if self._loading else CONSUMER, name)
+        on_gpu, is_in_step = GpuSpan.begin(), counts and not self._loading and bool(self._passes)
         yield
         seconds = self._clock() - start
-        part.timers.setdefault(name, Durations()).add(seconds)
+        if on_gpu:
+            on_gpu.end()
         if counts:
             self._charge(part, account, seconds, before)
+        self._blocks.append(_Block(part, name, seconds, on_gpu, is_in_step))
+        self._count_finished_blocks()
 
     def finish(self) -> RankLog:
+        wait_for_gpu()
+        self._count_finished_blocks()
         self._log.returned = self._clock()
         self._end_other(self._log.returned)
         _sum_up(self._round, self._round_waits)
@@ -136,6 +162,30 @@ class Meter(Observer):
         for part, (start, end) in zip(self._log.rounds, totals, strict=True):
             add(add(part.stage_s, end), start, -1)
         return self._log
+
+    def _round_is_full(self) -> bool:
+        return self._round.batches >= self._round.wanted_steps
+
+    def _end_step(self, one: Pass) -> None:
+        """While the GPU is at a step, a wait for the next batch costs nothing."""
+        own = self._passes[one]
+        if own.step_s is not None:
+            own.part.steps.add(own.step_s + one.lag_s)
+            own.step_s = None
+            if one.phase == TRAIN:
+                own.part.end = one.step_ended
+                self._charge(own.part, STEP, one.lag_s, self._accounted())
+
+    def _count_finished_blocks(self) -> None:
+        """A block lasts as long as it took the CPU or the GPU, whichever is more."""
+        while self._blocks:
+            part, name, seconds, on_gpu, is_in_step = block = self._blocks.popleft()
+            if (gpu_s := on_gpu.seconds() if on_gpu else 0.0) is None:
+                self._blocks.appendleft(block)
+                return
+            part.timers.setdefault(name, Durations()).add(max(seconds, gpu_s))
+            if is_in_step and gpu_s > seconds:
+                add(part.stage_s, {(CONSUMER, name): gpu_s - seconds, STEP: seconds - gpu_s})
 
     def _accounted(self) -> float:
         return self._charged_s + self._other_s

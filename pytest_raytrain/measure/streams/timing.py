@@ -10,12 +10,19 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
-from pytest_raytrain.measure.batches import TimedPass, clock, utilisation, wait_samples, with_step
+from pytest_raytrain.measure.batches import (
+    TimedPass,
+    time_after_gpu,
+    utilisation,
+    wait_samples,
+    with_step,
+)
 from pytest_raytrain.measure.events import Events, Pass
 from pytest_raytrain.measure.instruments.gpu_use import allocations, forget_allocations
 from pytest_raytrain.measure.streams.cuts import Backlogs, Cutter
 from pytest_raytrain.model.accelerators import Step, step_seconds
 from pytest_raytrain.model.stage_seconds import StageSeconds, add
+from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.ray_compat.data_timings import RayDataTimings, timing_datasets
 
 # From a cut until its stretch is handed over. By then another thread has read the instruments.
@@ -78,10 +85,10 @@ def time_stream(
     forget_allocations()
     with timing_datasets() as timings, ExitStack() as cleanup:
         cleanup.callback(timings.end_datasets)
-        helpers, start = _helpers(), clock()
+        helpers, start = _helpers(), time_after_gpu()
         tally, batches = _Tally(timings, start), iter(make_batches())
         cleanup.callback(getattr(batches, "close", int))
-        for steps, _ in enumerate(Events(clock).follow(batches, one)):
+        for steps, _ in enumerate(Events(monotonic).follow(batches, one)):
             arrived, waited = one.got - start, one.got - one.asked
             if ended and one.got - tally.began >= _READING_S:
                 yield ended()
@@ -92,7 +99,8 @@ def time_stream(
                 may_hide = making_s is None and _may_make_ahead(helpers)
                 cutter = Cutter(arrived, making_s, timings.block_s, may_hide_a_buffer=may_hide)
             elif cutter.cuts_before(arrived, waited):
-                ended, catching_up = tally.cut(one.got, cutter.rows_needed(rows, arrived)), False
+                needed, catching_up = cutter.rows_needed(rows, arrived), False
+                ended = tally.cut(time_after_gpu(), needed)
                 cutter.follow_blocks(timings.block_s)
                 yield None
             tally.rows += one.rows
@@ -104,7 +112,7 @@ def time_stream(
             if steps * step_s >= arrived or (steps and waited >= step_s):
                 catching_up = False
             if step_s and not catching_up:
-                time.sleep(max(0.0, one.got + step_s - clock()))
+                time.sleep(max(0.0, one.got + step_s - monotonic()))
         if ended:
             yield ended()
         needed = cutter.rows_needed(rows, one.got - start) if cutter else 0

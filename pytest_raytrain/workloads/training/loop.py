@@ -180,7 +180,8 @@ class Loop:
             yield last, 0
 
     def _anyone(self, has_batch: bool) -> bool:
-        flag = torch.tensor(int(has_batch), device=self._device)
+        # A tensor that is copied from the CPU would wait for the GPU at every step.
+        flag = torch.full((), int(has_batch), device=self._device)
         dist.all_reduce(flag)
         return has_batch or bool(flag)
 

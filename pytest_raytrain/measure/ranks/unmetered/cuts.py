@@ -70,7 +70,7 @@ class CuttingMeter(Meter):
         if not self._rounds:
             self._first_got = self._last_got
         if not self._steps_left:
-            asked = one.asked - self._other_s
+            asked = one.step_ended - self._other_s
             if self._warming is None and self._rounds > 1:
                 if self._agree(self._rounds, asked - self._round_asked >= _ROUND_S):
                     self._warming = self._rounds

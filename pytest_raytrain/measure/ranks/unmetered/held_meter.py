@@ -100,11 +100,11 @@ class HeldMeter(Observer):
         return self._clock() if self._then is None else self._then
 
     def _hold(self, one: Pass, hear: Callable[[Pass], None], mark: Mark | None = None) -> None:
-        (found, own), state = self._passes[one], (one.asked, one.got, one.rows)
+        (found, own), state = self._passes[one], (one.asked, one.got, one.lag_s, one.rows)
 
         def tell() -> None:
             assert found.phase
-            own.phase, (own.asked, own.got, own.rows) = found.phase, state
+            own.phase, (own.asked, own.got, own.lag_s, own.rows) = found.phase, state
             # A pass in which an optimiser steps is training, whatever else its loop collects.
             had_no_step = found.has_ended or isinstance(self._phases, ByNames)
             own.is_uncut = found.loader.only_loads and had_no_step
