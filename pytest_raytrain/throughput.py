@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure import sources
 from pytest_raytrain.measure.batches import time_batches, time_call
-from pytest_raytrain.measure.jobs import time_job
+from pytest_raytrain.measure.jobs import Count, check_count, time_job
 from pytest_raytrain.measure.measured_test import MeasuredTest
 from pytest_raytrain.measure.records import Measured
 from pytest_raytrain.measure.sources import check_callable
 from pytest_raytrain.measure.streams import rounds as stream_rounds
+from pytest_raytrain.measure.streams.steady_job import steady_job
 from pytest_raytrain.measure.streams.timing import time_stream
 from pytest_raytrain.model.accelerators import Step, check_step
-from pytest_raytrain.model.measurement import CALL, FIT, JOB, PASS, STREAM, Better
+from pytest_raytrain.model.measurement import CALL, FIT, JOB, PASS, STEADY_JOB, STREAM, Better
 
 if TYPE_CHECKING:
     from pytest_raytrain.scripts.script import ScriptHost
@@ -75,14 +76,23 @@ class Throughput:
     def job(
         self,
         fn: Callable[[], object],
+        count: Count = None,
+        steady: bool = False,
         *,
         setup: Callable[[], object] | None = None,
         unit: str = "rows",
         work: Mapping[str, Any] | None = None,
     ) -> Measured:
-        """Measure `fn`, a whole Ray Data job, by the rows that it writes or returns."""
+        """Measure `fn`, a Ray Data job, by the rows that it writes or returns.
+
+        Each round is a whole job. With `steady`, one long job is cut into rounds, and then ended.
+        """
         check_callable(fn, "throughput.job()")
-        return self._test.measure(JOB, sources.passes(lambda _: time_job(fn), setup), unit, work)
+        check_count(count)
+        if steady:
+            return self._test.measure(STEADY_JOB, steady_job(fn, count, setup), unit, work)
+        source = sources.passes(lambda _: time_job(fn, count), setup)
+        return self._test.measure(JOB, source, unit, work)
 
     def fit(
         self,
@@ -105,42 +115,55 @@ class Throughput:
         args: str | Iterable[object] = (),
         *,
         module: str | None = None,
-        count: Callable[[Any], int] | None = None,
+        count: Count = None,
         train_s: float | None = None,
+        steady: bool | None = None,
         setup: Callable[[], object] | None = None,
         unit: str = "rows",
         work: Mapping[str, Any] | None = None,
     ) -> Measured:
-        """Run a script or a module as `__main__`, and measure its fit, or else its job."""
+        """Run a script or a module as `__main__`, and measure its fit, or else its job.
+
+        Without `steady`, a job is cut into rounds if it is long enough.
+        """
         from pytest_raytrain.scripts.script import Script
-        from pytest_raytrain.scripts.source import kind_and_source
+        from pytest_raytrain.scripts.source import Measuring, kind_and_source
         from pytest_raytrain.scripts.targets import target_of
         from pytest_raytrain.scripts.undoing import undone_afterwards
 
         assert self._script_host
-        one_fit, host = _one_fit(count, train_s), self._script_host()
+        check_count(count)
+        _check_train_s(train_s)
+        host = self._script_host()
         target = target_of(path, module, host.root)
         with undone_afterwards(host.scratch) as undo_log:
-            kind, source = kind_and_source(Script(target, args, host, undo_log), one_fit, setup)
-            if kind == JOB and (count or train_s is not None):
-                raise RaytrainError(
-                    f"count= and train_s= are for a fit, and {target.name} makes none."
-                )
+            how = Measuring(partial(_one_fit, count, train_s), count, steady, setup)
+            kind, source = kind_and_source(Script(target, args, host, undo_log), how)
+            if kind != FIT and train_s is not None:
+                raise RaytrainError(f"train_s= is for a fit, and {target.name} makes none.")
             return self._test.measure(kind, source, unit, work)
+
+    def check(self, name: str, value: object, rtol: float = 1e-6) -> None:
+        """Keep a small summary of the output with the baseline. Another value is `changed`."""
+        self._test.check(name, value, rtol)
 
     def record(self, name: str, value: float, unit: str = "", better: Better = "lower") -> None:
         """Add a sample of your own metric, during a round or outside one."""
         self._test.own_metrics.record(name, value, unit, better)
 
 
-def _one_fit(count: Callable[[Any], int] | None, train_s: float | None) -> sources.OneFit:
+def _one_fit(count: Count, train_s: float | None) -> sources.OneFit:
     from pytest_raytrain.train.measuring import measure_fit  # Only a fit needs Ray Train.
 
     if count is not None and not callable(count):
         raise RaytrainError(f"count= is a function from a batch to its rows, not {count!r:.80}.")
+    _check_train_s(train_s)
+    return partial(measure_fit, count=count, train_s=train_s)
+
+
+def _check_train_s(train_s: object) -> None:
     if train_s is not None and not (isinstance(train_s, int | float) and train_s >= 0):
         raise RaytrainError(f"train_s is a number of seconds, or math.inf; not {train_s!r}.")
-    return partial(measure_fit, count=count, train_s=train_s)
 
 
 def _checked(

@@ -36,11 +36,12 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _promote(result: Result, baselines: Baselines) -> str:
-    if why := why_no_baseline(result, baselines.load(result.key) if result.machine else None):
+    before = baselines.load(result.key) if result.machine else None
+    if why := why_no_baseline(result, before):
         raise RaytrainError(why)
     now = result.measurement and by_itself(result.measurement)
     assert now
     drop, tolerance = detectable_drop(baselines.save(result.key, now), result.stored_rules)
     return "; ".join(
-        filter(None, [f"saved, detects {drop:.0%}", about_a_save(now, drop, tolerance)])
+        filter(None, [f"saved, detects {drop:.0%}", about_a_save(now, drop, tolerance, before)])
     )

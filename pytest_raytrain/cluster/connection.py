@@ -30,6 +30,7 @@ from pytest_raytrain.process import hangs
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.service import Service
 from pytest_raytrain.ray_compat import core
+from pytest_raytrain.ray_compat.deaths import deaths_so_far
 
 T = TypeVar("T")
 
@@ -94,6 +95,9 @@ class ClusterConnection(WorkLocation):
     @cached_property
     def _gpu(self) -> GpuConsumer:
         return GpuConsumer.on(self.cluster, self.shape)
+
+    def deaths(self) -> Mapping[str, int]:
+        return deaths_so_far(is_alone=not self.cluster.attached) or {}
 
     def why_overdue(self) -> str:
         processes = worker_stacks.of_this_job()

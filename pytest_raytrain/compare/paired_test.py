@@ -39,6 +39,8 @@ class PairedTest:
     """Gets its verdict before a profile or a search for the cause, which a kill may cut short."""
     spent_budget_s: float | None = None
     """It is set only if the budget ran out before the test was settled."""
+    kind: str | None = None
+    """What it was first measured as."""
     apart: Apart | None = None
     launches: tuple[list[Result], list[Result]] = field(default_factory=lambda: ([], []))
     missing: dict[int, Missing] = field(default_factory=dict)

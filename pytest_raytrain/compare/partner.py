@@ -11,7 +11,7 @@ from typing import NoReturn
 from pytest_raytrain.compare import protocol
 from pytest_raytrain.compare.protocol import Finish, Ready, Rounds, Turn
 from pytest_raytrain.measure.instruments import Readings
-from pytest_raytrain.model.measurement import FIT, STREAM, Measurement, Round, Run
+from pytest_raytrain.model.measurement import CONTINUOUS, FIT, Measurement, Round, Run
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.cuda import torch_cuda
@@ -25,6 +25,7 @@ class Partner:
         self._connection = Client(address, "AF_UNIX")
         self.at_home: Callable[[str], str] = str
         """Turns a path into this side's tree into the working tree's."""
+        self.expected_kind: str | None = None
         self._kind, self._count, self._since = "", 0, 0.0
         self._turn = Turn(pair=None, sliced=False, begins=False)
         self._finish: Finish | None = None
@@ -56,7 +57,7 @@ class Partner:
         while not self._finish and self._connection.poll():
             self._take_call()
         pair = None if self._finish else self._turn.pair
-        if self._kind == STREAM and not (self._count or self._finish):
+        if self._kind in CONTINUOUS and not (self._count or self._finish):
             self.send(Rounds(state="running", count=0))  # Its warm-up is over.
         if self._kind == FIT and count > 0:
             since, self._since = self._since, monotonic()
@@ -73,13 +74,13 @@ class Partner:
         if self._finish is None:
             self.send(
                 Rounds(
-                    state="running" if self._kind == STREAM else "waiting",
+                    state="running" if self._kind in CONTINUOUS else "waiting",
                     count=self._count,
                     measurement=now.but(work=map_strings(now.work, self.at_home)),
                     holds_gpu=_holds_gpu(),
                 )
             )
-            if self._kind != STREAM:
+            if self._kind not in CONTINUOUS:
                 self._wait()
         return self._finish is not None
 

@@ -11,7 +11,7 @@ from pytest_raytrain.model.measurement import Measurement
 from pytest_raytrain.model.result import Result
 
 # Raise this with any change here. A side of another version is refused.
-VERSION = 5
+VERSION = 6
 
 
 class Launch(BaseModel):
@@ -34,6 +34,8 @@ class Launch(BaseModel):
 class SetUp(BaseModel):
     call: Literal["set up"] = "set up"
     test: str
+    kind: str | None = None
+    """What it has been measured as so far. A script that could be either keeps to that."""
 
 
 class Turn(BaseModel):

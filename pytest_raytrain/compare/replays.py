@@ -39,6 +39,7 @@ class Replay:
             self.file,
             replayed=True,
             accept=accept,
+            kind=self.baseline.measurement.kind,
             changes=self.changes,
             keep=lambda so_far: self.keep(after_replay(stored, so_far, self.baseline)),
         )

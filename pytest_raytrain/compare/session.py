@@ -211,5 +211,5 @@ class Session:
                         if evidence := test.evidence():
                             self._pace.show(evidence.comparison.throughput)
                         with steps.failing_when_stuck(side):
-                            steps.call_set_up(side, test.name_on(number), side.setup_limit_s)
+                            steps.call_set_up(side, test, number, side.setup_limit_s)
                         yield test, side

@@ -10,7 +10,7 @@ from pytest_raytrain.compare.side import OTHER, OURS, NotTogetherError, Side, ru
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate import stopping
 from pytest_raytrain.model.findings import Apart, Missing
-from pytest_raytrain.model.measurement import STREAM, TIME_UNITS, Samples
+from pytest_raytrain.model.measurement import CONTINUOUS, TIME_UNITS, Samples
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.report import comparing
@@ -53,9 +53,11 @@ def has(side: Side, test: PairedTest, number: int) -> bool:
     return False
 
 
-def call_set_up(side: Side, test: str, limit_s: float) -> None:
-    side.call(SetUp(test=test))
+def call_set_up(side: Side, test: PairedTest, number: int, limit_s: float) -> None:
+    side.call(SetUp(test=test.name_on(number), kind=test.kind))
     side.run_until(lambda: side.last is not None, limit_s)
+    if isinstance(side.last, Ready):
+        test.kind = test.kind or side.last.kind
 
 
 def set_up(sides: Sequence[Side], present: Sequence[int], test: PairedTest) -> dict[int, Ready]:
@@ -63,7 +65,7 @@ def set_up(sides: Sequence[Side], present: Sequence[int], test: PairedTest) -> d
     ready, limit_s = {}, sides[OURS].setup_limit_s
     for number in present:
         began = monotonic()
-        call_set_up(sides[number], test.name_on(number), limit_s)
+        call_set_up(sides[number], test, number, limit_s)
         if isinstance(message := sides[number].last, Ready):
             ready[number] = message
             limit_s = min(limit_s, max(_LEAST_SETUP_S, _SETUPS * (monotonic() - began)))
@@ -146,7 +148,7 @@ def _without_suspended_timings(done: Done, result: Result) -> Result:
     def kept(samples: Samples) -> Samples:
         return {name: values for name, values in samples.items() if name not in names}
 
-    is_unbroken = now.kind != STREAM and not now.of_fits
+    is_unbroken = now.kind not in CONTINUOUS and not now.of_fits
     runs = []
     for run in now.runs:
         rounds = [

@@ -13,7 +13,7 @@ from pytest_raytrain.compare.side import NotTogetherError, Side, run_together
 from pytest_raytrain.gate import slicing
 from pytest_raytrain.model.figures import all_rounds, lasted_s, rate
 from pytest_raytrain.model.findings import Apart
-from pytest_raytrain.model.measurement import BENCHMARK, FIT, STREAM
+from pytest_raytrain.model.measurement import BENCHMARK, CONTINUOUS, FIT
 from pytest_raytrain.model.rules import MIN_ROUNDS
 from pytest_raytrain.process.clock import monotonic
 
@@ -51,13 +51,13 @@ class Turns:
 
     def take(self) -> None:
         """Until the launch has enough pairs, or a side can give no more."""
-        if self._kind == STREAM:
+        if self._kind in CONTINUOUS:
             # Each start ends at its own moment, so the round that follows is no part of a pair.
             self._pair(Turn(pair=None, sliced=self._sliceable, begins=True), [1, 1])
         while all(map(_can_go_on, self._sides)) and not self._has_enough():
             if self._kind == FIT:
                 self._fit()
-            elif self._kind == STREAM:
+            elif self._kind in CONTINUOUS:
                 turn = self._next_turn(begins=False)
                 step = self._rounds_a_pair()
                 goals = [_count(side) + step for side in self._sides]

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from pytest_raytrain.explain.suspects import Growth, suspects
 from pytest_raytrain.gate.comparison import Comparison
 from pytest_raytrain.gate.recovery import PARTS, RECOVERY
+from pytest_raytrain.model.deaths import deaths_in
 from pytest_raytrain.model.figures import counted_rounds, metric_value, metric_values, sliced_rounds
 from pytest_raytrain.model.measurement import (
     FIRST_BATCH,
@@ -42,6 +43,8 @@ class Cause:
     """The part of a recovery or of a start that explains it, in seconds."""
     pressure: list[Moved]
     """Memory, spilling and the store's load, where they grew by half."""
+    deaths: list[Moved]
+    """The kinds of which there are more."""
     versions: dict[str, tuple[str, str]]
     commits: tuple[str, str] | None
 
@@ -58,7 +61,10 @@ def find_cause(before: Measurement, now: Measurement, comparison: Comparison) ->
     if not slower and comparison.verdict != "regressed":
         return None
     old, new = before.runs[-1], now.runs[-1]
-    rest = _pressure(before, now), other_versions(old, new), _other_commits(old, new)
+    usual = deaths_in(before)
+    deaths = [Moved(name, usual.get(name, 0), count) for name, count in deaths_in(now).items()]
+    more_deaths = [moved for moved in deaths if moved.now > moved.before]
+    rest = _pressure(before, now), more_deaths, other_versions(old, new), _other_commits(old, new)
     if (recovery := comparison.metrics.get(RECOVERY)) and recovery.verdict == "regressed":
         return Cause("recovery", None, _recovery_part(before, now), *rest)
     if not slower:
@@ -89,7 +95,7 @@ def _start_up_seconds(side: Measurement) -> dict[str, float]:
     timed = [start for start in each if start]
     names = dict.fromkeys(part for start in timed for part in start)
     parts = {part: fmean(start.get(part, 0.0) for start in timed) for part in names}
-    if (trainer_s := metric_value(side, STARTUP)) is not None:
+    if side.of_fits and (trainer_s := metric_value(side, STARTUP)) is not None:
         parts["starting the trainer"] = trainer_s
     return parts
 

@@ -11,8 +11,12 @@ from pytest_raytrain.gate.change import Change
 from pytest_raytrain.gate.paired import PairedCheck
 from pytest_raytrain.gate.samples import Figure
 from pytest_raytrain.gate.stored import HALF, StoredCheck
+from pytest_raytrain.model.checks import agree
+from pytest_raytrain.model.deaths import deaths_in
 from pytest_raytrain.model.figures import all_rounds, counted_rounds, metric_values, rate
 from pytest_raytrain.model.measurement import (
+    CONTINUOUS,
+    DEATHS,
     PEAK_MEMORY,
     PEAK_REFERENCED,
     PEAK_STORE,
@@ -32,7 +36,7 @@ _SLIGHTLY = 0.1
 class Difference(NamedTuple):
     """One reason why the work counts as changed."""
 
-    of: Literal["rows", "kind", "unit", "work", "metric"]
+    of: Literal["rows", "kind", "unit", "work", "metric", "output"]
     name: str
     before: object
     now: object
@@ -67,7 +71,11 @@ def compare(before: Measurement | None, now: Measurement, rules: Rules) -> Compa
     allowed = (
         recovery.tolerances(before, now, rules) if now.kind == UNDER_FAULTS else rules.tolerances
     )
-    gated = {name: now.metrics[name] for name in metric_values(now) if name in allowed}
+    gated = {
+        name: now.metrics[name]
+        for name in metric_values(now)
+        if name in allowed and name not in DEATHS
+    }
     if before is None:
         metrics = {name: Change("new", allowed[name]) for name in gated}
         return Comparison(Change("new", allowed[None]), metrics)
@@ -90,6 +98,7 @@ def compare(before: Measurement | None, now: Measurement, rules: Rules) -> Compa
         name: check.change(Figure(name, metric.better, allowed[name], metric.adjusted))
         for name, metric in gated.items()
     }
+    metrics |= dict.fromkeys(_new_deaths(before, now, rules), Change("regressed", 0.0))
     if is_other_work or (rows and throughput.verdict != "regressed"):
         throughput = replace(throughput, verdict="changed")
     found = Comparison(throughput, metrics, rows + differences)
@@ -118,6 +127,18 @@ def detectable_drop(baseline: Measurement, rules: Rules) -> tuple[float, float]:
     if StoredCheck(baseline, again).can_halve():
         drop = min(drop, max(HALF, found.tolerance))
     return drop, found.tolerance
+
+
+def _new_deaths(before: Measurement, now: Measurement, rules: Rules) -> list[str]:
+    """The kinds of which the baseline had none. A test allows one by giving it a Gate."""
+    if now.kind == UNDER_FAULTS:
+        return []
+    usual = deaths_in(before)
+    return [
+        name
+        for name, count in deaths_in(now).items()
+        if count and usual.get(name) == 0 and name not in rules.metrics
+    ]
 
 
 def _without_figures_of_forks(before: Measurement) -> Measurement:
@@ -169,7 +190,7 @@ def _with_rounds(side: Measurement, change: Callable[[Round], Round]) -> Measure
 
 
 def _other_rows(before: Measurement, now: Measurement) -> list[Difference]:
-    if STREAM in (before.kind, now.kind) or any(run.cut for run in (*before.runs, *now.runs)):
+    if any(side.kind in CONTINUOUS or any(run.cut for run in side.runs) for side in (before, now)):
         return []  # Its rounds are cut by the clock.
     old, new = _rows(before), _rows(now)
     each = [round_.rows for round_ in all_rounds(before)]
@@ -196,4 +217,14 @@ def _differences(before: Measurement, now: Measurement, gated: Iterable[str]) ->
         if was and is_ and (was.unit, was.better) != (is_.unit, is_.better):
             described = (f"{metric.unit}, {metric.better}" for metric in (was, is_))
             found.append(Difference("metric", name, *described))
-    return found
+    return found + other_output(before, now)
+
+
+def other_output(before: Measurement, now: Measurement) -> list[Difference]:
+    """A check that only one side makes has nothing to differ from."""
+    stored = before.checks or {}
+    return [
+        Difference("output", name, stored[name].value, check.value)
+        for name, check in (now.checks or {}).items()
+        if name in stored and not agree(stored[name].value, check.value, check.rtol)
+    ]

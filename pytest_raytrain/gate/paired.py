@@ -29,7 +29,7 @@ from pytest_raytrain.gate.change import (
 from pytest_raytrain.gate.samples import Figure, mean
 from pytest_raytrain.gate.slicing import PairedRounds
 from pytest_raytrain.gate.whole_runs import run_values
-from pytest_raytrain.model.measurement import STREAM, Measurement
+from pytest_raytrain.model.measurement import CONTINUOUS, Measurement
 from pytest_raytrain.model.readings import readings_of
 
 # Pairing leaves in what differs between launches, such as the layout of memory. The launches show
@@ -86,8 +86,9 @@ class PairedCheck:
         """`doubt` widens both ends of the interval."""
         pairs = [pair for turn in self._turns if (pair := self._pair(turn, figure))]
         pairs += self._pairs_of_runs(figure.metric or "")
+        is_cut = self._now.kind in CONTINUOUS and not figure.metric
         noise = Noise(
-            longest_window=_STREAM_WINDOW if self._now.kind == STREAM and not figure.metric else 1,
+            longest_window=_STREAM_WINDOW if is_cut else 1,
             prior_spread=_PRIOR_FIT_SPREAD if self._now.of_fits else _PRIOR_SPREAD,
         )
         if whole := run_values(self._before, self._now, figure.metric):

@@ -28,6 +28,8 @@ from pytest_raytrain.model.figures import counted_rounds, seconds_per_row
 from pytest_raytrain.model.measurement import (
     BENCHMARK,
     FIRST_BATCH,
+    STARTUP,
+    STEADY_JOB,
     TIME_UNITS,
     WARM_UP,
     Measurement,
@@ -129,7 +131,8 @@ class StoredCheck:
             # Nothing tells how a user's own timing follows the machine, so all of it is allowed.
             spread = share * machine.UNPROBED_SPREAD
         starts = readings.readings_of([run.warm_up for run in self._before.runs if run.warm_up])
-        if figure.metric in (WARM_UP, FIRST_BATCH) and starts:
+        is_a_jobs_start = (figure.metric, self._now.kind) == (STARTUP, STEADY_JOB)
+        if (figure.metric in (WARM_UP, FIRST_BATCH) or is_a_jobs_start) and starts:
             # A stream's start is only half of its warm-up.
             busy = min(1.0, 2 * fmean(map(readings.cpu_share, starts)))
             spread = max(spread, busy * _START_SPREAD)

@@ -5,28 +5,57 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
+from numbers import Integral
 from typing import Any
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.batches import TimedPass, time_call
 from pytest_raytrain.measure.lazy import lazy_part
-from pytest_raytrain.measure.rows import size
+from pytest_raytrain.measure.rows import rows_in, size
 from pytest_raytrain.ray_compat.data_writes import (
+    CountBlock,
+    as_batch,
+    counting_in_write_tasks,
     hearing_batches,
     hearing_writes,
     rows_written,
 )
 
+Count = Callable[[Any], int] | int | None
+"""A function of each batch that a job writes or returns, or the number for the whole job."""
+
 _LOOKED_AT = 5
 
 
-def time_job(fn: Callable[[], object]) -> TimedPass:
+def check_connected() -> None:
     if "ray.data" not in sys.modules or not sys.modules["ray"].is_initialized():
         raise RaytrainError(
             "throughput.job needs a cluster, and starts none. "
             "Add ray_cluster to the test's arguments."
         )
+
+
+def check_count(count: object) -> None:
+    if not (count is None or callable(count) or (isinstance(count, Integral) and int(count) > 0)):
+        raise RaytrainError(
+            "A job's count= is a function of a batch that it writes, or the number of its input "
+            f"rows; not {count!r:.80}."
+        )
+
+
+def block_counter(count: Count) -> CountBlock | None:
+    return partial(_count_block, count) if callable(count) else None
+
+
+def _count_block(count: Callable[[Any], int], block: Any) -> int:
+    # A block that a filter has emptied may have lost its columns.
+    return rows_in(as_batch(block), count) if len(block) else 0
+
+
+def time_job(fn: Callable[[], object], count: Count = None) -> TimedPass:
+    check_connected()
 
     def run() -> object:
         returned = fn()
@@ -34,12 +63,29 @@ def time_job(fn: Callable[[], object]) -> TimedPass:
         return returned if writes else _with_datasets_run(returned)
 
     def rows_of(returned: Any) -> int:
+        if callable(count) and not writes:
+            return _counted_in(returned, count)
         if writes:
-            return sum(map(rows_written, writes))
-        return _rows_in(returned, drawn.every)
+            rows = sum(rows_written(report, counted=callable(count)) for report in writes)
+        else:
+            rows = _rows_in(returned, drawn.every)
+        # A job that has stopped giving any rows is not to pass with the number that it was told.
+        return rows if count is None or callable(count) or not rows else int(count)
 
-    with hearing_writes() as writes, counting_drawn_rows() as drawn:
+    with (
+        hearing_writes() as writes,
+        counting_in_write_tasks(block_counter(count)),
+        counting_drawn_rows() as drawn,
+    ):
         return time_call(run, rows_of)
+
+
+def _counted_in(returned: Any, count: Callable[[Any], int]) -> int:
+    if is_dataset(returned):
+        return sum(rows_in(batch, count) for batch in returned.iter_batches(batch_size=None))
+    if _holds_datasets(returned):
+        return sum(_counted_in(part, count) for part in _parts(returned))
+    return rows_in(returned, count)
 
 
 @dataclass
@@ -67,10 +113,18 @@ def counting_drawn_rows() -> Iterator[Drawn]:
         yield drawn
 
 
-def time_drawing(fn: Callable[[], object]) -> TimedPass:
+def time_drawing(fn: Callable[[], object], count: Count = None) -> TimedPass:
     """For work that writes nothing, and loops over all of a dataset's batches."""
 
+    if callable(count):
+        raise RaytrainError(
+            "A job's count= is a function of the batches that it writes, and the script writes "
+            "none. In a test, throughput.stream takes count=."
+        )
+
     def rows_of(_: object) -> int:
+        if count and drawn.in_whole_passes:
+            return int(count)
         if 0 in drawn.in_whole_passes:
             raise RaytrainError(
                 "Cannot count the rows in the batches that the script draws. In a test, "
@@ -82,13 +136,13 @@ def time_drawing(fn: Callable[[], object]) -> TimedPass:
         return time_call(fn, rows_of)
 
 
-def _is_dataset(value: object) -> bool:
+def is_dataset(value: object) -> bool:
     return isinstance(value, sys.modules["ray.data"].Dataset)
 
 
 def _holds_datasets(value: object) -> bool:
     """Only its first parts are looked at, since a list may hold a million rows."""
-    return _is_dataset(value) or any(map(_holds_datasets, islice(_parts(value), _LOOKED_AT)))
+    return is_dataset(value) or any(map(_holds_datasets, islice(_parts(value), _LOOKED_AT)))
 
 
 def _parts(value: object) -> Iterable[Any]:
@@ -98,7 +152,7 @@ def _parts(value: object) -> Iterable[Any]:
 
 
 def _with_datasets_run(value: Any) -> Any:
-    if _is_dataset(value):
+    if is_dataset(value):
         return value.materialize()
     if not _holds_datasets(value):
         return value
@@ -116,7 +170,7 @@ def _size_or_zero(batch: object) -> int:
 
 def _rows_in(value: Any, drawn: Counter[int]) -> int:
     """`drawn` counts the batches that the job drew from Ray Data, by their rows."""
-    if _is_dataset(value):
+    if is_dataset(value):
         return int(value.count())
     parts = list(_parts(value))
     if parts and (_holds_datasets(value) or all(map(_is_a_result, parts))):

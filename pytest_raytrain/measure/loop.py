@@ -1,14 +1,15 @@
 """The one measuring loop: a source yields rounds, beside instruments, until there are enough."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from pytest_raytrain.measure.batches import TimedPass
 from pytest_raytrain.measure.instruments import Instrument, Instruments, Readings
 from pytest_raytrain.measure.instruments.probe import LocalProbe
 from pytest_raytrain.measure.instruments.profiler import Collector
+from pytest_raytrain.measure.metrics import BUILT_IN, stored_samples
 from pytest_raytrain.measure.own_metrics import OwnMetrics
 from pytest_raytrain.measure.records import RunRecord
 from pytest_raytrain.process.hangs import LONGER
@@ -41,6 +42,10 @@ class WorkLocation:
 
     def stream(self, work: Callable[[], Generator[T]]) -> Generator[T]:
         return work()
+
+    def deaths(self) -> Mapping[str, int]:
+        """By each metric, the total so far. It is empty where that cannot be told."""
+        return {}
 
     def why_overdue(self) -> str:
         """What follows the news of a missed deadline."""
@@ -93,8 +98,18 @@ def take_rounds(
     """`only` is read in place of the usual instruments."""
     each = [only] if only else [*harness.instruments, *harness.location.instruments()]
     instruments = Instruments(each, harness.rounds_ended)
+    deaths_before = harness.location.deaths()
     with closing(instruments), closing(source(harness, instruments)) as progress:
         for records in progress:
             if harness.once or enough(records):
                 break
-    return records
+        # Closing the source ends its workers, which is no death of the work's own.
+        deaths = harness.location.deaths()
+    counts = {name: deaths[name] - deaths_before[name] for name in deaths if name in deaths_before}
+    return [*records[:-1], _with_samples(records[-1], counts)]
+
+
+def _with_samples(record: RunRecord, values: Mapping[str, float]) -> RunRecord:
+    run = record.run.but(samples=record.run.samples | stored_samples(values))
+    metrics = record.metrics | {name: BUILT_IN[name] for name in values}
+    return replace(record, run=run, metrics=metrics)

@@ -19,8 +19,16 @@ from pytest_raytrain.measure.loop import Harness, Source, take_rounds
 from pytest_raytrain.measure.metrics import with_derived
 from pytest_raytrain.measure.own_metrics import OwnMetrics
 from pytest_raytrain.measure.records import Measured, RunRecord
+from pytest_raytrain.model.checks import agree, new_check
 from pytest_raytrain.model.figures import rate, with_inputs
-from pytest_raytrain.model.measurement import BENCHMARK, UNDER_FAULTS, Inputs, Measurement, Metric
+from pytest_raytrain.model.measurement import (
+    BENCHMARK,
+    UNDER_FAULTS,
+    Check,
+    Inputs,
+    Measurement,
+    Metric,
+)
 from pytest_raytrain.model.profile import Profile
 from pytest_raytrain.model.readings import counted_runs, was_quiet
 from pytest_raytrain.model.result import Result
@@ -35,6 +43,9 @@ _log = logging.getLogger(__name__)
 
 class Partner(Protocol):
     """The comparison in which this run takes turns with another."""
+
+    expected_kind: str | None
+    """What the comparison has measured this test as so far."""
 
     def join(self, result: Result, kind: str, *, repeats: bool) -> bool:
         """Waits for the first turn, if there is one. Work that `repeats` gives a run a turn."""
@@ -95,6 +106,7 @@ class MeasuredTest:
         self._about: dict[str, Any] = {}
         self._records: list[RunRecord] = []
         self._profile: Profile | None = None
+        self._checks: dict[str, Check] = {}
 
     def measure(
         self,
@@ -145,6 +157,15 @@ class MeasuredTest:
             fits=[one.fit for one in _counted(self._records) if one.fit],
         )
 
+    def check(self, name: str, value: object, rtol: float) -> None:
+        check = new_check(name, value, rtol)
+        first = self._checks.setdefault(printable(name), check)
+        if not agree(first.value, check.value, check.rtol):
+            raise RaytrainError(
+                f"The check {name} was {first.value!r:.200} and then {check.value!r:.200} in this "
+                "run, so no baseline can hold it. Seed the work, or raise its rtol."
+            )
+
     @property
     def measurement(self) -> Measurement | None:
         """With the samples that the test has recorded since."""
@@ -192,10 +213,11 @@ class MeasuredTest:
         extend = rules.purpose == "extend"
         stored = self._baselines.save(result.key, now, extend=extend)
         drop, tolerance = detectable_drop(stored, rules)
+        about = about_a_save(now, drop, tolerance, self._before)
         self.result = result.but(
             saved="extended" if extend and self._before else "saved",
             detectable_drop=drop,
-            note=with_remarks(about_a_save(now, drop, tolerance), self.remarks_on_a_save),
+            note=with_remarks(about, self.remarks_on_a_save),
         )
 
     def _wants_profile(self, kind: str, given: Conditions) -> bool:
@@ -236,7 +258,8 @@ class MeasuredTest:
             runs.append(run)
             known |= metrics
         work = last.work | self._about["work"]
-        return Measurement(**self._about | {"work": work}, metrics=known, runs=runs)
+        about: dict[str, Any] = self._about | {"work": work, "checks": dict(self._checks) or None}
+        return Measurement(**about, metrics=known, runs=runs)
 
 
 def _counted(records: list[RunRecord]) -> list[RunRecord]:

@@ -10,6 +10,7 @@ from pytest_raytrain.measure.round_stages import stages_of
 from pytest_raytrain.model.accelerators import UTILISATION
 from pytest_raytrain.model.figures import OF_THE_MACHINE
 from pytest_raytrain.model.measurement import (
+    DEATHS,
     FIRST_BATCH,
     MEMORY_GROWTH,
     PEAK_MEMORY,
@@ -50,6 +51,7 @@ BUILT_IN = {
     "recovery_first_batch_s": SECONDS,
     "blocked_in_report_s": SECONDS,
     "final_upload_s": SECONDS,
+    **dict.fromkeys(DEATHS, Metric(unit="", better="lower")),
     "steps_lost": Metric(unit="steps", better="lower"),
 }
 

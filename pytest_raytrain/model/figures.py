@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
+from pytest_raytrain.model.deaths import deaths_in
 from pytest_raytrain.model.measurement import PEAK_MEMORY, Inputs, Measurement, Round, Run
 from pytest_raytrain.model.readings import counted, counted_runs
 
@@ -57,7 +58,9 @@ def peak(run: Run, name: str) -> float | None:
 
 
 def metric_value(measurement: Measurement, name: str) -> float | None:
-    """A peak's highest sample, and any other metric's mean."""
+    """A peak's highest sample, the total of deaths, and any other metric's mean."""
+    if name in (deaths := deaths_in(measurement)):
+        return float(deaths[name])
     if is_peak(name):
         peaks = (peak(run, name) for run in measurement.runs)
         return max((value for value in peaks if value is not None), default=None)
@@ -79,7 +82,10 @@ def joined(measurements: Sequence[Measurement]) -> Measurement:
     """The runs of several launches as one measurement."""
     runs = [run for launch in measurements for run in launch.runs]
     metrics = {name: metric for launch in measurements for name, metric in launch.metrics.items()}
-    return measurements[0].but(runs=runs, metrics=metrics)
+    checks = {
+        name: check for launch in measurements for name, check in (launch.checks or {}).items()
+    }
+    return measurements[0].but(runs=runs, metrics=metrics, checks=checks or None)
 
 
 def with_inputs(measurement: Measurement, inputs: Inputs | None) -> Measurement:

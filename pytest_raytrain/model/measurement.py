@@ -9,13 +9,17 @@ Verdict = Literal["ok", "improved", "new", "inconclusive", "changed", "regressed
 
 # The kinds of measurement. A file may name one that a later release has added.
 CALL, PASS, STREAM, BENCHMARK = "call", "pass", "stream", "benchmark"
-JOB, FIT, UNDER_FAULTS = "job", "fit", "fit under faults"
+JOB, STEADY_JOB, FIT, UNDER_FAULTS = "job", "steady job", "fit", "fit under faults"
+# These kinds run without a pause, and are cut into rounds by the clock.
+CONTINUOUS = (STREAM, STEADY_JOB)
 # The metrics for the time of a run's warm-up round, and for the wait for a first batch.
 WARM_UP, FIRST_BATCH = "warm_up_s", "first_batch_s"
 STARTUP, PEAK_MEMORY = "startup_s", "peak_memory_bytes"
 MEMORY_GROWTH = "memory_growth_bytes_per_s"
 # All that the object stores held, and the part of it to which Ray had a reference.
 PEAK_STORE, PEAK_REFERENCED = "peak_object_store_bytes", "peak_referenced_bytes"
+# The metrics that count the deaths of workers, which Ray hides by running their work again.
+MEMORY_KILLS, CRASHES, ACTOR_RESTARTS = DEATHS = "memory_kills", "worker_crashes", "actor_restarts"
 # The context in which to validate a file whose format has no fields but those known here.
 CLOSED = {"closed": True}
 
@@ -187,12 +191,20 @@ class Metric(Model):
     """Whether it is a duration that follows the machine's speed."""
 
 
+class Check(Model):
+    """A small summary of the work's output."""
+
+    value: JsonValue
+    rtol: Annotated[float, Field(ge=0)]
+
+
 class Measurement(Model):
     kind: str | None = None
     """Format 1 does not say."""
     unit: str = "rows"
     work: dict[str, JsonValue] = {}
     metrics: dict[str, Metric] = {}
+    checks: dict[str, Check] | None = None
     runs: Annotated[list[Run], Field(min_length=1)]
 
     @property

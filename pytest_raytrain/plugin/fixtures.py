@@ -47,6 +47,7 @@ def _raytrain_throughput(request: pytest.FixtureRequest, benchmark: object) -> T
 
     def script_host() -> ScriptHost:
         from pytest_raytrain.plugin.signals import abandon_run
+        from pytest_raytrain.plugin.verdicts import earlier_kind
         from pytest_raytrain.ray_compat.core import session_folder
         from pytest_raytrain.scripts.script import ScriptHost
 
@@ -59,7 +60,10 @@ def _raytrain_throughput(request: pytest.FixtureRequest, benchmark: object) -> T
         place = request.getfixturevalue("_raytrain_checkpoints")
         settings, give_up = request.config.stash[SETTINGS], partial(abandon_run, request.node)
         scratch = [request.getfixturevalue("tmp_path_factory").getbasetemp(), session_folder()]
-        return ScriptHost(connection, place, settings.root, settings.timeout_s, give_up, scratch)
+        kind = partial(earlier_kind, request.node)
+        return ScriptHost(
+            connection, place, settings.root, settings.timeout_s, give_up, scratch, kind
+        )
 
     if MEASURED_TEST not in request.node.stash:
         raise RaytrainError(

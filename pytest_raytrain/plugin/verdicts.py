@@ -14,8 +14,9 @@ from pytest_raytrain.model.findings import InputChanges
 from pytest_raytrain.model.measurement import Key, Run
 from pytest_raytrain.plugin.conditions import Outlook, baselines_of, run_provenance
 from pytest_raytrain.plugin.input_hooks import recording, unrecorded
+from pytest_raytrain.plugin.keys import baseline_key
 from pytest_raytrain.plugin.options import SETTINGS, Settings
-from pytest_raytrain.plugin.stash import AGAINST, WHY_NO_INPUTS
+from pytest_raytrain.plugin.stash import AGAINST, PARTNER, WHY_NO_INPUTS
 from pytest_raytrain.plugin.suites import name_without_cuda
 from pytest_raytrain.process.confinement import landlock_version
 from pytest_raytrain.report import inputs as words
@@ -67,6 +68,19 @@ def outlook(item: pytest.Item, key: Key) -> Outlook:
     with unrecorded(config):
         is_same = changes_since(config, run, inputs) == InputChanges()
         return Outlook(is_same, may_be_replayed=not is_same and _can_replay(settings, run))
+
+
+def earlier_kind(item: pytest.Function) -> str | None:
+    """Of the other side's measurement, or else of the baseline that this run is to keep to."""
+    config, settings = item.config, item.config.stash[SETTINGS]
+    if partner := config.stash.get(PARTNER, None):
+        return partner.expected_kind
+    if AGAINST in config.stash or settings.save:
+        return None
+    with unrecorded(config):
+        path = baselines_of(config).serving(baseline_key(item), name_without_cuda(item))
+        baseline = baseline_file.read(path) if path else None
+    return baseline.measurement.kind if baseline else None
 
 
 def _can_replay(settings: Settings, run: Run) -> bool:

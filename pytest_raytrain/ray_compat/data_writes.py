@@ -1,17 +1,25 @@
 """How many rows Ray Data's writes wrote. Its `write_` methods return nothing."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
+from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.ray_compat.feature import Feature
 
+CountBlock = Callable[[Any], int]
+
 WRITES = Feature("counting the rows that a job writes", write="ray.data:Dataset.write_datasink")
+REPORTS = Feature(
+    "count= for a job",
+    make="ray.data._internal.planner.plan_write_op:generate_collect_write_stats_fn",
+)
 BATCHES = Feature(
     "telling a job's rows from its batches", batches="ray.data:DataIterator._iter_batches"
 )
+_COUNTED = "raytrain_count"
 
 
 @contextmanager
@@ -30,6 +38,31 @@ def hearing_writes() -> Iterator[list[Any]]:
         yield reports
 
 
+def counting_in_write_tasks(count: CountBlock | None) -> AbstractContextManager[Any]:
+    """Meanwhile each write task's report also has that count of the blocks that it wrote."""
+
+    return REPORTS.around("make", partial(_counting_transform, count)) if count else nullcontext()
+
+
+def _counting_transform(count: CountBlock, make: Any) -> Any:
+    transform = make()
+    transform._fn = partial(_report_with_count, transform._fn, count)
+    return transform
+
+
+def _report_with_count(
+    report: Any, count: CountBlock, blocks: Iterable[Any], context: object
+) -> Iterator[Any]:
+    written = list(blocks)
+    (frame,) = report(written, context)
+    yield frame.assign(**{_COUNTED: sum(map(count, written))})
+
+
+def as_batch(block: Any) -> Any:
+    """As `map_batches` gets it by default: a dict of NumPy arrays."""
+    return sys.modules["ray.data.block"].BlockAccessor.for_block(block).to_batch_format("numpy")
+
+
 def hearing_batches(
     follow: Callable[[Iterator[Any]], Iterator[Any]],
 ) -> AbstractContextManager[Any]:
@@ -46,9 +79,19 @@ def hearing_batches(
     return BATCHES.around("batches", batches)
 
 
-def rows_written(report: Any) -> int:
+def rows_written(report: Any, *, counted: bool = False) -> int:
     """A report is a dataset with a row for each write task."""
-    if report is None:
-        return 0
-    blocks = [one for bundle in report.iter_internal_ref_bundles() for one in bundle.block_refs]
-    return sum(int(block["num_rows"].sum()) for block in sys.modules["ray"].get(blocks))
+    bundles = () if report is None else report.iter_internal_ref_bundles()
+    return sum(written_in(bundle, counted=counted) for bundle in bundles)
+
+
+def written_in(bundle: Any, *, counted: bool) -> int:
+    """For a part of a report. It is `counted` if it was made under `counting_in_write_tasks`."""
+    frames, column = sys.modules["ray"].get(bundle.block_refs), "num_rows"
+    if counted:
+        column = _COUNTED
+        if any(column not in frame for frame in frames):
+            raise RaytrainError(
+                "count= cannot see what this write writes, as with Ray Data's checkpoints."
+            )
+    return sum(int(frame[column].sum()) for frame in frames)

@@ -7,6 +7,7 @@ from pytest_raytrain.explain.suspects import Growth
 from pytest_raytrain.model.figures import counted_rounds
 from pytest_raytrain.model.measurement import PEAK_MEMORY, Measurement
 from pytest_raytrain.model.result import Result
+from pytest_raytrain.report import deaths
 from pytest_raytrain.text import duration, duration_scale, number, per_row, short_commit
 
 _NO_STAGE = "no single stage"
@@ -21,7 +22,9 @@ _TITLES = {
 def cause_text(cause: Cause, now: Measurement, result: Result) -> str:
     slower = result.against.slower_packages if result.against else []
     parts = [", ".join(slower)] if slower else []
-    parts.append(_culprit(cause, now))
+    parts += [deaths.what_happened(name, round(count)) for name, _, count in cause.deaths]
+    if not cause.deaths or cause.stages or cause.part:
+        parts.append(_culprit(cause, now))
     for name, before, after in cause.pressure:
         if name.endswith("bytes"):
             parts.append(f"{_TITLES[name]} {number(before / 1e6)} → {number(after / 1e6)} MB")

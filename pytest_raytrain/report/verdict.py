@@ -6,20 +6,29 @@ from typing import cast
 
 from pytest_raytrain.explain.hot_spots import has_slowed
 from pytest_raytrain.gate import stalls
-from pytest_raytrain.gate.comparison import Comparison, Difference
+from pytest_raytrain.gate.comparison import Comparison, Difference, other_output
 from pytest_raytrain.gate.judge import BrokenLimit, Judgement
 from pytest_raytrain.gate.stored import compared_rounds
 from pytest_raytrain.model import memory, readings
 from pytest_raytrain.model.accepting import TRAILER
+from pytest_raytrain.model.deaths import deaths_in
 from pytest_raytrain.model.figures import (
     counted_rounds,
     metric_values,
     seconds_per_row,
 )
-from pytest_raytrain.model.measurement import FIRST_BATCH, MEMORY_GROWTH, PASS, Measurement
+from pytest_raytrain.model.measurement import (
+    DEATHS,
+    FIRST_BATCH,
+    JOB,
+    MEMORY_GROWTH,
+    PASS,
+    Measurement,
+)
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.model.rules import Rules
-from pytest_raytrain.report import explanation, inputs
+from pytest_raytrain.model.stage_seconds import STARTING
+from pytest_raytrain.report import deaths, explanation, inputs
 from pytest_raytrain.report.cause import hot_spot_lines
 from pytest_raytrain.report.changes import metric_lines, stalled, throughput_lines
 from pytest_raytrain.text import number, told_apart
@@ -98,6 +107,7 @@ def difference_text(difference: Difference) -> str:
         "unit": f"unit: {before} → {now}",
         "work": f"{name}: {before!r} → {now!r}",
         "metric": f"{name}: {before} → {now} is better",
+        "output": f"{name}: {before!r} → {now!r}",
     }[of]
 
 
@@ -108,7 +118,7 @@ def _refused_verdicts(
     if rules.purpose == "extend":
         yield "This run was not added to the baseline."
     if comparison.differences:
-        head = "The work differs from the baseline's"
+        head = f"The {_what_differs(comparison)} differs from the baseline's"
         if comparison.throughput.change is None:
             head += ", so their speeds cannot be compared"
         yield "\n  ".join([f"{head}.", *map(difference_text, comparison.differences)])
@@ -116,8 +126,14 @@ def _refused_verdicts(
         # Under an acceptance, work that changed fails only for its figures.
         if name is None and (comparison.throughput.verdict != "changed" or rules.acceptance):
             yield from throughput_lines(before, now, comparison, rules)
+        elif name in DEATHS:
+            yield deaths.failure_line(name, deaths_in(now)[name])
         elif name is not None:
             yield from metric_lines(before, now, name, comparison.metrics[name])
+
+
+def _what_differs(comparison: Comparison) -> str:
+    return "output" if all(found.of == "output" for found in comparison.differences) else "work"
 
 
 def _what_to_do(verdicts: Sequence[str], rules: Rules) -> Iterator[str]:
@@ -138,7 +154,8 @@ def _what_to_do(verdicts: Sequence[str], rules: Rules) -> Iterator[str]:
 
 
 def advice(now: Measurement) -> str | None:
-    return "; ".join(filter(None, [_growing_memory(now), _slow_first_batch(now)])) or None
+    found = [deaths.advice(now), _growing_memory(now), _slow_first_batch(now), _slow_start(now)]
+    return "; ".join(filter(None, found)) or None
 
 
 def _growing_memory(now: Measurement) -> str | None:
@@ -160,9 +177,26 @@ def _slow_first_batch(now: Measurement) -> str | None:
     return "the first batch takes most of a round; throughput.stream measures the running pipeline"
 
 
-def about_a_save(now: Measurement, drop: float, tolerance: float) -> str | None:
-    """`drop` is what the baseline can detect."""
+def _slow_start(now: Measurement) -> str | None:
+    rounds = counted_rounds(now) if now.kind == JOB else []
+    starts = [round_.stages.start_up or {} for round_ in rounds if round_.stages]
+    starting_s = sum(start.get(STARTING[1], 0.0) for start in starts)
+    if starting_s <= sum(round_.seconds for round_ in rounds) / 2:
+        return None
+    return (
+        "starting its workers takes most of a round; with a longer input, "
+        "throughput.job(steady=True) measures the running job"
+    )
+
+
+def about_a_save(
+    now: Measurement, drop: float, tolerance: float, before: Measurement | None = None
+) -> str | None:
+    """`drop` is what the baseline can detect, and `before` is the one that it replaced."""
     run, remarks = readings.counted_runs(now.runs)[-1], []
+    if before and (differences := other_output(before, now)):
+        texts = "; ".join(map(difference_text, differences))
+        remarks.append(f"warning: the output is not the old baseline's ({texts})")
     if not readings.was_quiet(run):
         remarks.append("other programs disturbed it; save again when quiet")
     if text := stalled(now):
@@ -179,7 +213,8 @@ def about_a_save(now: Measurement, drop: float, tolerance: float) -> str | None:
 
 def note(before: Measurement, now: Measurement, comparison: Comparison, rules: Rules) -> str | None:
     if comparison.differences:
-        text = f"the work changed ({'; '.join(map(difference_text, comparison.differences))})"
+        texts = "; ".join(map(difference_text, comparison.differences))
+        text = f"the {_what_differs(comparison)} changed ({texts})"
         if comparison.verdict == "changed" and "changed" not in rules.fail_on and not rules.saving:
             text += ", which is let through because --raytrain-fail-on does not list changed"
         return text
@@ -187,7 +222,8 @@ def note(before: Measurement, now: Measurement, comparison: Comparison, rules: R
         missing = [name for name, change in comparison.metrics.items() if change.verdict == "new"]
         return f"no baseline for {', '.join(missing)}"
     if comparison.verdict != "inconclusive":
-        return None
+        unchecked = sorted((now.checks or {}).keys() - (before.checks or {}).keys())
+        return f"no baseline for the check {', '.join(unchecked)}" if unchecked else None
     if not readings.any_quiet(now.runs):
         return "inconclusive, as other programs disturbed nearly every round"
     if not readings.any_quiet(before.runs):

@@ -137,4 +137,6 @@ def _joined(stored: Measurement, new: Measurement, path: Path) -> Measurement:
                 "extend it. Replace it with --raytrain-save."
             )
     runs, metrics = stored.runs + new.runs, stored.metrics | new.metrics
-    return with_inputs(stored.but(kind=new.kind, runs=runs, metrics=metrics), runs[-1].inputs)
+    checks = (new.checks or {}) | (stored.checks or {}) or None
+    both = stored.but(kind=new.kind, runs=runs, metrics=metrics, checks=checks)
+    return with_inputs(both, runs[-1].inputs)

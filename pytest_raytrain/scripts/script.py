@@ -15,7 +15,10 @@ from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.inputs.project import is_own
 from pytest_raytrain.process.unwinding import cut_short, until_cut_short
 from pytest_raytrain.ray_compat.connecting import staying_connected
-from pytest_raytrain.ray_compat.exit_handlers import own_exit_handlers
+from pytest_raytrain.ray_compat.exit_handlers import (
+    own_exit_handlers,
+    signal_handlers_in_any_thread,
+)
 from pytest_raytrain.ray_compat.file_changes import hearing_file_changes
 from pytest_raytrain.ray_compat.train import FITS
 from pytest_raytrain.scripts.targets import Target
@@ -35,6 +38,8 @@ class ScriptHost:
     give_up: Callable[[str], None]
     scratch: Sequence[Path]
     """The folders in which the script's changes stay: pytest's temporary one, and Ray's."""
+    earlier_kind: Callable[[], str | None]
+    """The kind of the measurement that this one will be compared with, if there is one."""
 
 
 class Script:
@@ -87,6 +92,7 @@ class Script:
                     FITS.around("fit", fit),
                     hearing_file_changes(self._undo_log),
                     own_exit_handlers(),
+                    signal_handlers_in_any_thread(),
                     until_cut_short(),
                 ):
                     self.target.run_as_main()

@@ -1,31 +1,42 @@
-"""A script as a source of rounds: those of its fit, or else its whole runs."""
+"""A script as a source of rounds: those of its fit, of its one long job, or else its whole runs."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure import sources
 from pytest_raytrain.measure.instruments import Instrument
-from pytest_raytrain.measure.jobs import counting_drawn_rows, time_drawing, time_job
+from pytest_raytrain.measure.jobs import Count, time_drawing, time_job
 from pytest_raytrain.measure.loop import Harness, Source
 from pytest_raytrain.measure.records import RunRecord
-from pytest_raytrain.model.measurement import FIT, JOB
+from pytest_raytrain.measure.streams.steady_job import steady_job
+from pytest_raytrain.model.measurement import FIT, JOB, STEADY_JOB
 from pytest_raytrain.process.clock import monotonic
-from pytest_raytrain.ray_compat.data_writes import hearing_writes
 from pytest_raytrain.scripts.script import Script
+from pytest_raytrain.scripts.trial import try_out
 from pytest_raytrain.train.checkpoints import moved_to
 
 
-def kind_and_source(
-    script: Script, one_fit: sources.OneFit, setup: sources.Setup
-) -> tuple[str, Source]:
-    """Only a run tells which it is. That one stops short of a fit, and is not measured."""
-    host, name = script.host, script.target.name
+@dataclass(frozen=True)
+class Measuring:
+    """What the test has said of how its script is measured."""
+
+    one_fit: Callable[[], sources.OneFit]
+    count: Count
+    steady: bool | None
+    setup: sources.Setup
+
+
+def kind_and_source(script: Script, how: Measuring) -> tuple[str, Source]:
+    host, name, setup = script.host, script.target.name, how.setup
     first = Harness(timeout_s=host.timeout_s, give_up=host.give_up, location=host.connection)
     if setup:
         first.within_deadline(f"The setup of {name}", setup)
-    with hearing_writes() as writes, counting_drawn_rows() as drawn:
-        has_fit = first.within_deadline(name, lambda: script.run(lambda _: None, connects=True))
-    if not has_fit and not writes and not drawn.in_whole_passes:
+    # A job near the limit would otherwise be long in one run and short in the next.
+    kind = host.earlier_kind() if how.steady is None else STEADY_JOB if how.steady else JOB
+    trial = first.within_deadline(name, lambda: try_out(script, kind))
+    if not any(trial):
         raise RaytrainError(
             f"{name} ran to its end, and neither fitted a Ray Train V2 trainer nor wrote a dataset "
             "or drew all its batches in its own process. There is nothing to measure."
@@ -35,7 +46,7 @@ def kind_and_source(
         return RaytrainError(f"{name} comes to a fit in some runs, and not in others.")
 
     def fit(number: int, harness: Harness, instruments: Instrument) -> RunRecord:
-        start, records = monotonic(), []
+        start, records = monotonic(), list[RunRecord]()
 
         def on_fit(trainer: Any) -> None:
             trainer = moved_to(host.checkpoints(), trainer)
@@ -49,8 +60,11 @@ def kind_and_source(
         if script.run(lambda _: None):
             raise changed()
 
-    if has_fit:
+    if trial.fits:
+        one_fit = how.one_fit()
         host.checkpoints()  # Its store, if it needs one, is part of the baseline's key.
         return FIT, sources.runs(fit, setup)
-    timed = time_job if writes else time_drawing
-    return JOB, sources.passes(lambda _: timed(job), setup)
+    if trial.is_long_job or how.steady:
+        return STEADY_JOB, steady_job(job, how.count, setup)
+    timed = time_job if trial.writes else time_drawing
+    return JOB, sources.passes(lambda _: timed(job, how.count), setup)

@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pytest_raytrain.workloads.classification import ImageClassification
+    from pytest_raytrain.workloads.inference.case import InferenceCase
     from pytest_raytrain.workloads.ingest import IngestCase
     from pytest_raytrain.workloads.loaders import s3_parquet, s3_read_images, s3_tuned, s3_url_image
     from pytest_raytrain.workloads.pixels import normalise_images
     from pytest_raytrain.workloads.recsys import Recsys
     from pytest_raytrain.workloads.tabular import ShuffledTabular
+    from pytest_raytrain.workloads.text.cases import LanguageModelCase, TextCase, count_tokens
     from pytest_raytrain.workloads.training.loaders import (
         Loader,
         MockLoader,
@@ -30,7 +32,9 @@ if TYPE_CHECKING:
 __all__ = [
     "ImageClassification",
     "ImageTrainingCase",
+    "InferenceCase",
     "IngestCase",
+    "LanguageModelCase",
     "Loader",
     "MockLoader",
     "RayDataLoader",
@@ -40,9 +44,11 @@ __all__ = [
     "ShuffledTabular",
     "TabularCase",
     "Task",
+    "TextCase",
     "TorchLoader",
     "Training",
     "TunedImages",
+    "count_tokens",
     "image_transform",
     "normalise_images",
     "s3_parquet",
@@ -53,11 +59,13 @@ __all__ = [
 
 _NAMES = {
     "classification": ("ImageClassification",),
+    "inference.case": ("InferenceCase",),
     "ingest": ("IngestCase",),
     "loaders": ("s3_parquet", "s3_read_images", "s3_tuned", "s3_url_image"),
     "pixels": ("normalise_images",),
     "recsys": ("Recsys",),
     "tabular": ("ShuffledTabular",),
+    "text.cases": ("LanguageModelCase", "TextCase", "count_tokens"),
     "training.loaders": ("Loader", "MockLoader", "RayDataLoader", "TorchLoader"),
     "training.task": ("Task",),
     "training.trainer": ("Training",),

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.model.accelerators import Step, check_step
 from pytest_raytrain.process.importing import without_collection
+from pytest_raytrain.workloads.sizing import cores_of, feeding_cores
 from pytest_raytrain.workloads.suite import SELECTS, Measure
 from pytest_raytrain.workloads.transforms import IMAGE_BYTES, TransformName, image_transform
 
@@ -20,8 +21,6 @@ _BLOCK_ROWS = 32
 _ROWS_AHEAD = 8 * _BLOCK_ROWS
 # For each core. They last a fast one half a minute, and a stream stops before that.
 _STREAM_ROWS, _TUNED_STREAM_ROWS = 8192, 32_768
-# One consumer cannot keep up with more cores than these, and Ray lists every file of a stream.
-_MOST_FEEDING_CORES = 24
 _BATCHES = 32
 
 
@@ -86,7 +85,7 @@ class IngestCase:
             transform=self.transform,
             image_columns=self.image_columns,
         )
-        cores = min(_cores(cluster), _MOST_FEEDING_CORES)
+        cores = feeding_cores(cluster)
         if self.measure == "pass":
             dataset = plan(rows=self.rows)
         elif self.loader == "s3_tuned":
@@ -111,7 +110,9 @@ class IngestCase:
         from pytest_raytrain.workloads.streaming import start_workers
 
         spare = int(cluster.device == "cuda")  # For the consumer.
-        start_workers(_cores(cluster), spare, partial(_import_loaders, self.loader, self.transform))
+        start_workers(
+            cores_of(cluster), spare, partial(_import_loaders, self.loader, self.transform)
+        )
 
     def check_memory(self, cluster: "Cluster") -> None:
         """Refuse a case that would spill to disk or be killed: neither measures the pipeline."""
@@ -130,10 +131,6 @@ class IngestCase:
                     f"{batch / 1e9:.2f} GB. Lower batch_size, image_columns or prefetch_batches "
                     "with --raytrain-set, or use a larger cluster."
                 )
-
-
-def _cores(cluster: "Cluster") -> int:
-    return max(1, int(cluster.resources.get("CPU", 1)))
 
 
 def _import_loaders(loader: str, transform: str) -> None:

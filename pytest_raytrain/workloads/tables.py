@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -38,14 +38,19 @@ class Tables:
 
 
 def generated(
-    store: S3Store, name: str, files: int, rows: int, make: Callable[[int, int], pa.Table]
+    store: S3Store,
+    name: str,
+    files: int,
+    rows: int,
+    make: Callable[[int, int], pa.Table],
+    form: Literal["parquet", "jsonl"] = "parquet",
 ) -> Tables:
     """`make(number, rows)` runs in Ray tasks, once a run for each file under this name."""
     if files < 1 or rows < 1:
         raise RaytrainError(f"Expected 1 or more files of 1 or more rows, not {files} of {rows}.")
     folder = f"tables/{name}-{rows}"
     present = list_objects(store, store.bucket, store.key(folder))
-    names = [f"{folder}/{number:06}.parquet" for number in range(files)]
+    names = [f"{folder}/{number:06}.{form}" for number in range(files)]
     if missing := {n: one for n, one in enumerate(names) if store.key(one) not in present}:
         write: Any = ray.remote(memory=_check_room(store, len(missing), rows, make))(_write)
         ray.get([write.remote(store, one, make, number, rows) for number, one in missing.items()])
@@ -79,33 +84,42 @@ def _write(
     store: S3Store, name: str, make: Callable[[int, int], pa.Table], number: int, rows: int
 ) -> None:
     table = make(number, rows)
-    pq.write_table(table, store.path(name), filesystem=store.filesystem, compression="snappy")
+    with store.filesystem.open_output_stream(store.path(name)) as file:
+        if name.endswith(".jsonl"):
+            file.write(table.to_pandas().to_json(orient="records", lines=True).encode())
+        else:
+            pq.write_table(table, file, compression="snappy")
 
 
 def existing(store: S3Store, place: str, files: int, columns: Collection[str]) -> Tables:
     """The first `files` Parquet files under a folder, or under an s3:// prefix in that store."""
-    theirs = None
-    if place.startswith("s3://"):
-        bucket, prefix = split_uri(place)
-        theirs = external.located(store, bucket, prefix)
-        found = {
-            f"{bucket}/{key}": key[len(prefix) :] for key in list_objects(theirs, bucket, prefix)
-        }
-    else:
-        root = Path(place).expanduser().absolute()
-        found = {
-            str(path): str(path.relative_to(root)) for path in root.rglob("*") if path.is_file()
-        }
-    paths = sorted(
-        path
-        for path, name in found.items()
-        if ".parquet" in name.rpartition("/")[2].lower()
-        and not any(part.startswith((".", "_")) for part in name.split("/"))
-    )[:files]
+    sizes, theirs = files_under(store, place)
+    paths = [path for path in sizes if ".parquet" in path.rpartition("/")[2].lower()][:files]
     if not paths:
         raise RaytrainError(f"There are no Parquet files under {place}.")
     filesystem = Tables([], [], theirs).filesystem
     return Tables(paths, [_checked_rows(path, filesystem, columns) for path in paths], theirs)
+
+
+def files_under(store: S3Store, place: str) -> tuple[dict[str, int], S3Store | None]:
+    """Their sizes in the order of their paths, and their store. `place` may also be one file.
+
+    Those that tools keep beside the data, whose names begin with a dot or `_`, are left out.
+    """
+    theirs = None
+    if place.startswith("s3://"):
+        bucket, prefix = split_uri(place)
+        theirs, root = external.located(store, bucket, prefix), f"{bucket}/{prefix}"
+        found = {f"{bucket}/{key}": n for key, n in list_objects(theirs, bucket, prefix).items()}
+        if not found and (file := theirs.filesystem.get_file_info(root)).is_file:
+            found = {root: file.size}
+    else:
+        top = Path(place).expanduser().absolute()
+        root, paths = str(top), [top, *top.rglob("*")]
+        found = {str(path): path.stat().st_size for path in paths if path.is_file()}
+    names = {path: path.removeprefix(root).split("/") for path in sorted(found)}
+    shown = [path for path in names if not any(n.startswith((".", "_")) for n in names[path])]
+    return {path: found[path] for path in shown}, theirs
 
 
 def _checked_rows(path: str, filesystem: fs.FileSystem, columns: Collection[str]) -> int:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.faults.plan import OF_NODES
-from pytest_raytrain.model.accelerators import Accelerator
 from pytest_raytrain.workloads.suite import SELECTS, Measure
+from pytest_raytrain.workloads.training.loop_case import LoopCase
 from pytest_raytrain.workloads.transforms import IMAGE_BYTES
 
 if TYPE_CHECKING:
@@ -19,117 +19,9 @@ if TYPE_CHECKING:
     from pytest_raytrain.train.trainers import MakeTrainer
     from pytest_raytrain.workloads.training.task import Task
 
-_MAY_BE_ZERO = {
-    *("shuffle_buffer", "prefetch_batches", "loader_processes", "validate_every", "val_rows"),
-    *("step_s", "max_failures", "max_cardinality", "checkpoint_every", "spare_workers"),
-}
-_IN_EVERY_ID = {
-    *("loader", "step", "step_s", "workers", "batch_size", "source", "data", "windows", "fault"),
-    "measure",
-}
-
 
 @dataclass(frozen=True, kw_only=True)
-class _LoopCase:
-    loader: Literal["ray_data", "torch", "mock"] = "ray_data"
-    step: Literal["full", "skip", Accelerator] = "full"
-    step_s: float = 0.0
-    """Emulates a train step of this length, whatever `step` says."""
-    workers: int = 2
-    epochs: int = 6
-    batch_size: int = 32
-    val_batch_size: int = 256
-    validate_every: int = 0
-    skip_val_step: bool = False
-    shuffle_buffer: int = 0
-    prefetch_batches: int = 1
-    loader_processes: int = 1
-    checkpoints: Literal["none", "default", "s3"] = "none"
-    checkpoint_every: int = 0
-    max_failures: int = 0
-
-    def __post_init__(self) -> None:
-        for name, value in dataclasses.asdict(self).items():
-            least = int(name not in _MAY_BE_ZERO)
-            if type(value) in (int, float) and not least <= value < math.inf:
-                raise RaytrainError(f"{name} must be {least} or more, not {value}.")
-
-    @classmethod
-    def defaults_on(cls, gpus: int, values: Mapping[str, Any]) -> dict[str, Any]:
-        return {"workers": min(cls.workers, gpus)}
-
-    def check_workers(self, make: "MakeTrainer", workers: int | None = None) -> None:
-        """Before any data is made. A test may have wrapped the fixture, which then has no check."""
-        try:
-            getattr(make, "_check_room", int)(workers or self.workers)
-        except RaytrainError as error:
-            raise RaytrainError(f"{error} Use fewer with --raytrain-set workers=N.") from None
-
-    def _id(self, *own: str) -> str:
-        """Every field that is not at its default is named, so that no two cases share an id."""
-        step = f"step{self.step_s * 1000:g}ms" if self.step_s else self.step
-        words = [self.loader, *own, step, f"w{self.workers}", f"bs{self.batch_size}"]
-        for field in dataclasses.fields(self):
-            if (
-                field.name not in _IN_EVERY_ID
-                and (value := getattr(self, field.name)) != field.default
-            ):
-                words.append(f"{field.name}:{value}")
-        return "-".join(words)
-
-    def _maker(
-        self,
-        task: "Task",
-        store: "S3Store",
-        make: "MakeTrainer",
-        *,
-        round_steps: int = 0,
-        block_bytes: int | None = None,
-        ray_resume: bool = False,
-        **settings: Any,
-    ) -> Callable[..., Any]:
-        """With `round_steps`, the task's one epoch holds the rows of all."""
-        from pytest_raytrain.workloads.training.loaders import (
-            MockLoader,
-            RayDataLoader,
-            TorchLoader,
-        )
-        from pytest_raytrain.workloads.training.trainer import Training
-
-        buffers = {"shuffle_buffer": self.shuffle_buffer, "prefetch_batches": self.prefetch_batches}
-        emulate = self.step_s or (None if self.step == "full" or self.step == "skip" else self.step)
-        training = Training(
-            task=task,
-            loader={
-                "ray_data": RayDataLoader(
-                    **buffers, block_bytes=block_bytes, ray_resume=ray_resume
-                ),
-                "torch": TorchLoader(processes=self.loader_processes, **buffers),
-                "mock": MockLoader(),
-            }[self.loader],
-            epochs=1 if round_steps else self.epochs,
-            round_steps=round_steps,
-            batch_size=self.batch_size,
-            val_batch_size=self.val_batch_size,
-            validate_every=self.validate_every,
-            checkpoints=self.checkpoints != "none",
-            checkpoint_every=self.checkpoint_every,
-            skip_train_step=self.step == "skip" and not emulate,
-            skip_val_step=self.skip_val_step,
-            emulate=emulate,
-            **settings,
-        )
-        return partial(
-            training.trainer,
-            make,
-            num_workers=self.workers,
-            max_failures=self.max_failures,
-            storage=store if self.checkpoints == "s3" else None,
-        )
-
-
-@dataclass(frozen=True, kw_only=True)
-class ImageTrainingCase(_LoopCase):
+class ImageTrainingCase(LoopCase):
     source: Literal["parquet", "jpeg"] = "parquet"
     architecture: str = "shufflenet_v2_x0_5"
     rows: int = 128
@@ -151,10 +43,8 @@ class ImageTrainingCase(_LoopCase):
         step_rows = self.workers * self.batch_size
         # Ray's shuffle buffer lets rows out in bursts of up to twice its size. A round needs two.
         steps = math.ceil(max(self.rows, 4 * self.shuffle_buffer * self.workers) / step_rows)
-        # A last round that is a step short is dropped, and with it the pipeline's draining.
-        rows = ((self.epochs + 1) * steps - 1) * step_rows
         return self._maker(
-            task(rows, self.val_rows),
+            task(self._rows_of_one_pass(steps), self.val_rows),
             corpus.store,
             make_trainer,
             round_steps=steps,
@@ -163,7 +53,7 @@ class ImageTrainingCase(_LoopCase):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _TableCase(_LoopCase):
+class _TableCase(LoopCase):
     files: int = 4
     rows_per_file: int = 25_000
     data: str = ""

@@ -16,11 +16,11 @@ import pyarrow.parquet as pq
 import ray.data
 import torch
 from pyarrow import fs
-from ray.data.block import BlockMetadata
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.ray_compat.data import switch_off_reservation
 from pytest_raytrain.workloads.pixels import decode_image, normalise_images, pixel_transform
+from pytest_raytrain.workloads.read_tasks import read_in_tasks
 from pytest_raytrain.workloads.transforms import SIDE, image_column_names
 
 Dtypes = torch.dtype | Mapping[str, torch.dtype] | None
@@ -53,8 +53,8 @@ class TunedImages:
         decoder: Any = _Decoder(transform, image_column_names(image_columns), ids)
         cpus = max(1, int(ray.cluster_resources().get("CPU", 1))) if ray.is_initialized() else 1
         tasks = min(len(paths), cpus * math.ceil(len(paths) / cpus / _MOST_FILES_A_TASK))
-        source = _ImagesSource([paths[first::tasks] for first in range(tasks)], filesystem)
-        encoded = ray.data.read_datasource(source, override_num_blocks=tasks)
+        reads = [partial(_read, paths[first::tasks], filesystem) for first in range(tasks)]
+        encoded = read_in_tasks("EncodedImages", reads)
         # With a batch size, Ray would not fuse the two into one task.
         self.dataset = encoded.map_batches(decoder.decode, batch_size=None, batch_format="pyarrow")
         """Its images are uint8. For a trainer, whose workers then call `normalise_images`."""
@@ -86,27 +86,6 @@ class _Normalised:
             given = self.dtypes
             wanted = given if isinstance(given, Mapping) else dict.fromkeys(batch, given)
             yield {name: one.to(wanted.get(name) or one.dtype) for name, one in batch.items()}
-
-
-class _ImagesSource(ray.data.Datasource):
-    """Unlike `read_parquet`, it lists nothing, and starts no actors to read the files' footers."""
-
-    def __init__(self, groups: list[list[str]], filesystem: fs.FileSystem | None) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self._groups, self._filesystem = groups, filesystem
-
-    def get_name(self) -> str:
-        return "EncodedImages"
-
-    def estimate_inmemory_data_size(self) -> None:
-        return None
-
-    def get_read_tasks(self, parallelism: int, *_: Any, **__: Any) -> list[ray.data.ReadTask]:
-        unknown = BlockMetadata(num_rows=None, size_bytes=None, input_files=None, exec_stats=None)
-        return [
-            ray.data.ReadTask(partial(_read, paths, self._filesystem), unknown)
-            for paths in self._groups
-        ]
 
 
 def _read(paths: list[str], filesystem: fs.FileSystem | None) -> Iterator[pa.Table]:

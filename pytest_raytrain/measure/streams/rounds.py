@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
 
 from pytest_raytrain.errors import RaytrainError
@@ -31,7 +32,27 @@ _LEAST_ROUNDS = 3
 _DRAINS_IN_TURNS = 5
 
 
-def stream(iterate: Callable[[], Stretches], setup: Setup) -> Source:
+@dataclass(frozen=True)
+class Flow:
+    """What differs between a stream of batches and a steady job."""
+
+    noun: str
+    start: str
+    """The metric for the time until its first rows."""
+    alternative: str
+    """For one that is too short."""
+    has_consumer: bool
+
+
+BATCHES = Flow(
+    "stream",
+    FIRST_BATCH,
+    "To measure a whole pass with its start, use throughput.ingest.",
+    has_consumer=True,
+)
+
+
+def stream(iterate: Callable[[], Stretches], setup: Setup, flow: Flow = BATCHES) -> Source:
     def source(harness: Harness, instruments: Instrument) -> Generator[list[RunRecord]]:
         def next_stretch() -> tuple[Stretch, Readings]:
             next(stretches)
@@ -42,18 +63,19 @@ def stream(iterate: Callable[[], Stretches], setup: Setup) -> Source:
             return stretch, readings.result()
 
         if setup:
-            harness.within_deadline("The stream's setup", setup)
+            harness.within_deadline(f"The {flow.noun}'s setup", setup)
         instruments.start()
         cut: list[Round] = []
         taken: list[Round] = []
         looks: list[Backlogs] = []
         rows = 0
         with ExitStack() as cleanup:
-            reader, stretches = ThreadPoolExecutor(1), harness.location.stream(iterate)
+            reader = ThreadPoolExecutor(1)
+            stretches = harness.location.stream(iterate) if flow.has_consumer else iterate()
             cleanup.callback(reader.shutdown, wait=False)
-            cleanup.callback(harness.within_deadline, "Closing the stream", stretches.close)
+            cleanup.callback(harness.within_deadline, f"Closing the {flow.noun}", stretches.close)
             for number in itertools.count():
-                name = f"Round {len(taken)} of the stream" if number else "The start of the stream"
+                name = (f"Round {len(taken)}" if number else "The start") + f" of the {flow.noun}"
                 take = partial(harness.within_deadline, name, next_stretch, instruments.poll)
                 with harness.own_metrics.of_a_round() as own:
                     stretch, readings = untraced(take, in_this_thread=number > 0)
@@ -61,59 +83,62 @@ def stream(iterate: Callable[[], Stretches], setup: Setup) -> Source:
                     cleanup.enter_context(harness.location.fresh_workers())
                 rows += stretch.timed.rows
                 if stretch.ran_out and rows and not harness.once:
-                    _ran_out(taken, rows, stretch.rows_needed, harness.unit, "ended")
+                    _ran_out(taken, rows, stretch.rows_needed, harness.unit, flow, "ended")
                     return
                 cut.append(round_of(name, stretch.timed, readings, own))
                 looks.append(stretch.backlogs)
                 if is_winding_down([*taken[1:], cut[-1]], looks[-len(taken) - 1 :]):
-                    _ran_out(taken, rows, stretch.rows_needed, harness.unit, "ran out of input")
+                    _ran_out(
+                        taken, rows, stretch.rows_needed, harness.unit, flow, "ran out of input"
+                    )
                     return
                 # Afresh each time, since two slow rounds make any before them look drained.
-                taken = _settled(cut, looks, in_turns=harness.rounds_ended is not None)
+                taken = _settled(cut, looks, flow, in_turns=harness.rounds_ended is not None)
                 if taken[1:] or harness.once:
-                    yield [_record(taken)]
+                    yield [_record(taken, flow)]
 
     return source
 
 
-def _settled(cut: list[Round], looks: list[Backlogs], *, in_turns: bool) -> list[Round]:
+def _settled(cut: list[Round], looks: list[Backlogs], flow: Flow, *, in_turns: bool) -> list[Round]:
     """The warm-up, which takes in the rounds that were not steady yet, and then the others."""
     first, *rounds = cut
     # Later, a neighbour who arrives would cost a comparison all the pairs that it had.
     looked_at = rounds[:_DRAINS_IN_TURNS] if in_turns else rounds
-    start_s = first.samples[FIRST_BATCH][0]
+    start_s = first.samples[flow.start][0]
     count = max(
         draining(looked_at, start_s),
         draining_a_queue(looks),
         awaiting_actors(rounds, looks, start_s),
     )
     early = [first, *rounds[:count]]
-    totals = {
-        name: sum(getattr(one, name) for one in early) for name in ("rows", "seconds", "batches")
-    }
-    return [first.but(**totals), *rounds[count:]]
+    warm_up = first.but(
+        rows=sum(round_.rows for round_ in early),
+        seconds=sum(round_.seconds for round_ in early),
+        batches=sum(round_.batches or 0 for round_ in early) or None,
+    )
+    return [warm_up, *rounds[count:]]
 
 
-def _record(taken: list[Round]) -> RunRecord:
+def _record(taken: list[Round], flow: Flow) -> RunRecord:
     first, *rounds = taken
     if not rounds:
         run = Run(rounds=[first])
         return RunRecord(run, built_in(run))
-    run = Run(rounds=rounds, warm_up=first, samples={FIRST_BATCH: first.samples[FIRST_BATCH]})
+    run = Run(rounds=rounds, warm_up=first, samples={flow.start: first.samples[flow.start]})
     # Not adjusted, as no counted round holds it.
-    return RunRecord(run, built_in(run) | {FIRST_BATCH: SECONDS})
+    return RunRecord(run, built_in(run) | {flow.start: SECONDS})
 
 
-def _ran_out(taken: list[Round], rows: int, needed: float, unit: str, how: str) -> None:
+def _ran_out(taken: list[Round], rows: int, needed: float, unit: str, flow: Flow, how: str) -> None:
     rounds = max(0, len(taken) - 1)
     # Its warm-up, or its rounds, may have been longer than the estimate takes them to be.
     needed = max(needed, rows * max(1.5, min(4.0, (SAVE_ROUNDS + 4) / (rounds + 2))))
-    ended = f"The stream {how} after {rows:,} {unit}"
+    ended = f"The {flow.noun} {how} after {rows:,} {unit}"
     advice = f"It needs about {float(f'{needed:.2g}'):,.0f} {unit}, and may be endless."
     if rounds < _LEAST_ROUNDS:
         raise RaytrainError(
             f"{ended}, too early to be steady: that gave {plural(rounds, 'round')} after its "
-            f"warm-up, and a verdict takes {_LEAST_ROUNDS}. {advice} "
-            "To measure a whole pass with its start, use throughput.ingest."
+            f"warm-up, and a verdict takes {_LEAST_ROUNDS}. {advice} {flow.alternative}"
         )
     _LOG.warning("%s and %s rounds, before the gate had enough. %s", ended, rounds, advice)

@@ -121,8 +121,8 @@ class SideWorker:
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         # The calls of a test that ended by itself may still be waiting.
         while self._wanted is None:
-            call = self._partner.receive()
-            self._wanted = call.test if isinstance(call, SetUp) else None
+            if isinstance(call := self._partner.receive(), SetUp):
+                self._wanted, self._partner.expected_kind = call.test, call.kind
         self._done, self._traceback = Done(result=None), ""
         with watch(self._overdue, partial(abandon_run, item)):
             outcome = yield

@@ -1,0 +1,98 @@
+"""One long Ray Data job as a stream, whose batches are what its write tasks have written."""
+
+import contextvars
+import queue
+import threading
+from collections.abc import Callable, Generator
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.measure.jobs import Count, block_counter, check_connected, is_dataset
+from pytest_raytrain.measure.loop import Source
+from pytest_raytrain.measure.sources import Setup
+from pytest_raytrain.measure.streams.rounds import Flow, stream
+from pytest_raytrain.measure.streams.timing import Stretch, Stretches, time_stream
+from pytest_raytrain.model.measurement import FIRST_BATCH, STARTUP
+from pytest_raytrain.model.stage_seconds import STEP, WAITED
+from pytest_raytrain.process.unwinding import until_cut_short
+from pytest_raytrain.ray_compat.data_writes import counting_in_write_tasks
+from pytest_raytrain.ray_compat.running_writes import RUNNING_WRITES, RunningWrites, write_nowhere
+
+_WHOLE = "To measure whole runs with their start, pass steady=False."
+_JOB = Flow("job", STARTUP, _WHOLE, has_consumer=False)
+_ENDING_S = 60
+
+
+def steady_job(fn: Callable[[], object], count: Count, setup: Setup) -> Source:
+    check_connected()
+    if not RUNNING_WRITES.available:
+        raise RaytrainError(f"This release of Ray cannot be followed while it writes. {_WHOLE}")
+    if not (count is None or callable(count)):
+        raise RaytrainError(
+            "A steady job is ended before it has read all its input, so its count= is a function "
+            f"of a batch that it writes, and not a number. {_WHOLE}"
+        )
+    return stream(partial(_time_job, fn, count), setup, _JOB)
+
+
+def _time_job(fn: Callable[[], object], count: Count) -> Stretches:
+    with closing(time_stream(partial(_written, fn, count), 0, int)) as stretches:
+        for stretch in stretches:
+            yield stretch and _without_consumer(stretch)
+
+
+def _without_consumer(stretch: Stretch) -> Stretch:
+    timed = stretch.timed
+    samples = {STARTUP: timed.samples[FIRST_BATCH]} if FIRST_BATCH in timed.samples else {}
+    stage_s = timed.stage_s | {STEP: 0.0, WAITED: timed.seconds}
+    return replace(stretch, timed=replace(timed, batches=None, samples=samples, stage_s=stage_s))
+
+
+def _written(fn: Callable[[], object], count: Count) -> Generator[int]:
+    """The job runs in a thread, since a write returns only at its end."""
+    # None says that the job has returned.
+    news: queue.SimpleQueue[int | BaseException | None] = queue.SimpleQueue()
+
+    def refuse(work: str) -> None:
+        news.put(
+            RaytrainError(
+                f"The job writes its first row only once {work} has ended, so no round would hold "
+                f"that work. If it is not to count, do it before the job. {_WHOLE}"
+            )
+        )
+        writes.end()
+
+    def run() -> None:
+        try:
+            with until_cut_short():
+                if is_dataset(returned := fn()) and not has_written.is_set():
+                    write_nowhere(returned)
+        except BaseException as error:
+            news.put(error)
+        news.put(None)
+
+    def on_written(rows: int) -> None:
+        has_written.set()
+        news.put(rows)
+
+    has_written = threading.Event()
+    writes = RunningWrites(on_written, refuse, counted=count is not None)
+    job = threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True)
+    with counting_in_write_tasks(block_counter(count)), writes.following():
+        job.start()
+        try:
+            while (item := news.get()) is not None:
+                if isinstance(item, BaseException):
+                    raise item
+                if item:
+                    yield item
+        finally:
+            writes.end()
+            job.join(_ENDING_S)
+    if not has_written.is_set():
+        raise RaytrainError(
+            "The job neither wrote through Ray Data nor returned a Dataset, so it has no rows to "
+            "cut into rounds. For batches that it draws itself, use throughput.stream."
+        )

@@ -1,0 +1,124 @@
+"""Following a job's writes while they run, and ending it in their midst."""
+
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from pytest_raytrain.process.unwinding import cut_short
+from pytest_raytrain.ray_compat.data_writes import written_in
+from pytest_raytrain.ray_compat.feature import Feature
+
+_LOGICAL = "ray.data._internal.logical.operators"
+RUNNING_WRITES = Feature(
+    "throughput.job(steady=True)",
+    write="ray.data:Dataset.write_datasink",
+    materialize="ray.data:Dataset.materialize",
+    next="ray.data._internal.execution.streaming_executor:_ClosingIterator.get_next",
+    users_map=f"{_LOGICAL}.map_operator:AbstractUDFMap",
+    all_to_all=f"{_LOGICAL}.all_to_all_operator:AbstractAllToAll",
+    join=f"{_LOGICAL}.join_operator:Join",
+    zip=f"{_LOGICAL}.n_ary_operator:Zip",
+)
+_ENDED = "The measurement has enough rounds, and has ended the job."
+
+
+class JobEndedError(Exception):
+    """It is an Exception, so that Ray tells the sink of a failure and commits nothing."""
+
+
+class _Unlogged(BaseException):
+    """It carries the end past Ray's handler that logs any Exception as a bug of Ray's."""
+
+
+class RunningWrites:
+    def __init__(
+        self,
+        on_written: Callable[[int], object],
+        on_earlier_work: Callable[[str], object],
+        *,
+        counted: bool = False,
+    ) -> None:
+        """`on_earlier_work` hears, as a write begins, of work that must end before any of it."""
+        self._on_written, self._on_earlier_work = on_written, on_earlier_work
+        self._counted, self._has_ended = counted, False
+        self._executors: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._materialized: set[int] = set()
+        """The ids of the logical operators that stand for what the job has materialised."""
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        with (
+            RUNNING_WRITES.around("write", self._write),
+            RUNNING_WRITES.around("materialize", self._materialize),
+            RUNNING_WRITES.around("next", self._next),
+        ):
+            yield
+
+    def end(self) -> None:
+        """From any thread. The job's code is left through `cut_short`."""
+        self._has_ended = True
+        for executor in list(self._executors):
+            executor.shutdown(force=True)
+
+    def _write(self, plain: Any, dataset: Any, *args: Any, **kwargs: Any) -> None:
+        if earlier := self._earlier_work(dataset._logical_plan.dag):
+            self._on_earlier_work(earlier)
+        try:
+            if not self._has_ended:
+                plain(dataset, *args, **kwargs)
+        except Exception:
+            if not self._has_ended:
+                raise
+        if self._has_ended:
+            cut_short()
+
+    def _materialize(self, plain: Any, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            materialized = plain(dataset, *args, **kwargs)
+        except _Unlogged:
+            raise JobEndedError(_ENDED) from None
+        source = materialized._logical_plan.dag
+        self._materialized.add(id(source))
+        weakref.finalize(source, self._materialized.discard, id(source))
+        return materialized
+
+    def _next(self, plain: Any, iterator: Any, *args: Any, **kwargs: Any) -> Any:
+        executor = iterator._executor
+        self._executors.add(executor)
+        is_write = executor._output_node[0].name.rpartition("->")[2] == "Write"
+        if self._has_ended:
+            executor.shutdown(force=True)
+        try:
+            bundle = plain(iterator, *args, **kwargs)
+        finally:
+            # A dataset that was shut down seems to have run to its end.
+            if self._has_ended:
+                raise _Unlogged if is_write else JobEndedError(_ENDED)
+        if is_write:
+            self._on_written(written_in(bundle, counted=self._counted))
+        return bundle
+
+    def _earlier_work(self, last: Any) -> str | None:
+        barriers = (RUNNING_WRITES.all_to_all, RUNNING_WRITES.join, RUNNING_WRITES.zip)
+        for operator in last.post_order_iter():
+            if id(operator) in self._materialized:
+                return "what it materialises"
+            # This one only changes the order of the blocks as they are listed.
+            if isinstance(operator, barriers) and type(operator).__name__ != "RandomizeBlocks":
+                for upstream in operator.post_order_iter():
+                    if isinstance(upstream, RUNNING_WRITES.users_map):
+                        return f"{upstream.name}, which feeds {operator.name},"
+        return None
+
+
+def write_nowhere(dataset: Any) -> None:
+    """It runs the dataset as a write would, and keeps none of its blocks."""
+
+    class Nowhere(sys.modules["ray.data"].Datasink):  # type: ignore[misc]
+        def write(self, blocks: Iterator[Any], ctx: object) -> None:
+            for _ in blocks:
+                pass
+
+    dataset.write_datasink(Nowhere())

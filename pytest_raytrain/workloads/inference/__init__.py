@@ -1,0 +1,1 @@
+"""The batch inference suite's case, and its job."""

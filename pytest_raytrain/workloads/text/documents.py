@@ -1,0 +1,137 @@
+"""Documents in Parquet or JSON Lines: generated in the store, or the user's own."""
+
+import contextlib
+import functools
+import itertools
+import math
+import re
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.json
+import pyarrow.parquet as pq
+import ray.data
+from pyarrow import fs
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.storage.store import S3Store
+from pytest_raytrain.workloads import tables
+
+Form = Literal["parquet", "jsonl"]
+
+_NAMES: dict[Form, str] = {"parquet": r"\.parquet", "jsonl": r"\.(jsonl?|ndjson)(\.(gz|zst|bz2))?$"}
+_DOCUMENTS_A_FILE, _WORDS, _USUAL_WORDS_A_DOCUMENT = 1000, 30_000, 250
+_MOST_PATHS = 10_000
+# A line must fit in one of the blocks that pyarrow parses.
+_JSON_BLOCK_BYTES = 16 * 2**20
+_SAMPLED = 64
+
+
+@dataclass(frozen=True)
+class Documents:
+    sizes: dict[str, int]
+    """The bytes of each file, by its path."""
+    form: Form
+    column: str
+    store: S3Store | None
+    """None for a disk that every node has."""
+
+    def dataset(self, least_bytes: int) -> ray.data.Dataset:
+        """It goes round the files as often as it takes to read that much."""
+        count = math.ceil(len(self.sizes) * least_bytes / sum(self.sizes.values()))
+        paths = list(itertools.islice(itertools.cycle(self.sizes), min(count, _MOST_PATHS)))
+        if self.form == "parquet":
+            rows = ray.data.read_parquet(paths, filesystem=self._filesystem, file_extensions=None)
+            return rows.select_columns([self.column])
+        return ray.data.read_json(
+            paths,
+            filesystem=self._filesystem,
+            file_extensions=None,
+            override_num_blocks=len(paths),
+            parse_options=self._only_the_text,
+        )
+
+    def sample(self, path: str | None = None) -> list[str]:
+        """The first documents of that file, or of the first."""
+        path = path or next(iter(self.sizes))
+        try:
+            with contextlib.closing(self._batches(path)) as batches:
+                batch = next(batches, None)
+        except (OSError, pa.ArrowException) as error:
+            name = "Parquet" if self.form == "parquet" else "JSON Lines (an object a line)"
+            raise RaytrainError(f"{path} cannot be read as {name}: {error}") from None
+        if batch is None:
+            return []
+        texts = batch[self.column].drop_null() if self.column in batch.schema.names else None
+        if not texts or not isinstance(texts[0].as_py(), str):
+            raise RaytrainError(
+                f"{path} has no text in a column {self.column!r}. Name the column with "
+                "--raytrain-set text_column=NAME."
+            )
+        found: list[str] = texts[:_SAMPLED].to_pylist()
+        return found
+
+    def _batches(self, path: str) -> Generator[pa.RecordBatch]:
+        if self.form == "parquet":
+            with pq.ParquetFile(path, filesystem=self._filesystem) as file:
+                yield from file.iter_batches()
+        else:
+            options = pyarrow.json.ReadOptions(block_size=_JSON_BLOCK_BYTES)
+            with self._filesystem.open_input_stream(path) as stream:
+                yield from pyarrow.json.open_json(stream, options, self._only_the_text)
+
+    @property
+    def _filesystem(self) -> fs.FileSystem:
+        return self.store.filesystem if self.store else fs.LocalFileSystem()
+
+    @property
+    def _only_the_text(self) -> pyarrow.json.ParseOptions:
+        """Other fields often change their type from line to line, which pyarrow would refuse."""
+        schema = pa.schema([(self.column, pa.string())])
+        return pyarrow.json.ParseOptions(schema, unexpected_field_behavior="ignore")
+
+
+def generated(store: S3Store, form: Form, files: int) -> Documents:
+    name = f"documents-{form}"
+    paths = tables.generated(store, name, files, _DOCUMENTS_A_FILE, _table, form).paths
+    sizes = [file.size for file in store.filesystem.get_file_info(paths)]
+    return Documents(dict(zip(paths, sizes, strict=True)), form, "text", store)
+
+
+def existing(store: S3Store, place: str, files: int, column: str) -> Documents:
+    """The first `files` under a folder or an s3:// prefix. Their names tell their form."""
+    sizes, theirs = tables.files_under(store, place)
+    for form, pattern in _NAMES.items():
+        names = (path for path in sizes if re.search(pattern, path.rpartition("/")[2].lower()))
+        # Beside the data, a plain .json file is its description.
+        paths = sorted((path for path in names if sizes[path]), key=_is_plain_json)
+        paths = [path for path in paths if _is_plain_json(path) == _is_plain_json(paths[0])]
+        found = Documents({path: sizes[path] for path in paths[:files]}, form, column, theirs)
+        if filled := {path: size for path, size in found.sizes.items() if found.sample(path)}:
+            return Documents(filled, form, column, theirs)
+    raise RaytrainError(f"There are no documents in Parquet or JSON Lines files under {place}.")
+
+
+def _is_plain_json(path: str) -> bool:
+    return path.lower().endswith(".json")
+
+
+def _table(number: int, rows: int) -> pa.Table:
+    """As in real text, a few words are very common, and a few documents very long."""
+    chance, words = np.random.default_rng([7, number]), _vocabulary()
+    lengths = np.ceil(chance.lognormal(math.log(_USUAL_WORDS_A_DOCUMENT), 0.8, rows)).astype(int)
+    ranks = (len(words) ** chance.random(lengths.sum())).astype(int) - 1
+    documents = np.split(words[ranks], np.cumsum(lengths)[:-1])
+    return pa.table({"text": [" ".join(document) + "." for document in documents]})
+
+
+@functools.cache
+def _vocabulary() -> np.ndarray:
+    """The commonest words are the shortest."""
+    chance, letters = np.random.default_rng(7), list("etaoinshrdlcumwfgypb")
+    spellings = enumerate(chance.choice(letters, (_WORDS, 12)).tolist(), 2)
+    words = ["".join(spelling[: 1 + round(math.log(rank))]) for rank, spelling in spellings]
+    return np.array(words, object)
