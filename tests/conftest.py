@@ -49,6 +49,8 @@ SLOWEST += [
     "trainers",
     "unmetered_fits",
     "jobs",
+    "steady_jobs",
+    "text_and_inference",
     "forks",
     "run_command",
 ]

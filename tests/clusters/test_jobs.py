@@ -24,6 +24,7 @@ def test_it(throughput, ray_cluster, tmp_path):
     rows = ray.data.range(100, override_num_blocks=1).map_batches(scale, fn_args=settings)
     predictions = rows.map_batches(Model, compute=ray.data.ActorPoolStrategy(size=1), num_cpus=0.5)
     throughput.job(lambda: predictions.write_parquet(tmp_path))
+    throughput.check("kept", settings[1])
 """
 
 
@@ -47,6 +48,18 @@ def test_the_rows_are_those_written_or_else_those_returned(ray_cluster, tmp_path
     for name, (job, count) in jobs.items():
         with subtests.test(name):
             assert time_job(job).rows == count
+
+
+def test_count_gives_the_tokens_of_each_batch_or_the_rows_of_the_input(ray_cluster, tmp_path):
+    def tokens(batch):
+        return batch["id"].sum()
+
+    def write():
+        rows().write_csv(tmp_path)
+
+    jobs = [(write, tokens), (rows, tokens), (lambda: rows().to_pandas(), tokens), (write, 10)]
+    assert [time_job(*job).rows for job in jobs] == [21, 21, 21, 10]
+    assert time_job(lambda: rows().limit(0), 10).rows == 0
 
 
 def test_a_dataset_that_is_returned_runs_within_the_round(ray_cluster):
@@ -75,7 +88,7 @@ def test_an_inference_job_fails_if_it_drops_rows_or_slows_down(project):
     assert saved["rows"] == 100 * saved["rounds"]
     dropping = project.run(KEPT=10).result
     assert (dropping["outcome"], dropping["verdict"]) == ("failed", "changed")
-    assert "rows a round: 100 → 10" in dropping["failure"]
+    assert "rows a round: 100 → 10\n  kept: 100 → 10" in dropping["failure"]
     # By so much that the start of its actor, on a busy machine, cannot hide it.
     slowed = project.run(SLEEP=3 * saved["seconds"] / saved["rounds"] + 5).result
     assert (slowed["outcome"], slowed["verdict"]) == ("failed", "regressed")

@@ -268,3 +268,24 @@ def test_nothing_is_left_suspended_or_running(repo, tmp_path, monkeypatch, whom,
         assert len(list(tmp_path.glob("log-torn-down-*"))) == 2
     else:
         assert outer.returncode == 0
+
+
+CHECKED = """
+import mine, pytest
+
+@pytest.mark.throughput(max_rounds=3)
+def test_output(throughput, job):
+    throughput(job)
+    throughput.check("mean", mine.MEAN)
+
+def test_erratic(throughput):
+    values = iter(range(99))
+    throughput(lambda: throughput.check("mean", next(values)) or 1)
+"""
+
+
+def test_an_output_that_is_checked_after_the_rounds_is_compared_side_by_side(repo):
+    found = compared(repo, CHECKED, "MEAN = 0.5", "MEAN = 0.0")
+    assert (found["output"]["verdict"], found["output"]["outcome"]) == ("changed", "failed")
+    assert "mean: 0.5 → 0" in found["output"]["failure"]
+    assert "The check mean was 0 and then 1 in this run" in found["erratic"]["failure"]

@@ -68,9 +68,7 @@ class ImageInference:
         block_bytes = max(self.batch_size, ROWS_PER_FILE) * _PIXEL_BYTES
         limit_read_ahead(predictions, _BLOCKS_AHEAD * (cores + self.actors) * block_bytes)
         self._folders.append(store.path(f"inference/{uuid.uuid4().hex}"))
-        # Ray Data would keep a whole CPU from the decoding for these brief tasks.
-        brief = {"num_cpus": 0}
-        predictions.write_parquet(self._folders[-1], filesystem=filesystem, ray_remote_args=brief)
+        predictions.write_parquet(self._folders[-1], filesystem=filesystem)
 
     def written(self, run: int = -1) -> pa.Table:
         """The `id`, `predicted` class and `score` of each row of that run, in the ids' order."""

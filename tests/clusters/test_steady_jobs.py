@@ -1,0 +1,166 @@
+"""One long job in rounds: what is counted, how it ends, and the deaths of its workers."""
+
+import os
+import threading
+import time
+
+import pytest
+import ray
+import ray.data
+
+from pytest_raytrain import RaytrainError
+from pytest_raytrain.measure.loop import Harness, take_rounds
+from pytest_raytrain.measure.streams.steady_job import steady_job
+from pytest_raytrain.plugin import verdicts
+from pytest_raytrain.scripts import trial
+
+TWO_ROUNDS = pytest.mark.throughput(min_rounds=2, max_rounds=2)
+
+
+class Model:
+    def __init__(self, loading_s=0):
+        time.sleep(loading_s)
+
+    def __call__(self, batch):
+        time.sleep(0.1)
+        return batch
+
+
+def scored(**options):
+    rows = ray.data.range(70_000, override_num_blocks=1000)
+    return rows.map_batches(
+        Model, compute=ray.data.ActorPoolStrategy(size=1), num_cpus=0, **options
+    )
+
+
+class Table(ray.data.Datasink):
+    """As a table format's sink, it commits only at the end."""
+
+    def __init__(self):
+        self.heard = []
+
+    def write(self, blocks, ctx):
+        list(blocks)
+
+    def on_write_complete(self, result):
+        self.heard.append("commit")
+
+    def on_write_failed(self, error):
+        self.heard.append("abort")
+
+
+@TWO_ROUNDS
+def test_the_start_stands_apart_and_the_end_commits_and_leaves_nothing(throughput, ray_cluster):
+    table, threads = Table(), set(threading.enumerate())
+
+    def job():
+        for _ in range(3):
+            try:
+                scored(fn_constructor_args=[3]).write_datasink(table)
+            except:  # noqa: E722
+                table.heard.append("retry")
+            finally:
+                table.heard.append("finally")
+
+    measured = throughput.job(job, lambda batch: 3 * len(batch["id"]), steady=True, unit="tokens")
+    assert (measured.rounds, measured.rows % (3 * 70), measured.batches) == (2, 0, None)
+    assert measured.metrics["startup_s"] > 3
+    assert (measured.metrics["worker_crashes"], measured.metrics["actor_restarts"]) == (0, 0)
+    assert table.heard == ["abort", "finally"]
+    assert not [one for one in set(threading.enumerate()) - threads if "Executor" in one.name]
+    for _ in range(300):
+        if not (pool := [actor for actor in living_actors() if "Model" in actor["ActorClassName"]]):
+            break
+        time.sleep(0.1)
+    assert pool == []
+
+
+def living_actors():
+    return [actor for actor in ray._private.state.actors().values() if actor["State"] != "DEAD"]
+
+
+class Mortal(Model):
+    def __init__(self, flag):
+        self.flag = flag
+
+    def __call__(self, batch):
+        if not self.flag.exists():
+            self.flag.touch()
+            os.kill(os.getpid(), 9)
+        return super().__call__(batch)
+
+
+@TWO_ROUNDS
+def test_a_returned_dataset_is_run_and_the_death_that_ray_hid_is_counted(
+    throughput, ray_cluster, tmp_path
+):
+    rows, pool = (
+        ray.data.range(10_000, override_num_blocks=1000),
+        ray.data.ActorPoolStrategy(size=1),
+    )
+    options = {"compute": pool, "num_cpus": 0, "fn_constructor_args": [tmp_path / "died"]}
+    metrics = throughput.job(lambda: rows.map_batches(Mortal, **options), steady=True).metrics
+    assert (metrics["worker_crashes"], metrics["actor_restarts"]) == (1, 1)
+    assert metrics["memory_kills"] == 0
+
+
+def broken(batch):
+    raise ValueError("the model is broken")
+
+
+REFUSED = {
+    r"only once MapBatches\(Model\), which feeds Sort, has ended": lambda: scored().sort("id"),
+    "only once what it materialises has ended": lambda: ray.data.range(4).materialize(),
+    "ended after 4 rows, too early .* steady=False": lambda: ray.data.range(4),
+    "neither wrote through Ray Data nor returned a Dataset": lambda: 7,
+}
+
+
+def test_a_job_that_cannot_be_steady_says_why(ray_cluster, subtests):
+    def measure(job, count=None):
+        take_rounds(steady_job(job, count, None), Harness(timeout_s=120), lambda _: False)
+
+    for message, job in REFUSED.items():
+        with subtests.test(message), pytest.raises(RaytrainError, match=message):
+            measure(job)
+    with pytest.raises(RaytrainError, match="a function of a batch that it writes"):
+        measure(scored, count=1000)
+    with pytest.raises(Exception, match="the model is broken"):
+        measure(lambda: ray.data.range(4).map_batches(broken))
+
+
+SCRIPT = """
+import signal, sys, time, ray.data
+%s
+def slow(batch):
+    time.sleep(0.1)
+    return batch
+
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+ray.data.range(%d, override_num_blocks=%d).map_batches(slow).write_csv(sys.argv[1])
+open(sys.argv[1] + "/done", "w")
+"""
+
+
+@pytest.fixture
+def script(tmp_path, monkeypatch):
+    monkeypatch.setattr(trial, "_LONG_S", 0)
+    monkeypatch.setattr(trial, "_MANY_BLOCKS", 2)
+    return tmp_path / "job.py"
+
+
+@TWO_ROUNDS
+def test_a_script_that_writes_for_long_is_cut_into_rounds(throughput, ray_cluster, script):
+    script.write_text(SCRIPT % ("", 5000, 5000))
+    assert "startup_s" in throughput.script(script, [script.parent / "out"]).metrics
+    assert not (script.parent / "out/done").exists()
+
+
+@TWO_ROUNDS
+@pytest.mark.parametrize(("line", "kind"), [("import ray.train", None), ("", "job")])
+def test_a_script_runs_whole_if_it_may_train_or_its_baseline_did(
+    throughput, ray_cluster, script, monkeypatch, line, kind
+):
+    monkeypatch.setattr(verdicts, "earlier_kind", lambda _: kind)
+    script.write_text(SCRIPT % (line, 4, 4))
+    assert throughput.script(script, [script.parent / "out"], count=1000).rows == 2000
