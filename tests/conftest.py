@@ -33,12 +33,12 @@ PYTHONPATH = os.environ["PYTHONPATH"]
 SLOWEST = [
     "against_ray",
     "replay_ray",
+    "two_hosts",
     "installed",
     "submitted",
     "faults",
     "training_loop",
     "lifetime",
-    "remote_workers",
 ]
 SLOWEST += [
     "changing_nodes",

@@ -59,7 +59,7 @@ class FakeStarter:
 
 
 class FakeChannel:
-    processes, has_own_files = 1, True
+    processes, has_own_files, suspends = 1, True, True
 
     def __init__(self, starter, mode):
         self._starter, self._mode, self._work = starter, mode, Work()

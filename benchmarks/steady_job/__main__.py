@@ -1,13 +1,17 @@
 """python -m benchmarks.steady_job: it needs Transformers, and downloads a model of 90 MB."""
 
 import contextlib
+import os
 import sys
 import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
 
+from transformers import AutoModel, AutoTokenizer
+
 from benchmarks.pytest_run import commit_all, results_of
+from benchmarks.steady_job.embedding import MODEL
 from benchmarks.steady_job.known_pool import ROWS_PER_S
 
 HERE = Path(__file__).parent
@@ -69,6 +73,9 @@ def edits_are_caught(project: Path) -> bool:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as pools, tempfile.TemporaryDirectory() as project:
+        AutoModel.from_pretrained(MODEL)
+        AutoTokenizer.from_pretrained(MODEL)
+        os.environ["HF_HUB_OFFLINE"] = "1"
         reads_true = pools_read_true(pools)
         with contextlib.chdir(project):
             sys.exit(not (edits_are_caught(Path(project)) and reads_true))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_raytrain.cluster import forking, node_changes, worker_stacks
-from pytest_raytrain.cluster.shape import Shape
+from pytest_raytrain.cluster.shape import WORKER_BYTES, Shape
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.machine import cpu_limit, memory_limit
 from pytest_raytrain.process.service import Service, python_module
@@ -20,6 +20,10 @@ _TOKEN = secrets.token_hex(32)
 # Ray's own share, but of the total: what happens to be free would differ from run to run.
 _STORE_SHARE = 0.3
 _LARGEST_STORE = 200 * 10**9
+# For pytest, the store and Ray's own processes.
+_DRIVER_BYTES = 1500 * 2**20
+# With fewer, a pipeline that has an actor would leave its tasks none.
+_LEAST_CPUS = 2
 _SHARED = Path("/dev/shm")
 _SMALLEST_SHARED = 2 * 2**30
 _PRELOAD = "RAY_preload_python_modules"
@@ -44,12 +48,11 @@ def node_arguments(shape: Shape) -> dict[str, Any]:
     # A smaller store in memory beats a larger one on disk, down to a point.
     if _SHARED.exists() and (shared := shutil.disk_usage(_SHARED).total) >= _SMALLEST_SHARED:
         store = min(store, int(0.9 * shared))
+    # A pod without a CPU limit sees all the cores of its node, and Ray starts a worker for each.
+    room = memory_limit() - (shape.object_store_memory or store) - _DRIVER_BYTES
+    cpus = min(int(cpu_limit()), max(_LEAST_CPUS, room // WORKER_BYTES))
     return {
-        "num_cpus": (
-            max(1, int(cpu_limit()) // shape.num_nodes)
-            if shape.num_cpus is None
-            else shape.num_cpus
-        ),
+        "num_cpus": (max(1, cpus // shape.num_nodes) if shape.num_cpus is None else shape.num_cpus),
         "num_gpus": shape.num_gpus,
         "resources": dict(shape.resources),
         "object_store_memory": shape.object_store_memory or store // shape.num_nodes,

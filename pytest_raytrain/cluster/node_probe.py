@@ -79,7 +79,7 @@ def combine(readings: Sequence[Reading]) -> Reading | None:
     probes = {name: fmean([r.probes[name] for r in readings], weights) for name in shared}
     most: dict[str, Any] = {
         name: max((v for one in readings if (v := getattr(one, name)) is not None), default=None)
-        for name in ("memory", "gpu", "gpu_memory", "gpu_unread")
+        for name in ("memory", "gpu", "gpu_memory", "gpu_unread", "coarse")
     }
     known = (reading.gpu_least for reading in readings if reading.gpu_least is not None)
     return Reading(probes=probes, gpu_least=min(known, default=None), **most, **cores)

@@ -11,6 +11,8 @@ from pytest_raytrain.text import digest
 
 MOCK_GPU = "MOCK_GPU"
 A100 = "accelerator_type:A100"
+# What a worker holds once it has imported Ray Data and torch.
+WORKER_BYTES = 480 * 2**20
 _LOGICAL_GPUS = 4
 _SMALLEST_STORE = 80 * 2**20
 

@@ -1,6 +1,7 @@
 """A side's end of the socket. It labels each round with its pair, and tells the controller."""
 
 import contextlib
+import math
 import os
 import time
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from typing import NoReturn
 from pytest_raytrain.compare import protocol
 from pytest_raytrain.compare.protocol import Finish, Ready, Rounds, Turn
 from pytest_raytrain.measure.instruments import Readings
-from pytest_raytrain.model.measurement import CONTINUOUS, FIT, Measurement, Round, Run
+from pytest_raytrain.model.measurement import CALL, CONTINUOUS, FIT, Measurement, Round, Run
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.cuda import torch_cuda
@@ -26,6 +27,8 @@ class Partner:
         self.at_home: Callable[[str], str] = str
         """Turns a path into this side's tree into the working tree's."""
         self.expected_kind: str | None = None
+        self.whole_turns = False
+        self._waited_s, self._waiting_since = 0.0, math.inf
         self._kind, self._count, self._since = "", 0, 0.0
         self._turn = Turn(pair=None, sliced=False, begins=False)
         self._finish: Finish | None = None
@@ -41,13 +44,21 @@ class Partner:
             self._give_up()
 
     def receive(self) -> protocol.Call:
+        self._waiting_since = monotonic()
         try:
             return protocol.CALLS.validate_json(self._connection.recv_bytes())
         except (EOFError, OSError):
             self._give_up()
+        finally:
+            waited_s = self._waited_s + monotonic() - self._waiting_since
+            self._waited_s, self._waiting_since = waited_s, math.inf
+
+    def own_time(self) -> float:
+        """A clock that stands still during the other side's turns, also without a suspension."""
+        return min(monotonic(), self._waiting_since) - self._waited_s
 
     def join(self, result: Result, kind: str, *, repeats: bool) -> bool:
-        self._kind, self._count, self._finish = kind, 0, None
+        self._kind, self._count, self._finish = CALL if repeats else kind, 0, None
         holds_gpu = _holds_gpu() or result.accelerator == "real"
         self.send(Ready(result=result, kind=kind, repeats=repeats, holds_gpu=holds_gpu))
         self._wait()

@@ -29,6 +29,8 @@ class Launch(BaseModel):
     folder: str
     """For the side's own files."""
     watch_writes: bool
+    whole_turns: bool = False
+    """Whether the side cannot be suspended, so that its work must end with each turn."""
 
 
 class SetUp(BaseModel):

@@ -9,6 +9,7 @@ from pytest_raytrain.compare.pace import Pace
 from pytest_raytrain.compare.paired_test import PairedTest
 from pytest_raytrain.compare.trees.baseline_code import baseline_code
 from pytest_raytrain.compare.trees.checkout import Code
+from pytest_raytrain.compare.trees.repository import Repository
 from pytest_raytrain.compare.with_inputs import OtherSide
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.judging.replayed import after_replay, without_replay
@@ -107,8 +108,7 @@ def _replay_group(
 
 def _code(replay: Replay, invocation: Invocation, *, unasked: bool) -> tuple[Code, dict[str, str]]:
     """With the changed files that it cannot have, and why."""
-    if (repository := invocation.repository) is None:
-        raise RaytrainError(f"{invocation.top} is not in a git repository.")
+    repository = invocation.repository or Repository.around(invocation.top)
     run, root = replay.baseline.measurement.runs[-1], invocation.root or invocation.top
     changes = replay.changes or InputChanges()
     code, ignored = baseline_code(repository, replay.path, run, root.resolve(), changes.added)

@@ -33,6 +33,9 @@ class Channel(Protocol):
     def processes(self) -> int: ...
 
     @property
+    def suspends(self) -> bool: ...
+
+    @property
     def has_own_files(self) -> bool:
         """Whether the two sides are kept from writing the same ones."""
 

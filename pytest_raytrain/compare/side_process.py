@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
 import platformdirs
+import psutil
 
 from pytest_raytrain.compare import protocol
 from pytest_raytrain.compare.side import Mode, NotTogetherError
@@ -64,7 +65,7 @@ class SideProcess:
             }
             command = [str(self.python), "-P", "-m", "pytest", f"--raytrain-side={address}"]
             command += self.arguments
-            folders = [folder]
+            folders, is_attached = [folder], bool(self.launch.settings.get("address"))
             if is_confined := mode.confined and bool(confinement.landlock_version()):
                 temporary = tempfile.TemporaryDirectory(prefix="side-", ignore_cleanup_errors=True)
                 env["TMPDIR"] = stack.enter_context(temporary)
@@ -76,6 +77,7 @@ class SideProcess:
                     with contextlib.suppress(OSError):
                         cache.mkdir(parents=True, exist_ok=True)
                     own = [env["TMPDIR"], self.launch.folder, str(cache), *_ALWAYS_WRITABLE]
+                    own += _folders_of_ray() if is_attached else []
                     command = confinement.confined(command, [*own, *self.writable, *mode.writable])
             with (folder / "log").open("wb") as log:
                 supervisor = subprocess.Popen(
@@ -88,12 +90,25 @@ class SideProcess:
                     start_new_session=True,  # Ctrl-C is to reach it once, from us.
                 )
             asked = {"tests": list(tests), "folder": str(folder), "watch_writes": mode.watch_writes}
+            # An attached cluster's workers go on whatever becomes of the driver.
+            asked["whole_turns"] = is_attached and not mode.alone
             channel = _Channel(
                 self.name, supervisor, listener, self.launch.model_copy(update=asked)
             )
-            channel.suspends = not mode.alone
+            channel.is_alone, channel.suspends = mode.alone, not (mode.alone or is_attached)
             channel.has_own_files = is_confined and not self.writable
             yield stack.enter_context(contextlib.closing(channel))
+
+
+def _folders_of_ray() -> list[str]:
+    """A driver writes its logs in the folder of the node that it joins."""
+    return [
+        argument.partition("=")[2]
+        for process in psutil.process_iter(["name", "cmdline"])
+        if process.info["name"] == "raylet"
+        for argument in process.info["cmdline"] or ()
+        if argument.startswith("--session_dir=")
+    ]
 
 
 class _Channel:
@@ -104,7 +119,7 @@ class _Channel:
         listener: socket.socket,
         launch: protocol.Launch,
     ) -> None:
-        self.suspends, self.has_own_files = True, False
+        self.is_alone, self.suspends, self.has_own_files = False, True, False
         self._name, self._supervisor, self._listener = name, supervisor, listener
         self._launch, self._folder = launch, Path(launch.folder)
         self._suspension = Suspension(supervisor.pid, self._folder / "pauses")
@@ -183,7 +198,7 @@ class _Channel:
         self._supervisor.wait()
 
     def _check_memory(self) -> None:
-        if self.suspends and monotonic() - self._memory_checked >= _POLL_S:
+        if not self.is_alone and monotonic() - self._memory_checked >= _POLL_S:
             self._memory_checked = monotonic()
             if memory_available() < _SPARE_MEMORY * memory_limit():
                 raise NotTogetherError(Apart("memory"))

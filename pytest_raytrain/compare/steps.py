@@ -75,8 +75,6 @@ def set_up(sides: Sequence[Side], present: Sequence[int], test: PairedTest) -> d
 
 
 def check_together(ready: Sequence[Ready]) -> None:
-    if any(side.result.setting.get("cluster", "").endswith("-attached") for side in ready):
-        raise NotTogetherError(Apart("cluster"))
     if len({side.result.setting.get("object_store") for side in ready}) > 1:
         raise NotTogetherError(Apart("memory"))
     if len({(side.kind, side.repeats) for side in ready}) > 1:

@@ -3,21 +3,35 @@
 import contextlib
 import os
 import signal
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
 import psutil
 
 from pytest_raytrain.measure.instruments.cpu_use import Snapshot, machine_counters
+from pytest_raytrain.measure.machine import cpu_quota
 from pytest_raytrain.process.pauses import Missed
 from pytest_raytrain.process.tree import ProcessTree
 
 _ENDING_S = 5
+# A turn can overdraw only the budgets of the two periods in which it begins and ends.
+_LONGEST_DEBT_S = 0.2
 
 
 def start_clock(totals: Path) -> None:
     """Before the side starts, whose processes read this file."""
     totals.write_bytes(Missed(controller=os.getpid()).to_bytes())
+
+
+def overdrawn_s(start: Snapshot, end: Snapshot, quota: float) -> float:
+    """How much longer than this turn a CPU quota takes to grant what the turn used.
+
+    Both sides draw on one budget, which the kernel refills ten times a second. A side waits that
+    time out on its own clock, or its burst would throttle the other side's next slice.
+    """
+    used_s = (end.container or 0.0) - (start.container or 0.0)
+    return max(0.0, min(used_s / quota - (end.clock - start.clock), _LONGEST_DEBT_S))
 
 
 class Suspension:
@@ -27,6 +41,8 @@ class Suspension:
         self._tree = ProcessTree([supervisor])
         self._missed = Missed(controller=os.getpid())
         self._since: Snapshot | None = None
+        self._resumed: Snapshot | None = None
+        self._quota = cpu_quota()
 
     @property
     def pids(self) -> set[int]:
@@ -36,6 +52,9 @@ class Suspension:
         self._tree.refresh()
         self._signal(self._tree.members, signal.SIGSTOP)
         self._since = machine_counters()
+        if self._quota and self._resumed:
+            time.sleep(overdrawn_s(self._resumed, self._since, self._quota))
+            self._since = machine_counters()
         while new := self._tree.refresh():  # One may have forked meanwhile.
             self._signal(new, signal.SIGSTOP)
 
@@ -43,6 +62,7 @@ class Suspension:
         self._tree.refresh()
         if since := self._since:
             now, was = machine_counters(), self._missed
+            self._resumed = now
             self._missed = was._replace(
                 seconds=was.seconds + now.clock - since.clock,
                 idle=was.idle + now.idle - since.idle,

@@ -13,7 +13,7 @@ from pytest_raytrain.compare.side import NotTogetherError, Side, run_together
 from pytest_raytrain.gate import slicing
 from pytest_raytrain.model.figures import all_rounds, lasted_s, rate
 from pytest_raytrain.model.findings import Apart
-from pytest_raytrain.model.measurement import BENCHMARK, CONTINUOUS, FIT
+from pytest_raytrain.model.measurement import BENCHMARK, CALL, CONTINUOUS, FIT
 from pytest_raytrain.model.rules import MIN_ROUNDS
 from pytest_raytrain.process.clock import monotonic
 
@@ -38,13 +38,16 @@ class Turns:
     def __init__(self, sides: Sequence[Side], test: PairedTest, ours: Ready, pace: Pace) -> None:
         """Both sides are ready to measure."""
         self._pace = pace
-        self._sides, self._test, self._kind = sides, test, ours.kind
-        self._repeats = ours.repeats
+        self._sides, self._test, self._repeats = sides, test, ours.repeats
+        # Work that is repeated whole takes its turns as calls do, whatever its kind.
+        self._kind = CALL if ours.repeats else ours.kind
 
     @property
     def _sliceable(self) -> bool:
         # A suspension stops neither what is queued on a GPU, nor a pedantic benchmark's timer.
-        if self._repeats or any(side.holds_gpu for side in self._sides):
+        if self._repeats or any(
+            side.holds_gpu or not side.channel.suspends for side in self._sides
+        ):
             return False
         # Most metrics that are worth gating are waits, of which slices hide a part.
         return not self._test.rules.metrics and self._test.rules.max_rounds >= MIN_ROUNDS
@@ -133,7 +136,7 @@ class Turns:
             if side.holds_gpu and side.channel.gpu_fullness() > _FULL_GPU:
                 raise NotTogetherError(Apart("gpu"))
             # Whatever feeds a suspended side goes on, and its backlog would pass for speed.
-            if peer := side.channel.outside_peer():
+            if side.channel.suspends and (peer := side.channel.outside_peer()):
                 raise NotTogetherError(Apart("fed", side.name, peer))
 
 

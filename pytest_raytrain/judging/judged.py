@@ -37,6 +37,7 @@ def with_figures(result: Result, now: Measurement) -> Result:
         batches_per_s=batches / seconds or None,
         rounds=len(rounds),
         disturbed_rounds=len(all_rounds(now)) - len(readings.undisturbed(all_rounds(now))),
+        coarse_clocks=readings.has_coarse_clocks(now.runs),
         metrics={
             name: MetricResult(
                 value=value, unit=now.metrics[name].unit, better=now.metrics[name].better

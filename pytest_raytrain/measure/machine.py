@@ -22,14 +22,19 @@ def allowed_cpus() -> list[int]:
 
 def cpu_limit(root: Path = _CGROUP, membership: Path = _MEMBERSHIP) -> float:
     """Cores, after affinity and cgroup quotas."""
-    limits = [float(len(allowed_cpus()))]
+    return cpu_quota(root, membership) or float(len(allowed_cpus()))
+
+
+def cpu_quota(root: Path = _CGROUP, membership: Path = _MEMBERSHIP) -> float | None:
+    """In cores. None unless it grants fewer than we may run on."""
+    limits = []
     for folder in _cgroups("cpu", root, membership):
         fields = _words(folder / "cpu.max") or (
             _words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us")
         )
         if len(fields) == 2 and fields[0].isdigit():
             limits.append(int(fields[0]) / int(fields[1]))
-    return min(limits)
+    return min((limit for limit in limits if limit < len(allowed_cpus())), default=None)
 
 
 def memory_limit(root: Path = _CGROUP, membership: Path = _MEMBERSHIP) -> int:
@@ -106,11 +111,13 @@ def nominal_gib(size: int) -> int:
 
 
 def local_facts() -> dict[str, str]:
-    return {
+    facts = {
         "cpu": cpu_model(_read(Path("/proc/cpuinfo"))),
         "cores": f"{cpu_limit():.3g}",
         "memory": f"{nominal_gib(memory_limit())}GiB",
     }
+    # Under a quota, work runs in bursts on more cores than that, and so at another speed.
+    return facts | {"cores_by": "quota"} if cpu_quota() else facts
 
 
 def cluster_facts(nodes: Sequence[Mapping[str, str]]) -> dict[str, str]:

@@ -19,10 +19,12 @@ from pytest_raytrain.measure.loop import Harness, Source, take_rounds
 from pytest_raytrain.measure.metrics import with_derived
 from pytest_raytrain.measure.own_metrics import OwnMetrics
 from pytest_raytrain.measure.records import Measured, RunRecord
+from pytest_raytrain.measure.sources import afresh_each_time
 from pytest_raytrain.model.checks import agree, new_check
 from pytest_raytrain.model.figures import rate, with_inputs
 from pytest_raytrain.model.measurement import (
     BENCHMARK,
+    CONTINUOUS,
     UNDER_FAULTS,
     Check,
     Inputs,
@@ -46,6 +48,8 @@ class Partner(Protocol):
 
     expected_kind: str | None
     """What the comparison has measured this test as so far."""
+    whole_turns: bool
+    """Whether nothing may run between this side's turns."""
 
     def join(self, result: Result, kind: str, *, repeats: bool) -> bool:
         """Waits for the first turn, if there is one. Work that `repeats` gives a run a turn."""
@@ -133,6 +137,9 @@ class MeasuredTest:
             given.harness, own_metrics=self.own_metrics, min_rounds=least, unit=self._about["unit"]
         )
         repeats = kind == UNDER_FAULTS or stop is stopping.enough_repeats
+        by_turns = source
+        if partner and partner.whole_turns and not repeats and kind != BENCHMARK:
+            by_turns, repeats = afresh_each_time(source, never_pauses=kind in CONTINUOUS), True
         expected = replace(given.rules, same_inputs=given.same_inputs)
 
         def enough(records: list[RunRecord]) -> bool:
@@ -144,7 +151,7 @@ class MeasuredTest:
             self._records = take_rounds(source, harness, enough)
         elif partner.join(self.result, kind, repeats=repeats):
             in_turns = replace(harness, rounds_ended=partner.rounds_ended)
-            self._records = take_rounds(source, in_turns, enough)
+            self._records = take_rounds(by_turns, in_turns, enough)
         if partner.wants_profile() if partner else self._wants_profile(kind, given):
             self._take_profile(source, harness, given.profiling)
         if not self._records:

@@ -3,6 +3,7 @@
 import gc
 import itertools
 from collections.abc import Callable, Generator
+from contextlib import closing
 from functools import partial
 
 from pytest_raytrain.errors import RaytrainError
@@ -81,6 +82,24 @@ def runs(one_run: Callable[[int, Harness, Instrument], RunRecord], setup: Setup)
             yield done
 
     return source
+
+
+def afresh_each_time(source: Source, *, never_pauses: bool) -> Source:
+    """Each step is a whole short run with a warm-up of its own, after which nothing runs."""
+
+    def in_runs(harness: Harness, instruments: Instrument) -> Generator[list[RunRecord]]:
+        done: list[RunRecord] = []
+        while True:
+            with closing(source(harness, instruments)) as progress:
+                for records in progress:
+                    if records[-1].fit or len(records[-1].run.rounds) >= harness.min_rounds:
+                        break
+            if never_pauses:
+                instruments.stop(0)
+            done += records
+            yield done
+
+    return in_runs
 
 
 def check_callable(fn: object, where: str) -> None:

@@ -76,6 +76,8 @@ class Reading(Model):
     """The most bytes that we held on one GPU."""
     gpu_unread: bool | None = None
     """Whether the work used a GPU whose utilisation could not be read."""
+    coarse: bool | None = None
+    """Whether the kernel's CPU clocks tick too seldom to time a probe."""
     seconds: Positive | None = None
     """How long the round lasted, where its own seconds are those of a mean call."""
 

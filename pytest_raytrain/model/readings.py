@@ -85,6 +85,10 @@ def readings_of(rounds: Sequence[Round]) -> list[Reading]:
     return [round_.machine for round_ in rounds if round_.machine]
 
 
+def has_coarse_clocks(runs: Sequence[Run]) -> bool:
+    return any(reading.coarse for run in runs for reading in readings_of(run.rounds))
+
+
 def is_brief(runs: Sequence[Run]) -> bool:
     """Whether the machine was read, and most rounds ended before its speed could be."""
     readings = [reading for run in runs for reading in readings_of(counted(run))]

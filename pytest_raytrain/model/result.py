@@ -126,6 +126,8 @@ class Result(Model):
     batches_per_s: float | None = None
     rounds: int = 0
     disturbed_rounds: int = 0
+    coarse_clocks: bool = False
+    """Whether the kernel's CPU clocks tick too seldom to read the machine's speed."""
     tolerance: float | None = None
     change: float | None = None
     interval: list[float] | None = None

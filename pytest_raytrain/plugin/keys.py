@@ -56,7 +56,8 @@ def store_name(choice: str) -> str:
 
 
 def machine_name(facts: dict[str, str]) -> str:
-    words = f"{facts['cpu']} {facts['cores']}c {facts['memory']} {facts.get('gpu', '')}"
+    cores = f"{facts['cores']}c {facts.get('cores_by', '')}"
+    words = f"{facts['cpu']} {cores} {facts['memory']} {facts.get('gpu', '')}"
     # The digest tells apart what the words leave out.
     plain = slug(words, 200) == slug(words, 70) and "nodes" not in facts
     return slug(words, 70) if plain else f"{slug(words, 70)}-{digest(facts, 6)}"

@@ -13,6 +13,10 @@ SUBMODULE = "160000"
 """The mode of its entry in a tree."""
 
 
+class OwnershipError(RaytrainError):
+    """git refuses a repository of another user's, as in a container. Its message has the remedy."""
+
+
 def git(
     folder: Path, *arguments: str, env: dict[str, str] | None = None, timeout_s: float | None = None
 ) -> str:
@@ -31,7 +35,8 @@ def git(
         raise RaytrainError(f"git could not be run: {error}.") from None
     if done.returncode:
         reason = done.stderr.decode(errors="replace").strip()
-        raise RaytrainError(f"`git {arguments[0]}` failed in {folder}: {reason}")
+        kind = OwnershipError if "safe.directory" in reason else RaytrainError
+        raise kind(f"`git {arguments[0]}` failed in {folder}: {reason}")
     return os.fsdecode(done.stdout)
 
 

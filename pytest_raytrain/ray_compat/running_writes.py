@@ -1,11 +1,13 @@
 """Following a job's writes while they run, and ending it in their midst."""
 
 import sys
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.unwinding import cut_short
 from pytest_raytrain.ray_compat.data_writes import written_in
 from pytest_raytrain.ray_compat.feature import Feature
@@ -21,6 +23,7 @@ RUNNING_WRITES = Feature(
     join=f"{_LOGICAL}.join_operator:Join",
     zip=f"{_LOGICAL}.n_ary_operator:Zip",
 )
+_FINISHING_S, _POLL_S = 60, 0.1
 _ENDED = "The measurement has enough rounds, and has ended the job."
 
 
@@ -58,6 +61,8 @@ class RunningWrites:
 
     def end(self) -> None:
         """From any thread. The job's code is left through `cut_short`."""
+        for executor in filter(_is_write, list(self._executors)):
+            _let_write_tasks_finish(executor)
         self._has_ended = True
         for executor in list(self._executors):
             executor.shutdown(force=True)
@@ -87,7 +92,7 @@ class RunningWrites:
     def _next(self, plain: Any, iterator: Any, *args: Any, **kwargs: Any) -> Any:
         executor = iterator._executor
         self._executors.add(executor)
-        is_write = executor._output_node[0].name.rpartition("->")[2] == "Write"
+        is_write = _is_write(executor)
         if self._has_ended:
             executor.shutdown(force=True)
         try:
@@ -111,6 +116,20 @@ class RunningWrites:
                     if isinstance(upstream, RUNNING_WRITES.users_map):
                         return f"{upstream.name}, which feeds {operator.name},"
         return None
+
+
+def _is_write(executor: Any) -> bool:
+    return bool(executor._output_node[0].name.rpartition("->")[2] == "Write")
+
+
+def _let_write_tasks_finish(executor: Any) -> None:
+    """No further one begins. One that was cancelled would leave half a file behind."""
+    write, end = executor._output_node[0], monotonic() + _FINISHING_S
+    write.can_add_input = lambda: False
+    # The executor's thread may be submitting one at this very moment.
+    time.sleep(_POLL_S)
+    while executor.is_alive() and write.num_active_tasks() and monotonic() < end:
+        time.sleep(_POLL_S)
 
 
 def write_nowhere(dataset: Any) -> None:

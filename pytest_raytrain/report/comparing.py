@@ -41,7 +41,6 @@ def _why_apart(apart: Apart) -> str:
     error = apart.detail.strip().partition("\n")[0][:200]
     reason = {
         "gpu": "the two sides do not fit on the GPU together",
-        "cluster": "the two sides would share a cluster",
         "memory": "the two sides do not fit in memory together",
         "ways": "the two sides measure in different ways",
         "fed": f"{apart.side} is connected to {apart.detail}, which a suspension does not stop",

@@ -1,37 +1,69 @@
 """The results for a pull request or a job's summary, regressions first."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
 
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.report import explanation, ranking, run
-from pytest_raytrain.text import plain_text
+from pytest_raytrain.text import plain_text, plural, shortened
 
-# A comment on GitHub holds 65,536 characters.
+# A comment on GitHub holds 65,536 characters. The failures leave the table some of that.
+_ROOM, _ROOM_FOR_FAILURES = 64_000, 48_000
 _FAILURE_CHARACTERS = 2000
+_SEE_THE_REST = "left out for length. The JSON and HTML reports have everything."
 
 
 def render(results: Sequence[Result], complete: bool) -> str:
     results = run.worst_first(results)
-    blocks = [f"## {run.TITLE}: {run.headline(results)}"]
-    blocks += [f"**{_text(text)}**" for text in run.warnings(results, complete=complete)]
+    head = [f"## {run.TITLE}: {run.headline(results)}"]
+    head += [
+        f"**{_text(shortened(text, _FAILURE_CHARACTERS))}**"
+        for text in run.warnings(results, complete=complete)
+    ]
     if overall := run.overall_text(results):
-        blocks.append(_text(overall))
-    for result in results:
-        if result.outcome == "failed":
-            blocks += [f"### {_code(result.test)}", fenced(result.failure or "It failed.")]
+        head.append(_text(overall))
+    failures = [
+        f"### {_code(result.test)}\n\n{fenced(result.failure or 'It failed.')}"
+        for result in results
+        if result.outcome == "failed"
+    ]
+    shown = _as_many_as_fit(failures, _ROOM_FOR_FAILURES)
+    if more := len(failures) - len(shown):
+        shown.append(f"The messages of {plural(more, 'more failure')} are {_SEE_THE_REST}")
+    text = "\n\n".join([*head, *shown])
+    details = list(_details(results))
+    kept = _as_many_as_fit(details, _ROOM - len(text))
+    ending = [f"\n\nThe rest is {_SEE_THE_REST}"] if len(kept) < len(details) else []
+    ending += [f"\n\n{_text(shortened(line, 300))}" for line in run.circumstances(results)]
+    return "".join([text, *kept, *ending, "\n"])
+
+
+def _as_many_as_fit(parts: Sequence[str], room: int) -> list[str]:
+    lengths = accumulate(len(part) + 2 for part in parts)
+    return [part for part, length in zip(parts, lengths, strict=True) if length <= room]
+
+
+def _details(results: Sequence[Result]) -> Iterator[str]:
+    """The text may end after any of these parts. Each begins with its own line breaks."""
     if results:
-        blocks.append("\n".join(_results_table(results)))
+        yield from _block(_results_table(results))
     for ranked in ranking.rankings(results):
-        blocks += _ranking_blocks(ranked)
+        yield f"\n\n### {_code(ranking.title(ranked))}"
+        cases = list(map(ranking.case_name, ranked))
+        yield from _block(_table("case", cases, ranking.table(ranked)))
+        yield from (f"\n\n{_text(finding)}" for finding in ranking.findings(ranked))
     for result in results:
         if result.explained and result.explanation:
             lines = [f"{label:<9}  {text}" for label, text in explanation.labelled_lines(result)]
-            blocks += [f"### What limits {_code(result.test)}", fenced("\n".join(lines))]
+            yield f"\n\n### What limits {_code(result.test)}\n\n" + fenced("\n".join(lines))
     remarks = {result.test: run.remark(result) for result in results}
-    if notes := [f"- {_code(test)}: {_text(text)}" for test, text in remarks.items() if text]:
-        blocks.append("\n".join(notes))
-    return "\n\n".join([*blocks, *map(_text, run.circumstances(results))]) + "\n"
+    yield from _block(f"- {_code(test)}: {_text(text)}" for test, text in remarks.items() if text)
+
+
+def _block(lines: Iterable[str]) -> Iterator[str]:
+    for number, line in enumerate(lines):
+        yield f"\n{line}" if number else f"\n\n{line}"
 
 
 def _results_table(results: Sequence[Result]) -> Iterator[str]:
@@ -41,12 +73,6 @@ def _results_table(results: Sequence[Result]) -> Iterator[str]:
         if result.outcome == "failed":
             row["verdict"] = f"**{row['verdict']}**"
     return _table("test", [result.test for result in results], texts)
-
-
-def _ranking_blocks(ranked: Sequence[Result]) -> Iterator[str]:
-    yield f"### {_code(ranking.title(ranked))}"
-    yield "\n".join(_table("case", list(map(ranking.case_name, ranked)), ranking.table(ranked)))
-    yield from map(_text, ranking.findings(ranked))
 
 
 def _table(heading: str, names: Sequence[str], rows: Sequence[dict[str, str]]) -> Iterator[str]:

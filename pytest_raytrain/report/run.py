@@ -15,6 +15,11 @@ INCOMPLETE = "The run was cut short, and this report holds only what had been me
 NOTHING_COMPARED = (
     "Nothing was compared with a baseline, so this run shows no regression or lack of one."
 )
+_COARSE_CLOCKS = (
+    "This kernel's CPU clocks are too coarse to read the machine's speed, as under gVisor, so "
+    "stored rounds show only large drops. Pairs need no such reading: compare with "
+    "--raytrain-against=REF, or with --raytrain-replay=always where a replay does not run unasked."
+)
 _SATURATED = 0.75
 _NAMED = 3
 _STAGE_CHARACTERS = 24
@@ -88,6 +93,8 @@ def warnings(results: Sequence[Result], *, complete: bool) -> list[str]:
             "server's as much as the pipeline's. MinIO is faster than moto (--raytrain-s3=minio), "
             "and a store on another machine takes no CPU from the test."
         )
+    if any(result.coarse_clocks and not result.against for result in results):
+        found.append(_COARSE_CLOCKS)
     missed = sum(not (one.compared or one.saved or is_unaffected(one)) for one in results)
     if missed == len(results):
         return [*found, NOTHING_COMPARED]

@@ -203,7 +203,8 @@ def about_a_save(
         recurs = stalls.period(seconds_per_row(compared_rounds(run)))
         remarks.append(f"{text}; that is {'kept as part of the work' if recurs else 'set aside'}")
     if drop > 2 * tolerance:
-        remedy = "longer rounds" if readings.is_brief([run]) else "steadier rounds, or more of them"
+        is_brief = readings.is_brief([run]) and not readings.has_coarse_clocks([run])
+        remedy = "longer rounds" if is_brief else "steadier rounds, or more of them"
         remarks.append(
             f"warning: this baseline detects only drops of {drop:.0%} or more, over twice the "
             f"tolerance; give it {remedy}"
@@ -231,6 +232,8 @@ def note(before: Measurement, now: Measurement, comparison: Comparison, rules: R
         return f"inconclusive, as other programs disturbed the baseline{remedy}"
     if stall := stalled(now):
         return f"inconclusive, as {stall}"
+    if not comparison.probed and readings.has_coarse_clocks(now.runs):
+        return "inconclusive, with the machine's speed unknown"
     if not comparison.probed:
         return (
             "inconclusive, with the machine's speed unknown: rounds are under 0.2 s, "

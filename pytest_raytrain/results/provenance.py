@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 import os
 import platform
 import sys
@@ -10,18 +11,19 @@ from importlib import metadata
 from pathlib import Path
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.process.git import blob_ids, git
+from pytest_raytrain.process.git import OwnershipError, blob_ids, git
 from pytest_raytrain.text import digest, printable
 
 _LIBRARIES = ("ray", "torch", "torchvision", "pyarrow", "numpy", "pandas", "pillow", "boto3")
 _GIT_TIMEOUT_S = 10
+_log = logging.getLogger(__name__)
 
 
 @functools.cache
 def provenance(root: Path, outputs: tuple[Path, ...]) -> dict[str, object]:
     """Fields of a `Run`, read once a process. The files under `outputs` are not code."""
     found: dict[str, object] = {"versions": _versions()}
-    with contextlib.suppress(RaytrainError):
+    try:
         lines = git(root, "rev-parse", "--show-toplevel", "HEAD", timeout_s=_GIT_TIMEOUT_S)
         top, found["commit"] = lines.splitlines()[-2:]
         root = Path(top)
@@ -29,6 +31,9 @@ def provenance(root: Path, outputs: tuple[Path, ...]) -> dict[str, object]:
         found["dirty"] = bool(changed)
         if changed:
             found["edits"] = _edits(root, changed)
+    except RaytrainError as error:
+        if isinstance(error, OwnershipError):
+            _log.warning("A baseline will not record its commit, and none is replayed. %s", error)
     return found | {"distributions": _distributions(root)}
 
 

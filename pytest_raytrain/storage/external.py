@@ -67,7 +67,7 @@ def located(store: S3Store, bucket: str, prefix: str) -> S3Store:
     """The store, in that bucket's region: boto3 follows a bucket there, pyarrow must be told."""
     # One impatient request, so that a dead endpoint or a missing bucket shows now.
     with explained(store, f"list s3://{bucket}/{prefix}"):
-        answer = cached_client(store, 10, 1).list_objects_v2(
+        answer = cached_client(store._renewed(), 10, 1).list_objects_v2(
             Bucket=bucket, Prefix=f"{prefix}/".lstrip("/"), MaxKeys=1
         )
     region = answer["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region")
@@ -102,6 +102,7 @@ def _configured(choice: str, bucket: str, prefix: str) -> S3Store:
         access_key=keys.access_key,
         secret_key=keys.secret_key,
         session_token=keys.token,
+        _credentials=credentials,
     )
 
 

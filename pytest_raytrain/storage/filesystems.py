@@ -4,15 +4,23 @@ pyarrow makes a folder by asking whether the bucket exists, and then writes a ma
 folder above it. The first is refused, and the second would lie outside our prefix.
 """
 
+import os
 from collections.abc import Callable
 from typing import Any
 
 from pyarrow import fs
 
+from pytest_raytrain.process.environment import environment
+
+_CHECKSUMS = "AWS_REQUEST_CHECKSUM_CALCULATION"
+
 
 class PrefixFileSystem(fs.S3FileSystem):  # type: ignore[misc]
     def __init__(self, put_marker: Callable[[str], object], options: dict[str, Any]) -> None:
-        super().__init__(**options)
+        # By default pyarrow sends a checksum after each body, which only some other stores take.
+        wanted = "when_required" if "endpoint_override" in options else None
+        with environment({_CHECKSUMS: os.environ.get(_CHECKSUMS, wanted)}):
+            super().__init__(**options)
         self._arguments = put_marker, options
 
     def create_dir(self, path: str, *, recursive: bool = True) -> None:

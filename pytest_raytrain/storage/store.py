@@ -3,12 +3,13 @@
 import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import boto3
 from botocore.config import Config
+from botocore.credentials import Credentials
 from botocore.exceptions import BotoCoreError, ClientError
 from pyarrow import fs
 
@@ -38,11 +39,29 @@ class S3Store:
     secret_key: str | None = field(default=None, repr=False)
     session_token: str | None = field(default=None, repr=False)
     """On AWS these are None, and each process finds its own credentials."""
+    _credentials: Credentials | None = field(default=None, repr=False, compare=False)
+    """What renews those keys before they expire. Only the driver has it."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return dict(vars(self._renewed()))
+
+    def _renewed(self) -> "S3Store":
+        if self._credentials is None:
+            return self
+        with explained(self, "renew the credentials"):
+            keys = self._credentials.get_frozen_credentials()
+        return replace(
+            self,
+            access_key=keys.access_key,
+            secret_key=keys.secret_key,
+            session_token=keys.token,
+            _credentials=None,
+        )
 
     @property
     def client(self) -> "S3Client":
         """A boto3 client, made once in each process."""
-        return cached_client(self, _READ_TIMEOUT_S, _ATTEMPTS)
+        return cached_client(self._renewed(), _READ_TIMEOUT_S, _ATTEMPTS)
 
     @property
     def filesystem(self) -> fs.S3FileSystem:
@@ -51,10 +70,11 @@ class S3Store:
         if self.endpoint:
             parts = urlsplit(self.endpoint)
             endpoint = {"endpoint_override": parts.netloc, "scheme": parts.scheme}
+        keys = self._renewed()
         options = {
-            "access_key": self.access_key,
-            "secret_key": self.secret_key,
-            "session_token": self.session_token,
+            "access_key": keys.access_key,
+            "secret_key": keys.secret_key,
+            "session_token": keys.session_token,
             "region": self.region,
             "connect_timeout": _CONNECT_TIMEOUT_S,
             "request_timeout": _READ_TIMEOUT_S,
@@ -85,6 +105,7 @@ class S3Store:
 
 @functools.lru_cache(maxsize=8)
 def cached_client(store: S3Store, read_timeout_s: float, attempts: int) -> "S3Client":
+    is_another_make = store.endpoint and not store._embedded
     config = Config(
         connect_timeout=_CONNECT_TIMEOUT_S,
         read_timeout=read_timeout_s,
@@ -94,7 +115,7 @@ def cached_client(store: S3Store, read_timeout_s: float, attempts: int) -> "S3Cl
         defaults_mode="legacy",  # type: ignore[arg-type]
         s3={"addressing_style": "path"} if store.endpoint else None,
         # Not every S3 server takes the checksums that AWS's own does.
-        request_checksum_calculation="when_required" if store.kind == "url" else None,
+        request_checksum_calculation="when_required" if is_another_make else None,
         proxies={} if store._embedded else None,
     )
     return boto3.Session().client(

@@ -1,11 +1,12 @@
 """One case of the image ingest suite."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal
 
+from pytest_raytrain.cluster.shape import WORKER_BYTES
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.model.accelerators import Step, check_step
 from pytest_raytrain.process.importing import without_collection
@@ -123,14 +124,19 @@ class IngestCase:
         needs = {"object_store_memory": in_flight * batch, "memory": (in_flight + 2) * batch}
         nodes = [node for node in cluster.nodes if node.get("GPU")] or cluster.nodes
         for resource, needed in needs.items():
-            if needed > (most := max(node.get(resource, 0) for node in nodes)):
+            if needed > (most := max(_room(node, resource) for node in nodes)):
                 raise RaytrainError(
                     f"This case needs {needed / 1e9:.1f} GB of {resource.replace('_', ' ')} on one "
-                    f"node, and the largest has {most / 1e9:.1f} GB: {in_flight} batches are in "
-                    f"flight, each of {self.batch_size} rows × {self.image_columns} images = "
+                    f"node, and the largest has {most / 1e9:.1f} GB beside its workers: "
+                    f"{in_flight} batches are in flight, each of {self.batch_size} rows × {self.image_columns} images = "
                     f"{batch / 1e9:.2f} GB. Lower batch_size, image_columns or prefetch_batches "
                     "with --raytrain-set, or use a larger cluster."
                 )
+
+
+def _room(node: Mapping[str, float], resource: str) -> float:
+    workers = node.get("CPU", 0) * WORKER_BYTES if resource == "memory" else 0
+    return max(0.0, node.get(resource, 0) - workers)
 
 
 def _import_loaders(loader: str, transform: str) -> None:

@@ -36,11 +36,13 @@ def scored(**options):
 class Table(ray.data.Datasink):
     """As a table format's sink, it commits only at the end."""
 
-    def __init__(self):
-        self.heard = []
+    def __init__(self, folder):
+        self.heard, self.folder = [], folder
 
     def write(self, blocks, ctx):
-        list(blocks)
+        with (self.folder / str(ctx.task_idx)).open("w") as file:
+            time.sleep(0.3)
+            file.write("whole")
 
     def on_write_complete(self, result):
         self.heard.append("commit")
@@ -50,8 +52,10 @@ class Table(ray.data.Datasink):
 
 
 @TWO_ROUNDS
-def test_the_start_stands_apart_and_the_end_commits_and_leaves_nothing(throughput, ray_cluster):
-    table, threads = Table(), set(threading.enumerate())
+def test_the_start_stands_apart_and_its_end_commits_and_tears_nothing(
+    throughput, ray_cluster, tmp_path
+):
+    table, threads = Table(tmp_path), set(threading.enumerate())
 
     def job():
         for _ in range(3):
@@ -67,6 +71,7 @@ def test_the_start_stands_apart_and_the_end_commits_and_leaves_nothing(throughpu
     assert measured.metrics["startup_s"] > 3
     assert (measured.metrics["worker_crashes"], measured.metrics["actor_restarts"]) == (0, 0)
     assert table.heard == ["abort", "finally"]
+    assert {file.read_text() for file in tmp_path.iterdir()} == {"whole"}
     assert not [one for one in set(threading.enumerate()) - threads if "Executor" in one.name]
     for _ in range(300):
         if not (pool := [actor for actor in living_actors() if "Model" in actor["ActorClassName"]]):

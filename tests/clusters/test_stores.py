@@ -6,13 +6,15 @@ import os
 import pickle
 import shutil
 import tarfile
+from datetime import UTC, datetime, timedelta
 
 import boto3
 import pytest
-from builders import ONE, picture
+from builders import ONE, picture, write_files
 from pyarrow.fs import FileType
 
 from pytest_raytrain import RaytrainError
+from pytest_raytrain.storage import proxy
 from pytest_raytrain.storage.session import open_storage
 from pytest_raytrain.storage.store import list_objects, read_object
 
@@ -205,3 +207,53 @@ def test_a_submitted_jobs_files_go_to_its_storage(theirs, project, tmp_path, pla
     assert f"an archive of out/r.md is at {where}" in done.text
     with tarfile.open(fileobj=io.BytesIO(data)) as archive:
         assert archive.extractfile("out/r.md").read() == (copy / "out/r.md").read_bytes()
+
+
+@pytest.fixture
+def requests_to(theirs, monkeypatch):
+    """The endpoint of a store, and the headers of each request that it gets."""
+    seen, answer = [], proxy.StoreProxy._answer
+
+    def noting(self, request):
+        seen.append(str(dict(request.headers)).lower())
+        return answer(self, request)
+
+    monkeypatch.setattr(proxy.StoreProxy, "_answer", noting)
+    with proxy.proxy_for(theirs) as front:
+        yield front.store.endpoint, seen
+
+
+def test_neither_library_sends_another_store_a_trailing_checksum(requests_to):
+    endpoint, seen = requests_to
+    with open_storage(endpoint, "s3://raytrain/sums") as ours:
+        store = pickle.loads(pickle.dumps(ours.store))
+        store.client.put_object(Bucket=store.bucket, Key=store.key("a"), Body=b"1")
+        filesystem = pickle.loads(pickle.dumps(store.filesystem))
+        with filesystem.open_output_stream(store.path("b")) as file:
+            file.write(bytes(11 * 2**20))
+        assert read_object(store, store.bucket, store.key("b")) == bytes(11 * 2**20)
+    assert [headers for headers in seen if "aws-chunked" in headers or "crc64" in headers] == []
+    assert "AWS_REQUEST_CHECKSUM_CALCULATION" not in os.environ
+
+
+def test_keys_that_expire_are_renewed_for_the_workers_and_the_clean_up(
+    requests_to, tmp_path, monkeypatch
+):
+    def issue(key):
+        expiry = (datetime.now(UTC) + timedelta(minutes=5)).isoformat()
+        keys = {"Version": 1, "AccessKeyId": key, "SecretAccessKey": "s", "Expiration": expiry}
+        (tmp_path / "keys").write_text(json.dumps(keys))
+
+    endpoint, seen = requests_to
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    write_files(
+        tmp_path, {".aws/config": f"[default]\ncredential_process = cat {tmp_path}/keys".encode()}
+    )
+    issue("first")
+    with open_storage(endpoint, "s3://raytrain/keys") as ours:
+        issue("second")
+        seen.clear()
+        ours.store.filesystem.open_output_stream(ours.store.path("a")).close()
+        assert pickle.loads(pickle.dumps(ours.store)).access_key == "second"
+    assert len(seen) > 3
+    assert all("credential=second/" in headers for headers in seen)

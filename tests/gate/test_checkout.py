@@ -10,11 +10,13 @@ import pytest
 from builders import write_files
 from environments import commit_all, git
 
+from pytest_raytrain import RaytrainError
 from pytest_raytrain.compare.trees import checkout
 from pytest_raytrain.compare.trees.checkout import Code, write_copy
 from pytest_raytrain.compare.trees.repository import Repository, files_in
 from pytest_raytrain.process.confinement import confined, landlock_version
 from pytest_raytrain.process.peers import outside_peer
+from pytest_raytrain.results.provenance import provenance
 
 
 def copy_of(top, **fields):
@@ -158,3 +160,42 @@ def test_one_of_the_processes_that_is_ending_is_no_outside_peer():
         peer = outside_peer({staying.pid, ending.pid}, 0)
         staying.kill()
     assert peer is None
+
+
+def test_a_partial_and_sparse_clone_fetches_once_and_only_what_it_would_check_out(
+    tmp_path, monkeypatch
+):
+    names = [f"{folder}/{number}.py" for folder in ("ours", "theirs") for number in range(5)]
+    for age in ("old", "new"):
+        commit_all(
+            write_files(tmp_path / "origin", {name: (age + name).encode() for name in names})
+        )
+    git(tmp_path / "origin", "config", "uploadpack.allowFilter", "true")
+    git(tmp_path, "clone", "--filter=blob:none", "--sparse", (tmp_path / "origin").as_uri(), "repo")
+    git(tmp_path / "repo", "sparse-checkout", "set", "ours")
+    monkeypatch.setenv("GIT_TRACE", str(tmp_path / "trace"))
+    Repository(tmp_path / "repo").export("main^", tmp_path / "copy")
+    assert sorted(files_in(tmp_path / "copy")) == names[:5]
+    assert (tmp_path / "copy/ours/1.py").read_text() == "oldours/1.py"
+    assert (tmp_path / "trace").read_text().count("built-in: git fetch") == 1
+    assert git(tmp_path / "repo", "status", "--porcelain") == ""
+
+
+@pytest.mark.parametrize(("ours", "skips"), [(b"version https://git-lfs", "1"), (b"weights", "")])
+def test_lfs_downloads_nothing_for_a_tree_that_has_only_pointers(tmp_path, ours, skips):
+    top = write_files(tmp_path / "repo", {".gitattributes": b"*.pt filter=lfs", "a.pt": ours})
+    commit_all(top)
+    git(top, "config", "filter.lfs.smudge", "printf %%s $GIT_LFS_SKIP_SMUDGE")
+    assert (copy_of(top) / "a.pt").read_text() == skips
+
+
+def test_a_repository_that_git_refuses_is_named_with_gits_remedy(tmp_path, monkeypatch, caplog):
+    commit_all(write_files(tmp_path, {"a.py": b""}))
+    monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    remedy = f"git config --global --add safe.directory {tmp_path}"
+    assert "commit" not in provenance(tmp_path, ())
+    assert remedy in caplog.text
+    with pytest.raises(RaytrainError, match=remedy):
+        Repository.around(tmp_path)

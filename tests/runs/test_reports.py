@@ -278,3 +278,15 @@ def test_a_run_that_our_own_server_held_up_says_so(store, cores, share, bound, s
     )
     text = " ".join(line.strip() for line, _ in terminal.summary([one], []))
     assert ("embedded S3 server was as busy as it can be during test_jpeg" in text) == said
+
+
+@pytest.mark.parametrize(("failures", "passes"), [(40, 0), (3, 900), (500, 500)])
+def test_markdown_fits_a_comment_with_the_failures_first(failures, passes):
+    failed, passed = result("a", 2.0).but(failure="long\n" * 900), result("b", 1.0)
+    results = [passed.but(test=f"passes_{n}_{'x' * 80}") for n in range(passes)]
+    results += [failed.but(test=f"fails_{n}") for n in range(failures)]
+    text = markdown.render(results, True)
+    assert 45_000 < len(text) < 65_000
+    assert text.index("### `fails_0`") < text.index("| `fails_0`")
+    assert "left out for length" in text
+    assert text.count("```") % 2 == 0

@@ -22,7 +22,12 @@ class Repository:
 
     @classmethod
     def around(cls, folder: Path) -> "Repository":
-        return cls(Path(git(folder, "rev-parse", "--show-toplevel").strip()).resolve())
+        try:
+            return cls(Path(git(folder, "rev-parse", "--show-toplevel").strip()).resolve())
+        except RaytrainError as error:
+            if "not a git repository" in str(error):
+                raise RaytrainError(f"{folder} is not in a git repository.") from None
+            raise
 
     def commit_of(self, ref: str) -> str:
         try:
@@ -124,13 +129,17 @@ class Repository:
         return False
 
     def export(self, commit: str, folder: Path) -> None:
-        """As a checkout would write it, with the submodules that are checked out here."""
+        """As a checkout here would write it: as sparse, and with the same submodules.
+
+        A partial clone fetches the contents that it lacks for that, in one request.
+        """
         folder.mkdir(parents=True, exist_ok=True)
         # `git archive` would leave out what is export-ignore, and a worktree is recorded in .git.
         index = folder.with_name(f".{folder.name}.raytrain-index")
-        env = {"GIT_INDEX_FILE": str(index)}
-        git(self.top, "read-tree", commit, env=env)
-        git(self.top, "checkout-index", "--all", "--force", f"--prefix={folder}/", env=env)
+        env = {"GIT_INDEX_FILE": str(index), "GIT_WORK_TREE": str(folder)}
+        if self._has_lfs_pointers():
+            env["GIT_LFS_SKIP_SMUDGE"] = "1"
+        git(self.top, "read-tree", "-u", "--reset", "--no-recurse-submodules", commit, env=env)
         entries = git(self.top, "ls-files", "--stage", "-z", env=env).split("\0")
         index.unlink()
         for entry in entries:
@@ -138,12 +147,23 @@ class Repository:
             if fields.startswith(SUBMODULE) and (self.top / name / ".git").exists():
                 Repository(self.top / name).export(fields.split()[1], folder / name)
 
+    def _has_lfs_pointers(self) -> bool:
+        """Whether the working tree does without LFS's files, so that the other side is to too."""
+        names = git(self.top, "ls-files", "-z", ":(attr:filter=lfs)").split("\0")[:-1]
+        paths = [path for name in names if (path := self.top / name).is_file()]
+        return bool(paths) and all(map(_is_lfs_pointer, paths))
+
     def files(self) -> list[str]:
         """Those that are tracked, or could be. An environment that is not ignored is left out."""
         names = git(self.top, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
         return sorted(
             {name for name in names.split("\0") if name and is_own(self.top / name, self.top)}
         )
+
+
+def _is_lfs_pointer(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b"git-lfs" in file.readline(100)
 
 
 def files_in(folder: Path) -> list[str]:

@@ -1,6 +1,7 @@
 """Who used the CPUs between two moments: this run, other programs, or the hypervisor."""
 
 import contextlib
+import itertools
 import os
 import time
 from collections import defaultdict
@@ -38,6 +39,8 @@ class Snapshot:
     idle: float
     steal: float
     container: float | None = None
+    listed_cpus: int | None = None
+    """How many the idle time is of. It is 0 where the kernel keeps no such times."""
     ours: dict[int, float] = field(default_factory=dict)
     """CPU seconds by pid, without the process that takes the snapshots."""
     sampler: float = 0.0
@@ -63,9 +66,11 @@ def second_snapshot(roots: Collection[int], first: Snapshot) -> Snapshot:
 
 
 def machine_counters() -> Snapshot:
+    each = _cpu_times(allowed_cpus())
     return Snapshot(
-        idle=sum(idle_seconds(allowed_cpus())),
-        steal=sum(getattr(cpu, "steal", 0.0) for cpu in _cpu_times(allowed_cpus())),
+        idle=sum(map(_idle, each)),
+        steal=sum(getattr(cpu, "steal", 0.0) for cpu in each),
+        listed_cpus=len(each) if any(map(any, each)) else 0,
         container=cgroup_seconds(),
         clock=monotonic(),
     )
@@ -156,7 +161,12 @@ def running_on(pids: Iterable[int]) -> int | None:
 
 
 def idle_seconds(cpus: Sequence[int]) -> list[float]:
-    return [cpu.idle + getattr(cpu, "iowait", 0.0) for cpu in _cpu_times(cpus)]
+    """Of each of those. Under lxcfs the kernel lists fewer, whose times then serve in turn."""
+    return list(itertools.islice(itertools.cycle(map(_idle, _cpu_times(cpus))), len(cpus)))
+
+
+def _idle(times: Any) -> float:
+    return float(times.idle + getattr(times, "iowait", 0.0))
 
 
 def _cpu_times(cpus: Sequence[int]) -> list[Any]:
@@ -169,7 +179,8 @@ def between(
     start: Snapshot, end: Snapshot, cpus: int | None = None, limit: float | None = None
 ) -> dict[str, float]:
     """The CPU figures of a `Reading`, on `cpus` cores of which a quota grants `limit`."""
-    cpus, limit = cpus or len(allowed_cpus()), limit or cpu_limit()
+    cpus = cpus or end.listed_cpus or len(allowed_cpus())
+    limit = min(cpus, limit or cpu_limit())
     wall = end.clock - start.clock
     steal = end.steal - start.steal
     sampler = end.sampler - start.sampler
@@ -180,6 +191,8 @@ def between(
     others = max(
         sum(_used(start.foreign, end.foreign)), _total(end.foreign) - _total(start.foreign)
     )
+    if end.listed_cpus == 0:
+        busy = sum(ours) + others
     over_quota = 0.0
     if start.container is not None and end.container is not None:
         inside = end.container - start.container - sampler

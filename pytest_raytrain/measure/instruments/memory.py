@@ -16,6 +16,8 @@ class PeakMemory:
 
     def __init__(self, ours: Iterable[int], others: Iterable[int]) -> None:
         self.bytes = 0
+        # gVisor does not, and there the object store would count once for each worker.
+        self.tells_shared_pages = getattr(psutil.Process().memory_info(), "shared", 0) > 0
         self._held: dict[int, int] = {}
         self._tree = ProcessTree(ours, others)
         self._servers: set[int] = set()

@@ -59,6 +59,8 @@ class Sampler:
         }
         for probe in self._probes.values():
             probe()  # The first call imports and allocates.
+        # A probe takes under a millisecond, and gVisor's CPU clocks tick only every 10 ms.
+        self._is_coarse = min(_cpu_seconds_of(python_probe) for _ in range(5)) == 0
         self._cpus = allowed_cpus()
         self._stop = threading.Event()
         self._gpus: GpuUse | None = None
@@ -102,7 +104,9 @@ class Sampler:
             if len(times) >= 4 and min(times) > 0
         }
         gpus = self._gpus.fields() if self._gpus else {}
-        return {"probes": probes, "memory": self._memory.bytes, **use, **gpus}
+        memory = self._memory.bytes if self._memory.tells_shared_pages else None
+        fields = {"probes": probes, "memory": memory, "coarse": self._is_coarse or None}
+        return fields | use | gpus
 
     def _sample(self, period_s: float) -> None:
         idle, ours = cpu_use.idle_seconds(self._cpus), list(self._before.ours)
@@ -117,10 +121,7 @@ class Sampler:
             with contextlib.suppress(AttributeError, OSError):
                 os.sched_setaffinity(0, cores)
             for name, probe in self._probes.items():
-                # CPU time, so that waiting behind the code under test does not count.
-                start = time.thread_time()
-                probe()
-                self._times[name].append(time.thread_time() - start)
+                self._times[name].append(_cpu_seconds_of(probe))
             if self._gpus:
                 self._gpus.sample()
             if next(periods) % _PERIODS_A_MEMORY_SAMPLE == 0:
@@ -132,6 +133,13 @@ class Sampler:
         self._memory.sample()
         if self._gpus:
             self._gpus.find_ours(self._memory.pids)
+
+
+def _cpu_seconds_of(probe: Callable[[], object]) -> float:
+    """CPU time, so that waiting behind the code under test does not count."""
+    start = time.thread_time()
+    probe()
+    return time.thread_time() - start
 
 
 def _trimmed_mean(times: list[float]) -> float:

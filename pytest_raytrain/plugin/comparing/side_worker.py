@@ -23,7 +23,6 @@ from pytest_raytrain.plugin.selection import is_measured
 from pytest_raytrain.plugin.services import services_of
 from pytest_raytrain.plugin.signals import abandon_run, stop_on_sigterm
 from pytest_raytrain.plugin.stash import BENCHMARK, MEASURED_TEST, PARTNER
-from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.environment import despite_imports
 from pytest_raytrain.process.watchdog import watch
 from pytest_raytrain.process.writes import WriteWatch
@@ -52,7 +51,7 @@ class SideWorker:
         self._partner.send(Hello())
         launch = self._partner.receive()
         assert isinstance(launch, Launch)
-        self._launch = launch
+        self._launch, self._partner.whole_turns = launch, launch.whole_turns
         for name in _SWITCHED_OFF.keys() & vars(config.option).keys():
             setattr(config.option, name, _SWITCHED_OFF[name])
         if launch.paths is not None:
@@ -161,7 +160,7 @@ class SideWorker:
     @pytest.hookimpl(tryfirst=True, optionalhook=True)
     def pytest_timeout_set_timer(self, settings: Any) -> bool:
         """pytest-timeout's own timer would count the other side's turns."""
-        self._time_limit = monotonic() + settings.timeout
+        self._time_limit = self._partner.own_time() + settings.timeout
         return True
 
     @pytest.hookimpl(tryfirst=True, optionalhook=True)
@@ -170,7 +169,7 @@ class SideWorker:
         return True
 
     def _overdue(self) -> str | None:
-        if monotonic() <= self._time_limit:
+        if self._partner.own_time() <= self._time_limit:
             return None
         return "Timeout: the test is past its time limit."
 

@@ -1,0 +1,21 @@
+name: Throughput
+
+on:
+  pull_request:
+  # Without this, a required check would stall a merge queue.
+  merge_group:
+
+permissions:
+  contents: read
+  pull-requests: write
+
+jobs:
+  throughput:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0
+      # Write where your copy of the plugin is, and its tag.
+      - uses: YOUR-ORG/pytest-raytrain@v0.3.0
