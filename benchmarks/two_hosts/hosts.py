@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 HEAD, WORKER = "10.77.0.1", "10.77.0.2"
-WORKER_CPUS = 4
+WORKER_CPUS = 2
 OPTIONS = [
     f"--raytrain-address={HEAD}:6379",
     f"--raytrain-s3=http://{HEAD}:9000",
@@ -41,13 +41,16 @@ _VARIABLES = {
 }
 _RAY_START = [sys.executable, "-m", "ray.scripts.scripts", "start", "--disable-usage-stats"]
 _RAY_START += ["--object-store-memory=400000000"]
-# Its arguments are the folders to hide, and after a `--` the command that starts its node.
+# Its arguments are Python's folder, which stays in sight wherever it lies; the folders to hide; and
+# after a `--` the command that starts its node.
 _WORKER = f"""
 set -e
 until ip link show wire >/dev/null 2>&1; do sleep 0.05; done
 ip addr add {WORKER}/24 dev wire; ip link set wire up; ip link set lo up
 cd /
-while [ "$1" != -- ]; do mount -t tmpfs none "$1"; shift; done; shift
+python=$1; shift; exec 3<"$python"
+while [ "$1" != -- ]; do mkdir -p "$1"; mount -t tmpfs none "$1"; shift; done; shift
+mkdir -p "$python" "$HOME"; mount --no-canonicalize --rbind /proc/self/fd/3 "$python"; exec 3<&-
 echo '{{}}' >"$HOME/ray_bootstrap_config.yaml"
 while true; do "$@" || true; done
 """
@@ -72,9 +75,9 @@ def _run(cores: str, command: Sequence[str], folder: Path) -> int:
 
         node = [*_RAY_START, f"--address={HEAD}:6379", f"--node-ip-address={WORKER}", "--block"]
         node += [f"--num-cpus={WORKER_CPUS}", f'--resources={{"MOCK_GPU": {WORKER_CPUS}}}']
-        hidden = [_PLUGIN, Path.cwd(), "/dev/shm", folder]
+        folders = [sys.prefix, _PLUGIN, Path.cwd(), "/dev/shm", "/tmp"]
         pinned = ["taskset", "--cpu-list", cores, *node]
-        worker = start(*_A_NEW_HOST, "sh", "-c", _WORKER, "sh", *hidden, "--", *pinned)
+        worker = start(*_A_NEW_HOST, "sh", "-c", _WORKER, "sh", *folders, "--", *pinned)
         _connect(worker.pid)
         start("minio", "server", "--quiet", f"--address={HEAD}:9000", folder / "store")
         head = ["--head", f"--node-ip-address={HEAD}", "--num-cpus=0", "--include-dashboard=false"]

@@ -128,9 +128,9 @@ class IngestCase:
                 raise RaytrainError(
                     f"This case needs {needed / 1e9:.1f} GB of {resource.replace('_', ' ')} on one "
                     f"node, and the largest has {most / 1e9:.1f} GB beside its workers: "
-                    f"{in_flight} batches are in flight, each of {self.batch_size} rows × {self.image_columns} images = "
-                    f"{batch / 1e9:.2f} GB. Lower batch_size, image_columns or prefetch_batches "
-                    "with --raytrain-set, or use a larger cluster."
+                    f"{in_flight} batches are in flight, each of {self.batch_size} rows × "
+                    f"{self.image_columns} images = {batch / 1e9:.2f} GB. Lower batch_size, "
+                    "image_columns or prefetch_batches with --raytrain-set, or use larger nodes."
                 )
 
 

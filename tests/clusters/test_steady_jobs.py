@@ -36,12 +36,12 @@ def scored(**options):
 class Table(ray.data.Datasink):
     """As a table format's sink, it commits only at the end."""
 
-    def __init__(self, folder):
-        self.heard, self.folder = [], folder
+    def __init__(self, folder, seconds=0.3):
+        self.heard, self.folder, self.seconds = [], folder, seconds
 
     def write(self, blocks, ctx):
         with (self.folder / str(ctx.task_idx)).open("w") as file:
-            time.sleep(0.3)
+            time.sleep(self.seconds)
             file.write("whole")
 
     def on_write_complete(self, result):
@@ -121,7 +121,7 @@ REFUSED = {
 }
 
 
-def test_a_job_that_cannot_be_steady_says_why(ray_cluster, subtests):
+def test_a_job_that_cannot_be_steady_says_why(ray_cluster, subtests, tmp_path):
     def measure(job, count=None):
         take_rounds(steady_job(job, count, None), Harness(timeout_s=120), lambda _: False)
 
@@ -130,6 +130,10 @@ def test_a_job_that_cannot_be_steady_says_why(ray_cluster, subtests):
             measure(job)
     with pytest.raises(RaytrainError, match="a function of a batch that it writes"):
         measure(scored, count=1000)
+    quick, unfused = ray.data.range(100, override_num_blocks=20), {"num_cpus": 0.5}
+    slow_table = Table(tmp_path, seconds=1)
+    with pytest.raises(RaytrainError, match="had only its write left"):
+        measure(lambda: quick.write_datasink(slow_table, concurrency=1, ray_remote_args=unfused))
     with pytest.raises(Exception, match="the model is broken"):
         measure(lambda: ray.data.range(4).map_batches(broken))
 

@@ -31,13 +31,13 @@ import pytest, ray.data
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from mine import steps
 from pytest_raytrain import metered
+from pytest_raytrain.measure.instruments import profiler
 
+profiler._ENOUGH_S = 1
 pytestmark = pytest.mark.throughput(min_rounds=2, max_rounds=2)
 
 def rows(blocks):
-    pool = ray.data.TaskPoolStrategy(size=1)
-    numbers = ray.data.range(blocks, override_num_blocks=blocks)
-    return numbers.map_batches(steps.on_the_worker, compute=pool)
+    return ray.data.range(blocks, override_num_blocks=blocks).map_batches(steps.on_the_worker)
 
 def test_stream(throughput, ray_cluster):
     throughput.stream(lambda: rows(1000).iter_batches(batch_size=1))
@@ -106,7 +106,7 @@ def test_a_stream_a_job_and_a_fit_are_measured_and_profiled_on_the_worker(repo, 
     assert (done.status, len(done.results)) == (0, 3)
     for result in done.results:
         facts, rounds = result["machine"]["facts"], result["measurement"]["runs"][0]["rounds"]
-        assert (facts["cores"], facts["nodes"], facts["ray_cpus"]) == ("1", "1", "4")
+        assert (facts["cores"], facts["nodes"], facts["ray_cpus"]) == ("1", "1", "2")
         assert {round_["machine"]["cpus"] for round_ in rounds} == {1}
         assert result["setting"]["cluster"] == "mock-gpu-attached"
         hottest = result["hot_spots"][0]

@@ -92,7 +92,8 @@ def test_under_lxcfs_the_cpus_that_the_kernel_lists_are_the_machine(monkeypatch)
 def test_under_gvisor_a_sleep_is_no_work_and_what_cannot_be_read_is_left_out(monkeypatch):
     ticks = itertools.count()
     monkeypatch.setattr(time, "thread_time", lambda: next(ticks) // 25 / 100)
-    monkeypatch.setattr(psutil.Process, "memory_info", lambda _: SimpleNamespace(rss=9, shared=0))
+    unshared = SimpleNamespace(rss=9, shared=0)
+    monkeypatch.setattr(psutil._pslinux.Process, "memory_info", lambda _: unshared)
     found = a_sleep_as_read(monkeypatch, lambda: [Times(0, 0, 0, 0, 0)] * 16)
     assert (found.coarse, found.probes, found.memory, found.own < 1) == (True, {}, None, True)
 

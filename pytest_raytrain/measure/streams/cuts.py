@@ -153,3 +153,10 @@ def is_winding_down(rounds: Sequence[Round], looks: Sequence[Backlogs]) -> bool:
         if 2 * worked >= len(rounds) and name in looks[-1] and looks[-1][name].finished:
             return True
     return False
+
+
+def was_only_writing(start: Backlogs, end: Backlogs) -> bool:
+    """Whether all of a job's operators but its last had finished before this round began."""
+    earlier = list(start.values())[:-1]
+    is_one_dataset = start.keys() == end.keys()
+    return is_one_dataset and bool(earlier) and all(operator.finished for operator in earlier)

@@ -20,6 +20,7 @@ from pytest_raytrain.measure.streams.cuts import (
     draining,
     draining_a_queue,
     is_winding_down,
+    was_only_writing,
 )
 from pytest_raytrain.measure.streams.timing import Stretch, Stretches
 from pytest_raytrain.model.measurement import FIRST_BATCH, Round, Run
@@ -91,6 +92,10 @@ def stream(iterate: Callable[[], Stretches], setup: Setup, flow: Flow = BATCHES)
                     _ran_out(
                         taken, rows, stretch.rows_needed, harness.unit, flow, "ran out of input"
                     )
+                    return
+                if number and not flow.has_consumer and was_only_writing(*looks[-2:]):
+                    how = "had only its write left"
+                    _ran_out(taken, rows, stretch.rows_needed, harness.unit, flow, how)
                     return
                 # Afresh each time, since two slow rounds make any before them look drained.
                 taken = _settled(cut, looks, flow, in_turns=harness.rounds_ended is not None)
