@@ -32,10 +32,10 @@ def test_classify_images(
     job = case.prepare(image_corpus, ray_cluster)
     # The measured job is ended in its midst, so a short one shows that no row is left out.
     job.run(CHECKED_ROWS)
-    whole = job.written()
+    (whole,) = job.written()
     assert whole["id"].to_pylist() == list(range(CHECKED_ROWS))
     throughput.check("first scores", whole["score"][:8], rtol=0.02)
 
     measured = throughput.job(job.run, steady=True)
-    ids = job.written(1)["id"]
-    assert len(ids.unique()) == len(ids) >= measured.rows
+    runs = [table["id"] for table in job.written()[1:]]
+    assert sum(len(ids.unique()) for ids in runs) == sum(map(len, runs)) >= measured.rows

@@ -16,6 +16,7 @@ from pytest_raytrain.measure.streams import rounds as stream_rounds
 from pytest_raytrain.measure.streams.steady_job import steady_job
 from pytest_raytrain.measure.streams.timing import time_stream
 from pytest_raytrain.model.accelerators import Step, check_step
+from pytest_raytrain.model.checks import DEFAULT_RTOL
 from pytest_raytrain.model.measurement import CALL, FIT, JOB, PASS, STEADY_JOB, STREAM, Better
 
 if TYPE_CHECKING:
@@ -143,7 +144,7 @@ class Throughput:
                 raise RaytrainError(f"train_s= is for a fit, and {target.name} makes none.")
             return self._test.measure(kind, source, unit, work)
 
-    def check(self, name: str, value: object, rtol: float = 1e-6) -> None:
+    def check(self, name: str, value: object, rtol: float = DEFAULT_RTOL) -> None:
         """Keep a small summary of the output with the baseline. Another value is `changed`."""
         self._test.check(name, value, rtol)
 

@@ -10,7 +10,7 @@ from pytest_raytrain.compare.side import OTHER, OURS, NotTogetherError, Side, ru
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate import stopping
 from pytest_raytrain.model.findings import Apart, Missing
-from pytest_raytrain.model.measurement import CONTINUOUS, TIME_UNITS, Samples
+from pytest_raytrain.model.measurement import CONTINUOUS, PEAK_GPU_MEMORY, TIME_UNITS, Samples
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.report import comparing
@@ -75,6 +75,9 @@ def set_up(sides: Sequence[Side], present: Sequence[int], test: PairedTest) -> d
 
 
 def check_together(ready: Sequence[Ready]) -> None:
+    # In a container NVML may tell only what the whole device holds, which is both sides' memory.
+    if any(side.result.rules and PEAK_GPU_MEMORY in side.result.rules.metrics for side in ready):
+        raise NotTogetherError(Apart("gpu memory"))
     if len({side.result.setting.get("object_store") for side in ready}) > 1:
         raise NotTogetherError(Apart("memory"))
     if len({(side.kind, side.repeats) for side in ready}) > 1:

@@ -7,7 +7,7 @@ from pytest_raytrain.gate.change import Change
 from pytest_raytrain.gate.comparison import Comparison, compare
 from pytest_raytrain.gate.judge import judge
 from pytest_raytrain.model.figures import by_itself
-from pytest_raytrain.model.measurement import Measurement
+from pytest_raytrain.model.measurement import DEATHS, Measurement
 from pytest_raytrain.model.rules import Rules
 
 
@@ -27,8 +27,9 @@ class SecondOpinion:
 def is_wanted(saved: Measurement | None, now: Measurement, rules: Rules, mode: str) -> bool:
     """The test has a baseline. `saved` is None where that is of another class or cluster."""
     judgement = judge(saved, now, rules)
-    # Neither is a matter of the machine's noise, so a second opinion could only hide it.
-    if judgement.comparison.differences or judgement.broken_limits:
+    has_deaths = not judgement.comparison.metrics.keys().isdisjoint(DEATHS)
+    # None of these is a matter of the machine's noise, so a second opinion could only hide it.
+    if judgement.comparison.differences or judgement.broken_limits or has_deaths:
         return False
     if rules.same_inputs:
         return mode == "always"

@@ -11,6 +11,7 @@ from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.model.measurement import Check
 from pytest_raytrain.text import printable
 
+DEFAULT_RTOL = 1e-6
 _MOST_CHARACTERS = 2500
 
 
@@ -58,6 +59,8 @@ def agree(before: JsonValue, now: JsonValue, rtol: float) -> bool:
     if isinstance(before, dict) and isinstance(now, dict):
         same_keys = before.keys() == now.keys()
         return same_keys and all(agree(before[key], now[key], rtol) for key in now)
+    if isinstance(before, int) and isinstance(now, int) and rtol <= DEFAULT_RTOL:
+        return before == now  # The default is for rounding, of which a count has none.
     if isinstance(before, int | float) and isinstance(now, int | float):
         # A hash may be a whole number, and one that is too large for a float.
         return before == now or abs(before - now) / max(abs(before), abs(now)) <= rtol

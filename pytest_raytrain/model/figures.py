@@ -4,14 +4,21 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from pytest_raytrain.model.deaths import deaths_in
-from pytest_raytrain.model.measurement import PEAK_MEMORY, Inputs, Measurement, Round, Run
+from pytest_raytrain.model.measurement import (
+    PEAK_GPU_MEMORY,
+    PEAK_MEMORY,
+    Inputs,
+    Measurement,
+    Round,
+    Run,
+)
 from pytest_raytrain.model.readings import counted, counted_runs
 
 # The built-in metrics that are read off the machine, each with its field of a `Reading`.
 OF_THE_MACHINE = {
     PEAK_MEMORY: "memory",
     "gpu_utilisation": "gpu",
-    "peak_gpu_memory_bytes": "gpu_memory",
+    PEAK_GPU_MEMORY: "gpu_memory",
 }
 
 

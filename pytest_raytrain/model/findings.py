@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 class Apart(NamedTuple):
     """Why two sides cannot both be alive, and so take turns in whole runs."""
 
-    reason: Literal["gpu", "memory", "ways", "fed", "stuck", "failed", "own timing"]
+    reason: Literal["gpu", "gpu memory", "memory", "ways", "fed", "stuck", "failed", "own timing"]
     side: str = ""
     detail: str = ""
 

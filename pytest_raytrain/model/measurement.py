@@ -15,6 +15,7 @@ CONTINUOUS = (STREAM, STEADY_JOB)
 # The metrics for the time of a run's warm-up round, and for the wait for a first batch.
 WARM_UP, FIRST_BATCH = "warm_up_s", "first_batch_s"
 STARTUP, PEAK_MEMORY = "startup_s", "peak_memory_bytes"
+PEAK_GPU_MEMORY = "peak_gpu_memory_bytes"
 MEMORY_GROWTH = "memory_growth_bytes_per_s"
 # All that the object stores held, and the part of it to which Ray had a reference.
 PEAK_STORE, PEAK_REFERENCED = "peak_object_store_bytes", "peak_referenced_bytes"

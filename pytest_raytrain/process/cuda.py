@@ -35,12 +35,15 @@ class GpuSpan:
         return cls(cuda) if cuda and not cuda.is_current_stream_capturing() else None
 
     def end(self) -> None:
-        self._end = self._event(self._stream)
-        self._missed_s = missed().seconds - self._missed_s
+        """Only the first call counts."""
+        if self._end is self._start:
+            self._end = self._event(self._stream)
+            self._missed_s = missed().seconds - self._missed_s
 
     def seconds(self) -> float | None:
         """From its beginning to its end, or None while the GPU has yet to get there."""
-        if not self._end.query():
+        # Asking would break the capture of a graph.
+        if self._cuda.is_current_stream_capturing() or not self._end.query():
             return None
         return max(0.0, float(self._start.elapsed_time(self._end)) / 1000 - self._missed_s)
 
@@ -60,5 +63,8 @@ class GpuSpan:
 
 @functools.cache
 def _empty_stream(cuda: ModuleType, device: object) -> Any:
-    """An event on it waits for no work, and so reads the GPU's clock."""
-    return cuda.Stream(device)
+    """An event on it waits for no work, and so reads the GPU's clock.
+
+    torch deals out each priority's streams in turn, and few programs ask for this priority.
+    """
+    return cuda.Stream(device, priority=-1)

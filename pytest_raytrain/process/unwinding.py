@@ -6,7 +6,9 @@ of the user's frames is traced, and the exception is raised again at any line th
 
 import ast
 import contextlib
+import ctypes
 import sys
+import threading
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any, NoReturn
@@ -45,6 +47,13 @@ def cut_short() -> NoReturn:
         # Python stops tracing once a trace function has raised, so the next call starts it again.
         sys.setprofile(trace_frames)
     raise CutShort
+
+
+def cut_thread_short(thread: threading.Thread) -> None:
+    """The exception is raised there at its next line of Python."""
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(
+        ctypes.c_ulong(thread.ident or 0), ctypes.py_object(CutShort)
+    )
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.unwinding import cut_short
@@ -27,6 +27,14 @@ _FINISHING_S, _POLL_S = 60, 0.1
 _ENDED = "The measurement has enough rounds, and has ended the job."
 
 
+class Write(NamedTuple):
+    """One that is about to begin."""
+
+    earlier_work: str | None
+    """What must end before it can write any row."""
+    replaces_remote_data: bool
+
+
 class JobEndedError(Exception):
     """It is an Exception, so that Ray tells the sink of a failure and commits nothing."""
 
@@ -39,12 +47,11 @@ class RunningWrites:
     def __init__(
         self,
         on_written: Callable[[int], object],
-        on_earlier_work: Callable[[str], object],
+        on_write: Callable[[Write], object],
         *,
         counted: bool = False,
     ) -> None:
-        """`on_earlier_work` hears, as a write begins, of work that must end before any of it."""
-        self._on_written, self._on_earlier_work = on_written, on_earlier_work
+        self._on_written, self._on_write = on_written, on_write
         self._counted, self._has_ended = counted, False
         self._executors: weakref.WeakSet[Any] = weakref.WeakSet()
         self._materialized: set[int] = set()
@@ -67,12 +74,12 @@ class RunningWrites:
         for executor in list(self._executors):
             executor.shutdown(force=True)
 
-    def _write(self, plain: Any, dataset: Any, *args: Any, **kwargs: Any) -> None:
-        if earlier := self._earlier_work(dataset._logical_plan.dag):
-            self._on_earlier_work(earlier)
+    def _write(self, plain: Any, dataset: Any, datasink: Any, **options: Any) -> None:
+        earlier_work = self._earlier_work(dataset._logical_plan.dag)
+        self._on_write(Write(earlier_work, _replaces_remote_data(datasink)))
         try:
             if not self._has_ended:
-                plain(dataset, *args, **kwargs)
+                plain(dataset, datasink, **options)
         except Exception:
             if not self._has_ended:
                 raise
@@ -116,6 +123,15 @@ class RunningWrites:
                     if isinstance(upstream, RUNNING_WRITES.users_map):
                         return f"{upstream.name}, which feeds {operator.name},"
         return None
+
+
+def _replaces_remote_data(datasink: Any) -> bool:
+    modes = (getattr(datasink, name, "") for name in ("mode", "_mode"))
+    # Ray wraps a filesystem in one that retries.
+    filesystem = getattr(datasink, "filesystem", None)
+    filesystem = getattr(filesystem, "unwrap", lambda: filesystem)()
+    is_local = getattr(filesystem, "type_name", None) == "local"
+    return not is_local and any("overwrite" in str(mode).lower() for mode in modes)
 
 
 def _is_write(executor: Any) -> bool:

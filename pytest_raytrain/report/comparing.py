@@ -41,6 +41,7 @@ def _why_apart(apart: Apart) -> str:
     error = apart.detail.strip().partition("\n")[0][:200]
     reason = {
         "gpu": "the two sides do not fit on the GPU together",
+        "gpu memory": "the test gates the memory of a GPU that both sides would use",
         "memory": "the two sides do not fit in memory together",
         "ways": "the two sides measure in different ways",
         "fed": f"{apart.side} is connected to {apart.detail}, which a suspension does not stop",

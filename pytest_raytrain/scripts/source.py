@@ -17,6 +17,8 @@ from pytest_raytrain.scripts.script import Script
 from pytest_raytrain.scripts.trial import try_out
 from pytest_raytrain.train.checkpoints import moved_to
 
+_GUESS = "cut into rounds, and ended in its first long write; steady=False runs it whole"
+
 
 @dataclass(frozen=True)
 class Measuring:
@@ -33,9 +35,7 @@ def kind_and_source(script: Script, how: Measuring) -> tuple[str, Source]:
     first = Harness(timeout_s=host.timeout_s, give_up=host.give_up, location=host.connection)
     if setup:
         first.within_deadline(f"The setup of {name}", setup)
-    # A job near the limit would otherwise be long in one run and short in the next.
-    kind = host.earlier_kind() if how.steady is None else STEADY_JOB if how.steady else JOB
-    trial = first.within_deadline(name, lambda: try_out(script, kind))
+    trial = first.within_deadline(name, lambda: try_out(script, how.steady))
     if not any(trial):
         raise RaytrainError(
             f"{name} ran to its end, and neither fitted a Ray Train V2 trainer nor wrote a dataset "
@@ -65,6 +65,6 @@ def kind_and_source(script: Script, how: Measuring) -> tuple[str, Source]:
         host.checkpoints()  # Its store, if it needs one, is part of the baseline's key.
         return FIT, sources.runs(fit, setup)
     if trial.is_long_job or how.steady:
-        return STEADY_JOB, steady_job(job, how.count, setup)
+        return STEADY_JOB, steady_job(job, how.count, setup, None if how.steady else _GUESS)
     timed = time_job if trial.writes else time_drawing
     return JOB, sources.passes(lambda _: timed(job, how.count), setup)

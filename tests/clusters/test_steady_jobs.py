@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from contextlib import closing
 
 import pytest
 import ray
@@ -10,8 +11,10 @@ import ray.data
 
 from pytest_raytrain import RaytrainError
 from pytest_raytrain.measure.loop import Harness, take_rounds
+from pytest_raytrain.measure.streams import steady_job as steady
 from pytest_raytrain.measure.streams.steady_job import steady_job
 from pytest_raytrain.plugin import verdicts
+from pytest_raytrain.ray_compat.running_writes import RunningWrites
 from pytest_raytrain.scripts import trial
 
 TWO_ROUNDS = pytest.mark.throughput(min_rounds=2, max_rounds=2)
@@ -166,10 +169,36 @@ def test_a_script_that_writes_for_long_is_cut_into_rounds(throughput, ray_cluste
 
 
 @TWO_ROUNDS
-@pytest.mark.parametrize(("line", "kind"), [("import ray.train", None), ("", "job")])
+@pytest.mark.parametrize(("line", "kind"), [("import beside", None), ("", "job")])
 def test_a_script_runs_whole_if_it_may_train_or_its_baseline_did(
     throughput, ray_cluster, script, monkeypatch, line, kind
 ):
     monkeypatch.setattr(verdicts, "earlier_kind", lambda _: kind)
     script.write_text(SCRIPT % (line, 4, 4))
+    script.with_name("beside.py").write_text("def later():\n    import ray.train")
     assert throughput.script(script, [script.parent / "out"], count=1000).rows == 2000
+
+
+def test_only_an_overwrite_in_a_remote_store_could_not_be_undone(ray_cluster, s3_store, tmp_path):
+    heard, rows = [], ray.data.range(1)
+    with RunningWrites(int, lambda write: heard.append(write.replaces_remote_data)).following():
+        rows.write_csv(tmp_path, mode=ray.data.SaveMode.OVERWRITE)
+        for mode in (ray.data.SaveMode.APPEND, ray.data.SaveMode.OVERWRITE):
+            rows.write_csv(s3_store.path("replaced"), filesystem=s3_store.filesystem, mode=mode)
+    assert heard == [False, False, True]
+
+
+def test_a_job_that_is_between_two_writes_is_ended_too(ray_cluster, tmp_path, monkeypatch):
+    def job():
+        try:
+            ray.data.range(1).write_csv(tmp_path)
+            while True:
+                time.sleep(0.05)
+        finally:
+            (tmp_path / "ended").touch()
+
+    monkeypatch.setattr(steady, "_ENDING_S", 1)
+    with closing(steady._written(job, None)) as written:
+        assert next(written) == 1
+        time.sleep(2)
+    assert (tmp_path / "ended").exists()

@@ -132,7 +132,7 @@ def test_inference_writes_every_row_once_and_scores_it_by_its_image(ray_mock_gpu
         corpus = storage.stage_images(None, 5)
         job = InferenceCase(batch_size=3, actors=2).prepare(corpus, ray_mock_gpu_cluster)
         job.run(12)
-        written = job.written().to_pydict()
+        written = job.written()[0].to_pydict()
     assert written["id"] == list(range(12))
     assert written["score"][5:] == pytest.approx(written["score"][:7], rel=1e-3)
     assert len({round(score, 4) for score in written["score"][:5]}) == 5

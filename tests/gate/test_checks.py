@@ -8,6 +8,7 @@ import pytest
 from builders import measurement, result_of, run
 
 from pytest_raytrain import Gate, RaytrainError
+from pytest_raytrain.gate.second_opinion import is_wanted
 from pytest_raytrain.measure.metrics import BUILT_IN
 from pytest_raytrain.model.checks import new_check
 from pytest_raytrain.model.figures import joined
@@ -28,8 +29,9 @@ def checked(value, seconds=1.0, rtol=1e-6, name="sum"):
     [
         (1.0, 1.0000001, 1e-6, True),
         (1.0, 1.00001, 1e-6, False),
-        (10**7, 10**7 + 1, 0, False),
-        (10**400, 2 * 10**400, 1e-6, False),
+        (10**7, 10**7 + 1, 1e-6, False),
+        (10**7, 10**7 + 1, 0.01, True),
+        (10**400, 2 * 10**400, 0.01, False),
         (0.0, 0, 0, True),
         (np.float32([0.5, 2]), pa.array([0.5, 2.0]), 0, True),
         ([1e9, 0.5], [1e9, 0.6], 1e-6, False),
@@ -93,6 +95,7 @@ def dying(seconds=1.0, **counts):
 def test_a_death_fails_where_the_baseline_had_none_even_at_full_speed(name):
     found = result_of(dying(), joined([dying(**{name: 2}), dying()]), Rules(same_inputs=True))
     assert (found.verdict, found.metrics[name].value) == ("regressed", 2)
+    assert not is_wanted(dying(), dying(**{name: 2}), Rules(), "auto")
     assert f'metrics={{"{name}": Gate(max=2)}}' in found.failure
 
 

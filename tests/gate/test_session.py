@@ -66,6 +66,10 @@ def test_two_sides_that_fit_on_a_gpu_take_turns_by_rounds_and_never_in_slices():
 
 TIMED = {"rules": Rules(metrics={"m": Gate()}), "once": {"m": 1.0}, "unit": "s"}
 APART = {
+    "the test gates the memory of a GPU that both sides would use": {
+        "rules": Rules(metrics={"peak_gpu_memory_bytes": Gate()}),
+        "in_rounds": {"peak_gpu_memory_bytes": 1.0},
+    },
     "the two sides do not fit on the GPU together": {**ON_A_GPU, "gpu_fullness": 0.95},
     "main is connected to a server, which a suspension does not stop": {"peer": "a server"},
     "it failed on main while both sides were alive (Address in use)": {"beside_another": "fails"},

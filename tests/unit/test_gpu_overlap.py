@@ -22,7 +22,7 @@ class Cuda:
         self.is_initialized, self.is_current_stream_capturing = (lambda: True), bool
         self.max_memory_allocated, self.current_stream = int, lambda: self.stream
 
-    def Stream(self, device):
+    def Stream(self, device, priority=0):
         return SimpleNamespace(device=device, busy_until=0.0)
 
     def Event(self, enable_timing):

@@ -79,6 +79,7 @@ class Meter(Observer):
         self._charged_s = 0.0
         self._passes: dict[Pass, _OpenPass] = {}
         self._blocks: deque[_Block] = deque()
+        self._counting_blocks = threading.Lock()
 
     def pass_began(self, one: Pass) -> None:
         if one.phase != TRAIN:
@@ -136,12 +137,14 @@ class Meter(Observer):
             self._end_other(one.got)
 
     @contextmanager
-    def block_timed(self, name: str) -> Iterator[None]:
+    def block_timed(self, name: str, on_gpu: GpuSpan | None = None) -> Iterator[None]:
+        """`on_gpu` is for a block that is heard of after it has run."""
         part, start, before = self._round, self._clock(), self._accounted()
         # A block in another thread, or in another phase, takes none of the round's own time.
         counts = self._other is None and threading.get_ident() == self._thread
         account = (PREPROCESS if self._loading else CONSUMER, name)
-        on_gpu, is_in_step = GpuSpan.begin(), counts and not self._loading and bool(self._passes)
+        on_gpu = on_gpu or GpuSpan.begin()
+        is_in_step = counts and not self._loading and bool(self._passes)
         yield
         seconds = self._clock() - start
         if on_gpu:
@@ -178,14 +181,15 @@ class Meter(Observer):
 
     def _count_finished_blocks(self) -> None:
         """A block lasts as long as it took the CPU or the GPU, whichever is more."""
-        while self._blocks:
-            part, name, seconds, on_gpu, is_in_step = block = self._blocks.popleft()
-            if (gpu_s := on_gpu.seconds() if on_gpu else 0.0) is None:
-                self._blocks.appendleft(block)
-                return
-            part.timers.setdefault(name, Durations()).add(max(seconds, gpu_s))
-            if is_in_step and gpu_s > seconds:
-                add(part.stage_s, {(CONSUMER, name): gpu_s - seconds, STEP: seconds - gpu_s})
+        with self._counting_blocks:
+            while self._blocks:
+                part, name, seconds, on_gpu, is_in_step = self._blocks[0]
+                if (gpu_s := on_gpu.seconds() if on_gpu else 0.0) is None:
+                    return
+                self._blocks.popleft()
+                part.timers.setdefault(name, Durations()).add(max(seconds, gpu_s))
+                if is_in_step and gpu_s > seconds:
+                    add(part.stage_s, {(CONSUMER, name): gpu_s - seconds, STEP: seconds - gpu_s})
 
     def _accounted(self) -> float:
         return self._charged_s + self._other_s

@@ -43,6 +43,8 @@ class Flow:
     alternative: str
     """For one that is too short."""
     has_consumer: bool
+    guessed: str | None = None
+    """As in a `Run`."""
 
 
 BATCHES = Flow(
@@ -130,7 +132,8 @@ def _record(taken: list[Round], flow: Flow) -> RunRecord:
     if not rounds:
         run = Run(rounds=[first])
         return RunRecord(run, built_in(run))
-    run = Run(rounds=rounds, warm_up=first, samples={flow.start: first.samples[flow.start]})
+    start = {flow.start: first.samples[flow.start]}
+    run = Run(rounds=rounds, warm_up=first, samples=start, guessed=flow.guessed)
     # Not adjusted, as no counted round holds it.
     return RunRecord(run, built_in(run) | {flow.start: SECONDS})
 

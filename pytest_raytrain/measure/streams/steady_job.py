@@ -16,16 +16,23 @@ from pytest_raytrain.measure.streams.rounds import Flow, stream
 from pytest_raytrain.measure.streams.timing import Stretch, Stretches, time_stream
 from pytest_raytrain.model.measurement import FIRST_BATCH, STARTUP
 from pytest_raytrain.model.stage_seconds import STEP, WAITED
-from pytest_raytrain.process.unwinding import until_cut_short
+from pytest_raytrain.process.unwinding import cut_thread_short, until_cut_short
 from pytest_raytrain.ray_compat.data_writes import counting_in_write_tasks
-from pytest_raytrain.ray_compat.running_writes import RUNNING_WRITES, RunningWrites, write_nowhere
+from pytest_raytrain.ray_compat.running_writes import (
+    RUNNING_WRITES,
+    RunningWrites,
+    Write,
+    write_nowhere,
+)
 
 _WHOLE = "To measure whole runs with their start, pass steady=False."
 _JOB = Flow("job", STARTUP, _WHOLE, has_consumer=False)
-_ENDING_S = 60
+_ENDING_S = 30
 
 
-def steady_job(fn: Callable[[], object], count: Count, setup: Setup) -> Source:
+def steady_job(
+    fn: Callable[[], object], count: Count, setup: Setup, guessed: str | None = None
+) -> Source:
     check_connected()
     if not RUNNING_WRITES.available:
         raise RaytrainError(f"This release of Ray cannot be followed while it writes. {_WHOLE}")
@@ -34,7 +41,7 @@ def steady_job(fn: Callable[[], object], count: Count, setup: Setup) -> Source:
             "A steady job is ended before it has read all its input, so its count= is a function "
             f"of a batch that it writes, and not a number. {_WHOLE}"
         )
-    return stream(partial(_time_job, fn, count), setup, _JOB)
+    return stream(partial(_time_job, fn, count), setup, replace(_JOB, guessed=guessed))
 
 
 def _time_job(fn: Callable[[], object], count: Count) -> Stretches:
@@ -55,7 +62,9 @@ def _written(fn: Callable[[], object], count: Count) -> Generator[int]:
     # None says that the job has returned.
     news: queue.SimpleQueue[int | BaseException | None] = queue.SimpleQueue()
 
-    def refuse(work: str) -> None:
+    def refuse_earlier_work(write: Write) -> None:
+        if (work := write.earlier_work) is None:
+            return
         news.put(
             RaytrainError(
                 f"The job writes its first row only once {work} has ended, so no round would hold "
@@ -78,7 +87,7 @@ def _written(fn: Callable[[], object], count: Count) -> Generator[int]:
         news.put(rows)
 
     has_written = threading.Event()
-    writes = RunningWrites(on_written, refuse, counted=count is not None)
+    writes = RunningWrites(on_written, refuse_earlier_work, counted=count is not None)
     job = threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True)
     with counting_in_write_tasks(block_counter(count)), writes.following():
         job.start()
@@ -90,9 +99,22 @@ def _written(fn: Callable[[], object], count: Count) -> Generator[int]:
                     yield item
         finally:
             writes.end()
-            job.join(_ENDING_S)
+            _await_end(job)
     if not has_written.is_set():
         raise RaytrainError(
             "The job neither wrote through Ray Data nor returned a Dataset, so it has no rows to "
             "cut into rounds. For batches that it draws itself, use throughput.stream."
+        )
+
+
+def _await_end(job: threading.Thread) -> None:
+    """It ends by itself in a write, but may be at other work between two."""
+    job.join(_ENDING_S)
+    if job.is_alive():
+        cut_thread_short(job)
+        job.join(_ENDING_S)
+    if job.is_alive():
+        raise RaytrainError(
+            f"The job had enough rounds, but did not end in {2 * _ENDING_S:g} s, and is still "
+            f"running. {_WHOLE}"
         )

@@ -70,10 +70,10 @@ class ImageInference:
         self._folders.append(store.path(f"inference/{uuid.uuid4().hex}"))
         predictions.write_parquet(self._folders[-1], filesystem=filesystem)
 
-    def written(self, run: int = -1) -> pa.Table:
-        """The `id`, `predicted` class and `score` of each row of that run, in the ids' order."""
+    def written(self) -> list[pa.Table]:
+        """For each run, the `id`, `predicted` class and `score` of its rows, in the ids' order."""
         filesystem = self.corpus.store.filesystem
-        return pq.read_table(self._folders[run], filesystem=filesystem).sort_by("id")
+        return [pq.read_table(path, filesystem=filesystem).sort_by("id") for path in self._folders]
 
     def _first_ids(self, files: int) -> list[int]:
         """The files go round the split, whose last one may be short."""

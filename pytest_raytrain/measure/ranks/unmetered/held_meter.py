@@ -15,6 +15,7 @@ from pytest_raytrain.measure.ranks.rank_log import RankLog
 from pytest_raytrain.measure.ranks.unmetered.cuts import Agree, CuttingMeter
 from pytest_raytrain.measure.ranks.unmetered.phases import ByNames, FoundPass, Phases
 from pytest_raytrain.model.stage_seconds import StageSeconds
+from pytest_raytrain.process.cuda import GpuSpan
 
 Mark = Callable[[], StageSeconds]
 
@@ -82,9 +83,12 @@ class HeldMeter(Observer):
 
     @contextmanager
     def block_timed(self, name: str) -> Iterator[None]:
-        block = self._meter.block_timed(name)
+        on_gpu = GpuSpan.begin()
+        block = self._meter.block_timed(name, on_gpu)
         self._hold_block(block.__enter__)
         yield
+        if on_gpu:
+            on_gpu.end()
         self._hold_block(partial(block.__exit__, None, None, None))
 
     def finish(self) -> RankLog:
