@@ -44,6 +44,9 @@ def test_save_pass_slow_down_fail(project):
         "memory_growth_bytes_per_s",
         "spilled_bytes",
         "store_cpu_share",
+        "memory_kills",
+        "worker_crashes",
+        "actor_restarts",
     }
 
     slow = project.run(small, DELAY=10)

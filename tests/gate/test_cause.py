@@ -165,7 +165,8 @@ def test_a_gated_start_that_regressed_names_its_part(metric, workers_s, expected
     def side(seconds, workers_s):
         warm_up = starting(seconds, {"starting workers": workers_s}).rounds[0]
         run = staged(1.0, USUAL).but(warm_up=warm_up, samples={metric: [seconds]})
-        return measurement(run, metrics={metric: Metric(unit="s", better="lower")})
+        kind = "fit" if metric == "startup_s" else None
+        return measurement(run, kind=kind, metrics={metric: Metric(unit="s", better="lower")})
 
     assert cause(side(3.0, 2.0), side(8.0, workers_s), Rules(metrics={metric: Gate()})) == expected
 

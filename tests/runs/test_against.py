@@ -11,6 +11,7 @@ import pytest
 from builders import ONE
 from environments import commit_all, git
 
+from pytest_raytrain.compare.protocol import VERSION
 from pytest_raytrain.compare.trees.repository import files_in
 
 TESTS = """
@@ -156,7 +157,7 @@ def test_what_cannot_be_compared_says_what_to_do(repo, tmp_path, subtests):
             done = repo.run(*options)
             assert (done.status, message in done.text) == (pytest.ExitCode.USAGE_ERROR, True)
 
-    refused("not a git repository", "--raytrain-against=main")
+    refused("is not in a git repository", "--raytrain-against=main")
     repo.write("mine.py", "SECONDS = 1")
     pinned = f"import sys\nsys.path.insert(0, {str(repo.path)!r})\n"
     repo.write("test_it.py", pinned + TESTS)
@@ -190,6 +191,7 @@ def test_a_side_with_another_release_of_the_plugin_is_refused(repo):
     repo.write("test_it.py", ONE)
     repo.write("mine.py", "SECONDS = 1")
     commit_all(repo.path)
-    done = repo.run("--raytrain-against=HEAD", "--raytrain-replay=always")
+    repo.write("mine.py", f"SECONDS = {VERSION}")
+    done = repo.run("--raytrain-against=HEAD")
     assert done.status == pytest.ExitCode.USAGE_ERROR
     assert "HEAD has another release of pytest-raytrain" in done.text
