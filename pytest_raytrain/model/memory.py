@@ -1,7 +1,7 @@
 """Whether a run's memory keeps growing."""
 
 from itertools import accumulate, pairwise
-from statistics import linear_regression, median
+from statistics import median
 
 from pytest_raytrain.model.figures import lasted_s
 from pytest_raytrain.model.measurement import Run
@@ -12,9 +12,14 @@ _LEAST_ROUNDS = 4
 
 
 def growth_bytes_per_s(run: Run) -> float | None:
-    """The slope of a least-squares line through its rounds. None for fewer than two readings."""
-    times, held = _readings(run)
-    return linear_regression(times, held).slope if len(set(times)) > 1 else None
+    """The median slope between rounds half a run apart, which a spike does not move.
+
+    None for fewer than two readings.
+    """
+    points = list(zip(*_readings(run), strict=True))
+    apart = zip(points, points[len(points) // 2 :], strict=False)
+    slopes = [(more - held) / (end - start) for (start, held), (end, more) in apart if end > start]
+    return median(slopes) if slopes else None
 
 
 def keeps_growing(run: Run) -> bool:

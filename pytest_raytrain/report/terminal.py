@@ -14,6 +14,8 @@ Line = tuple[str, str | None]
 
 _COLOURS = {"ok": "green", "improved": "green", "inconclusive": "yellow", "new": "yellow"}
 _NAMED = 3
+# Large rates widen a table. These columns then go in turn, so that its verdicts stay whole.
+_DISPENSABLE = ("adjusted", "starved", "bound by")
 
 
 def summary(results: Sequence[Result], gone: Sequence[str], width: int = 100) -> Iterator[Line]:
@@ -93,8 +95,12 @@ def _columns(
     width: int,
 ) -> Iterator[Line]:
     header, rows = list(table[0]), [list(cells.values()) for cells in table]
-    used = [index for index in range(len(header)) if any(row[index] for row in rows)]
-    widths = {index: max(len(row[index]) for row in [header, *rows]) for index in used}
+    filled = [index for index in range(len(header)) if any(row[index] for row in rows)]
+    widths = {index: max(len(row[index]) for row in [header, *rows]) for index in filled}
+    for title in _DISPENSABLE:
+        if title in header and len(heading) + sum(widths.values()) + 2 * len(widths) > width:
+            widths.pop(header.index(title), None)
+    used = list(widths)
 
     def join(row: Sequence[str]) -> str:
         return "  ".join([*(row[i].rjust(widths[i]) for i in used[:-1]), row[-1]])

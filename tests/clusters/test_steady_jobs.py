@@ -137,6 +137,15 @@ def test_a_job_that_cannot_be_steady_says_why(ray_cluster, subtests, tmp_path):
     slow_table = Table(tmp_path, seconds=1)
     with pytest.raises(RaytrainError, match="had only its write left"):
         measure(lambda: quick.write_datasink(slow_table, concurrency=1, ray_remote_args=unfused))
+
+    def pauses():
+        ray.data.range(1).write_csv(tmp_path)
+        time.sleep(max(3, 3 * (time.monotonic() - began)))
+        ray.data.range(1).write_csv(tmp_path)
+
+    began = time.monotonic()
+    with pytest.raises(RaytrainError, match=r"one pause of .* too few CPUs"):
+        measure(pauses)
     with pytest.raises(Exception, match="the model is broken"):
         measure(lambda: ray.data.range(4).map_batches(broken))
 

@@ -72,6 +72,12 @@ def test_a_leak_has_its_slope_is_said_and_fails_its_gate():
     assert result.verdict == "regressed"
 
 
+@pytest.mark.parametrize("spike", [1, 9])
+def test_a_spike_does_not_move_the_slope_of_a_leak(spike):
+    held = [8000 if number == spike else 300 + 10 * number for number in range(12)]
+    assert result_of(None, holding(held)).metrics[MEMORY_GROWTH].value == pytest.approx(5e6)
+
+
 @pytest.mark.parametrize(
     "held",
     [

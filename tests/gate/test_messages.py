@@ -50,3 +50,13 @@ def test_a_rate_stands_under_its_own_unit(units, heading, cell):
     header, first, *_ = (text for text, _ in terminal.summary(results, []))
     assert (header.split()[1], cell in first) == (heading, True)
     assert f"| test | {heading} |" in markdown.render(results, complete=True)
+
+
+def test_a_table_that_is_too_wide_loses_a_column_and_keeps_its_verdicts_whole():
+    before = measurement(run(1.0, machine=reading()))
+    results = [result_of(before, measurement(run(1.4, machine=reading(speed=1.4))))]
+    wide = [text for text, _ in terminal.summary(results, [])]
+    narrow = [text for text, _ in terminal.summary(results, [], width=len(wide[0]) - 1)]
+    assert "adjusted" in wide[0]
+    assert narrow[0].split() == [title for title in wide[0].split() if title != "adjusted"]
+    assert narrow[1].endswith(results[0].verdict)

@@ -26,7 +26,7 @@ from pytest_raytrain.measure.streams.timing import Stretch, Stretches
 from pytest_raytrain.model.measurement import FIRST_BATCH, Round, Run
 from pytest_raytrain.model.rules import SAVE_ROUNDS
 from pytest_raytrain.process.tracing import untraced
-from pytest_raytrain.text import plural
+from pytest_raytrain.text import duration, plural
 
 _LOG = logging.getLogger(__name__)
 _LEAST_ROUNDS = 3
@@ -71,7 +71,7 @@ def stream(iterate: Callable[[], Stretches], setup: Setup, flow: Flow = BATCHES)
         cut: list[Round] = []
         taken: list[Round] = []
         looks: list[Backlogs] = []
-        rows = 0
+        seen: list[Stretch] = []
         with ExitStack() as cleanup:
             reader = ThreadPoolExecutor(1)
             stretches = harness.location.stream(iterate) if flow.has_consumer else iterate()
@@ -84,20 +84,17 @@ def stream(iterate: Callable[[], Stretches], setup: Setup, flow: Flow = BATCHES)
                     stretch, readings = untraced(take, in_this_thread=number > 0)
                 if number == 0:
                     cleanup.enter_context(harness.location.fresh_workers())
-                rows += stretch.timed.rows
-                if stretch.ran_out and rows and not harness.once:
-                    _ran_out(taken, rows, stretch.rows_needed, harness.unit, flow, "ended")
+                seen.append(stretch)
+                if stretch.ran_out and any(one.timed.rows for one in seen) and not harness.once:
+                    _ran_out(taken, seen, harness.unit, flow, "ended")
                     return
                 cut.append(round_of(name, stretch.timed, readings, own))
                 looks.append(stretch.backlogs)
                 if is_winding_down([*taken[1:], cut[-1]], looks[-len(taken) - 1 :]):
-                    _ran_out(
-                        taken, rows, stretch.rows_needed, harness.unit, flow, "ran out of input"
-                    )
+                    _ran_out(taken, seen, harness.unit, flow, "ran out of input")
                     return
                 if number and not flow.has_consumer and was_only_writing(*looks[-2:]):
-                    how = "had only its write left"
-                    _ran_out(taken, rows, stretch.rows_needed, harness.unit, flow, how)
+                    _ran_out(taken, seen, harness.unit, flow, "had only its write left")
                     return
                 # Afresh each time, since two slow rounds make any before them look drained.
                 taken = _settled(cut, looks, flow, in_turns=harness.rounds_ended is not None)
@@ -138,12 +135,19 @@ def _record(taken: list[Round], flow: Flow) -> RunRecord:
     return RunRecord(run, built_in(run) | {flow.start: SECONDS})
 
 
-def _ran_out(taken: list[Round], rows: int, needed: float, unit: str, flow: Flow, how: str) -> None:
-    rounds = max(0, len(taken) - 1)
+def _ran_out(taken: list[Round], seen: list[Stretch], unit: str, flow: Flow, how: str) -> None:
+    rounds, rows = max(0, len(taken) - 1), sum(stretch.timed.rows for stretch in seen)
     # Its warm-up, or its rounds, may have been longer than the estimate takes them to be.
-    needed = max(needed, rows * max(1.5, min(4.0, (SAVE_ROUNDS + 4) / (rounds + 2))))
+    needed = max(seen[-1].rows_needed, rows * max(1.5, min(4.0, (SAVE_ROUNDS + 4) / (rounds + 2))))
     ended = f"The {flow.noun} {how} after {rows:,} {unit}"
     advice = f"It needs about {float(f'{needed:.2g}'):,.0f} {unit}, and may be endless."
+    pause_s = max(stretch.longest_wait_s for stretch in seen)
+    if not flow.has_consumer and pause_s > sum(stretch.timed.seconds for stretch in seen) / 2:
+        advice = (
+            f"Most of its time was one pause of {duration(pause_s)} between writes. Either it "
+            "needs more and smaller blocks, or Ray Data held the write back, as it does when "
+            "actors leave too few CPUs for a task of each other operator."
+        )
     if rounds < _LEAST_ROUNDS:
         raise RaytrainError(
             f"{ended}, too early to be steady: that gave {plural(rounds, 'round')} after its "

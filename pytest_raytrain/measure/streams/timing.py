@@ -36,6 +36,8 @@ class Stretch:
     """At its end."""
     rows_needed: int
     """About as many as a save would take."""
+    longest_wait_s: float
+    """Between two of its batches."""
     ran_out: bool = False
 
 
@@ -73,7 +75,8 @@ class _Tally:
             samples |= utilisation(steps_s, seconds)
             stage_s = with_step(stage_s, seconds, seconds - sum(waits))
             timed = TimedPass(rows, seconds, batches, samples, stage_s)
-            return Stretch(timed, backlogs, math.ceil(rows_needed), ran_out)
+            longest_wait_s = max(waits[1:] if is_first else waits, default=0.0)
+            return Stretch(timed, backlogs, math.ceil(rows_needed), longest_wait_s, ran_out)
 
         return stretch
 
