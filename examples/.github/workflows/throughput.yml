@@ -18,4 +18,4 @@ jobs:
         with:
           fetch-depth: 0
       # Write where your copy of the plugin is, and its tag.
-      - uses: YOUR-ORG/pytest-raytrain@v0.3.0
+      - uses: YOUR-ORG/pytest-raytrain@main
