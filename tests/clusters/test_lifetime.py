@@ -8,11 +8,11 @@ import shutil
 import signal
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import psutil
 import pytest
+from waiting import wait_for
 
 PERF_TESTS = Path(__file__).parents[2] / "perf_tests"
 
@@ -33,13 +33,6 @@ def test_first(throughput, ray_cluster, s3_store):
 def test_second():
     pathlib.Path("second").touch()
 """
-
-
-def wait_for(condition, seconds=120):
-    end = time.monotonic() + seconds
-    while not condition() and time.monotonic() < end:
-        time.sleep(0.1)
-    return condition()
 
 
 def alive(pid):

@@ -5,15 +5,18 @@ import threading
 import time
 from contextlib import closing
 
+import psutil
 import pytest
 import ray
 import ray.data
+from waiting import wait_for
 
 from pytest_raytrain import RaytrainError
 from pytest_raytrain.measure.loop import Harness, take_rounds
 from pytest_raytrain.measure.streams import steady_job as steady
 from pytest_raytrain.measure.streams.steady_job import steady_job
 from pytest_raytrain.plugin import verdicts
+from pytest_raytrain.ray_compat.deaths import deaths_so_far
 from pytest_raytrain.ray_compat.running_writes import RunningWrites
 from pytest_raytrain.scripts import trial
 
@@ -110,6 +113,35 @@ def test_a_returned_dataset_is_run_and_the_death_that_ray_hid_is_counted(
     metrics = throughput.job(lambda: rows.map_batches(Mortal, **options), steady=True).metrics
     assert (metrics["worker_crashes"], metrics["actor_restarts"]) == (1, 1)
     assert metrics["memory_kills"] == 0
+
+
+def test_workers_that_ray_ends_with_their_owner_have_not_crashed(ray_cluster, tmp_path):
+    def work(name):
+        (tmp_path / name).write_text(str(os.getpid()))
+        time.sleep(600)
+
+    @ray.remote(num_cpus=0)
+    class Busy:
+        def work(self):
+            work("actor")
+
+    @ray.remote(num_cpus=0)
+    class Owner:
+        def start(self):
+            self.actor = Busy.remote()
+            self.work = [self.actor.work.remote(), ray.remote(work).remote("task")]
+
+    before, owner = deaths_so_far(is_alone=True), Owner.remote()
+    ray.get(owner.start.remote())
+    marks = [tmp_path / "actor", tmp_path / "task"]
+    assert wait_for(lambda: all(mark.exists() and mark.read_text() for mark in marks))
+    ray.kill(owner)
+    assert wait_for(lambda: not any(psutil.pid_exists(int(mark.read_text())) for mark in marks))
+    with pytest.raises(ray.exceptions.WorkerCrashedError):
+        ray.get(ray.remote(max_retries=0)(lambda: os._exit(1)).remote())
+    crashes = before["worker_crashes"]
+    assert wait_for(lambda: deaths_so_far(is_alone=True)["worker_crashes"] > crashes)
+    assert deaths_so_far(is_alone=True) == before | {"worker_crashes": crashes + 1}
 
 
 def broken(batch):

@@ -7,13 +7,13 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import psutil
 import pytest
 from environments import commit_all, git
 from test_command import result, write
+from waiting import wait_for
 
 # It leaves a mark and waits wherever WAITS_IN says: in a profile, or as a side.
 WAITS = """
@@ -29,13 +29,6 @@ def test_job(throughput, job, monkeypatch, request):
         return job()
     throughput(work)
 """
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def is_gone(process):
@@ -64,7 +57,7 @@ def start():
     def start(command, waits_in):
         env = os.environ | {"WAITS_IN": waits_in, "TMPDIR": folder}
         process = psutil.Popen(command, env=env, stdout=subprocess.DEVNULL)
-        wait_for(lambda: Path(os.environ["LOG"]).exists() or process.poll() is not None)
+        assert wait_for(lambda: Path(os.environ["LOG"]).exists() or process.poll() is not None)
         started.extend([process, *process.children(recursive=True)])
         return process
 
@@ -72,7 +65,7 @@ def start():
         start.leftovers = lambda: [*Path(folder).glob("raytrain-*/*"), *Path(folder).glob("side-*")]
         yield start
         try:
-            wait_for(lambda: all(map(is_gone, started)))
+            assert wait_for(lambda: all(map(is_gone, started)))
         finally:
             for process in started:
                 with contextlib.suppress(psutil.NoSuchProcess):
@@ -93,7 +86,7 @@ def test_a_finished_measurement_is_in_the_report(slowed, start, waits_in, ending
     report.unlink()
     profile = f"--raytrain-profile={'always' if waits_in == 'profile' else 'never'}"
     process = start(slowed.command(f"--raytrain-json={report}", profile, *options), waits_in)
-    wait_for(lambda: "rows_per_s" in report.read_text())
+    assert wait_for(lambda: "rows_per_s" in report.read_text())
     for target in [*(process.children() if "-n1" in options else ()), process][::-1]:
         target.send_signal(ending)
     process.wait()
@@ -118,7 +111,7 @@ def test_bisect_leaves_no_copy_and_minds_no_trailer(slowed, start, ending):
     assert start.leftovers()
     process.send_signal(ending)
     process.wait()
-    wait_for(lambda: not start.leftovers())
+    assert wait_for(lambda: not start.leftovers())
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
@@ -126,8 +119,8 @@ def test_history_leaves_no_worker(tmp_path, ending):
     write(tmp_path / "a.json", result(1.0))
     os.mkfifo(tmp_path / "b.json")  # Its reader waits forever.
     process = psutil.Popen([Path(sys.executable).with_name("raytrain"), "history", tmp_path])
-    wait_for(process.children)
+    assert wait_for(process.children)
     workers = process.children()
     process.send_signal(ending)
     process.wait(60)
-    wait_for(lambda: all(map(is_gone, workers)))
+    assert wait_for(lambda: all(map(is_gone, workers)))

@@ -61,7 +61,9 @@ def test_call(throughput, cores):
     def job():
         began = time.monotonic()
         compute(0.6 * mine.FACTOR)
-        (other,) = set(map(int, open(os.environ["LOG"]))) - {os.getpid()}
+        # On a noisy machine the sides are launched again.
+        alive = filter(psutil.pid_exists, map(int, open(os.environ["LOG"])))
+        (other,) = set(alive) - {os.getpid()}
         assert psutil.Process(other).status() == psutil.STATUS_STOPPED
         throughput.record("wall", time.monotonic() - began)
         throughput.record("wall_s", time.monotonic() - began, "s")
