@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean, geometric_mean, median, pvariance
 
 from pytest_raytrain.model.measurement import Reading
-from pytest_raytrain.model.readings import contention, cpu_share
+from pytest_raytrain.model.readings import contention, cpu_share, gpu_idle_share
 
 # The spread between runs of unchanged code that only sleeps, in log units.
 RUN_SPREAD = 0.01
@@ -45,7 +45,10 @@ class Correction:
     doubt: float = 0.0
     """By how much that may be wrong."""
     may_explain: float = 0.0
-    """How much more a slower machine may explain. A failure must hold with that, too."""
+    """How much more the machine may have slowed the new side, which is negative if it was faster.
+
+    Every verdict must hold with that, too.
+    """
     run_spread: float = RUN_SPREAD
 
     def stretch(self, reading: Reading | None) -> float:
@@ -81,8 +84,9 @@ def correction(
     cores = [geometric_mean([reading.own + 0.01 for reading in side]) for side in sides]
     credit = median([0.0, taken, math.log(cores[0] / cores[1])])
     # Processes that work one after the other, as in Ray's start, use no more cores than work that
-    # half waits, and yet depend wholly on the CPU.
-    unseen_share = max(0.0, min(*cores, most_share) - share)
+    # half waits, and yet depend wholly on the CPU, unless a GPU sets the pace.
+    gpu_idle = [fmean(map(gpu_idle_share, side)) for side in sides]
+    unseen_share = max(0.0, min(*cores, *gpu_idle, most_share) - share)
     # What only the busiest GPU shows may be a stranger's work, or a wait for a starved rank.
     gpu = max(fmean(reading.gpu or 0.0 for reading in side) for side in sides)
     doubtful_share = max(_SPEED_DOUBT * share, share - (1 - gpu))
@@ -94,7 +98,7 @@ def correction(
         credited=credit / taken if taken else 1.0,
         slowdown=share * slower + credit,
         doubt=doubtful_share * abs(slower) + _CONTENTION_DOUBT * abs(credit),
-        may_explain=unseen_share * max(0.0, slower),
+        may_explain=unseen_share * slower,
         run_spread=RUN_SPREAD + share * max(probed_spread, _UNSTEADY_PART * swing),
     )
     # A thread that waits for a GPU spins, so only the GPU's utilisation tells it from CPU work.

@@ -261,8 +261,9 @@ def _estimate(
     runs = run_margin(old, usual.variance / min(map(len, matched)), correction.run_spread)
     shared = math.hypot(runs * math.sqrt(1 / len(old) + 1 / len(new)), usual.margin(matched))
     below = math.hypot(shared, _Spread.within(now, scale).margin(now))
+    below += max(0.0, -correction.may_explain)
     # The upper end goes by the baseline's spread, so that erratic code cannot hide in its own.
-    above = math.hypot(shared, usual.margin(now)) + correction.may_explain
+    above = math.hypot(shared, usual.margin(now)) + max(0.0, correction.may_explain)
     return Estimate(
         value, value - below - correction.doubt, lasts + above + correction.doubt, lasts
     )

@@ -33,8 +33,13 @@ def cpu_share(reading: Reading) -> float:
     if reading.waited is not None:
         busiest /= 1 - _withheld_part(reading)
     # A thread that waits for CUDA spins, and so looks as if it computed.
+    return min(gpu_idle_share(reading), max(reading.own / left, busiest))
+
+
+def gpu_idle_share(reading: Reading) -> float:
+    """The part of the round in which a GPU of ours was idle. Without a GPU, that is all of it."""
     gpu = reading.gpu if reading.gpu_least is None else reading.gpu_least
-    return min(1.0 - (gpu or 0.0), max(reading.own / left, busiest))
+    return 1.0 - (gpu or 0.0)
 
 
 def contention(reading: Reading) -> float:

@@ -54,6 +54,18 @@ def test_a_slower_machine_fails_no_start_whose_processes_take_turns(slower, verd
     assert compare(before, now, Rules()).verdict == verdict
 
 
+@pytest.mark.parametrize(
+    ("slower", "verdict"), [(0.75, "improved"), (1.0, "ok"), (1.2, "inconclusive")]
+)
+def test_a_faster_machine_neither_flatters_nor_clears_processes_that_take_turns(slower, verdict):
+    before = measurement(run(4.0, machine=reading(own=1.1)), kind=PASS)
+    now = measurement(run(4.0 * slower * 0.8**1.55, machine=reading(0.8, own=1.1)), kind=PASS)
+    found = compare(before, now, Rules())
+    low, high = found.throughput.interval
+    assert low < 1 / slower - 1 < high
+    assert found.verdict == verdict
+
+
 def test_a_swinging_machine_widens_the_interval():
     calm, swung = (swinging(1.0, 1.0, swing=swing) for swing in (0.0, 0.1))
     narrow, wide = (compare(side, side, Rules()).throughput.interval for side in (calm, swung))

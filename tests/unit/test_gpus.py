@@ -96,13 +96,14 @@ def test_the_default_workers_fit_the_gpus(gpus, workers):
     assert {case.workers for case in cases if "node" in case.fault or case.nodes == 2} == {2}
 
 
+@pytest.mark.parametrize("speed", [1.12, 1.3])
 @pytest.mark.parametrize(
     ("gpu", "verdicts"), [(None, {"ok", "inconclusive"}), (0.97, {"regressed"})]
 )
-def test_a_gpu_bound_round_is_not_excused_by_a_slower_cpu(gpu, verdicts):
+def test_a_gpu_bound_round_is_not_excused_by_a_slower_cpu(gpu, verdicts, speed):
     """Its ranks spin while they wait, and so keep both cores busy."""
     before = measurement(run(1.0, machine=reading().but(gpu=gpu)))
-    now = measurement(run(1.25, machine=reading(speed=1.12).but(gpu=gpu)))
+    now = measurement(run(1.25, machine=reading(speed=speed).but(gpu=gpu)))
     found = compare(before, now, Rules()).throughput
     assert found.verdict in verdicts
     assert gpu is None or found.change == pytest.approx(-0.2, abs=0.01)
