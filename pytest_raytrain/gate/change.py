@@ -32,6 +32,8 @@ class Change:
     """The change as measured, where it is `regressed` only because the throughput halved."""
     only_adjusted: bool = False
     """Whether it is `regressed` only after the correction for a faster machine."""
+    mostly_the_machine: bool = False
+    """Whether the correction for the machine is larger than the change that it leaves."""
     launch_margin: float | None = None
     """Side by side, the part of the interval's half-width that only further launches narrow.
     It is in log units, and joins the rest as a root of summed squares."""
@@ -54,13 +56,13 @@ class Change:
 
     @property
     def is_beyond_the_machine(self) -> bool:
-        """For the same code, a halving is the machine's if the probes explain most of it.
+        """For the same code, a change is the machine's if the probes explain most of it.
 
         So is a drop that only the correction shows, as work need not follow the probes.
         """
-        is_explained = self.halved is not None and (self.change or 0) > self.halved / 2
-        is_explained |= self.only_adjusted
-        return self.verdict in ("regressed", "improved", "changed") and not is_explained
+        is_explained = self.mostly_the_machine or self.only_adjusted
+        has_moved = self.verdict in ("regressed", "improved")
+        return self.verdict == "changed" or (has_moved and not is_explained)
 
     def is_clear(self, part: float) -> bool:
         """Whether it is `ok`, or its whole interval lies beyond that part of the tolerance."""

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from pytest_raytrain.gate.change import Change
 from pytest_raytrain.gate.comparison import Comparison, compare
 from pytest_raytrain.model.figures import counted_rounds, metric_values, rate
-from pytest_raytrain.model.measurement import Measurement
+from pytest_raytrain.model.measurement import Measurement, Verdict
 from pytest_raytrain.model.readings import any_quiet
 from pytest_raytrain.model.rules import Rules
 
@@ -38,7 +38,8 @@ def judge(before: Measurement | None, now: Measurement, rules: Rules) -> Judgeme
     comparison = compare(before, now, rules)
     if rules.same_inputs:
         metrics = {name: _of_same_inputs(change) for name, change in comparison.metrics.items()}
-        throughput = _of_same_inputs(comparison.throughput)
+        otherwise: Verdict = "changed" if comparison.differences else "ok"
+        throughput = _of_same_inputs(comparison.throughput, otherwise)
         comparison = replace(comparison, throughput=throughput, metrics=metrics)
     failing = _failing(comparison, rules)
     refused = [name for name in failing if not _is_accepted(comparison.changes[name], rules)]
@@ -51,9 +52,11 @@ def judge(before: Measurement | None, now: Measurement, rules: Rules) -> Judgeme
     )
 
 
-def _of_same_inputs(change: Change) -> Change:
+def _of_same_inputs(change: Change, otherwise: Verdict = "ok") -> Change:
     """The code is the baseline's, so only what the machine cannot explain is news."""
-    return change if change.is_beyond_the_machine else replace(change, verdict="ok", halved=None)
+    if change.is_beyond_the_machine:
+        return change
+    return replace(change, verdict=otherwise, halved=None)
 
 
 def _is_accepted(change: Change, rules: Rules) -> bool:

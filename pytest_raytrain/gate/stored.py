@@ -109,7 +109,8 @@ class StoredCheck:
             else:
                 before, now, lasting = _without_hiccups(before, now)
         estimate = _estimate(before, now, lasting, length, scale, correction)
-        return scale.judged(estimate, figure.tolerance, sum(map(len, now)))
+        found = scale.judged(estimate, figure.tolerance, sum(map(len, now)))
+        return replace(found, mostly_the_machine=abs(estimate.value) < abs(correction.slowdown))
 
     def can_halve(self) -> bool:
         """Whether half the throughput is a regression, whatever the machine seemed to do."""

@@ -35,6 +35,24 @@ def test_the_same_code_is_not_failed_by_faster_probes_alone(seconds, verdict):
     assert result_of(before, now, Rules(same_inputs=True)).verdict == verdict
 
 
+@pytest.mark.parametrize(
+    ("seconds", "speed", "verdict"),
+    [(1.95, 1.35, "ok"), (2.2, 1.4, "ok"), (0.51, 0.74, "ok"), (1.6, 1.1, "regressed")],
+)
+def test_the_same_code_may_follow_the_machine_further_than_the_probes(seconds, speed, verdict):
+    """A loop in Python took twice as long on a host that slowed the JPEG probe by a third."""
+    before = measurement(run(1.0, machine=reading()))
+    now = measurement(run(seconds, machine=reading(speed)))
+    assert result_of(before, now, Rules(same_inputs=True)).verdict == verdict
+
+
+@pytest.mark.parametrize(("seconds", "speed"), [(1.3, 1.2), (1.95, 1.35), (1.0, 0.75)])
+def test_the_machine_explains_no_change_of_the_rows(seconds, speed):
+    before = measurement(run(1.0, machine=reading()))
+    now = measurement(run(seconds, rows=99, machine=reading(speed)))
+    assert result_of(before, now, Rules(same_inputs=True)).verdict == "changed"
+
+
 @pytest.mark.parametrize("disturbed_side", [0, 1])
 def test_work_that_settles_is_compared_at_the_same_places(disturbed_side):
     def settling(lost):
