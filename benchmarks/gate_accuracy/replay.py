@@ -10,6 +10,7 @@ from statistics import fmean, geometric_mean, median, stdev
 
 from scipy import stats
 
+from pytest_raytrain.gate import judge as gate
 from pytest_raytrain.gate.comparison import compare
 from pytest_raytrain.gate.stopping import enough, enough_repeats
 from pytest_raytrain.model.figures import counted_rounds, rate
@@ -17,10 +18,11 @@ from pytest_raytrain.model.measurement import BENCHMARK, Measurement
 from pytest_raytrain.model.readings import is_brief
 from pytest_raytrain.model.rules import Rules
 
-RULES, SAVE = Rules(), Rules(purpose="save")
+RULES, SAVE, SAME_INPUTS = Rules(), Rules(purpose="save"), Rules(same_inputs=True)
 COLUMNS = (
     *("Test", "Measured drop", "Machine", "Saves", "Pairs", "Mean change"),
     *("Regressed", "Inconclusive", "Ok", "Improved", "Rounds", "`median:10%` fails", "asv fails"),
+    "Fails with the baseline's inputs",
 )
 
 
@@ -38,6 +40,7 @@ class Outcome:
     rounds: int
     median_fails: bool
     asv_fails: bool
+    fails_with_same_inputs: bool
 
 
 def load(folder: Path) -> list[Recording]:
@@ -81,6 +84,7 @@ def judge(saves: Sequence[Measurement], recorded: Measurement) -> Outcome:
         rounds=len(counted_rounds(now)),
         median_fails=slower,
         asv_fails=slower and float(stats.mannwhitneyu(old, new).pvalue) < 0.002,
+        fails_with_same_inputs=bool(gate.judge(before, now, SAME_INPUTS).refused),
     )
 
 
@@ -123,6 +127,7 @@ def report(folder: Path) -> None:
                 f"{fmean(outcome.rounds for outcome in found):.1f}",
                 sum(outcome.median_fails for outcome in found),
                 sum(outcome.asv_fails for outcome in found),
+                sum(outcome.fails_with_same_inputs for outcome in found),
             ]
             print(f"| {' | '.join(map(str, cells))} |")
     print(f"\nA clear verdict took {fmean(clear):.1f} counted rounds on average.")
