@@ -5,12 +5,15 @@ import itertools
 import os
 import shutil
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import ray.data
 import sklearn
 import torch
 from builders import AWKWARD, STRAY, picture, write_files
@@ -177,3 +180,17 @@ def test_a_streamed_case_comes_in_small_blocks_and_leaves_the_environment(
         sizes = [len(block["label"]) for block in itertools.islice(blocks, 3)]
     assert len(sizes) == 3
     assert max(sizes) <= 48
+
+
+def test_a_stream_lists_no_more_files_on_96_cores_than_on_24(ray_cpu_cluster, tmp_path):
+    write_files(tmp_path, {f"a/{n}.jpg": picture(n, size=(8, 8)) for n in range(128)})
+    case = IngestCase(batch_size=8, measure="stream")
+    listed = {}
+    with open_storage("moto", None) as storage:
+        corpus = storage.stage_images(str(tmp_path), 128)
+        for cores in (2, 24, 96):
+            cluster = replace(ray_cpu_cluster, resources={"CPU": cores})
+            with mock.patch("ray.data.read_parquet", wraps=ray.data.read_parquet) as read:
+                case.prepare(corpus, cluster)
+            listed[cores] = len(read.call_args.args[0])
+    assert listed == {2: 128, 24: 1536, 96: 1536}
