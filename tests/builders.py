@@ -28,6 +28,11 @@ def format1_result(name):
     return next(one for one in results if one["test"].endswith(name))
 
 
+def rounds_of(result):
+    """All of them, while a result's totals leave out those that our other tests have disturbed."""
+    return [one for run in result["measurement"]["runs"] for one in run["rounds"]]
+
+
 def reading(speed=1.0, own=2.0, others=0.0, steal=0.0, pillow="1", python_speed=None):
     """`speed` is how much longer the probes took."""
     probes = {f"jpeg pillow-{pillow}": 0.001 * speed, "python 3": 0.001 * (python_speed or speed)}

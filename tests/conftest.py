@@ -95,6 +95,13 @@ def _no_feature_is_lost(caplog):
     assert [one.getMessage() for one in ours if one.levelname == "WARNING"] == []
 
 
+@pytest.fixture(autouse=True)
+def _every_round_counts(request, monkeypatch):
+    """Our tests run beside each other, and a disturbed round would be missing from the totals."""
+    if "throughput" in request.fixturenames:
+        monkeypatch.setattr("pytest_raytrain.model.readings.is_disturbed", lambda _: False)
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "quick: needs neither a cluster nor an inner pytest.")
     # Our own measured tests assert no speed, so the others need not wait for them.

@@ -1,6 +1,7 @@
 """A comparison of real Ray work: an ingest, a job, a fit, a script and a recovery."""
 
-from test_turns import compared, rounds_of
+from builders import rounds_of
+from test_turns import compared
 
 # Fewer than five rounds are never sliced. Beside our other tests, a sleep can look CPU-bound.
 TESTS = """

@@ -1,8 +1,9 @@
 """A replay of work on a cluster, with Ray's own workers and a store."""
 
 import pytest
+from builders import rounds_of
 from environments import commit_all
-from test_turns import WORK, rounds_of
+from test_turns import WORK
 
 from pytest_raytrain.process.confinement import landlock_version
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import ray
-from builders import write_files
+from builders import rounds_of, write_files
 
 from pytest_raytrain import RaytrainError
 
@@ -81,9 +81,9 @@ def test_a_slowed_script_fails_and_its_real_checkpoints_are_left_alone(project):
     project.write("test_it.py", TEST)
     real = project.write("runs/fixed/checkpoint_manager_snapshot.json", "of a real run")
     outputs = [project.write(name, "real") for name in ("model.txt", "metrics.txt")]
-    saved = project.run("--raytrain-save", STEP=0.1)
-    assert (saved.result["rows"], saved.result["saved"]) == (32, "saved")
-    assert "trains on the dataset 'train'" in str(saved.result["guessed"])
+    saved = project.run("--raytrain-save", STEP=0.1).result
+    assert (saved["saved"], [one["rows"] for one in rounds_of(saved)]) == ("saved", [8] * 4)
+    assert "trains on the dataset 'train'" in str(saved["guessed"])
     slowed = project.run(STEP=1.5).result
     assert (slowed["outcome"], slowed["verdict"]) == ("failed", "regressed")
     assert slowed["cause"].startswith("step")

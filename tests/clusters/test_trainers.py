@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import ray.data
 import ray.train
-from builders import format1_result
+from builders import format1_result, rounds_of
 from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchConfig, TorchTrainer
 from test_lifetime import wait_for
@@ -106,8 +106,7 @@ def test_last():
 def test_a_trainer_of_the_users_own_is_measured_and_gated(project):
     project.write("test_own.py", OWN_TRAINER)
     saved = project.run("test_own.py::test_it", "--raytrain-save", STEP_S=0.1).result
-    # Not its counted rounds, which leave out one that our other tests have disturbed.
-    rounds = saved["measurement"]["runs"][0]["rounds"]
+    rounds = rounds_of(saved)
     assert (saved["saved"], [one["rows"] for one in rounds]) == ("saved", [25, 25])
     assert [worker["rows"] for worker in saved["fits"][0]["workers"]] == [40, 10]
     fit, promised = saved["fits"][0], format1_result("training")["fits"][0]

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from builders import rounds_of
 from environments import commit_all
 from test_lifetime import alive, wait_for
 
@@ -25,10 +26,6 @@ def compared(repo, tests, before, now, *options):
     repo.write("mine.py", now)
     done = repo.run("--raytrain-against=HEAD", *options)
     return {one["test"].partition("::test_")[2]: one for one in done.results}
-
-
-def rounds_of(result):
-    return [one for run in result["measurement"]["runs"] for one in run["rounds"]]
 
 
 # The readings are fixed, so that the method does not depend on what else this machine is doing.
