@@ -29,7 +29,7 @@ _SMALLEST_SHARED = 2 * 2**30
 _PRELOAD = "RAY_preload_python_modules"
 _PRELOADED = [worker_stacks.SERVING, forking.DEMAND, "pytest_raytrain.ray_compat.without_dashboard"]
 # The workers that a node starts with would come too early to be forks with the test's libraries.
-_NO_PRESTART = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
+_NO_PRESTART = {"RAY_enable_worker_prestart": "0"}
 
 DRIVER_ENV = {
     "RAY_ADDRESS": None,
@@ -128,6 +128,8 @@ def _environment(env: Mapping[str, str], shape: Shape, folder: Path) -> dict[str
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_REPORT_URL": "",
         "RAY_OVERRIDE_RESOURCES": None,
+        # Or ray.init waits for the node's first workers, and forever if they crash as they start.
+        "RAY_prestart_worker_first_driver": "0",
         _PRELOAD: ",".join(filter(None, [env.get(_PRELOAD), *_PRELOADED])),
         "PYTEST_CURRENT_TEST": None,
     }

@@ -236,6 +236,22 @@ def test_a_running_node_of_an_autoscaling_cluster_counts_once():
     assert with_present([gpu], [{"CPU": 4}]) == [{"CPU": 4}, gpu]
 
 
+def test_workers_that_crash_as_they_start_fail_the_test_in_time(project, outside):
+    is_worker = "any(word.endswith('default_worker.py') for word in sys.orig_argv[1:3])"
+    (outside / "sitecustomize.py").write_text(f"import os, sys\nif {is_worker}: os._exit(3)")
+    project.write(
+        "test_it.py",
+        """
+        import ray
+        def test_it(throughput, ray_cluster):
+            throughput(lambda: ray.get(ray.remote(lambda: 1).remote()))
+        """,
+    )
+    options = ["--raytrain-workers=fresh", "--raytrain-timeout=5"]
+    done = project.run(*options, prefix=["timeout", "-sKILL", "200"], PYTHONPATH=outside)
+    assert (done.status, "did not finish in 5 s" in done.text) == (1, True)
+
+
 def test_an_impossible_request_fails_a_fixture_too_and_the_next_test_runs(project):
     project.write(
         "test_it.py",
