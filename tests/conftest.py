@@ -13,6 +13,8 @@ from hypothesis import settings
 from hypothesis.internal.conjecture import providers
 from startup import fork_server
 
+from pytest_raytrain.cluster.forking import ray_can_fork
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 # Hypothesis also draws the constants of whichever modules are loaded, so the examples would depend
@@ -26,7 +28,7 @@ os.environ.setdefault("RAY_DATA_PARQUET_FOOTER_NUM_ACTORS", "1")
 os.environ["HF_HUB_OFFLINE"] = "1"
 STARTUP = str(Path(__file__).with_name("startup"))
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), STARTUP]))
-os.environ.setdefault("ALWAYS_FORK", "1")
+os.environ.setdefault("ALWAYS_FORK", "1" if ray_can_fork() else "0")
 PYTHONPATH = os.environ["PYTHONPATH"]
 
 # These go first, so that the workers of a parallel run end together.

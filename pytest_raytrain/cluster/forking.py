@@ -2,11 +2,14 @@
 
 import contextlib
 import functools
+import importlib.metadata
 import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+
+from packaging.version import Version
 
 from pytest_raytrain.inputs.project import is_own
 from pytest_raytrain.ray_compat import forks
@@ -15,6 +18,8 @@ LAUNCHER = Path(forks.__file__).with_name("launcher.py")
 DEMAND = f"{forks.__name__}.demand"
 # torch, NumPy and Arrow read variables with such names as they are imported.
 _READ_ON_IMPORT = re.compile(rb"\b(G?OMP|KMP|MKL|OPENBLAS|NPY|ARROW|(PY)?TORCH)_[A-Z]")
+# Ray 2.55 reads a worker's job once, as it is imported, so a fork has none and crashes.
+_FIRST_RAY_WITH_FORKS = Version("2.61")
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,11 @@ class ForkSwitch:
     @property
     def _file(self) -> Path:
         return self.folder / "on"
+
+
+def ray_can_fork() -> bool:
+    """It does not import Ray, since the cluster starts while the driver does that."""
+    return Version(importlib.metadata.version("ray")) >= _FIRST_RAY_WITH_FORKS
 
 
 def needs_fresh_workers(root: Path) -> bool:

@@ -65,7 +65,7 @@ def run_provenance(config: pytest.Config) -> dict[str, object]:
 
 def may_fork(item: pytest.Item) -> bool:
     """Only for a test whose verdict rests on its rate alone. A metric may be about the start."""
-    from pytest_raytrain.cluster.forking import needs_fresh_workers
+    from pytest_raytrain.cluster.forking import needs_fresh_workers, ray_can_fork
 
     settings, fixtures = item.config.stash[SETTINGS], getattr(item, "fixturenames", ())
     if settings.workers == "fresh" or settings.disabled or "train_faults" in fixtures:
@@ -73,7 +73,7 @@ def may_fork(item: pytest.Item) -> bool:
     # A plain benchmark has no warm-up of ours in which to fork.
     if "_raytrain_throughput" not in fixtures:
         return False
-    return not (rules_of(item).metrics or needs_fresh_workers(settings.code))
+    return ray_can_fork() and not (rules_of(item).metrics or needs_fresh_workers(settings.code))
 
 
 def _conditions(item: pytest.Function, foresee: Callable[[Key], Outlook], kind: str) -> Conditions:
