@@ -46,7 +46,9 @@ def counting_in_write_tasks(count: CountBlock | None) -> AbstractContextManager[
 
 def _counting_transform(count: CountBlock, make: Any) -> Any:
     transform = make()
-    transform._fn = partial(_report_with_count, transform._fn, count)
+    # The second name is Ray 2.55's.
+    name = "_fn" if hasattr(transform, "_fn") else "_block_fn"
+    setattr(transform, name, partial(_report_with_count, getattr(transform, name), count))
     return transform
 
 
