@@ -197,6 +197,7 @@ def test_objects_that_a_process_only_maps_count_in_the_stores_peak(throughput, r
     assert measured.metrics["peak_object_store_bytes"] >= 3e7
 
 
+@pytest.mark.skipif(not FUSED_APART, reason="this Ray does not say when a block was made")
 def test_the_most_tasks_at_once_are_recorded(ray_cpu_cluster):
     def most(tasks, blocks):
         pool = {"compute": ray.data.TaskPoolStrategy(size=tasks), "num_cpus": 0.3}

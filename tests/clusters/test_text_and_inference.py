@@ -46,7 +46,10 @@ def test_documents_give_the_same_tokens_however_they_were_saved(ray_cluster, tmp
     for name, files in SAVED.items():
         with subtests.test(name):
             found = documents.existing(None, str(write_files(tmp_path / name, files)), 8, "text")
-            rows = packer.sequences(found.dataset(1)).take_all()
+            texts = found.dataset(1)
+            # Ray 2.55 splits even so small a Parquet file, and each block is packed by itself.
+            texts = texts.repartition(1) if found.form == "parquet" else texts
+            rows = packer.sequences(texts).take_all()
             assert [row["tokens"].tolist() for row in rows] == expected
 
 
