@@ -2,9 +2,11 @@
 
 import io
 import json
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
+from packaging.version import Version
 from PIL import Image
 
 from pytest_raytrain.judging.judged import judged
@@ -15,6 +17,8 @@ from pytest_raytrain.model.rules import Rules
 
 ONE = "def test_job(throughput, job):\n    throughput(job)\n"
 FORMAT1 = Path(__file__).with_name("format1")
+# By version, so that a test fails, and is not skipped, if a later Ray or our code loses a feature.
+IS_OLD_RAY = Version(metadata.version("ray")) < Version("2.61")
 
 
 class Nowhere(WorkLocation):

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 import ray
+from builders import IS_OLD_RAY
 from ray import cloudpickle
 
 from pytest_raytrain.cluster.forking import needs_fresh_workers, ray_can_fork
@@ -23,7 +24,7 @@ SHAPE = Shape(kind="custom", num_cpus=4, num_gpus=2)
 
 @pytest.fixture(scope="module")
 def pool():
-    if not ray_can_fork():
+    if IS_OLD_RAY:
         pytest.skip("this Ray's workers are never forked")
     cloudpickle.register_pickle_by_value(sys.modules[__name__])
     env = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
@@ -151,11 +152,11 @@ def test_it(throughput, ray_cluster):
 def test_only_a_warm_up_is_forked_and_its_time_is_no_baseline_for_a_fresh_one(project):
     project.write("test_it.py", f"METRICS = {{}}{MEASURED}")
     done = project.run("--raytrain-save", "-s", ALWAYS_FORK=0)
-    assert f"forked: [{ray_can_fork()}, False]" in done.text
+    assert f"forked: [{not IS_OLD_RAY}, False]" in done.text
     project.write("test_it.py", MEASURED.replace("METRICS", "{'warm_up_s': Gate()}"))
     done = project.run("-s", "--raytrain-tolerance=0.9", ALWAYS_FORK=0)
     assert "forked: [False, False]" in done.text
-    assert (done.result["metrics"]["warm_up_s"]["verdict"] == "new") == ray_can_fork()
+    assert (done.result["metrics"]["warm_up_s"]["verdict"] == "new") != IS_OLD_RAY
 
 
 @pytest.mark.parametrize(("version", "can"), [("2.55.0", 0), ("2.61.0", 1), ("3.0.0.dev0", 1)])

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import ray.data
-from builders import measurement
+from builders import IS_OLD_RAY, measurement
 from ray.data.block import BlockMetadata
 from ray.data.collate_fn import NumpyBatchCollateFn
 
@@ -20,8 +20,7 @@ from pytest_raytrain.model.measurement import Run
 from pytest_raytrain.model.stage_seconds import PLANNING, STARTING, tasks_at_once
 from pytest_raytrain.ray_compat.data_timings import timing_datasets
 
-# By version, so that the test fails, and is not skipped, if a later Ray moves the setting.
-FUSED_APART = tuple(map(int, ray.__version__.split(".")[:2])) >= (2, 61)
+NEEDS_BLOCK_TIMES = pytest.mark.skipif(IS_OLD_RAY, reason="this Ray does not time its blocks")
 
 small_store = cluster_fixture(object_store_memory=80 * 2**20)
 
@@ -70,7 +69,7 @@ def seconds_of(round_):
 
 
 def test_each_stage_of_an_ingest_gets_its_own_time(ray_cpu_cluster, subtests):
-    if not FUSED_APART:
+    if IS_OLD_RAY:
         pytest.skip("this Ray does not time fused operators apart")
 
     def measure(read=0, work=0, collate=0, step=0):
@@ -95,7 +94,7 @@ def test_each_stage_of_an_ingest_gets_its_own_time(ray_cpu_cluster, subtests):
     assert not hasattr(type(pipeline().iterator())._to_ref_bundle_iterator, "__wrapped__")
 
 
-@pytest.mark.skipif(not FUSED_APART, reason="this Ray does not say when a block was made")
+@NEEDS_BLOCK_TIMES
 def test_an_actor_that_starts_slowly_binds_a_pass(ray_cpu_cluster):
     class Model:
         def __init__(self):
@@ -153,7 +152,7 @@ def test_a_dataset_says_for_how_long_it_has_made_rows(ray_cpu_cluster):
         began = time.time()
         next(iter(ray.data.range(4).iter_batches()))
         making_s = timings.seconds_making_rows()
-    assert 0 < making_s <= time.time() - began if FUSED_APART else making_s is None
+    assert making_s is None if IS_OLD_RAY else 0 < making_s <= time.time() - began
 
 
 @pytest.mark.throughput(max_rounds=1)
@@ -197,7 +196,7 @@ def test_objects_that_a_process_only_maps_count_in_the_stores_peak(throughput, r
     assert measured.metrics["peak_object_store_bytes"] >= 3e7
 
 
-@pytest.mark.skipif(not FUSED_APART, reason="this Ray does not say when a block was made")
+@NEEDS_BLOCK_TIMES
 def test_the_most_tasks_at_once_are_recorded(ray_cpu_cluster):
     def most(tasks, blocks):
         pool = {"compute": ray.data.TaskPoolStrategy(size=tasks), "num_cpus": 0.3}

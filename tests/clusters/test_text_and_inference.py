@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
-from builders import write_files
+from builders import IS_OLD_RAY, write_files
 
 from perf_tests import test_batch_inference, test_text
 from pytest_raytrain import RaytrainError
@@ -47,8 +47,9 @@ def test_documents_give_the_same_tokens_however_they_were_saved(ray_cluster, tmp
         with subtests.test(name):
             found = documents.existing(None, str(write_files(tmp_path / name, files)), 8, "text")
             texts = found.dataset(1)
-            # Ray 2.55 splits even so small a Parquet file, and each block is packed by itself.
-            texts = texts.repartition(1) if found.form == "parquet" else texts
+            if IS_OLD_RAY and found.form == "parquet":
+                # It splits even so small a file, and each block is packed by itself.
+                texts = texts.repartition(1)
             rows = packer.sequences(texts).take_all()
             assert [row["tokens"].tolist() for row in rows] == expected
 
