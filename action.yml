@@ -11,8 +11,13 @@ inputs:
       or the stored `baselines`.
     default: base
   install:
-    description: What `uv pip install` gets besides the plugin.
-    default: --editable .
+    description: >
+      What `uv pip install` gets besides the plugin and the project's lock. Without it, a project
+      that has no lock gets its requirements.txt and an editable install of itself.
+    default: ""
+  lock-args:
+    description: Further arguments for the tool that reads the lock, such as `--extra cpu`.
+    default: ""
   python-version:
     description: Leave it empty to install into the `python3` that the job already has.
     default: "3.12"
@@ -37,11 +42,8 @@ runs:
       shell: bash
       env:
         INSTALL: ${{ inputs.install }}
-      # uv picks the build of torch that suits the runner's driver, or without a GPU the small one.
-      run: |
-        python3 -m pip install --quiet --target "$RUNNER_TEMP/uv" 'uv>=0.8'
-        xargs "$RUNNER_TEMP/uv/bin/uv" pip install --python "$(command -v python3)" \
-          --torch-backend=auto --no-cache --compile-bytecode "$GITHUB_ACTION_PATH" <<<"$INSTALL"
+        LOCK_ARGS: ${{ inputs.lock-args }}
+      run: python3 -P "$GITHUB_ACTION_PATH/pytest_raytrain/github/install.py"
     - name: Gate
       id: gate
       shell: bash
@@ -50,6 +52,8 @@ runs:
         COMPARE: ${{ inputs.compare }}
         HISTORY: ${{ inputs.history }}
         NAME: ${{ inputs.name }}
+        # An older torch that the other side pins is to be the same build as today's.
+        UV_TORCH_BACKEND: auto
       # With exec, a cancelled job's signal reaches pytest, which then writes its reports.
       run: exec python3 -P -m pytest_raytrain.github gate
     - name: Report

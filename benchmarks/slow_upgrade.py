@@ -47,8 +47,9 @@ def _environment(folder: Path) -> Path:
     return folder / "bin/python"
 
 
-def _install(python: Path, side: int) -> None:
+def _pin_and_install(python: Path, project: Path, side: int) -> None:
     wanted = [f"{name}=={versions[side]}" for name, versions in UPGRADES.items()]
+    (project / "requirements.txt").write_text("\n".join(wanted))
     subprocess.run([python, "-m", "pip", "install", "--quiet", "--no-deps", *wanted], check=True)
 
 
@@ -57,13 +58,13 @@ def main(folder: Path) -> None:
     project.mkdir()
     (project / "test_clean.py").write_text(TEST)
     (project / "pytest.ini").write_text("[pytest]\n")
+    _pin_and_install(python, project, 0)
     commit_all(project, "A pipeline")
     pytest = [str(python), "-m", "pytest", "-q", "--raytrain-profile=never"]
-    _install(python, 0)
     subprocess.run(
         [*pytest, "--raytrain-save", "--raytrain-machine=other"], cwd=project, check=True
     )
-    _install(python, 1)
+    _pin_and_install(python, project, 1)
     began = time.monotonic()
     subprocess.run([*pytest, f"--raytrain-json={folder}/result.json"], cwd=project, check=False)
     (result,) = result_file.read(folder / "result.json").results()

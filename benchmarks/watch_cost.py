@@ -18,7 +18,7 @@ import numpy as np
 from PIL import Image
 from scipy import stats
 
-from pytest_raytrain.inputs.watch import OpenWatch
+from pytest_raytrain.inputs.watch import OpenWatch, by_folder
 
 _PAIRS, _TURN_S, _FILES = 60, 0.15, 200
 
@@ -37,7 +37,7 @@ def _bare_rate(work: Callable[[], object]) -> float:
 
 
 def _watched_rate(work: Callable[[], object], folder: Path) -> float:
-    with closing(OpenWatch(list(folder.iterdir()), [folder], [])) as watch, watch.draining():
+    with closing(OpenWatch(by_folder(folder.iterdir()))):
         return _bare_rate(work)
 
 

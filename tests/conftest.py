@@ -61,6 +61,8 @@ SLOWEST += [
     "turns",
     "kills",
     "packages",
+    "todays_files",
+    "what_counts",
     "inputs",
     "worker_inputs",
     "against",

@@ -59,14 +59,17 @@ class FakeStarter:
 
 
 class FakeChannel:
-    processes, has_own_files, suspends = 1, True, True
+    processes, has_own_files, suspends, runs_by_itself = 1, True, True, False
 
     def __init__(self, starter, mode):
         self._starter, self._mode, self._work = starter, mode, Work()
         self._messages = [Collected(tests=list(starter.works), timeout_s=0.01)]
 
-    def running(self):
+    def running(self, beside_another=False):
         return contextlib.nullcontext()
+
+    def uncompared(self):
+        return {}
 
     def dismiss(self): ...
 

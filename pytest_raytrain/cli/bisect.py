@@ -3,10 +3,18 @@
 import argparse
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from pytest_raytrain.cli.project import prepare_command
 from pytest_raytrain.compare.bisection import Difference, Finding, bisect
-from pytest_raytrain.compare.invocation import Invocation, open_session
+from pytest_raytrain.compare.invocation import (
+    Invocation,
+    copy_of,
+    new_session,
+    prepare_copy,
+    workspace,
+)
 from pytest_raytrain.compare.pace import Pace
 from pytest_raytrain.compare.paired_test import PairedTest
 from pytest_raytrain.compare.trees.checkout import Code
@@ -55,10 +63,17 @@ def _compare(
     repository: Repository, before: str, now: str, arguments: list[str], names: Sequence[str] = ()
 ) -> list[Result]:
     """Without `names`, it compares all the measured tests that the arguments select."""
-    invocation = Invocation(repository.top, repository, Path.cwd(), arguments, dict(os.environ))
-    with open_session(
-        invocation, short_commit(before), Pace(), code=Code(before), our_code=Code(now)
-    ) as session:
+    root, prepare = prepare_command(arguments)
+    invocation = Invocation(
+        repository.top, repository, Path.cwd(), arguments, dict(os.environ), prepare=prepare
+    )
+    with workspace(invocation) as folder:
+        theirs, ours = (copy_of(invocation, Code(commit), folder) for commit in (before, now))
+        for copy in (theirs, ours):
+            prepare_copy(replace(invocation, root=root), copy, folder, Pace())
+        session = new_session(
+            invocation, folder, short_commit(before), Pace(), theirs=theirs, ours=ours
+        )
         tests = [
             PairedTest(Result(test=name, nodeid=name), name.partition("::")[0])
             for name in names or session.our_tests()

@@ -8,9 +8,9 @@ import ray
 
 from pytest_raytrain.cluster.on_node import live_nodes, on_node
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.inputs.installed import Installed, Nodes, site_folders
+from pytest_raytrain.inputs.installed import Installed
 from pytest_raytrain.inputs.project import Project, walk
-from pytest_raytrain.inputs.watch import Opened, OpenWatch
+from pytest_raytrain.inputs.watch import Opened, OpenWatch, by_folder
 
 _ANSWER_S = 120
 
@@ -19,30 +19,26 @@ class _Report(NamedTuple):
     opened: Opened
     copies: list[Path]
     """The folders in which the node has the code that the job sent."""
-    nodes: Nodes
+    versions: dict[str, str]
 
 
 class _Watcher:
-    def __init__(self, files: list[Path], folders: list[Path]) -> None:
+    def __init__(self, files: list[Path]) -> None:
         """A node may also have the project itself, in its image or on a shared disk."""
-        self._sites = site_folders()
-        paths = {Path(entry).resolve() for entry in sys.path} - set(self._sites)
-        self._copies = [path for path in paths if "runtime_resources" in path.parts]
+        paths = {Path(entry).resolve() for entry in sys.path}
+        self._copies = [
+            path
+            for path in paths
+            if "runtime_resources" in path.parts and "site-packages" not in path.parts
+        ]
         sent = [file for copy in self._copies for file in walk(copy)]
-        watched = {*folders, *self._copies, *(file.parent for file in sent)}
-        self._watch = OpenWatch([*files, *sent], watched, self._sites)
-        self._draining = self._watch.draining()
-        self._draining.__enter__()
+        self._watch = OpenWatch(by_folder([*files, *sent]))
 
     def start(self) -> None:
         self._watch.take()
 
     def report(self) -> _Report:
-        opened, installed = self._watch.take(), Installed(self._sites)
-        versions = {name: installed.version(name) for name in installed.distributions}
-        known = {name: version for name, version in versions.items() if version}
-        used = installed.holding({*opened.modules, "ray"}) & known.keys()
-        return _Report(opened, self._copies, Nodes(known, used))
+        return _Report(self._watch.take(), self._copies, Installed().versions)
 
 
 class NodeWatch:
@@ -50,17 +46,19 @@ class NodeWatch:
 
     def __init__(self, project: Project) -> None:
         self._project, self._job = project, ray.get_runtime_context().get_job_id()
-        actor, files, folders = ray.remote(_Watcher), list(project.files), list(project.folders)
+        actor, files = ray.remote(_Watcher), list(project.files)
         self._watchers: dict[str, Any] = {
-            node: actor.options(**on_node(node)).remote(files, folders) for node in _node_ids()
+            node: actor.options(**on_node(node)).remote(files) for node in _node_ids()
         }
-        self._used: set[str] = set()
         # A node that cannot be watched shows in `take`, and is no reason to fail the test.
         started = [watcher.start.remote() for watcher in self._watchers.values()]
         ray.wait(started, num_returns=len(started), timeout=_ANSWER_S)
 
-    def take(self) -> tuple[Opened, Nodes]:
-        """It raises RaytrainError unless every node was watched throughout."""
+    def take(self) -> tuple[Opened, dict[str, str]]:
+        """Returns what was opened, and the versions of the nodes' packages.
+
+        It raises RaytrainError unless every node was watched throughout.
+        """
         if not ray.is_initialized() or ray.get_runtime_context().get_job_id() != self._job:
             raise RaytrainError("the test connected to the attached cluster anew")
         if _node_ids() != self._watchers.keys():
@@ -73,11 +71,9 @@ class NodeWatch:
         opened, versions = Opened(), dict[str, set[str]]()
         for report in reports:
             opened.add(self._at_home(report))
-            for name, version in report.nodes.versions.items():
+            for name, version in report.versions.items():
                 versions.setdefault(name, set()).add(version)
-        joined = {name: " and ".join(sorted(each)) for name, each in versions.items()}
-        self._used.update(name for report in reports for name in report.nodes.used)
-        return opened, Nodes(joined, set(self._used))
+        return opened, {name: " and ".join(sorted(each)) for name, each in versions.items()}
 
     def _at_home(self, report: _Report) -> Opened:
         """With the project's own paths for those of a node's copies."""
@@ -85,9 +81,6 @@ class NodeWatch:
         for copy in report.copies:
             for file in [file for file in opened.files if file.is_relative_to(copy)]:
                 opened.files.update(self._project.ending_with(file.relative_to(copy)))
-            for folder in [folder for folder in opened.folders if copy in folder.parents]:
-                end = folder.relative_to(copy).parts
-                opened.folders |= {f for f in self._project.folders if f.parts[-len(end) :] == end}
         return opened
 
 

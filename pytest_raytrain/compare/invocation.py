@@ -3,8 +3,9 @@
 import contextlib
 import os
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -14,13 +15,17 @@ from pytest_raytrain.compare.pace import Pace
 from pytest_raytrain.compare.protocol import Launch
 from pytest_raytrain.compare.session import Session
 from pytest_raytrain.compare.side_process import SideProcess
-from pytest_raytrain.compare.trees.checkout import Code, write_copy
+from pytest_raytrain.compare.trees.checkout import Code, Copy, write_copy
 from pytest_raytrain.compare.trees.imports import other_checkouts, python_path
+from pytest_raytrain.compare.trees.preparing import prepare
 from pytest_raytrain.compare.trees.repository import Repository
+from pytest_raytrain.compare.trees.todays_files import TodaysFiles
 from pytest_raytrain.inputs.project import is_own
 from pytest_raytrain.model.result import Against
+from pytest_raytrain.process.confinement import landlock_version
 from pytest_raytrain.process.service import folder_keeper
 from pytest_raytrain.report import comparing
+from pytest_raytrain.text import short_commit
 
 # A side judges nothing.
 _OF_THE_JUDGE = {"--raytrain-replay", "--raytrain-accept", "--raytrain-profile"}
@@ -44,74 +49,134 @@ class Invocation:
     timeout_s: float = 600
     writable: Sequence[Path] = ()
     """Where the user has said that tests may write."""
+    prepare: str | None = None
+    """The command that builds, in a copy, what git cannot give it."""
 
 
 @contextlib.contextmanager
-def open_session(
+def workspace(invocation: Invocation) -> Iterator[Path]:
+    """Yields a folder for copies and sides, which is removed even if we are killed."""
+    keeper = folder_keeper("the other side's files", invocation.env)
+    try:
+        yield keeper.folder.resolve()
+    finally:
+        keeper.stop()
+
+
+def copy_of(invocation: Invocation, code: Code, folder: Path) -> Copy:
+    assert invocation.repository
+    tree = Path(tempfile.mkdtemp(dir=folder)) / invocation.top.name
+    # Without Landlock, nothing would keep a build from writing through a link into today's.
+    may_link = not invocation.prepare or bool(landlock_version())
+    return write_copy(invocation.repository, code, tree, may_link=may_link)
+
+
+def prepare_copy(
+    invocation: Invocation, copy: Copy, folder: Path, pace: Pace, packages: Sequence[Path] = ()
+) -> None:
+    if not invocation.prepare:
+        return
+    pace.audience.say(f"Running raytrain_prepare for commit {short_commit(copy.commit)}")
+    env = _environment(invocation, copy.tree, copy.files, _checkouts(invocation), packages)
+    env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), env.get("PATH", os.defpath)])
+    directory = _moved_path(invocation.root or invocation.top, invocation.top, copy.tree)
+    directory.mkdir(parents=True, exist_ok=True)
+    prepare(invocation.prepare, directory, env, folder, invocation.timeout_s)
+
+
+def new_session(
     invocation: Invocation,
+    folder: Path,
     name: str,
     pace: Pace,
     *,
-    code: Code | None,
+    theirs: Copy | None = None,
+    ours: Copy | None = None,
     python: Path | None = None,
     packages: Sequence[Path] = (),
-    our_code: Code | None = None,
+    todays_files: TodaysFiles | None = None,
     profile: str = "never",
     unasked: bool = False,
-) -> Iterator[Session]:
-    """A side without code of its own runs the working tree, and one without a Python runs ours.
+) -> Session:
+    """A side without a copy runs the working tree, and one without a Python runs ours.
 
     The other side imports from the folders in `packages` before it looks in its environment.
     """
-    repository, here = invocation.repository, Path(sys.executable)
-    keeper = folder_keeper("the other side's files", invocation.env)
-    with contextlib.ExitStack() as stack:
-        stack.callback(keeper.stop)
-        folder = keeper.folder.resolve()
-        checkouts = [invocation.top, *(other_checkouts(repository) if repository else ())]
-        sides = []
-        for role, version, program in (("ref", code, python or here), ("ours", our_code, here)):
-            tree, files = invocation.top, repository.files() if repository else []
-            if repository and version:
-                tree = folder / role / invocation.top.name
-                files = write_copy(repository, version, tree)
-            own_name = "the working tree" if version is None else version.commit[:7]
-            own = _with_packages(invocation, packages) if role == "ref" else invocation
-            sides.append(
-                _side(own, tree, files, checkouts, folder)(
-                    name=name if role == "ref" else own_name,
-                    python=program,
-                    writable=invocation.writable if role == "ref" else None,
-                )
-            )
-        advice = [comparing.REF_ADVICE] if code else []
-        advice += [comparing.PYTHON_ADVICE] if python else []
-        advice += [comparing.CONFINED_ADVICE] if unasked else []
-        commit = code.commit if code else None
-        against = Against(name=name, commit=commit, uncompared_dependencies=[])
-        yield Session(
-            (sides[0], sides[1]),
-            against,
-            pace,
-            profile=profile,
-            unasked=unasked,
-            advice=" ".join(advice),
-        )
+    checkouts, here = _checkouts(invocation), Path(sys.executable)
+    # Both sides are guarded, so that a connection costs them the same.
+    other_side = _side(invocation, theirs, checkouts, folder, packages)(
+        name=name,
+        python=python or here,
+        writable=invocation.writable,
+        is_guarded=unasked,
+        todays_files=todays_files,
+    )
+    our_side = _side(invocation, ours, checkouts, folder)(
+        name=short_commit(ours.commit) if ours else "the working tree",
+        python=here,
+        writable=None,
+        is_guarded=unasked,
+    )
+    advice = [comparing.REF_ADVICE] if theirs else []
+    advice += [comparing.PYTHON_ADVICE] if python else []
+    advice += [comparing.CONFINED_ADVICE] if unasked else []
+    commit = theirs.commit if theirs else None
+    against = Against(name=name, commit=commit, uncompared_dependencies=[])
+    return Session(
+        (other_side, our_side),
+        against,
+        pace,
+        profile=profile,
+        unasked=unasked,
+        advice=" ".join(advice),
+    )
 
 
-def _with_packages(invocation: Invocation, folders: Sequence[Path]) -> Invocation:
-    entries = [*map(str, folders), invocation.env.get("PYTHONPATH", "")]
-    return replace(invocation, env={**invocation.env, "PYTHONPATH": os.pathsep.join(entries)})
+def _checkouts(invocation: Invocation) -> list[Path]:
+    repository = invocation.repository
+    return [invocation.top, *(other_checkouts(repository) if repository else ())]
+
+
+def _moved_path(path: Path, top: Path, tree: Path) -> Path:
+    """Links are followed only as far as the tree, since the copy's own may lead elsewhere."""
+    path = Path(os.path.normpath(path))
+    for start in reversed((path, *path.parents)):
+        if (inside := start.resolve() / path.relative_to(start)).is_relative_to(top):
+            return tree / inside.relative_to(top) if is_own(inside, top) else inside
+    return path.resolve()
+
+
+def _environment(
+    invocation: Invocation,
+    tree: Path,
+    files: Sequence[str],
+    checkouts: Sequence[Path],
+    packages: Sequence[Path],
+) -> dict[str, str]:
+    """A variable that is a path into the working tree leads into the copy, as an argument does."""
+    env = dict(invocation.env)
+    for name, value in invocation.env.items():
+        if tree != invocation.top and value.startswith("/") and os.path.lexists(value):
+            moved = _moved_path(Path(value), invocation.top, tree)
+            if moved.is_relative_to(tree) and moved.exists():
+                env[name] = str(moved) + ("/" if value.endswith("/") else "")
+    inherited = os.pathsep.join([*map(str, packages), invocation.env.get("PYTHONPATH", "")])
+    return env | {"PYTHONPATH": python_path(checkouts, tree, files, inherited)}
 
 
 def _side(
-    invocation: Invocation, tree: Path, files: list[str], checkouts: list[Path], folder: Path
+    invocation: Invocation,
+    copy: Copy | None,
+    checkouts: Sequence[Path],
+    folder: Path,
+    packages: Sequence[Path] = (),
 ) -> Callable[..., SideProcess]:
-    start, top = invocation.directory.resolve(), invocation.top
+    start, top, repository = invocation.directory.resolve(), invocation.top, invocation.repository
+    tree = copy.tree if copy else top
+    files = copy.files if copy else repository.files() if repository else []
 
     def there(path: Path | str) -> Path:
-        path = (start / path).resolve()
-        return tree / path.relative_to(top) if is_own(path, top) else path
+        return _moved_path(start / path, top, tree)
 
     def moved(argument: str) -> str:
         """A relative path into the tree follows the working directory, if that moves."""
@@ -139,11 +204,10 @@ def _side(
         for path in paths
         if not (start / path).exists() or there(path).exists()
     ]
-    imports = python_path(checkouts, tree, files, invocation.env.get("PYTHONPATH", ""))
     there(start).mkdir(parents=True, exist_ok=True)
     return partial(
         SideProcess,
-        env={**invocation.env, "PYTHONPATH": imports},
+        env=_environment(invocation, tree, files, checkouts, packages),
         directory=there(start),
         arguments=arguments,
         launch=Launch(

@@ -10,7 +10,7 @@ from pytest_raytrain.gate.settling import Evidence
 from pytest_raytrain.judging.judged import judged
 from pytest_raytrain.model.accepting import Acceptance
 from pytest_raytrain.model.figures import joined
-from pytest_raytrain.model.findings import Apart, InputChanges, Missing, PackageChange
+from pytest_raytrain.model.findings import Apart, InputChanges, Missing
 from pytest_raytrain.model.measurement import Measurement
 from pytest_raytrain.model.profile import Profile
 from pytest_raytrain.model.result import Against, Result
@@ -30,8 +30,6 @@ class PairedTest:
     accept: Acceptance | None = None
     changes: InputChanges | None = None
     """How its inputs differ on the other side, if that is known."""
-    packages: list[PackageChange] = field(default_factory=list)
-    """Those of which it is to have other versions there."""
     uncompared: dict[str, str] = field(default_factory=dict)
     slower_packages: list[str] = field(default_factory=list)
     """These two are as in `Against`."""
@@ -77,7 +75,7 @@ class PairedTest:
     def has_failed(self) -> bool:
         """Whether it ends without a verdict. A test that only our side has is `new`."""
         theirs = self.missing.get(OTHER)
-        return OURS in self.missing or bool(theirs and theirs.reason == "failed")
+        return OURS in self.missing or bool(theirs and theirs.reason in ("failed", "server"))
 
     @property
     def settled(self) -> bool:
@@ -143,7 +141,7 @@ class PairedTest:
             side = OURS if OURS in self.missing else OTHER
             missing = self.missing[side]
             return self.blank.but(
-                outcome="failed" if missing.reason == "failed" else "skipped",
+                outcome="skipped" if missing.reason in ("absent", "skipped") else "failed",
                 note=comparing.missing_note(missing, is_ours=side == OURS),
                 failure=comparing.missing_failure(missing, advice, is_ours=side == OURS),
                 against=against,
@@ -152,6 +150,7 @@ class PairedTest:
             nodeid=self.blank.nodeid,
             against=against,
             changed_inputs=inputs.listed(self.changes),
+            other_packages=inputs.unpinned(self.changes),
             fits=[fit for launch in ours for fit in launch.fits],
             recoveries=[fit for launch in ours for fit in launch.recoveries],
             profile=self.profiles.get(OURS),

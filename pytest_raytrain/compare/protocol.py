@@ -113,6 +113,8 @@ class Died(BaseModel):
     status: int | None
     """None where the controller gave it up."""
     log: str
+    server: str | None = None
+    """The one that it was given up for, as it connected to that without leave."""
 
 
 Call = Launch | SetUp | Turn | Finish

@@ -5,18 +5,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_raytrain.compare.invocation import Invocation
+from pytest_raytrain.compare.other_side import OtherSide
 from pytest_raytrain.compare.pace import Pace
 from pytest_raytrain.compare.paired_test import PairedTest
 from pytest_raytrain.compare.trees.baseline_code import baseline_code
 from pytest_raytrain.compare.trees.checkout import Code
-from pytest_raytrain.compare.trees.repository import Repository
-from pytest_raytrain.compare.with_inputs import OtherSide
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.judging.replayed import after_replay, without_replay
-from pytest_raytrain.model.findings import InputChanges
+from pytest_raytrain.inputs.project import Project
+from pytest_raytrain.judging.replayed import after_replay, with_stand_in, without_replay
+from pytest_raytrain.model.findings import InputChanges, PackageChange
 from pytest_raytrain.model.result import Result
-from pytest_raytrain.process import confinement
-from pytest_raytrain.report import inputs as words
+from pytest_raytrain.process import confinement, server_guard
+from pytest_raytrain.report import comparing
 from pytest_raytrain.results.baseline_file import Baseline
 from pytest_raytrain.text import short_commit
 
@@ -51,75 +51,68 @@ class _Group:
     """The replays that can share a side."""
 
     code: Code
-    versions: dict[str, str] = field(default_factory=dict)
-    waiting: dict[str, tuple[Replay, PairedTest]] = field(default_factory=dict)
-
-    def takes(self, code: Code, versions: dict[str, str]) -> bool:
-        agree = all(self.versions.get(name, it) == it for name, it in versions.items())
-        return agree and code == self.code
+    is_exact: bool
+    pinned: list[PackageChange] | None
+    unpinned: list[PackageChange]
+    waiting: dict[str, Replay] = field(default_factory=dict, compare=False)
 
 
 def replay_all(
     replays: Sequence[Replay],
     invocation: Invocation,
+    read_project: Callable[[], Project],
     pace: Pace,
     *,
     profile: str,
-    unasked: bool,
+    mode: str,
 ) -> Generator[Result]:
+    """`mode` is the value of --raytrain-replay."""
     groups: list[_Group] = []
     for replay in replays:
         try:
-            code, ignored = _code(replay, invocation, unasked=unasked)
+            run = replay.baseline.measurement.runs[-1]
+            code, is_exact = baseline_code(read_project(), replay.path, run)
+            if obstacle := why_not_unasked(mode, is_attached=bool(invocation.settings["address"])):
+                raise RaytrainError(obstacle)
         except RaytrainError as error:
             yield without_replay(replay.stored, str(error), replay.baseline)
             continue
-        inputs, test = replay.baseline.measurement.runs[-1].inputs, replay.paired_test()
-        versions, test.uncompared = inputs.packages if inputs else {}, ignored
-        group = next((group for group in groups if group.takes(code, versions)), None)
-        if group is None:
-            groups.append(group := _Group(code))
-        group.versions |= versions
-        group.waiting[test.name] = replay, test
+        group = _Group(code, is_exact, replay.changes and replay.changes.pinned, [])
+        if mode == "always" and replay.changes:
+            on_both = (change for change in replay.changes.unpinned if change.before and change.now)
+            group.unpinned = [change for change in on_both if not change.on_workers]
+        if group not in groups:
+            groups.append(group)
+        groups[groups.index(group)].waiting[replay.stored.test] = replay
     for group in groups:
-        name = f"commit {short_commit(group.code.commit)}"
-        side = OtherSide(invocation, name, pace, group.code, profile=profile, unasked=unasked)
+        side = OtherSide(
+            invocation,
+            f"commit {short_commit(group.code.commit)}",
+            pace,
+            group.code,
+            read_project(),
+            profile=profile,
+            unasked=mode == "auto",
+            unpinned=group.unpinned,
+        )
         try:
-            yield from _replay_group(side, group.waiting)
+            for result in side.results([replay.paired_test() for replay in group.waiting.values()]):
+                replay = group.waiting.pop(result.test)
+                result = after_replay(replay.stored, result, replay.baseline)
+                yield result if group.is_exact else with_stand_in(result, group.code.commit)
         except (RaytrainError, OSError) as error:
-            for replay, _ in group.waiting.values():
+            for replay in group.waiting.values():
                 yield without_replay(replay.stored, str(error), replay.baseline)
 
 
-def _replay_group(
-    side: OtherSide, waiting: dict[str, tuple[Replay, PairedTest]]
-) -> Generator[Result]:
-    """Each test leaves `waiting` with its result."""
-    overlay = side.overlay([test for _, test in waiting.values()])
-    for replay, test in list(waiting.values()):
-        if test.uncompared and len(test.uncompared) == len(replay.stored.changed_inputs or ()):
-            del waiting[test.name]
-            yield without_replay(replay.stored, words.lost(test.uncompared), replay.baseline)
-    if waiting:
-        for result in side.results([test for _, test in waiting.values()], overlay):
-            replay, _ = waiting.pop(result.test)
-            yield after_replay(replay.stored, result, replay.baseline)
-
-
-def _code(replay: Replay, invocation: Invocation, *, unasked: bool) -> tuple[Code, dict[str, str]]:
-    """With the changed files that it cannot have, and why."""
-    repository = invocation.repository or Repository.around(invocation.top)
-    run, root = replay.baseline.measurement.runs[-1], invocation.root or invocation.top
-    changes = replay.changes or InputChanges()
-    code, ignored = baseline_code(repository, replay.path, run, root.resolve(), changes.added)
-    unconfined = None
-    if invocation.settings.get("address"):
-        unconfined = "on an attached cluster"
-    elif not confinement.landlock_version():
-        unconfined = "without Landlock, which this kernel or container lacks"
-    if unasked and unconfined:
-        raise RaytrainError(
-            f"Old code cannot be kept from changing your files {unconfined}. To run it all the "
-            "same, pass --raytrain-replay=always."
-        )
-    return code, dict.fromkeys(sorted(ignored.intersection(changes.edited)), words.IGNORED)
+def why_not_unasked(mode: str, *, is_attached: bool) -> str | None:
+    """Returns why old code may not run in this mode, if the kernel could not confine it."""
+    if mode != "auto":
+        return None
+    if is_attached:
+        return comparing.unconfined("on an attached cluster")
+    if not confinement.landlock_version():
+        return comparing.unconfined("without Landlock, which this kernel or container lacks")
+    if not server_guard.can_guard():
+        return comparing.unconfined("without a seccomp filter, which this container forbids")
+    return None

@@ -79,7 +79,7 @@ class Session:
     def _launch(
         self, numbers: Sequence[int], tests: Sequence[PairedTest], mode: Mode
     ) -> Iterator[list[Side]]:
-        """The sides start together, and have collected their tests."""
+        """The sides start together if they may, and have collected their tests."""
         self._pace.audience.show(
             "starting pytest on both sides" if numbers[1:] else "starting pytest"
         )
@@ -87,10 +87,12 @@ class Session:
         names = [name for test in tests for name in dict.fromkeys(map(test.name_on, (OTHER, OURS)))]
         with contextlib.ExitStack() as stack:
             sides = []
-            for starter in (self._starters[number] for number in numbers):
-                channel = stack.enter_context(starter.start(names, mode))
-                sides.append(Side(starter.name, channel, starter.timeout_s))
             try:
+                for starter in (self._starters[number] for number in numbers):
+                    channel = stack.enter_context(starter.start(names, mode))
+                    sides.append(Side(starter.name, channel, starter.timeout_s))
+                    if channel.runs_by_itself:
+                        steps.await_collection(sides)
                 steps.await_collection(sides)
             except NotTogetherError as error:
                 if not mode.alone:
@@ -137,6 +139,9 @@ class Session:
                 raise
             apart = error.apart
         steps.finish_both([sides[number] for number in present], profile=profile)
+        if refusal := steps.refused_server(sides):
+            test.missing[OTHER] = refusal
+            return
         # Whole runs show whether a failure came from the other side's presence, as over a port.
         wanted = present if len(ready) == len(sides) else [n for n in present if n not in ready]
         for number in wanted:

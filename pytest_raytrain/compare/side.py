@@ -39,13 +39,20 @@ class Channel(Protocol):
     def has_own_files(self) -> bool:
         """Whether the two sides are kept from writing the same ones."""
 
+    @property
+    def runs_by_itself(self) -> bool:
+        """Whether the other side must wait for it even while nothing is measured."""
+
     def send(self, call: Call) -> None: ...
 
     def receive(self, seconds: float) -> Message | None:
         """None if nothing came in that time."""
 
-    def running(self) -> AbstractContextManager[None]:
-        """Beside another side, its processes are suspended outside this block."""
+    def running(self, *, beside_another: bool = False) -> AbstractContextManager[None]:
+        """While another side is alive, its processes are suspended outside this block."""
+
+    def uncompared(self) -> dict[str, str]:
+        """Returns the files of which it has used today's version so far, each with the reason."""
 
     def dismiss(self) -> None:
         """Tells its processes to end, and does not wait for that."""
@@ -138,11 +145,15 @@ class Side:
 def run_together(
     sides: Sequence[Side], is_done: Callable[[Side], bool], limit_s: float | None = None
 ) -> None:
-    """Each runs until it is done or has died, beside the others."""
+    """Each runs until it is done or has died, beside the others if it may."""
+    if len(sides) == 1 or any(side.channel.runs_by_itself for side in sides):
+        for side in sides:
+            side.run_until(partial(is_done, side), limit_s)
+        return
     with ExitStack() as all_running:
         running = {side: all_running.enter_context(ExitStack()) for side in sides}
         for side, stack in running.items():
-            stack.enter_context(side.channel.running())
+            stack.enter_context(side.channel.running(beside_another=True))
         while running:
             for side in list(running):
                 side.listen(partial(is_done, side), _GLANCE_S, limit_s)

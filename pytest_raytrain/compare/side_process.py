@@ -12,17 +12,17 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
-import platformdirs
 import psutil
 
 from pytest_raytrain.compare import protocol
 from pytest_raytrain.compare.side import Mode, NotTogetherError
 from pytest_raytrain.compare.suspension import Suspension, start_clock
+from pytest_raytrain.compare.trees.todays_files import TodaysFiles, TodaysWatch
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.instruments.gpu_use import GpuUse
 from pytest_raytrain.measure.machine import memory_available, memory_limit
 from pytest_raytrain.model.findings import Apart
-from pytest_raytrain.process import confinement, pauses, service
+from pytest_raytrain.process import confinement, pauses, server_guard, service
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.peers import outside_peer
 from pytest_raytrain.results.redaction import redacted, secret_variables
@@ -32,8 +32,7 @@ _LOG_LINES = 25
 _POLL_S, _TEARDOWN_S, _MESSAGE_S = 0.25, 30, 120
 # Ray begins to kill workers when a twentieth of the memory is left.
 _SPARE_MEMORY = 0.1
-# Devices, shared memory and a process's own settings.
-_ALWAYS_WRITABLE = ("/dev", "/proc")
+_REFUSED = "refused"
 
 
 @dataclass(frozen=True)
@@ -48,6 +47,10 @@ class SideProcess:
     timeout_s: float
     writable: Sequence[Path] | None
     """Where it may write when it is confined. None for our side, which never is."""
+    is_guarded: bool = False
+    """Whether it may connect only to the servers that it starts."""
+    todays_files: TodaysFiles | None = None
+    """What it must not use of the working tree."""
 
     @contextlib.contextmanager
     def start(self, tests: Sequence[str], mode: Mode) -> Iterator["_Channel"]:
@@ -73,15 +76,18 @@ class SideProcess:
                 env.pop("PYTEST_DEBUG_TEMPROOT", None)  # It would put tmp_path somewhere else.
                 env[service.PARENT_VARIABLE] = self.launch.folder
                 if self.writable is not None:
-                    cache = platformdirs.user_cache_path()
-                    with contextlib.suppress(OSError):
-                        cache.mkdir(parents=True, exist_ok=True)
-                    own = [env["TMPDIR"], self.launch.folder, str(cache), *_ALWAYS_WRITABLE]
+                    own = [env["TMPDIR"], self.launch.folder, *confinement.usual_places()]
                     own += _folders_of_ray() if is_attached else []
                     command = confinement.confined(command, [*own, *self.writable, *mode.writable])
+            command = service.supervised(command, folders, _TEARDOWN_S)
+            if self.is_guarded:
+                command = server_guard.guarded(command, folder / _REFUSED, Path(self.launch.folder))
+            watch = None
+            if self.todays_files:
+                watch = stack.enter_context(contextlib.closing(TodaysWatch(self.todays_files)))
             with (folder / "log").open("wb") as log:
                 supervisor = subprocess.Popen(
-                    service.supervised(command, folders, _TEARDOWN_S),
+                    command,
                     cwd=self.directory,
                     env=env,
                     stdin=subprocess.DEVNULL,
@@ -93,10 +99,11 @@ class SideProcess:
             # An attached cluster's workers go on whatever becomes of the driver.
             asked["whole_turns"] = is_attached and not mode.alone
             channel = _Channel(
-                self.name, supervisor, listener, self.launch.model_copy(update=asked)
+                self.name, supervisor, listener, self.launch.model_copy(update=asked), watch
             )
             channel.is_alone, channel.suspends = mode.alone, not (mode.alone or is_attached)
             channel.has_own_files = is_confined and not self.writable
+            channel.runs_by_itself = bool(self.todays_files and self.todays_files.must_run_alone)
             yield stack.enter_context(contextlib.closing(channel))
 
 
@@ -118,7 +125,9 @@ class _Channel:
         supervisor: "subprocess.Popen[bytes]",
         listener: socket.socket,
         launch: protocol.Launch,
+        watch: TodaysWatch | None,
     ) -> None:
+        self.runs_by_itself, self._watch = False, watch
         self.is_alone, self.suspends, self.has_own_files = False, True, False
         self._name, self._supervisor, self._listener = name, supervisor, listener
         self._launch, self._folder = launch, Path(launch.folder)
@@ -136,6 +145,14 @@ class _Channel:
             self._connection.send_bytes(call.model_dump_json().encode())
 
     def receive(self, seconds: float) -> protocol.Message | None:
+        message = self._receive(seconds)
+        # Whatever the side made of the refusal, it is no longer doing the test's work.
+        if (self._folder / _REFUSED).is_symlink():
+            server = str((self._folder / _REFUSED).readlink())
+            return protocol.Died(status=None, log="", server=server)
+        return message
+
+    def _receive(self, seconds: float) -> protocol.Message | None:
         self._check_memory()
         if wait([self._connection or self._listener], min(seconds, _POLL_S)):
             try:
@@ -149,12 +166,20 @@ class _Channel:
         return protocol.Died(status=status, log=self._end_of_log())
 
     @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self, *, beside_another: bool = False) -> Iterator[None]:
+        # Until it has connected, it has been running since its start.
+        if self._watch and self._connection and not self.is_alone:
+            self._watch.pass_over()
         if self.suspends:
             self._suspension.resume()
         yield
         if self.suspends:
             self._suspension.suspend()
+        if self._watch and not beside_another:
+            self._watch.blame_the_other_side()
+
+    def uncompared(self) -> dict[str, str]:
+        return self._watch.uncompared() if self._watch else {}
 
     def gpu_fullness(self) -> float:
         gpus = GpuUse()

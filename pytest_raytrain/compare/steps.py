@@ -22,10 +22,20 @@ _LEAST_SETUP_S, _SETUPS = 60, 10
 def await_collection(sides: Sequence[Side]) -> None:
     """They import and collect at the same time, since nothing is measured yet."""
     run_together(sides, lambda side: isinstance(side.last, Collected), sides[0].setup_limit_s)
+    if refusal := refused_server(sides):
+        raise RaytrainError(comparing.connects_to(refusal.detail))
     for side in sides:
         if isinstance(side.last, Died):
             ending = comparing.ending(*_status_and_log(side))
             raise NotTogetherError(Apart("failed", side.name, ending))
+
+
+def refused_server(sides: Sequence[Side]) -> Missing | None:
+    """Whole runs would only be refused again."""
+    for side in sides:
+        if isinstance(side.last, Died) and side.last.server:
+            return Missing("server", side.name, side.last.server)
+    return None
 
 
 def _status_and_log(side: Side) -> tuple[int | None, str]:
@@ -66,6 +76,8 @@ def set_up(sides: Sequence[Side], present: Sequence[int], test: PairedTest) -> d
     for number in present:
         began = monotonic()
         call_set_up(sides[number], test, number, limit_s)
+        if refused_server(sides):
+            break
         if isinstance(message := sides[number].last, Ready):
             ready[number] = message
             limit_s = min(limit_s, max(_LEAST_SETUP_S, _SETUPS * (monotonic() - began)))
@@ -109,7 +121,8 @@ def finish(side: Side, *, profile: bool = False) -> None:
 
 def finish_both(sides: Sequence[Side], *, profile: bool) -> None:
     """At the same time, unless they are profiled or may have changed the same files."""
-    if not profile and all(side.channel.has_own_files for side in sides):
+    may_meet = all(side.channel.has_own_files and not side.channel.runs_by_itself for side in sides)
+    if may_meet and not profile:
         for side in sides:
             if side.in_test:
                 side.call(Finish())
@@ -164,7 +177,10 @@ def _without_suspended_timings(done: Done, result: Result) -> Result:
 
 def hear(side: Side, test: PairedTest, number: int, *, profiled: bool = False) -> None:
     done = side.last
-    if not isinstance(done, Done):
+    test.uncompared |= side.channel.uncompared()
+    if refusal := refused_server([side]):
+        test.missing[OTHER] = refusal
+    elif not isinstance(done, Done):
         why = f"During this test, pytest {comparing.ending(*_status_and_log(side))}"
         test.missing[number] = Missing("failed", side.name, why)
     elif done.result and done.result.outcome == "passed" and done.result.measurement:

@@ -220,6 +220,12 @@ def _differences(before: Measurement, now: Measurement, gated: Iterable[str]) ->
     return found + other_output(before, now)
 
 
+def on_any_machine(before: Measurement, now: Measurement) -> list[Difference]:
+    """Returns the differences in what depends on no machine: a round's rows, and the checks."""
+    counts_alike = before.unit == now.unit and before.kind in (None, now.kind)
+    return (_other_rows(before, now) if counts_alike else []) + other_output(before, now)
+
+
 def other_output(before: Measurement, now: Measurement) -> list[Difference]:
     """A check that only one side makes has nothing to differ from."""
     stored = before.checks or {}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from pytest_raytrain.gate.change import Change
-from pytest_raytrain.gate.comparison import Comparison, compare
+from pytest_raytrain.gate.comparison import Comparison, compare, on_any_machine
 from pytest_raytrain.model.figures import counted_rounds, metric_values, rate
 from pytest_raytrain.model.measurement import Measurement, Verdict
 from pytest_raytrain.model.readings import any_quiet
@@ -34,8 +34,15 @@ class Judgement:
     """Whether the run is unfit to replace a baseline."""
 
 
-def judge(before: Measurement | None, now: Measurement, rules: Rules) -> Judgement:
+def judge(
+    before: Measurement | None, now: Measurement, rules: Rules, elsewhere: Measurement | None = None
+) -> Judgement:
+    """`elsewhere` is a baseline of another machine class, for a test that has none of its own."""
     comparison = compare(before, now, rules)
+    # An acceptance has a bound for the rate, which only a replay can check on this machine.
+    if elsewhere and not rules.acceptance and (differences := on_any_machine(elsewhere, now)):
+        throughput = replace(comparison.throughput, verdict="changed")
+        comparison = replace(comparison, throughput=throughput, metrics={}, differences=differences)
     if rules.same_inputs:
         metrics = {name: _of_same_inputs(change) for name, change in comparison.metrics.items()}
         otherwise: Verdict = "changed" if comparison.differences else "ok"

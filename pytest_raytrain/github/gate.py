@@ -1,6 +1,7 @@
 """The pytest command for the event that started a job."""
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,10 +24,28 @@ def command(job: Job, compare: str, arguments: Sequence[str]) -> list[str]:
     if job.history:
         ours.append(f"--raytrain-baselines={job.reports / 'no baselines'}")
     elif job.event_name in ("pull_request", "merge_group") and compare == "base":
-        ours.append(f"--raytrain-against={_base(job)}")
+        ours += [f"--raytrain-against={_base(job)}", *_accepted_in_the_queue(job)]
     elif job.event_name in ("pull_request", "merge_group"):
         ours += ["--raytrain-affected", "--raytrain-fail-on=new,changed"]
     return [sys.executable, "-P", "-m", "pytest", *ours, *arguments]
+
+
+def _accepted_in_the_queue(job: Job) -> list[str]:
+    """A squash may keep only the title, so the trailers are read from the pull request itself."""
+    group = job.event.get("merge_group", {})
+    if not (queued := re.search(r"/pr-(\d+)-[0-9a-f]+$", group.get("head_ref", ""))):
+        return []
+    repository = Repository.around(Path.cwd())
+    try:
+        git(repository.top, "fetch", "--no-tags", "origin", f"refs/pull/{queued[1]}/head")
+    except RaytrainError:
+        notice = (
+            f"Pull request {queued[1]} could not be fetched, so only its merge can accept a drop."
+        )
+        print(f"::notice::{notice}", flush=True)
+        return []
+    accepted = repository.acceptances(group["base_sha"], "FETCH_HEAD")
+    return [f"--raytrain-accept={found.pattern}={100 * found.bound:g}%" for found in accepted]
 
 
 def _base(job: Job) -> str:

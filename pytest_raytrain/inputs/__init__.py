@@ -1,1 +1,1 @@
-"""A test's inputs: the project's files and the installed packages that it reached."""
+"""A test's inputs: the project's files that count for it, and the installed packages."""

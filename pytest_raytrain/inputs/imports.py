@@ -5,35 +5,47 @@ One process imports a module only once, so what a later test uses cannot be seen
 
 import ast
 import importlib.util
+import sys
 import sysconfig
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
-from pytest_raytrain.inputs.project import PLUGIN, Project
+from pytest_raytrain.inputs.installed import site_folders
+from pytest_raytrain.inputs.project import PLUGIN, Project, is_own
 
-WORKLOADS = f"{PLUGIN.name}.workloads"
 _NEVER_TRUE = ("TYPE_CHECKING", "typing.TYPE_CHECKING")
-_STANDARD = Path(sysconfig.get_path("stdlib")).resolve()
+_STANDARD = sysconfig.get_path("stdlib") + "/"
 
 
 @dataclass
 class Imported:
     files: set[Path] = field(default_factory=set)
     """Also those outside the project that are no library's, as of a sibling's editable install."""
-    packages: set[str] = field(default_factory=set)
-    """The top-level modules that lie outside the project."""
+    outside_modules: set[str] = field(default_factory=set)
+    """The top-level modules of those files that lie outside the project."""
 
     def add(self, other: "Imported") -> None:
         self.files |= other.files
-        self.packages |= other.packages
+        self.outside_modules |= other.outside_modules
+
+
+def loaded_modules() -> dict[str, Path]:
+    """Returns the files of this process's modules by their names, without those of libraries."""
+    found = {}
+    for name, module in list(sys.modules.items()):
+        # Some modules would make up an answer to getattr, or warn.
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(file, str) and not ("/site-packages/" in file or file.startswith(_STANDARD)):
+            found[name] = Path(file).resolve()
+    return found
 
 
 class ImportGraph:
-    def __init__(self, project: Project, sites: Collection[Path]) -> None:
-        self._project, self._sites = project, sites
+    def __init__(self, project: Project) -> None:
+        self._project, self._libraries = project, [*site_folders(), Path(_STANDARD).resolve()]
         self._of_file: dict[Path, Imported] = {}
         self._of_name: dict[str, Imported] = {}
 
@@ -59,39 +71,37 @@ class ImportGraph:
                 folder = file.parents[level - 1]
                 found.files |= {folder / "__init__.py"} & self._project.files
                 found.add(self._descend([str(folder)], name.split("."), ""))
-            if f"{name}.".startswith(f"{WORKLOADS}.") and not self._holds_plugin:
-                found.packages.add(WORKLOADS)
         return found
-
-    @property
-    def _holds_plugin(self) -> bool:
-        return PLUGIN / "workloads/__init__.py" in self._project.files
 
     def _resolve(self, name: str) -> Imported:
         if name not in self._of_name:
-            top, *rest = name.split(".")
-            try:
-                spec = importlib.util.find_spec(top)
-            except (ImportError, ValueError):
-                spec = None
-            if top == PLUGIN.name and not self._holds_plugin:
-                spec = None
-            self._of_name[name] = self._follow(spec, rest, top) if spec else Imported()
+            self._of_name[name] = self._find(*name.split("."))
         return self._of_name[name]
+
+    def _find(self, top: str, *rest: str) -> Imported:
+        if top == PLUGIN.name:
+            # A checkout of the plugin stands for its install, however that was made.
+            plugin = self._project.rules.plugin
+            return self._descend([str(self._project.top / plugin)] if plugin else [], rest, top)
+        try:
+            spec = importlib.util.find_spec(top)
+        except (ImportError, ValueError):
+            spec = None
+        return self._follow(spec, rest, top) if spec else Imported()
 
     def _follow(self, spec: ModuleSpec, rest: Sequence[str], top: str) -> Imported:
         """The module of this spec, and those that the rest of a dotted name adds below it."""
         found, folders = Imported(), list(spec.submodule_search_locations or ())
         if spec.origin and spec.has_location:
-            path = Path(spec.origin).resolve()
-            if path in self._project.files:
+            path, project = Path(spec.origin).resolve(), self._project
+            if path in project.files:
                 found.files.add(path)
-            elif any(map(path.is_relative_to, self._sites)):
-                return Imported(packages={top} - {""})
-            elif path.is_relative_to(_STANDARD):
+            elif any(map(path.is_relative_to, self._libraries)):
                 return found
-            elif not path.is_relative_to(self._project.top):
+            elif not is_own(path, project.top):
                 found = Imported({path}, {top} - {""})
+            elif not project.rules.never_counts(project.name_of(path)):
+                found.files.add(path)  # Git ignores it, but it may import a module that counts.
         found.add(self._descend(folders, rest, top))
         return found
 

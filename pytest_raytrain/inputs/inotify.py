@@ -5,13 +5,14 @@ import os
 import struct
 from collections.abc import Iterator
 
-MODIFY, OPEN, MOVED_TO, CREATE = 0x2, 0x20, 0x80, 0x100
-OVERFLOW, IS_FOLDER, ONE_SHOT = 0x4000, 0x40000000, 0x80000000
+_MODIFY, OPEN, _MOVED_TO, _CREATE = 0x2, 0x20, 0x80, 0x100
+OVERFLOW, DONT_FOLLOW, ONE_SHOT = 0x4000, 0x2000000, 0x80000000
+WRITING = _MODIFY | _MOVED_TO | _CREATE
 _HEADER = struct.Struct("iIII")
 # The kernel queues 16,384 events, and this holds them all even with the longest names.
 _READ_BYTES = 5 * 2**20
 
-Event = tuple[int, int, bytes]
+Event = tuple[int, int, str]
 """The number of its watch, its mask, and the name of the file if a folder was watched."""
 
 
@@ -37,7 +38,7 @@ class Inotify:
         while start < len(data):
             watch, mask, _, length = _HEADER.unpack_from(data, start)
             start += _HEADER.size + length
-            yield watch, mask, data[start - length : start]
+            yield watch, mask, os.fsdecode(data[start - length : start].rstrip(b"\0"))
 
     def close(self) -> None:
         os.close(self._descriptor)

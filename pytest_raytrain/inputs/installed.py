@@ -1,174 +1,171 @@
-"""The installed packages: which one holds a module, what it requires, and its version."""
+"""The installed packages: their versions, and which of them are installs of the project."""
 
 import importlib.util
 import json
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from importlib import metadata
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from pytest_raytrain.inputs.project import CODE, Project, walk
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.inputs.project import Project, is_own, walk
+from pytest_raytrain.process.git import git
 from pytest_raytrain.text import digest
 
 LOCAL = "local "
 """With a digest of its code, this is the version of a package that did not come from an index."""
-PLUGIN_NAME = "pytest-raytrain"
-# These are no part of the work, and both sides of a comparison must have the same.
-_TOOLS = {PLUGIN_NAME, "pytest", "pytest-benchmark", "pytest-xdist", "pip", "uv"}
-_LOADED_BY_EVERY_PYTHON = re.compile(r"_distutils_hack|_.*editable.*")
+_CODE = (".py", ".so")
+_SITES = ("site-packages", "dist-packages")
 _MODULE_IN_RECORD = re.compile(r"^(\w+)(?:/|\.py,|[^/,]*\.so,)", re.MULTILINE)
-
-
-@dataclass(frozen=True)
-class Nodes:
-    """The packages of an attached cluster, which need not be the driver's."""
-
-    versions: dict[str, str] = field(default_factory=dict)
-    used: set[str] = field(default_factory=set)
 
 
 def site_folders() -> list[Path]:
     """The folders on `sys.path` that distributions are installed in."""
     folders = dict.fromkeys(Path(entry).resolve() for entry in sys.path if entry)
-    return [
+    sites = [
         folder
         for folder in folders
-        if folder.name in ("site-packages", "dist-packages") or any(folder.glob("*.dist-info"))
+        if folder.name in _SITES or any(folder.glob("*.dist-info"))
         if folder.is_dir()
     ]
+    # What a package vendors and adds to the path, as Ray does, is a part of that package.
+    return [site for site in sites if site.name in _SITES or set(sites).isdisjoint(site.parents)]
 
 
-def requirements(distribution: metadata.Distribution, extra: str = "") -> Iterator[Requirement]:
+def requirements(distribution: metadata.Distribution) -> Iterator[Requirement]:
     """Those that hold here, each under its normalised name."""
     for text in distribution.requires or ():
         try:
             requirement = Requirement(text)
         except InvalidRequirement:
             continue
-        if not requirement.marker or requirement.marker.evaluate({"extra": extra}):
+        if not requirement.marker or requirement.marker.evaluate({"extra": ""}):
             requirement.name = canonicalize_name(requirement.name)
             yield requirement
 
 
 class Installed:
-    def __init__(self, sites: Iterable[Path], project: Project | None = None) -> None:
+    def __init__(self, project: Project | None = None) -> None:
         """With a project, an install of that is told from a library."""
         self._project = project
         self.distributions: dict[str, metadata.Distribution] = {}
-        # The folders are named NAME-VERSION, and reading all metadata would take half a second.
-        for folder in (folder for site in sites for folder in sorted(site.glob("*.*-info"))):
+        for folder in (info for site in site_folders() for info in sorted(site.glob("*.*-info"))):
             name = canonicalize_name(folder.stem.partition("-")[0])
             self.distributions.setdefault(name, metadata.PathDistribution(folder))
-        self._versions: dict[str, str | None] = {}
-        self._requires: dict[tuple[str, str], set[tuple[str, str]]] = {}
-        self._sources_of = cache(self._find_sources)
+        self._loose_versions: dict[str, str | None] = {}
 
-    def holding(self, modules: Iterable[str]) -> set[str]:
-        """The distributions of these top-level modules, and all that those require."""
-        names = {name for module in modules for name in self._by_module.get(module, ())}
-        return self._with_requirements(names - _TOOLS)
-
-    def has_distribution(self, module: str) -> bool:
-        return module in self._by_module
-
-    @property
-    def needed_by_plugin(self) -> set[str]:
-        return self._with_requirements({PLUGIN_NAME} & self.distributions.keys())
+    @cached_property
+    def versions(self) -> dict[str, str]:
+        """Those of all distributions, apart from the project's own."""
+        names = self.distributions.keys() - self._of_the_project.keys()
+        found = {name: _version_of(self.distributions[name]) for name in sorted(names)}
+        return {name: version for name, version in found.items() if version}
 
     def version(self, name: str) -> str | None:
         """Of a distribution, or of a module that belongs to none. None if it is not installed."""
-        if name not in self._versions:
-            self._versions[name] = self._find_version(name)
-        return self._versions[name]
+        if name in self.distributions:
+            return self.versions.get(name)
+        if name not in self._loose_versions:
+            self._loose_versions[name] = _version_of_module(name)
+        return self._loose_versions[name]
 
-    def sources(self, modules: Iterable[str]) -> set[Path]:
-        """Where these come from an ordinary install of the project, the files it was built from."""
-        names = {name for module in modules for name in self._by_module.get(module, ())}
-        return {path for name in names - _TOOLS for path in self._sources_of(name)}
+    @property
+    def sources(self) -> set[Path]:
+        """The project's modules of which an ordinary install holds copies."""
+        return {path for paths in self._of_the_project.values() for path in paths}
 
-    def _find_sources(self, name: str) -> set[Path]:
-        record = self.distributions[name].read_text("RECORD") or ""
-        if self._project is None or not self._project.has_any(_MODULE_IN_RECORD.findall(record)):
-            return set()
-        installed = [Path(file) for file in self.distributions[name].files or ()]
-        found = {file: self._project.ending_with(file) for file in installed}
-        modules = [bool(found[file]) for file in installed if file.suffix == ".py"]
-        is_ours = 2 * sum(modules) > len(modules)
-        return {path for paths in found.values() for path in paths} if is_ours else set()
-
-    def _with_requirements(self, names: set[str]) -> set[str]:
-        """A library may load another's native code or data, and never import it."""
-        found = {(name, "") for name in names}
-        unread = list(found)
-        while unread:
-            new = self._required_by(*unread.pop()) - found
-            found |= new
-            unread += new
-        return {name for name, _ in found}
-
-    def _required_by(self, name: str, extra: str) -> set[tuple[str, str]]:
-        """The installed distributions, each with an extra or with none."""
-        if (name, extra) not in self._requires:
-            self._requires[name, extra] = {
-                (needed.name, its_extra)
-                for needed in requirements(self.distributions[name], extra)
-                if needed.name in self.distributions.keys() - _TOOLS
-                for its_extra in ("", *needed.extras)
-            }
-        return self._requires[name, extra]
+    @property
+    def compiled_modules(self) -> list[Path]:
+        """Those that an install of the project has put among the libraries."""
+        installs = map(self.distributions.__getitem__, self._of_the_project)
+        files = (file for install in installs for file in install.files or ())
+        return [Path(file.locate()) for file in files if ".so" in file.suffixes]
 
     @cached_property
-    def _by_module(self) -> dict[str, list[str]]:
-        """`metadata.packages_distributions` takes a second, as it makes a path of every file."""
-        found: dict[str, list[str]] = {}
+    def _of_the_project(self) -> dict[str, set[Path]]:
+        """Has the sources of each install of the project, of which an editable one has none."""
+        found: dict[str, set[Path]] = {}
+        if self._project is None:
+            return found
         for name, distribution in self.distributions.items():
-            record = distribution.read_text("RECORD")
-            listed = (distribution.read_text("top_level.txt") or "").split()
-            for module in set(_MODULE_IN_RECORD.findall(record) if record else listed):
-                if not _LOADED_BY_EVERY_PYTHON.fullmatch(module):
-                    found.setdefault(module, []).append(name)
+            origin = origin_of(distribution)
+            is_inside = "dir_info" in origin and is_own(folder_of(origin), self._project.top)
+            if (sources := _sources(distribution, self._project)) or is_inside:
+                found[name] = sources
         return found
 
-    def _find_version(self, name: str) -> str | None:
-        distribution = self.distributions.get(name)
-        origin = origin_of(distribution) if distribution else {}
-        if distribution and not origin:
-            return distribution.version
-        if distribution is None or (is_editable(origin) and not self.has_distribution(name)):
-            return self._version_by_code(name)
-        if commit := origin.get("vcs_info", {}).get("commit_id"):
-            return f"{LOCAL}{digest(commit)}"
-        # The project's own Python files are inputs one by one.
-        kinds = (".so",) if is_editable(origin) or self._sources_of(name) else CODE
-        files = sorted(file for file in distribution.files or () if file.suffix in kinds)
-        hashes = [file.hash.value if file.hash else file.read_text("latin-1") for file in files]
-        return f"{LOCAL}{digest(hashes)}" if hashes else None
 
-    def _version_by_code(self, module: str) -> str | None:
+def _sources(distribution: metadata.Distribution, project: Project) -> set[Path]:
+    if not project.has_any(_MODULE_IN_RECORD.findall(distribution.read_text("RECORD") or "")):
+        return set()
+    modules = [Path(file) for file in distribution.files or () if file.suffix == ".py"]
+    found = [project.ending_with(module) for module in modules]
+    is_ours = 2 * sum(map(bool, found)) > len(modules)
+    return {path for paths in found for path in paths} if is_ours else set()
+
+
+def _version_of(distribution: metadata.Distribution) -> str | None:
+    origin = origin_of(distribution)
+    if not origin:
+        # Parsing the whole metadata of every distribution would take half a second.
+        text = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or ""
+        version = re.search(r"^Version: *(\S+)", text, re.MULTILINE)
+        return version[1] if version else None
+    if is_editable(origin):
+        return _version_of_code([folder_of(origin)])
+    if commit := origin.get("vcs_info", {}).get("commit_id"):
+        return f"{LOCAL}{digest(commit)}"
+    files = sorted(file for file in distribution.files or () if file.suffix in _CODE)
+    hashes = [file.hash.value if file.hash else file.read_text("latin-1") for file in files]
+    return f"{LOCAL}{digest(hashes)}"
+
+
+def _version_of_module(module: str) -> str | None:
+    try:
+        spec = importlib.util.find_spec(module)
+    except (ImportError, ValueError):
+        return None
+    if spec is None:
+        return None
+    places = spec.submodule_search_locations or [spec.origin or ""]
+    return _version_of_code(Path(place).resolve() for place in places)
+
+
+def _version_of_code(places: Iterable[Path]) -> str | None:
+    """A file that git does not track may hold a secret, so only its size and its time count."""
+    marks = []
+    for place in places:
+        folder = place if place.is_dir() else place.parent
         try:
-            spec = importlib.util.find_spec(module)
-        except (ImportError, ValueError):
-            return None
-        if spec is None:
-            return None
-        folders = [Path(folder).resolve() for folder in spec.submodule_search_locations or ()]
-        files = [file for folder in folders for file in walk(folder)] or [Path(spec.origin or "")]
-        own = self._project.files if self._project else ()
-        code = [file for file in files if file.suffix in CODE and file not in own]
-        contents = [digest(file.read_text(encoding="latin-1")) for file in code if file.is_file()]
-        return f"{LOCAL}{digest(contents)}" if contents else None
+            tracked = set(git(folder, "ls-files", "-z", "--", "*.py").split("\0"))
+        except RaytrainError:
+            tracked = set()
+        for file in filter(Path.is_file, walk(place, _CODE) if place.is_dir() else [place]):
+            if str(file.relative_to(folder)) in tracked:
+                marks.append(digest(file.read_text(encoding="latin-1")))
+            else:
+                marks.append(f"{file.stat().st_size} {file.stat().st_mtime_ns}")
+    return f"{LOCAL}{digest(marks)}" if marks else None
 
 
 def origin_of(distribution: metadata.Distribution) -> dict[str, Any]:
     """It is empty unless the distribution was installed from a URL or a path."""
-    return dict(json.loads(distribution.read_text("direct_url.json") or "{}"))
+    origin = distribution.read_text("direct_url.json")
+    # The file of a conda package names the folder in which that package was built.
+    if not origin or (distribution.read_text("INSTALLER") or "").strip() == "conda":
+        return {}
+    return dict(json.loads(origin))
+
+
+def folder_of(origin: dict[str, Any]) -> Path:
+    return Path(unquote(urlsplit(origin["url"]).path)).resolve()
 
 
 def is_editable(origin: dict[str, Any]) -> bool:

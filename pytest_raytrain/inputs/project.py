@@ -1,24 +1,20 @@
-"""The project's files that can be inputs, in git or outside it, and their contents' ids."""
+"""The project's files as they are now, in git or outside it, and the ids of their contents."""
 
 import hashlib
-import itertools
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.process.git import SUBMODULE, blob_ids, git
+from pytest_raytrain.inputs.counting import Entries, Entry, FileRules
+from pytest_raytrain.process.git import LINK, SUBMODULE, blob_ids, git
 
 PLUGIN = Path(__file__).resolve().parents[1]
-CODE, PROSE = (".py", ".so"), (".md", ".rst")
 _PREFIXES = {Path(prefix).resolve() for prefix in (sys.prefix, sys.base_prefix)}
 _NOT_OURS = {"__pycache__", "node_modules", "site-packages", "dist-packages"}
-# A build writes these anew for every commit.
-_VERSION_STAMPS = {"_version.py", "version.py", "__version__.py"}
-# An ignored folder may hold a whole dataset, so only this much of it is searched for code.
-_MOST_IGNORED_FILES = 2000
 _MOST_FILES_OUTSIDE_GIT = 50_000
 _GIT_TIMEOUT_S = 30
 
@@ -30,83 +26,82 @@ def is_own(path: Path, root: Path) -> bool:
     return not any(path.is_relative_to(one) for one in _PREFIXES if not root.is_relative_to(one))
 
 
+def plugin_in(top: Path) -> Path:
+    """Returns where this repository would hold the plugin's source, however that is installed."""
+    return PLUGIN if is_own(PLUGIN, top) else top / PLUGIN.name
+
+
 class Project:
-    """The files that were there when the run began. Of what git ignores, only code counts."""
+    """It holds the files that can count for a test.
 
-    def __init__(self, folder: Path) -> None:
-        self.top = folder = folder.resolve()
-        self.tracked: dict[Path, str] = {}
-        """With the id that git's index has for each."""
-        self.ignored: set[Path] = set()
-        self._modified: set[Path] = set()
-        self._blobs: dict[Path, str] = {}
-        self._outputs: tuple[str, ...] = ()
-        try:
-            others, self.in_git = self._ask_git(folder), True
-        except RaytrainError:
-            self.top, self.tracked, self.ignored, self.in_git = folder, {}, set(), False
-            others = list(itertools.islice(walk(folder), _MOST_FILES_OUTSIDE_GIT + 1))
-            if len(others) > _MOST_FILES_OUTSIDE_GIT:
-                raise RaytrainError(
-                    f"the project is outside git, and has over {_MOST_FILES_OUTSIDE_GIT:,} files"
-                ) from None
-        # An untracked file such as .env may be secret, and a short secret can be found from its id.
-        others = [path for path in others if path.name[0] != "." and is_own(path, self.top)]
-        everything = itertools.chain(self.tracked, others, self.ignored)
-        self.files = {path for path in everything if not self.is_left_out(path)}
+    In git those are the tracked ones, and the Python that is not ignored. Names are from `top`.
+    """
 
-    @cached_property
-    def folders(self) -> set[Path]:
-        parents = {path.parent for path in self.files}
-        above = {folder for parent in parents for folder in parent.parents}
-        return {self.top} | {folder for folder in parents | above if is_own(folder, self.top)}
+    def __init__(
+        self,
+        folder: Path,
+        unrelated: Collection[str] = (),
+        reports: Iterable[Path] = (),
+        baselines: Path | None = None,
+    ) -> None:
+        self.root = folder.resolve()
+        top = _top_of_repository(self.root)
+        self.top, self.in_git = top or self.root, top is not None
+        plugin = plugin_in(self.top)
+        self.rules = FileRules(
+            root=self.name_of(self.root),
+            unrelated=unrelated,
+            reports={self.name_of(report.resolve()) for report in reports},
+            baselines=self.name_of(baselines.resolve()) if baselines else None,
+            plugin=self.name_of(plugin) if (plugin / "__init__.py").exists() else None,
+        )
+        self.entries: dict[str, Entry] = {}
+        """Outside git this stays empty, as a file is read only once a test has reached it."""
+        self.untracked_data: set[Path] = set()
+        """The files that git neither tracks nor ignores, and that are not Python."""
+        if self.in_git:
+            self._add_repository(self.top)
+            names = list(self.entries)
+        else:
+            listing = _list_outside_git(self.top).items()
+            names = [self.name_of(Path(at, name)) for at, names in listing for name in names]
+        self.files = {self.top / name for name in names if not self.rules.never_counts(name)}
 
-    @cached_property
-    def links(self) -> dict[Path, Path]:
-        """Where each of its symbolic links leads."""
-        return {path: path.resolve() for path in self.files if path.is_symlink()}
+    def name_of(self, path: Path) -> str:
+        return os.path.relpath(path, self.top)
 
-    def leave_out(self, outputs: Iterable[Path]) -> None:
-        """Baselines and reports are no inputs."""
-        places = [path.resolve() for path in outputs]
-        self._outputs = tuple(f"{place}/" for place in places if not self.top.is_relative_to(place))
-        self.files = {path for path in self.files if not self.is_left_out(path)}
-        vars(self).pop("folders", None)
+    def always_counts(self, path: Path) -> bool:
+        return self.always_counts_in(self.name_of(path), {})
 
-    def is_left_out(self, path: Path) -> bool:
-        """The plugin is no input of a test either, apart from its bundled workloads."""
-        name = f"{path}/"
-        is_measuring = name.startswith(f"{PLUGIN}/") and not name.startswith(f"{PLUGIN}/workloads/")
-        return is_measuring or name.startswith(self._outputs)
+    def always_counts_in(self, name: str, theirs: Entries) -> bool:
+        """Whether this tree's version of the file does, or that of the other tree."""
+        versions = (entries[name] for entries in (self.entries, theirs) if name in entries)
+        return any(self.rules.always_counts(name, entry) for entry in versions)
+
+    def differing_from(self, theirs: Entries) -> list[str]:
+        """Returns the names of the files that the other tree has otherwise, or that one lacks."""
+        names = {name for name, _ in self.entries.items() ^ theirs.items()}
+        return sorted(name for name in names if not self.rules.never_counts(name))
+
+    def blob_of(self, path: Path) -> str | None:
+        """Returns the id that the file has in git, or would have. None if it is not there."""
+        if self.in_git:
+            entry = self.entries.get(self.name_of(path))
+            return entry.blob if entry else None
+        if path.is_symlink():
+            return _link_entry(path).blob
+        return _blob_id(path.read_bytes()) if path.is_file() else None
 
     def ending_with(self, relative: Path) -> list[Path]:
         """The files that a copy with this path may be of, as in an install or on a node."""
         namesakes = self._by_name.get(relative.name, ())
-        found = [path for path in namesakes if path.parts[-len(relative.parts) :] == relative.parts]
-        # A build leaves further copies behind.
-        return [path for path in found if path in self.tracked] or found
+        return [path for path in namesakes if path.parts[-len(relative.parts) :] == relative.parts]
 
     def has_any(self, modules: Iterable[str]) -> bool:
         """Whether it has a module or a folder of one of these names."""
-        folders = {folder.name for folder in self.folders}
-        return any(name in folders or f"{name}.py" in self._by_name for name in set(modules))
-
-    def blobs(self, paths: Collection[Path]) -> dict[Path, str]:
-        """The id that each has in git, or would have. One that does not exist is left out."""
-        unknown = [path for path in paths if path not in self._blobs and os.path.lexists(path)]
-        unread = []
-        for path in unknown:
-            if path in self.tracked and path not in self._modified:
-                self._blobs[path] = self.tracked[path]
-            elif path.is_symlink():
-                self._blobs[path] = _blob_id(os.fsencode(path.readlink()))
-            elif path.is_file():
-                unread.append(path)
-        if self.in_git:  # Git knows which line endings and filters this checkout has.
-            self._blobs.update(zip(unread, blob_ids(self.top, list(map(str, unread))), strict=True))
-        else:
-            self._blobs.update((path, _blob_id(path.read_bytes())) for path in unread)
-        return {path: self._blobs[path] for path in paths if path in self._blobs}
+        return any(
+            name in self._folder_names or f"{name}.py" in self._by_name for name in set(modules)
+        )
 
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:
@@ -115,49 +110,112 @@ class Project:
             found.setdefault(path.name, []).append(path)
         return found
 
-    def _ask_git(self, folder: Path) -> list[Path]:
-        """Fills in what is tracked and ignored, and returns the other files."""
-        self.top = Path(git(folder, "rev-parse", "--show-toplevel").strip()).resolve()
-        options = ["--others", "--exclude-standard"]
-        for path in map(self.top.joinpath, self._list(*options, "--ignored", "--directory")):
-            if folder.is_relative_to(path):
-                raise RaytrainError("Git ignores the whole project.")
-            if _is_searched(path.parent, path.name):
-                within = walk(path) if path.is_dir() and not path.is_symlink() else [path]
-                self.ignored.update(filter(_is_code, itertools.islice(within, _MOST_IGNORED_FILES)))
-        others = []
-        for name in self._list(*options, "--exclude=site-packages", "--exclude=__pycache__"):
-            # Git lists a repository inside this one as a folder.
-            others += list(walk(self.top / name)) if name.endswith("/") else [self.top / name]
-        for entry in self._list("--stage"):
-            fields, _, name = entry.partition("\t")
-            if fields.startswith(SUBMODULE):
-                others += walk(self.top / name)
-            else:
-                self.tracked[self.top / name] = fields.split()[1]
-        self._modified = {self.top / name for name in self._list("--modified")}
-        return others
+    @cached_property
+    def _folder_names(self) -> set[str]:
+        return {name for folder in {path.parent for path in self.files} for name in folder.parts}
 
-    def _list(self, *options: str) -> list[str]:
-        names = git(self.top, "ls-files", "-z", *options, timeout_s=_GIT_TIMEOUT_S)
-        return names.split("\0")[:-1]
+    def _add_repository(self, folder: Path) -> None:
+        """The folder is the top, or that of a submodule."""
+        prefix = "" if folder == self.top else f"{self.name_of(folder)}/"
+        modified = set(_list_in_git(folder, "--modified"))
+        for line in _list_in_git(folder, "--stage"):
+            fields, _, name = line.partition("\t")
+            mode, blob, _ = fields.split()
+            if mode == SUBMODULE and (folder / name / ".git").exists():
+                self._add_repository(folder / name)
+            elif name not in modified:
+                self.entries[prefix + name] = Entry(blob, is_link=mode == LINK)
+        untracked = set(_untracked_files(folder))
+        modules = {path for path in untracked if path.suffix == ".py"}
+        self.untracked_data |= {
+            path for path in untracked - modules if not self.rules.never_counts(self.name_of(path))
+        }
+        unknown = [*map(folder.joinpath, modified), *modules]
+        links = {path for path in unknown if path.is_symlink()}
+        self.entries |= {self.name_of(path): _link_entry(path) for path in links}
+        # Git knows which line endings and filters this checkout has.
+        files = [path for path in unknown if path.is_file() and path not in links]
+        blobs = blob_ids(folder, list(map(str, files)))
+        self.entries.update(zip(map(self.name_of, files), map(Entry, blobs), strict=True))
 
 
-def walk(folder: Path) -> Iterator[Path]:
-    """Its files, without those of hidden folders, caches and environments."""
+def quick_listing(folder: Path) -> dict[str, list[str]]:
+    """Returns the names of the project's files, by folder.
+
+    Every pytest run may pay for this, so in git it reads only the index, and no untracked file.
+    """
+    top = _top_of_repository(folder.resolve())
+    if top is None:
+        return _list_outside_git(folder.resolve())
+    found = defaultdict(list)
+    for tracked in _list_in_git(top, "--recurse-submodules"):
+        parent, _, name = f"{top}/{tracked}".rpartition("/")
+        found[parent].append(name)
+    return found
+
+
+def walk(folder: Path, endings: tuple[str, ...] = ("",)) -> Iterator[Path]:
+    """Yields its files with such endings, but none of hidden folders, caches and environments."""
+    for parent, names in _walk_folders(folder):
+        yield from (Path(parent, name) for name in sorted(names) if name.endswith(endings))
+
+
+def _walk_folders(folder: Path) -> Iterator[tuple[str, list[str]]]:
+    """Yields each folder that `walk` searches, with the names of its files."""
     for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if _is_searched(Path(parent), name))
-        yield from (Path(parent, name) for name in sorted(names))
+        folders[:] = sorted(name for name in folders if _is_searched(Path(parent, name)))
+        yield parent, names
 
 
-def _is_searched(parent: Path, name: str) -> bool:
-    if name.startswith(".") or name in _NOT_OURS:
-        return False
-    return not any(os.path.lexists(parent / name / sign) for sign in ("pyvenv.cfg", "conda-meta"))
+def _is_searched(path: Path) -> bool:
+    """Whether it is neither hidden, nor a cache, nor an environment."""
+    return not (path.name.startswith(".") or path.name in _NOT_OURS or is_environment(path))
 
 
-def _is_code(path: Path) -> bool:
-    return (path.suffix in CODE or ".so." in path.name) and path.name not in _VERSION_STAMPS
+def is_environment(path: Path) -> bool:
+    return any(os.path.lexists(path / sign) for sign in ("pyvenv.cfg", "conda-meta"))
+
+
+def _top_of_repository(folder: Path) -> Path | None:
+    """A project that git ignores as a whole is outside git too."""
+    try:
+        top = Path(git(folder, "rev-parse", "--show-toplevel").strip()).resolve()
+    except RaytrainError:
+        return None
+    try:
+        is_ignored = folder != top and bool(git(top, "check-ignore", "--", str(folder)))
+    except RaytrainError:  # The command fails for a path that is not ignored.
+        is_ignored = False
+    return None if is_ignored else top
+
+
+def _list_in_git(folder: Path, *options: str) -> list[str]:
+    return git(folder, "ls-files", "-z", *options, timeout_s=_GIT_TIMEOUT_S).split("\0")[:-1]
+
+
+def _untracked_files(folder: Path) -> Iterator[Path]:
+    excluded = [f"--exclude={name}" for name in sorted(_NOT_OURS)]
+    for name in _list_in_git(folder, "--others", "--exclude-standard", *excluded):
+        # Git lists a repository inside this one as a folder.
+        paths = walk(folder / name) if name.endswith("/") else [folder / name]
+        yield from (path for path in paths if is_own(path, folder))
+
+
+def _list_outside_git(top: Path) -> dict[str, list[str]]:
+    found, count = {}, 0
+    for parent, names in _walk_folders(top):
+        # A file such as .env may be secret, and a short secret can be found from its id.
+        found[parent] = [name for name in names if not name.startswith(".")]
+        count += len(names)
+        if count > _MOST_FILES_OUTSIDE_GIT:
+            raise RaytrainError(
+                f"the project is outside git, and has over {_MOST_FILES_OUTSIDE_GIT:,} files"
+            )
+    return found
+
+
+def _link_entry(path: Path) -> Entry:
+    return Entry(_blob_id(os.fsencode(path.readlink())), is_link=True)
 
 
 def _blob_id(content: bytes) -> str:

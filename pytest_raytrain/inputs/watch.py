@@ -1,21 +1,19 @@
-"""What any process of this machine opens in the project, and which libraries it loads.
+"""What any process of this machine opens in the project.
 
 The kernel tells, so this sees workers, a DataLoader's processes and native code alike. An audit
 hook would see only Python in one process, and would slow every call of `id` and the like.
 """
 
 import contextlib
-import os
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from importlib.util import cache_from_source
 from pathlib import Path
 
 from pytest_raytrain.inputs import inotify
 
-_WRITING = inotify.MODIFY | inotify.CREATE | inotify.MOVED_TO
 _DRAIN_S = 0.05
 # Each report costs a few microseconds, so a folder that has given this many is no longer asked.
 _MOST_REPORTS = 1000
@@ -25,109 +23,94 @@ _MOST_REPORTS = 1000
 class Opened:
     files: set[Path] = field(default_factory=set)
     """A module's bytecode stands for its source."""
-    folders: set[Path] = field(default_factory=set)
-    """Opening a folder is listing it."""
     written: set[Path] = field(default_factory=set)
-    modules: set[str] = field(default_factory=set)
-    """The top-level modules of libraries, and whatever else was imported by its name."""
-    loaded_here: set[str] = field(default_factory=set)
-    """The top-level modules that this process loaded, as the others may be any program's."""
     lost_events: bool = False
 
     def add(self, other: "Opened") -> None:
         self.files |= other.files
-        self.folders |= other.folders
         self.written |= other.written
-        self.modules |= other.modules
-        self.loaded_here |= other.loaded_here
         self.lost_events |= other.lost_events
 
 
+def by_folder(files: Iterable[Path]) -> dict[str, list[str]]:
+    found = defaultdict(list)
+    for file in files:
+        found[str(file.parent)].append(file.name)
+    return found
+
+
 class OpenWatch:
-    def __init__(self, files: Collection[Path], folders: Iterable[Path], sites: Iterable[Path]):
-        """`files` lie in `folders`, and `sites` are the folders of the installed libraries."""
+    """Until `close`, a thread keeps the kernel's queue from overflowing."""
+
+    def __init__(self, listing: Mapping[str, Iterable[str]]) -> None:
+        """The listing has the names of the files to watch, by folder."""
         self._inotify = inotify.Inotify()
         self._events: set[inotify.Event] = set()
-        self._lock = threading.Lock()
-        self._folders: dict[int, Path] = {}
-        self._sources: dict[int, Path] = {}
+        self._lock, self._closed = threading.Lock(), threading.Event()
+        self._folders: dict[int, str] = {}
+        self._sources: dict[int, str] = {}
         self._files: dict[int, Path] = {}
-        self._libraries: dict[int, tuple[str, str]] = {}
-        """These four are by the number of a watch. The second is for folders of bytecode."""
+        """These three are by the number of a watch. The second is for folders of bytecode."""
         self._reports = Counter[int]()
-        self._by_folder: dict[Path, list[Path]] = defaultdict(list)
-        for file in files:
-            self._by_folder[file.parent].append(file)
-        self._unwatched_sources = {file.parent for file in files if file.suffix == ".py"}
-        self._unwatched_libraries = {pair for site in sites for pair in _library_paths(site)}
+        self._names: dict[str, set[str]] = defaultdict(set)
+        self._unwatched_sources: set[str] = set()
+        self._drainer = threading.Thread(target=self._keep_draining, name="raytrain-inputs")
+        self._drainer.daemon = True
+        self._drainer.start()
         try:
-            for folder in folders:
-                if watch := self._inotify.watch(str(folder), inotify.OPEN | _WRITING):
-                    self._folders[watch] = folder
-            self.renew()
+            self.add(listing)
         except OSError:
             self.close()
             raise
 
-    def renew(self) -> None:
-        """Watches the bytecode that has appeared, and again the libraries that were seen."""
+    def add(self, listing: Mapping[str, Iterable[str]]) -> None:
+        with self._lock:
+            for folder, names in listing.items():
+                self._names[folder].update(names)
+                if watch := self._inotify.watch(folder, inotify.OPEN | inotify.WRITING):
+                    self._folders[watch] = folder
+                if any(name.endswith(".py") for name in self._names[folder]):
+                    self._unwatched_sources.add(folder)
+        self.watch_new_bytecode()
+
+    def watch_new_bytecode(self) -> None:
+        """Once a module has bytecode, an import opens only that."""
         for folder in list(self._unwatched_sources):
-            if watch := self._inotify.watch(_bytecode_folder(str(folder)), inotify.OPEN):
+            bytecode = cache_from_source(f"{folder}/module.py").rpartition("/")[0]
+            if watch := self._inotify.watch(bytecode, inotify.OPEN):
                 self._sources[watch] = folder
                 self._unwatched_sources.remove(folder)
-        for module, path in list(self._unwatched_libraries):
-            # One event says enough, and each new worker would otherwise bring thousands.
-            if watch := self._inotify.watch(path, inotify.OPEN | inotify.ONE_SHOT):
-                self._libraries[watch] = module, path
-                self._unwatched_libraries.remove((module, path))
 
     def take(self) -> Opened:
         """What has been opened since the last call."""
         self._drain()
         with self._lock:
             events, self._events = self._events, set()
-            busy = [self._folders[watch] for watch in self._reports if self._is_busy(watch)]
+            for watch in filter(self._is_busy, self._reports):
+                self._inotify.watch(self._folders[watch], inotify.OPEN | inotify.WRITING)
             self._reports.clear()
-            for folder in busy:
-                self._inotify.watch(str(folder), inotify.OPEN | _WRITING)
-        opened = Opened(folders=set(busy))  # Nothing would have shown that it was listed.
-        for watch, mask, padded_name in events:
-            name = os.fsdecode(padded_name.rstrip(b"\0"))
+        opened = Opened()
+        for watch, mask, name in events:
             if mask & inotify.OVERFLOW:
                 opened.lost_events = True
-            elif library := self._libraries.pop(watch, None):
-                opened.modules.add(library[0])
-                self._unwatched_libraries.add(library)
             elif file := self._files.pop(watch, None):
                 opened.files.add(file)
             elif watch in self._sources and ".pyc" in name:
-                opened.files.add(self._sources[watch] / f"{name.partition('.')[0]}.py")
-            elif watch in self._folders and mask & _WRITING:
-                opened.written.add(self._folders[watch] / name)
-            elif watch in self._folders and mask & inotify.OPEN:
-                kind = opened.folders if mask & inotify.IS_FOLDER else opened.files
-                kind.add(self._folders[watch] / name)
+                opened.files.add(Path(self._sources[watch], f"{name.partition('.')[0]}.py"))
+            elif watch in self._folders and mask & inotify.WRITING:
+                opened.written.add(Path(self._folders[watch], name))
+            elif watch in self._folders and mask == inotify.OPEN:
+                opened.files.add(Path(self._folders[watch], name))
         return opened
 
-    @contextlib.contextmanager
-    def draining(self) -> Iterator[None]:
-        """Meanwhile a thread keeps the kernel's queue from overflowing."""
-        done = threading.Event()
-
-        def drain() -> None:
-            while not done.wait(_DRAIN_S):
-                self._drain()
-
-        thread = threading.Thread(target=drain, name="raytrain-inputs", daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            done.set()
-            thread.join()
-
     def close(self) -> None:
+        self._closed.set()
+        self._drainer.join()
         self._inotify.close()
+
+    def _keep_draining(self) -> None:
+        while not self._closed.wait(_DRAIN_S):
+            self._drain()
 
     def _drain(self) -> None:
         with self._lock:
@@ -143,23 +126,9 @@ class OpenWatch:
     def _is_busy(self, watch: int) -> bool:
         return watch in self._folders and self._reports[watch] > _MOST_REPORTS
 
-    def _watch_each_file_once(self, folder: Path) -> None:
-        for file in self._by_folder[folder]:
-            if watch := self._inotify.watch(str(file), inotify.OPEN | inotify.ONE_SHOT):
-                self._files[watch] = file
-        self._inotify.watch(str(folder), _WRITING)
-
-
-def _bytecode_folder(folder: str) -> str:
-    return cache_from_source(f"{folder}/module.py").rpartition("/")[0]
-
-
-def _library_paths(site: Path) -> Iterator[tuple[str, str]]:
-    """Each top-level module, with the paths of which an import of it opens at least one."""
-    with os.scandir(site) as entries:
-        for entry in entries:
-            module = entry.name.partition(".")[0]
-            if entry.name.endswith((".py", ".so")):
-                yield from ((module, entry.path), (module, cache_from_source(entry.path)))
-            elif entry.name.isidentifier() and entry.name != "__pycache__":
-                yield from ((module, entry.path), (module, _bytecode_folder(entry.path)))
+    def _watch_each_file_once(self, folder: str) -> None:
+        for name in self._names[folder]:
+            mask = inotify.OPEN | inotify.ONE_SHOT | inotify.DONT_FOLLOW
+            if watch := self._inotify.watch(f"{folder}/{name}", mask):
+                self._files[watch] = Path(folder, name)
+        self._inotify.watch(folder, inotify.WRITING)

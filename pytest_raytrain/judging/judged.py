@@ -63,14 +63,15 @@ def judged(
     *,
     profile_before: Profile | None = None,
     remarks: Sequence[str] = (),
+    elsewhere: Measurement | None = None,
 ) -> Result:
     """The result of that test with these rounds and its own profile, whatever figures it had.
 
     `why_absent` is its note if there are no rounds to compare with. `remarks` are whole
-    sentences, which join its note and any failure.
+    sentences, which join its note and any failure. `elsewhere` is as for `judge`.
     """
     result = with_figures(result, now)
-    judgement = judge(before, now, rules)
+    judgement = judge(before, now, rules, elsewhere)
     comparison, found = judgement.comparison, judgement.comparison.throughput
     is_cleared = rules.same_inputs and comparison.verdict == "ok"
     cause = find_cause(before, now, comparison) if before and not is_cleared else None
@@ -84,7 +85,7 @@ def judged(
         verdict=comparison.verdict,
         accepted=rules.accept.reason if rules.accept and judgement.accepted else None,
         method=_method(before, comparison, rules),
-        note=verdict.note(before, now, comparison, rules) if before else why_absent,
+        note=verdict.note(before, now, comparison, rules, why_absent),
         cause=cause_text(cause, now, result) if cause else None,
         rules=rules,
         tolerance=float(found.tolerance),
@@ -121,7 +122,7 @@ def _pooling(found: Change) -> Pooling | None:
 
 def _method(before: Measurement | None, comparison: Comparison, rules: Rules) -> str | None:
     if before is None:
-        return "inputs" if rules.same_inputs else None
+        return "inputs" if rules.same_inputs and not comparison.differences else None
     if not rules.side_by_side:
         return "stored"
     if rules.whole_runs:

@@ -18,7 +18,7 @@ def after_replay(stored: Result, replayed: Result, baseline: Baseline) -> Result
     before = replayed.baseline and replayed.baseline.measurement
     if not (before and replayed.measurement):
         why = replayed.failure or replayed.note or ""
-        return without_replay(stored, f"It gave no measurement:\n{why}", baseline)
+        return without_replay(stored, why, baseline)
     saved = stored.baseline.measurement if stored.baseline else None
     opinion = weigh(saved, stored.measurement, (before, replayed.measurement), stored.rules)
     if opinion.objection:
@@ -28,9 +28,11 @@ def after_replay(stored: Result, replayed: Result, baseline: Baseline) -> Result
     if uncompared := replayed.against.uncompared_inputs:
         # The inputs that the old side did get can show a drop, but cannot rule one out.
         if replayed.verdict not in ("regressed", "changed"):
-            return without_replay(stored, inputs.lost(uncompared), baseline)
+            return _unsettled(stored, inputs.not_a_comparison(uncompared), baseline)
         remarks.append(inputs.uncompared(uncompared))
-    # Where the inputs are unknown, both sides ran with today's packages.
+    if files := replayed.against.uncompared_dependencies:
+        remarks.append(comparing.unfollowed(files))
+    # A baseline without inputs does not say which packages it had, so the summary cannot.
     is_upgraded = was.distributions and was.distributions != now.distributions
     if is_upgraded and not saved and stored.changed_inputs is None:
         remarks.append(comparing.uncompared_upgrade(other_versions(was, now)))
@@ -40,8 +42,14 @@ def after_replay(stored: Result, replayed: Result, baseline: Baseline) -> Result
     )
 
 
+def with_stand_in(result: Result, commit: str) -> Result:
+    remark = inputs.stand_in(commit)
+    failure = result.failure and f"{result.failure}\n{remark}"
+    return result.but(note=with_remarks(result.note, [remark]), failure=failure)
+
+
 def against_a_ref(result: Result) -> Result:
-    """A comparison whose other side lacked one of its packages cannot say `ok`."""
+    """A comparison whose other side used today's version of a change cannot say `ok`."""
     if not (result.against and result.against.uncompared_inputs and result.compared):
         return result
     uncompared, side = result.against.uncompared_inputs, result.against.name
@@ -56,8 +64,11 @@ def against_a_ref(result: Result) -> Result:
 
 
 def without_replay(stored: Result, why: str, baseline: Baseline) -> Result:
+    return _unsettled(stored, comparing.not_replayed(why), baseline)
+
+
+def _unsettled(stored: Result, remark: str, baseline: Baseline) -> Result:
     """The stored verdict stands. Where there is none, a baseline went unused, and that fails."""
-    remark = comparing.not_replayed(why)
     if stored.baseline:
         return _standing(stored, remark)
     return stored.but(

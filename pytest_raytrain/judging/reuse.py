@@ -13,7 +13,7 @@ _LEAST_WHOLE_ROUNDS = 3
 def compared(earlier: list[Result], result: Result, name: str) -> Result:
     """`name` is what to call the file of the earlier results."""
     result = result.but(against=None, saved=None, detectable_drop=None, hot_spots=[])
-    result = result.but(changed_inputs=None, pooling=None)
+    result = result.but(changed_inputs=None, other_packages=[], pooling=None)
     now = result.measurement and by_itself(result.measurement)
     if not (result.verdict and now and result.machine):
         return result.but(verdict=None, change=None, interval=None, baseline=None, method=None)

@@ -22,6 +22,7 @@ from pytest_raytrain.measure.records import Measured, RunRecord
 from pytest_raytrain.measure.sources import afresh_each_time
 from pytest_raytrain.model.checks import agree, new_check
 from pytest_raytrain.model.figures import rate, with_inputs
+from pytest_raytrain.model.findings import InputChanges
 from pytest_raytrain.model.measurement import (
     BENCHMARK,
     CONTINUOUS,
@@ -36,6 +37,7 @@ from pytest_raytrain.model.readings import counted_runs, was_quiet
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.process.clock import utc_now
+from pytest_raytrain.report import inputs
 from pytest_raytrain.report.verdict import NO_BASELINE, about_a_save, with_remarks
 from pytest_raytrain.results.baselines import Baselines
 from pytest_raytrain.text import map_strings, number, printable
@@ -191,16 +193,24 @@ class MeasuredTest:
             profile=self._profile,
         )
 
-    def note_inputs(self, inputs: Inputs) -> None:
+    def note_inputs(self, recorded: Inputs) -> None:
         assert self.result.measurement
-        self.result = self.result.but(measurement=with_inputs(self.result.measurement, inputs))
+        self.result = self.result.but(measurement=with_inputs(self.result.measurement, recorded))
 
-    def judge(self, changed: list[str] | None, same: str = "", remarks: Sequence[str] = ()) -> None:
+    def judge(
+        self,
+        changes: InputChanges | None,
+        same: str = "",
+        remarks: Sequence[str] = (),
+        elsewhere: Measurement | None = None,
+    ) -> None:
         """Where the gate fails it, `result.failure` says why.
 
-        `changed` are the inputs that differ, and `same` is its note if it has only those to go by.
+        `same` is its note if it has only its inputs to go by. `elsewhere` is its baseline, if that
+        has its setting and another machine class.
         """
-        result = self.result.but(changed_inputs=changed)
+        changed = inputs.listed(changes)
+        result = self.result.but(changed_inputs=changed, other_packages=inputs.unpinned(changes))
         assert result.rules
         assert result.measurement
         rules, why_absent = replace(result.rules, same_inputs=changed == []), same
@@ -208,7 +218,9 @@ class MeasuredTest:
             why = self._baselines.why_absent(result.key)
             why_absent = f"{NO_BASELINE}; {why}" if why else NO_BASELINE
         now = result.measurement
-        self.result = judged(result, self._before, now, rules, why_absent, remarks=remarks)
+        self.result = judged(
+            result, self._before, now, rules, why_absent, remarks=remarks, elsewhere=elsewhere
+        )
 
     def save(self) -> None:
         """If the rules ask for that, and the gate has passed it."""

@@ -14,7 +14,7 @@ class Apart(NamedTuple):
 class Missing(NamedTuple):
     """Why one side gave no measurement."""
 
-    reason: Literal["absent", "skipped", "failed"]
+    reason: Literal["absent", "skipped", "failed", "server"]
     side: str
     detail: str = ""
 
@@ -30,7 +30,15 @@ class PackageChange(NamedTuple):
 class InputChanges(NamedTuple):
     """How a test's inputs differ from those of its baseline or of a ref."""
 
-    edited: list[str] = []
-    """The files that were changed or removed."""
-    added: list[str] = []
-    packages: list[PackageChange] = []
+    files: list[str] = []
+    """Those that count for the test, and were changed, added or removed."""
+    pinned: list[PackageChange] = []
+    """The packages whose pins were changed."""
+    unpinned: list[PackageChange] = []
+    """The other installed packages that differ. They are the machine's, and no part of a change."""
+    stand_in: str | None = None
+    """The commit that stands for the baseline's code, where that is lost."""
+
+    @property
+    def is_unchanged(self) -> bool:
+        return not (self.files or self.pinned)

@@ -148,12 +148,14 @@ class Round(Model):
 
 
 class Inputs(Model):
-    """What a test reached. Files are named relative to the folder that tests are named from."""
+    """What a test ran with. Files are named relative to the folder that tests are named from."""
 
     files: dict[str, str]
-    """Each with git's blob id."""
-    listed: dict[str, list[str]] = {}
-    """The folders that it listed, each with the files there that it did not read."""
+    """Those that it reached, each with git's blob id."""
+    other_files: str | None = None
+    """A digest of the other files that count for it. It is None outside git, and from 0.3."""
+    used_untracked: bool | None = None
+    """Whether it may have read a file that git neither tracked nor ignored."""
     packages: dict[str, str] = {}
     on_workers: dict[str, str] | None = None
     """The versions on an attached cluster's nodes, where those are not the driver's."""

@@ -102,7 +102,9 @@ class Result(Model):
     method: Literal["stored", "inputs", "slices", "rounds", "runs"] | None = None
     """How it was compared: with stored rounds, by its inputs alone, or in turns of that length."""
     changed_inputs: list[str] | None = None
-    """The files and packages that differ from the baseline's. None where that is unknown."""
+    """The files and pinned packages that differ from the baseline's. None if that is unknown."""
+    other_packages: list[str] = []
+    """The installed packages that differ from the baseline's, though no pin has changed."""
     note: str | None = None
     """Why nothing was compared, or why the comparison was inconclusive."""
     advice: str | None = None

@@ -53,7 +53,7 @@ class Rules:
     whole_runs: bool = False
     """Whether each side ended before the other began."""
     same_inputs: bool = False
-    """Whether the test's files and packages are the baseline's, so that no code can be to blame."""
+    """Whether the test's files and pins are the baseline's, so that no code can be to blame."""
     accept: Acceptance | None = None
 
     def __post_init__(self) -> None:

@@ -15,10 +15,11 @@ from pytest_raytrain.plugin.keys import expected_setting, machine_name
 from pytest_raytrain.plugin.marker import key_of
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.selection import is_measured
-from pytest_raytrain.plugin.stash import AGAINST, IS_UNAFFECTED
+from pytest_raytrain.plugin.stash import AGAINST, UNAFFECTED
 from pytest_raytrain.plugin.suites import name_without_cuda
 from pytest_raytrain.plugin.verdicts import changes_since, current_inputs
-from pytest_raytrain.report.inputs import UNAFFECTED
+from pytest_raytrain.report import inputs as words
+from pytest_raytrain.report.verdict import with_remarks
 from pytest_raytrain.results import baseline_file
 
 
@@ -30,25 +31,35 @@ def skip_unaffected(items: Sequence[pytest.Item]) -> None:
         if item.path not in by_file:
             by_file[item.path] = current_inputs(item)
         try:
-            if _is_unaffected(item, by_file[item.path]):
-                item.add_marker(pytest.mark.skip(reason=UNAFFECTED))
-                item.stash[IS_UNAFFECTED] = True
+            changes = _if_unaffected(item, by_file[item.path])
         except RaytrainError:
             continue  # The test runs, and fails with that error.
+        if changes is not None:
+            remarks = [words.stand_in(changes.stand_in)] if changes.stand_in else []
+            reason = with_remarks(words.UNAFFECTED, remarks)
+            item.add_marker(pytest.mark.skip(reason=reason or ""))
+            item.stash[UNAFFECTED] = words.unpinned(changes)
 
 
-def _is_unaffected(item: pytest.Function, inputs: CurrentInputs | str) -> bool:
+def _if_unaffected(item: pytest.Function, inputs: CurrentInputs | str) -> InputChanges | None:
+    """Returns what git and the packages say of a test that may be skipped, and otherwise None."""
     config, setting = item.config, expected_setting(item)
     if setting is None or isinstance(inputs, str):
-        return False
+        return None
     machine = Machine(name=config.stash[SETTINGS].machine or machine_name(local_facts()))
     key = Key(test=key_of(item), machine=machine, setting=setting)
-    paths = baselines_of(config).that_may_serve(key, name_without_cuda(item))
-    for baseline in map(baseline_file.read, paths):
-        run = baseline.measurement.runs[-1] if baseline else None
-        if not (run and run.inputs) or changes_since(config, run, inputs) != InputChanges():
-            return False
+    baselines, changes = baselines_of(config), None
+    for path in baselines.that_may_serve(key, name_without_cuda(item)):
+        baseline, is_own = baseline_file.read(path), baselines.is_of_machine(path, key)
+        if baseline is None or (run := baseline.measurement.runs[-1]).inputs is None:
+            return None
+        changes = changes_since(config, path, run, inputs, is_own=is_own)
+        # Other packages are no change, but this machine's rounds can show what they cost.
+        if not (changes and changes.is_unchanged) or (is_own and changes.unpinned):
+            return None
         # A change that comes with its own new baseline still differs from the ref.
-        if AGAINST in config.stash and config.stash[AGAINST].touches(inputs, run.inputs):
-            return False
-    return bool(paths)
+        if AGAINST in config.stash:
+            from_ref = config.stash[AGAINST].changes(inputs, run.inputs.files)
+            if not (from_ref and from_ref.is_unchanged):
+                return None
+    return changes

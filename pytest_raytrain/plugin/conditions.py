@@ -11,6 +11,7 @@ from pytest_raytrain.measure.loop import Harness, WorkLocation
 from pytest_raytrain.measure.measured_test import Conditions, MeasuredTest, Profiling
 from pytest_raytrain.model.measurement import BENCHMARK as PLAIN
 from pytest_raytrain.model.measurement import Key
+from pytest_raytrain.plugin.input_hooks import run_provenance, unrecorded
 from pytest_raytrain.plugin.keys import baseline_key
 from pytest_raytrain.plugin.marker import blank_result, rules_of
 from pytest_raytrain.plugin.options import SETTINGS
@@ -28,7 +29,6 @@ from pytest_raytrain.plugin.stash import (
     STORAGE,
 )
 from pytest_raytrain.results.baselines import Baselines
-from pytest_raytrain.results.provenance import provenance
 
 
 class Outlook(NamedTuple):
@@ -58,11 +58,6 @@ def baselines_of(config: pytest.Config) -> Baselines:
     return Baselines(settings.baselines, chosen=settings.baselines != settings.root / "baselines")
 
 
-def run_provenance(config: pytest.Config) -> dict[str, object]:
-    settings = config.stash[SETTINGS]
-    return provenance(settings.root, (settings.baselines, *settings.reports))
-
-
 def may_fork(item: pytest.Item) -> bool:
     """Only for a test whose verdict rests on its rate alone. A metric may be about the start."""
     from pytest_raytrain.cluster.forking import needs_fresh_workers, ray_can_fork
@@ -73,7 +68,8 @@ def may_fork(item: pytest.Item) -> bool:
     # A plain benchmark has no warm-up of ours in which to fork.
     if "_raytrain_throughput" not in fixtures:
         return False
-    return ray_can_fork() and not (rules_of(item).metrics or needs_fresh_workers(settings.code))
+    with unrecorded(item.config):  # This reads the modules of all tests.
+        return ray_can_fork() and not (rules_of(item).metrics or needs_fresh_workers(settings.code))
 
 
 def _conditions(item: pytest.Function, foresee: Callable[[Key], Outlook], kind: str) -> Conditions:

@@ -2,15 +2,16 @@
 
 import contextlib
 from collections.abc import Generator, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pytest
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.inputs.installed import Installed
-from pytest_raytrain.inputs.recorder import Period, Recorder, TestParts
+from pytest_raytrain.inputs.project import Project
+from pytest_raytrain.inputs.recorder import Recorder
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.selection import is_measured
 from pytest_raytrain.plugin.stash import NODE_WATCH, WHY_NO_INPUTS
@@ -23,7 +24,7 @@ _NAME = "raytrain-inputs"
 
 def start_recording(config: pytest.Config) -> None:
     try:
-        hooks = InputHooks(config, Recorder(config.rootpath))
+        hooks = InputHooks(config, Recorder(config.rootpath, partial(read_project, config)))
     except RaytrainError as error:
         config.stash[WHY_NO_INPUTS] = str(error)
     except OSError as error:
@@ -31,6 +32,18 @@ def start_recording(config: pytest.Config) -> None:
     else:
         config.pluginmanager.register(hooks, _NAME)
         config.add_cleanup(hooks.stop)
+
+
+def read_project(config: pytest.Config) -> Project:
+    settings = config.stash[SETTINGS]
+    return Project(settings.root, settings.unrelated, settings.reports, settings.baselines)
+
+
+def run_provenance(config: pytest.Config) -> dict[str, object]:
+    from pytest_raytrain.results.provenance import provenance
+
+    settings = config.stash[SETTINGS]
+    return provenance(settings.root, (settings.baselines, *settings.reports))
 
 
 def recording(config: pytest.Config) -> "InputHooks | None":
@@ -41,7 +54,7 @@ def recording(config: pytest.Config) -> "InputHooks | None":
 def unrecorded(config: pytest.Config) -> contextlib.AbstractContextManager[None]:
     """For the plugin's own work, which is no test's."""
     hooks = recording(config)
-    return hooks.recorder.during(None) if hooks else contextlib.nullcontext()
+    return hooks.recorder.recording(on=False) if hooks else contextlib.nullcontext()
 
 
 @contextlib.contextmanager
@@ -54,15 +67,16 @@ def watching_nodes(item: pytest.Item) -> Iterator[None]:
     from pytest_raytrain.cluster.node_watch import NodeWatch
 
     # Ray reads every module that it sends to the nodes, whether or not a worker imports it.
-    with hooks.recorder.during(None):
+    with hooks.recorder.recording(on=False):
         yield
-        item.stash[NODE_WATCH] = NodeWatch(hooks.recorder.project)
+        # Without the project the inputs are unknown, which is reported with the test.
+        with contextlib.suppress(RaytrainError, OSError):
+            item.stash[NODE_WATCH] = NodeWatch(hooks.recorder.project)
 
 
 class InputHooks:
     def __init__(self, config: pytest.Config, recorder: Recorder) -> None:
         self._config, self.recorder = config, recorder
-        self._is_measuring = False
 
     def stop(self) -> None:
         if self._config.pluginmanager.is_registered(self):
@@ -71,69 +85,55 @@ class InputHooks:
 
     @cached_property
     def installed(self) -> Installed:
-        return Installed(self.recorder.sites, self.recorder.project)
+        return Installed(self.recorder.project)
 
     def of(self, item: pytest.Item) -> "CurrentInputs":
         """So far, which before its setup is what its imports reach. It may raise RaytrainError."""
         from pytest_raytrain.inputs.current import CurrentInputs
 
-        recorder, parts, nodes = self.recorder, self._parts(item), None
+        recorder, on_nodes = self.recorder, None
         if node_watch := item.stash.get(NODE_WATCH, None):
-            opened, nodes = node_watch.take()
-            recorder.credit(opened)
-        with recorder.during(None):
-            whole = recorder.whole_reach(parts)
-            if sources := self.installed.sources(whole.modules | whole.named):
-                whole = recorder.whole_reach(parts, sources)
-            if not all(map(self.installed.has_distribution, whole.named)):
+            opened, on_nodes = node_watch.take()
+            recorder.note(opened)
+        with recorder.recording(on=False):
+            reach = recorder.reach(self._imported_for(item), self.installed.sources)
+            if reach.outside_modules:
                 self._check_for_other_checkouts()
-            # The workers of xdist all collect at once, and the watch cannot tell them apart.
-            own = recorder.own_reach(parts, with_imports=not hasattr(self._config, "workerinput"))
-        root = self._config.stash[SETTINGS].root.resolve()
-        project, written = recorder.project, recorder.written
-        return CurrentInputs(project, self.installed, root, whole, own, written, nodes)
+        return CurrentInputs(recorder.project, self.installed, reach, on_nodes)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> Generator[None, object, object]:
-        settings = self._config.stash[SETTINGS]
-        self.recorder.project.leave_out([settings.baselines, *settings.reports])
-        self.recorder.end_start()
         outcome = yield
+        # Between two tests, whatever opens a file is another program, or another worker of xdist.
+        self.recorder.switch(on=False)
         if not any(map(is_measured, session.items)):
             self.stop()
         return outcome
 
-    @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
-        # Collecting a folder imports its conftest.
-        path = collector.path / "conftest.py" if collector.path.is_dir() else collector.path
-        with self.recorder.during(Period(path.resolve())):
-            return (yield)
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        path = collector.path.resolve()
+        files = [path / "conftest.py", path / "__init__.py"] if path.is_dir() else [path]
+        self.recorder.collected.update(files)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        self._is_measuring = is_measured(item)
-        if self._is_measuring:
-            from pytest_raytrain.plugin.conditions import run_provenance
-
-            run_provenance(self._config)  # Git looks at every file for it, so it is read first.
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(self.recorder.during(Period(item.path.resolve(), item.nodeid)))
-            if self._is_measuring:
-                self.recorder.renew()
-                stack.enter_context(self.recorder.watch.draining())
+        if is_measured(item):
+            self._prepare_to_measure()
+        self.recorder.begin_test()
+        with self.recorder.recording(on=True):
             return (yield)
 
-    @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
-        with self.recorder.during(Period(name=fixturedef.argname)):
-            outcome = yield
-        if self._is_measuring and fixturedef.scope != "function":
-            self.recorder.renew()
-        return outcome
+    def _prepare_to_measure(self) -> None:
+        """Git looks at every file for these, so they are read before the test's own work."""
+        run_provenance(self._config)
+        # An error comes again when the test's inputs are asked for, and is reported then.
+        with contextlib.suppress(RaytrainError, OSError):
+            assert self.recorder.project
+        self.recorder.watch_new_bytecode()
 
-    def _parts(self, item: pytest.Item) -> TestParts:
-        file = item.path.resolve()
+    def _imported_for(self, item: pytest.Item) -> set[Path]:
+        """Returns its file, the packages that it lies in, its conftests, plugins and ini file."""
+        file, project = item.path.resolve(), self.recorder.project
         shared = {self._config.inipath.resolve()} if self._config.inipath else set()
         for folder in file.parents:
             if not (folder / "__init__.py").exists():
@@ -144,8 +144,7 @@ class InputHooks:
                 path = Path(name).resolve()
                 if path.name != "conftest.py" or path.parent in file.parents:
                     shared.add(path)
-        shared &= self.recorder.project.files
-        return TestParts(Period(file, item.nodeid), shared, getattr(item, "fixturenames", ()))
+        return {file} | (shared & (project.files | project.untracked_data))
 
     def _check_for_other_checkouts(self) -> None:
         from pytest_raytrain.compare.trees.imports import other_checkouts

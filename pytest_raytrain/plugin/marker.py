@@ -17,7 +17,7 @@ from pytest_raytrain.model.result import Result
 from pytest_raytrain.model.rules import MAX_ROUNDS, MIN_ROUNDS, Rules
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.parameters import parameter_texts
-from pytest_raytrain.plugin.stash import IS_UNAFFECTED
+from pytest_raytrain.plugin.stash import UNAFFECTED
 from pytest_raytrain.text import printable
 
 _KEYWORDS = ("tolerance", "min_rows_per_s", "min_rounds", "max_rounds", "name", "metrics")
@@ -78,7 +78,9 @@ def key_of(item: pytest.Item) -> str:
 def blank_result(item: pytest.Item) -> Result:
     result = Result(test=key_of(item), nodeid=printable(item.nodeid), params=parameter_texts(item))
     result = result.but(explained=item.config.stash[SETTINGS].explain)
-    return result.but(changed_inputs=[]) if IS_UNAFFECTED in item.stash else result
+    if UNAFFECTED in item.stash:
+        return result.but(changed_inputs=[], other_packages=item.stash[UNAFFECTED])
+    return result
 
 
 def file_key(path: Path, config: pytest.Config) -> str:

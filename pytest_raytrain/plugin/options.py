@@ -18,6 +18,7 @@ KINDS = ("cpu", "gpu", "mock-gpu", "a100")
 _TIMEOUTS_S = {"small": 600.0, "standard": 3600.0, "full": 7200.0}
 SCALES = tuple(_TIMEOUTS_S)
 _WHEN = ("auto", "always", "never")
+_REPLAYS = ("auto", "trusted", "always", "never")
 
 _NEEDING_INPUTS = ("baselines", "against", "json")
 
@@ -37,7 +38,7 @@ _VALUES = {
     "budget": ("SECONDS", "The time for all side-by-side comparisons of the run."),
     "against": ("REF", "Compare with this git ref, here and now, in place of stored baselines."),
     "against-python": ("PATH", "Compare with the environment of this Python."),
-    "replay": ("WHEN", "Run a baseline's code beside this one: auto (default), always or never."),
+    "replay": ("WHEN", "Run a baseline's code too: auto (default), trusted, always or never."),
     "profile": ("WHEN", "Profile a test: auto (default; if it regressed), always or never."),
     "json": ("PATH", "Write the results to this file."),
     "markdown": ("PATH", "Write a report for a pull request or a job's summary."),
@@ -74,6 +75,8 @@ class Settings(NamedTuple):
     against: str | None
     against_python: Path | None
     replay: str
+    unrelated: tuple[str, ...]
+    prepare: str | None
     profile: str
     json: Path | None
     markdown: Path | None
@@ -112,7 +115,11 @@ def register(parser: pytest.Parser) -> None:
     parser.addini("raytrain_set", "Defaults for --raytrain-set, one a line.", type="linelist")
     group.addoption("--raytrain-save", action="store_true", help="Make this run the baseline.")
     group.addoption("--raytrain-extend", action="store_true", help="Add this run to the baseline.")
-    text = "Skip the tests whose files and packages are those of their baseline."
+    text = "Globs of tracked files that affect no test unless it opens them."
+    parser.addini("raytrain_unrelated", text, type="args")
+    text = "A shell command that is run in the other side's copy before its tests."
+    parser.addini("raytrain_prepare", text, default=None)
+    text = "Skip the tests whose files and pins are those of their baseline."
     group.addoption("--raytrain-affected", action="store_true", help=text)
     text = "Say what limits each test's rate, and what would raise it."
     group.addoption("--raytrain-explain", action="store_true", help=text)
@@ -205,7 +212,9 @@ def read(config: pytest.Config) -> Settings:
         budget_s=get("budget", values.seconds, None),
         against=get("against", values.filled, None),
         against_python=get("against-python", path("against-python"), None),
-        replay=get("replay", values.one_of(_WHEN), "auto"),
+        replay=get("replay", values.one_of(_REPLAYS), "auto"),
+        unrelated=_globs(config, "raytrain_unrelated"),
+        prepare=(_ini(config, "raytrain_prepare") or "").strip() or None,
         profile=get("profile", values.one_of(_WHEN), "always" if explain else "auto"),
         json=get("json", path("json"), None),
         markdown=get("markdown", path("markdown"), None),
@@ -229,6 +238,13 @@ def _ini(config: pytest.Config, key: str) -> str | None:
     if isinstance(value, list):
         return ",".join(map(str, value))
     return None if value is None else str(value)
+
+
+def _globs(config: pytest.Config, key: str) -> tuple[str, ...]:
+    try:
+        return tuple(filter(None, (str(glob).removesuffix(",") for glob in config.getini(key))))
+    except (TypeError, ValueError) as error:
+        raise pytest.UsageError(f"{key}: expected a list of globs ({error}).") from None
 
 
 def _flag(config: pytest.Config, key: str) -> bool:

@@ -16,7 +16,6 @@ import pytest
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.inputs import definitions
 from pytest_raytrain.inputs.imports import ImportGraph
-from pytest_raytrain.inputs.installed import site_folders
 from pytest_raytrain.inputs.project import Project
 from pytest_raytrain.model.measurement import Key
 from pytest_raytrain.plugin.input_hooks import unrecorded
@@ -109,12 +108,13 @@ class _Sources:
 
     @cached_property
     def _imports(self) -> ImportGraph:
-        return ImportGraph(self._project, site_folders())
+        return ImportGraph(self._project)
 
     @cached_property
     def _roots(self) -> set[Path]:
         """Of each project in the repository."""
-        return {file.parent for file in self._project.files if file.name in _CONFIGURATIONS}
+        files = self._project.files | self._project.untracked_data
+        return {file.parent for file in files if file.name in _CONFIGURATIONS}
 
     @cached_property
     def _absent(self) -> Collection[Path]:

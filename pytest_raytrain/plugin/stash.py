@@ -22,8 +22,8 @@ BENCHMARK = pytest.StashKey[object]()
 """pytest-benchmark's fixture. A test's `funcargs` lack it while its other fixtures are set up."""
 AFTER_BODY = pytest.StashKey[Callable[[], None]]()
 """A fixture's check that is to fail the test itself, and not its teardown."""
-IS_UNAFFECTED = pytest.StashKey[bool]()
-"""Whether --raytrain-affected skips the test."""
+UNAFFECTED = pytest.StashKey[list[str]]()
+"""A test that --raytrain-affected skips has this. It lists the unpinned packages that differ."""
 RUNS_SCRIPT = pytest.StashKey[bool]()
 HELD = pytest.StashKey[list[list[pytest.TestReport]]]()
 """The reports of each test whose outcome waits for a comparison."""

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import pytest
 
+from pytest_raytrain.compare import changes
+from pytest_raytrain.compare.replays import why_not_unasked
 from pytest_raytrain.compare.trees.repository import Repository
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate import second_opinion
@@ -12,13 +14,12 @@ from pytest_raytrain.inputs.current import CurrentInputs
 from pytest_raytrain.measure.measured_test import MeasuredTest
 from pytest_raytrain.model.findings import InputChanges
 from pytest_raytrain.model.measurement import Key, Run
-from pytest_raytrain.plugin.conditions import Outlook, baselines_of, run_provenance
+from pytest_raytrain.plugin.conditions import Outlook, baselines_of
 from pytest_raytrain.plugin.input_hooks import recording, unrecorded
 from pytest_raytrain.plugin.keys import baseline_key
 from pytest_raytrain.plugin.options import SETTINGS, Settings
 from pytest_raytrain.plugin.stash import AGAINST, PARTNER, WHY_NO_INPUTS
 from pytest_raytrain.plugin.suites import name_without_cuda
-from pytest_raytrain.process.confinement import landlock_version
 from pytest_raytrain.report import inputs as words
 from pytest_raytrain.results import baseline_file
 
@@ -46,12 +47,14 @@ def current_inputs(item: pytest.Item) -> CurrentInputs | str:
     return inputs
 
 
-def changes_since(config: pytest.Config, run: Run, now: CurrentInputs) -> InputChanges | None:
-    """None where the baseline does not know its inputs."""
-    if run.inputs is None:
+def changes_since(
+    config: pytest.Config, path: Path, run: Run, now: CurrentInputs | str, *, is_own: bool
+) -> InputChanges | None:
+    """As in `compare.changes`, and None where today's inputs are unknown too."""
+    if isinstance(now, str):
         return None
-    same_installs = run.distributions == run_provenance(config)["distributions"]
-    return now.changes_since(run.inputs, same_installs=same_installs)
+    with unrecorded(config):
+        return changes.changes_since(path, run, now, is_own=is_own)
 
 
 def outlook(item: pytest.Item, key: Key) -> Outlook:
@@ -62,12 +65,17 @@ def outlook(item: pytest.Item, key: Key) -> Outlook:
     with unrecorded(config):
         path = baselines_of(config).serving(key, name_without_cuda(item))
         baseline = baseline_file.read(path) if path else None
-    run = baseline.measurement.runs[-1] if baseline else None
-    if not (run and run.inputs) or isinstance(inputs := current_inputs(item), str):
+    if not (path and baseline):
+        return Outlook()
+    run, is_own = baseline.measurement.runs[-1], path == baselines_of(config).path(key)
+    if not run.inputs:
+        return Outlook()
+    found = changes_since(config, path, run, current_inputs(item), is_own=is_own)
+    if found is None:
         return Outlook()
     with unrecorded(config):
-        is_same = changes_since(config, run, inputs) == InputChanges()
-        return Outlook(is_same, may_be_replayed=not is_same and _can_replay(settings, run))
+        may_be_replayed = not found.is_unchanged and _can_replay(settings, run)
+    return Outlook(found.is_unchanged, may_be_replayed)
 
 
 def earlier_kind(item: pytest.Function) -> str | None:
@@ -84,7 +92,9 @@ def earlier_kind(item: pytest.Function) -> str | None:
 
 
 def _can_replay(settings: Settings, run: Run) -> bool:
-    if settings.replay == "never" or settings.address or not (run.commit and landlock_version()):
+    if settings.replay == "never" or not run.commit:
+        return False
+    if why_not_unasked(settings.replay, is_attached=bool(settings.address)):
         return False
     try:
         Repository.around(settings.root).commit_of(run.commit)
@@ -109,11 +119,11 @@ def _against_a_ref(
     config: pytest.Config, test: MeasuredTest, inputs: CurrentInputs | None
 ) -> Pending | None:
     other = config.stash[AGAINST]
-    changes = other.changes(inputs) if inputs else None
-    if changes != InputChanges():
-        return Pending(None, changes)
+    found = other.changes(inputs) if inputs else None
+    if not (found and found.is_unchanged):
+        return Pending(None, found)
     test.result = test.result.but(against=other.unstarted)
-    test.judge([], words.same_as_ref(other.name))
+    test.judge(found, words.same_as_ref(other.name))
     return None
 
 
@@ -124,20 +134,32 @@ def _against_a_baseline(
     assert rules
     if rules.saving:
         test.judge(None)
-        test.remarks_on_a_save = [words.unknown(inputs)] if isinstance(inputs, str) else []
+        test.remarks_on_a_save = _remarks_on_a_save(inputs)
         return None
     path = baselines_of(config).serving(key, name_without_cuda(item))
     if not (path and (baseline := baseline_file.read(path))):
         test.judge(None)
         return None
-    run = baseline.measurement.runs[-1]
-    changes = None if isinstance(inputs, str) else changes_since(config, run, inputs)
+    run, is_own = baseline.measurement.runs[-1], path == baselines_of(config).path(key)
+    found = changes_since(config, path, run, inputs, is_own=is_own)
     remarks = [words.unknown(inputs)] if isinstance(inputs, str) and run.inputs else []
-    test.judge(words.listed(changes), words.same_as_baseline(baseline.key, key), remarks)
+    if found and found.stand_in:
+        remarks.append(words.stand_in(found.stand_in))
+    has_same_setting = not is_own and baseline.key.setting == key.setting
+    elsewhere = baseline.measurement if has_same_setting else None
+    test.judge(found, words.same_as_baseline(baseline.key, key), remarks, elsewhere)
     result, mode = test.result, config.stash[SETTINGS].replay
     saved = result.baseline.measurement if result.baseline else None
     assert result.measurement
     assert result.rules
-    if mode != "never" and second_opinion.is_wanted(saved, result.measurement, result.rules, mode):
-        return Pending(path, changes)
-    return None
+    if mode == "never" or result.verdict == "changed":
+        return None
+    is_wanted = second_opinion.is_wanted(saved, result.measurement, result.rules, mode)
+    return Pending(path, found) if is_wanted else None
+
+
+def _remarks_on_a_save(inputs: CurrentInputs | str) -> list[str]:
+    if isinstance(inputs, str):
+        return [words.unknown(inputs)]
+    untracked = inputs.names(inputs.reach.untracked_data)
+    return [words.untracked(untracked)] if untracked else []

@@ -5,6 +5,7 @@ Usage: confinement.py PATH... -- COMMAND...
 It needs no privileges, and holds for all of the command's descendants. See landlock(7).
 """
 
+import contextlib
 import ctypes
 import os
 import struct
@@ -34,6 +35,16 @@ def landlock_version() -> int:
         return _syscall(_CREATE_RULESET, None, 0, _ASK_VERSION) if sys.platform == "linux" else 0
     except OSError:
         return 0
+
+
+def usual_places() -> list[str]:
+    """Returns the user's cache, devices with shared memory, and a process's own settings."""
+    import platformdirs  # As a script, this file has only the standard library.
+
+    cache = platformdirs.user_cache_path()
+    with contextlib.suppress(OSError):
+        cache.mkdir(parents=True, exist_ok=True)
+    return [str(cache), "/dev", "/proc"]
 
 
 def confined(command: Sequence[str], writable: Iterable[Path | str]) -> list[str]:

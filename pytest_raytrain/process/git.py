@@ -9,8 +9,8 @@ from pytest_raytrain.errors import RaytrainError
 # Each of these would write into .git, or run a program of the user's, when an index is written.
 _INERT = ("core.splitIndex=false", "core.fsmonitor=false", "core.hooksPath=/dev/null")
 _NAMES_A_CALL = 500
-SUBMODULE = "160000"
-"""The mode of its entry in a tree."""
+SUBMODULE, LINK = "160000", "120000"
+"""The modes of their entries in a tree."""
 
 
 class OwnershipError(RaytrainError):

@@ -30,7 +30,7 @@ def cause_text(cause: Cause, now: Measurement, result: Result) -> str:
             parts.append(f"{_TITLES[name]} {number(before / 1e6)} → {number(after / 1e6)} MB")
         else:
             parts.append(f"{_TITLES[name]} {before:.0%} → {after:.0%}")
-    # Known inputs have a line of their own, which lists every package that differs.
+    # Known inputs have lines of their own, which list the packages that differ.
     unlisted = cause.versions.keys() if result.changed_inputs is None else {"python"}
     parts += upgrades({name: both for name, both in cause.versions.items() if name in unlisted})
     if cause.commits and result.changed_inputs != [] and not slower:

@@ -12,8 +12,9 @@ from pytest_raytrain.report.verdict import difference_text
 from pytest_raytrain.text import percent, plural, span
 
 REF_ADVICE = (
-    "Its copy has the files that git tracks there, and those that it ignores here. If it needs "
-    "other packages than it got, install them apart and pass --raytrain-against-python."
+    "Its copy has the files that git tracks there, and those that it does not track here. If it "
+    "needs a build of its own, set raytrain_prepare. If it needs other packages than it got, "
+    "install them apart and pass --raytrain-against-python."
 )
 PYTHON_ADVICE = (
     "That environment needs this release of pytest-raytrain, and all that the tests use."
@@ -21,8 +22,9 @@ PYTHON_ADVICE = (
 CONFINED_ADVICE = (
     "A replay that was not asked for writes only in its own copy, its temporary folder, your cache "
     "and the files that today's test writes. To let it write elsewhere, pass "
-    "--raytrain-replay=always."
+    "--raytrain-replay=trusted."
 )
+_TRUST = "To run it all the same, pass --raytrain-replay=trusted."
 NO_RIVAL = "no other case could be compared with it"
 
 
@@ -95,6 +97,28 @@ def strays(side: str, modules: Sequence[str]) -> str:
     )
 
 
+def unconfined(where: str) -> str:
+    return f"Old code cannot be kept from changing your files and servers {where}. {_TRUST}"
+
+
+def connects_to(server: str) -> str:
+    return (
+        f"The test connects to {server}, where a server runs that pytest did not start. Old code "
+        f"could change what that holds.\n{_TRUST}"
+    )
+
+
+def unfollowed(files: Sequence[str]) -> str:
+    return (
+        f"The other side has a different {', '.join(files[:5])}, but both ran in this environment, "
+        "so an upgrade was not compared."
+    )
+
+
+def same_reason(first_test: str) -> str:
+    return f"This test failed for the same reason as {first_test}."
+
+
 def missing_note(missing: Missing, *, is_ours: bool) -> str:
     if missing.reason == "absent":
         return f"{missing.side} has no such test"
@@ -104,6 +128,8 @@ def missing_note(missing: Missing, *, is_ours: bool) -> str:
 
 
 def missing_failure(missing: Missing, advice: str, *, is_ours: bool) -> str | None:
+    if missing.reason == "server":
+        return connects_to(missing.detail)
     if missing.reason != "failed":
         return None
     why = missing.detail or "It was skipped or not collected. Does its id change from run to run?"

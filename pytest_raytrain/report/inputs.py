@@ -1,20 +1,21 @@
 """What a test's inputs had to do with its verdict, in words."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from pytest_raytrain.model.findings import InputChanges, PackageChange
 from pytest_raytrain.model.measurement import Key
-from pytest_raytrain.text import plural
+from pytest_raytrain.text import plural, short_commit
 
 UNAFFECTED = "its inputs are its baseline's"
-OUTSIDE = (
-    "The test's files and packages are the baseline's, so the cause lies outside the code and the "
-    "packages. Look at data, a variable or a server."
-)
-IGNORED = "git ignores that file"
+OTHER_FILES = "other tracked files"
 ON_WORKERS = "the packages of an attached cluster cannot be changed from here"
-NOT_FROM_AN_INDEX = "it was installed from a URL or a path, so no index is asked for it"
-_SHOWN = 8
+OPENED_HERE = "the other side opened it in the working tree, as by an absolute path"
+UNWATCHED_FILES = "files, for all that can be told"
+UNWATCHED = "inotify is at its limit"
+CHANGED = "  changed   "
+_MADE_FROM = "it may be made from"
+_SHOWN, _SHOWN_IN_A_SENTENCE = 8, 3
 
 
 def package_text(change: PackageChange) -> str:
@@ -23,18 +24,47 @@ def package_text(change: PackageChange) -> str:
 
 
 def listed(changes: InputChanges | None) -> list[str] | None:
-    if changes is None:
-        return None
-    return [*sorted([*changes.edited, *changes.added]), *map(package_text, changes.packages)]
+    return None if changes is None else [*changes.files, *map(package_text, changes.pinned)]
+
+
+def unpinned(changes: InputChanges | None) -> list[str]:
+    """Those that both sides have come first, as they are the likelier cause of a drop."""
+    packages = changes.unpinned if changes else []
+    in_order = sorted(packages, key=lambda change: not (change.before and change.now))
+    return list(map(package_text, in_order))
+
+
+def outside(other_packages: Sequence[str]) -> str:
+    if other_packages:
+        return (
+            "The test's files and pins are the baseline's, so the cause lies outside the code. "
+            "Look at those packages, or at data, a variable or a server."
+        )
+    return (
+        "The test's files and packages are the baseline's, so the cause lies outside the code and "
+        "the packages. Look at data, a variable or a server."
+    )
+
+
+def packages_line(names: Sequence[str]) -> str:
+    return f"  packages  {some(names)}"
+
+
+def of_the_machine(packages: Sequence[str]) -> str:
+    differ = "differs" if len(packages) == 1 else "differ"
+    return (
+        f"{plural(len(packages), 'package')} {differ} from the baseline's, with no "
+        f"change of a pin: {some(packages, _SHOWN_IN_A_SENTENCE)}."
+    )
 
 
 def changed_line(names: Sequence[str]) -> str:
-    return f"  changed   {some(names)}"
+    return CHANGED + some(names)
 
 
-def some(names: Sequence[str]) -> str:
-    more = f"; and {len(names) - _SHOWN:,} more" if len(names) > _SHOWN else ""
-    return "; ".join(names[:_SHOWN]) + more
+def some(names: Sequence[str], most: int = _SHOWN) -> str:
+    more = f"; and {len(names) - most:,} more" if len(names) > most else ""
+    return "; ".join(names[:most]) + more
 
 
 def same_as_baseline(baseline: Key, here: Key) -> str:
@@ -50,9 +80,23 @@ def unknown(why: str) -> str:
     return f"Its inputs are unknown, as {why}."
 
 
+def untracked(names: Sequence[str]) -> str:
+    return (
+        f"Git does not track {some(names, _SHOWN_IN_A_SENTENCE)}, so no change there counts; add "
+        "what should count, and save again."
+    )
+
+
+def stand_in(commit: str) -> str:
+    return (
+        f"The baseline's exact code is lost, so commit {short_commit(commit)} stands for it until "
+        "it is saved again."
+    )
+
+
 def no_second_run(count: int) -> str:
     return (
-        f"For {plural(count, 'test')}, the files and packages are the baseline's, so no second run "
+        f"For {plural(count, 'test')}, the files and pins are the baseline's, so no second run "
         "was needed."
     )
 
@@ -61,24 +105,61 @@ def unaffected(count: int) -> str:
     return f"--raytrain-affected skipped {plural(count, 'test')} whose inputs have not changed."
 
 
-def downloading(requirement: str, side: str) -> str:
-    return f"Downloading {requirement} for {side}"
+def installing(requirement: str, side: str) -> str:
+    return f"Installing {requirement} for {side}"
+
+
+def may_be_made_from(sources: Sequence[str], is_prepared: bool) -> str:
+    remedy = "raytrain_prepare did not build it again" if is_prepared else "git does not have it"
+    return f"{remedy}, and {_MADE_FROM} {some(sources, _SHOWN_IN_A_SENTENCE)}"
+
+
+def prepare_failed(status: int, last_lines: Sequence[str]) -> str:
+    return "\n".join(
+        [
+            f"raytrain_prepare ended with status {status} in the other side's copy.",
+            *(f"  {line}" for line in last_lines),
+            "It may write only in that copy, its temporary folder and your cache. A large ignored "
+            "folder is a link to yours there, which the command must remove before it fills it.",
+        ]
+    )
+
+
+def prepare_is_overdue(timeout_s: float) -> str:
+    return f"raytrain_prepare did not end in {timeout_s:g} s. Raise --raytrain-timeout."
 
 
 def uncompared(reasons: Mapping[str, str]) -> str:
-    return f"Both sides ran with today's {_with_reasons(reasons)}."
+    names_by_reason = defaultdict(list)
+    for name, reason in reasons.items():
+        names_by_reason[reason].append(name)
+    parts = (
+        f"{some(names, _SHOWN_IN_A_SENTENCE)}, as {reason}"
+        for reason, names in names_by_reason.items()
+    )
+    return f"Both sides ran with today's {'; and with '.join(parts)}."
 
 
-def lost(reasons: Mapping[str, str]) -> str:
-    return f"It cannot have its own {_with_reasons(reasons)}."
+def not_a_comparison(reasons: Mapping[str, str]) -> str:
+    remedies = dict.fromkeys(map(_remedy, reasons.values()))
+    return "\n".join([uncompared(reasons), *filter(None, remedies)])
 
 
-def _with_reasons(reasons: Mapping[str, str]) -> str:
-    return "; ".join(f"{name}, as {why}" for name, why in reasons.items())
+def _remedy(reason: str) -> str | None:
+    if reason == OPENED_HERE:
+        return "Name that file relative to the project, so that each side opens its own."
+    if reason == UNWATCHED:
+        return "Raise the limits under /proc/sys/fs/inotify."
+    if _MADE_FROM in reason:
+        return (
+            "Set raytrain_prepare to the command that builds or fetches it. If it is not made from "
+            "those files, list them in raytrain_unrelated."
+        )
+    return None
 
 
 def uncompared_with_ref(reasons: Mapping[str, str], side: str) -> str:
-    return (
-        f"This test could not be compared with {side}. {uncompared(reasons)}\nInstall its versions "
-        "apart and pass --raytrain-against-python, or accept the change with a trailer."
-    )
+    lines = [f"This test could not be compared with {side}.", not_a_comparison(reasons)]
+    if not all(map(_remedy, reasons.values())):
+        lines.append("Install its versions apart and pass --raytrain-against-python.")
+    return "\n".join([*lines, "To let it pass as it is, accept the change with a trailer."])

@@ -1,6 +1,7 @@
 """The results for a pull request or a job's summary, regressions first."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 
@@ -11,6 +12,7 @@ from pytest_raytrain.text import plain_text, plural, shortened
 # A comment on GitHub holds 65,536 characters. The failures leave the table some of that.
 _ROOM, _ROOM_FOR_FAILURES = 64_000, 48_000
 _FAILURE_CHARACTERS = 2000
+_NAMED = 3
 _SEE_THE_REST = "left out for length. The JSON and HTML reports have everything."
 
 
@@ -23,11 +25,7 @@ def render(results: Sequence[Result], complete: bool) -> str:
     ]
     if overall := run.overall_text(results):
         head.append(_text(overall))
-    failures = [
-        f"### {_code(result.test)}\n\n{fenced(result.failure or 'It failed.')}"
-        for result in results
-        if result.outcome == "failed"
-    ]
+    failures = list(_failures([result for result in results if result.outcome == "failed"]))
     shown = _as_many_as_fit(failures, _ROOM_FOR_FAILURES)
     if more := len(failures) - len(shown):
         shown.append(f"The messages of {plural(more, 'more failure')} are {_SEE_THE_REST}")
@@ -37,6 +35,16 @@ def render(results: Sequence[Result], complete: bool) -> str:
     ending = [f"\n\nThe rest is {_SEE_THE_REST}"] if len(kept) < len(details) else []
     ending += [f"\n\n{_text(shortened(line, 300))}" for line in run.circumstances(results)]
     return "".join([text, *kept, *ending, "\n"])
+
+
+def _failures(failed: Sequence[Result]) -> Iterator[str]:
+    """A reason that several tests share stands once. The table names them all."""
+    by_reason = defaultdict(list)
+    for place, result in enumerate(failed):
+        by_reason[run.shared_reason(result) or place].append(result)
+    for first, *others in by_reason.values():
+        more = f" and {plural(len(others), 'more test')}" if others else ""
+        yield f"### {_code(first.test)}{more}\n\n{fenced(first.failure or 'It failed.')}"
 
 
 def _as_many_as_fit(parts: Sequence[str], room: int) -> list[str]:
@@ -57,8 +65,13 @@ def _details(results: Sequence[Result]) -> Iterator[str]:
         if result.explained and result.explanation:
             lines = [f"{label:<9}  {text}" for label, text in explanation.labelled_lines(result)]
             yield f"\n\n### What limits {_code(result.test)}\n\n" + fenced("\n".join(lines))
-    remarks = {result.test: run.remark(result) for result in results}
-    yield from _block(f"- {_code(test)}: {_text(text)}" for test, text in remarks.items() if text)
+    yield from _block(_remarks(results))
+
+
+def _remarks(results: Sequence[Result]) -> Iterator[str]:
+    for text, tests in run.tests_by_remark(results).items():
+        who = ", ".join(map(_code, tests)) if len(tests) <= _NAMED else plural(len(tests), "test")
+        yield f"- {who}: {_text(text)}"
 
 
 def _block(lines: Iterable[str]) -> Iterator[str]:

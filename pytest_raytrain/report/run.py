@@ -1,13 +1,13 @@
 """What every report says of a run as a whole, and in which order it lists the tests. Pure."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import get_args
 
 from pytest_raytrain.gate.overall import overall
 from pytest_raytrain.model.measurement import WARM_UP, Verdict
 from pytest_raytrain.model.result import Against, Result
-from pytest_raytrain.report import explanation, inputs
+from pytest_raytrain.report import comparing, explanation, inputs
 from pytest_raytrain.text import number, percent, plain_text, plural, shortened, span
 
 TITLE = "Throughput"
@@ -76,11 +76,8 @@ def overall_text(results: Sequence[Result]) -> str | None:
 def warnings(results: Sequence[Result], *, complete: bool) -> list[str]:
     found = [INCOMPLETE] * (not complete)
     if (other := other_side(results)) and other.uncompared_dependencies:
-        found.append(
-            f"The other side has a different {', '.join(other.uncompared_dependencies[:5])}, but "
-            "both ran in this environment, so an upgrade was not compared. To compare it, pass "
-            "--raytrain-against-python."
-        )
+        text = comparing.unfollowed(other.uncompared_dependencies)
+        found.append(f"{text} To compare it, pass --raytrain-against-python.")
     if other and other.missing_tests:
         found.append(
             f"Only {other.name} has {', '.join(other.missing_tests)}, so nothing was compared "
@@ -122,6 +119,8 @@ def circumstances(results: Sequence[Result]) -> list[str]:
         found.append(f"The baseline is {other.name}{commit}{how}.")
     if count := sum(map(_needed_no_second_run, results)):
         found.append(inputs.no_second_run(count))
+    if packages := dict.fromkeys(name for result in results for name in result.other_packages):
+        found.append(inputs.of_the_machine(list(packages)))
     if count := sum(map(is_unaffected, results)):
         found.append(inputs.unaffected(count))
     if count := sum(map(_was_replayed, results)):
@@ -142,7 +141,7 @@ def remark(result: Result) -> str | None:
     remarks = [
         acceptance(result),
         "the run ended after its rounds and before the test did" if result.unfinished else None,
-        None if is_unaffected(result) else result.note,
+        None if result.note == f"skipped ({inputs.UNAFFECTED})" else result.note,
         cause,
         changed,
         f"not ranked, as {result.ranking.note}" if result.ranking and result.ranking.note else None,
@@ -151,6 +150,22 @@ def remark(result: Result) -> str | None:
         result.guessed,
     ]
     return "; ".join(filter(None, remarks)) or None
+
+
+def tests_by_remark(results: Sequence[Result]) -> dict[str, list[str]]:
+    found = defaultdict(list)
+    for result in results:
+        if text := remark(result):
+            found[text].append(result.test)
+    return found
+
+
+def shared_reason(result: Result) -> str | None:
+    """Returns its failure without what is particular to the test, if that left it uncompared."""
+    if not result.failure or result.verdict not in (None, "inconclusive"):
+        return None
+    lines = result.failure.splitlines()
+    return "\n".join(line for line in lines if not line.startswith(inputs.CHANGED))
 
 
 def acceptance(result: Result) -> str | None:

@@ -2,7 +2,6 @@
 
 import os
 import textwrap
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from pytest_raytrain.gate.recovery import GOODPUT, PARTS, RECOVERY
@@ -143,11 +142,8 @@ def _remarks(results: Sequence[Result]) -> Iterator[Line]:
     rest = [result for result in results if not result.saved]
     if results:
         yield from ((text, "yellow") for text in run.warnings(results, complete=True))
-    reasons = defaultdict(list)
-    for result in results:
-        if remark := run.remark(result):
-            reasons[remark].append(result.test.split("::", 1)[-1])
-    for reason, tests in reasons.items():
+    for reason, names in run.tests_by_remark(results).items():
+        tests = [name.split("::", 1)[-1] for name in names]
         who = (
             ", ".join(tests) if len(tests) <= _NAMED < len(results) else plural(len(tests), "test")
         )

@@ -54,12 +54,18 @@ def failure_lines(
         return
     if not judgement.refused:
         return
-    if before is None:
+    if before is None and comparison.differences:
+        yield _differences_text(
+            comparison, "The {} differs from that of another machine's baseline"
+        )
+    elif before is None:
         yield f"Nothing to compare with: {result.note}."
     else:
         yield from _refused_verdicts(before, now, judgement, rules)
     if result.changed_inputs:
         yield inputs.changed_line(result.changed_inputs)
+    if result.other_packages and not rules.side_by_side:
+        yield inputs.packages_line(result.other_packages)
     if result.cause:
         yield f"  cause     {result.cause}"
         if has_slowed(result):
@@ -69,7 +75,7 @@ def failure_lines(
             waited = share and f"; the consumer starved {share} of the time"
             yield f"  bound by  {explanation.bound_by(result)}{waited}"
     if rules.same_inputs:
-        yield inputs.OUTSIDE
+        yield inputs.outside(result.other_packages)
     yield from remarks
     yield from _what_to_do([comparison.changes[name].verdict for name in judgement.refused], rules)
 
@@ -118,10 +124,10 @@ def _refused_verdicts(
     if rules.purpose == "extend":
         yield "This run was not added to the baseline."
     if comparison.differences:
-        head = f"The {_what_differs(comparison)} differs from the baseline's"
+        head = "The {} differs from the baseline's"
         if comparison.throughput.change is None:
             head += ", so their speeds cannot be compared"
-        yield "\n  ".join([f"{head}.", *map(difference_text, comparison.differences)])
+        yield _differences_text(comparison, head)
     for name in judgement.refused:
         # Under an acceptance, work that changed fails only for its figures.
         if name is None and (comparison.throughput.verdict != "changed" or rules.acceptance):
@@ -130,6 +136,12 @@ def _refused_verdicts(
             yield deaths.failure_line(name, deaths_in(now)[name])
         elif name is not None:
             yield from metric_lines(before, now, name, comparison.metrics[name])
+
+
+def _differences_text(comparison: Comparison, head: str) -> str:
+    """The head has a place for what differs."""
+    lines = map(difference_text, comparison.differences)
+    return "\n  ".join([f"{head.format(_what_differs(comparison))}.", *lines])
 
 
 def _what_differs(comparison: Comparison) -> str:
@@ -212,13 +224,21 @@ def about_a_save(
     return "; ".join(remarks) or None
 
 
-def note(before: Measurement, now: Measurement, comparison: Comparison, rules: Rules) -> str | None:
+def note(
+    before: Measurement | None,
+    now: Measurement,
+    comparison: Comparison,
+    rules: Rules,
+    why_absent: str,
+) -> str | None:
     if comparison.differences:
         texts = "; ".join(map(difference_text, comparison.differences))
         text = f"the {_what_differs(comparison)} changed ({texts})"
         if comparison.verdict == "changed" and "changed" not in rules.fail_on and not rules.saving:
             text += ", which is let through because --raytrain-fail-on does not list changed"
         return text
+    if before is None:
+        return why_absent
     if comparison.verdict == "new":
         missing = [name for name, change in comparison.metrics.items() if change.verdict == "new"]
         return f"no baseline for {', '.join(missing)}"

@@ -81,19 +81,24 @@ class Baselines:
     def that_may_serve(self, key: Key, other_name: str | None = None) -> list[Path]:
         """As `serving`, for a test whose cluster is not known yet."""
         found = self._elsewhere(key, other_name)
-        machine = self.path(key).parents[1]
-        return [path for path in found if path.parents[1] == machine] or found[:1]
+        return [path for path in found if self.is_of_machine(path, key)] or found[:1]
+
+    def is_of_machine(self, path: Path, key: Key) -> bool:
+        return path.parents[1] == self.path(key).parents[1]
 
     def _elsewhere(self, key: Key, other_name: str | None) -> list[Path]:
-        """The newest first. A damaged one is an error, or the test would pass as new."""
+        """Those of the same setting come first, as their rows and checks hold; then the newest.
+
+        A damaged one is an error, or the test would pass as new.
+        """
         names = {self.path(key.but(test=test)).name for test in (key.test, other_name or key.test)}
-        times = {
-            path: baseline.measurement.runs[-1].time or ""
+        ranks = {
+            path: (baseline.key.setting == key.setting, baseline.measurement.runs[-1].time or "")
             for name in sorted(names)
             for path in sorted(self.folder.glob(f"*/*/{name}"))
             if (baseline := baseline_file.read(path)) and _work(baseline.key) == _work(key)
         }
-        return sorted(times, key=times.__getitem__, reverse=True)
+        return sorted(ranks, key=ranks.__getitem__, reverse=True)
 
     def why_absent(self, key: Key) -> str | None:
         """Such as how the closest baseline of the same test differs from the missing one."""

@@ -35,7 +35,12 @@ def test_a_module_that_only_a_worker_imports_is_replayed_in_slices_when_confined
     repo.write("mine.py", "")
     repo.write("only_there.py", "FACTOR = 1")
     commit_all(repo.path)
-    assert repo.run("--raytrain-save", "--raytrain-machine=laptop").status == 0
+    repo.write("test_unit.py", "import of_the_unit\ndef test_unit(): pass")
+    repo.write("of_the_unit.py", "")
+    saved = repo.run("--raytrain-save", "--raytrain-machine=laptop").result
+    # Starting the cluster reads the modules of all tests, which is no test's own doing.
+    names = saved["measurement"]["runs"][0]["inputs"]["files"].keys()
+    assert names == {"conftest.py", "mine.py", "only_there.py", "pytest.ini", "test_it.py"}
     commit_all(repo.path)
     # Another kind of cluster runs the same code.
     assert repo.run("--mock-gpu").result["method"] == "inputs"

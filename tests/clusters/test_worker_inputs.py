@@ -3,7 +3,7 @@
 import os
 from functools import partial
 
-from builders import IS_OLD_RAY, write_files
+from builders import write_files
 from environments import commit_all
 from test_attach import ENV
 
@@ -45,13 +45,11 @@ def test_an_attached_cluster_reports_its_copies_of_the_modules_and_its_own_packa
         saved = run("--raytrain-save", "--raytrain-machine=laptop").result
         inputs = saved["measurement"]["runs"][0]["inputs"]
         assert inputs["files"].keys() == {"conftest.py", "on_worker.py", "pytest.ini", "test_it.py"}
-        if IS_OLD_RAY:
-            # Workers use the copy that comes with Ray, which is newer than our lower bound.
-            inputs["on_workers"].pop("psutil", None)
         assert (inputs["on_workers"], "ray" in inputs["packages"]) == ({"ray-library": "1"}, True)
         repo.write("on_worker.py", "ROWS = 1  # An edit.")
         library(outside, 2)
-        changed = run().result["changed_inputs"]
-        assert changed == ["on_worker.py", "ray-library 1 → 2 on the workers"]
+        result = run().result
+        assert result["changed_inputs"] == ["on_worker.py"]
+        assert result["other_packages"] == ["ray-library 1 → 2 on the workers"]
     finally:
         cluster.service.stop()

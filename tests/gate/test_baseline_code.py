@@ -8,10 +8,12 @@ from environments import commit_all, git
 
 from pytest_raytrain import RaytrainError
 from pytest_raytrain.compare.trees.baseline_code import baseline_code
-from pytest_raytrain.compare.trees.repository import Repository
+from pytest_raytrain.compare.trees.checkout import Code
+from pytest_raytrain.inputs.project import Project
+from pytest_raytrain.model.measurement import Inputs
 from pytest_raytrain.results.provenance import provenance
 
-NAME = "base [lines]/é.json"
+NAME = "base [lines]/é/baselines/laptop/default/test-0123456789.json"
 DIRTY = {"commit": "a" * 40, "dirty": True}
 
 
@@ -33,7 +35,7 @@ class History:
 
     def code(self, top=None, name=NAME, **saved):
         top = top or self.top
-        return baseline_code(Repository(top), top / name, run(1.0).but(**saved), top)[0].commit
+        return baseline_code(Project(top), top / name, run(1.0).but(**saved)).code.commit
 
     def shallow(self, depth):
         git(self.top.parent, "clone", f"--depth={depth}", self.top.as_uri(), "shallow")
@@ -131,7 +133,7 @@ def test_a_shallow_clone_that_is_deep_enough_can_tell(history):
     assert history.code(clone, commit=parent, dirty=False) == parent
 
 
-def test_a_dirty_save_names_its_edits_and_is_lost_only_with_them(history):
+def test_a_dirty_save_names_its_edits_and_without_them_its_holder_stands_in(history):
     top = history.top
     history.commit()
     (top / "code1.py").unlink()
@@ -140,16 +142,54 @@ def test_a_dirty_save_names_its_edits_and_is_lost_only_with_them(history):
     saved = run(1.0).but(**provenance.__wrapped__(top, ()))
     assert saved.edits.keys() == {"code1.py", "code2.py", "new.py", "scratch.py"}
     (top / "scratch.py").unlink()
-    edits = {"code1.py": None, "code2.py": b"saved code2.py", "new.py": b"saved new.py"}
+    (top / "private.txt").unlink()
+    history.save(1)
 
-    def code():
-        return baseline_code(Repository(top), top / NAME, saved, top)[0]
+    def found():
+        code, is_exact = baseline_code(Project(top), top / NAME, saved)
+        blobs = {name: entry.blob if entry else "" for name, entry in code.edits.items()}
+        return code.commit, blobs, is_exact
 
-    assert (code().commit, code().edits, code().lent) == (saved.commit, edits, ("private.txt",))
+    edits = {name: blob for name, blob in saved.edits.items() if name != "scratch.py"}
+    assert found() == (saved.commit, edits, True)
     (top / "new.py").write_text("slower")
-    with pytest.raises(RaytrainError, match=r"version of new\.py that no commit here holds"):
-        code()
+    with pytest.raises(RaytrainError, match="Commit it together with its code"):
+        found()
+    commit_all(top)
+    assert found() == (git(top, "rev-parse", "HEAD"), {}, False)
     (top / "new.py").write_text("saved new.py")
     commit_all(top)
     (top / "new.py").write_text("slower")
-    assert code().edits == edits
+    assert found() == (saved.commit, edits, True)
+
+
+def test_what_was_untracked_at_the_save_comes_from_the_commit_that_holds_the_baseline(history):
+    top = history.top
+    (top / "config.json").write_text("saved")
+    saved = run(1.0).but(**provenance.__wrapped__(top, ()))
+    history.save(1)
+    commit_all(top)
+    held = git(top, "rev-parse", "HEAD:config.json")
+    (top / "config.json").write_text("slower")
+    commit_all(top)
+    code, is_exact = baseline_code(Project(top), top / NAME, saved)
+    assert (code.commit, code.edits, is_exact) == (
+        saved.commit,
+        {"config.json": (held, False)},
+        False,
+    )
+
+
+def test_a_file_that_came_with_the_baseline_is_a_change_if_the_save_used_nothing_untracked(history):
+    top = history.top
+    (top / "notes.txt").write_text("unread")
+    saved = run(1.0).but(**provenance.__wrapped__(top, ()), inputs=Inputs(files={}))
+    history.save(1)
+    (top / "slow.yaml").write_text("added after the save")
+    commit_all(top)
+    assert baseline_code(Project(top), top / NAME, saved) == (Code(saved.commit), True)
+
+
+def test_a_baseline_cannot_name_a_file_outside_the_repository(history):
+    with pytest.raises(RaytrainError, match="no file of this repository"):
+        history.code(commit=history.first, dirty=True, edits={"../a.py": "a" * 40})

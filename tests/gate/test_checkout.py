@@ -14,6 +14,7 @@ from pytest_raytrain import RaytrainError
 from pytest_raytrain.compare.trees import checkout
 from pytest_raytrain.compare.trees.checkout import Code, write_copy
 from pytest_raytrain.compare.trees.repository import Repository, files_in
+from pytest_raytrain.inputs.counting import Entry
 from pytest_raytrain.process.confinement import confined, landlock_version
 from pytest_raytrain.process.peers import outside_peer
 from pytest_raytrain.results.provenance import provenance
@@ -46,17 +47,22 @@ def test_what_git_ignores_is_copied_or_linked_and_the_commits_own_files_stay(
     top = write_files(tmp_path / "repo", {"out/kept": b"old", "gone.py": b"", "a.py": b"old"})
     commit_all(top)
     git(top, "rm", "--cached", "out/kept")
-    files = {".gitignore": b"out/\nbig/\n__pycache__", "out/kept": b"new", "out/small": b"1"}
+    (top / ".git/info/exclude").write_text("out/\nbig/\n__pycache__")
+    files = {"untracked.csv": b"2", "out/kept": b"new", "out/small": b"1"}
     write_files(top, files | {"big/data": bytes(11), "__pycache__/a.pyc": b"", "new.py": b""})
     (top / "a.py").chmod(0o755)
-    copy = copy_of(top, edits={"gone.py": None, "a.py": b"edited"})
+    (top / "a.py").write_text("edited")
+    copy = copy_of(top, edits={"gone.py": None, "a.py": Entry(git(top, "hash-object", "a.py"))})
     assert os.access(copy / "a.py", os.X_OK)
     assert {name: (copy / name).read_bytes() for name in files_in(copy)} == {
+        "untracked.csv": b"2",
         "a.py": b"edited",
         "out/kept": b"old",
         "out/small": b"1",
     }
     assert ((copy / "out/small").is_symlink(), (copy / "big").readlink()) == (False, top / "big")
+    unlinked = write_copy(Repository(top), Code("main"), tmp_path / "other", may_link=False)
+    assert not os.path.lexists(unlinked.tree / "big")
 
 
 def test_a_repository_that_holds_the_plugin_compares_only_its_workloads(tmp_path):

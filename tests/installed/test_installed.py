@@ -1,5 +1,7 @@
 """The package as others get it: from a wheel or a git URL, in a repo that is not ours."""
 
+import json
+import os
 import re
 import shutil
 import subprocess
@@ -8,6 +10,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from builders import write_files
 from environments import commit_all, environment, git, install
 
 ROOT = Path(__file__).parents[2]
@@ -86,6 +89,24 @@ def test_the_wheel_runs_the_bundled_suite_with_the_users_baselines(downstream, w
     assert (done.status, len(downstream.baselines())) == (0, 1)
     assert done.result["test"].startswith("perf_tests/test_image_ingest.py::test_ingest[s3_tuned")
     assert "<svg" in (downstream.path / "page.html").read_text()
+
+
+def test_the_headline_passes_from_a_git_url_on_another_machine_with_other_packages(
+    downstream, checkout, tmp_path
+):
+    install(downstream.python, f"git+{checkout.as_uri()}")
+    # A later release of a package that the baselines list comes before the one that we borrow.
+    files = {"certifi-9999.dist-info/METADATA": b"Name: certifi\nVersion: 9999\n"}
+    write_files(next(tmp_path.glob("venv/lib/*/site-packages")), files)
+    command = [downstream.python, "-P", "-m", "pytest", "perf_tests", "--mock-gpu"]
+    command += ["-k", "s3_parquet and center_crop", "--raytrain-machine=another"]
+    env = os.environ | {"PIP_NO_INDEX": "1"}
+    subprocess.run(
+        [*command, f"--raytrain-json={tmp_path}/result.json"], cwd=checkout, env=env, check=True
+    )
+    (result,) = json.loads((tmp_path / "result.json").read_text())["results"]
+    assert (result["verdict"], result["method"], result["changed_inputs"]) == ("ok", "inputs", [])
+    assert any(re.fullmatch(r"certifi \S+ → 9999", text) for text in result["other_packages"])
 
 
 def test_the_example_runs_on_an_install_from_a_git_url(downstream, checkout):

@@ -88,3 +88,15 @@ def test_a_certain_loss_of_about_the_tolerance_is_looked_for(repo, capfd):
     assert "This commit changed it by -20%" in capfd.readouterr().out
     assert main([*command, "--raytrain-tolerance=0.3"]) == 1
     assert "has not regressed (ok)" in capfd.readouterr().out
+
+
+def test_each_commit_is_prepared_so_a_slower_build_is_found(repo, capfd):
+    repo.write("test_it.py", TESTS)
+    repo.write("pytest.ini", "[pytest]\npythonpath = build")
+    for seconds in (1, 2):
+        repo.write("mine.in", f"SECONDS = {seconds}")
+        commit_all(repo.path)
+    repo.write("build/mine.py", "SECONDS = 2")
+    repo.write("pytest.ini", "[pytest]\nraytrain_prepare = cp mine.in build/mine.py")
+    assert main(["bisect", "HEAD~1", "--", *repo.command()[3:], "-k", "slowed"]) == 0
+    assert "This commit changed it by -50%" in capfd.readouterr().out

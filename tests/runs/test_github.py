@@ -14,7 +14,6 @@ import pytest
 import yaml
 from builders import measurement, result_of, run, write_files
 from environments import commit_all, git
-from uv import find_uv_bin
 
 from pytest_raytrain import RaytrainError
 from pytest_raytrain.github import history
@@ -51,7 +50,11 @@ def test_the_example_and_the_actions_steps_pass_actionlint(tmp_path, require):
     }
     commit_all(write_files(tmp_path, {name: text.encode() for name, text in files.items()}))
     subprocess.run(["actionlint"], cwd=tmp_path, check=True)
-    assert yaml.safe_load(EXAMPLE)[True].keys() == {"pull_request", "merge_group"}
+    assert yaml.safe_load(EXAMPLE)[True].keys() == {
+        "pull_request",
+        "merge_group",
+        "workflow_dispatch",
+    }
     assert not re.search(r"\b(vars|secrets)\.", EXAMPLE + str(ACTION))
 
 
@@ -88,7 +91,9 @@ def runner(tmp_path, monkeypatch):
 
     def start(event_name="pull_request", event=None, **variables):
         (tmp_path / "event").write_text(json.dumps(event or {"pull_request": {"number": 7}}))
-        given = {name.upper(): one["default"] for name, one in ACTION["inputs"].items()}
+        given = {
+            name.upper().replace("-", "_"): one["default"] for name, one in ACTION["inputs"].items()
+        }
         given |= {"GITHUB_EVENT_NAME": event_name, "GITHUB_EVENT_PATH": tmp_path / "event"}
         given |= {"RUNNER_TEMP": tmp_path, "GITHUB_STEP_SUMMARY": tmp_path / "summary"}
         given |= {"GITHUB_API_URL": f"http://127.0.0.1:{server.server_port}", "TOKEN": "may write"}
@@ -156,6 +161,23 @@ def test_each_event_is_compared_with_what_it_would_change(repo, runner, tmp_path
         ours(queued)
 
 
+def test_a_merge_queue_accepts_what_its_pull_request_did_even_after_a_squash(
+    runner, tmp_path, monkeypatch
+):
+    commit_all(origin := write_files(tmp_path / "origin", {"mine.py": b""}))
+    base = git(origin, "rev-parse", "HEAD")
+    git(
+        origin, "commit", "--allow-empty", "--message=Slower\n\nRaytrain-Accept: test_* 30% sharper"
+    )
+    git(origin, "update-ref", "refs/pull/7/head", "HEAD")
+    git(origin, "commit", "--allow-empty", "--amend", "--message=Slower (#7)")
+    git(tmp_path, "clone", origin.as_uri(), "checkout")
+    monkeypatch.chdir(tmp_path / "checkout")
+    group = {"base_sha": base, "head_ref": f"refs/heads/gh-readonly-queue/main/pr-7-{base}"}
+    given = command(runner("merge_group", {"merge_group": group}), "base", [])
+    assert given[-2:] == [f"--raytrain-against={base}", "--raytrain-accept=test_*=30%"]
+
+
 def reported(job, seconds):
     result = result_of(measurement(run(1.0)), measurement(run(seconds)))
     job.reports.mkdir(parents=True, exist_ok=True)
@@ -210,21 +232,3 @@ def test_pushes_join_the_history_even_at_the_same_moment(runner, tmp_path, monke
     assert git(origin, "ls-tree", "--name-only", "results").split() == names
     assert sorted(path.name for path in (tmp_path / "2").iterdir()) == names
     assert git(tmp_path / "checkout", "status", "--porcelain") == ""
-
-
-def test_the_install_gives_uv_the_plugin_and_the_inputs_words(runner, tmp_path):
-    uv = tmp_path / "uv/bin/uv"
-    files = {
-        "bin/python3": b"#!/bin/sh\n",
-        "uv/bin/uv": b'#!/bin/sh\nprintf "%s\\n" "$@" >"$0.got"',
-    }
-    write_files(tmp_path, files)
-    for name in files:
-        (tmp_path / name).chmod(0o755)
-    path = f"{tmp_path}/bin:{os.environ['PATH']}"
-    runner(PATH=path, GITHUB_ACTION_PATH="/the action", INSTALL="-e '.[a, b]'")
-    assert step("Install") == 0
-    given = uv.with_suffix(".got").read_text().splitlines()
-    assert given[-3:] == ["/the action", "-e", ".[a, b]"]
-    accepted = subprocess.run([find_uv_bin(), *given[:-3], "--help"], capture_output=True)
-    assert (accepted.returncode, "--torch-backend=auto" in given) == (0, True)

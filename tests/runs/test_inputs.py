@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 
@@ -13,6 +14,7 @@ from environments import commit_all, git
 from test_against import verdicts
 from test_replay import LAPTOP, SLOWED, halved, save
 
+from pytest_raytrain.inputs.installed import Installed
 from pytest_raytrain.process.confinement import landlock_version
 
 TAKE = """
@@ -68,7 +70,7 @@ KINDS = {
 }
 
 
-def test_a_drop_is_caught_through_each_kind_of_input_and_reaches_no_other_test(repo, require):
+def test_a_drop_is_caught_through_each_kind_of_input_and_fails_no_other_test(repo, require):
     require(shutil.which("cc"), "a C compiler")
 
     def write_inputs(seconds):
@@ -82,21 +84,20 @@ def test_a_drop_is_caught_through_each_kind_of_input_and_reaches_no_other_test(r
     repo.write("mine.py", "SECONDS = 1")
     write_inputs(1)
     save_all(repo)
+    repo.write("in_loader.py", "SECONDS = 2")
+    # No import explains that module, so it counts for each test that ran once it was loaded.
+    later = ["loader", "parquet", "same", "yaml"]
+    affected = verdicts(repo.run("--raytrain-affected", "--raytrain-replay=never"))
+    assert [name for name, verdict in affected.items() if verdict] == later
     write_inputs(2)
+    commit_all(repo.path)
     done = repo.run(MACHINE=3)
-    assert changed(done) == {
-        "yaml": ["conf/step.yaml"],
-        "parquet": ["rows.parquet"],
-        "compiled": ["native.so"],
-        "glob": ["data/2.csv"],
-        "loader": ["in_loader.py"],
-        "same": [],
-    }
+    always = ["conf/step.yaml", "data/2.csv", "native.so", "rows.parquet"]
+    with_module = dict.fromkeys(later, sorted([*always, "in_loader.py"]))
+    assert changed(done) == dict.fromkeys(KINDS, always) | with_module
     assert verdicts(done) == dict.fromkeys(KINDS, "regressed") | {"same": "ok"}
-    assert "  changed   conf/step.yaml\n" in done.results[-1]["failure"]
-    assert "For 5 tests, the baseline's code ran" in done.text
-    affected = repo.run("--raytrain-affected", "--raytrain-replay=never")
-    assert "5 passed, 1 skipped" in affected.text
+    assert f"  changed   {'; '.join(always)}\n" in done.results[0]["failure"]
+    assert "For 6 tests, the baseline's code ran" in done.text
 
 
 def test_the_baselines_inputs_need_no_second_run_in_any_copy(repo, tmp_path):
@@ -111,7 +112,7 @@ def test_the_baselines_inputs_need_no_second_run_in_any_copy(repo, tmp_path):
         done = repo.run("--raytrain-fail-on=new,inconclusive", folder, MACHINE=3)
         found = [done.result[name] for name in ("verdict", "method", "changed_inputs")]
         assert (done.status, found) == (0, ["ok", "inputs", []])
-        assert "the files and packages are the baseline's, so no second run" in done.text
+        assert "the files and pins are the baseline's, so no second run" in done.text
         assert "Nothing was compared" not in done.text
     stored = b"".join(repo.baselines().values()).decode()
     assert git(repo.path, "rev-parse", "HEAD:mine.py") in stored
@@ -159,61 +160,106 @@ def test_what_an_earlier_test_loaded_for_a_later_one_counts_whichever_tests_run(
     for name, head in files.items():
         repo.write(name, f"{head}2")
     done = repo.run("--raytrain-replay=never", "--raytrain-affected", *later)
-    assert list(changed(done).values()) == [[name] for name in files]
+    always = ["cached.txt", "imported.txt", "shared.txt"]
+    assert list(changed(done).values()) == [*[always] * 3, sorted([*always, "named.py"])]
 
 
-def test_a_file_that_appears_counts_and_one_that_the_test_writes_does_not(repo):
-    probe = "2 if os.path.exists('slow.cfg') and open('slow.cfg') else 1"
+def test_a_file_counts_once_git_tracks_it_and_a_save_names_one_that_it_does_not(repo):
+    probe = "2 if os.path.exists('slow.cfg') and open('slow.cfg') else len(open('notes').read())"
     output = "open('out.txt', 'w').write(os.urandom(4).hex()) and len(open('out.txt').read())"
     write_tests(repo, {"probe": ("import os", probe), "output": ("import os", output)})
     commit_all(repo.path)
-    repo.write("out.txt", "of an earlier run")
-    assert repo.run("--raytrain-save", LAPTOP).status == 0
+    write_files(repo.path, {"out.txt": b"of an earlier run", "notes": b"1"})
+    saved = repo.run("--raytrain-save", LAPTOP)
+    assert "git does not track notes, so no change there counts" in saved.results[1]["note"]
+    assert b"notes" not in b"".join(repo.baselines().values())
     repo.write("slow.cfg", "")
-    done = repo.run()
-    assert changed(done) == {"probe": ["slow.cfg"], "output": []}
-    assert verdicts(done) == {"probe": "regressed", "output": "ok"}
+    assert changed(repo.run()) == {"probe": [], "output": []}
+    git(repo.path, "add", "slow.cfg")
+    assert verdicts(repo.run("test_probe.py")) == {"probe": "regressed"}
 
 
-def test_another_target_of_a_link_and_a_new_conftest_are_changes(repo):
+def test_another_target_of_a_link_and_a_new_conftest_are_changes(repo, outside):
     write_tests(repo, {"link": ("", "int(open('current/seconds').read())")})
     repo.write("inner/test_inner.py", "def test_inner(take): take(1)")
-    write_files(repo.path, {"one/seconds": b"1", "two/seconds": b"2"})
-    (repo.path / "current").symlink_to("one")
+    write_files(outside, {"one/seconds": b"1", "two/seconds": b"2"})
+    (repo.path / "current").symlink_to(outside / "one")
     save_all(repo)
     (repo.path / "current").unlink()
-    (repo.path / "current").symlink_to("two")
+    (repo.path / "current").symlink_to(outside / "two")
     repo.write("inner/conftest.py", "")
     done = repo.run("--raytrain-affected")
-    assert changed(done) == {"link": ["current", "two/seconds"], "inner": ["inner/conftest.py"]}
+    assert changed(done) == {"link": ["current"], "inner": ["current", "inner/conftest.py"]}
     assert verdicts(done) == {"link": "regressed", "inner": "ok"}
 
 
-def test_a_build_that_git_ignores_is_an_input_that_no_replay_can_clear(repo, require):
+def test_nothing_that_git_ignores_is_recorded_and_what_it_imports_counts(repo, require):
     require(shutil.which("cc"), "a C compiler")
     with (repo.path / ".gitignore").open("a") as ignored:
-        ignored.write("\n_version.py\n.env\n")
-    seconds = "ctypes.CDLL('build/native.so').seconds() + len(open('.env').read())"
-    write_tests(repo, {"built": ("import ctypes, _version", seconds)})
-    write_files(repo.path, {"build/log": b"", ".env": b"", "_version.py": b"V = 1"})
+        ignored.write("\nlocal_settings.py\n")
+    seconds = "ctypes.CDLL('build/native.so').seconds()"
+    write_tests(repo, {"built": ("import ctypes, local_settings", seconds)})
+    files = {"local_settings.py": b"import base\nPASSWORD = 'a'", "base.py": b"", "build/log": b""}
+    write_files(repo.path, files | {"test_unit.py": b"import base\ndef test_unit(): pass"})
     compile_library(repo.path / "build/native.so", 1)
     save_all(repo)
-    assert b".env" not in b"".join(repo.baselines().values())
-    repo.write("_version.py", "V = 2")
-    compile_library(repo.path / "build/native.so", 2)
+    (stored,) = map(json.loads, repo.baselines().values())
+    names = stored["measurement"]["runs"][0]["inputs"]["files"].keys()
+    assert names == {"base.py", "conftest.py", "pytest.ini", "test_built.py"}
+    repo.write("local_settings.py", "import base\nPASSWORD = 'another'")
+    compile_library(repo.path / "build/native.so", "2 - 1 /* Another build. */")
     done = repo.run()
-    assert (done.status, done.result["changed_inputs"]) == (1, ["build/native.so"])
-    assert "cannot have its own build/native.so, as git ignores" in done.result["failure"]
+    assert (done.status, done.result["method"]) == (0, "inputs")
 
 
-def test_a_sibling_package_is_known_by_its_code(repo, outside):
+def test_a_sibling_package_is_the_machines_and_only_its_own_rounds_can_fail_it(repo, outside):
     path = f"{outside}:{os.environ['PYTHONPATH']}"
     write_files(outside, {"sibling/__init__.py": b"SECONDS = 1"})
-    save(repo, SLOWED, "from sibling import SECONDS", PYTHONPATH=path)
+    by_name = "import importlib\nSECONDS = importlib.import_module('sib' + 'ling').SECONDS"
+    save(repo, SLOWED, by_name, PYTHONPATH=path)
     write_files(outside, {"sibling/__init__.py": b"SECONDS = 2.0"})
     done = repo.run(PYTHONPATH=path)
-    assert (done.status, done.result["changed_inputs"][0].split()[0]) == (1, "sibling")
-    assert "so no index is asked for it" in done.result["failure"]
+    assert (done.result["verdict"], done.result["other_packages"][0][:7]) == ("ok", "sibling")
+    done = repo.run(LAPTOP, "--raytrain-affected", PYTHONPATH=path)
+    assert (halved(done), "  packages  sibling local " in done.result["failure"]) == (True, True)
+
+
+def test_the_version_of_a_module_outside_git_tells_nothing_of_its_content(outside, monkeypatch):
+    monkeypatch.syspath_prepend(outside)
+    versions = set()
+    for password in ("summer", "winter"):
+        (outside / "credentials.py").write_text(f"PASSWORD = '{password}'")
+        os.utime(outside / "credentials.py", (0, 0))
+        versions.add(Installed().version("credentials"))
+    assert (len(versions), None in versions) == (1, False)
+
+
+def squash(repo):
+    git(repo.path, "switch", "main")
+    git(repo.path, "merge", "--squash", "feature")
+    commit_all(repo.path)
+    git(repo.path, "branch", "-D", "feature")
+    git(repo.path, "reflog", "expire", "--expire=now", "--all")
+    git(repo.path, "gc", "--prune=now")
+
+
+def test_where_a_squash_loses_the_code_its_commit_stands_in_and_the_result_says_so(repo):
+    commit_all(repo.path)
+    git(repo.path, "switch", "--create", "feature")
+    save(repo, SLOWED, "SECONDS = 1  # A tpyo.")
+    repo.write("mine.py", "SECONDS = 1  # A typo.")
+    commit_all(repo.path)
+    squash(repo)
+    remark = f"so commit {git(repo.path, 'rev-parse', '--short=7', 'HEAD')} stands for it"
+    for options, verdict in (([], "ok"), (["--raytrain-affected"], None)):
+        done = repo.run(*options)
+        assert (done.status, done.result["verdict"], done.result["against"]) == (0, verdict, None)
+        assert remark in " ".join(done.text.split())
+    # Where stored rounds can judge the test, a stand-in is no reason to skip it.
+    assert repo.run("--raytrain-affected", LAPTOP).result["method"] == "stored"
+    repo.write("mine.py", "SECONDS = 2")
+    done = repo.run()
+    assert (halved(done), remark in done.result["failure"]) == (True, True)
 
 
 def test_after_a_squash_a_replay_runs_the_recorded_files_and_not_that_commits(repo):
@@ -225,13 +271,10 @@ def test_after_a_squash_a_replay_runs_the_recorded_files_and_not_that_commits(re
     git(repo.path, "switch", "main")
     repo.write("other.py", "SECONDS = 2")
     commit_all(repo.path)
-    git(repo.path, "merge", "--squash", "feature")
-    commit_all(repo.path)
-    git(repo.path, "branch", "-D", "feature")
-    git(repo.path, "reflog", "expire", "--expire=now", "--all")
-    git(repo.path, "gc", "--prune=now")
+    squash(repo)
     done = repo.run()
     assert (halved(done), done.result["changed_inputs"]) == (True, ["other.py"])
+    assert "stands for it" not in done.text
 
 
 def test_affected_starts_nothing_for_a_test_that_a_change_does_not_reach(repo, tmp_path):
@@ -257,14 +300,14 @@ def test_affected_starts_nothing_for_a_test_that_a_change_does_not_reach(repo, t
 
 def test_against_a_ref_starts_the_other_side_only_for_a_test_that_reaches_a_difference(repo):
     sides = "print(os.getcwd(), file=open(os.environ['LOG'], 'a')) or 1"
-    read = "int(open('seconds.txt').read())"
-    write_tests(repo, {"same": ("import os", sides), "read": ("", read)})
-    repo.write("seconds.txt", "1")
+    read = "int(open('docs/seconds.txt').read())"
+    write_tests(repo, {"other": ("import os", sides), "read": ("", read)})
+    repo.write("docs/seconds.txt", "1")
     commit_all(repo.path)
-    repo.write("seconds.txt", "2")
+    repo.write("docs/seconds.txt", "2")
     done = repo.run("--raytrain-against=HEAD", "--raytrain-fail-on=new")
-    assert verdicts(done) == {"same": "ok", "read": "regressed"}
-    assert changed(done) == {"same": [], "read": ["seconds.txt"]}
+    assert verdicts(done) == {"other": "ok", "read": "regressed"}
+    assert changed(done) == {"other": [], "read": ["docs/seconds.txt"]}
     assert done.results[0]["note"] == "it reaches nothing that differs from HEAD"
     with open(os.environ["LOG"]) as log:  # noqa: PTH123
         assert log.read().split() == [str(repo.path)]
@@ -281,6 +324,66 @@ def test_a_baseline_without_inputs_is_replayed_and_an_extension_brings_them(repo
     assert repo.run("--raytrain-extend", LAPTOP).status == 0
     runs = json.loads(path.read_text())["measurement"]["runs"]
     assert ["inputs" in run for run in runs] == [False, True]
+
+
+def test_a_baseline_without_a_digest_clears_only_what_git_shows_to_be_unchanged(repo, tmp_path):
+    repo.write("run.sh", "WORKERS=4")
+    save(repo, SLOWED)
+    (path,) = repo.baselines()
+    content = json.loads(path.read_text())
+    inputs = content["measurement"]["runs"][0]["inputs"]
+    # Release 0.3 wrote these in place of the digest.
+    del inputs["other_files"]
+    inputs |= {"listed": {"conf/": []}, "files": inputs["files"] | {"build/native.so": "a" * 40}}
+    path.write_text(json.dumps(content))
+    commit_all(repo.path)
+    options = ["--raytrain-affected", "--raytrain-replay=never"]
+    write_files(repo.path, {"build/native.so": b"Built again."})
+    for machine in ([], [LAPTOP]):
+        assert repo.run(*options, *machine).result["outcome"] == "skipped"
+    repo.write("run.sh", "WORKERS=1")
+    commit_all(repo.path)
+    assert repo.run(*options).result["changed_inputs"] == ["run.sh"]
+    git(tmp_path, "clone", "--depth=1", repo.path.as_uri(), "shallow")
+    assert repo.run(*options, tmp_path / "shallow").result["verdict"] == "new"
+    assert repo.run("--raytrain-extend", LAPTOP).status == 0
+    assert json.loads(path.read_text())["measurement"]["runs"][0]["inputs"] == inputs
+
+
+OUTPUT = """
+def test_check(take, throughput):
+    take(1)
+    throughput.check("sum", float(os.environ.get("SUM", 5)))
+"""
+
+
+def test_rows_and_checks_are_compared_with_another_machines_baseline(repo):
+    save(repo, OUTPUT)
+    assert repo.run(MACHINE=3).result["verdict"] == "ok"
+    done = repo.run(SUM=0, ROWS=95)
+    assert (done.status, done.result["verdict"], done.result["change"]) == (1, "changed", None)
+    assert "  rows a round: 100 → 95\n  sum: 5 → 0" in done.result["failure"]
+
+
+FLOOD = """
+def test_flood():
+    for number in range(40_000):
+        open(("conftest.py", "pytest.ini")[number % 2]).close()
+"""
+
+
+def test_a_unit_test_that_opens_many_files_leaves_the_inputs_known(repo):
+    save(repo, FLOOD + SLOWED)
+    assert repo.run().result["method"] == "inputs"
+
+
+def test_a_run_that_measures_nothing_has_git_look_at_no_file(repo, tmp_path):
+    save(repo, SLOWED + "def test_unit(): pass")
+    done = repo.run("-k", "unit", GIT_TRACE=tmp_path / "trace")
+    listings = re.findall(
+        r"built-in: git (ls-files|status|hash-object)(.*)", (tmp_path / "trace").read_text()
+    )
+    assert (done.status, listings) == (0, [("ls-files", " -z --recurse-submodules")])
 
 
 def test_a_file_that_is_edited_during_a_save_leaves_the_inputs_unknown(repo):

@@ -22,19 +22,21 @@ class Index:
     def __init__(self, folder, python):
         self.folder, self.python = folder, python
 
-    def wheel(self, name, version, cost=1, requires=()):
+    def wheel(self, name, version, cost=1, requires=(), more=None):
         info = f"{name}-{version}.dist-info"
         lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
         files = {
             f"{name}/__init__.py": f"COST = {cost}  # Version {version}.\n",
             f"{info}/METADATA": "\n".join([*lines, *(f"Requires-Dist: {r}" for r in requires)]),
             f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        }
+        } | (more or {})
         files[f"{info}/RECORD"] = "".join(f"{file},,\n" for file in [*files, f"{info}/RECORD"])
         path = self.folder / f"{name}-{version}-py3-none-any.whl"
         with zipfile.ZipFile(path, "w") as wheel:
             for file, text in files.items():
-                wheel.writestr(file, text)
+                entry = zipfile.ZipInfo(file)
+                entry.external_attr = 0o100755 << 16
+                wheel.writestr(entry, text)
         return path
 
     def install(self, *requirements, by="uv"):
@@ -65,51 +67,98 @@ def index(repo, outside, monkeypatch, require):
     return index
 
 
-def test_the_slower_of_several_upgrades_is_named_on_another_machine(repo, index):
+def pin(repo, index, by="uv", options="", **versions):
+    """Installs those versions, and pins them beside the first of each other package."""
+    index.install(*(f"{name}=={version}" for name, version in versions.items()), by=by)
+    lines = [f"{name}=={version}" for name, version in (dict.fromkeys(NAMES, 1) | versions).items()]
+    repo.write("requirements.txt", "\n".join([options, *lines]))
+
+
+def test_the_slower_of_several_pinned_upgrades_is_named_on_another_machine(repo, index):
+    pin(repo, index, alpha=1)
     save(repo, SLOWED, MINE)
-    index.install("unused==2")
-    assert repo.run().result["method"] == "inputs"
-    index.install(*(f"{name}==2" for name in NAMES))
+    pin(repo, index, **dict.fromkeys(NAMES, 2))
     environment_before = index.installed()
     done = repo.run(MACHINE=3)
     assert halved(done)
-    assert done.result["changed_inputs"] == [f"{name} 1 → 2" for name in sorted(NAMES)]
+    upgrades = [f"{name} 1 → 2" for name in sorted(NAMES)]
+    assert done.result["changed_inputs"] == ["requirements.txt", *upgrades]
     assert done.result["cause"].startswith("gamma 1 → 2; ")
     assert not any(name in done.result["cause"] for name in {*NAMES} - {"gamma"})
-    assert "Downloading gamma==1 for commit" in done.text
+    assert "Installing gamma==1 for commit" in done.text
     assert index.installed() == environment_before
 
 
-def test_an_upgrade_is_not_blamed_for_the_codes_drop_and_is_downloaded_once(repo, index):
+def test_unpinned_packages_fail_nothing_elsewhere_and_are_downloaded_only_on_request(repo, index):
     save(repo, SLOWED, MINE)
-    index.install("alpha==2", by="pip")
+    index.install("gamma==2")
     done = repo.run()
-    assert (done.result["verdict"], "Downloading alpha==1" in done.text) == ("ok", True)
-    (index.folder / "alpha-1-py3-none-any.whl").unlink()
+    assert (done.result["method"], done.result["other_packages"]) == ("inputs", ["gamma 1 → 2"])
+    assert "1 package differs from the baseline's" in done.text
+    done = repo.run(LAPTOP, "--raytrain-affected")
+    assert (halved(done), "  packages  gamma 1 → 2\n" in done.result["failure"]) == (True, True)
+    assert repo.run("--raytrain-replay=always").result["against"]["slower_packages"] == [
+        "gamma 1 → 2"
+    ]
+    repo.write("mine.py", f"{MINE}  # An edit.")
+    done = repo.run()
+    assert (done.result["verdict"], "Installing" in done.text) == ("ok", False)
+
+
+def test_a_pin_comes_from_its_files_own_index_and_is_not_blamed_for_the_codes_drop(repo, index):
+    (private := Index(index.folder / "private", repo.python)).folder.mkdir()
+    (index.folder / "alpha-1-py3-none-any.whl").rename(private.folder / "alpha-1-py3-none-any.whl")
+    pin(repo, index, options=f"--find-links {private.folder}", beta=1)
+    save(repo, SLOWED, MINE)
+    pin(repo, index, by="pip", alpha=2)
     repo.write("mine.py", f"{MINE} * 2")
     done = repo.run()
     assert (halved(done), done.result["against"]["slower_packages"]) == (True, [])
-    assert done.result["changed_inputs"] == ["mine.py", "alpha 1 → 2"]
+    assert done.result["changed_inputs"] == ["mine.py", "requirements.txt", "alpha 1 → 2"]
+    assert done.result["against"]["uncompared_inputs"] == {}
 
 
-def test_a_version_that_cannot_be_had_is_never_ok(repo, index):
+def test_a_version_that_an_installer_replaces_is_never_ok(repo, index):
+    pin(repo, index, gamma=1)
     save(repo, SLOWED, MINE)
-    index.install("gamma==2")
-    (index.folder / "gamma-1-py3-none-any.whl").unlink()
-    repo.write("mine.py", f"{MINE}  # An edit.")
+    pin(repo, index, gamma=2)
+    with (index.folder / "uv.toml").open("a") as settings:
+        settings.write("\noverride-dependencies = ['gamma==2']")
     done = repo.run()
     assert (done.status, done.result["verdict"]) == (1, "inconclusive")
-    assert "no wheel of gamma==1 could be installed" in done.result["failure"]
-    assert halved(repo.run(LAPTOP))
+    assert "gamma, as the installer gave 2 for gamma==1" in done.result["failure"]
 
 
-def test_no_index_is_asked_for_what_was_installed_from_a_path(repo, index):
-    install(repo.python, index.folder / "gamma-1-py3-none-any.whl")
-    save(repo, SLOWED, MINE)
-    index.install("gamma==2")
-    done = repo.run()
-    assert (done.status, "Downloading" in done.text) == (1, False)
-    assert "gamma, as it was installed from a URL or a path" in done.result["failure"]
+PROJECT = """
+[project]
+name = "mine"
+version = "1"
+requires-python = ">=3.11"
+optional-dependencies = {{ a = ["gamma==0"], b = ["gamma=={version}"] }}
+[tool.uv]
+conflicts = [[{{ extra = "a" }}, {{ extra = "b" }}]]
+sources.gamma = {{ index = "ours" }}
+index = [{{ name = "ours", url = "{folder}", format = "flat", explicit = true }}]
+"""
+
+
+def test_uvs_lock_gives_the_private_package_and_not_its_namesake(repo, index, monkeypatch):
+    monkeypatch.delenv("UV_CONFIG_FILE")
+    monkeypatch.setenv("UV_OFFLINE", "1")
+    monkeypatch.setenv("UV_FIND_LINKS", str(index.folder))
+    (private := Index(index.folder / "private", repo.python)).folder.mkdir()
+    for version, cost in ((0, 9), (1, 4), (2, 8)):
+        private.wheel("gamma", version, cost)
+    repo.write("test_it.py", TESTS + SLOWED)
+    repo.write("mine.py", MINE)
+    for version in (1, 2):
+        repo.write("pyproject.toml", PROJECT.format(version=version, folder=private.folder))
+        subprocess.run([uv.find_uv_bin(), "lock", "--quiet", f"--python={repo.python}"], check=True)
+        commit_all(repo.path)
+    (index.folder / "gamma-2-py3-none-any.whl").unlink()
+    private.install("gamma==2")
+    done = repo.run("--raytrain-against=HEAD~")
+    assert (halved(done), done.result["against"]["slower_packages"]) == (True, ["gamma 1 → 2"])
 
 
 def test_a_ref_gets_the_versions_that_it_pins_with_what_those_require(repo, index):
@@ -118,19 +167,20 @@ def test_a_ref_gets_the_versions_that_it_pins_with_what_those_require(repo, inde
     repo.write("test_it.py", TESTS + SLOWED)
     repo.write("test_other.py", "def test_other(throughput, job): throughput(job)")
     repo.write("mine.py", MINE)
-    repo.write("requirements.txt", "alpha==1\ngamma==0\nunused==0")
+    repo.write("requirements.txt", "alpha==1\ngamma==0\ngone==0")
     commit_all(repo.path)
-    repo.write("requirements.txt", "alpha==2\ngamma==2\nunused==1")
+    repo.write("requirements.txt", "alpha==2\ngamma==2")
     index.install("alpha==2", "gamma==2")
     done = repo.run("--raytrain-against=HEAD")
     other, slowed = done.results
-    assert (other["method"], slowed["change"]) == ("inputs", pytest.approx(-0.5))
+    assert (other["verdict"], slowed["change"]) == ("ok", pytest.approx(-0.5))
     assert slowed["cause"].startswith("gamma 0 → 2, helper 1 → none; ")
     assert "an upgrade was not compared" not in done.text
     wheel.unlink()
-    done = repo.run("--raytrain-against=HEAD", "test_it.py", XDG_CACHE_HOME=index.folder / "cache")
+    done = repo.run("--raytrain-against=HEAD", "test_it.py")
     assert (done.status, done.result["verdict"]) == (1, "inconclusive")
-    assert "Both sides ran with today's gamma" in done.result["failure"]
+    assert "today's gamma, as it could not be installed (" in done.result["failure"]
+    assert len(done.result["failure"]) < 500
 
 
 def test_an_ordinary_install_of_the_project_stands_for_its_files(repo, index):

@@ -1,6 +1,8 @@
 """Replays, through real repositories and pytest runs."""
 
+import contextlib
 import json
+import socket
 from xml.etree import ElementTree
 
 import pytest
@@ -192,9 +194,63 @@ def test_old_code_deletes_nothing_unasked_and_the_unused_baseline_fails_its_test
     done = repo.run(OUT=outside)
     assert sorted(path.name for path in outside.iterdir()) == ["model", "scores"]
     assert (done.status, done.result["verdict"]) == (1, "inconclusive")
-    for part in ("could not be compared", "PermissionError", "--raytrain-replay=always"):
+    for part in ("could not be compared", "PermissionError", "--raytrain-replay=trusted"):
         assert part in done.result["failure"]
-    assert repo.run("--raytrain-replay=always", OUT=outside).result["verdict"] == "ok"
+    assert repo.run("--raytrain-replay=trusted", OUT=outside).result["verdict"] == "ok"
+
+
+TALKS = """
+import socket, subprocess, sys
+
+def test_talks(take):
+    # Another process sends it, and for only a moment.
+    address = "127.0.0.1", int(os.environ["PORT"])
+    send = f"import socket; socket.create_connection({address}).send(b'{mine.SECONDS}')"
+    subprocess.run([sys.executable, "-S", "-c", send])
+    take(1)
+
+def test_with_its_own_server(take):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        socket.create_connection(server.getsockname()).close()
+    take(1)
+"""
+
+
+def test_old_code_reaches_no_server_unasked_and_trust_replays_only_what_is_unsettled(repo):
+    def received():
+        found = set()
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                with server.accept()[0] as connection:
+                    found.add(connection.recv(1))
+        return found
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.setblocking(False)
+        port = server.getsockname()[1]
+        save(repo, TALKS, PORT=port)
+        assert repo.run("--raytrain-replay=trusted", PORT=port).results[0]["method"] == "inputs"
+        received()
+        repo.write("mine.py", "SECONDS = 2")
+        done = repo.run(PORT=port)
+        assert verdicts(done) == {"talks": "inconclusive", "with_its_own_server": "ok"}
+        assert (done.status, received()) == (1, {b"2"})
+        for part in (f"port {port} of this machine", "--raytrain-replay=trusted"):
+            assert part in done.results[0]["failure"]
+        done = repo.run("--raytrain-replay=trusted", "-k", "talks", PORT=port)
+        assert (done.result["verdict"], received()) == ("ok", {b"1", b"2"})
+
+
+def test_a_reason_that_several_tests_share_is_said_once(repo, tmp_path):
+    save(repo, SLOWED + SAME + "def test_third(take): take(1)")
+    repo.write("mine.py", "SECONDS = 2")
+    commit_all(repo.path)
+    git(tmp_path, "clone", "--depth=1", repo.path.as_uri(), "shallow")
+    done = repo.run(tmp_path / "shallow", f"--raytrain-markdown={tmp_path}/report.md", "-rN")
+    assert all("fetch-depth: 0" in result["failure"] for result in done.results)
+    assert done.text.count("failed for the same reason as test_it.py::test_slowed") == 2
+    for text in (done.text, (tmp_path / "report.md").read_text()):
+        assert text.count("To gate this one by its own rounds") == 1
 
 
 def test_where_it_cannot_run_the_reason_is_given(repo, tmp_path):

@@ -61,7 +61,9 @@ def test_call(throughput, cores):
         # On a noisy machine the sides are launched again.
         alive = filter(psutil.pid_exists, map(int, open(os.environ["LOG"])))
         (other,) = set(alive) - {os.getpid()}
-        assert psutil.Process(other).status() == psutil.STATUS_STOPPED
+        # On a busy machine, a process gets the core to act on its signal only after a moment.
+        states = (time.sleep(0.01 * n) or psutil.Process(other).status() for n in range(8))
+        assert psutil.STATUS_STOPPED in states
         throughput.record("wall", time.monotonic() - began)
         throughput.record("wall_s", time.monotonic() - began, "s")
         return 100

@@ -4,6 +4,10 @@ on:
   pull_request:
   # Without this, a required check would stall a merge queue.
   merge_group:
+  workflow_dispatch:
+    inputs:
+      args:
+        description: Further arguments for pytest, such as --raytrain-save.
 
 permissions:
   contents: read
@@ -19,3 +23,5 @@ jobs:
           fetch-depth: 0
       # Write where your copy of the plugin is, and its tag.
       - uses: YOUR-ORG/pytest-raytrain@main
+        with:
+          args: ${{ inputs.args }}

@@ -1,101 +1,133 @@
-"""Finding the code that a baseline measured."""
+"""Finding the code that a baseline measured, or the commit that is to stand for it."""
 
 import contextlib
 import json
 import os
 import re
-from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from pytest_raytrain.compare.trees.checkout import Code
 from pytest_raytrain.compare.trees.repository import FETCH_HISTORY, Repository
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.inputs.counting import Entry
+from pytest_raytrain.inputs.project import Project
 from pytest_raytrain.model.measurement import Run
-from pytest_raytrain.process.git import blob_ids
 
 _OBJECT_ID = re.compile(r"[0-9a-f]{40,}")
 _SHALLOW = f"This is a shallow clone, which does not have the baseline's code. {FETCH_HISTORY}"
 
 
-def baseline_code(
-    repository: Repository, path: Path, run: Run, root: Path, added: Collection[str] = ()
-) -> tuple[Code, set[str]]:
-    """Returns it with those of its inputs that git ignores, which can only be today's.
-
-    Its commit is HEAD or an ancestor of that. `run` is the latest in the file at `path`. Its inputs
-    are named relative to `root`, and so are those that today's test has `added`.
-    """
-    top, recorded = repository.top, run.inputs.files if run.inputs else {}
-    commit, is_own = _commit(repository, path, run)
-    committed = repository.blobs_in(commit)
-
-    def from_top(name: str) -> str:
-        return os.path.relpath(root / name, top)
-
-    prefixes = tuple(f"{entry}/" for entry in repository.ignored())
-    ignored = {name for name in recorded if f"{from_top(name)}/".startswith(prefixes)}
-    needed = {from_top(name): blob for name, blob in recorded.items() if name not in ignored}
-    today = {name for name in repository.files() if (top / name).is_file()}
-    # An edit to a file that neither version of the code has was to a scratch file.
-    edits = {name: blob for name, blob in (run.edits or {}).items() if name in today | {*committed}}
-    # Untracked data is not listed among the edits, so the side gets whatever else the tree now has.
-    untracked = today - committed.keys() if run.edits is not None else set()
-    lent = {name for name in untracked if not name.endswith(".py")}
-    absent = {from_top(name) for name in added} & ({*lent} if is_own else {*lent, *committed})
-    wanted = edits | needed | dict.fromkeys(absent & committed.keys(), "")
-    wanted = {name: blob for name, blob in wanted.items() if committed.get(name) != blob}
-    found = _contents(repository, wanted, needed if run.inputs else wanted)
-    return Code(commit, found, tuple(sorted(lent - absent))), ignored
+class BaselineCode(NamedTuple):
+    code: Code
+    is_exact: bool
+    """Whether all that counts in it is known to be what the baseline measured."""
 
 
-def _commit(repository: Repository, path: Path, run: Run) -> tuple[str, bool]:
-    """With whether that is the one which the run was measured on."""
-    # A file could name any ref, and HEAD would compare the tree with itself.
-    is_known = run.dirty is False or run.edits is not None
-    is_named = bool(is_known and run.commit and _OBJECT_ID.fullmatch(run.commit))
-    if is_named and run.commit and repository.is_ancestor(run.commit):
-        return run.commit, True
+def baseline_code(project: Project, path: Path, run: Run) -> BaselineCode:
+    """Its commit is HEAD or an ancestor of that. `run` is the latest in the file at `path`."""
+    search = _Search(Repository.around(project.root), project, path, run)
+    if not project.in_git:
+        raise RaytrainError(f"Git ignores {project.root}.")
+    own = search.put_back(commit) if (commit := search.measured_commit()) else None
+    if own and search.has_the_digest(own) is not False:
+        return search.with_what_was_untracked(own)
     try:
-        if is_named and repository.is_shallow():
-            raise RaytrainError(_SHALLOW)
-        commit = _first_to_hold(repository, path)
+        holder = search.holder()
+    except RaytrainError:
+        # The ids and the digest cover all that counts, so any commit that fits them will do.
+        latest = search.put_back(search.repository.commit_of("HEAD"))
+        if latest and search.has_the_digest(latest):
+            return BaselineCode(latest, is_exact=True)
+        raise
+    # Half of the recorded files may not work with the other half, so it gets all or none.
+    held = search.put_back(holder)
+    if held and search.has_the_digest(held):
+        return BaselineCode(held, is_exact=True)
+    return BaselineCode(held or Code(holder), is_exact=False)
+
+
+@dataclass
+class _Search:
+    repository: Repository
+    project: Project
+    path: Path
+    run: Run
+
+    @property
+    def _recorded(self) -> dict[str, str]:
+        """The ids of the files that the test reached, by their names from the top."""
+        files, project = self.run.inputs.files if self.run.inputs else {}, self.project
+        return {project.name_of(project.root / name): blob for name, blob in files.items()}
+
+    def measured_commit(self) -> str | None:
+        """A file could name any ref, and HEAD would compare the tree with itself."""
+        commit, is_known = self.run.commit, self.run.dirty is False or self.run.edits is not None
+        is_named = is_known and commit and _OBJECT_ID.fullmatch(commit)
+        return commit if commit and is_named and self.repository.is_ancestor(commit) else None
+
+    def holder(self) -> str:
+        repository = self.repository
+        try:
+            commit = _first_to_hold(repository, self.path)
+        except RaytrainError:
+            if self.run.dirty is False and repository.is_shallow():
+                raise RaytrainError(_SHALLOW) from None
+            raise
         # The oldest commit of a shallow clone seems to have brought every file.
         if repository.is_shallow() and not repository.has_parent(commit):
             raise RaytrainError(_SHALLOW)
-    except RaytrainError:
-        if run.inputs is None:
-            raise
-        # The recorded files are all that the test reads, so any commit can carry them.
-        commit = repository.commit_of("HEAD")
-    return commit, False
+        return commit
 
+    def put_back(self, commit: str) -> Code | None:
+        """Returns that commit with the recorded files and edits, or None if one of them is lost."""
+        committed, today = self.repository.entries_in(commit), self.project.entries
+        recorded, edits = self._recorded, dict[str, Entry | None]()
+        for name, blob in ((self.run.edits or {}) | recorded).items():
+            if os.path.isabs(name) or {"..", ".git"} & set(Path(name).parts):  # noqa: PTH117
+                raise RaytrainError(
+                    f"The baseline names {name}, which is no file of this repository."
+                )
+            known = committed.get(name) or today.get(name)
+            if blob == (committed[name].blob if name in committed else ""):
+                continue
+            if not blob:
+                edits[name] = None
+            elif self._can_be_had(name, blob):
+                edits[name] = Entry(blob, is_link=bool(known and known.is_link))
+            # A file that neither tree has was a scratch file, or is one that git ignores.
+            elif known and (name in recorded or self.run.inputs is None):
+                return None
+        return Code(commit, edits)
 
-def _contents(
-    repository: Repository, wanted: Mapping[str, str], needed: Collection[str]
-) -> dict[str, bytes | None]:
-    """From the working tree or the history. Those that are not `needed` may be lost."""
-    top, found = repository.top, dict[str, bytes | None]()
-    for name, blob in wanted.items():
-        if {"..", ".git"} & set(Path(name).parts):
-            raise RaytrainError(f"The baseline names {name}, which is no file of this repository.")
-        if not blob:
-            found[name] = None
-        elif _is_ordinary(top / name) and blob_ids(top, [name]) == [blob]:
-            found[name] = (top / name).read_bytes()
-        elif _OBJECT_ID.fullmatch(blob) and (content := repository.content(name, blob)) is not None:
-            found[name] = content
-        elif name in needed and repository.is_shallow():
-            raise RaytrainError(_SHALLOW)
-        elif name in needed:
-            raise RaytrainError(
-                f"The baseline was saved with a version of {name} that no commit here holds, so "
-                "its code is lost. Save it again, and commit it together with its code."
-            )
-    return found
+    def has_the_digest(self, code: Code) -> bool | None:
+        """It is None for a baseline that has none."""
+        if not (self.run.inputs and self.run.inputs.other_files):
+            return None
+        found = self.project.rules.digest_of(code.entries(self.repository), self._recorded)
+        return found == self.run.inputs.other_files
 
+    def with_what_was_untracked(self, code: Code) -> BaselineCode:
+        """A save records no untracked file but Python.
 
-def _is_ordinary(path: Path) -> bool:
-    return path.is_file() and not path.is_symlink()
+        If it may have used one, the files that came into git with the baseline stand for those.
+        """
+        entries, always_counts = code.entries(self.repository), self.project.rules.always_counts
+        added = {}
+        if self.run.inputs.used_untracked if self.run.inputs else self.run.dirty:
+            with contextlib.suppress(RaytrainError):
+                added = {
+                    name: entry
+                    for name, entry in self.repository.entries_in(self.holder()).items()
+                    if name not in entries and always_counts(name, entry)
+                }
+        return BaselineCode(Code(code.commit, added | dict(code.edits)), is_exact=not added)
+
+    def _can_be_had(self, name: str, blob: str) -> bool:
+        if self.project.entries.get(name) == Entry(blob):
+            return True
+        return bool(_OBJECT_ID.fullmatch(blob)) and self.repository.has_blob(name, blob)
 
 
 def _first_to_hold(repository: Repository, path: Path) -> str:

@@ -9,17 +9,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib import metadata
 from pathlib import Path, PurePath
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 from pytest_raytrain.compare.trees.repository import Repository
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.inputs.installed import is_editable, origin_of
+from pytest_raytrain.inputs.installed import folder_of, is_editable, origin_of
 from pytest_raytrain.inputs.project import is_own
 
 
 def other_checkouts(repository: Repository) -> list[Path]:
     """Worktrees and clones of this repository that the environment imports from."""
-    editable = [_folder(origin["url"]) for _, origin in _local_installs() if is_editable(origin)]
+    editable = [folder_of(origin) for _, origin in _local_installs() if is_editable(origin)]
     found = set()
     for folder in {*editable, *(Path(entry).resolve() for entry in sys.path)}:
         if is_own(folder, folder) and folder.is_dir():
@@ -88,10 +87,6 @@ def _local_installs() -> Iterator[tuple[metadata.Distribution, dict[str, Any]]]:
             yield install, origin
 
 
-def _folder(url: str) -> Path:
-    return Path(unquote(urlsplit(url).path)).resolve()
-
-
 def _sources_of_builds(top: Path, files: Sequence[str], *, strict: bool) -> Iterator[str]:
     """For each ordinary install of a local folder or wheel: where most of its files lie here."""
     for build, origin in _local_installs():
@@ -104,7 +99,7 @@ def _sources_of_builds(top: Path, files: Sequence[str], *, strict: bool) -> Iter
             for cut in range(len(parts))
             if "/".join(parts[cut:]) in installed
         )
-        is_ours = "dir_info" in origin and _has_code(origin["url"], top, files)
+        is_ours = "dir_info" in origin and _has_code(folder_of(origin), top, files)
         folder, count = (folders.most_common(1) or [("", 0)])[0]
         if count and (is_ours or 2 * count >= len(installed)):
             yield folder
@@ -115,9 +110,8 @@ def _sources_of_builds(top: Path, files: Sequence[str], *, strict: bool) -> Iter
             )
 
 
-def _has_code(url: str, top: Path, files: Iterable[str]) -> bool:
+def _has_code(folder: Path, top: Path, files: Iterable[str]) -> bool:
     """A folder in the tree may still be another project's: a clone, or one that is ignored."""
-    folder = _folder(url)
     return folder.is_relative_to(top) and any(
         name.endswith(".py") and (top / name).is_relative_to(folder) for name in files
     )

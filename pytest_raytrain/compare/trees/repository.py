@@ -1,14 +1,18 @@
 """The user's git repository, which is only ever read."""
 
 import contextlib
+import functools
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.inputs.counting import Entries, Entry
 from pytest_raytrain.inputs.project import is_own
-from pytest_raytrain.process.git import SUBMODULE, git
+from pytest_raytrain.model.accepting import TRAILER, Acceptance
+from pytest_raytrain.process.git import LINK, SUBMODULE, git
 
 FETCH_HISTORY = (
     "Fetch its history: give actions/checkout `fetch-depth: 0`, or run `git fetch --unshallow "
@@ -76,15 +80,21 @@ class Repository:
         log = git(self.top, "log", *options, "--", str(path), env={"GIT_LITERAL_PATHSPECS": "1"})
         return re.findall(r"([0-9a-f]{40,})\0\n([^\0]+)\0", log)[::-1]
 
-    def trailers(self, name: str, since: str) -> list[tuple[str, str]]:
-        """Each with its commit, in those up to HEAD that `since` lacks.
+    def acceptances(self, since: str, until: str = "HEAD") -> Iterator[Acceptance]:
+        """Yields those in the messages of the commits of `until` that `since` lacks.
 
-        On any line of the message, since a squash leaves them in its middle.
+        A trailer counts on any line of a message, since a squash leaves it in the middle.
         """
-        log = git(self.top, "log", "--no-show-signature", "-z", "--format=%h %B", f"{since}..HEAD")
-        line = re.compile(rf"^[ \t*-]*{name} ?:(.*)", re.IGNORECASE | re.MULTILINE)
-        messages = [entry.partition(" ") for entry in log.split("\0")]
-        return [(commit, text) for commit, _, message in messages for text in line.findall(message)]
+        options = ["--no-show-signature", "-z", "--format=%h %B"]
+        line = re.compile(rf"^[ \t*-]*{TRAILER} ?:(.*)", re.IGNORECASE | re.MULTILINE)
+        for entry in git(self.top, "log", *options, f"{since}..{until}").split("\0"):
+            commit, _, message = entry.partition(" ")
+            for text in line.findall(message):
+                try:
+                    yield Acceptance.from_trailer(text)
+                except ValueError as error:
+                    problem = f"commit {commit} has `{TRAILER}:{text}`; {error}."
+                    raise RaytrainError(problem) from None
 
     def blob(self, name: str) -> bytes | None:
         """By its id or as COMMIT:PATH. None where this repository does not have it."""
@@ -103,24 +113,39 @@ class Repository:
         except RaytrainError:
             return None
 
-    def blobs_in(self, commit: str) -> dict[str, str]:
-        """By each file's name, with those of the submodules that are checked out here."""
-        found = {}
-        for entry in git(self.top, "ls-tree", "-r", "-z", commit).split("\0")[:-1]:
-            fields, _, name = entry.partition("\t")
-            mode, _, blob = fields.split()
-            if mode != SUBMODULE:
-                found[name] = blob
-            elif (self.top / name / ".git").exists():
-                inner = Repository(self.top / name).blobs_in(blob)
-                found |= {f"{name}/{file}": blob for file, blob in inner.items()}
-        return found
+    def has_blob(self, name: str, blob: str) -> bool:
+        """Whether it holds that version of the file, which may be a submodule's."""
+        folder = next(folder for folder in (self.top / name).parents if folder.is_dir())
+        try:
+            return git(folder, "cat-file", "-t", "--end-of-options", blob).strip() == "blob"
+        except RaytrainError:
+            return False
+
+    def entries_in(self, commit: str) -> Entries:
+        """Returns its files, with those of the submodules that are checked out here."""
+        return _entries_in(self.top, commit)
 
     def ignored(self) -> list[str]:
         """The files that git ignores, of which a whole folder is one entry."""
         options = ["--others", "--ignored", "--exclude-standard", "--directory"]
         names = git(self.top, "ls-files", "-z", *options).split("\0")
         return [name.removesuffix("/") for name in names if name]
+
+    def untracked_data(self) -> list[str]:
+        """The untracked files that are not Python, of which a folder without any is one entry."""
+
+        def listed(*options: str) -> list[str]:
+            names = git(self.top, "ls-files", "-z", "--others", "--exclude-standard", *options)
+            return [name for name in names.split("\0")[:-1] if is_own(self.top / name, self.top)]
+
+        modules = listed("--", "*.py")
+        found = []
+        for name in listed("--directory"):
+            if not any(module.startswith(name) for module in modules):
+                found.append(name)
+            elif name.endswith("/"):
+                found += listed("--", f":(literal){name}")
+        return [name.removesuffix("/") for name in found if not name.endswith(".py")]
 
     def shares_history_with(self, other: "Repository") -> bool:
         for first, second in ((self, other), (other, self)):
@@ -159,6 +184,25 @@ class Repository:
         return sorted(
             {name for name in names.split("\0") if name and is_own(self.top / name, self.top)}
         )
+
+
+# The tests of a run mostly ask for the same few commits.
+@functools.lru_cache(maxsize=8)
+def _entries_in(top: Path, commit: str) -> Entries:
+    found: dict[str, Entry] = {}
+    for line in git(top, "ls-tree", "-r", "-z", commit).split("\0")[:-1]:
+        fields, _, name = line.partition("\t")
+        mode, _, blob = fields.split()
+        if mode == SUBMODULE and (top / name / ".git").exists():
+            try:
+                inner = _entries_in(top / name, blob)
+            except RaytrainError:
+                missing = f"The submodule {name} lacks commit {blob}. Run `git fetch origin {blob}`"
+                raise RaytrainError(f"{missing} there.") from None
+            found |= {f"{name}/{file}": entry for file, entry in inner.items()}
+        else:
+            found[name] = Entry(blob, is_link=mode == LINK)
+    return found
 
 
 def _is_lfs_pointer(path: Path) -> bool:

@@ -4,7 +4,7 @@ Any other measured test runs here first, which shows whether it reaches somethin
 """
 
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from typing import Any
 
 import pytest
@@ -12,12 +12,11 @@ import pytest
 from pytest_raytrain.compare.ref import Ref
 from pytest_raytrain.compare.trees.repository import Repository
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.model.accepting import TRAILER, Acceptance
 from pytest_raytrain.plugin.comparing.held_reports import holding, mark_pending
 from pytest_raytrain.plugin.marker import blank_result, rules_of
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.selection import is_measured
-from pytest_raytrain.plugin.stash import AGAINST, IS_UNAFFECTED
+from pytest_raytrain.plugin.stash import AGAINST, UNAFFECTED
 from pytest_raytrain.plugin.verdicts import Pending, current_inputs
 
 _OF_FUNCTIONS = {"callspec", "cls", "fixturenames", "funcargs", "function", "instance", "module"}
@@ -53,7 +52,7 @@ class AgainstHooks:
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         """Refuses at once what can never work."""
         stash = session.config.stash
-        settings, repository, commit = stash[SETTINGS], None, None
+        settings, commit = stash[SETTINGS], None
         if (python := settings.against_python) and python.is_dir():
             python /= "bin/python"
         if python and not (python.is_file() and os.access(python, os.X_OK)):
@@ -62,12 +61,13 @@ class AgainstHooks:
             try:
                 repository = Repository.around(settings.root)
                 commit = repository.commit_of(ref)
-                accept = (*settings.accept, *_trailers(repository, commit))
+                repository.entries_in(commit)  # A submodule may lack its part of that.
+                accept = (*settings.accept, *repository.acceptances(commit))
             except RaytrainError as error:
                 raise pytest.UsageError(f"--raytrain-against={ref}: {error}") from None
             stash[SETTINGS] = settings._replace(accept=accept)
         name = " in ".join(str(part) for part in (settings.against, python) if part)
-        stash[AGAINST] = Ref(name, repository, commit, python)
+        stash[AGAINST] = Ref(name, commit, python)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -103,20 +103,11 @@ class AgainstHooks:
 
 def _known_to_differ(item: pytest.Item) -> Pending | None:
     """By what its imports reach. None if it must run to tell."""
-    if IS_UNAFFECTED in item.stash:
+    if UNAFFECTED in item.stash:
         return None
     ref = item.config.stash[AGAINST]
     always = ref.python or item.config.stash[SETTINGS].replay == "always"
     if always or isinstance(inputs := current_inputs(item), str):
         return Pending(None, None)
     changes = ref.changes(inputs)
-    # Only a run shows which of the ref's other versions the test needs.
-    return Pending(None, changes) if changes.edited and not ref.packages else None
-
-
-def _trailers(repository: Repository, since: str) -> Iterator[Acceptance]:
-    for commit, text in repository.trailers(TRAILER, since):
-        try:
-            yield Acceptance.from_trailer(text)
-        except ValueError as error:
-            raise RaytrainError(f"commit {commit} has `{TRAILER}:{text}`; {error}.") from None
+    return None if changes and changes.is_unchanged else Pending(None, changes)

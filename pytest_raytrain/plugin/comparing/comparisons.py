@@ -2,11 +2,13 @@
 
 import contextlib
 from collections.abc import Callable, Generator, Sequence
+from functools import cache, partial
 from pathlib import Path
 
 import pytest
 
-from pytest_raytrain.compare.invocation import Invocation, open_session
+from pytest_raytrain.compare.invocation import Invocation, new_session, workspace
+from pytest_raytrain.compare.other_side import OtherSide
 from pytest_raytrain.compare.pace import Pace
 from pytest_raytrain.compare.paired_test import PairedTest
 from pytest_raytrain.compare.ranking import rank, sweeps_among
@@ -14,17 +16,18 @@ from pytest_raytrain.compare.replays import Replay, replay_all
 from pytest_raytrain.compare.side_process import FOLDER_VARIABLE
 from pytest_raytrain.compare.trees.checkout import Code
 from pytest_raytrain.compare.trees.repository import Repository
-from pytest_raytrain.compare.with_inputs import OtherSide
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.judging.replayed import against_a_ref, without_replay
 from pytest_raytrain.model.accepting import accepted_for
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.plugin.comparing.held_reports import HeldTest
+from pytest_raytrain.plugin.input_hooks import read_project
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.output.progress import progress_of
 from pytest_raytrain.plugin.output.unfinished import keep_unfinished
 from pytest_raytrain.plugin.signals import stop_on_sigterm
 from pytest_raytrain.plugin.stash import AGAINST, HELD, STARTING_ENV
+from pytest_raytrain.report import run
 from pytest_raytrain.results import baseline_file
 
 _SHARED = ["cluster", "address", "scale", "overrides", "s3", "storage", "images", "machine"]
@@ -42,6 +45,16 @@ def compare_held(session: pytest.Session, *, cut_short: bool) -> None:
         so_far[result.nodeid] = result.but(unfinished=True)
         keep_unfinished(config, result)
 
+    first_by_reason: dict[str, str] = {}
+
+    def release(test: HeldTest, result: Result) -> None:
+        """A reason that several tests share is given in full for the first of them."""
+        reason = run.shared_reason(result)
+        first = first_by_reason.get(reason) if reason else None
+        test.release(config, result, same_reason_as=first)
+        if reason and test.reports[0].failed:
+            first_by_reason.setdefault(reason, result.nodeid)
+
     # A baseline may be replaced or removed while the replays run.
     waiting = {
         test.result.nodeid: (test, _replay(test, keep) if test.pending["baseline"] else None)
@@ -58,14 +71,14 @@ def compare_held(session: pytest.Session, *, cut_short: bool) -> None:
             with contextlib.closing(results):
                 for result in results:
                     progress_of(config).show("")
-                    waiting.pop(result.nodeid)[0].release(config, result)
+                    release(waiting.pop(result.nodeid)[0], result)
                     if session.shouldfail or session.shouldstop:
                         break
     finally:
         progress_of(config).show("")
         for nodeid, (test, _) in waiting.items():
             if nodeid in so_far:
-                test.release(config, so_far[nodeid])
+                release(test, so_far[nodeid])
 
 
 def rank_cases(config: pytest.Config, results: Sequence[Result]) -> list[Result]:
@@ -74,8 +87,8 @@ def rank_cases(config: pytest.Config, results: Sequence[Result]) -> list[Result]
         return []
     stop_on_sigterm(config)
     try:
-        with open_session(_invocation(config), "the other side", _pace(config), code=None) as both:
-            return rank(sweeps, both)
+        with workspace(invocation := _invocation(config)) as folder:
+            return rank(sweeps, new_session(invocation, folder, "the other side", _pace(config)))
     except RaytrainError as error:
         raise pytest.UsageError(f"--raytrain-rank: {error}") from None
     finally:
@@ -91,8 +104,15 @@ def _replay(test: HeldTest, keep: Callable[[Result], None]) -> Replay:
 
 def _replayed(config: pytest.Config, replays: Sequence[Replay]) -> Generator[Result]:
     settings = config.stash[SETTINGS]
-    pace, unasked = _pace(config), settings.replay == "auto"
-    return replay_all(replays, _invocation(config), pace, profile=settings.profile, unasked=unasked)
+    project = cache(partial(read_project, config))
+    return replay_all(
+        replays,
+        _invocation(config),
+        project,
+        _pace(config),
+        profile=settings.profile,
+        mode=settings.replay,
+    )
 
 
 def _against(
@@ -109,13 +129,19 @@ def _against(
         )
         for test in held
     ]
-    code, pace = Code(ref.commit) if ref.commit else None, _pace(config)
-    side = OtherSide(_invocation(config), ref.name, pace, code, ref.python, settings.profile)
     try:
-        for result in side.results(tests, side.overlay(tests, pinned=ref.packages)):
-            assert result.against
-            against = result.against.but(uncompared_dependencies=ref.unread_dependencies)
-            yield against_a_ref(result.but(against=against))
+        code, project = (Code(ref.commit), read_project(config)) if ref.commit else (None, None)
+        side = OtherSide(
+            _invocation(config),
+            ref.name,
+            _pace(config),
+            code,
+            project,
+            ref.python,
+            settings.profile,
+        )
+        with contextlib.closing(side.results(tests)) as results:
+            yield from map(against_a_ref, results)
     except RaytrainError as error:
         raise pytest.UsageError(str(error)) from None
 
@@ -141,6 +167,7 @@ def _invocation(config: pytest.Config) -> Invocation:
         settings={name: getattr(settings, name) for name in _SHARED},
         timeout_s=settings.timeout_s,
         writable=[Path(storage)] if storage and "://" not in storage else [],
+        prepare=settings.prepare,
     )
 
 

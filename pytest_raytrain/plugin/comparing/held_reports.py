@@ -14,6 +14,7 @@ from pytest_raytrain.plugin.marker import file_key
 from pytest_raytrain.plugin.other_plugins import benchmark_adapter
 from pytest_raytrain.plugin.stash import HELD
 from pytest_raytrain.plugin.verdicts import Pending
+from pytest_raytrain.report import comparing
 from pytest_raytrain.text import plain_text
 
 _STRICT_XPASS = "[XPASS(strict)] "
@@ -88,9 +89,11 @@ class HeldTest:
     def result(self) -> Result:
         return Result.model_validate_json(self.reports[0].raytrain["result"])
 
-    def release(self, config: pytest.Config, result: Result) -> None:
+    def release(self, config: pytest.Config, result: Result, same_reason_as: str | None) -> None:
         call, *rest = self.reports
         self._set_outcome(call, result)
+        if same_reason_as and call.failed:
+            call.longrepr = comparing.same_reason(same_reason_as)
         result = result.but(outcome=call.outcome, unfinished=result.unfinished or not rest)
         if failed := [report for report in rest if report.failed]:
             in_teardown = Result.model_validate_json(failed[0].raytrain["result"]).failure
