@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -18,9 +19,10 @@ from pytest_raytrain.measure.streams.timing import time_stream
 from pytest_raytrain.model.accelerators import Step, check_step
 from pytest_raytrain.model.checks import DEFAULT_RTOL
 from pytest_raytrain.model.measurement import CALL, FIT, JOB, PASS, STEADY_JOB, STREAM, Better
+from pytest_raytrain.sandbox.places import Writes, granted
 
 if TYPE_CHECKING:
-    from pytest_raytrain.scripts.script import ScriptHost
+    from pytest_raytrain.scripts.host import ScriptHost
 
 
 class Throughput:
@@ -119,30 +121,39 @@ class Throughput:
         count: Count = None,
         train_s: float | None = None,
         steady: bool | None = None,
+        writes: Writes = (),
         setup: Callable[[], object] | None = None,
         unit: str = "rows",
         work: Mapping[str, Any] | None = None,
     ) -> Measured:
-        """Run a script or a module as `__main__`, and measure its fit, or else its job.
+        """Run a script or a module in a copy of the project, and measure its fit, or else its job.
 
-        Without `steady`, a job is cut into rounds if it is long enough.
+        Without `steady`, a job is cut into rounds if it is long enough. `writes` has the paths
+        and URLs outside the copy that it may write.
         """
-        from pytest_raytrain.scripts.script import Script
-        from pytest_raytrain.scripts.source import Measuring, kind_and_source
+        from pytest_raytrain.scripts.repeated import Measuring, RepeatedScript
+        from pytest_raytrain.scripts.stage import confined_stage
         from pytest_raytrain.scripts.targets import target_of
-        from pytest_raytrain.scripts.undoing import undone_afterwards
 
         assert self._script_host
         check_count(count)
         _check_train_s(train_s)
-        host = self._script_host()
-        target = target_of(path, module, host.root)
-        with undone_afterwards(host.scratch) as undo_log:
-            how = Measuring(partial(_one_fit, count, train_s), count, steady, setup)
-            kind, source = kind_and_source(Script(target, args, host, undo_log), how)
-            if kind != FIT and train_s is not None:
-                raise RaytrainError(f"train_s= is for a fit, and {target.name} makes none.")
-            return self._test.measure(kind, source, unit, work)
+        host, places = self._script_host(), granted(writes)
+        target = target_of(path, module, args, host.root)
+        writes_for_real = any(place != "/" for place in places)
+        how = Measuring(
+            count=count,
+            train_s=train_s,
+            steady=steady,
+            setup=setup,
+            writes_for_real=writes_for_real,
+        )
+        with (
+            confined_stage(host, target, places) as stage,
+            closing(RepeatedScript(stage, how)) as script,
+        ):
+            kind, source = script.kind_and_source()
+            return self._test.measure(kind, source, unit, work, location=script.location)
 
     def check(self, name: str, value: object, rtol: float = DEFAULT_RTOL) -> None:
         """Keep a small summary of the output with the baseline. Another value is `changed`."""

@@ -77,13 +77,19 @@ def _parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=text, description=text)
 
     for_pytest = "Arguments for pytest follow `--`."
-    run = command("run", "Measure a script or a module, and say what limits it.")
+    run = command("run", "Run a script once in a copy of the project, and say what limits it.")
     run.epilog, run.allow_abbrev = _FOR_THE_SCRIPT, False
     target = run.add_mutually_exclusive_group(required=True)
     target.add_argument("script", type=Path, nargs="?", metavar="SCRIPT")
     target.add_argument("-m", dest="module", metavar="MODULE", help="As for `python -m`.")
     text = "Compare with this git ref, side by side."
     run.add_argument("--against", "--raytrain-against", metavar="REF", help=text)
+    text = "A path or a URL that it may really write. May be repeated."
+    run.add_argument("--write", action="append", default=[], metavar="PLACE", help=text)
+    text = "Run it as `python` would: here, with all its effects, to its end."
+    run.add_argument("--in-place", action="store_true", help=text)
+    text = "End it then, as Ctrl-C would, and not when its rate has settled."
+    run.add_argument("--for", dest="for_s", type=float, metavar="SECONDS", help=text)
     report = command("report", "Show a result file, or write it as a report.")
     report.add_argument("result", type=Path, metavar="RESULT.json")
     compare = command("compare", "Judge one result file by another. Exits with 1 on a failure.")

@@ -9,14 +9,27 @@ from typing import NoReturn
 
 from pytest_raytrain.compare.trees.repository import Repository
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.sandbox.places import granted
 
 _TEST = "pytest_raytrain.plugin.script_test"
+_OF_A_CLUSTER = {"--gpu", "--mock-gpu", "--raytrain-cluster", "--raytrain-address"}
 _NO_BASELINES = Path(__file__).with_name("no such folder")
 
 
 def run(options: argparse.Namespace) -> NoReturn:
     root = _root(options)
-    target = {"args": options.after_dashes, **_target(options, root)}
+    names = {option.partition("=")[0] for option in options.plugin_options}
+    _check_together(options, names)
+    target = {
+        "args": options.after_dashes,
+        **_target(options, root),
+        # Both sides of a comparison are to have the same places.
+        "writes": granted(options.write),
+        "in_place": options.in_place,
+        "for_s": options.for_s,
+        "is_compared": bool(options.against),
+        "chooses_a_cluster": bool(names & _OF_A_CLUSTER),
+    }
     command = [sys.executable, "-P", "-m", "pytest", "--pyargs", _TEST, f"--rootdir={root}"]
     # Neither the project's settings for its tests nor other plugins have a say in a script's run.
     command += ["-c", os.devnull, "--noconftest", "-praytrain", "-pbenchmark", "-pno:cacheprovider"]
@@ -24,6 +37,8 @@ def run(options: argparse.Namespace) -> NoReturn:
     command.append(f"--raytrain-script={json.dumps(target)}")
     if options.against:
         command += [f"--raytrain-against={options.against}", "--raytrain-replay=always"]
+    else:
+        command.append("--capture=no")
     for form in ("json", "markdown", "html"):
         if path := getattr(options, form):
             command.append(f"--raytrain-{form}={path}")
@@ -32,6 +47,21 @@ def run(options: argparse.Namespace) -> NoReturn:
     command += [*options.plugin_options, f"--raytrain-baselines={_NO_BASELINES}"]
     # pytest takes this process's place, so that the terminal and every signal reach it directly.
     os.execve(sys.executable, command, env)
+
+
+def _check_together(options: argparse.Namespace, plugin_options: set[str]) -> None:
+    if options.for_s is not None and not options.for_s > 0:
+        raise RaytrainError(f"--for takes a number of seconds above 0, not {options.for_s:g}.")
+    if options.against and (options.in_place or options.for_s):
+        raise RaytrainError(
+            "--against runs both versions many times, each in a copy and for as long as the "
+            "verdict takes, so it goes with neither --in-place nor --for."
+        )
+    if options.in_place and (others := sorted(plugin_options & _OF_A_CLUSTER)):
+        raise RaytrainError(
+            f"With --in-place the script has the cluster that it asks for, so {others[0]} would "
+            "have no effect. To choose a running cluster, set RAY_ADDRESS."
+        )
 
 
 def _root(options: argparse.Namespace) -> Path:

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import psutil
 import ray
 
-from pytest_raytrain.cluster import submitted
+from pytest_raytrain.cluster import submitted, worker_stacks
 from pytest_raytrain.cluster.demand import shortfall
 from pytest_raytrain.cluster.on_node import live_nodes
 from pytest_raytrain.cluster.shape import Shape
@@ -34,13 +34,14 @@ def check_reachable(address: str) -> None:
         ) from None
 
 
-def with_code(runtime_env: Mapping[str, Any], root: Path | None) -> dict[str, Any]:
+def for_workers(runtime_env: Mapping[str, Any], root: Path | None) -> dict[str, Any]:
     """Its workers need have neither us nor the project under `root` installed."""
     modules = list(runtime_env.get("py_modules", ()))
     if root and not {"working_dir", "py_modules"} & runtime_env.keys():
         modules = project_modules(root)
     of_job = submitted.runtime_env().get("py_modules", ())
-    return {**runtime_env, "py_modules": [*of_job, *modules, str(Path(__file__).parents[1])]}
+    modules = [*of_job, *modules, str(Path(__file__).parents[1])]
+    return worker_stacks.with_serving({**runtime_env, "py_modules": modules})
 
 
 def promised_nodes(shape: Shape) -> list[dict[str, float]]:

@@ -1,11 +1,11 @@
 """A cluster while one test has it: where its rounds run, and what would make them wait forever."""
 
 import contextlib
-import threading
 from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Literal, TypeVar
 
 import ray
 
@@ -16,7 +16,8 @@ from pytest_raytrain.cluster.gpus import GpuConsumer
 from pytest_raytrain.cluster.handle import Cluster
 from pytest_raytrain.cluster.node_changes import NodeChanges
 from pytest_raytrain.cluster.node_probe import NodeProbe, node_facts
-from pytest_raytrain.cluster.shape import Shape
+from pytest_raytrain.cluster.on_node import live_nodes
+from pytest_raytrain.cluster.shape import MOCK_GPU, Shape
 from pytest_raytrain.cluster.worker_samples import WorkerSamples
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.batches import TimedPass
@@ -48,15 +49,14 @@ class ClusterConnection(WorkLocation):
     devices: list[str]
     """The names of its real GPUs."""
     service: Service | None
-    """None if attached."""
+    """None unless this process started the cluster."""
+    folder: Path | None = None
+    """One that all its workers can write. None where they may be on other machines."""
     objects_on_disk: bool = False
     """Whether /dev/shm was too small for the object store."""
-    new_job: Callable[[Mapping[str, Any]], None] | None = None
-    """Connects again, with this runtime_env and the present `sys.path`."""
     fork_switch: ForkSwitch | None = None
     """None where every worker starts afresh."""
     _conditions: list[Callable[[], str | None]] = field(default_factory=list, init=False)
-    _connecting: threading.Lock = field(default_factory=threading.Lock, init=False)
     _stuck_since: float | None = field(default=None, init=False)
     _asked: float = field(default=0.0, init=False)
 
@@ -70,8 +70,10 @@ class ClusterConnection(WorkLocation):
         return facts
 
     def instruments(self) -> list[Instrument]:
-        probe = (NodeProbe if self.cluster.attached else LocalProbe)(gpus=bool(self.devices))
-        return [ObjectStoreUse(_referenced_bytes, core.store_totals, self._may_spill), probe]
+        return [ObjectStoreUse(referenced_bytes, core.store_totals, self._may_spill), self.probe()]
+
+    def probe(self) -> Instrument:
+        return (NodeProbe if self.cluster.attached else LocalProbe)(gpus=bool(self.devices))
 
     def prepare_workers(self) -> bool:
         if self.fork_switch:
@@ -106,16 +108,6 @@ class ClusterConnection(WorkLocation):
             text += f"\nRay had yet to find resources for: {wanted[:5]}"
         return text + hangs.places(processes)
 
-    def reconnect(self, runtime_env: Mapping[str, Any]) -> None:
-        """Only a new job can have another runtime_env. This one adds to the cluster's own."""
-        assert self.new_job
-        own = self.shape.runtime_env
-        both = {**own, **runtime_env}
-        if variables := {**own.get("env_vars", {}), **runtime_env.get("env_vars", {})}:
-            both["env_vars"] = variables
-        with self._connecting:
-            self.new_job(both)
-
     def insist(self, problem: Callable[[], str | None]) -> None:
         """Fail now if there is that problem, or later if nodes that join bring it."""
         if found := problem():
@@ -124,10 +116,6 @@ class ClusterConnection(WorkLocation):
 
     def trouble(self) -> str | None:
         """Why the test would wait forever, or None."""
-        with self._connecting:
-            return self._trouble()
-
-    def _trouble(self) -> str | None:
         if self.service and (failure := self.service.failure()):
             return failure
         if self._stuck_since is None and monotonic() - self._asked < _ASKING_S:
@@ -176,8 +164,31 @@ class ClusterConnection(WorkLocation):
         return next(filter(None, (shortfall(one, nodes) for one in core.pending_requests())), None)
 
 
-def _referenced_bytes() -> float | None:
+def referenced_bytes() -> float | None:
     if not ray.is_initialized():
         return None
     total = ray.cluster_resources().get(_STORE, 0.0)
     return max(0.0, float(total - ray.available_resources().get(_STORE, 0.0)))
+
+
+def node_resources() -> list[dict[str, float]]:
+    return [dict(node["Resources"]) for node in live_nodes()]
+
+
+def described(shape: Shape, address: str, devices: list[str], *, attached: bool = False) -> Cluster:
+    accelerator: Literal["none", "mock", "logical", "real"] = "none"
+    if devices:
+        accelerator = "real"
+    elif shape.num_gpus:
+        accelerator = "logical"
+    elif MOCK_GPU in shape.resources:
+        accelerator = "mock"
+    nodes = node_resources()
+    return Cluster(
+        kind=shape.kind,
+        accelerator=accelerator,
+        address=address,
+        attached=attached,
+        resources=totals(nodes),
+        nodes=nodes,
+    )

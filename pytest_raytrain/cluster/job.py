@@ -20,10 +20,11 @@ import ray.data
 from ray.job_config import JobConfig
 from ray.util import log_once
 
+from pytest_raytrain.cluster import submitted
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.process.environment import environment
 from pytest_raytrain.ray_compat import core
-from pytest_raytrain.ray_compat.data import set_data_context, stop_pipelines
+from pytest_raytrain.ray_compat.data import set_data_context
 
 
 @contextlib.contextmanager
@@ -42,14 +43,6 @@ def connected(
             _shut_down()
 
 
-def reconnect(address: str, runtime_env: Mapping[str, Any], job: JobConfig | None = None) -> None:
-    """Within `connected`: end its job, and go on as another."""
-    stop_pipelines()
-    remove_leftovers()
-    _shut_down()
-    _init(address, runtime_env, job)
-
-
 def _shut_down() -> None:
     # Finalisers of datasets call Ray, so they must run while it is still there.
     gc.collect()
@@ -61,8 +54,7 @@ def _init(address: str, runtime_env: Mapping[str, Any], job: JobConfig | None) -
     # Uses up Ray 2.55's warning about a later release, which `filterwarnings = error` would raise.
     log_once("ray_accel_env_var_override_on_zero")
     try:
-        # Or Ray refuses each field that a submitted job has too. Ours add to that job's.
-        with environment({"RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}), _keeping_sigterm():
+        with environment(submitted.ADDING_TO_THE_JOB), _keeping_sigterm():
             ray.init(
                 address=address,
                 runtime_env={name: copy.copy(one) for name, one in runtime_env.items()} or None,

@@ -4,12 +4,12 @@ import json
 import secrets
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from pytest_raytrain.cluster import forking, node_changes, worker_stacks
+from pytest_raytrain.cluster import forking, node_changes
 from pytest_raytrain.cluster.shape import WORKER_BYTES, Shape
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.machine import cpu_limit, memory_limit
@@ -27,7 +27,7 @@ _LEAST_CPUS = 2
 _SHARED = Path("/dev/shm")
 _SMALLEST_SHARED = 2 * 2**30
 _PRELOAD = "RAY_preload_python_modules"
-_PRELOADED = [worker_stacks.SERVING, forking.DEMAND, "pytest_raytrain.ray_compat.without_dashboard"]
+_WATCHING = [f"{__package__}.serving_stacks", "pytest_raytrain.ray_compat.datasets.posting_worker"]
 # The workers that a node starts with would come too early to be forks with the test's libraries.
 _NO_PRESTART = {"RAY_enable_worker_prestart": "0"}
 
@@ -59,8 +59,25 @@ def node_arguments(shape: Shape) -> dict[str, Any]:
     }
 
 
+class Sandbox(NamedTuple):
+    """For a cluster whose workers may write only where a script may."""
+
+    folder: Path
+    """The cluster's own folder is made in this one."""
+    directory: Path
+    """Its workers' working directory."""
+    confined: Callable[[Sequence[str]], list[str]]
+
+
 class LocalCluster:
-    def __init__(self, shape: Shape, env: Mapping[str, str], *, forks: bool = False) -> None:
+    def __init__(
+        self,
+        shape: Shape,
+        env: Mapping[str, str],
+        *,
+        forks: bool = False,
+        sandbox: Sandbox | None = None,
+    ) -> None:
         """`forks` says that its first test forks its workers."""
         if sys.platform != "linux":
             raise RaytrainError(
@@ -69,10 +86,8 @@ class LocalCluster:
             )
         self._shape = shape
         self._node = node_arguments(shape)
-        self.service = Service("The Ray cluster")
+        self.service = Service("The Ray cluster", parent=sandbox.folder if sandbox else None)
         folder = self.service.folder
-        # With this file in its home, Ray does not ask the clouds' metadata services where it runs.
-        (folder / "ray_bootstrap_config.yaml").write_text("{}")
         (folder / "forks").mkdir()
         self.fork_switch = forking.ForkSwitch(folder / "forks")
         self._ready = folder / "address"
@@ -95,9 +110,11 @@ class LocalCluster:
             },
         }
         variables = self.fork_switch.variables | (_NO_PRESTART if forks else {})
+        command = python_module("pytest_raytrain.cluster.nodes", json.dumps(spec))
         self.service.start(
-            python_module("pytest_raytrain.cluster.nodes", json.dumps(spec)),
+            sandbox.confined(command) if sandbox else command,
             _environment(env, shape, folder) | variables,
+            sandbox.directory if sandbox else None,
         )
 
     @cached_property
@@ -115,23 +132,51 @@ class LocalCluster:
         )
 
 
-def _environment(env: Mapping[str, str], shape: Shape, folder: Path) -> dict[str, str]:
-    changed = {
+def job_for(runtime_env: Mapping[str, Any]) -> Any:
+    """The workers import what the driver can, unless the runtime_env brings code of its own."""
+    from pytest_raytrain.ray_compat.core import job_with_path
+
+    own_code = {"working_dir", "py_modules", "pip", "uv", "conda"} & runtime_env.keys()
+    return job_with_path([] if own_code else [str(Path(folder).absolute()) for folder in sys.path])
+
+
+def preloading(env: Mapping[str, str], *modules: str) -> dict[str, str]:
+    """Returns the variable with which each worker imports what watches it, and those modules."""
+    named = [*env.get(_PRELOAD, "").split(","), *_WATCHING, *modules]
+    return {_PRELOAD: ",".join(dict.fromkeys(filter(None, named)))}
+
+
+def home_without_look_ups(folder: Path, env: Mapping[str, str]) -> dict[str, str]:
+    """With this home, Ray does not ask the clouds' metadata services where it runs."""
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    # Packages from `pip install --user` are found through the real home.
+    packages = env.get("PYTHONUSERBASE", str(Path.home() / ".local"))
+    return {"HOME": str(folder), "PYTHONUSERBASE": packages}
+
+
+def on_loopback(env: Mapping[str, str], folder: Path) -> dict[str, str | None]:
+    """For a process that starts or joins a local cluster. None stands for no such variable."""
+    return {
         "GLOO_SOCKET_IFNAME": "lo",
         "NCCL_SOCKET_IFNAME": "lo",
         **env,
         **DRIVER_ENV,
-        "HOME": str(folder),
-        # Packages from `pip install --user` are found through the real home.
-        "PYTHONUSERBASE": env.get("PYTHONUSERBASE", str(Path.home() / ".local")),
         "RAY_TMPDIR": str(folder),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
         "RAY_USAGE_STATS_REPORT_URL": "",
+        "PYTEST_CURRENT_TEST": None,
+    }
+
+
+def _environment(env: Mapping[str, str], shape: Shape, folder: Path) -> dict[str, str]:
+    changed = {
+        **on_loopback(env, folder),
+        **home_without_look_ups(folder, env),
+        **preloading(env, forking.DEMAND, "pytest_raytrain.ray_compat.without_dashboard"),
         "RAY_OVERRIDE_RESOURCES": None,
         # Or ray.init waits for the node's first workers, and forever if they crash as they start.
         "RAY_prestart_worker_first_driver": "0",
-        _PRELOAD: ",".join(filter(None, [env.get(_PRELOAD), *_PRELOADED])),
-        "PYTEST_CURRENT_TEST": None,
     }
     if shape.num_gpus and not shape.cuda:
         # Ray refuses more logical GPUs than this lists.

@@ -1,24 +1,19 @@
 """Gives each test the cluster it asks for, and keeps a local one running between tests."""
 
 import contextlib
-import sys
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal
 
 import ray
-from ray.job_config import JobConfig
 
-from pytest_raytrain.cluster import attach, growth, worker_stacks
-from pytest_raytrain.cluster.connection import ClusterConnection
+from pytest_raytrain.cluster import attach, growth
+from pytest_raytrain.cluster.connection import ClusterConnection, described, node_resources
 from pytest_raytrain.cluster.demand import totals
 from pytest_raytrain.cluster.gpus import ask_gpu_node
-from pytest_raytrain.cluster.handle import Cluster
-from pytest_raytrain.cluster.job import connected, reconnect, remove_leftovers
-from pytest_raytrain.cluster.local import DRIVER_ENV, LocalCluster
-from pytest_raytrain.cluster.on_node import live_nodes
-from pytest_raytrain.cluster.shape import MOCK_GPU, Shape, cuda_devices, why_no_cuda
+from pytest_raytrain.cluster.job import connected, remove_leftovers
+from pytest_raytrain.cluster.local import DRIVER_ENV, LocalCluster, job_for
+from pytest_raytrain.cluster.shape import Shape, cuda_devices, why_no_cuda
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.environment import environment
@@ -92,14 +87,14 @@ class ClusterPool:
             devices = cuda_devices() if shape.cuda else []
             try:
                 local.fork_switch.turn(on=forks)
-                cluster = _describe(shape, local.address, devices)
+                cluster = described(shape, local.address, devices)
                 yield ClusterConnection(
                     shape,
                     cluster,
                     devices,
                     local.service,
+                    local.service.folder,
                     local.objects_on_disk,
-                    new_job=lambda env: reconnect(local.address, env, _local_job(env)),
                     fork_switch=local.fork_switch if forks else None,
                 )
             finally:
@@ -132,7 +127,8 @@ class ClusterPool:
         attach.check_reachable(address)
         with contextlib.ExitStack() as stack:
             with watch(deadline(self._timeout_s, f"Attaching to {address}")):
-                stack.enter_context(connected(address, self._for_attached(shape.runtime_env)))
+                runtime_env = attach.for_workers(shape.runtime_env, self._root)
+                stack.enter_context(connected(address, runtime_env))
             self._wait_for_promise(shape, address)
             with watch(deadline(self._timeout_s, f"Reading the GPUs at {address}")):
                 devices = (
@@ -150,10 +146,9 @@ class ClusterPool:
             try:
                 yield ClusterConnection(
                     shape,
-                    _describe(shape, address, devices, attached=True),
+                    described(shape, address, devices, attached=True),
                     devices,
                     None,
-                    new_job=lambda env: reconnect(address, self._for_attached(env)),
                 )
             finally:
                 if ray.is_initialized():
@@ -162,7 +157,7 @@ class ClusterPool:
 
     def _wait_for_promise(self, shape: Shape, address: str) -> None:
         def lack() -> str | None:
-            return attach.broken_promise(shape, address, _nodes())
+            return attach.broken_promise(shape, address, node_resources())
 
         if shape.label in self._refusals and lack():
             raise RaytrainError(self._refusals[shape.label])
@@ -172,50 +167,17 @@ class ClusterPool:
             self._refusals[shape.label] = str(error)
             raise
 
-    def _for_attached(self, runtime_env: Mapping[str, Any]) -> dict[str, Any]:
-        return worker_stacks.with_serving(attach.with_code(runtime_env, self._root))
-
 
 def _connected(local: LocalCluster, shape: Shape) -> contextlib.AbstractContextManager[None]:
-    return connected(local.address, shape.runtime_env, _local_job(shape.runtime_env))
-
-
-def _local_job(runtime_env: Mapping[str, Any]) -> JobConfig | None:
-    # The workers import what the tests can, apart from what the runtime_env brings its own copy of.
-    own_code = {"working_dir", "py_modules", "pip", "uv", "conda"} & runtime_env.keys()
-    folders = [] if own_code else [str(Path(folder).absolute()) for folder in sys.path]
-    return core.job_with_path(folders)
-
-
-def _nodes() -> list[dict[str, float]]:
-    return [dict(node["Resources"]) for node in live_nodes()]
+    return connected(local.address, shape.runtime_env, job_for(shape.runtime_env))
 
 
 def _becomes_idle(num_nodes: int) -> bool:
     end = monotonic() + _IDLE_TIMEOUT_S
-    while len(nodes := _nodes()) == num_nodes and monotonic() < end:
+    while len(nodes := node_resources()) == num_nodes and monotonic() < end:
         free, total = ray.available_resources(), totals(nodes)
         del total["object_store_memory"]
         if not core.live_actors() and all(free.get(k, 0) >= v for k, v in total.items()):
             return True
         time.sleep(0.05)
     return False
-
-
-def _describe(shape: Shape, address: str, devices: list[str], *, attached: bool = False) -> Cluster:
-    accelerator: Literal["none", "mock", "logical", "real"] = "none"
-    if devices:
-        accelerator = "real"
-    elif shape.num_gpus:
-        accelerator = "logical"
-    elif MOCK_GPU in shape.resources:
-        accelerator = "mock"
-    nodes = _nodes()
-    return Cluster(
-        kind=shape.kind,
-        accelerator=accelerator,
-        address=address,
-        attached=attached,
-        resources=totals(nodes),
-        nodes=nodes,
-    )

@@ -7,6 +7,8 @@ from typing import Any
 
 _CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 _COPIES = ("runtime_resources", "working_dir_files")
+# Without this, Ray refuses each field of a runtime_env that a submitted job has too.
+ADDING_TO_THE_JOB = {"RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}
 
 
 def _config() -> dict[str, Any]:

@@ -12,8 +12,6 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
-import psutil
-
 from pytest_raytrain.compare import protocol
 from pytest_raytrain.compare.side import Mode, NotTogetherError
 from pytest_raytrain.compare.suspension import Suspension, start_clock
@@ -77,7 +75,7 @@ class SideProcess:
                 env[service.PARENT_VARIABLE] = self.launch.folder
                 if self.writable is not None:
                     own = [env["TMPDIR"], self.launch.folder, *confinement.usual_places()]
-                    own += _folders_of_ray() if is_attached else []
+                    own += confinement.folders_of_ray() if is_attached else []
                     command = confinement.confined(command, [*own, *self.writable, *mode.writable])
             command = service.supervised(command, folders, _TEARDOWN_S)
             if self.is_guarded:
@@ -105,17 +103,6 @@ class SideProcess:
             channel.has_own_files = is_confined and not self.writable
             channel.runs_by_itself = bool(self.todays_files and self.todays_files.must_run_alone)
             yield stack.enter_context(contextlib.closing(channel))
-
-
-def _folders_of_ray() -> list[str]:
-    """A driver writes its logs in the folder of the node that it joins."""
-    return [
-        argument.partition("=")[2]
-        for process in psutil.process_iter(["name", "cmdline"])
-        if process.info["name"] == "raylet"
-        for argument in process.info["cmdline"] or ()
-        if argument.startswith("--session_dir=")
-    ]
 
 
 class _Channel:

@@ -45,7 +45,7 @@ class Project:
         baselines: Path | None = None,
     ) -> None:
         self.root = folder.resolve()
-        top = _top_of_repository(self.root)
+        top = top_of_repository(self.root)
         self.top, self.in_git = top or self.root, top is not None
         plugin = plugin_in(self.top)
         self.rules = FileRules(
@@ -144,7 +144,7 @@ def quick_listing(folder: Path) -> dict[str, list[str]]:
 
     Every pytest run may pay for this, so in git it reads only the index, and no untracked file.
     """
-    top = _top_of_repository(folder.resolve())
+    top = top_of_repository(folder.resolve())
     if top is None:
         return _list_outside_git(folder.resolve())
     found = defaultdict(list)
@@ -176,7 +176,7 @@ def is_environment(path: Path) -> bool:
     return any(os.path.lexists(path / sign) for sign in ("pyvenv.cfg", "conda-meta"))
 
 
-def _top_of_repository(folder: Path) -> Path | None:
+def top_of_repository(folder: Path) -> Path | None:
     """A project that git ignores as a whole is outside git too."""
     try:
         top = Path(git(folder, "rev-parse", "--show-toplevel").strip()).resolve()

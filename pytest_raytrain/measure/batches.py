@@ -24,7 +24,7 @@ from pytest_raytrain.model.stage_seconds import (
 )
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.cuda import wait_for_gpu
-from pytest_raytrain.ray_compat.data_timings import timing_datasets
+from pytest_raytrain.ray_compat.datasets.timings import timing_datasets
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,8 @@ class TimedPass:
     batches: int | None = None
     samples: dict[str, float] = field(default_factory=dict)
     stage_s: StageSeconds = field(default_factory=dict)
+    remark: str | None = None
+    """What the user should know of the rows that were counted."""
 
 
 def time_after_gpu() -> float:
@@ -55,10 +57,16 @@ def time_call(
         returned = fn()
         seconds = time_after_gpu() - start
         stage_s = timings.mark()()
-    if stage_s:
-        running, step = stage_s.get(RUNNING, 0.0), stage_s.get(YIELDED, 0.0)
-        stage_s |= {STEP: step, WAITED: running - step, OUTSIDE: seconds - max(running, step)}
+    stage_s = of_a_call(stage_s, seconds)
     return TimedPass(rows_of(returned), seconds, samples=allocations(), stage_s=stage_s)
+
+
+def of_a_call(stage_s: StageSeconds, seconds: float) -> StageSeconds:
+    """Adds the caller's own time to the accounts of the datasets that it ran."""
+    if not stage_s:
+        return stage_s
+    running, step = stage_s.get(RUNNING, 0.0), stage_s.get(YIELDED, 0.0)
+    return stage_s | {STEP: step, WAITED: running - step, OUTSIDE: seconds - max(running, step)}
 
 
 def time_batches(

@@ -35,8 +35,6 @@ class Loader:
     """Whether they were switched off at its first batch."""
     uncountable: str | None = None
     """Why its rows could not be counted. That matters only if it feeds the training."""
-    only_loads: bool = False
-    """Whether the loop collects the batches for code that follows it."""
 
 
 @dataclass(eq=False, slots=True)
@@ -60,8 +58,6 @@ class Pass:
     rows: int = 0
     """Of that batch."""
     batches: int = 0
-    is_uncut: bool = False
-    """Whether it is one round with all that follows it, however long that takes."""
 
     @property
     def step_ended(self) -> float:

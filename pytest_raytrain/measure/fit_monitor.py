@@ -1,7 +1,7 @@
 """The driver's side of a measured fit: runs the instruments, in step with the slowest rank."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pytest_raytrain.measure.instruments import Instrument, Readings
 from pytest_raytrain.measure.ranks.rank_log import Evidence, RankLog, RankRound
@@ -20,6 +20,8 @@ class RankMessage:
     rank: int
     round: int | None = None
     log: RankLog | None = None
+    so_far: RankLog | None = None
+    """The rounds that it has ended, while it goes on."""
     numbering: Numbering = _FIRST_NUMBERING
     actor: bytes = b""
     """As it begins: its actor, pickled, so that the channel need not import Ray Train."""
@@ -50,6 +52,7 @@ class FitMonitor:
         self._group = ""
         self._rounds: dict[int, int] = {}
         self._logs: dict[int, RankLog] = {}
+        self._so_far: dict[int, RankLog] = {}
         self._readings: dict[int, Readings] = {}
         self._numbering = _FIRST_NUMBERING
         self.actors: dict[int, bytes] = {}
@@ -64,6 +67,16 @@ class FitMonitor:
         ranks = self.actors if self.was_ended else self._logs
         blank = RankLog(RankRound("start", 0.0, 0.0))
         return [self._logs.get(rank, blank) for rank in sorted(ranks)]
+
+    @property
+    def logs_so_far(self) -> list[RankLog]:
+        """Those of a training that has not ended, up to the last round that all ranks have."""
+        logs = [log for _, log in sorted(self._so_far.items())]
+        is_whole = self._so_far.keys() >= self._rounds.keys()
+        if not (logs and is_whole and len({bool(log.growing) for log in logs}) == 1):
+            return []
+        count = min(len(log.rounds) for log in logs)
+        return [_first_rounds(log, count) for log in logs]
 
     @property
     def readings(self) -> dict[int, Readings]:
@@ -85,6 +98,8 @@ class FitMonitor:
                 self._logs[message.rank] = message.log
                 if not message.log.rounds:
                     self._rounds.pop(message.rank, None)
+            elif message.so_far is not None:
+                self._so_far[message.rank] = message.so_far
             elif message.round is not None:
                 self._round_began(message.rank, message.round, message.numbering)
             else:
@@ -127,3 +142,10 @@ class FitMonitor:
         self.restarts += 1
         self._numbering, self.skipped = _FIRST_NUMBERING, 0
         self.actors, self._rounds, self._logs, self._readings = {}, {}, {}, {}
+        self._so_far = {}
+
+
+def _first_rounds(log: RankLog, count: int) -> RankLog:
+    returned = log.rounds[count].start if log.rounds[count:] else log.returned
+    growing = min(log.growing, count)
+    return replace(log, rounds=log.rounds[:count], returned=returned, growing=growing)

@@ -2,31 +2,35 @@
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.batches import TimedPass, time_call
+from pytest_raytrain.measure.executions import source_rows
 from pytest_raytrain.measure.lazy import lazy_part
 from pytest_raytrain.measure.rows import rows_in, size
-from pytest_raytrain.ray_compat.data_writes import (
-    CountBlock,
-    as_batch,
-    counting_in_write_tasks,
-    hearing_batches,
-    hearing_writes,
-    rows_written,
-)
+from pytest_raytrain.ray_compat.datasets.batches import BATCHES, following_batches, is_a_count
+from pytest_raytrain.ray_compat.datasets.dataset_run import Sighting
+from pytest_raytrain.ray_compat.datasets.observer import CALLBACKS
+from pytest_raytrain.ray_compat.datasets.sightings import sighting_datasets
+from pytest_raytrain.ray_compat.datasets.tallies import CountBlock
+from pytest_raytrain.ray_compat.datasets.writes import as_batch
 
-Count = Callable[[Any], int] | int | None
-"""A function of each batch that a job writes or returns, or the number for the whole job."""
+INPUT = "input"
+Count = Callable[[Any], int] | int | Literal["input"] | None
+"""A function of each batch that a job writes or returns, a number, or what its sources give."""
 
 _LOOKED_AT = 5
+# A job whose output is under this part of its input is hardly described by the rate of its output.
+_FAR_FEWER = 0.1
+_BY_INPUT = 'count="input" rates it by the rows that its sources give'
+UNTOLD = "This release of Ray does not tell the job's rows; see the warning."
 
 
 def check_connected() -> None:
@@ -38,11 +42,16 @@ def check_connected() -> None:
 
 
 def check_count(count: object) -> None:
-    if not (count is None or callable(count) or (isinstance(count, Integral) and int(count) > 0)):
+    is_number = isinstance(count, Integral) and int(count) > 0
+    if not (count is None or callable(count) or is_number or is_by_input(count)):
         raise RaytrainError(
-            "A job's count= is a function of a batch that it writes, or the number of its input "
-            f"rows; not {count!r:.80}."
+            'A job\'s count= is "input", a function of a batch that it writes, or the number of '
+            f"its input rows; not {count!r:.80}."
         )
+
+
+def is_by_input(count: object) -> bool:
+    return isinstance(count, str) and count == INPUT
 
 
 def block_counter(count: Count) -> CountBlock | None:
@@ -50,8 +59,7 @@ def block_counter(count: Count) -> CountBlock | None:
 
 
 def _count_block(count: Callable[[Any], int], block: Any) -> int:
-    # A block that a filter has emptied may have lost its columns.
-    return rows_in(as_batch(block), count) if len(block) else 0
+    return rows_in(as_batch(block), count)
 
 
 def time_job(fn: Callable[[], object], count: Count = None) -> TimedPass:
@@ -60,24 +68,61 @@ def time_job(fn: Callable[[], object], count: Count = None) -> TimedPass:
     def run() -> object:
         returned = fn()
         # A dataset does nothing until it is asked to.
-        return returned if writes else _with_datasets_run(returned)
+        return returned if has_writes(sightings.here()) else _with_datasets_run(returned)
 
     def rows_of(returned: Any) -> int:
-        if callable(count) and not writes:
+        here = sightings.here()
+        if not CALLBACKS.works or not BATCHES.works:
+            raise RaytrainError(UNTOLD)
+        if is_by_input(count):
+            return input_rows([*here, *sightings.elsewhere()])
+        if has_writes(here):
+            return as_counted(written_rows(here), count)
+        if callable(count):
             return _counted_in(returned, count)
-        if writes:
-            rows = sum(rows_written(report, counted=callable(count)) for report in writes)
-        else:
-            rows = _rows_in(returned, drawn.every)
-        # A job that has stopped giving any rows is not to pass with the number that it was told.
-        return rows if count is None or callable(count) or not rows else int(count)
+        if drawn.counts and not drawn.every and _is_numbers(returned):
+            raise _holds_no_rows(returned)
+        return as_counted(_rows_in(returned, drawn.every), count)
 
-    with (
-        hearing_writes() as writes,
-        counting_in_write_tasks(block_counter(count)),
-        counting_drawn_rows() as drawn,
-    ):
-        return time_call(run, rows_of)
+    with sighting_datasets(block_counter(count)) as sightings, counting_drawn_rows() as drawn:
+        timed = time_call(run, rows_of)
+    return replace(timed, remark=None if count else remark_on_rows(sightings.here()))
+
+
+def has_writes(sightings: Sequence[Sighting]) -> bool:
+    return any(sighting.writes for sighting in sightings)
+
+
+def written_rows(sightings: Sequence[Sighting]) -> int:
+    written = [sighting.written for sighting in sightings if sighting.writes]
+    if None in written:
+        raise RaytrainError(UNTOLD)
+    return sum(filter(None, written))
+
+
+def input_rows(sightings: Sequence[Sighting]) -> int:
+    if (rows := source_rows(sightings)) is None:
+        raise RaytrainError(UNTOLD)
+    if round(rows) == 0:
+        raise RaytrainError(
+            'count="input" counts the rows that the sources of a job give, and none gave any. A '
+            "dataset that was materialised before the job is no source: pass its rows as count=."
+        )
+    return round(rows)
+
+
+def as_counted(rows: int, count: Count) -> int:
+    """A job that has stopped giving any rows is not to pass with the number that it was told."""
+    return int(count) if rows and isinstance(count, Integral) else rows
+
+
+def remark_on_rows(sightings: Sequence[Sighting]) -> str | None:
+    """For a job that is rated by what it writes."""
+    read = round(source_rows(sightings) or 0)
+    written = sum(sighting.execution.rows_out or 0 for sighting in sightings if sighting.writes)
+    if not 0 < written < _FAR_FEWER * read:
+        return None
+    return f"it reads {read:,} rows, and is rated by the {written:,} that it writes; {_BY_INPUT}"
 
 
 def _counted_in(returned: Any, count: Callable[[Any], int]) -> int:
@@ -95,13 +140,18 @@ class Drawn:
     every: Counter[int] = field(default_factory=Counter)
     in_whole_passes: Counter[int] = field(default_factory=Counter)
     """This leaves out a look at the first rows, as by `take` or `show`."""
+    counts: int = 0
+    """The calls of `count()`, whose answers are no rows."""
 
-    def follow(self, batches: Iterator[Any]) -> Iterator[Any]:
+    def follow(self, begin: Callable[[], Iterator[Any]]) -> Iterator[Any]:
         own: Counter[int] = Counter()
-        for batch in batches:
-            rows = _size_or_zero(batch)
-            own[rows] += 1
-            self.every[rows] += 1
+        for batch in begin():
+            if is_a_count(batch):
+                self.counts += 1
+            else:
+                rows = _size_or_zero(batch)
+                own[rows] += 1
+                self.every[rows] += 1
             yield batch
         self.in_whole_passes.update(own)
 
@@ -109,31 +159,8 @@ class Drawn:
 @contextmanager
 def counting_drawn_rows() -> Iterator[Drawn]:
     drawn = Drawn()
-    with hearing_batches(drawn.follow):
+    with following_batches(lambda _: drawn.follow):
         yield drawn
-
-
-def time_drawing(fn: Callable[[], object], count: Count = None) -> TimedPass:
-    """For work that writes nothing, and loops over all of a dataset's batches."""
-
-    if callable(count):
-        raise RaytrainError(
-            "A job's count= is a function of the batches that it writes, and the script writes "
-            "none. In a test, throughput.stream takes count=."
-        )
-
-    def rows_of(_: object) -> int:
-        if count and drawn.in_whole_passes:
-            return int(count)
-        if 0 in drawn.in_whole_passes:
-            raise RaytrainError(
-                "Cannot count the rows in the batches that the script draws. In a test, "
-                "throughput.stream takes count=."
-            )
-        return sum(drawn.in_whole_passes.elements())
-
-    with counting_drawn_rows() as drawn:
-        return time_call(fn, rows_of)
 
 
 def is_dataset(value: object) -> bool:
@@ -187,10 +214,19 @@ def _rows_in(value: Any, drawn: Counter[int]) -> int:
     try:
         return size(value)
     except RaytrainError:
-        raise RaytrainError(
-            f"The job wrote nothing through Ray Data, and returned {value!r:.60}, which holds "
-            "no rows. Return its Dataset, or its rows. To count them yourself, use throughput(fn)."
-        ) from None
+        raise _holds_no_rows(value) from None
+
+
+def _is_numbers(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(part, Integral) for part in value)
+
+
+def _holds_no_rows(value: object) -> RaytrainError:
+    return RaytrainError(
+        f"The job wrote nothing through Ray Data, and returned {value!r:.60}, which holds no rows. "
+        f"Return its Dataset or its rows, or else {_BY_INPUT}. To count them yourself, use "
+        "throughput(fn)."
+    )
 
 
 def _is_a_result(value: object) -> bool:

@@ -106,10 +106,10 @@ def take_rounds(
         # Closing the source ends its workers, which is no death of the work's own.
         deaths = harness.location.deaths()
     counts = {name: deaths[name] - deaths_before[name] for name in deaths if name in deaths_before}
-    return [*records[:-1], _with_samples(records[-1], counts)]
+    return [*records[:-1], with_samples(records[-1], counts)]
 
 
-def _with_samples(record: RunRecord, values: Mapping[str, float]) -> RunRecord:
+def with_samples(record: RunRecord, values: Mapping[str, float]) -> RunRecord:
     run = record.run.but(samples=record.run.samples | stored_samples(values))
     metrics = record.metrics | {name: BUILT_IN[name] for name in values}
     return replace(record, run=run, metrics=metrics)

@@ -13,14 +13,16 @@ from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate import stopping
 from pytest_raytrain.gate.comparison import detectable_drop
 from pytest_raytrain.judging.judged import judged, wants_profile, with_figures
+from pytest_raytrain.measure.executions import executions_of
 from pytest_raytrain.measure.instruments import Readings
 from pytest_raytrain.measure.instruments.profiler import Profiler
-from pytest_raytrain.measure.loop import Harness, Source, take_rounds
+from pytest_raytrain.measure.loop import Harness, Source, WorkLocation, take_rounds
 from pytest_raytrain.measure.metrics import with_derived
 from pytest_raytrain.measure.own_metrics import OwnMetrics
 from pytest_raytrain.measure.records import Measured, RunRecord
 from pytest_raytrain.measure.sources import afresh_each_time
 from pytest_raytrain.model.checks import agree, new_check
+from pytest_raytrain.model.executions import ScriptRun
 from pytest_raytrain.model.figures import rate, with_inputs
 from pytest_raytrain.model.findings import InputChanges
 from pytest_raytrain.model.measurement import (
@@ -121,15 +123,10 @@ class MeasuredTest:
         unit: str,
         work: Mapping[str, Any] | None,
         stop: Callable[[Measurement | None, Measurement, Rules], bool] = stopping.enough,
+        location: WorkLocation | None = None,
     ) -> Measured:
-        if self._about:
-            raise RaytrainError("A test measures once. Parametrize it to measure several things.")
-        self._about = {"kind": kind, "unit": printable(str(unit)), "work": _as_json(work)}
-        given = self._conditions(kind)
-        self.result = self.result.but(**given.place, rules=given.rules)
-        processor = self.result.machine.facts.get("cpu") if self.result.machine else None
-        self._stamp = {**given.provenance, "processor": processor, "time": utc_now()}
-        self._stamp["forked"] = given.harness.location.prepare_workers() or None
+        """`location` stands in for the test's cluster, where the work runs on another."""
+        given = self._begin(kind, unit, work, location)
         if not given.harness.once:
             # Before the first round, so that a damaged baseline costs no measuring.
             self._before = self._baselines.load(self.result.key) if self._baselines else None
@@ -166,6 +163,30 @@ class MeasuredTest:
             fits=[one.fit for one in _counted(self._records) if one.fit],
         )
 
+    def take_single_run(
+        self, kind: str, record: RunRecord, profile: Profile | None, script: ScriptRun
+    ) -> None:
+        """In place of `measure`, for a script that has already run."""
+        self._begin(kind, "rows", None, WorkLocation())
+        self._records, self._profile = [record], profile
+        self.result = self.result.but(script=script)
+
+    def _begin(
+        self, kind: str, unit: str, work: Mapping[str, Any] | None, location: WorkLocation | None
+    ) -> Conditions:
+        if self._about:
+            raise RaytrainError("A test measures once. Parametrize it to measure several things.")
+        self._about = {"kind": kind, "unit": printable(str(unit)), "work": _as_json(work)}
+        given = self._conditions(kind)
+        if location:
+            given = replace(given, harness=replace(given.harness, location=location))
+        self._root = given.profiling.root
+        self.result = self.result.but(**given.place, rules=given.rules)
+        processor = self.result.machine.facts.get("cpu") if self.result.machine else None
+        self._stamp = {**given.provenance, "processor": processor, "time": utc_now()}
+        self._stamp["forked"] = given.harness.location.prepare_workers() or None
+        return given
+
     def check(self, name: str, value: object, rtol: float) -> None:
         check = new_check(name, value, rtol)
         first = self._checks.setdefault(printable(name), check)
@@ -191,6 +212,7 @@ class MeasuredTest:
             fits=[{"timers": f.timers, "workers": f.workers, "restarts": f.restarts} for f in fits],
             recoveries=[one.recovery for one in counted if one.recovery],
             profile=self._profile,
+            executions=executions_of(counted[-1].sightings, self._root),
         )
 
     def note_inputs(self, recorded: Inputs) -> None:

@@ -1,9 +1,11 @@
 """What a source of rounds delivers, and what a test gets back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from pytest_raytrain.model.measurement import Metric, Run
+from pytest_raytrain.ray_compat.datasets.dataset_run import Sighting
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class RunRecord:
     fit: Fit | None = None
     recovery: dict[str, Any] | None = None
     """The figures of a fit under faults."""
+    sightings: Sequence[Sighting] = ()
+    """Of the datasets of its last round, or of its whole stream or fit."""
 
 
 @dataclass(frozen=True)

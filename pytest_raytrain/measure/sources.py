@@ -15,6 +15,8 @@ from pytest_raytrain.measure.records import RunRecord
 from pytest_raytrain.model.measurement import Round, Run, Samples
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.tracing import untraced
+from pytest_raytrain.ray_compat.datasets.dataset_run import Sighting
+from pytest_raytrain.ray_compat.datasets.sightings import sighting_datasets
 
 Setup = Callable[[], object] | None
 OneFit = Callable[[object, float, Harness, Instrument], RunRecord]
@@ -23,17 +25,24 @@ OneFit = Callable[[object, float, Harness, Instrument], RunRecord]
 
 def passes(one_pass: Callable[[WorkLocation], TimedPass], setup: Setup) -> Source:
     def source(harness: Harness, instruments: Instrument) -> Generator[list[RunRecord]]:
+        remark: str | None = None
+        sightings: list[Sighting] = []
+        """These two are of the latest round."""
+
         def measured() -> tuple[TimedPass, Readings]:
             instruments.start()
             return one_pass(harness.location), instruments.stop()
 
         def take(name: str) -> Round:
+            nonlocal remark, sightings
             with harness.own_metrics.of_a_round() as own:
                 if setup:
                     harness.within_deadline(f"{name}'s setup", setup)
                 # The last round's datasets sit in reference cycles, and hold their objects.
                 gc.collect()
-                done, readings = harness.within_deadline(name, measured, instruments.poll)
+                with sighting_datasets() as seen:
+                    done, readings = harness.within_deadline(name, measured, instruments.poll)
+            remark, sightings = done.remark, seen.at_the_end
             return round_of(name, done, readings, own)
 
         warm_up = None if harness.once else take("The warm-up round")
@@ -43,8 +52,8 @@ def passes(one_pass: Callable[[WorkLocation], TimedPass], setup: Setup) -> Sourc
                 # The warm-up has given coverage the same lines.
                 take_next = partial(take, f"Round {number}")
                 rounds.append(take_next() if harness.once else untraced(take_next))
-                run = Run(rounds=rounds, warm_up=warm_up)
-                yield [RunRecord(run, built_in(run))]
+                run = Run(rounds=rounds, warm_up=warm_up, guessed=remark)
+                yield [RunRecord(run, built_in(run), sightings=sightings)]
 
     return source
 

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import JsonValue
 
+from pytest_raytrain.model.executions import Execution, ScriptRun
 from pytest_raytrain.model.explanation import Explanation
 from pytest_raytrain.model.measurement import Better, Key, Machine, Measurement, Model, Verdict
 from pytest_raytrain.model.profile import HotSpot, Profile
@@ -146,6 +147,10 @@ class Result(Model):
     stages: dict[str, StageResult] = {}
     metrics: dict[str, MetricResult] = {}
     fits: list[dict[str, JsonValue]] = []
+    executions: list[Execution] = []
+    """The datasets of its last round, or of its whole stream, fit or script."""
+    script: ScriptRun | None = None
+    """Only under `raytrain run` without a comparison."""
     recoveries: list[dict[str, JsonValue]] = []
     baseline: BaselineResult | None = None
     against: Against | None = None

@@ -23,9 +23,8 @@ def checkpoint_place(
     if not given and connection.cluster.attached:
         connection.insist(attach.local_checkpoints_problem)
     # A cluster's own folder is removed even if pytest is killed.
-    parent = given or (connection.service.folder if connection.service else None)
-    if parent:
-        Path(parent).mkdir(parents=True, exist_ok=True)
+    parent = given or connection.folder or request.getfixturevalue("tmp_path_factory").getbasetemp()
+    Path(parent).mkdir(parents=True, exist_ok=True)
     return stack.enter_context(
         tempfile.TemporaryDirectory(prefix="raytrain-", dir=parent, ignore_cleanup_errors=True)
     )

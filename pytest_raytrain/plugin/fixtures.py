@@ -20,7 +20,6 @@ from pytest_raytrain.plugin.stash import (
     BENCHMARK,
     CONNECTION,
     MEASURED_TEST,
-    RUNS_SCRIPT,
     STORAGE,
 )
 
@@ -30,7 +29,7 @@ if TYPE_CHECKING:
     from pytest_raytrain.cluster.pool import ClusterPool
     from pytest_raytrain.cluster.shape import Shape
     from pytest_raytrain.faults.train_faults import TrainFaults
-    from pytest_raytrain.scripts.script import ScriptHost
+    from pytest_raytrain.scripts.host import ScriptHost
     from pytest_raytrain.storage.corpus import ImageCorpus
     from pytest_raytrain.storage.session import Storage
     from pytest_raytrain.storage.store import S3Store
@@ -46,24 +45,9 @@ def _raytrain_throughput(request: pytest.FixtureRequest, benchmark: object) -> T
     from pytest_raytrain.throughput import Throughput
 
     def script_host() -> ScriptHost:
-        from pytest_raytrain.plugin.signals import abandon_run
-        from pytest_raytrain.plugin.verdicts import earlier_kind
-        from pytest_raytrain.ray_compat.core import session_folder
-        from pytest_raytrain.scripts.script import ScriptHost
+        from pytest_raytrain.plugin import scripts
 
-        if (connection := request.node.stash.get(CONNECTION, None)) is None:
-            raise RaytrainError(
-                "throughput.script runs on the test's cluster, and starts none. "
-                "Add ray_cluster to the test's arguments."
-            )
-        request.node.stash[RUNS_SCRIPT] = True
-        place = request.getfixturevalue("_raytrain_checkpoints")
-        settings, give_up = request.config.stash[SETTINGS], partial(abandon_run, request.node)
-        scratch = [request.getfixturevalue("tmp_path_factory").getbasetemp(), session_folder()]
-        kind = partial(earlier_kind, request.node)
-        return ScriptHost(
-            connection, place, settings.root, settings.timeout_s, give_up, scratch, kind
-        )
+        return scripts.script_host(request)
 
     if MEASURED_TEST not in request.node.stash:
         raise RaytrainError(

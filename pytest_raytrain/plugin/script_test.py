@@ -1,20 +1,42 @@
-"""The one test that `raytrain run` has pytest collect. Its target comes in --raytrain-script."""
+"""The one test that `raytrain run` has pytest collect. Its wishes come in --raytrain-script."""
 
 import json
 from typing import Any
 
 import pytest
 
-from pytest_raytrain.cluster.handle import Cluster
 from pytest_raytrain.plugin.options import SETTINGS
+from pytest_raytrain.plugin.output.progress import progress_of
+from pytest_raytrain.plugin.scripts import script_host
+from pytest_raytrain.plugin.stash import MEASURED_TEST
+from pytest_raytrain.sandbox.places import granted
+from pytest_raytrain.scripts.single_run import Wishes, run_once
+from pytest_raytrain.scripts.targets import target_of
 from pytest_raytrain.throughput import Throughput
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    target = json.loads(metafunc.config.stash[SETTINGS].script or "{}")
-    metafunc.parametrize("target", [target], ids=[target.get("path") or target.get("module")])
+    asked = json.loads(metafunc.config.stash[SETTINGS].script or "{}")
+    metafunc.parametrize("asked", [asked], ids=[asked.get("path") or asked.get("module")])
+    # Otherwise the script starts the cluster that it asks for.
+    if asked.get("chooses_a_cluster"):
+        metafunc.fixturenames.append("ray_cluster")
 
 
 @pytest.mark.throughput(name="script")
-def test_script(throughput: Throughput, ray_cluster: Cluster, target: dict[str, Any]) -> None:
-    throughput.script(**target)
+def test_script(
+    throughput: Throughput, request: pytest.FixtureRequest, asked: dict[str, Any]
+) -> None:
+    path, module, args = asked.get("path"), asked.get("module"), asked["args"]
+    if asked["is_compared"]:
+        throughput.script(path, args, module=module, count="input", writes=asked["writes"])
+        return
+    host = script_host(request, in_place=asked["in_place"])
+    wishes = Wishes(
+        in_place=asked["in_place"],
+        writes=granted(asked["writes"]),
+        for_s=asked["for_s"],
+        is_profiled=request.config.stash[SETTINGS].profile != "never",
+    )
+    test, say = request.node.stash[MEASURED_TEST], progress_of(request.config).say
+    run_once(test, host, target_of(path, module, args, host.root), wishes, say)

@@ -47,6 +47,19 @@ def usual_places() -> list[str]:
     return [str(cache), "/dev", "/proc"]
 
 
+def folders_of_ray() -> list[str]:
+    """A driver writes its logs in the folder of the node that it joins."""
+    import psutil
+
+    return [
+        argument.partition("=")[2]
+        for process in psutil.process_iter(["name", "cmdline"])
+        if process.info["name"] == "raylet"
+        for argument in process.info["cmdline"] or ()
+        if argument.startswith("--session_dir=")
+    ]
+
+
 def confined(command: Sequence[str], writable: Iterable[Path | str]) -> list[str]:
     return [sys.executable, "-I", "-S", __file__, *map(str, writable), "--", *command]
 

@@ -5,6 +5,11 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+DEFAULTS_OF_IMPORTS = {
+    "RAY_CLIENT_MODE": r"0",
+    "TORCHINDUCTOR_CACHE_DIR": r".*/torchinductor_[^/]*",
+}
+
 
 @contextmanager
 def environment(changes: Mapping[str, str | None]) -> Iterator[None]:
@@ -20,13 +25,12 @@ def environment(changes: Mapping[str, str | None]) -> Iterator[None]:
 @contextmanager
 def despite_imports() -> Iterator[None]:
     """Importing Ray and torchvision sets these to their defaults. Take that back."""
-    defaults = {"RAY_CLIENT_MODE": r"0", "TORCHINDUCTOR_CACHE_DIR": r".*/torchinductor_[^/]*"}
-    absent = defaults.keys() - os.environ.keys()
+    absent = DEFAULTS_OF_IMPORTS.keys() - os.environ.keys()
     try:
         yield
     finally:
         for name in absent:
-            if re.fullmatch(defaults[name], os.environ.get(name, "")):
+            if re.fullmatch(DEFAULTS_OF_IMPORTS[name], os.environ.get(name, "")):
                 del os.environ[name]
 
 

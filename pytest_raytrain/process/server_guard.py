@@ -23,7 +23,7 @@ import struct
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,8 +45,9 @@ _BY_MACHINE = {
 # From linux/seccomp.h, linux/filter.h and linux/prctl.h.
 _SET_MODE_FILTER, _NEW_LISTENER, _PR_SET_NO_NEW_PRIVS = 1, 8, 38
 _LOAD, _JUMP_IF_EQUAL, _RETURN, _ALLOW, _ASK = 0x20, 0x15, 0x06, 0x7FFF0000, 0x7FC00000
+_JUMP_IF_ANY, _ARGUMENTS = 0x45, 16
 _RECEIVE, _SEND, _IS_STILL_ASKED, _CONTINUE = 0xC0502100, 0xC0182101, 0x40082102, 1
-_QUESTION, _ANSWER = struct.Struct("=QI4xi12x3Q24x"), struct.Struct("=QqiI")
+_QUESTION, _ANSWER = struct.Struct("=QI4xi12x6Q"), struct.Struct("=QqiI")
 _LONGEST_ADDRESS, _LISTENING = 128, "0A"
 # The C library, the GPU's driver and the desktop use these, and they hold none of the user's data.
 _OF_THE_SYSTEM = re.compile(
@@ -66,6 +67,27 @@ def can_guard() -> bool:
     return done.returncode == 0
 
 
+class Question(NamedTuple):
+    """A system call that the kernel is holding."""
+
+    listener: int
+    number: int
+    pid: int
+    call: int
+    arguments: list[int]
+
+
+def answer_forever(listener: int, error_for: Callable[[Question], int]) -> None:
+    """A call goes ahead where its error is 0."""
+    while True:
+        # The calls fail where a signal has interrupted the caller, which then asks again.
+        with contextlib.suppress(FileNotFoundError, InterruptedError):
+            received = fcntl.ioctl(listener, _RECEIVE, bytes(_QUESTION.size))
+            number, pid, call, *arguments = _QUESTION.unpack(received)
+            error = error_for(Question(listener, number, pid, call, arguments))
+            fcntl.ioctl(listener, _SEND, _ANSWER.pack(number, 0, -error, 0 if error else _CONTINUE))
+
+
 class _NobodyListens(Exception):
     pass
 
@@ -78,29 +100,23 @@ class _Guard:
         self._own_addresses: set[tuple[str, int]] = set()
 
     def answer_forever(self, listeners: "queue.Queue[int]") -> None:
-        listener = listeners.get()
-        while True:
-            # The calls fail where a signal has interrupted the caller, which then asks again.
-            with contextlib.suppress(FileNotFoundError, InterruptedError):
-                self._answer_one(listener)
+        answer_forever(listeners.get(), self._error_for)
 
-    def _answer_one(self, listener: int) -> None:
-        question = fcntl.ioctl(listener, _RECEIVE, bytes(_QUESTION.size))
-        number, pid, call, *arguments = _QUESTION.unpack(question)
-        stranger, error = None, 0
+    def _error_for(self, question: Question) -> int:
+        stranger, process = None, Path(f"/proc/{question.pid}")
         try:
-            stranger = self._stranger(Path(f"/proc/{pid}"), call, *arguments)
+            stranger = self._stranger(process, question.call, *question.arguments[:3])
         except _NobodyListens:  # A firewall might pass the port on, as to a container.
-            error = errno.ECONNREFUSED
+            return errno.ECONNREFUSED
         except (OSError, ValueError, struct.error):
-            if call == _BY_MACHINE[platform.machine()].connect:
+            if question.call == _BY_MACHINE[platform.machine()].connect:
                 stranger = "an address that could not be read"
-        if stranger:
-            fcntl.ioctl(listener, _IS_STILL_ASKED, struct.pack("=Q", number))
-            error = errno.EACCES
-            if not self._report.is_symlink():
-                self._report.symlink_to(stranger)  # No reader can see half of a link.
-        fcntl.ioctl(listener, _SEND, _ANSWER.pack(number, 0, -error, 0 if error else _CONTINUE))
+        if not stranger:
+            return 0
+        fcntl.ioctl(question.listener, _IS_STILL_ASKED, struct.pack("=Q", question.number))
+        if not self._report.is_symlink():
+            self._report.symlink_to(stranger)  # No reader can see half of a link.
+        return errno.EACCES
 
     def _stranger(
         self, process: Path, call: int, descriptor: int, pointer: int, length: int
@@ -181,20 +197,27 @@ def _sockets_listening_at(process: Path, port: int) -> set[int]:
     return found
 
 
-def _install_filter() -> int:
-    """It holds for this thread and all that it starts. Returns the file that gets the questions."""
+def _hold_connections() -> int:
+    numbers = _BY_MACHINE[platform.machine()]
+    return install_filter([numbers.connect, numbers.bind, numbers.listen], {})
+
+
+def install_filter(always: Sequence[int], flagged: Mapping[int, int], flags: int = 0) -> int:
+    """It holds for this thread and all that it starts. Returns the file that gets the questions.
+
+    A `flagged` call is held only if it has one of the flags, in the argument at that position.
+    """
     numbers = _BY_MACHINE[platform.machine()]
     # Each instruction has a code, how many to skip if true and if false, and a value.
-    instructions = [
-        (_LOAD, 0, 0, 4),
-        (_JUMP_IF_EQUAL, 0, 4, numbers.architecture),
-        (_LOAD, 0, 0, 0),
-        (_JUMP_IF_EQUAL, 3, 0, numbers.connect),
-        (_JUMP_IF_EQUAL, 2, 0, numbers.bind),
-        (_JUMP_IF_EQUAL, 1, 0, numbers.listen),
-        (_RETURN, 0, 0, _ALLOW),
-        (_RETURN, 0, 0, _ASK),
-    ]
+    allow, ask = (_RETURN, 0, 0, _ALLOW), (_RETURN, 0, 0, _ASK)
+    instructions = [(_LOAD, 0, 0, 4), (_JUMP_IF_EQUAL, 1, 0, numbers.architecture), allow]
+    instructions.append((_LOAD, 0, 0, 0))
+    for call in always:
+        instructions += [(_JUMP_IF_EQUAL, 0, 1, call), ask]
+    for call, position in flagged.items():
+        instructions += [(_JUMP_IF_EQUAL, 0, 4, call), (_LOAD, 0, 0, _ARGUMENTS + 8 * position)]
+        instructions += [(_JUMP_IF_ANY, 0, 1, flags), ask, allow]
+    instructions.append(allow)
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *i) for i in instructions))
     program = struct.pack("HP", len(instructions), ctypes.addressof(code))
     libc = ctypes.CDLL(None, use_errno=True)
@@ -211,7 +234,7 @@ def _main(report: str, own_folder: str, *script: str) -> None:
     listeners: queue.Queue[int] = queue.Queue()
     guard = _Guard(Path(report), Path(own_folder))
     threading.Thread(target=guard.answer_forever, args=[listeners], daemon=True).start()
-    listeners.put(_install_filter())
+    listeners.put(_hold_connections())
     sys.argv = list(script)
     runpy.run_path(script[0], run_name="__main__")
 
@@ -220,4 +243,4 @@ if __name__ == "__main__":
     if sys.argv[1:]:
         _main(*sys.argv[1:])
     else:
-        _install_filter()
+        _hold_connections()

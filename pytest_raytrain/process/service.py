@@ -55,23 +55,31 @@ def supervised(command: Sequence[str], folders: Sequence[Path], grace_s: float =
 class Service:
     """Its processes and its folder end with `stop`, or with this process, however that ends."""
 
-    def __init__(self, name: str, *, holds_services: bool = False) -> None:
+    def __init__(
+        self, name: str, *, holds_services: bool = False, parent: Path | None = None
+    ) -> None:
+        """`parent` is the folder of another service, which `holds_services`."""
         self.name = name
-        parent, prefix = tempfile.gettempdir(), _PREFIX
+        place, prefix = tempfile.gettempdir(), _PREFIX
         added = len(prefix) + (2 if holds_services else 1) * _RANDOM_PART
-        if len(os.fsencode(parent)) + added > _LONGEST_FOLDER:
-            parent = "/tmp"
+        if len(os.fsencode(place)) + added > _LONGEST_FOLDER:
+            place = "/tmp"
         if given := os.environ.get(PARENT_VARIABLE):
-            parent, prefix = given, ""
-        self.folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
+            place, prefix = given, ""
+        if parent:
+            place, prefix = str(parent), ""
+        self.folder = Path(tempfile.mkdtemp(prefix=prefix, dir=place))
         self._log = self.folder / "service.log"
         self._supervisor: subprocess.Popen[bytes] | None = None
         self._tree: ProcessTree | None = None
 
-    def start(self, command: Sequence[str], env: Mapping[str, str]) -> None:
+    def start(
+        self, command: Sequence[str], env: Mapping[str, str], directory: Path | None = None
+    ) -> None:
         with self._stopping_on_error(), self._log.open("wb") as log:
             self._supervisor = subprocess.Popen(
                 supervised(command, [self.folder]),
+                cwd=directory,
                 env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=log,

@@ -3,11 +3,11 @@
 import contextlib
 import functools
 import inspect
+import os
 import threading
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import ray
@@ -34,9 +34,14 @@ NO_UV_UPLOAD = Feature(
     setting="ray._private.ray_constants:RAY_ENABLE_UV_RUN_RUNTIME_ENV",
 )
 IMPORT_PATH = Feature("passing sys.path to the workers")
-AUTO_INIT = Feature(
-    "stopping a leftover thread from starting a cluster",
-    start="ray._private.auto_init_hook:auto_init_ray",
+CONNECTING = Feature("hearing of a call of ray.init", init="ray:init", shutdown="ray:shutdown")
+ADDRESSES = Feature(
+    "telling whether ray.init will start a cluster",
+    find="ray._private.services:canonicalize_bootstrap_address",
+)
+DASHBOARD = Feature(
+    "keeping a script's cluster from asking the clouds where it runs",
+    start="ray._private.services:start_api_server",
 )
 ACTORS = Feature(
     "removing detached actors, and reusing a local cluster",
@@ -58,7 +63,6 @@ REQUESTS = Feature(
 AUTOSCALER = Feature(
     "knowing how a cluster may grow", config="ray._private.state:state.get_cluster_config"
 )
-SESSION = Feature("telling Ray's own files from a script's", worker=_WORKER)
 DRAINING = Feature(
     "train_faults.preempt",
     worker=_WORKER,
@@ -66,6 +70,7 @@ DRAINING = Feature(
 )
 
 _leftover_threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+_for_good = contextlib.ExitStack()
 
 
 @CREDENTIALS.or_else(None)
@@ -81,7 +86,7 @@ def loopback_only() -> Iterator[None]:
     The first makes it swap 127.0.0.1 for the machine's address. Under `uv run`, the second makes
     every job upload the checkout and its workers install their own packages.
     """
-    with LOOPBACK.patch("setting", lambda _: False), NO_UV_UPLOAD.patch("setting", lambda _: False):
+    with LOOPBACK.set_to("setting", False), NO_UV_UPLOAD.set_to("setting", False):
         yield
 
 
@@ -92,6 +97,14 @@ def job_with_path(folders: list[str]) -> JobConfig:
     return JobConfig(_py_driver_sys_path=folders[::-1])
 
 
+@ADDRESSES.or_else(False)
+def would_start_a_cluster(address: str | None) -> bool:
+    """Without an address, `ray.init` first looks for a cluster that is running."""
+    if address is None:
+        address = os.environ.get("RAY_ADDRESS") or None
+    return address == "local" or (address is None and ADDRESSES.find(None) is None)
+
+
 def forbid_auto_init(threads: set[threading.Thread]) -> None:
     """A thread that calls Ray after we disconnect would start a whole new, unsupervised cluster."""
     _leftover_threads.update(threads)
@@ -100,22 +113,12 @@ def forbid_auto_init(threads: set[threading.Thread]) -> None:
 
 @functools.cache
 def _guard_auto_init() -> None:
-    if AUTO_INIT.available:
-        _auto_init()
-        AUTO_INIT.patch("start", lambda _: _guarded_auto_init).__enter__()
+    def init(plain: Any, *args: Any, **kwargs: Any) -> Any:
+        if threading.current_thread() in _leftover_threads:
+            raise SystemExit  # This ends just that thread, and quietly.
+        return plain(*args, **kwargs)
 
-
-@functools.cache
-def _auto_init() -> Any:
-    """Ray's own, once this has been asked before the patch."""
-    return AUTO_INIT.start
-
-
-# Not a closure: one of Ray's functions that is sent to a worker takes this along, by its name.
-def _guarded_auto_init() -> None:
-    if not ray.is_initialized() and threading.current_thread() in _leftover_threads:
-        raise SystemExit  # Ends just this thread, and quietly.
-    _auto_init()()
+    _for_good.enter_context(CONNECTING.around("init", init))
 
 
 @dataclass(frozen=True)
@@ -208,12 +211,6 @@ def possible_nodes() -> list[dict[str, float]] | None:
         for group in config.node_group_configs
         for _ in range(_UNLIMITED_NODES if group.max_count < 0 else group.max_count)
     ]
-
-
-@SESSION.or_else(Path("/tmp/ray"))
-def session_folder() -> Path:
-    """Where Ray has its logs, sockets and packages on this node."""
-    return Path(SESSION.worker.node.get_session_dir_path())
 
 
 def drain_node(node: str, seconds: float) -> None:

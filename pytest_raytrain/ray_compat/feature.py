@@ -4,18 +4,24 @@ import functools
 import logging
 import pkgutil
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, ParamSpec, TypeVar
-from unittest import mock
 
 from pytest_raytrain.errors import RayLacks
 
 P = ParamSpec("P")
 T = TypeVar("T")
 Fallback = TypeVar("Fallback")
+Hook = Callable[..., Any]
+"""It gets the plain function, and then that function's arguments."""
 
 _log = logging.getLogger(__name__)
+# A field or an argument that has moved raises one of these. Other errors are a busy cluster's.
+_MOVED = (AttributeError, TypeError)
+# This release has everything that we read. Earlier ones lack some of it, which is no news.
+_COMPLETE_RELEASE = (2, 61)
 
 
 def require(what: str, name: str) -> None:
@@ -25,6 +31,61 @@ def require(what: str, name: str) -> None:
     except (ImportError, AttributeError):
         version = sys.modules["ray"].__version__
         raise RayLacks(f"Ray {version} has no {what} ({name.replace(':', '.')})") from None
+
+
+def if_told(owner: object, attribute: str, default: Any = None) -> Any:
+    """Reads an attribute that older releases lack. In a newer one, its absence is an error."""
+    release = tuple(map(int, sys.modules["ray"].__version__.split(".")[:2]))
+    if release < _COMPLETE_RELEASE:
+        return getattr(owner, attribute, default)
+    return getattr(owner, attribute)
+
+
+@contextmanager
+def replaced(owner: object, attribute: str, value: object) -> Iterator[None]:
+    original = getattr(owner, attribute)
+    setattr(owner, attribute, value)
+    try:
+        yield
+    finally:
+        setattr(owner, attribute, original)
+
+
+class _Patch:
+    """One of Ray's functions is replaced once, for as long as it has any hook."""
+
+    def __init__(self) -> None:
+        self._hooks: list[Hook] = []
+        self._lock, self._undo = threading.RLock(), ExitStack()
+
+    @contextmanager
+    def hooked(self, owner: object, attribute: str, hook: Hook) -> Iterator[None]:
+        with self._lock:
+            if not self._hooks:
+                stand_in = self._stand_in(getattr(owner, attribute))
+                self._undo.enter_context(replaced(owner, attribute, stand_in))
+            self._hooks.append(hook)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._hooks.remove(hook)
+                if not self._hooks:
+                    self._undo.close()
+
+    def _stand_in(self, plain: Any) -> Any:
+        # With the plain function's name, it is pickled by that name as the plain one would be.
+        @functools.wraps(plain)
+        def stand_in(*args: Any, **kwargs: Any) -> Any:
+            call = plain
+            for hook in list(self._hooks):
+                call = functools.partial(hook, call)
+            return call(*args, **kwargs)
+
+        return stand_in
+
+
+_patches: dict[str, _Patch] = {}
 
 
 class Feature:
@@ -51,6 +112,11 @@ class Feature:
                 return False
         return True
 
+    @property
+    def works(self) -> bool:
+        """Whether it has lacked nothing so far, so that its figures are whole."""
+        return self.available and not self._warned
+
     def check(self) -> None:
         """In the driver, for what only workers use: nobody would see their warning."""
         _ = self.available
@@ -65,9 +131,7 @@ class Feature:
                     return function(*args, **kwargs) if self.available else fallback
                 except Exception as error:
                     _log.debug("%s failed", function.__qualname__, exc_info=True)
-                    # A field or an argument has moved. Other errors are a busy or closed cluster's.
-                    moved = isinstance(error, AttributeError | TypeError)
-                    if moved and sys.modules["ray"].is_initialized():
+                    if isinstance(error, _MOVED) and sys.modules["ray"].is_initialized():
                         self._warn(repr(error))
                     return fallback
 
@@ -75,22 +139,44 @@ class Feature:
 
         return decorate
 
-    def patch(self, alias: str, replace: Callable[[Any], Any]) -> AbstractContextManager[Any]:
-        """For the length of the block, `replace(original)` stands in for that object."""
+    def set_to(self, alias: str, value: object) -> AbstractContextManager[None]:
+        """For the length of the block, the value stands in for that object."""
+        return replaced(*self._place(alias), value) if self.available else nullcontext()
+
+    def around(self, alias: str, hook: Hook) -> AbstractContextManager[None]:
+        """For the length of the block, calls of that function go through the hook.
+
+        Where the hook misses a part of Ray, the call has the effect that it has without the hook.
+        """
         if not self.available:
             return nullcontext()
+        patch = _patches.setdefault(self.names[alias], _Patch())
+        return patch.hooked(*self._place(alias), functools.partial(self._guarded_call, hook))
+
+    def _guarded_call(self, hook: Hook, plain: Any, /, *args: Any, **kwargs: Any) -> Any:
+        values: list[Any] = []
+        has_failed = False
+
+        def noted(*args: Any, **kwargs: Any) -> Any:
+            nonlocal has_failed
+            has_failed = True
+            values.append(plain(*args, **kwargs))
+            has_failed = False
+            return values[-1]
+
+        try:
+            return hook(noted, *args, **kwargs)
+        except _MOVED as error:
+            if has_failed:  # The error is Ray's own, or the user's.
+                raise
+            _log.debug("A hook failed", exc_info=True)
+            self._warn(repr(error))
+        return values[-1] if values else plain(*args, **kwargs)
+
+    def _place(self, alias: str) -> tuple[object, str]:
         module, _, path = self.names[alias].partition(":")
-        owner, _, name = path.rpartition(".")
-        found = pkgutil.resolve_name(f"{module}:{owner}")
-        return mock.patch.object(found, name, replace(getattr(found, name)))
-
-    def around(self, alias: str, call: Callable[..., Any]) -> AbstractContextManager[Any]:
-        """For the length of the block, that function is `call(original, *arguments)`."""
-
-        def replace(plain: Any) -> Any:
-            return functools.wraps(plain)(lambda *args, **kwargs: call(plain, *args, **kwargs))
-
-        return self.patch(alias, replace)
+        owner, _, attribute = path.rpartition(".")
+        return pkgutil.resolve_name(f"{module}:{owner}"), attribute
 
     def _warn(self, why: str) -> None:
         if not self._warned:

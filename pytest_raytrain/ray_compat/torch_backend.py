@@ -1,5 +1,6 @@
 """Steps of our own in each train worker, before Ray sets up or ends torch.distributed there."""
 
+import contextlib
 import copy
 import functools
 import socket
@@ -23,6 +24,7 @@ LOGICAL_GPUS = Feature(
     manager=f"{_DEVICES}:_torch_device_manager",
     cpu=f"{_DEVICES}.cpu:CPUTorchDeviceManager",
 )
+_for_good = contextlib.ExitStack()
 
 
 def meeting_in(folder: Path, config: Any) -> Any:
@@ -66,7 +68,8 @@ def _before(method: str, step: Callable[[Any], object], config: Any) -> Any:
 
 
 def _use_cpu() -> None:
-    LOGICAL_GPUS.patch("manager", lambda _: LOGICAL_GPUS.cpu()).__enter__()
+    if LOGICAL_GPUS.available:
+        _for_good.enter_context(LOGICAL_GPUS.set_to("manager", LOGICAL_GPUS.cpu()))
 
 
 def _hide_cuda(workers: Any) -> None:
@@ -99,4 +102,4 @@ def _find_ports_on_loopback() -> None:
             one.bind(("127.0.0.1", 0))
             return int(one.getsockname()[1])
 
-    PORTS.patch("find", lambda _: free_port).__enter__()
+    _for_good.enter_context(PORTS.set_to("find", free_port))

@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Any
-from unittest import mock
 
 import ray
 import ray.train
 
 from pytest_raytrain.process.clock import monotonic
-from pytest_raytrain.ray_compat.data_timings import timer_seconds
-from pytest_raytrain.ray_compat.feature import Feature, require
+from pytest_raytrain.ray_compat.datasets.timings import timer_seconds
+from pytest_raytrain.ray_compat.feature import Feature, if_told, replaced, require
 
 _TRAINER = "ray.train.v2.api.data_parallel_trainer:DataParallelTrainer"
 _CONTEXT = "ray.train.v2._internal.execution.context"
@@ -37,7 +36,11 @@ UPLOADS = Feature(
     context=f"{_CONTEXT}:get_train_context",
     threads=f"{_CONTEXT}:TrainContext.checkpoint_upload_threadpool",
 )
-SHARD_STATISTICS = Feature("each worker's ray_data", context=f"{_CONTEXT}:get_train_context")
+SHARD_STATISTICS = Feature(
+    "each worker's ray_data",
+    context=f"{_CONTEXT}:get_train_context",
+    split="ray.data._internal.iterator.stream_split_iterator:StreamSplitDataIterator",
+)
 
 # What older releases lack. Each raises `RayLacks` there.
 require_preemption = partial(require, "notice of preemption", "ray.train:get_preemption_info")
@@ -62,7 +65,7 @@ _ITERATOR_STAGES = {
 
 def leaving_sigint_alone() -> AbstractContextManager[Any]:
     """Its handler calls sys.exit, which pytest takes for one failed test, and carries on."""
-    return SIGINT.patch("register", lambda _: lambda *_: None)
+    return SIGINT.set_to("register", lambda *_: None)
 
 
 Upload = Callable[[Any, str], Any]
@@ -89,7 +92,7 @@ def around_reports(around: Callable[[bool, Report], None]) -> AbstractContextMan
 
         around(given.get("checkpoint") is not None, make)
 
-    return mock.patch.object(CHECKPOINTS.context(), "report", report)
+    return replaced(CHECKPOINTS.context(), "report", report)
 
 
 @UPLOADS.or_else(None)
@@ -140,8 +143,9 @@ def hearing_checkpoints(hear: Callable[[Any, float], None]) -> Iterator[None]:
             yield folder
 
     with (
-        mock.patch.object(context, "get_checkpoint", get_checkpoint),
-        mock.patch.multiple(cls, to_directory=to_directory, as_directory=as_directory),
+        replaced(context, "get_checkpoint", get_checkpoint),
+        replaced(cls, "to_directory", to_directory),
+        replaced(cls, "as_directory", as_directory),
     ):
         yield
 
@@ -150,14 +154,15 @@ def hearing_checkpoints(hear: Callable[[Any, float], None]) -> Iterator[None]:
 def shard_statistics() -> dict[str, dict[str, float]]:
     """In a train worker, for each dataset that it read. A figure that cannot be had is left out."""
     provider = SHARD_STATISTICS.context().dataset_shard_provider
-    shards = vars(provider).get("_cached_dataset_shards", vars(provider).get("_dataset_iterators"))
+    shards = if_told(provider, "_cached_dataset_shards")
+    if shards is None:
+        shards = provider._dataset_iterators
     return {name: _statistics(shard) for name, shard in shards.items()}
 
 
 def _statistics(shard: Any) -> dict[str, float]:
-    stats = (
-        shard._iter_stats if hasattr(shard, "_coord_actor") else shard._base_dataset._raw_stats()
-    )
+    is_split = isinstance(shard, SHARD_STATISTICS.split)
+    stats = shard._iter_stats if is_split else shard._base_dataset._raw_stats()
     figures = {name: timer_seconds(stats, timer) for name, timer in _ITERATOR_STAGES.items()}
     figures["producer_rows_per_s"] = _producer_rate(shard, stats)
     return {name: value for name, value in figures.items() if value is not None}
@@ -165,7 +170,7 @@ def _statistics(shard: Any) -> dict[str, float]:
 
 @SHARD_STATISTICS.or_else(None)
 def _producer_rate(shard: Any, stats: Any) -> float:
-    if hasattr(shard, "_coord_actor"):
+    if isinstance(shard, SHARD_STATISTICS.split):
         stats = ray.get(shard._coord_actor.stats.remote(), timeout=_STATS_TIMEOUT_S)
     summary = stats.to_summary()
     # The splitter makes no blocks of its own.

@@ -5,17 +5,17 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
-from unittest import mock
 
 from pytest_raytrain.ray_compat.data_loaders import Follow
-from pytest_raytrain.ray_compat.feature import Feature
+from pytest_raytrain.ray_compat.datasets.batches import following_batches
+from pytest_raytrain.ray_compat.feature import Feature, replaced
 
 _NAME = "raytrain_name"
 _ITERATOR = "ray.data.iterator:DataIterator"
 SHARDS = Feature(
     "following Ray Data in a train function that has no metered",
     get="ray.train.v2._internal.execution.context:TrainContext.get_dataset_shard",
-    batches=f"{_ITERATOR}._iter_batches",
+    whole="ray.data._internal.iterator.iterator_impl:DataIteratorImpl",
     materialize=f"{_ITERATOR}.materialize",
 )
 
@@ -32,12 +32,6 @@ def following_datasets(
         setattr(shard, _NAME, dataset_info.dataset_name)
         return shard
 
-    def batches(plain: Any, iterator: Any, **arguments: Any) -> Any:
-        iterable, name = plain(iterator, **arguments), _name_of(iterator)
-        begin = iterable.iterator_gen
-        iterable.iterator_gen = lambda: follow(begin) if (follow := follow_of(name)) else begin()
-        return iterable
-
     def materialize(plain: Any, iterator: Any) -> Any:
         name = _name_of(iterator)
         dataset = materializing(name, functools.partial(plain, iterator))
@@ -46,13 +40,15 @@ def following_datasets(
 
     with ExitStack() as stack:
         if "ray.data" in sys.modules:
-            for around in (get, batches, materialize):
-                stack.enter_context(SHARDS.around(around.__name__, around))
+            stack.enter_context(SHARDS.around("get", get))
+            stack.enter_context(SHARDS.around("materialize", materialize))
+            stack.enter_context(following_batches(lambda iterator: follow_of(_name_of(iterator))))
         yield
 
 
+@SHARDS.or_else(None)
 def _name_of(iterator: Any) -> str | None:
-    dataset = getattr(iterator, "_base_dataset", None)
+    dataset = iterator._base_dataset if isinstance(iterator, SHARDS.whole) else None
     return getattr(iterator, _NAME, None) or getattr(dataset, _NAME, None)
 
 
@@ -77,4 +73,4 @@ def hearing_boosts(boosts: Callable[[Any], None]) -> AbstractContextManager[Any]
         boosts(dtrain)
         return plain(booster, dtrain, *args, **kwargs)
 
-    return mock.patch.object(kind, "update", update)
+    return replaced(kind, "update", update)

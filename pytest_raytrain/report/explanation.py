@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pytest_raytrain.model.explanation import FED, Explanation, Prediction
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.model.stage_seconds import SCHEDULING
+from pytest_raytrain.report import script
 from pytest_raytrain.report.cause import hot_spot_lines
 from pytest_raytrain.text import duration, number, per_row, percent, plural
 
@@ -25,6 +26,12 @@ def starved(result: Result) -> str:
 
 def labelled_lines(result: Result) -> Iterator[tuple[str, str]]:
     """Each is a label and its text."""
+    yield from script.time_lines(result)
+    yield from _limit_lines(result)
+    yield from script.remark_lines(result)
+
+
+def _limit_lines(result: Result) -> Iterator[tuple[str, str]]:
     found = result.explanation
     if found is None:
         return

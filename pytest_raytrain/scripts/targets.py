@@ -1,9 +1,12 @@
-"""What `throughput.script` runs as `__main__`: a file, or a module as under `python -m`."""
+"""What is run as `__main__`: a file, or a module as under `python -m`. Standard library only."""
 
 import importlib.machinery
 import importlib.util
 import os
 import runpy
+import shlex
+import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,11 +18,13 @@ class Target:
     name: str
     folder: Path
     """What Python would put first on its path."""
-    file: Path | None = None
+    file: Path | None
     """None for a module."""
+    args: list[str]
 
     def run_as_main(self) -> None:
-        """`folder` is on the path."""
+        sys.argv = [str(self.file or self.name), *self.args]
+        sys.path.insert(0, str(self.folder))
         if self.file:
             runpy.run_path(str(self.file), run_name="__main__")
         else:
@@ -44,13 +49,19 @@ class Target:
             raise RaytrainError(f"{self.name} is a package without a __main__.py. Name a module.")
 
 
-def target_of(path: str | os.PathLike[str] | None, module: str | None, root: Path) -> Target:
+def target_of(
+    path: str | os.PathLike[str] | None,
+    module: str | None,
+    args: str | Iterable[object],
+    root: Path,
+) -> Target:
     """Each is looked for from the working directory, and then from the rootdir."""
+    words = shlex.split(args) if isinstance(args, str) else list(map(str, args))
     if path is not None and module is None:
         given = Path(path).expanduser()
         places = list(dict.fromkeys([given.resolve(), (root / given).resolve()]))
         if file := next((place for place in places if place.is_file()), None):
-            return Target(file.name, file.parent, file)
+            return Target(file.name, file.parent, file, words)
         raise RaytrainError(f"There is no script at {' or at '.join(map(str, places))}.")
     if path is not None or module is None:
         raise RaytrainError("throughput.script takes either a path or module=.")
@@ -58,4 +69,5 @@ def target_of(path: str | os.PathLike[str] | None, module: str | None, root: Pat
         raise RaytrainError(f"A module is named as in shop.train; not {module!r}.")
     folders = [Path.cwd(), root.resolve()]
     top, find = module.partition(".")[0], importlib.machinery.PathFinder.find_spec
-    return Target(module, next((it for it in folders if find(top, [str(it)])), folders[0]))
+    found = next((folder for folder in folders if find(top, [str(folder)])), folders[0])
+    return Target(module, found, None, words)

@@ -2,10 +2,9 @@
 
 import contextlib
 import copy
-import functools
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import ray.train
@@ -24,7 +23,8 @@ from pytest_raytrain.train.wrapping import wrapped
 # `report` waits for the controller's next poll. At Ray's 2 s, any shorter round that reports would
 # take 2 s, however much slower its work had become.
 _POLL_S = 0.1
-_GUARDED = "raytrain_guarded"
+
+_is_guarding = False
 
 
 def collective_timeout_s(timeout_s: float) -> int:
@@ -40,41 +40,46 @@ def admitted(trainer: Any, connection: ClusterConnection | None) -> Any:
         from pytest_raytrain.ray_compat.torch_backend import meeting_in, on_cpu
 
         trainer = copy.copy(trainer)
-        if connection.service:
-            trainer.backend_config = meeting_in(connection.service.folder, trainer.backend_config)
+        if connection.folder:
+            trainer.backend_config = meeting_in(connection.folder, trainer.backend_config)
         if connection.cluster.accelerator == "logical":
             trainer.backend_config = on_cpu(trainer.backend_config)
     return trainer
 
 
+@contextlib.contextmanager
 def guarded_fits(
     connection: ClusterConnection | None, timeout_s: float, give_up: Callable[[str], None] | None
-) -> contextlib.AbstractContextManager[object]:
+) -> Iterator[None]:
     """Within another such block, that one's guard stays."""
     defaults = {
         "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": _POLL_S,
         "RAY_TRAIN_COLLECTIVE_TIMEOUT_S": collective_timeout_s(timeout_s),
     }
 
-    def guard(plain_fit: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        @functools.wraps(plain_fit)
-        def fit(trainer: Any) -> Any:
-            trainer = wrapped(admitted(trainer, connection), _as_rank)
-            overdue = deadline(timeout_s, "The fit", (connection or WorkLocation()).why_overdue)
-            with (
-                environment({name: os.environ.get(name, str(v)) for name, v in defaults.items()}),
-                leaving_sigint_alone(),
-                watch(overdue, give_up),
-            ):
-                return plain_fit(trainer)
+    def fit(plain_fit: Callable[[Any], Any], trainer: Any) -> Any:
+        trainer = wrapped(admitted(trainer, connection), as_rank)
+        overdue = deadline(timeout_s, "The fit", (connection or WorkLocation()).why_overdue)
+        with (
+            environment({name: os.environ.get(name, str(v)) for name, v in defaults.items()}),
+            leaving_sigint_alone(),
+            watch(overdue, give_up),
+        ):
+            return plain_fit(trainer)
 
-        vars(fit)[_GUARDED] = True
-        return plain_fit if hasattr(plain_fit, _GUARDED) else fit
+    global _is_guarding
+    if _is_guarding:
+        yield
+        return
+    _is_guarding = True
+    try:
+        with FITS.around("fit", fit):
+            yield
+    finally:
+        _is_guarding = False
 
-    return FITS.patch("fit", guard)
 
-
-def _as_rank(train_fn: Callable[[], Any]) -> Any:
+def as_rank(train_fn: Callable[[], Any]) -> Any:
     worker_stacks.serve()
     with stacks.as_rank(ray.train.get_context().get_world_rank()):
         return keeping_traceback(train_fn)

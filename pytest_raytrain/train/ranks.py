@@ -1,7 +1,10 @@
 """What runs around the train function of an observed fit, in each worker."""
 
+import threading
 from collections.abc import Callable, Collection, Hashable
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import ray
@@ -17,12 +20,15 @@ from pytest_raytrain.measure.ranks.rank_meters import Limit, Numbering, RankMete
 from pytest_raytrain.measure.ranks.unmetered.loaders import LoaderFinder
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.unwinding import until_cut_short
-from pytest_raytrain.ray_compat import data_timings
+from pytest_raytrain.ray_compat.datasets.sightings import post_from_this_worker
+from pytest_raytrain.ray_compat.datasets.timings import timing_datasets
 from pytest_raytrain.ray_compat.train import shard_statistics
 from pytest_raytrain.train.agreements import Agreements
 from pytest_raytrain.train.channel import Channel
 
 RankFunction = Callable[[Channel[Any], Callable[[], Any]], Any]
+
+_REPORTING_S, _PART_UNREPORTED = 1.0, 0.03
 
 
 class _Driver:
@@ -45,6 +51,13 @@ class _Driver:
     def agree(self, question: Hashable, answer: bool) -> bool:
         return self._channel.ask(Agreements.first_answer, question, answer)
 
+    def keep_reporting(self, meters: RankMeters, has_returned: threading.Event) -> None:
+        """Each report holds all rounds, so they come less often as the training goes on."""
+        began = monotonic()
+        while not has_returned.wait(max(_REPORTING_S, _PART_UNREPORTED * (monotonic() - began))):
+            if log := meters.so_far():
+                self._channel.send(RankMessage(self._rank, so_far=log))
+
     def deliver(self, log: RankLog) -> None:
         if log.ended_early:
             self._channel.tell(Agreements.end)
@@ -56,22 +69,34 @@ class _Driver:
         self._channel.send(RankMessage(self._rank, log=log), wait=True)
 
 
+@dataclass(frozen=True)
+class RankOrders:
+    datasets: Collection[str]
+    count: Callable[[Any], int] | None
+    limit: Limit | None
+    reports_progress: bool = False
+    """Whether it sends its rounds as it goes, for a run that may be ended at any moment."""
+
+
 def measured_rank(
-    datasets: Collection[str],
-    count: Callable[[Any], int] | None,
-    limit: Limit | None,
-    channel: Channel[Agreements],
-    train_fn: Callable[[], Any],
+    orders: RankOrders, channel: Channel[Agreements], train_fn: Callable[[], Any]
 ) -> Any:
     if channel.ask(Agreements.has_ended):
         return None  # Ray has replaced the workers that we killed.
-    driver, value = _Driver(channel, reads_shards=True), None
-    with data_timings.timing_datasets() as timings:
-        meters = RankMeters(driver.clock, driver, timings, datasets, limit)
-        events = Events(driver.clock, [meters], count=count)
+    driver, value, has_returned = _Driver(channel, reads_shards=True), None, threading.Event()
+    post_from_this_worker()
+    with timing_datasets() as timings:
+        meters = RankMeters(driver.clock, driver, timings, orders.datasets, orders.limit)
+        events = Events(driver.clock, [meters], count=orders.count)
         finder = LoaderFinder(events, timings, meters.wants_loaders)
-        with observing(events), finder.following(meters.stepped), until_cut_short():
-            value = train_fn()
+        if orders.reports_progress:
+            reporting = partial(driver.keep_reporting, meters, has_returned)
+            threading.Thread(target=reporting, name="raytrain-progress", daemon=True).start()
+        try:
+            with observing(events), finder.following(meters.stepped), until_cut_short():
+                value = train_fn()
+        finally:
+            has_returned.set()
         meters.deliver()
     return value
 

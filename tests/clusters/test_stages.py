@@ -18,7 +18,7 @@ from pytest_raytrain.measure.instruments import Readings
 from pytest_raytrain.measure.metrics import new_round
 from pytest_raytrain.model.measurement import Run
 from pytest_raytrain.model.stage_seconds import PLANNING, STARTING, tasks_at_once
-from pytest_raytrain.ray_compat.data_timings import timing_datasets
+from pytest_raytrain.ray_compat.datasets.timings import timing_datasets
 
 NEEDS_BLOCK_TIMES = pytest.mark.skipif(IS_OLD_RAY, reason="this Ray does not time its blocks")
 

@@ -16,8 +16,8 @@ from pytest_raytrain.measure.loop import Harness, take_rounds
 from pytest_raytrain.measure.streams import steady_job as steady
 from pytest_raytrain.measure.streams.steady_job import steady_job
 from pytest_raytrain.plugin import verdicts
+from pytest_raytrain.ray_compat.datasets.running_writes import RunningWrites
 from pytest_raytrain.ray_compat.deaths import deaths_so_far
-from pytest_raytrain.ray_compat.running_writes import RunningWrites
 from pytest_raytrain.scripts import trial
 
 TWO_ROUNDS = pytest.mark.throughput(min_rounds=2, max_rounds=2)

@@ -15,7 +15,7 @@ from pytest_raytrain.model.stage_seconds import (
     between_blocks,
     by_kind,
 )
-from pytest_raytrain.ray_compat.data_operators import block_costs
+from pytest_raytrain.ray_compat.datasets.operators import block_costs
 
 USUAL = {"ReadCSV": 0.2, "Map(decode)": 0.5, "collate": 0.1, "step": 0.2}
 

@@ -18,7 +18,7 @@ from pytest_raytrain.measure.ranks.rank_meters import Limit, RankMeters
 from pytest_raytrain.measure.ranks.unmetered import summary
 from pytest_raytrain.measure.ranks.unmetered.loaders import LoaderFinder
 from pytest_raytrain.process.unwinding import until_cut_short
-from pytest_raytrain.ray_compat.data_timings import RayDataTimings
+from pytest_raytrain.ray_compat.datasets.timings import RayDataTimings
 from pytest_raytrain.train.agreements import Agreements
 
 

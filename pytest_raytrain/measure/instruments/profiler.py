@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from pytest_raytrain.measure.executions import relative_to
 from pytest_raytrain.measure.instruments import Instrument, Readings
 from pytest_raytrain.measure.records import RunRecord
 from pytest_raytrain.model.profile import Line, Profile, Stack
@@ -20,7 +21,6 @@ _SPAN_S = 0.75
 # Six seconds are 600 samples of a thread, which tell a twentieth of its time from none.
 _ENOUGH_S, _ENOUGH_ROUNDS, _LONGEST_S = 6, 3, 12
 _MOST_STACKS = 300
-_UPLOADED = re.compile(r".*/_ray_pkg_[^/]+/")
 _COMPREHENSION = re.compile(r"(\.<locals>)?\.<(listcomp|dictcomp|setcomp|genexpr)>")
 
 
@@ -92,13 +92,12 @@ class Profiler(Instrument):
         """A comprehension counts as its function, as it does anyway from Python 3.12 on."""
         lines: list[Line] = []
         for call in calls:
-            # On an attached cluster, a worker imports the copy that was sent to it.
-            path = self._root / _UPLOADED.sub("", call.file)
+            file = relative_to(self._root, call.file)
             line = Line(
-                file=printable(str(path).removeprefix(f"{self._root}/")),
+                file=printable(file),
                 line=call.line,
                 function=_COMPREHENSION.sub("", call.function),
-                source=printable(linecache.getline(str(path), call.line).strip()),
+                source=printable(linecache.getline(str(self._root / file), call.line).strip()),
             )
             if lines and line.function != call.function and lines[-1].owner == line.owner:
                 lines.pop()

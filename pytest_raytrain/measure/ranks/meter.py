@@ -4,7 +4,8 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple, Protocol
 
@@ -25,7 +26,7 @@ from pytest_raytrain.model.stage_seconds import (
     add,
 )
 from pytest_raytrain.process.cuda import GpuSpan, wait_for_gpu
-from pytest_raytrain.ray_compat.data_timings import RayDataTimings
+from pytest_raytrain.ray_compat.datasets.timings import RayDataTimings
 
 
 class Timings(Protocol):
@@ -161,10 +162,14 @@ class Meter(Observer):
         self._end_other(self._log.returned)
         _sum_up(self._round, self._round_waits)
         self._marks.append(self._timings.mark())
-        totals = pairwise(resolve() for resolve in self._marks)
-        for part, (start, end) in zip(self._log.rounds, totals, strict=True):
-            add(add(part.stage_s, end), start, -1)
-        return self._log
+        return _with_stages(self._log, self._marks)
+
+    def so_far(self) -> Callable[[], RankLog]:
+        """Copies the rounds that have ended. Only the call of what it returns waits for others."""
+        # An ended round does not change, apart from the stages that `_with_stages` adds.
+        ended = [replace(part, stage_s=dict(part.stage_s)) for part in self._log.rounds[:-1]]
+        log = replace(self._log, rounds=ended, returned=self._round.start)
+        return partial(_with_stages, log, list(self._marks))
 
     def _round_is_full(self) -> bool:
         return self._round.batches >= self._round.wanted_steps
@@ -222,6 +227,14 @@ class Meter(Observer):
             self._other_s += now - self._other.start
             _sum_up(self._other, self._other_waits)
             self._other, self._timings.paused = None, False
+
+
+def _with_stages(log: RankLog, marks: list[Callable[[], StageSeconds]]) -> RankLog:
+    """There is a mark before each round, and one after the last."""
+    totals = pairwise(resolve() for resolve in marks)
+    for part, (start, end) in zip(log.rounds, totals, strict=True):
+        add(add(part.stage_s, end), start, -1)
+    return log
 
 
 def _sum_up(part: RankRound, waits: list[float]) -> None:

@@ -116,6 +116,8 @@ class RankLog:
     evidence: Evidence = Evidence.METERED
     growing: int = 0
     """Where we cut a pass: how many of its first rounds served to find their size."""
+    passes: int = 0
+    """How many the training has begun, where no `metered` marks them."""
     ended_early: bool = False
     empty_passes: int = 0
     """Those after the last batch of its training."""

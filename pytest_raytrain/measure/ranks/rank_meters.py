@@ -13,7 +13,7 @@ from pytest_raytrain.measure.ranks.rank_log import Evidence, RankLog
 from pytest_raytrain.measure.ranks.spent import METERED, EmptyPasses
 from pytest_raytrain.measure.ranks.unmetered.held_meter import HeldMeter, Mark
 from pytest_raytrain.measure.ranks.unmetered.phases import ByNames, BySteps, Phases
-from pytest_raytrain.process.unwinding import cut_short
+from pytest_raytrain.process.unwinding import CutShort
 
 Numbering = tuple[Evidence, bool]
 """Rounds are counted anew when this rises: the evidence, and whether passes are rounds."""
@@ -97,7 +97,6 @@ class RankMeters(Observer):
                 meter.pass_ended(one, ran_out=ran_out)
             self._marks.pop(one, None)
             self._followed.discard(one)
-            self._empty_passes.pass_ended(one, ran_out=ran_out)
 
     def pass_was_empty(self, one: Pass) -> None:
         with self._lock:
@@ -107,7 +106,6 @@ class RankMeters(Observer):
         with self._lock:
             for meter in self._held_meters():
                 meter.stepped()
-            self._empty_passes.stepped()
         self._end_if_due()
 
     @contextmanager
@@ -136,6 +134,17 @@ class RankMeters(Observer):
                 log.returned, log.ended_early = log.rounds[-unfinished].start, True
                 del log.rounds[-unfinished:]
             self._driver.deliver(log)
+
+    def so_far(self) -> RankLog | None:
+        """From any thread. Returns the rounds that have ended, or None before there is one."""
+        with self._lock:
+            if self._evidence is None or self._has_delivered:
+                return None
+            evidence = self._evidence
+            resolve = self._held.get(evidence, self._metered).so_far()
+        log = resolve()
+        log.evidence = evidence
+        return log if log.rounds else None
 
     def _held_meter(self, evidence: Evidence, phases: Phases) -> HeldMeter:
         def agree(question: Hashable, answer: bool) -> bool:
@@ -192,4 +201,4 @@ class RankMeters(Observer):
             self.deliver()
             # In a thread that only prefetches, it would leave the loop waiting.
             if threading.get_ident() == self._thread:
-                cut_short()
+                raise CutShort

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from pytest_raytrain.errors import RaytrainError
@@ -26,6 +26,7 @@ from pytest_raytrain.measure.streams.timing import Stretch, Stretches
 from pytest_raytrain.model.measurement import FIRST_BATCH, Round, Run
 from pytest_raytrain.model.rules import SAVE_ROUNDS
 from pytest_raytrain.process.tracing import untraced
+from pytest_raytrain.ray_compat.datasets.sightings import sighting_datasets
 from pytest_raytrain.text import duration, plural
 
 _LOG = logging.getLogger(__name__)
@@ -73,6 +74,7 @@ def stream(iterate: Callable[[], Stretches], setup: Setup, flow: Flow = BATCHES)
         looks: list[Backlogs] = []
         seen: list[Stretch] = []
         with ExitStack() as cleanup:
+            sightings = cleanup.enter_context(sighting_datasets()).at_the_end
             reader = ThreadPoolExecutor(1)
             stretches = harness.location.stream(iterate) if flow.has_consumer else iterate()
             cleanup.callback(reader.shutdown, wait=False)
@@ -99,7 +101,7 @@ def stream(iterate: Callable[[], Stretches], setup: Setup, flow: Flow = BATCHES)
                 # Afresh each time, since two slow rounds make any before them look drained.
                 taken = _settled(cut, looks, flow, in_turns=harness.rounds_ended is not None)
                 if taken[1:] or harness.once:
-                    yield [_record(taken, flow)]
+                    yield [replace(_record(taken, flow), sightings=sightings)]
 
     return source
 

@@ -3,7 +3,7 @@
 import contextvars
 import queue
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -17,35 +17,47 @@ from pytest_raytrain.measure.streams.timing import Stretch, Stretches, time_stre
 from pytest_raytrain.model.measurement import FIRST_BATCH, STARTUP
 from pytest_raytrain.model.stage_seconds import STEP, WAITED
 from pytest_raytrain.process.unwinding import cut_thread_short, until_cut_short
-from pytest_raytrain.ray_compat.data_writes import counting_in_write_tasks
-from pytest_raytrain.ray_compat.running_writes import (
-    RUNNING_WRITES,
+from pytest_raytrain.ray_compat.datasets.running_writes import (
     RunningWrites,
-    Write,
-    write_nowhere,
+    can_follow_writes,
 )
+from pytest_raytrain.ray_compat.datasets.writes import write_nowhere
 
 _WHOLE = "To measure whole runs with their start, pass steady=False."
-_JOB = Flow("job", STARTUP, _WHOLE, has_consumer=False)
+JOB_FLOW = Flow("job", STARTUP, _WHOLE, has_consumer=False)
 _ENDING_S = 30
 
 
-def steady_job(
-    fn: Callable[[], object], count: Count, setup: Setup, guessed: str | None = None
-) -> Source:
+def steady_job(fn: Callable[[], object], count: Count, setup: Setup) -> Source:
     check_connected()
-    if not RUNNING_WRITES.available:
-        raise RaytrainError(f"This release of Ray cannot be followed while it writes. {_WHOLE}")
+    check_steady_count(count)
+    check_followed()
+    return stream(partial(stretches_of_job, partial(_written, fn, count)), setup, JOB_FLOW)
+
+
+def check_steady_count(count: Count) -> None:
     if not (count is None or callable(count)):
         raise RaytrainError(
             "A steady job is ended before it has read all its input, so its count= is a function "
-            f"of a batch that it writes, and not a number. {_WHOLE}"
+            f"of a batch that it writes, and not {count!r}. {_WHOLE}"
         )
-    return stream(partial(_time_job, fn, count), setup, replace(_JOB, guessed=guessed))
 
 
-def _time_job(fn: Callable[[], object], count: Count) -> Stretches:
-    with closing(time_stream(partial(_written, fn, count), 0, int)) as stretches:
+def check_followed() -> None:
+    if not can_follow_writes():
+        raise RaytrainError(f"This release of Ray cannot be followed while it writes. {_WHOLE}")
+
+
+def refusal_of(earlier_work: str) -> RaytrainError:
+    return RaytrainError(
+        f"The job writes its first row only once {earlier_work} has ended, so no round would "
+        f"hold that work. If it is not to count, do it before the job. {_WHOLE}"
+    )
+
+
+def stretches_of_job(written: Callable[[], Iterable[int]]) -> Stretches:
+    """`written` gives the rows of each write task as it ends."""
+    with closing(time_stream(written, 0, int)) as stretches:
         for stretch in stretches:
             yield stretch and _without_consumer(stretch)
 
@@ -62,16 +74,10 @@ def _written(fn: Callable[[], object], count: Count) -> Generator[int]:
     # None says that the job has returned.
     news: queue.SimpleQueue[int | BaseException | None] = queue.SimpleQueue()
 
-    def refuse_earlier_work(write: Write) -> None:
-        if (work := write.earlier_work) is None:
-            return
-        news.put(
-            RaytrainError(
-                f"The job writes its first row only once {work} has ended, so no round would hold "
-                f"that work. If it is not to count, do it before the job. {_WHOLE}"
-            )
-        )
-        writes.end()
+    def refuse_earlier_work(earlier_work: str | None) -> None:
+        if earlier_work:
+            news.put(refusal_of(earlier_work))
+            writes.end()
 
     def run() -> None:
         try:
@@ -87,19 +93,21 @@ def _written(fn: Callable[[], object], count: Count) -> Generator[int]:
         news.put(rows)
 
     has_written = threading.Event()
-    writes = RunningWrites(on_written, refuse_earlier_work, counted=count is not None)
+    writes = RunningWrites(on_written, refuse_earlier_work, block_counter(count))
     job = threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True)
-    with counting_in_write_tasks(block_counter(count)), writes.following():
+    with writes.following():
         job.start()
         try:
             while (item := news.get()) is not None:
                 if isinstance(item, BaseException):
                     raise item
+                check_followed()
                 if item:
                     yield item
         finally:
             writes.end()
             _await_end(job)
+    check_followed()
     if not has_written.is_set():
         raise RaytrainError(
             "The job neither wrote through Ray Data nor returned a Dataset, so it has no rows to "

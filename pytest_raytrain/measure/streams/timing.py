@@ -23,7 +23,7 @@ from pytest_raytrain.measure.streams.cuts import Backlogs, Cutter
 from pytest_raytrain.model.accelerators import Step, step_seconds
 from pytest_raytrain.model.stage_seconds import StageSeconds, add
 from pytest_raytrain.process.clock import monotonic
-from pytest_raytrain.ray_compat.data_timings import RayDataTimings, timing_datasets
+from pytest_raytrain.ray_compat.datasets.timings import RayDataTimings, timing_datasets
 
 # From a cut until its stretch is handed over. By then another thread has read the instruments.
 _READING_S = 0.3

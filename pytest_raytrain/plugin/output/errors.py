@@ -1,9 +1,12 @@
 """A test's error: without our frames in pytest's output, and without secrets in our reports."""
 
 import ast
+import contextlib
+import linecache
 import os
 import re
 import traceback
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from types import TracebackType
@@ -13,7 +16,6 @@ import pytest
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.plugin.parameters import is_shown, is_suite_case, parameters_of
 from pytest_raytrain.process.stack_samples import is_library
-from pytest_raytrain.process.statements import statements_around
 from pytest_raytrain.results.redaction import redacted, secret_texts, secret_variables
 from pytest_raytrain.text import printable
 from pytest_raytrain.train.failures import worker_tracebacks
@@ -56,10 +58,17 @@ def message_of(error: BaseException) -> str:
     if not (isinstance(error, AssertionError) and added):
         return text
     *_, (frame, line) = traceback.walk_tb(error.__traceback__)
-    statement = statements_around(frame, line)[-1:]
-    source = ast.unparse(statement[0]) if statement else "assert"
+    source = _assertion_at(frame.f_code.co_filename, line)
     values = "" if {"'", '"'} & set(added[0]) or added[0] == source else f"\n{added[0]}"
     return f"{text[: added.start()]}{source}{values}"
+
+
+def _assertion_at(file: str, line: int) -> str:
+    with contextlib.suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+        for node in ast.walk(ast.parse("".join(linecache.getlines(file)))):
+            if isinstance(node, ast.Assert) and node.lineno <= line <= (node.end_lineno or 0):
+                return ast.unparse(node)
+    return "assert"
 
 
 def traceback_of(error: BaseException) -> str:

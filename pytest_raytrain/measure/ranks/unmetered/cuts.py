@@ -4,7 +4,6 @@ A pass is a round if it is short. The first pass cannot tell that yet, so it is 
 2, 2, 4, 8… steps, until one is long enough to set the size of all that follow.
 """
 
-import sys
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,7 +17,7 @@ Agree = Callable[[Hashable, bool], bool]
 
 _ROUND_S = 1.0
 _LONG_PASS_S = 10.0
-_FIRST_STEPS, _UNCUT = 2, sys.maxsize
+_FIRST_STEPS = 2
 
 
 class CuttingMeter(Meter):
@@ -43,10 +42,7 @@ class CuttingMeter(Meter):
         if one.phase == TRAIN:
             self._train_passes += 1
             is_short = self._last_got - self._first_got < _LONG_PASS_S
-            if self._train_passes == 1 and one.is_uncut:
-                self._steps = _UNCUT
-            is_round = is_short or self._steps == _UNCUT
-            if self._train_passes == 2 and self._agree("by passes", is_round):
+            if self._train_passes == 2 and self._agree("by passes", is_short):
                 self._by_passes, self._warming = True, self._rounds
             one.round_steps = None if self._by_passes else self._steps
         super().pass_began(one)
@@ -58,11 +54,18 @@ class CuttingMeter(Meter):
         super().batch_ready(one, batch)
 
     def finish(self) -> RankLog:
-        log = super().finish()
-        if self._by_passes:
-            log.rounds[: self._warming] = [merged(log.rounds[: self._warming])]
+        return self._with_warm_up(super().finish(), self._by_passes, self._warming)
+
+    def so_far(self) -> Callable[[], RankLog]:
+        resolve, by_passes, warming = super().so_far(), self._by_passes, self._warming
+        return lambda: self._with_warm_up(resolve(), by_passes, warming)
+
+    def _with_warm_up(self, log: RankLog, by_passes: bool, warming: int | None) -> RankLog:
+        log.passes = self._train_passes
+        if by_passes:
+            log.rounds[:warming] = [merged(log.rounds[:warming])]
         else:
-            log.growing = self._warming or len(log.rounds)
+            log.growing = warming or len(log.rounds)
         return log
 
     def _steps_with(self, one: Pass) -> int:
@@ -95,6 +98,8 @@ def with_whole_rounds(logs: Sequence[RankLog]) -> list[RankLog]:
     cut = [log for log in logs if log.growing]
     if not cut:
         return list(logs)
+    if all(map(_works_after_its_only_pass, cut)):
+        return [_as_one_round(log) if log.growing else log for log in logs]
     complete = min(
         sum(part.batches == part.wanted_steps for part in log.rounds[log.growing :]) for log in cut
     )
@@ -109,3 +114,13 @@ def with_whole_rounds(logs: Sequence[RankLog]) -> list[RankLog]:
         return replace(log, rounds=[merged(log.rounds[start:end]) for start, end in spans])
 
     return [whole(log) if log.growing else log for log in logs]
+
+
+def _works_after_its_only_pass(log: RankLog) -> bool:
+    """Then no part of the pass stands for the training, as with scikit-learn or LightGBM."""
+    first, last = log.rounds[0], log.rounds[-1]
+    return log.passes == 1 and log.returned - last.end > last.end - first.start
+
+
+def _as_one_round(log: RankLog) -> RankLog:
+    return replace(log, rounds=[merged(log.rounds)], growing=0)

@@ -13,7 +13,7 @@ from pytest_raytrain.measure.events import TRAIN, Loader, Observer, Pass
 from pytest_raytrain.measure.ranks.meter import Timings
 from pytest_raytrain.measure.ranks.rank_log import RankLog
 from pytest_raytrain.measure.ranks.unmetered.cuts import Agree, CuttingMeter
-from pytest_raytrain.measure.ranks.unmetered.phases import ByNames, FoundPass, Phases
+from pytest_raytrain.measure.ranks.unmetered.phases import FoundPass, Phases
 from pytest_raytrain.model.stage_seconds import StageSeconds
 from pytest_raytrain.process.cuda import GpuSpan
 
@@ -94,7 +94,14 @@ class HeldMeter(Observer):
     def finish(self) -> RankLog:
         self._phases.finish()
         self._release()
-        log, phases = self._meter.finish(), self._phases
+        return self._described(self._meter.finish())
+
+    def so_far(self) -> Callable[[], RankLog]:
+        resolve = self._meter.so_far()
+        return lambda: self._described(resolve())
+
+    def _described(self, log: RankLog) -> RankLog:
+        phases = self._phases
         log.trained_on = list(phases.trained_on)
         log.left_out = [one for one in phases.left_out if one not in phases.trained_on]
         log.trouble = _cannot_tell(phases.doubt) if phases.doubt else self._trouble
@@ -109,9 +116,6 @@ class HeldMeter(Observer):
         def tell() -> None:
             assert found.phase
             own.phase, (own.asked, own.got, own.lag_s, own.rows) = found.phase, state
-            # A pass in which an optimiser steps is training, whatever else its loop collects.
-            had_no_step = found.has_ended or isinstance(self._phases, ByNames)
-            own.is_uncut = found.loader.only_loads and had_no_step
             self._marks.earlier = mark
             if found.phase == TRAIN and found.loader.uncountable:
                 self._trouble = found.loader.uncountable

@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import os
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -12,7 +11,6 @@ from typing import Any
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.events import Events, Loader, Pass
 from pytest_raytrain.measure.ranks.meter import Timings
-from pytest_raytrain.measure.ranks.unmetered.loops import only_loads
 from pytest_raytrain.measure.ranks.unmetered.phases import is_for_evaluation
 from pytest_raytrain.measure.rows import rows_in
 from pytest_raytrain.ray_compat import data_loaders, training_loops
@@ -25,10 +23,9 @@ class LoaderFinder:
     def __init__(self, events: Events, timings: Timings, is_wanted: Callable[[], bool]) -> None:
         self._events, self._count, self._timings = events, events.count, timings
         self._is_wanted = is_wanted
-        self._process, self._thread = os.getpid(), threading.get_ident()
+        self._process = os.getpid()
         self._boosting: Iterator[object] | None = None
         self._matrix: Any = None
-        self._drawn_from: set[str] = set()
 
     @contextlib.contextmanager
     def following(self, stepped: Callable[[], None]) -> Iterator[None]:
@@ -103,11 +100,6 @@ class LoaderFinder:
             if loader.without_gradients is None:
                 torch = sys.modules.get("torch")
                 loader.without_gradients = bool(torch and not torch.is_grad_enabled())
-                # Reading the source takes a while, and a loader with a second pass is no load.
-                is_first = loader.description not in self._drawn_from
-                if is_first and threading.get_ident() == self._thread:
-                    loader.only_loads = only_loads()
-                self._drawn_from.add(loader.description)
             try:
                 return rows_in(batch, count) if self._is_wanted() and not one.outer else 0
             except RaytrainError as error:

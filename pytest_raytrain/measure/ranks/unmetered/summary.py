@@ -45,6 +45,18 @@ def trusted(logs: Sequence[RankLog]) -> list[RankLog]:
     return with_whole_rounds(kept)
 
 
+def check_end(logs: Sequence[RankLog]) -> None:
+    """For a training that we ended without being asked to."""
+    for log in logs:
+        if log.ended_early and log.evidence == Evidence.NAMES and log.passes == 1:
+            raise RaytrainError(
+                f"The train function was still in its first pass over {_listed([log.trained_on])} "
+                "when it was ended, and no optimiser had stepped. If it collects those batches to "
+                "train on them later, pass train_s=math.inf, and its whole fit is measured. If it "
+                "trains on each batch, pass train_s= with a number of seconds, or use metered()."
+            )
+
+
 def guessed(logs: Sequence[RankLog]) -> str | None:
     logs = [log for log in logs if log.rounds]
     found = []
@@ -52,12 +64,18 @@ def guessed(logs: Sequence[RankLog]) -> str | None:
         found.append(f"trains on {_listed(log.trained_on for log in logs)}, {how}")
         if left_out := _listed(log.left_out for log in logs):
             found.append(f"leaves out {left_out}")
-        found.append("cut into rounds" if logs[0].growing else "a pass is a round")
+        found.append(_what_a_round_is(logs[0]))
     if any(log.empty_passes for log in logs):
         found.append("its last pass had no batches, as when an iterator is used up")
     if any(log.ended_early for log in logs):
         found.append("ended early")
     return "; ".join(found) or None
+
+
+def _what_a_round_is(log: RankLog) -> str:
+    if log.growing:
+        return "cut into rounds"
+    return "a pass is a round" if log.passes > 1 else "most time follows its one pass, so one round"
 
 
 def _listed(descriptions: Iterable[list[str]]) -> str:

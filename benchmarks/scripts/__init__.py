@@ -1,0 +1,1 @@
+"""Whether `raytrain run` is right about ordinary scripts, and what it costs."""

@@ -1,0 +1,3 @@
+epochs: 8
+width: 512
+batch_size: 64

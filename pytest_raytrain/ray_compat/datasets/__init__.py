@@ -1,0 +1,1 @@
+"""Watching Ray Data. Importing these modules imports no Ray, apart from `callback`."""

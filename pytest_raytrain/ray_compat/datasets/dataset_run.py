@@ -1,0 +1,211 @@
+"""One execution of a dataset, from its planning until it ends."""
+
+import contextlib
+import sys
+import traceback
+import uuid
+import weakref
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pytest_raytrain.model.executions import ExecutedOperator, Execution
+from pytest_raytrain.process.clock import monotonic, unix_time
+from pytest_raytrain.process.stack_samples import is_library
+from pytest_raytrain.ray_compat.datasets.loads import part_through
+from pytest_raytrain.ray_compat.datasets.mail import MAIL
+from pytest_raytrain.ray_compat.datasets.tallies import TALLIES, CountBlock, Tally
+from pytest_raytrain.ray_compat.feature import Feature, if_told
+from pytest_raytrain.text import digest, printable
+
+_LOGICAL = "ray.data._internal.logical.operators"
+PLANS = Feature(
+    "the rows of reads and writes",
+    plan="ray.data._internal.planner.planner:Planner.get_plan_fn",
+    write=f"{_LOGICAL}.write_operator:Write",
+    read=f"{_LOGICAL}.read_operator:Read",
+    in_memory=f"{_LOGICAL}.from_operators:AbstractFrom",
+    count=f"{_LOGICAL}.count_operator:Count",
+    users_map=f"{_LOGICAL}.map_operator:AbstractUDFMap",
+)
+RECORDS = Feature("the figures of each operator")
+# Ray 2.55 has no such operators, so they go by their names. The second feeds the first.
+_READ_FILES, _LIST_FILES = "ReadFiles", "ListFiles"
+# These pass their input's blocks on, with the time that it took to make them.
+_PASSING_ON = ("LimitOperator", "UnionOperator", "OutputSplitter")
+
+_names_of_objects: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sighting:
+    """What is known of a run at one moment. It can be sent to another process."""
+
+    id: str
+    execution: Execution
+    began: float
+    """On the clock of the process that ran it."""
+    has_ended: bool
+    writes: bool
+    written: int | None
+    """By the listener's own count, if it has one. None where the write could not be counted."""
+    part_through: float
+    """The part of its sources' rows that waits in no queue. It is 1 once the run has ended."""
+    is_from_a_worker: bool = False
+    sources: dict[str, int] | None
+    """The rows that each of its sources gave, by a digest that is the same in each run."""
+    stages: dict[str, str]
+    """The names of its reads and of the user's functions, by a digest of all that feeds each."""
+
+
+class DatasetRun:
+    def __init__(self, count_written: CountBlock | None) -> None:
+        self.executor: Any = None
+        """Ray's own, while the dataset runs."""
+        self.began_at = unix_time()
+        self.write: Tally | None = None
+        self.last_sighting: Sighting | None = None
+        self._id, self._began, self._place = uuid.uuid4().hex, monotonic(), users_line()
+        self._count_written = count_written
+        self._reads: list[tuple[str, Tally]] = []
+        self._in_memory: list[tuple[str, Any]] = []
+        """These two have the sources, each with its digest."""
+        self._writes = self._is_count = False
+        self._digests: dict[int, str] = {}
+        self._stages: dict[str, str] = {}
+
+    @PLANS.or_else(None)
+    def planned(self, physical: Any, logical: Any, _inputs: object, context: Any) -> None:
+        """Ray has made this operator of that step. It plans a step after all that feed it."""
+        _time_stages_apart(context)
+        inputs = [self._digests.get(id(step)) for step in logical.input_dependencies]
+        key = self._digests[id(logical)] = digest([logical.name, _identity(logical), inputs])
+        is_read = isinstance(logical, PLANS.read) or type(logical).__name__ == _READ_FILES
+        if isinstance(logical, PLANS.write):
+            self._writes, self.write = True, _tally(physical, self._count_written)
+        elif is_read and (tally := _tally(physical, None)):
+            self._reads.append((key, tally))
+        elif isinstance(logical, PLANS.in_memory):
+            self._in_memory.append((key, physical))
+        self._is_count |= isinstance(logical, PLANS.count)
+        if is_read or isinstance(logical, PLANS.users_map):
+            self._stages[key] = printable(logical.name)
+
+    def sighting(self, *, has_ended: bool = False) -> Sighting:
+        executor = self.executor
+        if self.last_sighting:
+            return self.last_sighting
+        is_counted = self._update_tallies(is_last=has_ended) and PLANS.works and TALLIES.works
+        sources = self._sources() if is_counted and executor else None
+        write = self.write if is_counted else None
+        operators = (_operators(executor) if executor else None) or []
+        if self._writes and operators:
+            operators[-1] = replace(operators[-1], rows=write.rows if write else None, bytes=None)
+        # A count's own output is one row, which holds the number.
+        delivering = operators[:-1] if self._is_count else operators
+        rows_out = delivering[-1].rows if delivering else None
+        if self._writes or not PLANS.works:
+            rows_out = write.rows if write else None
+        file, line = self._place or (None, None)
+        execution = Execution(
+            file=file,
+            line=line,
+            seconds=monotonic() - self._began,
+            rows_in=None if sources is None else sum(sources.values()),
+            rows_out=rows_out,
+            operators=operators if PLANS.works else [],
+        )
+        return Sighting(
+            id=self._id,
+            execution=execution,
+            began=self._began,
+            has_ended=has_ended,
+            writes=self._writes,
+            written=write.counted if write else None,
+            part_through=1.0 if has_ended or not executor else part_through(executor),
+            sources=sources,
+            stages=self._stages,
+        )
+
+    def end(self) -> None:
+        self.last_sighting = self.sighting(has_ended=True)
+
+    def release(self) -> None:
+        """Ray's objects hold the dataset's blocks, and a listener may keep this one for long."""
+        self.executor, self._in_memory = None, []
+
+    @MAIL.or_else(False)
+    def _update_tallies(self, *, is_last: bool) -> bool:
+        for tally in filter(None, [*(tally for _, tally in self._reads), self.write]):
+            tally.update(is_last=is_last)
+        return True
+
+    @TALLIES.or_else(None)
+    def _sources(self) -> dict[str, int]:
+        rows = Counter[str]()
+        for key, operator in self._in_memory:
+            rows[key] += operator.metrics.row_outputs_taken
+        for key, tally in self._reads:
+            rows[key] += tally.rows
+        return dict(rows)
+
+
+def users_line() -> tuple[str, int] | None:
+    """Returns the innermost file and line of the user's that this thread is in."""
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        if not is_library(frame.f_code.co_filename):
+            return printable(frame.f_code.co_filename), line
+    return None
+
+
+@RECORDS.or_else(None)
+def _time_stages_apart(context: Any) -> None:
+    """Stages that Ray fuses into one task would otherwise have one time between them."""
+    if if_told(context, "per_stage_map_timing") is not None:
+        context.per_stage_map_timing = True
+
+
+@TALLIES.or_else(None)
+def _tally(operator: Any, count: CountBlock | None) -> Tally | None:
+    return Tally(operator, count) if MAIL.available else None
+
+
+def _identity(logical: Any) -> object:
+    """What tells a step from another of its name. Ray copies the steps themselves for each run."""
+    if type(logical).__name__ == _LIST_FILES:
+        return digest(list(map(str, logical.paths)))
+    if isinstance(logical, PLANS.read):
+        return _name_of(logical.datasource)
+    if isinstance(logical, PLANS.users_map):
+        return _name_of(logical.fn)
+    if not logical.input_dependencies:
+        return [str(bundle.block_refs[:1]) for bundle in logical.input_data[:1]]
+    return None
+
+
+def _name_of(thing: object) -> str:
+    """Unlike its `id`, this name never passes to a later object."""
+    with contextlib.suppress(TypeError):  # It allows no weak reference, or has no hash.
+        return _names_of_objects.setdefault(thing, uuid.uuid4().hex)
+    return uuid.uuid4().hex
+
+
+@RECORDS.or_else(None)
+def _operators(executor: Any) -> list[ExecutedOperator]:
+    found = []
+    for operator in executor._topology:
+        if not operator.input_dependencies:
+            continue
+        metrics, blocks = operator.metrics, list(operator.get_stats().values())
+        spent = [block.exec_stats for part in blocks for block in list(part) if block.exec_stats]
+        is_timed = spent and type(operator).__name__ not in _PASSING_ON
+        found.append(
+            ExecutedOperator(
+                name=printable(operator.name),
+                rows=metrics.row_outputs_taken,
+                bytes=metrics.bytes_outputs_taken,
+                tasks=metrics.num_tasks_finished or None,
+                seconds=sum(stats.wall_time_s or 0.0 for stats in spent) if is_timed else None,
+            )
+        )
+    return found

@@ -1,0 +1,97 @@
+"""The one observer of Ray Data. It tells its listeners of each dataset that this process runs.
+
+Ray makes a `callback.Callback` for each execution, because a variable names that class.
+"""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from pytest_raytrain.process.environment import environment
+from pytest_raytrain.process.importing import once_imported
+from pytest_raytrain.ray_compat.datasets.dataset_run import PLANS, DatasetRun
+from pytest_raytrain.ray_compat.datasets.tallies import CountBlock
+from pytest_raytrain.ray_compat.feature import Feature
+
+_BASE = "ray.data._internal.execution.execution_callback:ExecutionCallback"
+CALLBACKS = Feature(
+    "watching Ray Data",
+    variable="ray.data.context:EXECUTION_CALLBACKS_ENV_VAR",
+    base=_BASE,
+    starts=f"{_BASE}.before_execution_starts",
+    steps=f"{_BASE}.on_execution_step",
+    succeeds=f"{_BASE}.after_execution_succeeds",
+    fails=f"{_BASE}.after_execution_fails",
+)
+_CALLBACK = f"{__package__}.callback.Callback"
+
+
+class Listener:
+    """It hears of the datasets that are planned while it listens, until each has ended."""
+
+    count_written: CountBlock | None = None
+
+    def plans(self, run: DatasetRun) -> None: ...
+
+    def starts(self, run: DatasetRun) -> None: ...
+
+    def steps(self, run: DatasetRun) -> None:
+        """In the executor's own thread, ten times a second or more."""
+
+    def ends(self, run: DatasetRun) -> None: ...
+
+
+_listeners: list[Listener] = []
+_planning = threading.local()
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    """Listeners that overlap must nest, as blocks do."""
+    _listeners.append(listener)
+    try:
+        if _listeners[1:]:
+            yield
+        else:
+            with once_imported("ray.data", _named_to_ray):
+                yield
+    finally:
+        _listeners.remove(listener)
+
+
+def begin_run() -> tuple[DatasetRun, list[Listener]]:
+    """Ray is about to plan a dataset in this thread."""
+    listeners = list(_listeners)
+    counts = (listener.count_written for listener in reversed(listeners))
+    run = DatasetRun(next(filter(None, counts), None))
+    _planning.run = run if listeners else None
+    for listener in listeners:
+        listener.plans(run)
+    return run, listeners
+
+
+@contextmanager
+def _named_to_ray() -> Iterator[None]:
+    # Ray would fail the user's dataset if it could not load our class.
+    if not CALLBACKS.available:
+        yield
+        return
+    named = filter(None, os.environ.get(CALLBACKS.variable, "").split(","))
+    names = ",".join(dict.fromkeys([*named, _CALLBACK]))
+    with environment({CALLBACKS.variable: names}), PLANS.around("plan", _telling_the_run):
+        yield
+
+
+def _telling_the_run(plain: Any, *args: Any, **kwargs: Any) -> Any:
+    """Only while Ray plans are a dataset's steps still apart."""
+    plan, run = plain(*args, **kwargs), getattr(_planning, "run", None)
+
+    def plan_and_tell(*args: Any, **kwargs: Any) -> Any:
+        physical = plan(*args, **kwargs)
+        if run:
+            run.planned(physical, *args, **kwargs)
+        return physical
+
+    return plan_and_tell

@@ -1,0 +1,136 @@
+"""Gathering the records of the datasets that a Ray job runs, in whichever of its processes."""
+
+import contextlib
+import functools
+import logging
+import pickle
+import sys
+import threading
+import weakref
+from collections.abc import Iterator
+from dataclasses import replace
+
+from pytest_raytrain.process.clock import monotonic
+from pytest_raytrain.ray_compat import feature
+from pytest_raytrain.ray_compat.datasets import mail
+from pytest_raytrain.ray_compat.datasets.dataset_run import DatasetRun, Sighting
+from pytest_raytrain.ray_compat.datasets.mail import MAIL
+from pytest_raytrain.ray_compat.datasets.observer import Listener, listening
+from pytest_raytrain.ray_compat.datasets.tallies import CountBlock
+from pytest_raytrain.text import digest
+
+_TOPIC = "from workers"
+# A worker may be ended in the midst of a dataset, so it also posts one that is still running.
+_POSTING_S, _SHARE_OF_TIME = 2.0, 0.01
+
+_log = logging.getLogger(feature.__name__)
+_for_good = contextlib.ExitStack()
+_relayed_warnings: set[str] = set()
+_fetching = threading.RLock()
+_in_drivers: "weakref.WeakSet[Sightings]" = weakref.WeakSet()
+
+
+class Sightings(Listener):
+    """In the driver."""
+
+    def __init__(self, count_written: CountBlock | None = None) -> None:
+        self.count_written = count_written
+        self.at_the_end: list[Sighting] = []
+        """`sighting_datasets` fills this as its block ends."""
+        self.from_workers: dict[str, Sighting] = {}
+        self._runs: list[DatasetRun] = []
+        _fetch()  # What was posted before is not this one's.
+        _in_drivers.add(self)
+
+    def starts(self, run: DatasetRun) -> None:
+        self._runs.append(run)
+
+    def here(self) -> list[Sighting]:
+        return [run.sighting() for run in list(self._runs)]
+
+    def elsewhere(self) -> list[Sighting]:
+        """Returns those that the job's workers have posted since this was made."""
+        _fetch()
+        return sorted(self.from_workers.values(), key=lambda sighting: sighting.began)
+
+
+@contextlib.contextmanager
+def sighting_datasets(count_written: CountBlock | None = None) -> Iterator[Sightings]:
+    sightings = Sightings(count_written)
+    # After an error, the cluster may not answer any more.
+    is_sound = False
+    try:
+        with listening(sightings):
+            yield sightings
+        is_sound = True
+    except GeneratorExit:
+        is_sound = True
+        raise
+    finally:
+        if is_sound:
+            sightings.at_the_end += [*sightings.here(), *sightings.elsewhere()]
+        _in_drivers.discard(sightings)
+
+
+def _fetch() -> None:
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        with _fetching:
+            _fetch_from_ray()
+
+
+@MAIL.or_else(None)
+def _fetch_from_ray() -> None:
+    for key in mail.keys_under(mail.of_this_job(_TOPIC)):
+        value = mail.read(key)
+        mail.discard(key)
+        news = pickle.loads(value) if value else None
+        if isinstance(news, Sighting):
+            for sightings in list(_in_drivers):
+                known = sightings.from_workers.get(news.id)
+                if not (known and known.has_ended):
+                    sightings.from_workers[news.id] = news
+        elif news and news not in _relayed_warnings:
+            _relayed_warnings.add(news)
+            _log.warning("%s", news)
+
+
+class _Poster(Listener, logging.Handler):
+    """In a worker. It also posts our warnings, which nobody would see in a worker's log."""
+
+    def __init__(self) -> None:
+        logging.Handler.__init__(self, logging.WARNING)
+        self._due: dict[DatasetRun, float] = {}
+
+    def starts(self, run: DatasetRun) -> None:
+        self._due[run] = monotonic() + _POSTING_S
+
+    def steps(self, run: DatasetRun) -> None:
+        if (began := monotonic()) >= self._due.get(run, float("inf")):
+            _post(run.sighting())
+            self._due[run] = began + max(_POSTING_S, (monotonic() - began) / _SHARE_OF_TIME)
+
+    def ends(self, run: DatasetRun) -> None:
+        self._due.pop(run, None)
+        _post(run.sighting())
+
+    def emit(self, record: logging.LogRecord) -> None:
+        _post_under(digest(record.getMessage()), record.getMessage())
+
+
+def _post(sighting: Sighting) -> None:
+    """The last one has a key of its own, so that discarding an earlier one cannot lose it."""
+    name = f"{sighting.id}/{'ended' if sighting.has_ended else 'running'}"
+    _post_under(name, replace(sighting, is_from_a_worker=True))
+
+
+@MAIL.or_else(None)
+def _post_under(name: str, news: Sighting | str) -> None:
+    mail.post(mail.of_this_job(_TOPIC) + name, pickle.dumps(news))
+
+
+@functools.cache
+def post_from_this_worker() -> None:
+    """From now on, the driver can hear of the datasets that this process runs."""
+    poster = _Poster()
+    _log.addHandler(poster)
+    _for_good.enter_context(listening(poster))

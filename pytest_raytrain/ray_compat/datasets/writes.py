@@ -1,0 +1,66 @@
+"""What a Ray Data write is about to do, before it has touched its destination."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any
+
+from pytest_raytrain.process.importing import once_imported
+from pytest_raytrain.ray_compat.feature import Feature, Hook
+
+WRITES = Feature("following a job's writes", write="ray.data:Dataset.write_datasink")
+SINKS = Feature(
+    "telling where a write goes", files="ray.data.datasource.file_datasink:_FileDatasink"
+)
+
+
+def around_writes(hook: Hook) -> AbstractContextManager[None]:
+    """The hook gets the plain method, the dataset, the sink and the options."""
+    return once_imported("ray.data", lambda: WRITES.around("write", hook))
+
+
+def before_writes(call: Callable[[Any], object]) -> AbstractContextManager[None]:
+    """The call gets the sink, and may refuse the write by raising."""
+
+    def write(plain: Any, dataset: Any, datasink: Any, **options: Any) -> Any:
+        call(datasink)
+        return plain(dataset, datasink, **options)
+
+    return around_writes(write)
+
+
+def destination_of(datasink: Any) -> str:
+    """Returns a path or a URL. A sink that writes no files has only its name, as in `sql://`."""
+    name = type(datasink).__name__.lstrip("_").lower().removesuffix("datasink")
+    return _folder_of(datasink) or f"{name or 'datasink'}://"
+
+
+@SINKS.or_else(None)
+def _folder_of(datasink: Any) -> str | None:
+    if not isinstance(datasink, SINKS.files):
+        return None
+    # Ray wraps a filesystem in one that retries.
+    filesystem, path = datasink.filesystem.unwrap(), str(datasink.path)
+    kind = filesystem.type_name
+    if kind == "subtree":
+        kind, path = filesystem.base_fs.type_name, f"{filesystem.base_path}{path.lstrip('/')}"
+    if kind == "local":
+        return path
+    scheme, has_scheme, _ = str(datasink.unresolved_path).partition("://")
+    return f"{scheme if has_scheme else kind.rpartition('+')[2].rpartition(':')[2]}://{path}"
+
+
+def as_batch(block: Any) -> Any:
+    """As `map_batches` gets it by default: a dict of NumPy arrays."""
+    return sys.modules["ray.data.block"].BlockAccessor.for_block(block).to_batch_format("numpy")
+
+
+def write_nowhere(dataset: Any) -> None:
+    """It runs the dataset as a write would, and keeps none of its blocks."""
+
+    class Nowhere(sys.modules["ray.data"].Datasink):  # type: ignore[misc]
+        def write(self, blocks: Iterator[Any], ctx: object) -> None:
+            for _ in blocks:
+                pass
+
+    dataset.write_datasink(Nowhere())

@@ -1,0 +1,98 @@
+"""Where a script may write, and what it is told where it may not. Standard library only."""
+
+import json
+import os
+import shlex
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from pytest_raytrain.errors import RaytrainError
+
+VARIABLE = "RAYTRAIN_WRITABLE"
+_SAME_SCHEMES = {"gcs": "gs", "s3a": "s3"}
+_MOST_NAMED = 3
+
+Writes = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+
+@dataclass(frozen=True)
+class Writable:
+    places: list[str]
+    """Each is an absolute path without links, or a URL."""
+    is_in_a_test: bool
+
+    @classmethod
+    def from_environment(cls) -> "Writable":
+        return cls(**json.loads(os.environ[VARIABLE]))
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {VARIABLE: json.dumps(asdict(self))}
+
+    @property
+    def paths(self) -> list[str]:
+        return [place for place in self.places if not is_url(place)]
+
+    def allows(self, place: str) -> bool:
+        if not is_url(place):
+            return any(map(Path(os.path.realpath(place)).is_relative_to, self.paths))
+        return any(_url(place).startswith(_url(url)) for url in self.places if is_url(url))
+
+    def check(self, place: str) -> None:
+        if not self.allows(place):
+            raise RaytrainError(self.refusal([place]))
+
+    def refusal(self, places: Sequence[str]) -> str:
+        """The last of the places is the likeliest reason for a failure."""
+        named = list(dict.fromkeys(reversed(places)))[:_MOST_NAMED]
+        folder = named[0]
+        if not is_url(folder) and Path(folder).suffix and not Path(folder).is_dir():
+            folder = str(Path(folder).parent)
+        remedies = (
+            f"Pass --write={shlex.quote(folder)} to let it write there, or --in-place to run it "
+            "with all its effects."
+        )
+        if self.is_in_a_test:
+            remedies = f"Pass writes={folder!r} to let it write there, or have it use tmp_path."
+        return (
+            "The script runs in a copy of the project, and may not write to "
+            f"{' or '.join(named)}. {remedies}"
+        )
+
+
+def is_url(place: str) -> bool:
+    return "://" in place
+
+
+def granted(writes: Writes) -> list[str]:
+    """The kernel can open only what exists, so a folder that is still missing is made."""
+    given = [writes] if isinstance(writes, str | os.PathLike) else list(writes)
+    places = []
+    for text in map(str, given):
+        if not text:
+            raise RaytrainError("An empty text is no place to write. Is a variable not set?")
+        text = text.removeprefix("file://").removeprefix("local://")
+        places.append(text if is_url(text) else str(_existing(Path(text).expanduser().resolve())))
+    return places
+
+
+def _existing(path: Path) -> Path:
+    if not path.exists():
+        if path.suffix:
+            raise RaytrainError(
+                f"The script is to write to {path}, which does not exist and may be a file or a "
+                f"folder. Create it first, or name {path.parent}."
+            )
+        try:
+            path.mkdir(parents=True)
+        except OSError as error:
+            raise RaytrainError(f"Cannot make the folder {path}: {error.strerror}.") from None
+    return path
+
+
+def _url(text: str) -> str:
+    """It ends in a slash, so that `s3://logs` is no start of `s3://logs-2024`."""
+    scheme, _, rest = text.partition("://")
+    path = os.path.normpath("/" + rest.partition("?")[0].lstrip("/")).strip("/")
+    return f"{_SAME_SCHEMES.get(scheme.lower(), scheme.lower())}://{path}{'/' if path else ''}"

@@ -1,0 +1,147 @@
+"""A copy of the project's files as they are now, in which a script may do what it likes."""
+
+import os
+import shutil
+import stat
+from collections import deque
+from collections.abc import Collection, Iterator
+from itertools import islice
+from pathlib import Path
+
+# A script is copied for each of its runs, so that must stay quick. What exceeds these limits is
+# linked, and can be read but not written. Files nearer to the top are copied first.
+_LARGEST_BYTES, _TOTAL_BYTES = 64 * 2**20, 512 * 2**20
+_LARGEST_FOLDER, _TOTAL_ENTRIES = 2000, 20_000
+_MARKS_OF_ENVIRONMENTS = {"pyvenv.cfg", "conda-meta"}
+
+
+class ProjectCopy:
+    def __init__(
+        self, project: Path, parent: Path, needed: Collection[Path], linked: Collection[Path]
+    ) -> None:
+        """The copy is made in `parent`.
+
+        What is `needed` is copied whatever the limits. What is `linked` stays the real thing.
+        """
+        self.project, self.top = project, parent / (project.name or "root")
+        self._parent, self._linked = parent, set(linked)
+        self._needed = {folder for path in needed for folder in (path, *path.parents)}
+        self._needed |= {folder for path in linked for folder in path.parents}
+        self._copied: dict[Path, tuple[int, int]] = {}
+        """The size and the time of change of each file that was copied."""
+        self._bytes_left, self._entries_left = _TOTAL_BYTES, _TOTAL_ENTRIES
+
+    @property
+    def files(self) -> Collection[Path]:
+        return self._copied.keys()
+
+    def inside(self, path: Path) -> Path:
+        """Returns the copy's own version of a path of the project, and any other path as it is."""
+        if not path.is_relative_to(self.project):
+            return path
+        return self.top / path.relative_to(self.project)
+
+    def at_home(self, text: str) -> str:
+        """Makes the text speak of the project where it speaks of the copy."""
+        return text.replace(f"{self.top}/", f"{self.project}/".replace("//", "/"))
+
+    def renew(self) -> None:
+        """Needed folders are only emptied, since a process may be working in one."""
+        self.top.mkdir(parents=True, exist_ok=True)
+        self._empty(self._parent)
+        self._copied.clear()
+        self._bytes_left, self._entries_left = _TOTAL_BYTES, _TOTAL_ENTRIES
+        # These are for a script that reads `../data`.
+        for sibling in _entries(self.project.parent, _LARGEST_FOLDER) or ():
+            if sibling.name != self.top.name:
+                (self._parent / sibling.name).symlink_to(sibling)
+        waiting = deque([self.project])
+        while waiting:
+            waiting.extend(self._copy_folder(waiting.popleft()))
+
+    def keep_only_what_was_written(self) -> int:
+        """Returns how many files that is."""
+        written = 0
+        for folder, subfolders, names in os.walk(self._parent, topdown=False):
+            for path in (Path(folder, name) for name in [*names, *subfolders]):
+                if path.is_symlink() or "__pycache__" in path.parts[-2:-1]:
+                    path.unlink()
+                elif path.is_dir():
+                    if not any(path.iterdir()):
+                        path.rmdir()
+                elif self._copied.get(path) == _stamp(path):
+                    path.unlink()
+                else:
+                    written += 1
+        return written
+
+    def _empty(self, folder: Path) -> None:
+        kept = {self.inside(path) for path in self._needed}
+        for path in folder.iterdir():
+            if path.is_symlink() or not path.is_dir():
+                path.unlink()
+            elif path in kept:
+                self._empty(path)
+            else:
+                shutil.rmtree(path)
+
+    def _copy_folder(self, folder: Path) -> Iterator[Path]:
+        """Yields the folders in it that have yet to be copied."""
+        is_needed, theirs = folder in self._needed, self.inside(folder)
+        entries = _entries(folder, None if is_needed else min(_LARGEST_FOLDER, self._entries_left))
+        is_environment = not _MARKS_OF_ENVIRONMENTS.isdisjoint(path.name for path in entries or ())
+        if entries is None or (is_environment and not is_needed):
+            theirs.symlink_to(folder)
+            return
+        theirs.mkdir(exist_ok=True)
+        self._entries_left = max(0, self._entries_left - len(entries))
+        for path in entries:
+            if path.is_symlink():
+                self.inside(path).symlink_to(self.inside(Path(os.path.realpath(path))))
+            elif path in self._linked or path.name == ".git" or self._parent.is_relative_to(path):
+                self.inside(path).symlink_to(path)
+            elif not path.is_dir():
+                self._copy_file(path)
+            elif path.name != "__pycache__":
+                yield path
+
+    def _copy_file(self, path: Path) -> None:
+        theirs = self.inside(path)
+        try:
+            status = path.stat()
+            fits = status.st_size <= min(_LARGEST_BYTES, self._bytes_left) or path in self._needed
+            if stat.S_ISREG(status.st_mode) and fits:
+                shutil.copy2(path, theirs)
+                self._copied[theirs] = _stamp(theirs)
+                self._bytes_left -= status.st_size
+                return
+        except (PermissionError, FileNotFoundError):  # The script would fare no better with it.
+            theirs.unlink(missing_ok=True)
+        theirs.symlink_to(path)
+
+
+def _entries(folder: Path, most: int | None) -> list[Path] | None:
+    """Returns None for a folder that has more, or that cannot be listed."""
+    try:
+        with os.scandir(folder) as listing:
+            found = [Path(entry) for entry in islice(listing, None if most is None else most + 1)]
+    except OSError:
+        return None
+    return None if most is not None and len(found) > most else sorted(found)
+
+
+def _stamp(file: Path) -> tuple[int, int]:
+    status = file.stat()
+    return status.st_size, status.st_ctime_ns
+
+
+class NoCopy(ProjectCopy):
+    """The project itself, for a script that may write all of it."""
+
+    def __init__(self, project: Path) -> None:
+        super().__init__(project, project.parent, [], [])
+
+    def renew(self) -> None: ...
+
+    def keep_only_what_was_written(self) -> int:
+        return 0

@@ -1,0 +1,140 @@
+"""The script's calls of `ray.init` and `ray.shutdown`."""
+
+import contextlib
+import logging
+import os
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from pytest_raytrain.cluster import attach, local, submitted, worker_stacks
+from pytest_raytrain.cluster.connection import ClusterConnection, described
+from pytest_raytrain.cluster.shape import Shape
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.process.clock import monotonic
+from pytest_raytrain.process.environment import DEFAULTS_OF_IMPORTS, environment
+from pytest_raytrain.ray_compat import core
+from pytest_raytrain.scripts.messages import GivenCluster, Launch
+
+_SCRIPTS_OWN = Shape(kind="custom")
+_SET_BY_IMPORTS = (*DEFAULTS_OF_IMPORTS, "RAY_DATA_EXECUTION_CALLBACKS")
+
+
+class Connecting:
+    def __init__(
+        self, launch: Launch, starting_env: dict[str, str], on_change: Callable[[bool], None]
+    ) -> None:
+        """`on_change` hears whether Ray has just been connected, or is about to be left."""
+        self.connection: ClusterConnection | None = None
+        self.lock = threading.RLock()
+        """Whoever asks Ray from another thread holds this, so that Ray is not left meanwhile."""
+        self.began: float | None = None
+        """When the call of `ray.init` that is under way began."""
+        self.seconds = 0.0
+        self.has_own_cluster_instead = False
+        self.workers_variables: dict[str, str] = {}
+        self._launch, self._starting_env, self._on_change = launch, starting_env, on_change
+
+    @contextlib.contextmanager
+    def hooked(self) -> Iterator[None]:
+        with (
+            core.CONNECTING.around("init", self._init),
+            core.CONNECTING.around("shutdown", self._shutdown),
+            core.DASHBOARD.around("start", self._start_dashboard),
+        ):
+            yield
+
+    def _init(self, plain: Any, address: str | None = None, **options: Any) -> Any:
+        given = self._launch.cluster
+        if ray.is_initialized():
+            return plain(ignore_reinit_error=True) if given else plain(address, **options)
+        job = options.get("job_config")
+        runtime_env = dict(options.get("runtime_env") or (job.runtime_env if job else {}))
+        self.workers_variables = dict(runtime_env.get("env_vars") or {})
+        self.began = began = monotonic()
+        try:
+            if given:
+                context = self._join(plain, given, runtime_env)
+            elif self._launch.writable:
+                context = self._start_in_the_copy(plain, address, options)
+            else:
+                context = self._connect_in_place(plain, address, runtime_env, options)
+        finally:
+            self.began, self.seconds = None, self.seconds + monotonic() - began
+        self._on_change(True)
+        return context
+
+    def _shutdown(self, plain: Any, *args: Any, **kwargs: Any) -> Any:
+        if self.connection:
+            self._on_change(False)
+        began = monotonic()
+        with self.lock:
+            self.connection = None
+        try:
+            return plain(*args, **kwargs)
+        finally:
+            self.seconds += monotonic() - began
+
+    def _start_dashboard(self, plain: Any, *args: Any, **kwargs: Any) -> Any:
+        """It is this process that would ask the clouds, also where it serves no dashboard."""
+        with environment(local.home_without_look_ups(self._launch.folder, os.environ)):
+            return plain(*args, **kwargs)
+
+    def _join(self, init: Any, given: GivenCluster, runtime_env: dict[str, Any]) -> Any:
+        # The workers of a cluster that the script had started would have its variables.
+        own = dict(os.environ.items() - self._starting_env.items())
+        own = {name: text for name, text in own.items() if name not in _SET_BY_IMPORTS}
+        shared = given.shape.runtime_env
+        variables = {**shared.get("env_vars", {}), **own, **self.workers_variables}
+        runtime_env = {**shared, **runtime_env, **({"env_vars": variables} if variables else {})}
+        job, folder = None, None
+        if given.cluster.attached:
+            runtime_env = attach.for_workers(runtime_env, self._launch.project)
+        else:
+            job, folder = local.job_for(runtime_env), self._launch.folder
+        with environment(submitted.ADDING_TO_THE_JOB):
+            context = init(
+                given.cluster.address,
+                runtime_env=runtime_env or None,
+                job_config=job,
+                logging_level=logging.WARNING,
+            )
+        self.connection = ClusterConnection(given.shape, given.cluster, given.devices, None, folder)
+        return context
+
+    def _start_in_the_copy(self, init: Any, address: str | None, options: dict[str, Any]) -> Any:
+        if address in (None, "auto"):
+            address = os.environ.get("RAY_ADDRESS") or address
+        if address not in (None, "auto", "local"):
+            raise RaytrainError(
+                f"The script asks for the cluster at {address}, whose workers cannot be kept from "
+                "writing. Pass --in-place to run it with all its effects, or --raytrain-address="
+                f"{address} to run its driver in a copy, or --raytrain-cluster=cpu for a local one."
+            )
+        self.has_own_cluster_instead = address == "auto"
+        context = init("local", **options)
+        self._note_own_cluster(is_attached=False, folder=self._launch.folder)
+        return context
+
+    def _connect_in_place(
+        self, init: Any, address: str | None, runtime_env: dict[str, Any], options: dict[str, Any]
+    ) -> Any:
+        is_attached = not core.would_start_a_cluster(address)
+        if is_attached:
+            options["runtime_env"] = attach.for_workers(runtime_env, None)
+        variables = submitted.ADDING_TO_THE_JOB if is_attached else local.preloading(os.environ)
+        with environment(variables):
+            context = init(address, **options)
+        self._note_own_cluster(is_attached=is_attached, folder=None)
+        return context
+
+    def _note_own_cluster(self, *, is_attached: bool, folder: Path | None) -> None:
+        cluster = described(_SCRIPTS_OWN, "", [], attached=is_attached)
+        self.connection = ClusterConnection(_SCRIPTS_OWN, cluster, [], None, folder)
+
+
+def local_nodes() -> list[str]:
+    return list(map(worker_stacks.served_as, worker_stacks.nodes_here_and_elsewhere()[0]))

@@ -1,0 +1,173 @@
+"""Everything that watches the script, and the thread that reports its progress."""
+
+import contextlib
+import logging
+import os
+import pickle
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from pytest_raytrain.measure.instruments.profiler import Collector
+from pytest_raytrain.measure.jobs import block_counter, counting_drawn_rows
+from pytest_raytrain.process.clock import monotonic
+from pytest_raytrain.process.importing import once_imported
+from pytest_raytrain.ray_compat.datasets.dataset_run import Sighting
+from pytest_raytrain.ray_compat.datasets.observer import listening
+from pytest_raytrain.ray_compat.datasets.sightings import Sightings
+from pytest_raytrain.ray_compat.datasets.timings import timing_datasets
+from pytest_raytrain.sandbox.data_writes import refusing_other_writes
+from pytest_raytrain.scripts.child.fits import Fits
+from pytest_raytrain.scripts.child.line import Line
+from pytest_raytrain.scripts.child.main_thread import MainThread
+from pytest_raytrain.scripts.child.steady import SteadyWrites
+from pytest_raytrain.scripts.messages import Progress, Refused
+
+if TYPE_CHECKING:
+    from pytest_raytrain.cluster.connection import ClusterConnection
+    from pytest_raytrain.scripts.child.connecting import Connecting
+
+_log = logging.getLogger(__name__)
+_TRAINERS = "ray.train.v2.api.data_parallel_trainer"
+# A report is made this often, unless that would take more than this share of a core.
+_REPORTING_S, _SHARE_OF_TIME = 0.5, 0.02
+# Ray asks every worker for its objects, and lists every worker that it ever had for the deaths.
+_ASKING_THE_CLUSTER_S = 3
+
+
+class Watching:
+    def __init__(self, line: Line) -> None:
+        self._line, self._launch, self._starting_env = line, line.launch, dict(os.environ)
+        self._began, self._main_thread = monotonic(), MainThread()
+        self._sightings, self._fits = Sightings(), Fits(line, self._connect, self._report_in_full)
+        self._steady = SteadyWrites(line) if line.launch.cutting != "never" else None
+        self.connecting: Connecting | None = None
+        self._collector: Collector | None = None
+        self._of_the_cluster, self._asked_at = Progress(), 0.0
+        """What was last read of the cluster, which stays true once the script has left it."""
+        self._reported: dict[str, Sighting] = {}
+        self._reporting, self._has_ended = threading.RLock(), threading.Event()
+
+    @contextlib.contextmanager
+    def script(self) -> Iterator[None]:
+        """The hooks stay until the process ends, since the script's exit handlers may write."""
+        self._hooks = hooks = contextlib.ExitStack()
+        hooks.enter_context(listening(self._sightings))
+        self._timings = hooks.enter_context(timing_datasets())
+        self._drawn = hooks.enter_context(counting_drawn_rows())
+        hooks.enter_context(once_imported("ray", self._hook_connecting))
+        hooks.enter_context(once_imported(_TRAINERS, self._fits.hooked))
+        if self._launch.writable:
+            hooks.enter_context(refusing_other_writes(self._launch.writable))
+        threading.Thread(target=self._keep_reporting, name="raytrain-progress", daemon=True).start()
+        with self._steady.following() if self._steady else contextlib.nullcontext():
+            try:
+                yield
+            finally:
+                with self._reporting:
+                    self._has_ended.set()
+                    self._report_in_full()
+                    self._stop_sampling()
+
+    def _hook_connecting(self) -> contextlib.AbstractContextManager[None]:
+        from pytest_raytrain.scripts.child.connecting import Connecting
+
+        self.connecting = Connecting(self._launch, self._starting_env, self._on_change)
+        return self.connecting.hooked()
+
+    def _connect(self) -> "ClusterConnection | None":
+        if not sys.modules["ray"].is_initialized():
+            sys.modules["ray"].init()
+        return self.connecting.connection if self.connecting else None
+
+    def _on_change(self, is_connected: bool) -> None:
+        from pytest_raytrain.scripts.child.connecting import local_nodes
+
+        with self._reporting:
+            if not is_connected:
+                self._report_in_full()
+                self._stop_sampling()
+                return
+            assert self.connecting
+            assert self.connecting.connection
+            self._of_the_cluster = Progress(has_connected=True, nodes=local_nodes())
+            if self._launch.is_profiled:
+                self._collector = self.connecting.connection.collector()
+            if self._launch.count:
+                self._sightings.count_written = block_counter(pickle.loads(self._launch.count))
+            self._report_in_full()
+        if self._steady:
+            self._steady.connected()
+
+    def _stop_sampling(self) -> None:
+        if self._collector:
+            self._collector.close()
+        self._collector = None
+
+    def _keep_reporting(self) -> None:
+        wait_s = _REPORTING_S
+        while not self._has_ended.wait(wait_s):
+            with self._reporting:
+                began = time.thread_time()
+                if not self._has_ended.is_set():
+                    self._report()
+                wait_s = max(_REPORTING_S, (time.thread_time() - began) / _SHARE_OF_TIME)
+
+    def _report_in_full(self) -> None:
+        with self._reporting:
+            self._asked_at = 0.0
+            self._report()
+
+    def _report(self) -> None:
+        try:
+            with self.connecting.lock if self.connecting else contextlib.nullcontext():
+                self._line.send(self._progress())
+        except Exception:  # The script is not to suffer from a cluster that does not answer us.
+            _log.debug("The progress could not be read", exc_info=True)
+
+    def _progress(self) -> Progress:
+        now, connecting, drawn = monotonic(), self.connecting, self._drawn.in_whole_passes
+        connection = connecting.connection if connecting else None
+        imports_s, fit_s = self._main_thread.imports_s, self._fits.seconds
+        connecting_since = connecting.began if connecting else None
+        connecting_s = (connecting.seconds if connecting else 0.0) + now - (connecting_since or now)
+        sightings = self._sightings.here() + (self._sightings.elsewhere() if connection else [])
+        changed = [found for found in sightings if self._reported.get(found.id) is not found]
+        self._reported.update((found.id, found) for found in changed)
+        if connection:
+            self._ask_the_cluster(connection)
+        progress = replace(
+            self._of_the_cluster,
+            seconds=now - self._began,
+            imports_s=imports_s,
+            connecting_s=connecting_s,
+            fit_s=fit_s,
+            place=self._main_thread.place,
+            has_own_cluster_instead=bool(connecting and connecting.has_own_cluster_instead),
+            may_train="ray.train" in sys.modules,
+            stage_s=self._timings.mark()() if connection else self._of_the_cluster.stage_s,
+            sightings=changed,
+            drawn_rows=None if 0 in drawn else sum(rows * times for rows, times in drawn.items()),
+            samples=dict(self._collector.take()) if self._collector else {},
+        )
+        self._of_the_cluster = replace(self._of_the_cluster, stage_s=progress.stage_s)
+        if connecting_since:
+            return replace(progress, activity="starting Ray")
+        return (
+            replace(progress, activity="importing") if self._main_thread.is_importing else progress
+        )
+
+    def _ask_the_cluster(self, connection: "ClusterConnection") -> None:
+        from pytest_raytrain.cluster.connection import referenced_bytes
+        from pytest_raytrain.ray_compat.core import store_totals
+
+        known = replace(self._of_the_cluster, referenced_bytes=referenced_bytes())
+        if monotonic() - self._asked_at >= _ASKING_THE_CLUSTER_S:
+            known = replace(known, store_totals=store_totals(), deaths=dict(connection.deaths()))
+            self._asked_at = monotonic()
+        self._of_the_cluster = known
+        if self._launch.writable and (trouble := connection.trouble()):
+            self._line.send(Refused(trouble))

@@ -1,0 +1,151 @@
+"""What passes between pytest and the process of a script. Each is pickled."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from pytest_raytrain.cluster.handle import Cluster
+from pytest_raytrain.cluster.shape import Shape
+from pytest_raytrain.measure.fit_monitor import RankMessage
+from pytest_raytrain.measure.ranks.rank_meters import Limit
+from pytest_raytrain.measure.streams.timing import Stretch
+from pytest_raytrain.model.stage_seconds import StageSeconds
+from pytest_raytrain.process.stack_samples import Sample
+from pytest_raytrain.ray_compat.datasets.dataset_run import Sighting
+from pytest_raytrain.sandbox.places import Writable
+from pytest_raytrain.scripts.targets import Target
+
+Cutting = Literal["never", "if long", "always"]
+
+
+@dataclass(frozen=True)
+class GivenCluster:
+    """The one that the script's `ray.init` joins, whatever it asks for."""
+
+    shape: Shape
+    cluster: Cluster
+    devices: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    target: Target
+    import_path: list[str]
+    """The folders from which the test can import."""
+    project: Path
+    folder: Path
+    """A temporary one, with a short path."""
+    writable: Writable | None
+    """None for a script that runs in place."""
+    cluster: GivenCluster | None
+    is_repeated: bool
+    """Whether this is one of the runs of a test or a comparison, each of which ends at its fit."""
+    cutting: Cutting = "never"
+    """Whether its writes are cut into rounds."""
+    count: bytes | None = None
+    """A function of a batch. Unpickling it imports Ray, so that waits until the script has."""
+    is_profiled: bool = False
+    timeout_s: float
+
+
+@dataclass(frozen=True)
+class FitOrder:
+    checkpoints: bytes | None
+    """The pickled place that replaces the trainer's own storage."""
+    limit: Limit | None = None
+
+
+class EndJob:
+    """The writes that are under way may finish, and no other begins."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Progress:
+    """The totals since the script began, unless a field says otherwise."""
+
+    seconds: float = 0.0
+    imports_s: float = 0.0
+    connecting_s: float = 0.0
+    fit_s: float = 0.0
+    activity: Literal["importing", "starting Ray", "running"] = "running"
+    place: tuple[str, int] | None = None
+    """The script's innermost line at this moment."""
+    has_connected: bool = False
+    has_own_cluster_instead: bool = False
+    """Whether it asked for a cluster that was running already, and got a new one."""
+    may_train: bool = False
+    """Whether it has imported Ray Train."""
+    nodes: list[str] = field(default_factory=list)
+    """The names under which its workers on this machine tell where they are."""
+    stage_s: StageSeconds = field(default_factory=dict)
+    sightings: list[Sighting] = field(default_factory=list)
+    """Those that have changed since the last progress."""
+    drawn_rows: int | None = 0
+    """In whole passes. None if its batches cannot be counted."""
+    samples: dict[Sample, float] = field(default_factory=dict)
+    """Those since the last progress."""
+    referenced_bytes: float | None = None
+    store_totals: tuple[float, float] | None = None
+    deaths: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def working_s(self) -> float:
+        return self.seconds - self.imports_s - self.connecting_s
+
+
+@dataclass(frozen=True)
+class Started:
+    pid: int
+
+
+@dataclass(frozen=True)
+class FitBegins:
+    """The script waits for a `FitOrder`."""
+
+    place: tuple[str, int] | None
+
+
+@dataclass(frozen=True)
+class FromRanks:
+    messages: list[RankMessage]
+
+
+@dataclass(frozen=True)
+class FitEnded:
+    durations: dict[str, float]
+    result: bytes | None
+
+
+@dataclass(frozen=True)
+class Cut:
+    """As a stream gives it: None at the moment of a cut, and then the stretch that ended there."""
+
+    stretch: Stretch | None
+
+
+class IsLong:
+    """Its job has written enough to be cut into rounds."""
+
+
+@dataclass(frozen=True)
+class Warned:
+    text: str
+
+
+@dataclass(frozen=True)
+class Refused:
+    """It cannot be measured, or would wait forever."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Ended:
+    failure: str | None
+    """What follows the script's name in a message, if it failed."""
+
+
+Order = FitOrder | EndJob
+News = (
+    Started | Progress | FitBegins | FromRanks | FitEnded | Cut | IsLong | Warned | Refused | Ended
+)

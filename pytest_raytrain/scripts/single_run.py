@@ -1,0 +1,202 @@
+"""`raytrain run`: one run of a script, which is followed until it ends or is ended."""
+
+import contextlib
+import math
+import pickle
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.measure.measured_test import MeasuredTest
+from pytest_raytrain.model.executions import ScriptRun
+from pytest_raytrain.process.clock import monotonic
+from pytest_raytrain.report import script as words
+from pytest_raytrain.sandbox.kept_runs import folder_of_a_run
+from pytest_raytrain.scripts.host import ScriptHost
+from pytest_raytrain.scripts.location import ScriptLocation
+from pytest_raytrain.scripts.messages import Ended, FitBegins, FitOrder, Refused
+from pytest_raytrain.scripts.rows import nothing_to_measure
+from pytest_raytrain.scripts.run import RunningScript, end, running
+from pytest_raytrain.scripts.stage import (
+    ConfinedStage,
+    Stage,
+    confined_stage,
+    shares_our_terminal,
+    temporary_folder,
+)
+from pytest_raytrain.scripts.tally import RunTally
+from pytest_raytrain.scripts.targets import Target
+from pytest_raytrain.text import duration, minutes_and_seconds
+
+# A line of progress follows another no sooner than this, and the gaps grow with the run.
+_LEAST_GAP_S, _USUAL_GAP_S, _LONGEST_GAP_S = 2.0, 5.0, 300.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wishes:
+    """The options of the command."""
+
+    in_place: bool
+    writes: Sequence[str]
+    for_s: float | None
+    is_profiled: bool
+
+
+def run_once(
+    test: MeasuredTest, host: ScriptHost, target: Target, wishes: Wishes, say: Callable[[str], None]
+) -> None:
+    """A script that fails is reported as far as it came, and then RaytrainError is raised."""
+    with contextlib.ExitStack() as stack:
+        kept = None
+        if wishes.in_place:
+            stage = Stage(host, target, stack.enter_context(temporary_folder(host)))
+        else:
+            kept = stack.enter_context(folder_of_a_run())
+            stage = stack.enter_context(confined_stage(host, target, wishes.writes, kept))
+        following = _Following(stage, wishes, kept, say)
+        following.follow()
+        files = 0
+        if isinstance(stage, ConfinedStage):
+            files = stage.copy.keep_only_what_was_written()
+    script = following.script_run()
+    if files:
+        script = replace(script, kept_in=str(kept), kept_files=files)
+    if measured := following.tally.measured(following.remarks):
+        test.take_single_run(measured.kind, measured.record, measured.profile, script)
+    elif files:
+        say(words.kept(script))
+    if following.failure:
+        raise RaytrainError(following.failure)
+    if not measured:
+        raise following.why_unmeasured()
+
+
+class _Following:
+    def __init__(
+        self, stage: Stage, wishes: Wishes, kept: Path | None, say: Callable[[str], None]
+    ) -> None:
+        self._stage, self._wishes, self._kept, self._say = stage, wishes, kept, say
+        self._location, self._name = ScriptLocation(stage), stage.launch.target.name
+        self.tally = RunTally(self._location, stage.host.root, is_profiled=wishes.is_profiled)
+        self.failure: str | None = None
+        self.remarks: list[str] = []
+        self._ending: str | None = None
+        self._signals: list[int] = []
+        self._fit_place: str | None = None
+        self._began = self._said_at = monotonic()
+        self._said = ""
+
+    def follow(self) -> None:
+        launch = replace(self._stage.launch, is_profiled=self._wishes.is_profiled)
+        with (
+            self._noting_signals(),
+            running(self._stage, launch) as run,
+            contextlib.closing(self.tally),
+        ):
+            self._run, self._began = run, monotonic()
+            self._location.follow(run)
+            self._say(words.beginning(self._name, in_place=self._wishes.in_place))
+            while not (run.ended or self._ending or self.failure):
+                self._hear(run)
+            self.tally.stop()
+            self._wait_for_exit(run)
+
+    def script_run(self) -> ScriptRun:
+        progress = self._run.progress
+        return ScriptRun(
+            seconds=progress.seconds,
+            imports_s=progress.imports_s,
+            connecting_s=progress.connecting_s,
+            datasets_s=self.tally.datasets_s(),
+            waiting_s=self.tally.waiting_s(),
+            fit_s=progress.fit_s,
+            fit_place=self._fit_place,
+            ending=self._ending,
+        )
+
+    def why_unmeasured(self) -> RaytrainError:
+        if self._ending:
+            doing = self.tally.standing()[0]
+            return RaytrainError(f"{self._name} had no rows yet, and {self._ending}: {doing}.")
+        return RaytrainError(self.tally.fit_trouble or str(nothing_to_measure(self._name)))
+
+    def _hear(self, run: RunningScript) -> None:
+        if self._signals:  # What it says from here on is of its clean-up.
+            self._ending = f"was ended by {signal.Signals(self._signals[0]).name}"
+            return
+        news = run.receive()
+        self.tally.hear(news, run)
+        if isinstance(news, Refused):
+            self.failure = news.reason
+        elif isinstance(news, FitBegins):
+            self._fit_place = news.place and self.tally.named(*self._at_home(news.place))
+            run.order(FitOrder(self._checkpoints()))
+        elif not isinstance(news, Ended):
+            self._ending = self._reason_to_end()
+            self._show_progress()
+
+    def _at_home(self, place: tuple[str, int]) -> tuple[str, int]:
+        return self._stage.at_home(place[0]), place[1]
+
+    def _checkpoints(self) -> bytes | None:
+        if self._kept is None:
+            return None
+        shared = self._stage.host.checkpoints
+        return pickle.dumps(shared() if shared else str(self._kept / "ray_results"))
+
+    def _reason_to_end(self) -> str | None:
+        wishes, lasted_s = self._wishes, monotonic() - self._began
+        if wishes.for_s is not None:
+            return f"was ended by --for={wishes.for_s:g}" if lasted_s >= wishes.for_s else None
+        # What a real write leaves half done, nothing could put back.
+        if wishes.in_place or wishes.writes:
+            return None
+        if self.tally.has_settled():
+            return "was ended once its rate had settled; --for=inf runs it to its end"
+        if lasted_s >= (timeout_s := self._stage.host.timeout_s):
+            return f"was ended after {duration(timeout_s)}; --for=inf runs it to its end"
+        return None
+
+    def _show_progress(self) -> None:
+        now = monotonic()
+        if now - self._said_at < _LEAST_GAP_S:
+            return
+        usual_s = min(max(_USUAL_GAP_S, (now - self._began) / 5), _LONGEST_GAP_S)
+        doing, figures = self.tally.standing()
+        state = f"{doing} {bool(figures)}"
+        if state != self._said or now - self._said_at >= usual_s:
+            self._said, self._said_at = state, now
+            text = f"{doing}: {figures()}" if figures else doing
+            self._say(f"raytrain [{minutes_and_seconds(now - self._began)}] {text}")
+
+    def _wait_for_exit(self, run: RunningScript) -> None:
+        if not (self._ending or self.failure):
+            run.wait_for_exit(math.inf, lambda: bool(self._signals))
+        elif not (
+            self._wishes.in_place and signal.SIGINT in self._signals and shares_our_terminal()
+        ):
+            run.send_signal(self._signals[0] if self._signals else signal.SIGINT)
+        if end(run, self._stage.ending_s, lambda: len(self._signals) > 1) and not run.ended:
+            self.remarks.append("it did not end when it was told to, and was killed")
+        was_cut_short = self._ending and not (self._wishes.in_place and self._signals)
+        if run.ended and run.ended.failure and not (self.failure or was_cut_short):
+            self.failure = run.failure(run.ended.failure)
+        elif refusal := self._stage.refusal():
+            self.remarks.append(refusal)
+        if run.progress.has_own_cluster_instead:
+            self.remarks.append(words.OWN_CLUSTER_INSTEAD)
+
+    @contextlib.contextmanager
+    def _noting_signals(self) -> Iterator[None]:
+        """Ctrl-C ends the script and not pytest, which has yet to write the report."""
+        usual = {
+            number: signal.signal(number, lambda received, _: self._signals.append(received))
+            for number in (signal.SIGINT, signal.SIGTERM)
+        }
+        try:
+            yield
+        finally:
+            for number, handler in usual.items():
+                signal.signal(number, handler)
