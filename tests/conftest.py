@@ -34,6 +34,8 @@ PYTHONPATH = os.environ["PYTHONPATH"]
 # These go first, so that the workers of a parallel run end together.
 SLOWEST = [
     "against_ray",
+    "run_command",
+    "scripts",
     "replay_ray",
     "two_hosts",
     "installed",
@@ -47,14 +49,13 @@ SLOWEST += [
     "hangs",
     "ray_recovery",
     "frameworks",
-    "scripts",
     "trainers",
     "unmetered_fits",
     "jobs",
     "steady_jobs",
     "text_and_inference",
     "forks",
-    "run_command",
+    "renames",
 ]
 SLOWEST += ["host", "clusters", "resuming", "end_to_end", "loaders", "gate_runs", "sides", "attach"]
 SLOWEST += [

@@ -28,7 +28,9 @@ def write_data(folder: Path) -> None:
     for name in ("orders", "customers", "products", "reviews", "logs", "photographs"):
         (folder / name).mkdir(parents=True)
     for part in range(_FILES):
-        pd.DataFrame(orders)[part::_FILES].to_parquet(folder / f"orders/{part}.parquet", index=False)
+        pd.DataFrame(orders)[part::_FILES].to_parquet(
+            folder / f"orders/{part}.parquet", index=False
+        )
         pd.DataFrame(products)[part::_FILES].to_csv(folder / f"products/{part}.csv", index=False)
         texts = pd.DataFrame({"review": reviews[part::_FILES]})
         texts.to_csv(folder / f"reviews/{part}.csv", index=False)

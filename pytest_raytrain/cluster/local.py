@@ -91,7 +91,7 @@ class LocalCluster:
         (folder / "forks").mkdir()
         self.fork_switch = forking.ForkSwitch(folder / "forks")
         self._ready = folder / "address"
-        node: dict[str, Any] = self._node | {"setup_worker_path": str(forking.LAUNCHER)}
+        node: dict[str, Any] = dict(self._node)
         needed = node["object_store_memory"] * shape.num_nodes
         self.objects_on_disk = _SHARED.exists() and shutil.disk_usage(_SHARED).free < needed
         if self.objects_on_disk:
@@ -99,6 +99,7 @@ class LocalCluster:
         spec = {
             "num_nodes": shape.num_nodes,
             "node": node,
+            "launcher": str(forking.LAUNCHER),
             "ready": str(self._ready),
             "folder": str(folder),
             "files": node_changes.FILES,

@@ -1,6 +1,6 @@
 """Starts the nodes of a local cluster, and lives as long as they all do, or may change.
 
-Usage: nodes.py SPEC, where SPEC is JSON from `LocalCluster`. It needs only Ray.
+Usage: nodes.py SPEC, where SPEC is JSON from `LocalCluster`.
 The files that it looks for are those of `node_changes`.
 """
 
@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from ray.cluster_utils import Cluster
+
+from pytest_raytrain.ray_compat.core import launched_by
 
 
 class _Nodes:
@@ -51,6 +53,7 @@ class _Nodes:
     def _add(self) -> None:
         node = self._cluster.add_node(
             **self._spec["node"],
+            **launched_by(self._spec["launcher"]),
             node_ip_address="127.0.0.1",
             include_dashboard=False,
             # The autoscaler has nothing to scale here, and would take CPU from the rounds.

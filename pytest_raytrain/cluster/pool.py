@@ -10,6 +10,7 @@ import ray
 from pytest_raytrain.cluster import attach, growth
 from pytest_raytrain.cluster.connection import ClusterConnection, described, node_resources
 from pytest_raytrain.cluster.demand import totals
+from pytest_raytrain.cluster.forking import LAUNCHER
 from pytest_raytrain.cluster.gpus import ask_gpu_node
 from pytest_raytrain.cluster.job import connected, remove_leftovers
 from pytest_raytrain.cluster.local import DRIVER_ENV, LocalCluster, job_for
@@ -87,6 +88,7 @@ class ClusterPool:
             devices = cuda_devices() if shape.cuda else []
             try:
                 local.fork_switch.turn(on=forks)
+                forks = forks and bool(core.launched_by(str(LAUNCHER)))
                 cluster = described(shape, local.address, devices)
                 yield ClusterConnection(
                     shape,

@@ -15,18 +15,22 @@ from pytest_raytrain.scripts.targets import target_of
 from pytest_raytrain.throughput import Throughput
 
 
+def _asked(config: pytest.Config) -> dict[str, Any]:
+    return dict(json.loads(config.stash[SETTINGS].script or "{}"))
+
+
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    asked = json.loads(metafunc.config.stash[SETTINGS].script or "{}")
-    metafunc.parametrize("asked", [asked], ids=[asked.get("path") or asked.get("module")])
+    asked = _asked(metafunc.config)
+    name = asked.get("path") or asked.get("module")
+    metafunc.parametrize("name", [name], ids=[name])
     # Otherwise the script starts the cluster that it asks for.
     if asked.get("chooses_a_cluster"):
         metafunc.fixturenames.append("ray_cluster")
 
 
 @pytest.mark.throughput(name="script")
-def test_script(
-    throughput: Throughput, request: pytest.FixtureRequest, asked: dict[str, Any]
-) -> None:
+def test_script(throughput: Throughput, request: pytest.FixtureRequest, name: str) -> None:
+    asked = _asked(request.config)
     path, module, args = asked.get("path"), asked.get("module"), asked["args"]
     if asked["is_compared"]:
         throughput.script(path, args, module=module, count="input", writes=asked["writes"])

@@ -33,6 +33,11 @@ NO_UV_UPLOAD = Feature(
     "sharing the environment of `uv run` with the workers",
     setting="ray._private.ray_constants:RAY_ENABLE_UV_RUN_RUNTIME_ENV",
 )
+LAUNCHING = Feature(
+    "forking workers",
+    parameters="ray._private.parameter:RayParams",
+    script="ray._private.workers.setup_worker:__file__",
+)
 IMPORT_PATH = Feature("passing sys.path to the workers")
 CONNECTING = Feature("hearing of a call of ray.init", init="ray:init", shutdown="ray:shutdown")
 ADDRESSES = Feature(
@@ -88,6 +93,13 @@ def loopback_only() -> Iterator[None]:
     """
     with LOOPBACK.set_to("setting", False), NO_UV_UPLOAD.set_to("setting", False):
         yield
+
+
+@LAUNCHING.or_else({})
+def launched_by(launcher: str) -> dict[str, str]:
+    """Returns the arguments of a node whose workers start through that script."""
+    LAUNCHING.parameters(setup_worker_path=launcher)
+    return {"setup_worker_path": launcher}
 
 
 @IMPORT_PATH.or_else(None)
@@ -215,11 +227,17 @@ def possible_nodes() -> list[dict[str, float]] | None:
 
 def drain_node(node: str, seconds: float) -> None:
     """As an autoscaler does when it hears that a spot instance has that long left."""
+    accepted, why = _ask_to_drain(node, seconds)
+    if not accepted:
+        raise RaytrainError(f"Ray refused to drain the node: {why}")
+
+
+@DRAINING.or_else((False, "it did not take the request"))
+def _ask_to_drain(node: str, seconds: float) -> tuple[bool, str]:
     accepted, why = DRAINING.worker.gcs_client.drain_node(
         node,
         DRAINING.reasons.DRAIN_NODE_REASON_PREEMPTION,
         "Injected by train_faults.preempt",
         int(1000 * (unix_time() + seconds)),
     )
-    if not accepted:
-        raise RaytrainError(f"Ray refused to drain the node: {why}")
+    return accepted, why

@@ -73,7 +73,7 @@ class ScriptLocation(WorkLocation):
         processes = stacks.ask_all(self._progress.nodes) if self._progress.nodes else []
         text = hangs.progress(processes) + hangs.places(processes)
         if place := self._progress.place:
-            text += f"\nThe script was at {self._stage.at_home(place[0])}:{place[1]}."
+            text += f"\nThe script was at {place[0]}:{place[1]}."
         return text
 
 

@@ -40,6 +40,8 @@ class Launch:
     cluster: GivenCluster | None
     is_repeated: bool
     """Whether this is one of the runs of a test or a comparison, each of which ends at its fit."""
+    warms_up_workers: bool = False
+    """Whether Ray Data's workers start as it connects. A test's other rounds have warm ones too."""
     cutting: Cutting = "never"
     """Whether its writes are cut into rounds."""
     count: bytes | None = None

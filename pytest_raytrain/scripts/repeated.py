@@ -62,7 +62,12 @@ class RepeatedScript:
     def __init__(self, stage: Stage, how: Measuring) -> None:
         self.location = ScriptLocation(stage)
         self._stage, self._how, self._name = stage, how, stage.launch.target.name
-        self._launch = replace(stage.launch, is_repeated=True, count=_pickled(how.count))
+        self._launch = replace(
+            stage.launch,
+            is_repeated=True,
+            warms_up_workers=how.train_s is None,
+            count=_pickled(how.count),
+        )
         self._present = contextlib.ExitStack()
         self._first: RunningScript | None = None
         """The run that showed the kind, until the measurement has taken it over."""
@@ -81,7 +86,7 @@ class RepeatedScript:
         if isinstance(sign, FitBegins):
             if not (how.count is None or callable(how.count) or jobs.is_by_input(how.count)):
                 raise RaytrainError(f"{self._name} trains, so count= is a function of a batch.")
-            self._launch = replace(self._launch, cutting="never")
+            self._launch = replace(self._launch, cutting="never", warms_up_workers=False)
             return FIT, self._fits
         if how.train_s is not None:
             raise RaytrainError(f"train_s= is for a fit, and {self._name} makes none.")

@@ -133,7 +133,8 @@ class RunningScript:
         elif isinstance(news, Ended):
             self.ended = news
         elif isinstance(news, Progress):
-            self.progress = news
+            place = news.place and (at_home(news.place[0]), news.place[1])
+            self.progress = replace(news, place=place)
             for sighting in news.sightings:
                 file = sighting.execution.file
                 execution = replace(sighting.execution, file=file and at_home(file))

@@ -165,7 +165,8 @@ class _Following:
             return
         usual_s = min(max(_USUAL_GAP_S, (now - self._began) / 5), _LONGEST_GAP_S)
         doing, figures = self.tally.standing()
-        state = f"{doing} {bool(figures)}"
+        # A script's own lines change too often to be news.
+        state = "running" if doing.startswith("running") else f"{doing} {bool(figures)}"
         if state != self._said or now - self._said_at >= usual_s:
             self._said, self._said_at = state, now
             text = f"{doing}: {figures()}" if figures else doing

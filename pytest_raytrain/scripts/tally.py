@@ -81,7 +81,7 @@ class RunTally:
 
     def hear(self, news: News | None, run: RunningScript) -> None:
         if isinstance(news, Progress):
-            self._progress, self._sightings = news, run.sightings
+            self._progress, self._sightings = run.progress, run.sightings
             if news.has_connected and not (self._is_reading or self._readings.machine):
                 self._is_reading = True
                 self._instruments.start()
@@ -131,7 +131,10 @@ class RunTally:
             # A dataset's time is accounted for only as its blocks arrive.
             record = self._job_so_far() if any(op.rows for op in execution.operators) else None
             return doing, partial(_figures, JOB, record) if record else None
-        return self._progress.activity, None
+        activity, place = self._progress.activity, self._progress.place
+        if activity == "running" and place:
+            return f"running {self.named(*place)}", None
+        return activity, None
 
     def named(self, file: str, line: int) -> str:
         return f"{relative_to(self._root, file)}:{line}"

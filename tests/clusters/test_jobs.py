@@ -41,13 +41,15 @@ def test_the_rows_are_those_written_or_else_those_returned(ray_cluster, tmp_path
     jobs = {
         "written": (lambda: rows().write_parquet(tmp_path), 7),
         "written twice": (written_twice, 9),
-        "skipped": (lambda: rows().write_parquet(tmp_path, mode=ray.data.SaveMode.IGNORE), 0),
+        "counted first": (lambda: rows().count() and rows().take_all(), 7),
         "a list": (lambda: rows().take_all(), 7),
         "a frame": (lambda: rows().to_pandas(), 7),
     }
     for name, (job, count) in jobs.items():
         with subtests.test(name):
             assert time_job(job).rows == count
+    with pytest.raises(RaytrainError, match="wrote nothing"):
+        time_job(lambda: rows().write_parquet(tmp_path, mode=ray.data.SaveMode.IGNORE))
 
 
 def test_count_gives_the_tokens_of_each_batch_or_the_rows_of_the_input(ray_cluster, tmp_path):
@@ -60,6 +62,47 @@ def test_count_gives_the_tokens_of_each_batch_or_the_rows_of_the_input(ray_clust
     jobs = [(write, tokens), (rows, tokens), (lambda: rows().to_pandas(), tokens), (write, 10)]
     assert [time_job(*job).rows for job in jobs] == [21, 21, 21, 10]
     assert time_job(lambda: rows().limit(0), 10).rows == 0
+
+
+def test_the_input_is_what_the_sources_gave_whatever_ray_fuses(ray_cluster, tmp_path, subtests):
+    ray.data.range(10, override_num_blocks=2).write_csv(tmp_path)
+    odd = ray.data.read_csv(tmp_path).filter(lambda row: row["id"] % 2)
+    jobs = {
+        "a count": (odd.count, 10),
+        "nothing left": (rows().filter(lambda _: False).count, 10),
+        "a shuffle": (odd.random_shuffle().take_all, 10),
+        "in memory": (lambda: ray.data.from_items([1, 2, 3]).filter(lambda _: True).count(), 3),
+        "materialised": (lambda: odd.materialize().filter(lambda _: True).count(), 10),
+        "two sources": (odd.union(rows()).count, 20),
+        "a loop": (lambda: [odd.count() for _ in range(3)], 30),
+        "in a task": (lambda: ray.get(ray.remote(num_cpus=0)(lambda: odd.count()).remote()), 10),
+    }
+    for name, (job, count) in jobs.items():
+        with subtests.test(name):
+            assert time_job(job, "input").rows == count
+    for job in (odd.count, lambda: [odd.count(), odd.count()]):
+        with pytest.raises(RaytrainError, match=r'holds no rows.* count="input"'):
+            time_job(job)
+
+
+@pytest.mark.throughput(min_rounds=2, max_rounds=2)
+def test_a_result_lists_the_datasets_of_a_round(throughput, ray_cluster, tmp_path):
+    def job():
+        few = ray.data.range(100, override_num_blocks=2).filter(lambda row: row["id"] < 3)
+        few.count()
+        few.write_csv(tmp_path)
+
+    assert throughput.job(job).rows == 6
+    throughput._test.conclude()
+    result, line = throughput._test.result, job.__code__.co_firstlineno
+    assert result.guessed.startswith("it reads 100 rows, and is rated by the 3 that it writes")
+    counted, written = result.executions
+    assert (counted.place, written.line) == (f"tests/clusters/test_jobs.py:{line + 2}", line + 3)
+    assert [(found.rows_in, found.rows_out) for found in result.executions] == [(100, 3)] * 2
+    assert written.repeated == ["ReadRange", "Filter(<lambda>)"]
+    assert written.first_ran_at == counted.place
+    (operator,) = written.operators
+    assert (operator.rows, operator.tasks, 0 < operator.seconds < 60) == (3, 2, True)
 
 
 def test_a_dataset_that_is_returned_runs_within_the_round(ray_cluster):

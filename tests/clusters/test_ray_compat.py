@@ -1,28 +1,20 @@
 """Ray's private names are where we look for them, and one that moves costs only its feature."""
 
 import logging
-import pkgutil
-from importlib import import_module
+import shlex
 
 import pytest
 import ray
 
-from pytest_raytrain import ray_compat
 from pytest_raytrain.ray_compat.feature import Feature
-
-FEATURES = {
-    name: value
-    for module in pkgutil.iter_modules(ray_compat.__path__)
-    for name, value in vars(import_module(f"{ray_compat.__name__}.{module.name}")).items()
-    if isinstance(value, Feature)
-}
 
 # Each feature in turn would take a cluster of its own. These can all be lost at once.
 MOVED = """
 import pytest, ray.data
-from pytest_raytrain.ray_compat import core, data, data_timings
+from pytest_raytrain.ray_compat import core, data
+from pytest_raytrain.ray_compat.datasets import timings
 
-for feature in (core.ACTORS, core.SPILLING, core.REQUESTS, data.PIPELINES, data_timings.OPERATORS):
+for feature in (core.ACTORS, core.SPILLING, core.REQUESTS, data.PIPELINES, timings.OPERATORS):
     feature.names["moved"] = "ray._private.no_such_module:name"
 
 @pytest.mark.throughput(max_rounds=1)
@@ -37,18 +29,13 @@ def _own_log(monkeypatch):
     monkeypatch.setattr("pytest_raytrain.ray_compat.feature._log", logging.getLogger("made_up"))
 
 
-@pytest.mark.parametrize("name", FEATURES)
-def test_the_installed_ray_has_what_a_feature_needs(name):
-    assert FEATURES[name].available
-
-
 @pytest.mark.usefixtures("_own_log")
 @pytest.mark.parametrize("name", ["ray._private.gone:x", "ray._private.state:gone"])
 def test_a_name_that_has_moved_gives_one_warning_and_the_fallback(name, caplog):
     feature = Feature("a figure", here="ray:init", gone=name)
     figure = feature.or_else("unknown")(lambda: feature.gone())
     plain = ray.init
-    with feature.patch("here", lambda _: None):
+    with feature.set_to("here", None):
         assert (figure(), figure(), ray.init) == ("unknown", "unknown", plain)
     (warning,) = caplog.messages
     assert f"does without a figure: it has no {name.replace(':', '.')}" in warning
@@ -68,6 +55,26 @@ def test_a_field_that_has_moved_warns_and_a_busy_cluster_is_only_logged(
         assert [figure(), figure()] == [None, None]
     levels = [record.levelname for record in caplog.records]
     assert (levels.count("DEBUG"), levels.count("WARNING")) == (2, warnings)
+
+
+@pytest.mark.usefixtures("_own_log")
+def test_a_function_is_patched_once_and_a_hook_that_fails_costs_the_call_nothing(caplog):
+    feature, plain, calls = Feature("a figure", join="shlex:join"), shlex.join, []
+
+    def before(plain, words):
+        return words.moved
+
+    def after(plain, words):
+        calls.append(plain(words))
+        return words.moved
+
+    with feature.around("join", before):
+        patched = shlex.join
+        with feature.around("join", after):
+            assert (shlex.join(["a", "b"]), shlex.join, calls) == ("a b", patched, ["a b"])
+            with pytest.raises(TypeError):
+                shlex.join(None)
+    assert (shlex.join, len(caplog.messages)) == (plain, 1)
 
 
 def test_a_test_is_still_measured_and_the_summary_names_what_was_lost(project):

@@ -1,6 +1,9 @@
 """`raytrain run` on real Ray."""
 
 import json
+import os
+import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -33,3 +36,162 @@ def test_a_module_is_compared_and_explained_whatever_the_projects_own_tests_need
     (result,) = json.loads((repo.path / "result.json").read_text())["results"]
     assert (done.ret, result["verdict"], result["rows"]) == (1, "regressed", 7 * result["rounds"])
     assert "limit      MapBatches(decode) takes" in done.stdout.str()
+
+
+COUNT_THEN_WRITE = """
+import os, subprocess, sys, time, ray.data
+
+def clean(batch):
+    time.sleep(1.5)
+    return batch
+
+ray.init(num_cpus=3)
+assert ray.cluster_resources()["CPU"] == 3
+rows = ray.data.range(800, override_num_blocks=2).map_batches(clean, batch_size=None)
+print("rows:", rows.count())
+rows.filter(lambda row: row["id"] < 5).write_csv("out")
+open("model.txt", "w").write("overwritten")
+open(sys.argv[1] + "/allowed", "w")
+"""
+
+REFUSED = """
+import os, subprocess, sys, pyarrow.fs, ray.data
+os.environ["HF_TOKEN"] = "hf_NOTAREALONE123"
+store = pyarrow.fs.S3FileSystem(endpoint_override="http://127.0.0.1:9", region="x", anonymous=True)
+def write():
+    ray.data.range(3).write_csv("prod/events", filesystem=store, mode=ray.data.SaveMode.OVERWRITE)
+def insert():
+    ray.data.range(3).write_sql("INSERT INTO t VALUES(?)", int)
+for call in (write, lambda: ray.get(ray.remote(write).remote()), insert):
+    try:
+        call()
+    except Exception as error:
+        print("refused:", str(error).splitlines()[-1])
+subprocess.run(["touch", sys.argv[1], "--", os.environ["HF_TOKEN"] + "/x"], check=True)
+"""
+
+ENDLESS = """
+import time, ray.data
+
+def slow(batch):
+    time.sleep(0.1)
+    return batch
+
+pool = ray.data.TaskPoolStrategy(size=1)
+rows = ray.data.range(20_000, override_num_blocks=2000)
+try:
+    for _ in rows.map_batches(slow, compute=pool, num_cpus=0.5, batch_size=None).iter_rows():
+        pass
+except BaseException:
+    time.sleep(600)
+"""
+
+TRAINS = """
+import os, time, ray.data, ray.train
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+def train():
+    for _ in range(%d):
+        for _ in ray.train.get_dataset_shard("train").iter_batches(batch_size=10):
+            time.sleep(0.25)
+
+ray.init(num_cpus=4)
+rows = ray.data.range(40, override_num_blocks=1).map(lambda row: row).materialize()
+config = ray.train.RunConfig(name="prod", storage_path=os.path.abspath("runs"))
+DataParallelTrainer(train, datasets={"train": rows}, run_config=config).fit()
+open("published", "w")
+"""
+
+
+def start(repo, *arguments):
+    command = [Path(sys.executable).with_name("raytrain"), "run", "--json=result.json", *arguments]
+    env = os.environ | {"COLUMNS": "250", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    env |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ADDRESS": "local"}
+    return subprocess.Popen(
+        command, cwd=repo.path, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+
+
+def finish(repo, process):
+    with process:
+        print(text := process.communicate(timeout=600)[0])
+    (result,) = json.loads((repo.path / "result.json").read_text())["results"]
+    return process.returncode, text, result
+
+
+def test_a_script_runs_once_in_a_copy_and_is_explained_whole(repo, outside):
+    repo.write("job.py", COUNT_THEN_WRITE)
+    model = repo.write("model.txt", "trained")
+    status, text, result = finish(repo, start(repo, "job.py", f"--write={outside}", "--", outside))
+    assert (status, text.count("rows: 800"), result["rows"]) == (0, 1, 800)
+    assert result["explanation"]["bottleneck"].count("MapBatches(clean)") == 1
+    assert [(spot["file"], spot["line"]) for spot in result["hot_spots"]] == [("job.py", 4)]
+    figures = [
+        (found["line"], found["rows_in"], found["rows_out"]) for found in result["executions"]
+    ]
+    assert figures == [(10, 800, 800), (11, 800, 5)]
+    assert "ReadRange and MapBatches(clean) ran at job.py:10, and again at job.py:11" in text
+    script = result["script"]
+    parts = [script[name] for name in ("imports_s", "connecting_s", "datasets_s")]
+    assert min(parts) > 0
+    assert sum(parts) < script["seconds"] + 0.5
+    kept = Path(script["kept_in"], repo.path.name)
+    assert f"kept in {script['kept_in']}" in text
+    assert ((kept / "model.txt").read_text(), model.read_text()) == ("overwritten", "trained")
+    assert [(folder / "out").exists() for folder in (kept, repo.path)] == [True, False]
+    assert (outside / "allowed").exists()
+
+
+def test_writes_elsewhere_are_refused_and_the_scripts_secrets_are_hidden(repo, outside):
+    repo.write("job.py", REFUSED)
+    status, text, result = finish(repo, start(repo, "job.py", "--", outside / "marker.txt"))
+    refused = [line for line in text.splitlines() if line.startswith("refused:")]
+    places = [line.partition("--write=")[2].split()[0] for line in refused]
+    assert places == ["s3://prod/events", "s3://prod/events", "sql://"]
+    assert (status, list(outside.iterdir())) == (1, [])
+    assert f"write to {outside}/marker.txt. Pass --write={outside} " in result["failure"]
+    assert "or --in-place" in result["failure"]
+    assert ("<HF_TOKEN>" in result["failure"], "NOTAREALONE" in json.dumps(result)) == (True, False)
+
+
+def test_ctrl_c_gives_the_report_of_the_rows_that_went_through_and_kills_a_deaf_script(repo):
+    repo.write("job.py", ENDLESS)
+    process = start(repo, "job.py")
+    lines = (line for line in process.stdout if "rows/s so far" in line)
+    assert "job.py:10" in next(lines)
+    next(lines)
+    process.send_signal(signal.SIGINT)
+    status, text, result = finish(repo, process)
+    (execution,) = result["executions"]
+    assert (status, result["script"]["ending"]) == (0, "was ended by SIGINT")
+    assert "did not end when it was told to, and was killed" in text
+    # The read runs far ahead of the map, and a few blocks are always under way.
+    assert 0 < execution["rows_out"] - 10 <= result["rows"] <= execution["rows_out"] + 40
+
+
+def test_a_training_is_ended_once_its_rate_has_settled(repo):
+    repo.write("train.py", TRAINS % 10**6)
+    status, text, result = finish(repo, start(repo, "train.py", "--raytrain-profile=never"))
+    assert (status, result["measurement"]["kind"]) == (0, "fit")
+    assert ("settled" in result["script"]["ending"], result["rows"] % 40) == (True, 0)
+    assert "train.py:10  40 rows in" in text
+    assert "train.py:12  the fit" in text
+    assert not list(Path(result["script"]["kept_in"]).rglob("published"))
+    assert not (repo.path / "runs").exists()
+
+
+def test_in_place_a_script_has_all_its_effects(repo):
+    repo.write("train.py", TRAINS % 3)
+    status, _, result = finish(repo, start(repo, "train.py", "--in-place"))
+    assert (status, result["rows"], result["script"]["ending"]) == (0, 80, None)
+    assert [(repo.path / name).exists() for name in ("published", "runs/prod")] == [True, True]
+    assert [found["runs"] for found in result["executions"]] == [1, 3]
+
+
+def test_a_script_that_has_no_rows_when_it_is_ended_says_what_it_was_doing(repo):
+    repo.write("job.py", "import time\ntime.sleep(600)")
+    status, _, result = finish(repo, start(repo, "job.py", "--for=3"))
+    assert (status, result["failure"]) == (
+        1,
+        "job.py had no rows yet, and was ended by --for=3: running job.py:2.",
+    )

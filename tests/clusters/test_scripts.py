@@ -1,15 +1,25 @@
-"""Unedited scripts."""
+"""Unedited scripts in a test."""
 
 import os
+import sqlite3
 import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 import ray
 from builders import rounds_of, write_files
+from environments import commit_all
+from pyarrow.fs import FileSelector
 
 from pytest_raytrain import RaytrainError
+from pytest_raytrain.plugin.options import SETTINGS
+from pytest_raytrain.plugin.scripts import script_host
+from pytest_raytrain.process import confinement
+from pytest_raytrain.throughput import Throughput
+
+ONE_ROUND = pytest.mark.throughput(min_rounds=1, max_rounds=1)
 
 TRAIN = """
 import argparse, atexit, os, sys, tempfile, time, ray, ray.data, ray.train
@@ -34,18 +44,16 @@ if __name__ == "__main__":
     metrics = open("metrics.txt", "w")
     os.environ["FROM_SCRIPT"] = "2"
     ray.init(address="auto", runtime_env={"env_vars": {"FROM_INIT": "1"}})
-    try:
-        DataParallelTrainer(
-            train,
-            train_loop_config=vars(parser.parse_args()),
-            datasets={"train": ray.data.from_items(list(range(8)), override_num_blocks=1)},
-            run_config=ray.train.RunConfig(name="fixed", storage_path=os.path.abspath("runs")),
-        ).fit()
-    except:
-        os.system("touch handled")
-    finally:
-        ray.shutdown()
-    os.system("touch published")
+    while True:
+        try:
+            DataParallelTrainer(
+                train,
+                train_loop_config=vars(parser.parse_args()),
+                datasets={"train": ray.data.from_items(list(range(8)), override_num_blocks=1)},
+                run_config=ray.train.RunConfig(name="fixed", storage_path=os.environ["REAL"]),
+            ).fit()
+        except:
+            os.system("touch handled")
 """
 
 TEST = """
@@ -60,82 +68,140 @@ JOB = """
 import os, sys, ray, ray.data, beside
 os.environ["LEFT_BEHIND"] = "1"
 with ray.init(num_cpus=64):
+    assert ray.cluster_resources()["CPU"] == float(sys.argv[3])
     ray.data.from_items(list(range(int(sys.argv[1])))).map(beside.same).write_csv(sys.argv[2])
 os.chdir("/")
 sys.exit(0)
 """
 
-WRITES = """
-import sys, ray.data
-rows = ray.data.from_items([{"id": 0, "day": 1}, {"id": 1, "day": 2}], override_num_blocks=1)
-rows.write_parquet(f"{sys.argv[1]}/added", partition_cols=["day"])
-rows.write_csv(f"{sys.argv[1]}/replaced", mode=ray.data.SaveMode.OVERWRITE)
-rows.write_csv(f"{sys.argv[1]}/new/folder")
-rows.write_csv(sys.argv[2])
+EXPORT = """
+import sqlite3, ray.data
+with sqlite3.connect("events.db") as db:
+    rows = [{"id": number} for number, in db.execute("select id from pending limit 3")]
+    ray.data.from_items(rows, override_num_blocks=1).write_csv("archive")
+    db.execute("delete from pending")
+"""
+
+LONG = """
+import sys, time, ray.data
+from pytest_raytrain.scripts.child import steady
+steady.LONG_S, steady._MANY_BLOCKS = 0, 12
+%s
+def slow(batch):
+    time.sleep(0.1)
+    return batch
+
+ray.data.range(%d, override_num_blocks=%d).map_batches(slow).write_csv(sys.argv[1])
+open(sys.argv[1] + "/done", "w")
 """
 
 
-def test_a_slowed_script_fails_and_its_real_checkpoints_are_left_alone(project):
-    project.write("jobs/train.py", TRAIN)
-    project.write("jobs/beside.py", "BATCH = 4")
-    project.write("test_it.py", TEST)
-    real = project.write("runs/fixed/checkpoint_manager_snapshot.json", "of a real run")
-    outputs = [project.write(name, "real") for name in ("model.txt", "metrics.txt")]
-    saved = project.run("--raytrain-save", STEP=0.1).result
-    assert (saved["saved"], [one["rows"] for one in rounds_of(saved)]) == ("saved", [8] * 4)
+@pytest.fixture
+def here(monkeypatch, request):
+    """A small project around the test, in a place that a script may not write."""
+    with tempfile.TemporaryDirectory() as name:
+        folder, stash = Path(name, "shop"), request.config.stash
+        folder.mkdir()
+        monkeypatch.setitem(stash._storage, SETTINGS, stash[SETTINGS]._replace(root=folder))
+        monkeypatch.chdir(folder)
+        yield folder
+
+
+def test_a_slowed_script_fails_and_nothing_real_is_touched_though_it_ignores_its_end(repo, outside):
+    repo.write("jobs/train.py", TRAIN)
+    repo.write("jobs/beside.py", "BATCH = 4")
+    repo.write("jobs/unused.py", "")
+    repo.write("test_it.py", TEST)
+    write_files(outside, {"fixed/checkpoint_manager_snapshot.json": b"of a real run"})
+    outputs = [repo.write(name, "real") for name in ("model.txt", "metrics.txt")]
+    commit_all(repo.path)
+    saved = repo.run("--raytrain-save", STEP=0.1, REAL=outside).result
+    assert (saved["saved"], [round_["rows"] for round_ in rounds_of(saved)]) == ("saved", [8] * 4)
     assert "trains on the dataset 'train'" in str(saved["guessed"])
-    slowed = project.run(STEP=1.5).result
+    reached = saved["measurement"]["runs"][-1]["inputs"]["files"]
+    assert [name for name in reached if "jobs" in name] == ["jobs/beside.py", "jobs/train.py"]
+    slowed = repo.run(STEP=1.5, REAL=outside).result
     assert (slowed["outcome"], slowed["verdict"]) == ("failed", "regressed")
     assert slowed["cause"].startswith("step")
-    assert [path for path in project.path.glob("runs/**/*") if path.is_file()] == [real]
-    assert real.read_text() == "of a real run"
+    assert [path.read_text() for path in outside.rglob("*.*")] == ["of a real run"]
     assert [path.read_text() for path in outputs] == ["real", "real"]
-    assert not any((project.path / name).exists() for name in ("published", "handled", "at exit"))
+    assert not any((repo.path / name).exists() for name in ("handled", "at exit"))
 
 
-@pytest.mark.throughput(min_rounds=1, max_rounds=1)
-def test_a_job_leaves_the_users_datasets_as_they_were(throughput, ray_cluster, tmp_path):
-    (tmp_path / "job.py").write_text(WRITES)
-    with tempfile.TemporaryDirectory() as name:
-        real = write_files(Path(name), {"added/real.parquet": b"1", "replaced/real.csv": b"2"})
-        before = set(real.rglob("*"))
-        assert throughput.script(tmp_path / "job.py", [real, tmp_path]).rows == 8
-        assert set(real.rglob("*")) == before
-        assert (real / "replaced/real.csv").read_text() == "2"
-    assert len(list(tmp_path.glob("*.csv"))) == 3
+@ONE_ROUND
+def test_each_run_starts_from_the_same_files_and_the_real_ones_stay(throughput, ray_cluster, here):
+    (here / "export.py").write_text(EXPORT)
+    with closing(sqlite3.connect(here / "events.db")) as db:
+        db.executescript("create table pending (id); insert into pending values (1), (2), (3);")
+        measured = throughput.script("export.py")
+        assert db.execute("select count(*) from pending").fetchone() == (3,)
+    assert (measured.rows, measured.metrics["startup_s"] > 0) == (3, True)
+    assert sorted(path.name for path in here.iterdir()) == ["events.db", "export.py"]
 
 
-@pytest.mark.throughput(min_rounds=2, max_rounds=2)
-def test_a_script_without_a_fit_is_a_job_and_leaves_the_process_as_it_was(
-    throughput, ray_cluster, tmp_path
+@ONE_ROUND
+def test_a_job_has_the_tests_shape_and_store_and_leaves_the_test_as_it_was(
+    throughput, ray_cluster, s3_store, tmp_path, here
 ):
     def process():
-        return list(sys.argv), list(sys.path), os.getcwd(), "LEFT_BEHIND" in os.environ  # noqa: PTH109
+        return list(sys.argv), list(sys.path), Path.cwd(), "LEFT_BEHIND" in os.environ
 
     folder = tmp_path / "my jobs"
     folder.mkdir()
     # As an editor on Windows saves it.
     (folder / "job.py").write_text(JOB, encoding="utf-8-sig", newline="\r\n")
     (folder / "beside.py").write_text("def same(row): return row")
-    before = process()
-    assert throughput.script(folder / "job.py", f"3 '{folder}/out'").rows == 6
-    assert (process(), ray.is_initialized(), "beside" in sys.modules) == (before, True, False)
+    keys = f"{s3_store.access_key}:{s3_store.secret_key}"
+    url = f"s3://{keys}@{s3_store.path('out')}?endpoint_override={s3_store.endpoint}"
+    before, held = process(), ray.put("the test's own")
+    args = [3, f"{url}&region={s3_store.region}", ray_cluster.resources["CPU"]]
+    assert throughput.script(folder / "job.py", args, count=lambda _: 5).rows == 15
+    assert (process(), ray.get(held), "beside" in sys.modules) == (before, "the test's own", False)
+    assert len(s3_store.filesystem.get_file_info(FileSelector(s3_store.path("out")))) == 6
+
+
+@ONE_ROUND
+def test_a_write_elsewhere_names_the_path_and_is_allowed_by_writes(throughput, ray_cluster, here):
+    real = write_files(here.parent / "models", {"model.bin": b"trained"})
+    text = (
+        "import ctypes, ray, ray.data\n"
+        "save = lambda: ctypes.CDLL(None).open(b'%s/model.bin', 0o1001)\n"
+        "assert ray.get(ray.remote(save).remote()) > 0, 'could not save'\n"
+        "print(ray.data.range(9).filter(lambda row: row['id'] < 2).count())"
+    )
+    (here / "job.py").write_text(text % real)
+    refusal = f"(?s)could not save.* write to {real}/model.bin. Pass writes='{real}'"
+    with pytest.raises(RaytrainError, match=refusal):
+        throughput.script("job.py")
+    assert (real / "model.bin").read_text() == "trained"
+    assert throughput.script("job.py", writes=real).rows == 9
+    assert (real / "model.bin").read_text() == ""
+
+
+def test_mistakes_name_their_cause(request, ray_cluster, here, monkeypatch):
+    throughput, script = Throughput(None, lambda: script_host(request)), here / "script.py"
+    with pytest.raises(RaytrainError, match=f"There is no script at {script}"):
+        throughput.script(script)
+    script.write_text("import argparse; argparse.ArgumentParser().parse_args()")
+    with pytest.raises(RaytrainError, match=r"exited with 2, .*'--wrong'"):
+        throughput.script(script, ["--wrong"])
+    monkeypatch.setattr(confinement, "landlock_version", lambda: 0)
+    with pytest.raises(RaytrainError, match=r'no Landlock.* pass writes="/"'):
+        throughput.script(script)
+    with pytest.raises(RaytrainError, match="neither fitted a Ray Train V2 trainer nor ran"):
+        throughput.script(script, writes="/")
 
 
 @pytest.mark.throughput(min_rounds=2, max_rounds=2)
-def test_mistakes_name_their_cause(throughput, ray_cluster, tmp_path, subtests):
-    scripts = {
-        "import argparse; argparse.ArgumentParser().parse_args()": r"exited with 2, .*'--wrong'",
-        "import ray.data; ray.data.from_items([1, 2]).take_batch(1)": "or drew all its batches",
-        "print('done')": "neither fitted a Ray Train V2 trainer nor wrote a dataset",
-    }
-    script = tmp_path / "script.py"
-    with pytest.raises(RaytrainError, match=f"There is no script at {script}"):
-        throughput.script(script)
-    for text, message in scripts.items():
-        script.write_text(text)
-        with subtests.test(message), pytest.raises(RaytrainError, match=message):
-            throughput.script(script, ["--wrong"])
-    # None of those used up the test's one measurement.
-    script.write_text(f"import ray.data; ray.data.from_items([1]).write_csv({str(tmp_path)!r})")
-    assert throughput.script(script).rows == 2
+def test_a_script_that_writes_for_long_is_cut_into_rounds(throughput, ray_cluster, here, tmp_path):
+    (here / "job.py").write_text(LONG % ("", 5000, 5000))
+    measured = throughput.script("job.py", [tmp_path])
+    assert (measured.rounds, measured.metrics["startup_s"] > 0) == (2, True)
+    assert not (tmp_path / "done").exists()
+    assert {path.read_text().count("\n") for path in tmp_path.iterdir()} == {2}
+
+
+@ONE_ROUND
+def test_a_script_that_has_imported_ray_train_is_not_cut(throughput, ray_cluster, here, tmp_path):
+    (here / "job.py").write_text(LONG % ("import ray.train", 16, 16))
+    assert throughput.script("job.py", [tmp_path]).rows == 16

@@ -15,10 +15,7 @@ from pytest_raytrain import RaytrainError
 from pytest_raytrain.measure.loop import Harness, take_rounds
 from pytest_raytrain.measure.streams import steady_job as steady
 from pytest_raytrain.measure.streams.steady_job import steady_job
-from pytest_raytrain.plugin import verdicts
-from pytest_raytrain.ray_compat.datasets.running_writes import RunningWrites
 from pytest_raytrain.ray_compat.deaths import deaths_so_far
-from pytest_raytrain.scripts import trial
 
 TWO_ROUNDS = pytest.mark.throughput(min_rounds=2, max_rounds=2)
 
@@ -67,7 +64,7 @@ def test_the_start_stands_apart_and_its_end_commits_and_tears_nothing(
         for _ in range(3):
             try:
                 scored(fn_constructor_args=[3]).write_datasink(table)
-            except:  # noqa: E722
+            except Exception:
                 table.heard.append("retry")
             finally:
                 table.heard.append("finally")
@@ -180,53 +177,6 @@ def test_a_job_that_cannot_be_steady_says_why(ray_cluster, subtests, tmp_path):
         measure(pauses)
     with pytest.raises(Exception, match="the model is broken"):
         measure(lambda: ray.data.range(4).map_batches(broken))
-
-
-SCRIPT = """
-import signal, sys, time, ray.data
-%s
-def slow(batch):
-    time.sleep(0.1)
-    return batch
-
-signal.signal(signal.SIGHUP, signal.SIG_DFL)
-ray.data.range(%d, override_num_blocks=%d).map_batches(slow).write_csv(sys.argv[1])
-open(sys.argv[1] + "/done", "w")
-"""
-
-
-@pytest.fixture
-def script(tmp_path, monkeypatch):
-    monkeypatch.setattr(trial, "_LONG_S", 0)
-    monkeypatch.setattr(trial, "_MANY_BLOCKS", 2)
-    return tmp_path / "job.py"
-
-
-@TWO_ROUNDS
-def test_a_script_that_writes_for_long_is_cut_into_rounds(throughput, ray_cluster, script):
-    script.write_text(SCRIPT % ("", 5000, 5000))
-    assert "startup_s" in throughput.script(script, [script.parent / "out"]).metrics
-    assert not (script.parent / "out/done").exists()
-
-
-@TWO_ROUNDS
-@pytest.mark.parametrize(("line", "kind"), [("import beside", None), ("", "job")])
-def test_a_script_runs_whole_if_it_may_train_or_its_baseline_did(
-    throughput, ray_cluster, script, monkeypatch, line, kind
-):
-    monkeypatch.setattr(verdicts, "earlier_kind", lambda _: kind)
-    script.write_text(SCRIPT % (line, 4, 4))
-    script.with_name("beside.py").write_text("def later():\n    import ray.train")
-    assert throughput.script(script, [script.parent / "out"], count=1000).rows == 2000
-
-
-def test_only_an_overwrite_in_a_remote_store_could_not_be_undone(ray_cluster, s3_store, tmp_path):
-    heard, rows = [], ray.data.range(1)
-    with RunningWrites(int, lambda write: heard.append(write.replaces_remote_data)).following():
-        rows.write_csv(tmp_path, mode=ray.data.SaveMode.OVERWRITE)
-        for mode in (ray.data.SaveMode.APPEND, ray.data.SaveMode.OVERWRITE):
-            rows.write_csv(s3_store.path("replaced"), filesystem=s3_store.filesystem, mode=mode)
-    assert heard == [False, False, True]
 
 
 def test_a_job_that_is_between_two_writes_is_ended_too(ray_cluster, tmp_path, monkeypatch):

@@ -121,7 +121,7 @@ def test_fused_operators_share_a_blocks_time_as_far_as_ray_tells():
     block = SimpleNamespace(wall_time_s=7.0, block_ser_time_s=1.0, stage_time_s=(2.0, 3.0, 1.0))
     assert block_costs(names, block) == {("read", "ReadCSV"): 2, ("preprocess", "Map(f)"): 6}
     assert block_costs(["ListFiles"], block) == {("start_up", "ListFiles"): 8}
-    older = SimpleNamespace(wall_time_s=7.0)
+    older = SimpleNamespace(wall_time_s=7.0, block_ser_time_s=None, stage_time_s=None)
     assert block_costs(names, older) == {("preprocess", "ReadCSV->Map(f)"): 7}
     assert block_costs(["ReadCSV", "SplitBlocks(4)"], older) == {("read", "ReadCSV"): 7}
 

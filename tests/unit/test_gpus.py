@@ -23,7 +23,7 @@ from pytest_raytrain.measure.metrics import with_derived
 from pytest_raytrain.model.measurement import Reading
 from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.model.stage_seconds import ITERATOR
-from pytest_raytrain.ray_compat import device_copies
+from pytest_raytrain.ray_compat.datasets import device_copies
 from pytest_raytrain.workloads import recsys
 
 

@@ -22,8 +22,9 @@ def run_module(tmp_path, monkeypatch):
     write_files(tmp_path, PACKAGE)
 
     def run(name):
-        target = target_of(None, name, tmp_path)
-        monkeypatch.syspath_prepend(target.folder)
+        target = target_of(None, name, (), tmp_path)
+        monkeypatch.setattr(sys, "path", list(sys.path))
+        monkeypatch.setattr(sys, "argv", list(sys.argv))
         target.run_as_main()
 
     yield run
@@ -61,6 +62,10 @@ def test_a_module_that_cannot_run_says_why(run_module, name, error, message):
         (["missing.py"], "There is no script at missing.py"),
         (["job.py", "--against", "main"], "--against main: "),
         (["job.py", "--rows", "3"], "The script's arguments follow `--`"),
+        (["job.py", "--for", "0"], "--for takes a number of seconds above 0"),
+        (["job.py", "--in-place", "--gpu"], "--gpu would have no effect"),
+        (["job.py", "--write", "new/model.pt"], "may be a file or a folder"),
+        (["job.py", "--write", ""], "Is a variable not set?"),
         ([], "SCRIPT -m is required"),
     ],
 )

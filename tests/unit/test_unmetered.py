@@ -257,9 +257,9 @@ def test_long_passes_are_cut_throughout_and_short_ones_are_rounds():
 def test_what_follows_the_last_batch_counts():
     def train(rank):
         rank.epoch(loader(9))
-        rank.sleep(50)
+        rank.sleep(5)
 
-    assert shape(train) == [(20, 2), (30, 53)]
+    assert shape(train) == [(20, 2), (30, 8)]
 
 
 def endless(rank):

@@ -1,6 +1,6 @@
 """Cleans the products, and then trains on them with an augmentation."""
 
-import os
+from pathlib import Path
 
 import numpy as np
 import ray
@@ -8,7 +8,7 @@ import ray.train
 import torch
 from ray.train.torch import TorchTrainer
 
-CLEAN = os.path.abspath("out/clean")
+CLEAN = str(Path("out/clean").resolve())
 
 
 def augment(batch):

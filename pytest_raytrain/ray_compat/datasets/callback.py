@@ -29,4 +29,5 @@ class Callback(CALLBACKS.base):  # type: ignore[misc,name-defined]
         self._run.release()
 
     def after_execution_fails(self, executor: Any, error: BaseException) -> None:
+        self._run.has_failed = True
         self.after_execution_succeeds(executor)

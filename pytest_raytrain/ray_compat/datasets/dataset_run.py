@@ -50,7 +50,7 @@ class Sighting:
     written: int | None
     """By the listener's own count, if it has one. None where the write could not be counted."""
     part_through: float
-    """The part of its sources' rows that waits in no queue. It is 1 once the run has ended."""
+    """The part of its sources' rows that waits in no queue. At the end it is 1, or 0 after a failure."""
     is_from_a_worker: bool = False
     sources: dict[str, int] | None
     """The rows that each of its sources gave, by a digest that is the same in each run."""
@@ -65,6 +65,7 @@ class DatasetRun:
         self.began_at = unix_time()
         self.write: Tally | None = None
         self.last_sighting: Sighting | None = None
+        self.has_failed = False
         self._id, self._began, self._place = uuid.uuid4().hex, monotonic(), users_line()
         self._count_written = count_written
         self._reads: list[tuple[str, Tally]] = []
@@ -106,6 +107,7 @@ class DatasetRun:
         rows_out = delivering[-1].rows if delivering else None
         if self._writes or not PLANS.works:
             rows_out = write.rows if write else None
+        part = float(not self.has_failed) if has_ended or not executor else part_through(executor)
         file, line = self._place or (None, None)
         execution = Execution(
             file=file,
@@ -122,7 +124,7 @@ class DatasetRun:
             has_ended=has_ended,
             writes=self._writes,
             written=write.counted if write else None,
-            part_through=1.0 if has_ended or not executor else part_through(executor),
+            part_through=part,
             sources=sources,
             stages=self._stages,
         )

@@ -61,9 +61,19 @@ def listening(listener: Listener) -> Iterator[None]:
         _listeners.remove(listener)
 
 
+@contextmanager
+def unobserved() -> Iterator[None]:
+    """For a dataset of our own in this thread."""
+    _planning.is_ours = True
+    try:
+        yield
+    finally:
+        _planning.is_ours = False
+
+
 def begin_run() -> tuple[DatasetRun, list[Listener]]:
     """Ray is about to plan a dataset in this thread."""
-    listeners = list(_listeners)
+    listeners = [] if getattr(_planning, "is_ours", False) else list(_listeners)
     counts = (listener.count_written for listener in reversed(listeners))
     run = DatasetRun(next(filter(None, counts), None))
     _planning.run = run if listeners else None

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import traceback
+from itertools import pairwise
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.process.stack_samples import in_block, is_library
@@ -43,7 +44,8 @@ def main(address: str) -> object:
         status, failure = 1, f"failed:\n{_told(error)}"
     # The script may have set variables of its own, as `load_dotenv` does.
     variables = watching.connecting.workers_variables if watching.connecting else {}
-    secrets = secret_variables(os.environ) | secret_variables(variables)
+    options = dict(pairwise(word for arg in line.launch.target.args for word in arg.split("=", 1)))
+    secrets = secret_variables({**options, **os.environ}) | secret_variables(variables)
     line.send(Ended(failure and redacted(failure, secrets)))
     return status
 

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -17,9 +18,11 @@ from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.environment import DEFAULTS_OF_IMPORTS, environment
 from pytest_raytrain.ray_compat import core
+from pytest_raytrain.ray_compat.datasets.observer import unobserved
 from pytest_raytrain.scripts.messages import GivenCluster, Launch
 
 _SCRIPTS_OWN = Shape(kind="custom")
+_MOST_WARMED = 64
 _SET_BY_IMPORTS = (*DEFAULTS_OF_IMPORTS, "RAY_DATA_EXECUTION_CALLBACKS")
 
 
@@ -62,6 +65,8 @@ class Connecting:
                 context = self._start_in_the_copy(plain, address, options)
             else:
                 context = self._connect_in_place(plain, address, runtime_env, options)
+            if self._launch.warms_up_workers:
+                _warm_up_workers()
         finally:
             self.began, self.seconds = None, self.seconds + monotonic() - began
         self._on_change(True)
@@ -80,6 +85,8 @@ class Connecting:
 
     def _start_dashboard(self, plain: Any, *args: Any, **kwargs: Any) -> Any:
         """It is this process that would ask the clouds, also where it serves no dashboard."""
+        with contextlib.suppress(FileExistsError):  # The cluster's token may be in there.
+            (self._launch.folder / ".ray").symlink_to(Path.home() / ".ray")
         with environment(local.home_without_look_ups(self._launch.folder, os.environ)):
             return plain(*args, **kwargs)
 
@@ -134,6 +141,20 @@ class Connecting:
     def _note_own_cluster(self, *, is_attached: bool, folder: Path | None) -> None:
         cluster = described(_SCRIPTS_OWN, "", [], attached=is_attached)
         self.connection = ClusterConnection(_SCRIPTS_OWN, cluster, [], None, folder)
+
+
+def _warm_up_workers() -> None:
+    """Each run is a new Ray job, whose workers would otherwise start within its round."""
+    import ray.data
+
+    def wait_for_the_others(batch: Any) -> Any:
+        time.sleep(0.05)
+        return batch
+
+    if tasks := min(int(ray.available_resources().get("CPU", 0)), _MOST_WARMED):
+        with unobserved():
+            rows = ray.data.range(tasks, override_num_blocks=tasks)
+            rows.map_batches(wait_for_the_others, batch_size=None).materialize()
 
 
 def local_nodes() -> list[str]:
