@@ -6,14 +6,12 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import ray
-import ray.data
 
 from pytest_raytrain.cluster.handle import Cluster
 from pytest_raytrain.cluster.on_node import live_nodes, on_node
 from pytest_raytrain.cluster.shape import Shape
 from pytest_raytrain.measure.batches import TimedPass
 from pytest_raytrain.process.environment import environment
-from pytest_raytrain.ray_compat.data import set_data_context
 
 T = TypeVar("T")
 
@@ -84,7 +82,7 @@ class GpuConsumer:
 
 
 def _call(work: Callable[[], TimedPass], context: Any, variables: dict[str, str]) -> TimedPass:
-    set_data_context(context)
+    _use_context(context)
     with environment(variables):
         return work()
 
@@ -92,6 +90,13 @@ def _call(work: Callable[[], TimedPass], context: Any, variables: dict[str, str]
 def _iterate(
     work: Callable[[], Generator[T]], context: Any, variables: dict[str, str]
 ) -> Generator[T]:
-    set_data_context(context)
+    _use_context(context)
     with environment(variables):
         yield from work()
+
+
+def _use_context(context: Any) -> None:
+    # A script loads this module, and may set variables for Ray Data before it imports that.
+    from pytest_raytrain.ray_compat.data import set_data_context
+
+    set_data_context(context)

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pytest_raytrain.cluster import forking, node_changes
+from pytest_raytrain.cluster import forking, node_changes, worker_stacks
 from pytest_raytrain.cluster.shape import WORKER_BYTES, Shape
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.machine import cpu_limit, memory_limit
@@ -27,7 +27,6 @@ _LEAST_CPUS = 2
 _SHARED = Path("/dev/shm")
 _SMALLEST_SHARED = 2 * 2**30
 _PRELOAD = "RAY_preload_python_modules"
-_WATCHING = [f"{__package__}.serving_stacks", "pytest_raytrain.ray_compat.datasets.posting_worker"]
 # The workers that a node starts with would come too early to be forks with the test's libraries.
 _NO_PRESTART = {"RAY_enable_worker_prestart": "0"}
 
@@ -143,7 +142,7 @@ def job_for(runtime_env: Mapping[str, Any]) -> Any:
 
 def preloading(env: Mapping[str, str], *modules: str) -> dict[str, str]:
     """Returns the variable with which each worker imports what watches it, and those modules."""
-    named = [*env.get(_PRELOAD, "").split(","), *_WATCHING, *modules]
+    named = [*env.get(_PRELOAD, "").split(","), *worker_stacks.WATCHING, *modules]
     return {_PRELOAD: ",".join(dict.fromkeys(filter(None, named)))}
 
 

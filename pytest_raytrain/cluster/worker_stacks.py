@@ -12,7 +12,8 @@ from pytest_raytrain.cluster import submitted
 from pytest_raytrain.cluster.on_node import live_nodes, on_node
 from pytest_raytrain.process import stacks
 
-SERVING = f"{__package__}.serving_stacks"
+WATCHING = [f"{__package__}.serving_stacks", "pytest_raytrain.ray_compat.datasets.posting_worker"]
+"""Each worker imports these modules as it starts."""
 _HOOK = "worker_process_setup_hook"
 _ANSWER_S = 30
 _NAME_LENGTH = 24
@@ -46,7 +47,8 @@ def with_serving(runtime_env: Mapping[str, Any]) -> dict[str, Any]:
     def serve_and_set_up() -> None:
         # It travels by value, since a task's own runtime_env may leave this package out.
         with contextlib.suppress(ImportError):
-            importlib.import_module(SERVING)
+            for module in WATCHING:
+                importlib.import_module(module)
         if own:
             (pkgutil.resolve_name(own) if isinstance(own, str) else own)()
 

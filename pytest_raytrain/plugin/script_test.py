@@ -1,10 +1,12 @@
 """The one test that `raytrain run` has pytest collect. Its wishes come in --raytrain-script."""
 
 import json
+from dataclasses import dataclass
 from typing import Any
 
 import pytest
 
+from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.output.progress import progress_of
 from pytest_raytrain.plugin.scripts import script_host
@@ -43,4 +45,19 @@ def test_script(throughput: Throughput, request: pytest.FixtureRequest, name: st
         is_profiled=request.config.stash[SETTINGS].profile != "never",
     )
     test, say = request.node.stash[MEASURED_TEST], progress_of(request.config).say
-    run_once(test, host, target_of(path, module, args, host.root), wishes, say)
+    outcome = run_once(test, host, target_of(path, module, args, host.root), wishes, say)
+    if wishes.in_place:
+        request.config.pluginmanager.register(_OwnStatus(outcome.status))
+    if outcome.problem:
+        raise RaytrainError(outcome.problem)
+
+
+@dataclass(eq=False)
+class _OwnStatus:
+    """A scheduler would run a job again if the command failed only for its lack of figures."""
+
+    status: int
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        session.exitstatus = self.status

@@ -148,10 +148,13 @@ class Feature:
 
         Where the hook misses a part of Ray, the call has the effect that it has without the hook.
         """
+        return self.instead_of(alias, functools.partial(self._guarded_call, hook))
+
+    def instead_of(self, alias: str, hook: Hook) -> AbstractContextManager[None]:
+        """As `around`, for a hook that protects the user's data, and so must never be bypassed."""
         if not self.available:
             return nullcontext()
-        patch = _patches.setdefault(self.names[alias], _Patch())
-        return patch.hooked(*self._place(alias), functools.partial(self._guarded_call, hook))
+        return _patches.setdefault(self.names[alias], _Patch()).hooked(*self._place(alias), hook)
 
     def _guarded_call(self, hook: Hook, plain: Any, /, *args: Any, **kwargs: Any) -> Any:
         values: list[Any] = []

@@ -1,5 +1,6 @@
 """Where a script may write, and what it is told where it may not. Standard library only."""
 
+import contextlib
 import json
 import os
 import shlex
@@ -21,6 +22,10 @@ class Writable:
     places: list[str]
     """Each is an absolute path without links, or a URL."""
     is_in_a_test: bool
+    log: str = os.devnull
+    """The file that gets a line for each place that is refused."""
+    has_free_workers: bool = False
+    """Whether the script's cluster is one that nothing confines."""
 
     @classmethod
     def from_environment(cls) -> "Writable":
@@ -41,7 +46,20 @@ class Writable:
 
     def check(self, place: str) -> None:
         if not self.allows(place):
+            place = place if is_url(place) else os.path.realpath(place)
+            self.note_refusal(place)
             raise RaytrainError(self.refusal([place]))
+
+    def note_refusal(self, place: str) -> None:
+        with contextlib.suppress(OSError), Path(self.log).open("a") as log:
+            log.write(f"{json.dumps(place)}\n")
+
+    def refused(self) -> list[str]:
+        """Python does without the bytecode that it may not write, so that is left out."""
+        log = Path(self.log)
+        lines = log.read_text().splitlines(keepends=True) if log.exists() else []
+        places = [json.loads(line) for line in lines if line.endswith("\n")]
+        return [place for place in places if "__pycache__" not in Path(place).parts]
 
     def refusal(self, places: Sequence[str]) -> str:
         """The last of the places is the likeliest reason for a failure."""

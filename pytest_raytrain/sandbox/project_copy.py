@@ -24,9 +24,10 @@ class ProjectCopy:
         What is `needed` is copied whatever the limits. What is `linked` stays the real thing.
         """
         self.project, self.top = project, parent / (project.name or "root")
-        self._parent, self._linked = parent, set(linked)
+        self._parent = parent
+        self._linked = {path for path in linked if project in path.parents}
         self._needed = {folder for path in needed for folder in (path, *path.parents)}
-        self._needed |= {folder for path in linked for folder in path.parents}
+        self._needed |= {folder for path in self._linked for folder in path.parents}
         self._copied: dict[Path, tuple[int, int]] = {}
         """The size and the time of change of each file that was copied."""
         self._bytes_left, self._entries_left = _TOTAL_BYTES, _TOTAL_ENTRIES
@@ -36,10 +37,8 @@ class ProjectCopy:
         return self._copied.keys()
 
     def inside(self, path: Path) -> Path:
-        """Returns the copy's own version of a path of the project, and any other path as it is."""
-        if not path.is_relative_to(self.project):
-            return path
-        return self.top / path.relative_to(self.project)
+        """Returns the copy's own version of a path, or the path itself where there is none."""
+        return path if any(map(path.is_relative_to, self._linked)) else self._twin(path)
 
     def at_home(self, text: str) -> str:
         """Makes the text speak of the project where it speaks of the copy."""
@@ -75,8 +74,13 @@ class ProjectCopy:
                     written += 1
         return written
 
+    def _twin(self, path: Path) -> Path:
+        if not path.is_relative_to(self.project):
+            return path
+        return self.top / path.relative_to(self.project)
+
     def _empty(self, folder: Path) -> None:
-        kept = {self.inside(path) for path in self._needed}
+        kept = {self._twin(path) for path in self._needed}
         for path in folder.iterdir():
             if path.is_symlink() or not path.is_dir():
                 path.unlink()
@@ -87,7 +91,7 @@ class ProjectCopy:
 
     def _copy_folder(self, folder: Path) -> Iterator[Path]:
         """Yields the folders in it that have yet to be copied."""
-        is_needed, theirs = folder in self._needed, self.inside(folder)
+        is_needed, theirs = folder in self._needed, self._twin(folder)
         entries = _entries(folder, None if is_needed else min(_LARGEST_FOLDER, self._entries_left))
         is_environment = not _MARKS_OF_ENVIRONMENTS.isdisjoint(path.name for path in entries or ())
         if entries is None or (is_environment and not is_needed):
@@ -97,16 +101,16 @@ class ProjectCopy:
         self._entries_left = max(0, self._entries_left - len(entries))
         for path in entries:
             if path.is_symlink():
-                self.inside(path).symlink_to(self.inside(Path(os.path.realpath(path))))
+                self._twin(path).symlink_to(self._twin(Path(os.path.realpath(path))))
             elif path in self._linked or path.name == ".git" or self._parent.is_relative_to(path):
-                self.inside(path).symlink_to(path)
+                self._twin(path).symlink_to(path)
             elif not path.is_dir():
                 self._copy_file(path)
             elif path.name != "__pycache__":
                 yield path
 
     def _copy_file(self, path: Path) -> None:
-        theirs = self.inside(path)
+        theirs = self._twin(path)
         try:
             status = path.stat()
             fits = status.st_size <= min(_LARGEST_BYTES, self._bytes_left) or path in self._needed

@@ -1,6 +1,6 @@
 """Runs a confined command, and notes each path that it tries to write outside its own places.
 
-Usage: python -m pytest_raytrain.sandbox.witness LOG COMMAND...
+Usage: python -m pytest_raytrain.sandbox.witness COMMAND...
 
 The refusal is the kernel's, and native code often reports it without the path. The kernel holds
 each call that would change a file until this process has looked at it. Where it cannot do that, the
@@ -8,7 +8,6 @@ command runs all the same.
 """
 
 import contextlib
-import json
 import os
 import platform
 import queue
@@ -46,21 +45,13 @@ _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 _WORKING_FOLDER, _LONGEST_PATH = -100 & 0xFFFFFFFF, 4096
 
 
-def refused_paths(log: Path) -> list[str]:
-    """Python does without the bytecode that it may not write, so that is left out."""
-    lines = log.read_text().splitlines(keepends=True) if log.exists() else []
-    paths = [json.loads(line) for line in lines if line.endswith("\n")]
-    return [path for path in paths if "__pycache__" not in Path(path).parts]
-
-
-def _note_forever(listeners: "queue.Queue[int]", log: Path) -> None:
+def _note_forever(listeners: "queue.Queue[int]") -> None:
     listener, writable = listeners.get(), Writable.from_environment()
 
     def note(question: server_guard.Question) -> int:
         with contextlib.suppress(OSError, ValueError):
             if (path := _path_of(question)) and not writable.allows(path):
-                with log.open("a") as file:
-                    file.write(f"{json.dumps(path)}\n")
+                writable.note_refusal(path)
         return 0
 
     server_guard.answer_forever(listener, note)
@@ -83,10 +74,10 @@ def _path_of(question: server_guard.Question) -> str | None:
     return f"{os.path.realpath(path.parent)}/{path.name}"  # These calls follow no last link.
 
 
-def _main(log: str, *command: str) -> int:
+def _main(*command: str) -> int:
     # The thread begins before the filter, or it would wait for its own answer.
     listeners: queue.Queue[int] = queue.Queue()
-    threading.Thread(target=_note_forever, args=[listeners, Path(log)], daemon=True).start()
+    threading.Thread(target=_note_forever, args=[listeners], daemon=True).start()
     with contextlib.suppress(OSError, KeyError):
         calls = _BY_MACHINE[platform.machine()]
         always = [number for number, call in calls.items() if call.flags is None]

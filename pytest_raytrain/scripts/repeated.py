@@ -5,6 +5,7 @@ Its first run shows which of those it is, and then goes on as the start of the m
 
 import contextlib
 import itertools
+import logging
 import pickle
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
@@ -42,6 +43,7 @@ from pytest_raytrain.scripts.rows import counted_rows, stages_of
 from pytest_raytrain.scripts.run import RunningScript, end, running
 from pytest_raytrain.scripts.stage import Stage
 
+_log = logging.getLogger(__name__)
 _CUT = "cut into rounds, and ended in its first long write; steady=False runs it whole"
 # The files that a steady job is writing as it is ended get this long.
 _FINISHING_S = 60
@@ -72,6 +74,7 @@ class RepeatedScript:
         self._first: RunningScript | None = None
         """The run that showed the kind, until the measurement has taken it over."""
         self._early_stretches: list[Stretch] = []
+        self._has_told_of_a_refusal = False
 
     def close(self) -> None:
         self._present.close()
@@ -127,6 +130,10 @@ class RepeatedScript:
 
     def _finish(self, run: RunningScript, seconds: float) -> None:
         end(run, seconds)
+        # The script may have caught the error, and so be measured without some of its work.
+        if (refusal := self._stage.refusal()) and not self._has_told_of_a_refusal:
+            self._has_told_of_a_refusal = True
+            _log.warning("%s went on after a refused write. %s", self._name, refusal)
         self._present.close()
 
     def _changed(self) -> RaytrainError:

@@ -15,7 +15,6 @@ from typing import TypeVar
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.stack_samples import Sample
-from pytest_raytrain.ray_compat import feature
 from pytest_raytrain.ray_compat.datasets.dataset_run import Sighting
 from pytest_raytrain.scripts.messages import (
     Ended,
@@ -32,7 +31,7 @@ from pytest_raytrain.scripts.stage import Stage
 T = TypeVar("T")
 
 _POLL_S = 0.1
-_log = logging.getLogger(feature.__name__)
+_log = logging.getLogger(__name__)
 
 
 class RunningScript:
@@ -51,6 +50,12 @@ class RunningScript:
     @property
     def sightings(self) -> list[Sighting]:
         return list(self._sightings.values())
+
+    @property
+    def status(self) -> int:
+        """As a shell gives it, once the process has ended."""
+        status = self._process.returncode or 0
+        return status if status >= 0 else 128 - status
 
     def order(self, order: Order) -> None:
         assert self._connection

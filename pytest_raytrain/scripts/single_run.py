@@ -7,8 +7,8 @@ import signal
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
-from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.measured_test import MeasuredTest
 from pytest_raytrain.model.executions import ScriptRun
 from pytest_raytrain.process.clock import monotonic
@@ -44,10 +44,17 @@ class Wishes:
     is_profiled: bool
 
 
+class Outcome(NamedTuple):
+    status: int
+    """The script's own, as a shell gives it."""
+    problem: str | None
+    """Why it failed, or has no figures."""
+
+
 def run_once(
     test: MeasuredTest, host: ScriptHost, target: Target, wishes: Wishes, say: Callable[[str], None]
-) -> None:
-    """A script that fails is reported as far as it came, and then RaytrainError is raised."""
+) -> Outcome:
+    """A script that fails is reported as far as it came."""
     with contextlib.ExitStack() as stack:
         kept = None
         if wishes.in_place:
@@ -67,10 +74,8 @@ def run_once(
         test.take_single_run(measured.kind, measured.record, measured.profile, script)
     elif files:
         say(words.kept(script))
-    if following.failure:
-        raise RaytrainError(following.failure)
-    if not measured:
-        raise following.why_unmeasured()
+    problem = following.failure or (None if measured else following.why_unmeasured())
+    return Outcome(following.status, problem)
 
 
 class _Following:
@@ -81,6 +86,7 @@ class _Following:
         self._location, self._name = ScriptLocation(stage), stage.launch.target.name
         self.tally = RunTally(self._location, stage.host.root, is_profiled=wishes.is_profiled)
         self.failure: str | None = None
+        self.status = 0
         self.remarks: list[str] = []
         self._ending: str | None = None
         self._signals: list[int] = []
@@ -100,8 +106,10 @@ class _Following:
             self._say(words.beginning(self._name, in_place=self._wishes.in_place))
             while not (run.ended or self._ending or self.failure):
                 self._hear(run)
-            self.tally.stop()
+            with self._sparing_a_real_run():
+                self.tally.stop()
             self._wait_for_exit(run)
+            self.status = run.status
 
     def script_run(self) -> ScriptRun:
         progress = self._run.progress
@@ -116,26 +124,43 @@ class _Following:
             ending=self._ending,
         )
 
-    def why_unmeasured(self) -> RaytrainError:
+    def why_unmeasured(self) -> str:
         if self._ending:
             doing = self.tally.standing()[0]
-            return RaytrainError(f"{self._name} had no rows yet, and {self._ending}: {doing}.")
-        return RaytrainError(self.tally.fit_trouble or str(nothing_to_measure(self._name)))
+            return f"{self._name} had no rows yet, and {self._ending}: {doing}."
+        if self._run.sightings and not self.tally.fit_trouble:
+            return f"{self._name} has no rate, as no rows were seen to come from its sources."
+        return self.tally.fit_trouble or str(nothing_to_measure(self._name))
 
     def _hear(self, run: RunningScript) -> None:
         if self._signals:  # What it says from here on is of its clean-up.
             self._ending = f"was ended by {signal.Signals(self._signals[0]).name}"
             return
         news = run.receive()
-        self.tally.hear(news, run)
+        with self._sparing_a_real_run():
+            self.tally.hear(news, run)
         if isinstance(news, Refused):
             self.failure = news.reason
         elif isinstance(news, FitBegins):
             self._fit_place = news.place and self.tally.named(*self._at_home(news.place))
             run.order(FitOrder(self._checkpoints()))
         elif not isinstance(news, Ended):
-            self._ending = self._reason_to_end()
-            self._show_progress()
+            with self._sparing_a_real_run():
+                self._ending = self._reason_to_end()
+                self._show_progress()
+
+    @contextlib.contextmanager
+    def _sparing_a_real_run(self) -> Iterator[None]:
+        """A job that runs in place is not to end because its figures could not be had."""
+        try:
+            yield
+        except Exception as error:
+            if not self._wishes.in_place:
+                raise
+            if (
+                remark := f"some of the run could not be followed: {error!r:.200}"
+            ) not in self.remarks:
+                self.remarks.append(remark)
 
     def _at_home(self, place: tuple[str, int]) -> tuple[str, int]:
         return self._stage.at_home(place[0]), place[1]

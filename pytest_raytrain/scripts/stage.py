@@ -24,7 +24,8 @@ from pytest_raytrain.scripts.targets import Target
 if TYPE_CHECKING:
     from pytest_raytrain.cluster.forking import ForkSwitch
 
-_CHILD, _GUARDED_WORKER = f"{__package__}.child", "pytest_raytrain.sandbox.guarded_worker"
+_CHILD, _GUARDED = f"{__package__}.child", "pytest_raytrain.sandbox.guarded_process"
+_STARTUP = Path(witness.__file__).with_name("startup")
 
 
 class Stage:
@@ -82,9 +83,11 @@ class ConfinedStage(Stage):
             self.copy = copy = NoCopy(project)
         self._directory, self._log = copy.inside(here), folder / "refused"
         places = [str(folder), str(kept), *confinement.usual_places(), *host.writable, *writes]
-        if host.connection and host.connection.cluster.attached:
+        if is_attached := bool(host.connection and host.connection.cluster.attached):
             places += confinement.folders_of_ray()
-        self._writable = Writable([_resolved(place) for place in places], host.is_a_test)
+        self._writable = Writable(
+            list(map(_resolved, places)), host.is_a_test, str(self._log), is_attached
+        )
         self._cluster: local.LocalCluster | None = None
         file = target.file and copy.inside(target.file)
         folders = [copy.inside(Path(entry).resolve()) for entry in sys.path if host.is_a_test]
@@ -141,7 +144,7 @@ class ConfinedStage(Stage):
         return self.copy.at_home(text)
 
     def refusal(self) -> str | None:
-        paths = witness.refused_paths(self._log)
+        paths = self._writable.refused()
         return self._writable.refusal(paths) if paths else None
 
     def trouble(self) -> str | None:
@@ -154,15 +157,17 @@ class ConfinedStage(Stage):
         if self._writable.allows("/"):
             return list(command)
         confined = confinement.confined(command, self._writable.paths)
-        return python_module(witness.__name__, str(self._log), *confined)
+        return python_module(witness.__name__, *confined)
 
     def _env(self) -> dict[str, str]:
         env: dict[str, Any] = {**self.host.env, **self._writable.variables}
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_STARTUP), env.get("PYTHONPATH")]))
         env["TMPDIR"] = str(self.folder / "tmp")
-        if not (self.host.connection and self.host.connection.cluster.attached):
+        if not self._writable.has_free_workers:
             address = None if self.host.connection else env.get("RAY_ADDRESS")
             env = local.on_loopback(env, self.folder) | {"RAY_ADDRESS": address}
-            env |= local.preloading(env, _GUARDED_WORKER)
+            # This reaches a worker whose runtime_env has a PYTHONPATH of its own.
+            env |= local.preloading(env, _GUARDED)
         return {name: text for name, text in env.items() if text is not None}
 
 

@@ -73,7 +73,7 @@ def guarded_fits(
         return
     _is_guarding = True
     try:
-        with FITS.around("fit", fit):
+        with FITS.instead_of("fit", fit):
             yield
     finally:
         _is_guarding = False

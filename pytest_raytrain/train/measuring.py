@@ -1,6 +1,7 @@
 """One observed fit, as the driver follows it."""
 
 import contextlib
+import logging
 import sys
 import threading
 from collections.abc import Callable
@@ -34,6 +35,7 @@ from pytest_raytrain.train.ranks import RankFunction, RankOrders, measured_rank
 from pytest_raytrain.train.returning import result_of
 from pytest_raytrain.train.wrapping import train_function, wrapped
 
+_log = logging.getLogger(__name__)
 _POLL_S = 0.25
 # For the ranks to return, once their training was ended.
 _GRACE_S = 20
@@ -83,9 +85,17 @@ def check_features() -> None:
 
 
 def observed_fit(
-    trainer: Any, channel: Channel[Any], monitor: FitMonitor, rank: RankFunction
+    trainer: Any,
+    channel: Channel[Any],
+    monitor: FitMonitor,
+    rank: RankFunction,
+    *,
+    only_watches: bool = False,
 ) -> tuple[Any, dict[str, float]]:
-    """Ray's result, and the fit's own durations."""
+    """Returns Ray's result, and the fit's own durations.
+
+    Where it `only_watches`, the fit has its usual outcome whatever becomes of the measurement.
+    """
     done, killed = threading.Event(), threading.Event()
 
     def follow() -> None:
@@ -109,7 +119,7 @@ def observed_fit(
         following = thread.submit(follow)
         start = monotonic()
         try:
-            result = result_of(trainer)
+            result = trainer.fit() if only_watches else result_of(trainer)
         except ray.train.TrainingFailedError:
             if not killed.is_set():
                 raise
@@ -117,7 +127,10 @@ def observed_fit(
         finally:
             durations = {"fit_s": monotonic() - start}
             done.set()
-        following.result()
+        if not only_watches:
+            following.result()
+        elif error := following.exception():
+            _log.warning("The training could not be followed to its end: %.200r", error)
     if monitor.logs and not monitor.restarts:
         durations[STARTUP] = max(log.before.start for log in monitor.logs) - offset - start
     return result, durations

@@ -41,7 +41,7 @@ _NOT_PRIVATE = """
     Event current_stream elapsed_time query record base_fs base_path type_name
     DESCRIPTOR FromString HasField Name fields_by_name raytrain_patches raytrain_timings
     get_runtime_context get_task_id remote write_datasink on_write_failed get_config set_config
-    num_rows NO_UPLOAD SYNC
+    to_pylist context checkpoint_config checkpoint_path num_rows NO_UPLOAD SYNC
 """
 
 

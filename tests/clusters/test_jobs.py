@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import ray.data
+from ray.data.expressions import col
 
 from pytest_raytrain import RaytrainError
 from pytest_raytrain.measure.jobs import time_job
@@ -65,10 +66,13 @@ def test_count_gives_the_tokens_of_each_batch_or_the_rows_of_the_input(ray_clust
 
 
 def test_the_input_is_what_the_sources_gave_whatever_ray_fuses(ray_cluster, tmp_path, subtests):
-    ray.data.range(10, override_num_blocks=2).write_csv(tmp_path)
-    odd = ray.data.read_csv(tmp_path).filter(lambda row: row["id"] % 2)
+    ray.data.range(10, override_num_blocks=2).write_csv(tmp_path / "texts")
+    ray.data.range(10, override_num_blocks=1).write_parquet(tmp_path / "table")
+    table = ray.data.read_parquet(tmp_path / "table")
+    odd = ray.data.read_csv(tmp_path / "texts").filter(lambda row: row["id"] % 2)
     jobs = {
         "a count": (odd.count, 10),
+        "a filter in the read": (table.filter(expr=col("id") % 5 == 1).count, 10),
         "nothing left": (rows().filter(lambda _: False).count, 10),
         "a shuffle": (odd.random_shuffle().take_all, 10),
         "in memory": (lambda: ray.data.from_items([1, 2, 3]).filter(lambda _: True).count(), 3),

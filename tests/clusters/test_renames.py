@@ -49,7 +49,7 @@ def test_ray_data(ray_cluster, tmp_path):
         places = []
         with (
             sighting_datasets() as seen,
-            before_writes(lambda it: places.append(destination_of(it))),
+            before_writes(lambda _, sink: places.append(destination_of(sink))),
         ):
             timed = time_job(lambda: odd_rows().write_csv(tmp_path))
         (execution,) = (sighting.execution for sighting in seen.at_the_end)

@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from environments import commit_all
 
 JOB = """
@@ -62,7 +64,21 @@ def write():
     ray.data.range(3).write_csv("prod/events", filesystem=store, mode=ray.data.SaveMode.OVERWRITE)
 def insert():
     ray.data.range(3).write_sql("INSERT INTO t VALUES(?)", int)
-for call in (write, lambda: ray.get(ray.remote(write).remote()), insert):
+def in_a_subprocess():
+    source = open(__file__).read().partition("def insert")[0]
+    done = subprocess.run([sys.executable, "-c", source + "write()"], capture_output=True, text=True)
+    raise RuntimeError(done.stderr)
+def with_checkpoints():
+    from ray.data.checkpoint import CheckpointConfig
+    rows = ray.data.range(3)
+    rows.context.checkpoint_config = CheckpointConfig("id", "prod/done", override_filesystem=store,
+        override_backend=ray.data.checkpoint.CheckpointBackend.CLOUD_OBJECT_STORAGE)
+    rows.write_csv("out")
+def tune():
+    from ray.train._internal.storage import StorageContext
+    StorageContext("prod/trials", "run", storage_filesystem=store)
+in_a_task = lambda: ray.get(ray.remote(write).remote())
+for call in (write, in_a_task, in_a_subprocess, insert, with_checkpoints, tune):
     try:
         call()
     except Exception as error:
@@ -147,9 +163,9 @@ def test_writes_elsewhere_are_refused_and_the_scripts_secrets_are_hidden(repo, o
     status, text, result = finish(repo, start(repo, "job.py", "--", outside / "marker.txt"))
     refused = [line for line in text.splitlines() if line.startswith("refused:")]
     places = [line.partition("--write=")[2].split()[0] for line in refused]
-    assert places == ["s3://prod/events", "s3://prod/events", "sql://"]
+    assert places == [*["s3://prod/events"] * 3, "sql://", "s3://prod/done", "s3://prod/trials/run"]
     assert (status, list(outside.iterdir())) == (1, [])
-    assert f"write to {outside}/marker.txt. Pass --write={outside} " in result["failure"]
+    assert re.search(f"to {outside}/marker.txt.* --write={outside} ", result["failure"])
     assert "or --in-place" in result["failure"]
     assert ("<HF_TOKEN>" in result["failure"], "NOTAREALONE" in json.dumps(result)) == (True, False)
 
@@ -186,6 +202,12 @@ def test_in_place_a_script_has_all_its_effects(repo):
     assert (status, result["rows"], result["script"]["ending"]) == (0, 80, None)
     assert [(repo.path / name).exists() for name in ("published", "runs/prod")] == [True, True]
     assert [found["runs"] for found in result["executions"]] == [1, 3]
+
+
+@pytest.mark.parametrize(("code", "status"), [("pass", 0), ("exit(7)", 7), ("os._exit(0)", 0)])
+def test_in_place_the_command_has_the_scripts_own_status(repo, code, status):
+    repo.write("job.py", f"import os; {code}")
+    assert finish(repo, start(repo, "job.py", "--in-place"))[0] == status
 
 
 def test_a_script_that_has_no_rows_when_it_is_ended_says_what_it_was_doing(repo):

@@ -44,6 +44,15 @@ def test_all_can_be_read_and_only_what_is_small_is_copied(shop):
     assert (copy.top / "inner").resolve() == copy.top / "data/small.csv"
 
 
+def test_a_working_folder_that_may_really_be_written_is_the_real_one(shop):
+    copy = ProjectCopy(shop, shop.parents[1] / "run", [shop / "out"], [shop / "out", shop.parent])
+    copy.renew()
+    assert [copy.inside(shop / name) for name in ("out", "data")] == [
+        shop / "out",
+        copy.top / "data",
+    ]
+
+
 def test_a_new_run_has_the_same_files_in_the_same_working_folder(shop):
     copy = copy_of(shop)
     folder = copy.top.stat().st_ino
@@ -115,9 +124,9 @@ def test_a_refused_write_is_named_whoever_makes_it(tmp_path, require, code, path
     require(confinement.landlock_version() and server_guard.can_guard(), "Landlock and seccomp")
     write_files(tmp_path, {"real/file": b"whole", "own/file": b""})
     (tmp_path / "own/link").symlink_to(tmp_path / "real/file")
-    writable, log = Writable([str(tmp_path / "own"), "/dev"], is_in_a_test=False), tmp_path / "log"
+    writable = Writable([str(tmp_path / "own"), "/dev"], is_in_a_test=False, log=f"{tmp_path}/log")
     confined = confinement.confined([sys.executable, "-c", code], writable.paths)
-    command = python_module(witness.__name__, str(log), *confined)
+    command = python_module(witness.__name__, *confined)
     subprocess.run(command, cwd=tmp_path, env=os.environ | writable.variables, check=False)
-    assert set(witness.refused_paths(log)) == ({str(tmp_path / path)} if path else set())
+    assert set(writable.refused()) == ({str(tmp_path / path)} if path else set())
     assert [file.read_text() for file in (tmp_path / "real").iterdir()] == ["whole"]

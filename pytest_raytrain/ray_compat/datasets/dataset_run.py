@@ -50,7 +50,7 @@ class Sighting:
     written: int | None
     """By the listener's own count, if it has one. None where the write could not be counted."""
     part_through: float
-    """The part of its sources' rows that waits in no queue. At the end it is 1, or 0 after a failure."""
+    """The part of its sources' rows that waits in no queue. It ends as 1, or as 0 on failure."""
     is_from_a_worker: bool = False
     sources: dict[str, int] | None
     """The rows that each of its sources gave, by a digest that is the same in each run."""
@@ -83,8 +83,8 @@ class DatasetRun:
         key = self._digests[id(logical)] = digest([logical.name, _identity(logical), inputs])
         is_read = isinstance(logical, PLANS.read) or type(logical).__name__ == _READ_FILES
         if isinstance(logical, PLANS.write):
-            self._writes, self.write = True, _tally(physical, self._count_written)
-        elif is_read and (tally := _tally(physical, None)):
+            self._writes, self.write = True, _tally(physical, logical, self._count_written)
+        elif is_read and (tally := _tally(physical, logical, None)):
             self._reads.append((key, tally))
         elif isinstance(logical, PLANS.in_memory):
             self._in_memory.append((key, physical))
@@ -168,8 +168,9 @@ def _time_stages_apart(context: Any) -> None:
 
 
 @TALLIES.or_else(None)
-def _tally(operator: Any, count: CountBlock | None) -> Tally | None:
-    return Tally(operator, count) if MAIL.available else None
+def _tally(physical: Any, logical: Any, count: CountBlock | None) -> Tally | None:
+    filters = type(logical).__name__ == _READ_FILES and logical.get_current_predicate() is not None
+    return Tally(physical, count, filters=filters) if MAIL.available else None
 
 
 def _identity(logical: Any) -> object:

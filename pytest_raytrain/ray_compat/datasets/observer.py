@@ -4,6 +4,7 @@ Ray makes a `callback.Callback` for each execution, because a variable names tha
 """
 
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -88,10 +89,32 @@ def _named_to_ray() -> Iterator[None]:
     if not CALLBACKS.available:
         yield
         return
-    named = filter(None, os.environ.get(CALLBACKS.variable, "").split(","))
-    names = ",".join(dict.fromkeys([*named, _CALLBACK]))
-    with environment({CALLBACKS.variable: names}), PLANS.around("plan", _telling_the_run):
+    variable, theirs = CALLBACKS.variable, _of_others()
+    with environment({variable: ",".join(filter(None, [theirs, _CALLBACK]))}):
+        _hide_from_children()
+        with PLANS.around("plan", _telling_the_run):
+            yield
+
+
+@contextmanager
+def not_inherited() -> Iterator[None]:
+    """For code that hands `os.environ` on, as Ray does when it starts a cluster."""
+    if "ray.data" not in sys.modules or not CALLBACKS.available:
         yield
+        return
+    with environment({CALLBACKS.variable: _of_others() or None}):
+        yield
+    _hide_from_children()
+
+
+def _of_others() -> str:
+    named = os.environ.get(CALLBACKS.variable, "").split(",")
+    return ",".join(name for name in named if name not in ("", _CALLBACK))
+
+
+def _hide_from_children() -> None:
+    """A child of another environment could not load our class, and its datasets would fail."""
+    os.putenv(CALLBACKS.variable, _of_others())
 
 
 def _telling_the_run(plain: Any, *args: Any, **kwargs: Any) -> Any:

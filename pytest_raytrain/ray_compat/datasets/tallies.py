@@ -18,19 +18,25 @@ CountBlock = Callable[[Any], int]
 TALLIES = Feature("the rows of reads and writes", blocks="ray.data.block:BlockAccessor.for_block")
 # A task that gives many small blocks posts its total only this often.
 _POSTING_S = 0.5
+# In the listing that a read of files gets, this column describes the parts of each file.
+_CHUNKS = "__file_chunk_metadata"
 
 
 class Tally:
     """The total of one read or write, over all its tasks."""
 
-    def __init__(self, operator: Any, count: CountBlock | None) -> None:
-        """Ray has yet to fuse the operator. Without `count`, a block counts by its rows."""
+    def __init__(self, operator: Any, count: CountBlock | None, *, filters: bool) -> None:
+        """Ray has yet to fuse the operator. Without `count`, a block counts by its rows.
+
+        A read of files that `filters` as it reads counts the rows that it goes through.
+        """
+        column = _CHUNKS if filters else None
         self._prefix, self._lock = mail.of_this_job(f"rows/{uuid.uuid4().hex}"), threading.Lock()
         self._by_task: dict[str, tuple[int, int]] = {}
         self.rows = self.counted = 0
         transform = operator.get_map_transformer().get_transform_fns()[0]
         name = "_fn" if if_told(transform, "_fn") else "_block_fn"
-        counting = _counting(getattr(transform, name), count, self._prefix, MAIL.names["put"])
+        counting = _counting(getattr(transform, name), count, self._prefix, column)
         setattr(transform, name, counting)
 
     def update(self, *, is_last: bool = False) -> None:
@@ -51,11 +57,13 @@ class Tally:
         self.counted += after[1] - before[1]
 
 
-def _counting(plain: Any, count: CountBlock | None, prefix: str, put_name: str) -> Any:
+def _counting(plain: Any, count: CountBlock | None, prefix: str, listing_column: str | None) -> Any:
     """What this returns travels by value, since a worker need not have this package."""
-    namespace, posting_s, accessor_name = mail.NAMESPACE, _POSTING_S, TALLIES.names["blocks"]
+    namespace, posting_s = mail.NAMESPACE, _POSTING_S
+    put_name, accessor_name = MAIL.names["put"], TALLIES.names["blocks"]
 
     def counting(blocks: Any, context: Any, *more: Any) -> Iterator[Any]:
+        import contextlib
         import pkgutil
         import time
 
@@ -66,12 +74,16 @@ def _counting(plain: Any, count: CountBlock | None, prefix: str, put_name: str) 
 
         def post() -> None:
             nonlocal posted_rows, posted_at
-            posted_rows, posted_at = rows, time.monotonic()
+            posted_at = time.monotonic()
             # A shuffle's tasks share one index, and a thread of an actor has no task's id.
             task = f"{getattr(context, 'task_idx', '')}-{ray.get_runtime_context().get_task_id()}"
-            put = pkgutil.resolve_name(put_name)
-            put(f"{prefix}{task}/{rows}/{counted}", b"", namespace=namespace)
+            with contextlib.suppress(Exception):  # The user's task is not to fail for our figure.
+                put = pkgutil.resolve_name(put_name)
+                put(f"{prefix}{task}/{rows}/{counted}", b"", namespace=namespace)
+                posted_rows = rows
 
+        listings = list(blocks) if listing_column else []
+        blocks = iter(listings) if listing_column else blocks
         accessor = pkgutil.resolve_name(accessor_name)
         for block in plain(blocks, context, *more):
             size = accessor(block).num_rows()
@@ -81,6 +93,9 @@ def _counting(plain: Any, count: CountBlock | None, prefix: str, put_name: str) 
             if time.monotonic() - posted_at >= posting_s:
                 post()
             yield block
+        with contextlib.suppress(LookupError, TypeError):  # Only Parquet's listing has its rows.
+            chunks = [chunk for part in listings for chunk in part[listing_column].to_pylist()]
+            rows = max(rows, sum(chunk["num_rows"] for chunk in chunks))
         if rows != posted_rows:
             post()
 

@@ -19,14 +19,14 @@ def around_writes(hook: Hook) -> AbstractContextManager[None]:
     return once_imported("ray.data", lambda: WRITES.around("write", hook))
 
 
-def before_writes(call: Callable[[Any], object]) -> AbstractContextManager[None]:
-    """The call gets the sink, and may refuse the write by raising."""
+def before_writes(call: Callable[[Any, Any], object]) -> AbstractContextManager[None]:
+    """The call gets the dataset and the sink, and may refuse the write by raising."""
 
-    def write(plain: Any, dataset: Any, datasink: Any, **options: Any) -> Any:
-        call(datasink)
-        return plain(dataset, datasink, **options)
+    def write(plain: Any, dataset: Any, datasink: Any, *args: Any, **options: Any) -> Any:
+        call(dataset, datasink)
+        return plain(dataset, datasink, *args, **options)
 
-    return around_writes(write)
+    return once_imported("ray.data", lambda: WRITES.instead_of("write", write))
 
 
 def destination_of(datasink: Any) -> str:
@@ -40,14 +40,24 @@ def _folder_of(datasink: Any) -> str | None:
     if not isinstance(datasink, SINKS.files):
         return None
     # Ray wraps a filesystem in one that retries.
-    filesystem, path = datasink.filesystem.unwrap(), str(datasink.path)
-    kind = filesystem.type_name
+    return place_in(datasink.filesystem.unwrap(), str(datasink.path), datasink.unresolved_path)
+
+
+def place_in(filesystem: Any, path: str, as_given: object = "") -> str:
+    """Returns the path in one of Arrow's filesystems as a local path, or else as a URL."""
+    scheme, has_scheme, _ = str(as_given).partition("://")
+    kind, path = filesystem.type_name, path.partition("://")[2] or path
     if kind == "subtree":
         kind, path = filesystem.base_fs.type_name, f"{filesystem.base_path}{path.lstrip('/')}"
     if kind == "local":
         return path
-    scheme, has_scheme, _ = str(datasink.unresolved_path).partition("://")
     return f"{scheme if has_scheme else kind.rpartition('+')[2].rpartition(':')[2]}://{path}"
+
+
+def checkpoints_of(dataset: Any) -> str | None:
+    """Ray Data writes its own checkpoints there, and deletes them once the dataset has run."""
+    config = dataset.context.checkpoint_config
+    return config and place_in(config.filesystem, config.checkpoint_path, config.checkpoint_path)
 
 
 def as_batch(block: Any) -> Any:

@@ -18,12 +18,12 @@ from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.environment import DEFAULTS_OF_IMPORTS, environment
 from pytest_raytrain.ray_compat import core
-from pytest_raytrain.ray_compat.datasets.observer import unobserved
+from pytest_raytrain.ray_compat.datasets.observer import not_inherited, unobserved
 from pytest_raytrain.scripts.messages import GivenCluster, Launch
 
+_log = logging.getLogger(__name__)
 _SCRIPTS_OWN = Shape(kind="custom")
 _MOST_WARMED = 64
-_SET_BY_IMPORTS = (*DEFAULTS_OF_IMPORTS, "RAY_DATA_EXECUTION_CALLBACKS")
 
 
 class Connecting:
@@ -44,8 +44,8 @@ class Connecting:
     @contextlib.contextmanager
     def hooked(self) -> Iterator[None]:
         with (
-            core.CONNECTING.around("init", self._init),
-            core.CONNECTING.around("shutdown", self._shutdown),
+            core.CONNECTING.instead_of("init", self._init),
+            core.CONNECTING.instead_of("shutdown", self._shutdown),
             core.DASHBOARD.around("start", self._start_dashboard),
         ):
             yield
@@ -59,17 +59,19 @@ class Connecting:
         self.workers_variables = dict(runtime_env.get("env_vars") or {})
         self.began = began = monotonic()
         try:
-            if given:
-                context = self._join(plain, given, runtime_env)
-            elif self._launch.writable:
-                context = self._start_in_the_copy(plain, address, options)
-            else:
-                context = self._connect_in_place(plain, address, runtime_env, options)
+            with not_inherited():
+                if given:
+                    context = self._join(plain, given, runtime_env)
+                elif self._launch.writable:
+                    context = self._start_in_the_copy(plain, address, options)
+                else:
+                    context = self._connect_in_place(plain, address, runtime_env, options)
             if self._launch.warms_up_workers:
                 _warm_up_workers()
         finally:
             self.began, self.seconds = None, self.seconds + monotonic() - began
-        self._on_change(True)
+        if self.connection:
+            self._on_change(True)
         return context
 
     def _shutdown(self, plain: Any, *args: Any, **kwargs: Any) -> Any:
@@ -93,7 +95,7 @@ class Connecting:
     def _join(self, init: Any, given: GivenCluster, runtime_env: dict[str, Any]) -> Any:
         # The workers of a cluster that the script had started would have its variables.
         own = dict(os.environ.items() - self._starting_env.items())
-        own = {name: text for name, text in own.items() if name not in _SET_BY_IMPORTS}
+        own = {name: text for name, text in own.items() if name not in DEFAULTS_OF_IMPORTS}
         shared = given.shape.runtime_env
         variables = {**shared.get("env_vars", {}), **own, **self.workers_variables}
         runtime_env = {**shared, **runtime_env, **({"env_vars": variables} if variables else {})}
@@ -129,6 +131,11 @@ class Connecting:
     def _connect_in_place(
         self, init: Any, address: str | None, runtime_env: dict[str, Any], options: dict[str, Any]
     ) -> Any:
+        # Ray Client and a container take neither our modules nor our setup hook.
+        has_container = {"image_uri", "container"} & {*runtime_env, *submitted.runtime_env()}
+        if has_container or "://" in (address or os.environ.get("RAY_ADDRESS", "")):
+            _log.warning("The script cannot be watched through Ray Client or in a container.")
+            return init(address, **options)
         is_attached = not core.would_start_a_cluster(address)
         if is_attached:
             options["runtime_env"] = attach.for_workers(runtime_env, None)

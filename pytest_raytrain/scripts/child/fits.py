@@ -1,6 +1,7 @@
 """The script's calls of a trainer's `fit`."""
 
 import contextlib
+import os
 import pickle
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -45,6 +46,10 @@ class Fits:
         self._order: FitOrder | None = None
         self._began: float | None = None
         self._earlier_s = 0.0
+        self._pid: int | None = os.getpid()
+
+    def stop_measuring(self) -> None:
+        self._pid = None
 
     @property
     def seconds(self) -> float:
@@ -55,11 +60,16 @@ class Fits:
     def hooked(self) -> Iterator[None]:
         from pytest_raytrain.ray_compat.train import FITS
 
-        with FITS.around("fit", self._fit):
+        with FITS.instead_of("fit", self._fit):
             yield
 
     def _fit(self, plain: Any, trainer: Any) -> Any:
         if getattr(self._own, "is_fitting", False):
+            return plain(trainer)
+        if self._line.launch.writable:
+            _check_checkpoints(trainer)
+        # Nobody answers a fork of the script, or a thread that outlives its main code.
+        if self._pid != os.getpid() or self._connect() is None:
             return plain(trainer)
         is_repeated = self._line.launch.is_repeated
         with self._asking:
@@ -77,7 +87,6 @@ class Fits:
         return result
 
     def _ask_for_the_order(self) -> None:
-        self._connect()
         self._report()
         self._line.send(FitBegins(users_line()))
         self._order, self._began = self._line.fit_orders.get(), monotonic()
@@ -101,7 +110,9 @@ class Fits:
                 open_channel(Agreements()) as channel,
             ):
                 monitor, rank = _Forwarding(self._line), partial(measured_rank, orders)
-                result, durations = observed_fit(trainer, channel, monitor, rank)
+                result, durations = observed_fit(
+                    trainer, channel, monitor, rank, only_watches=not launch.is_repeated
+                )
         finally:
             self._own.is_fitting, self._earlier_s, self._began = False, self.seconds, None
         self._report()
@@ -125,6 +136,19 @@ class Fits:
                 yield wrapped(admitted(trainer, connection), as_rank)
         else:
             yield wrapped(trainer, as_rank)
+
+
+def _check_checkpoints(trainer: Any) -> None:
+    """A dataset's own checkpoints lie apart from the run's storage if the script says so."""
+    from pytest_raytrain.sandbox.guarded_process import check_checkpoints
+    from pytest_raytrain.sandbox.places import Writable
+
+    for dataset in trainer.datasets.values():
+        if not callable(dataset):
+            check_checkpoints(dataset)
+    for config in getattr(trainer.data_config, "dataset_checkpoint_configs", {}).values():
+        if config.checkpoint_path:
+            Writable.from_environment().check(config.checkpoint_path)
 
 
 def _with_storage(trainer: Any, order: FitOrder) -> Any:

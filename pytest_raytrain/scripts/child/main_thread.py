@@ -39,5 +39,7 @@ class MainThread:
                 self.place = printable(file), line
                 self.is_importing = called.startswith("<frozen importlib")
                 return
-            called = file
+            # Ray imports its libraries as they are first named, as in `ray.data`.
+            if not file.endswith("/ray/__init__.py"):
+                called = file
         self.is_importing = False

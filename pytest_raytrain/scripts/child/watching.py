@@ -19,7 +19,6 @@ from pytest_raytrain.ray_compat.datasets.dataset_run import Sighting
 from pytest_raytrain.ray_compat.datasets.observer import listening
 from pytest_raytrain.ray_compat.datasets.sightings import Sightings
 from pytest_raytrain.ray_compat.datasets.timings import timing_datasets
-from pytest_raytrain.sandbox.data_writes import refusing_other_writes
 from pytest_raytrain.scripts.child.fits import Fits
 from pytest_raytrain.scripts.child.line import Line
 from pytest_raytrain.scripts.child.main_thread import MainThread
@@ -60,13 +59,12 @@ class Watching:
         self._drawn = hooks.enter_context(counting_drawn_rows())
         hooks.enter_context(once_imported("ray", self._hook_connecting))
         hooks.enter_context(once_imported(_TRAINERS, self._fits.hooked))
-        if self._launch.writable:
-            hooks.enter_context(refusing_other_writes(self._launch.writable))
         threading.Thread(target=self._keep_reporting, name="raytrain-progress", daemon=True).start()
         with self._steady.following() if self._steady else contextlib.nullcontext():
             try:
                 yield
             finally:
+                self._fits.stop_measuring()
                 with self._reporting:
                     self._has_ended.set()
                     self._report_in_full()
