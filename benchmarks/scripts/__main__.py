@@ -1,7 +1,8 @@
 """Runs ten scripts with `python` and with `raytrain run`: python -m benchmarks.scripts [NAME...]
 
 It needs the extra `scripts`. Each script has one stage that does nearly all of its work, and that
-stage is the right limit. The plain runs start Ray as it comes, so run this without a network.
+stage, or the operator that Ray has fused it into, is the right limit.
+The plain runs start Ray as it comes, so run this without a network.
 """
 
 import json
@@ -63,7 +64,7 @@ def report(case: Case, project: Path) -> None:
         (result,) = json.loads(file.read_text())["results"]
         found.append((result["rows"], result["explanation"]["bottleneck"]))
     plain, taken = median(plain_s), median(our_s)
-    wrong = [pair for pair in found if pair != (case.rows, case.limit)]
+    wrong = [(rows, limit) for rows, limit in found if rows != case.rows or case.limit not in limit]
     print(
         f"{case.target[-1]}: {plain:.1f} s plain, {taken:.1f} s ours, "
         f"{1.2 * plain + 5:.1f} s allowed; right in {_PAIRS - len(wrong)} of {_PAIRS}",

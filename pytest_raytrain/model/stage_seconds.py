@@ -1,7 +1,8 @@
 """Where a process spent its time, and how the ranks' accounts make a round's stages."""
 
+import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -97,6 +98,24 @@ def between_blocks(began: float, operators: Sequence[Sequence[Span]]) -> StageSe
         found[STARTING if (start, end) in firsts else SCHEDULING] += max(0.0, start - busy_until)
         busy_until = max(busy_until, end)
     return found | {FILLING: max(0.0, min(end for _, end in operators[-1]) - began)}
+
+
+def covered_s(spans: Iterable[Span]) -> float:
+    """Returns the time that lies in any of them."""
+    total, until = 0.0, -math.inf
+    for start, end in sorted(spans):
+        total += max(0.0, end - max(start, until))
+        until = max(until, end)
+    return total
+
+
+def shared_listing(listings: Mapping[str, Sequence[Span]]) -> StageSeconds:
+    """Start-up counts as serial, so this takes off the time that several listings had in common."""
+    own_s = {name: sum(end - start for start, end in spans) for name, spans in listings.items()}
+    if len(own_s) < 2 or not (total_s := sum(own_s.values())):
+        return {}
+    part = covered_s(span for spans in listings.values() for span in spans) / total_s
+    return {(START_UP, name): (part - 1) * seconds for name, seconds in own_s.items()}
 
 
 def most_at_once(spans: Sequence[Span]) -> int:

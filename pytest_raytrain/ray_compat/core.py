@@ -96,7 +96,7 @@ def loopback_only() -> Iterator[None]:
 
 
 @LAUNCHING.or_else({})
-def launched_by(launcher: str) -> dict[str, str]:
+def launched_by(launcher: str) -> dict[str, Any]:
     """Returns the arguments of a node whose workers start through that script."""
     LAUNCHING.parameters(setup_worker_path=launcher)
     return {"setup_worker_path": launcher}

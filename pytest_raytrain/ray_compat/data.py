@@ -38,7 +38,8 @@ def switch_off_reservation(context: Any) -> None:
     enabled = context.get_config(RESERVATION.key, RESERVATION.policies)
     kept = [one for one in enabled if "ResourceBudget" not in one.__name__]
     context.set_config(RESERVATION.key, kept)
-    context.op_resource_reservation_enabled = False
+    if context.op_resource_reservation_enabled:  # Setting a name that has moved would not fail.
+        context.op_resource_reservation_enabled = False
 
 
 @PIPELINES.or_else(None)

@@ -7,7 +7,7 @@ from typing import Any
 import ray
 
 from pytest_raytrain.model.measurement import ACTOR_RESTARTS, CRASHES, MEMORY_KILLS
-from pytest_raytrain.ray_compat.feature import Feature
+from pytest_raytrain.ray_compat.feature import Feature, if_told
 
 TABLES = Feature(
     "counting the deaths of workers",
@@ -30,7 +30,7 @@ def deaths_so_far(*, is_alone: bool) -> dict[str, int]:
     every_actor = map(TABLES.actor.FromString, tables.get_actor_table(None, None))
     actors = [actor for actor in every_actor if actor.job_id.hex() == job]
     restarts = sum(
-        max(0, actor.num_restarts - sum(getattr(actor, name, 0) for name in _EXCUSED))
+        max(0, actor.num_restarts - sum(if_told(actor, name, 0) for name in _EXCUSED))
         for actor in actors
     )
     knows_jobs = "job_id" in TABLES.worker.DESCRIPTOR.fields_by_name

@@ -157,9 +157,8 @@ class _Following:
         except Exception as error:
             if not self._wishes.in_place:
                 raise
-            if (
-                remark := f"some of the run could not be followed: {error!r:.200}"
-            ) not in self.remarks:
+            remark = f"some of the run could not be followed: {error!r:.200}"
+            if remark not in self.remarks:
                 self.remarks.append(remark)
 
     def _at_home(self, place: tuple[str, int]) -> tuple[str, int]:

@@ -32,6 +32,7 @@ from pytest_raytrain.model.stage_seconds import (
     STARVED,
     StageSeconds,
     add,
+    covered_s,
 )
 from pytest_raytrain.ray_compat.datasets.dataset_run import Sighting
 from pytest_raytrain.report.script import chain_of
@@ -40,10 +41,11 @@ from pytest_raytrain.scripts.location import ScriptLocation
 from pytest_raytrain.scripts.messages import FitBegins, FitEnded, FromRanks, News, Progress
 from pytest_raytrain.scripts.rows import stages_of
 from pytest_raytrain.scripts.run import RunningScript
-from pytest_raytrain.text import number
+from pytest_raytrain.text import number, shortened
 
 # A training is all alike, and so needs less time to show its rate than a script's datasets do.
 _TRAINING_S = 15
+_LONGEST_CHAIN = 60
 _WAITS_OF_A_START = (PLANNING, STARTING)
 
 
@@ -125,7 +127,7 @@ class RunTally:
             return doing, partial(_figures, FIT, record) if record else None
         if running := self._running():
             execution = running.execution
-            doing = chain_of(execution)
+            doing = shortened(chain_of(execution), _LONGEST_CHAIN)
             if execution.file and execution.line:
                 doing += f" at {self.named(execution.file, execution.line)}"
             # A dataset's time is accounted for only as its blocks arrive.
@@ -141,13 +143,8 @@ class RunTally:
 
     def datasets_s(self) -> float:
         """Datasets that ran side by side count once."""
-        total = busy_until = 0.0
-        own = (sighting for sighting in self._sightings if not sighting.is_from_a_worker)
-        for sighting in sorted(own, key=lambda sighting: sighting.began):
-            ended = sighting.began + sighting.execution.seconds
-            total += max(0.0, ended - max(sighting.began, busy_until))
-            busy_until = max(busy_until, ended)
-        return total
+        own = (found for found in self._sightings if not found.is_from_a_worker)
+        return covered_s((found.began, found.began + found.execution.seconds) for found in own)
 
     def waiting_s(self) -> float:
         """Returns the part of that time in which they were planned, or waited for workers."""

@@ -70,7 +70,7 @@ def attributes_of_ray(module):
     found = set()
     for node in ast.walk(ast.parse(Path(module.__file__).read_text())):
         if isinstance(node, ast.Call) and ast.unparse(node.func) == "if_told":
-            found.add(node.args[1].value)
+            found.update(name.value for name in node.args[1:2] if isinstance(name, ast.Constant))
         elif isinstance(node, ast.Attribute):
             owner = vars(module).get(_root(node))
             is_alias = isinstance(owner, Feature) and isinstance(node.value, ast.Name)

@@ -1,6 +1,7 @@
 """Each private name and attribute of Ray is renamed in turn: a warning, and no wrong figure."""
 
 import contextlib
+import os
 import time
 
 import pytest
@@ -9,6 +10,7 @@ import ray.data
 import ray.train
 from pyarrow import fs
 from ray.data._internal.datasource.csv_datasink import CSVDatasink
+from ray.data.expressions import col
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from renaming import FEATURES, MODULES, faults_of, hearing_warnings, name_renamed
 from waiting import wait_for
@@ -64,7 +66,7 @@ def test_ray_data(ray_cluster, tmp_path):
         }
 
     odd_rows().write_parquet(tmp_path / "table")
-    table = ray.data.read_parquet(tmp_path / "table").filter(lambda _: True)
+    table = ray.data.read_parquet(tmp_path / "table").filter(expr=col("id") != 3)
 
     def read_files():
         return {"rows": time_job(table.count, "input").rows}
@@ -131,7 +133,11 @@ def test_ray_core(ray_cluster):
     holder = ray.remote(**whole_node)(Same).remote()
     ray.get(holder.__ray_ready__.remote())
     ray.remote(**whole_node)(lambda: 0).remote()
-    assert wait_for(core.pending_requests)
+    ray.util.placement_group([{"node:127.0.0.1": 1}])
+    with pytest.raises(ray.exceptions.WorkerCrashedError):
+        ray.get(ray.remote(max_retries=0)(lambda: os._exit(1)).remote())
+    assert wait_for(lambda: len(core.pending_requests()) == 2)
+    assert wait_for(lambda: deaths.deaths_so_far(is_alone=True)["worker_crashes"])
 
     def look():
         return {

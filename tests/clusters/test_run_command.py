@@ -66,8 +66,8 @@ def insert():
     ray.data.range(3).write_sql("INSERT INTO t VALUES(?)", int)
 def in_a_subprocess():
     source = open(__file__).read().partition("def insert")[0]
-    done = subprocess.run([sys.executable, "-c", source + "write()"], capture_output=True, text=True)
-    raise RuntimeError(done.stderr)
+    done = subprocess.run([sys.executable, "-c", source + "write()"], capture_output=True)
+    raise RuntimeError(done.stderr.decode())
 def with_checkpoints():
     from ray.data.checkpoint import CheckpointConfig
     rows = ray.data.range(3)

@@ -85,7 +85,8 @@ def test_each_stage_of_an_ingest_gets_its_own_time(ray_cpu_cluster, subtests):
         ("step", "step", "consumer"),
     ]:
         with subtests.test(slowed):
-            round_ = measure(**{slowed: slow_s})
+            # A step is the limit only if the consumer waits for under a tenth of the time.
+            round_ = measure(**{slowed: slow_s * (4 if slowed == "step" else 1)})
             seconds = seconds_of(round_)
             assert seconds.keys() >= {"fetch", "batch", "format", "copy to device"}
             assert [name for name in seconds if seconds[name] >= 0.99 * slow_s] == [stage]

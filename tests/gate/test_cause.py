@@ -14,6 +14,7 @@ from pytest_raytrain.model.stage_seconds import (
     STARVED,
     between_blocks,
     by_kind,
+    shared_listing,
 )
 from pytest_raytrain.ray_compat.datasets.operators import block_costs
 
@@ -114,6 +115,12 @@ def test_a_metric_that_regressed_alone_blames_no_stage():
 
     found = cause(side(1.0, 0.1), side(2.0, 0.3), Rules(metrics={"loss": Gate()}))
     assert found == "no single stage: throughput held"
+
+
+def test_listings_that_run_side_by_side_share_their_time():
+    both = {"ListFiles": [(0, 6)], "ListFiles #2": [(0, 2)]}
+    assert list(shared_listing(both).values()) == [-1.5, -0.5]
+    assert not any(shared_listing(both | {"ListFiles #2": [(6, 8)]}).values())
 
 
 def test_fused_operators_share_a_blocks_time_as_far_as_ray_tells():

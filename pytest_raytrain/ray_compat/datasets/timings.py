@@ -34,6 +34,7 @@ from pytest_raytrain.model.stage_seconds import (
     between_blocks,
     is_wall_time,
     most_at_once,
+    shared_listing,
 )
 from pytest_raytrain.process.clock import monotonic, unix_time
 from pytest_raytrain.process.importing import once_imported
@@ -278,6 +279,10 @@ class RayDataTimings(Listener):
                     add(self._spent, settings_of(executor, operator, fused) or {}, new_blocks)
                     totals |= flow_of(executor, operator, fused) or {}
         totals |= between_blocks(execution.planned, list(execution.blocks.values()))
+        spans = execution.blocks.items()
+        totals |= shared_listing(
+            {name: own for name, own in spans if operator_kind(name) == START_UP}
+        )
         totals = execution.counted | totals  # What Ray did not answer this time stays as it was.
         add(add(self._spent, totals), execution.counted, -1)
         execution.counted = totals
