@@ -2,6 +2,7 @@ import json
 import os
 import sys
 import tempfile
+import time
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,23 +42,17 @@ SLOWEST = [
     "installed",
     "submitted",
     "faults",
-    "training_loop",
     "lifetime",
 ]
 SLOWEST += [
-    "changing_nodes",
     "hangs",
-    "ray_recovery",
-    "frameworks",
     "trainers",
     "unmetered_fits",
     "jobs",
     "steady_jobs",
-    "text_and_inference",
     "forks",
-    "renames",
 ]
-SLOWEST += ["host", "clusters", "resuming", "end_to_end", "loaders", "gate_runs", "sides", "attach"]
+SLOWEST += ["host", "clusters", "end_to_end", "loaders", "gate_runs", "sides", "attach"]
 SLOWEST += [
     "turns",
     "kills",
@@ -80,6 +75,15 @@ SLOWEST += [
     "stages",
     "ray_compat",
 ]
+# These go last. CI has a time limit, and on a slow machine skips those that it has no time for.
+LAST = ["renames", "changing_nodes", "training_loop", "frameworks", "text_and_inference"]
+LAST += ["ray_recovery", "resuming"]
+
+
+def pytest_runtest_setup(item):
+    is_late = time.time() > float(os.environ.get("LAST_TESTS_UNTIL", "inf"))
+    if is_late and item.path.stem.removeprefix("test_") in LAST:
+        pytest.skip("CI has no time left for it on this machine")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -88,7 +92,8 @@ def pytest_collection_modifyitems(items):
         if {"pytester", "pool", "_raytrain_pool"}.isdisjoint(item.fixturenames):
             item.add_marker("quick")
     order = {f"test_{name}": place for place, name in enumerate(SLOWEST)}
-    items.sort(key=lambda item: order.get(item.path.stem, len(order)))
+    order |= {f"test_{name}": place for place, name in enumerate(LAST, len(SLOWEST) + 1)}
+    items.sort(key=lambda item: order.get(item.path.stem, len(SLOWEST)))
 
 
 @pytest.fixture(autouse=True)

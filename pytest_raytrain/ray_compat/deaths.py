@@ -39,7 +39,7 @@ def deaths_so_far(*, is_alone: bool) -> dict[str, int]:
     ended = [
         worker
         for worker in map(TABLES.worker.FromString, tables.get_worker_table())
-        if worker.HasField("exit_type") and (not knows_jobs or worker.job_id.hex() == job)
+        if _has_ended(worker) and (not knows_jobs or worker.job_id.hex() == job)
     ]
     exits = Counter(worker.exit_type for worker in _not_dismissed(ended, actors))
     return {
@@ -47,6 +47,11 @@ def deaths_so_far(*, is_alone: bool) -> dict[str, int]:
         CRASHES: exits[TABLES.exits.SYSTEM_ERROR],
         ACTOR_RESTARTS: restarts,
     }
+
+
+def _has_ended(worker: Any) -> bool:
+    # Unlike `HasField`, reading a field that has moved raises the error that gives a warning.
+    return bool(worker.exit_type or worker.HasField("exit_type"))
 
 
 def _not_dismissed(workers: list[Any], actors: list[Any]) -> Iterator[Any]:

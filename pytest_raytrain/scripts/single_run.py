@@ -14,6 +14,7 @@ from pytest_raytrain.model.executions import ScriptRun
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.report import script as words
 from pytest_raytrain.sandbox.kept_runs import folder_of_a_run
+from pytest_raytrain.scripts.figures import RunFigures
 from pytest_raytrain.scripts.host import ScriptHost
 from pytest_raytrain.scripts.location import ScriptLocation
 from pytest_raytrain.scripts.messages import Ended, FitBegins, FitOrder, Refused
@@ -26,7 +27,6 @@ from pytest_raytrain.scripts.stage import (
     shares_our_terminal,
     temporary_folder,
 )
-from pytest_raytrain.scripts.tally import RunTally
 from pytest_raytrain.scripts.targets import Target
 from pytest_raytrain.text import duration, minutes_and_seconds
 
@@ -70,7 +70,7 @@ def run_once(
     script = following.script_run()
     if files:
         script = replace(script, kept_in=str(kept), kept_files=files)
-    if measured := following.tally.measured(following.remarks):
+    if measured := following.figures.measured(following.remarks):
         test.take_single_run(measured.kind, measured.record, measured.profile, script)
     elif files:
         say(words.kept(script))
@@ -84,7 +84,7 @@ class _Following:
     ) -> None:
         self._stage, self._wishes, self._kept, self._say = stage, wishes, kept, say
         self._location, self._name = ScriptLocation(stage), stage.launch.target.name
-        self.tally = RunTally(self._location, stage.host.root, is_profiled=wishes.is_profiled)
+        self.figures = RunFigures(self._location, stage.host.root, is_profiled=wishes.is_profiled)
         self.failure: str | None = None
         self.status = 0
         self.remarks: list[str] = []
@@ -99,7 +99,7 @@ class _Following:
         with (
             self._noting_signals(),
             running(self._stage, launch) as run,
-            contextlib.closing(self.tally),
+            contextlib.closing(self.figures),
         ):
             self._run, self._began = run, monotonic()
             self._location.follow(run)
@@ -107,7 +107,7 @@ class _Following:
             while not (run.ended or self._ending or self.failure):
                 self._hear(run)
             with self._sparing_a_real_run():
-                self.tally.stop()
+                self.figures.stop()
             self._wait_for_exit(run)
             self.status = run.status
 
@@ -117,8 +117,8 @@ class _Following:
             seconds=progress.seconds,
             imports_s=progress.imports_s,
             connecting_s=progress.connecting_s,
-            datasets_s=self.tally.datasets_s(),
-            waiting_s=self.tally.waiting_s(),
+            datasets_s=self.figures.datasets_s(),
+            waiting_s=self.figures.waiting_s(),
             fit_s=progress.fit_s,
             fit_place=self._fit_place,
             ending=self._ending,
@@ -126,11 +126,11 @@ class _Following:
 
     def why_unmeasured(self) -> str:
         if self._ending:
-            doing = self.tally.standing()[0]
+            doing = self.figures.standing()[0]
             return f"{self._name} had no rows yet, and {self._ending}: {doing}."
-        if self._run.sightings and not self.tally.fit_trouble:
+        if self._run.sightings and not self.figures.fit_trouble:
             return f"{self._name} has no rate, as no rows were seen to come from its sources."
-        return self.tally.fit_trouble or str(nothing_to_measure(self._name))
+        return self.figures.fit_trouble or str(nothing_to_measure(self._name))
 
     def _hear(self, run: RunningScript) -> None:
         if self._signals:  # What it says from here on is of its clean-up.
@@ -138,11 +138,11 @@ class _Following:
             return
         news = run.receive()
         with self._sparing_a_real_run():
-            self.tally.hear(news, run)
+            self.figures.hear(news, run)
         if isinstance(news, Refused):
             self.failure = news.reason
         elif isinstance(news, FitBegins):
-            self._fit_place = news.place and self.tally.named(*self._at_home(news.place))
+            self._fit_place = news.place and self.figures.named(*self._at_home(news.place))
             run.order(FitOrder(self._checkpoints()))
         elif not isinstance(news, Ended):
             with self._sparing_a_real_run():
@@ -177,7 +177,7 @@ class _Following:
         # What a real write leaves half done, nothing could put back.
         if wishes.in_place or wishes.writes:
             return None
-        if self.tally.has_settled():
+        if self.figures.has_settled():
             return "was ended once its rate had settled; --for=inf runs it to its end"
         if lasted_s >= (timeout_s := self._stage.host.timeout_s):
             return f"was ended after {duration(timeout_s)}; --for=inf runs it to its end"
@@ -188,7 +188,7 @@ class _Following:
         if now - self._said_at < _LEAST_GAP_S:
             return
         usual_s = min(max(_USUAL_GAP_S, (now - self._began) / 5), _LONGEST_GAP_S)
-        doing, figures = self.tally.standing()
+        doing, figures = self.figures.standing()
         # A script's own lines change too often to be news.
         state = "running" if doing.startswith("running") else f"{doing} {bool(figures)}"
         if state != self._said or now - self._said_at >= usual_s:

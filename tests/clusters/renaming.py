@@ -37,7 +37,7 @@ _OF_PYTHON = (str, bytes, dict, list, set, type, Path, contextlib.ExitStack, log
 
 # These are Python's, torch's, Arrow's, protobuf's or our own, or belong to Ray's public API.
 _NOT_PRIVATE = """
-    co_filename f_code gi_code popleft monotonic resolve_name is_alive sum
+    suppress co_filename f_code gi_code popleft monotonic resolve_name is_alive sum
     Event current_stream elapsed_time query record base_fs base_path type_name
     DESCRIPTOR FromString HasField Name fields_by_name raytrain_patches raytrain_timings
     get_runtime_context get_task_id remote write_datasink on_write_failed get_config set_config

@@ -45,6 +45,7 @@ class Worker:
     def look(self):
         import numpy
         import pyarrow
+        import ray.data
         import threadpoolctl
         import torch
 

@@ -33,6 +33,7 @@ def test_a_module_is_compared_and_explained_whatever_the_projects_own_tests_need
     commit_all(repo.path)
     repo.write("shop/steps.py", "DECODE_S = 1.5")
     options = ["--against", "HEAD", "--json", "result.json", "--raytrain-profile=never"]
+    options.append("--raytrain-cluster=cpu")
     command = [Path(sys.executable).with_name("raytrain"), "run", "-m", "shop.job", *options]
     done = repo.pytester.run(*command, "--", "7", timeout=900)
     (result,) = json.loads((repo.path / "result.json").read_text())["results"]

@@ -22,6 +22,7 @@ from pytest_raytrain.process.importing import without_collection
 from pytest_raytrain.ray_compat.forks import demand, renewal
 
 _WORKER = "ray._private.workers.default_worker"
+_OBSERVER = "pytest_raytrain.ray_compat.datasets.sightings"
 
 
 def serve() -> list[str]:
@@ -29,6 +30,7 @@ def serve() -> list[str]:
     listener, starting_env = socket.socket(fileno=0), dict(os.environ)
     with without_collection():
         importlib.import_module(_WORKER)
+        importlib.import_module(_OBSERVER)
     preloaded, files = list[str](), list[str]()
     while True:
         with listener.accept()[0] as connection:

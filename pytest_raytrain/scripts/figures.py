@@ -62,7 +62,7 @@ class _Moment(NamedTuple):
     stage_s: StageSeconds
 
 
-class RunTally:
+class RunFigures:
     def __init__(self, location: ScriptLocation, root: Path, *, is_profiled: bool) -> None:
         self._location, self._root, self._is_profiled = location, root, is_profiled
         self._instruments = Instruments(location.instruments())
