@@ -16,6 +16,8 @@ from typing import Literal, NamedTuple
 from pytest_raytrain.process.clock import monotonic
 
 INTERVAL_S = 0.01
+# Most of Ray's processes never run the user's code, and their looks would take CPU from the work.
+_DOZES_AFTER_S, _DOZING_S = 1.0, 0.1
 # Or a sample that is due in Python code would mostly be taken at the next call that frees the GIL.
 _SWITCH_S = 0.0005
 _OURS, _SUITES = "/pytest_raytrain/", "/pytest_raytrain/workloads/"
@@ -69,16 +71,21 @@ def send_samples(
 ) -> None:
     """A line for each look that finds the user's code, until the other end closes."""
     usual_s, last, chance = sys.getswitchinterval(), monotonic(), random.Random()
+    found_at = last
     sys.setswitchinterval(_SWITCH_S)
     with connection, contextlib.suppress(OSError):
         while not _is_closed(connection):
             # Of varying length, so that no rhythm of the work can fall in with it.
-            time.sleep(INTERVAL_S * chance.uniform(0.5, 1.5))
+            is_dozing = last - found_at > _DOZES_AFTER_S
+            time.sleep((_DOZING_S if is_dozing else INTERVAL_S) * chance.uniform(0.5, 1.5))
             samples = _look(training_thread())
             # Native code that holds the GIL delays a look, which then stands for all that time.
             since, last = last, monotonic()
             if samples and is_wanted():
-                connection.sendall(f"{json.dumps([last - since, samples])}\n".encode())
+                found_at = last
+                # The user's code began at some moment of a doze, and on average in its middle.
+                seconds = last - since - (_DOZING_S / 2 if is_dozing else 0.0)
+                connection.sendall(f"{json.dumps([max(seconds, 0.0), samples])}\n".encode())
     sys.setswitchinterval(usual_s)
 
 

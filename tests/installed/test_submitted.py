@@ -95,10 +95,23 @@ def test_too_large(large, again): pass
 """
 
 
-@pytest.mark.parametrize("autoscaler", [1, 2])
-def test_a_submitted_job_gets_its_nodes_and_keeps_its_environment_and_its_files(
-    autoscaler, tmp_path, require
-):
+TRAIN = """
+import os, time, ray.data, ray.train
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+def train():
+    import of_the_job
+    assert (of_the_job.ROWS, os.environ["GREETING"]) == (2, "hello")
+    for _ in range(3):
+        for _ in ray.train.get_dataset_shard("train").iter_batches(batch_size=10):
+            time.sleep(0.1)
+
+DataParallelTrainer(train, datasets={"train": ray.data.range(20, override_num_blocks=1)}).fit()
+open(os.path.expanduser("~/published"), "w")
+"""
+
+
+def submit(autoscaler, tmp_path, require, *entrypoint):
     isolate = ["unshare", "--map-root-user", "--net"]
     tools = all(map(shutil.which, ["ip", "unshare"])) and DASHBOARD.exists()
     require(
@@ -113,6 +126,7 @@ def test_a_submitted_job_gets_its_nodes_and_keeps_its_environment_and_its_files(
         "repo/pytest.ini": "[pytest]\npythonpath = src",
         "repo/src/shop.py": "TIMES = 3",
         "repo/test_it.py": TESTS,
+        "repo/train.py": TRAIN,
     }
     write_files(tmp_path, {name: text.encode() for name, text in files.items()})
     folder = Path(tempfile.mkdtemp(prefix="raytrain-", dir="/tmp"))
@@ -131,8 +145,7 @@ def test_a_submitted_job_gets_its_nodes_and_keeps_its_environment_and_its_files(
     }
     if autoscaler == 2:
         env |= {"RAY_CLOUD_INSTANCE_ID": HEAD, "RAY_OVERRIDE_NODE_ID_FOR_TESTING": HEAD}
-    command = [*isolate, "sh", "-c", SCRIPT, "sh", sys.executable, "-m", "pytest"]
-    command += ["--raytrain-address=auto", "--raytrain-save", "--raytrain-json=out/result.json"]
+    command = [*isolate, "sh", "-c", SCRIPT, "sh", *entrypoint]
     done = subprocess.run(
         supervised(command, [folder]),
         cwd=tmp_path / "repo",
@@ -141,8 +154,24 @@ def test_a_submitted_job_gets_its_nodes_and_keeps_its_environment_and_its_files(
         capture_output=True,
     )
     shutil.rmtree(folder, ignore_errors=True)
-    text = " ".join((done.stdout + done.stderr).split())
-    assert "1 passed, 2 errors" in text, done.stdout + done.stderr
+    print(done.stdout + done.stderr)
+    return done.returncode, " ".join((done.stdout + done.stderr).split())
+
+
+def test_a_submitted_script_runs_in_place_and_is_explained(tmp_path, require):
+    status, text = submit(2, tmp_path, require, "raytrain", "run", "--in-place", "train.py")
+    assert (status, (tmp_path / "published").exists()) == (0, True)
+    assert "the fit: 40 rows in" in text
+    assert "train.py:9 in train" in text
+
+
+@pytest.mark.parametrize("autoscaler", [1, 2])
+def test_a_submitted_job_gets_its_nodes_and_keeps_its_environment_and_its_files(
+    autoscaler, tmp_path, require
+):
+    options = ["--raytrain-address=auto", "--raytrain-save", "--raytrain-json=out/result.json"]
+    _, text = submit(autoscaler, tmp_path, require, sys.executable, "-m", "pytest", *options)
+    assert "1 passed, 2 errors" in text
     assert "needs 64 CPU, and no node has more than 2. Its autoscaler was asked" in text
     assert "an archive of out/result.json, baselines is among this node's logs" in text
     with tarfile.open(tmp_path / "raytrain-one.tar.gz") as archive:
