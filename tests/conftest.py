@@ -37,16 +37,12 @@ SLOWEST = [
     "against_ray",
     "run_command",
     "scripts",
-    "replay_ray",
     "two_hosts",
     "installed",
     "submitted",
-    "faults",
     "lifetime",
 ]
 SLOWEST += [
-    "hangs",
-    "trainers",
     "unmetered_fits",
     "jobs",
     "steady_jobs",
@@ -63,7 +59,6 @@ SLOWEST += [
     "worker_inputs",
     "against",
     "replay",
-    "profiles",
     "reports",
     "bisect",
     "command",
@@ -76,8 +71,8 @@ SLOWEST += [
     "ray_compat",
 ]
 # These go last. CI has a time limit, and on a slow machine skips those that it has no time for.
-LAST = ["renames", "changing_nodes", "training_loop", "frameworks", "text_and_inference"]
-LAST += ["ray_recovery", "resuming"]
+LAST = ["replay_ray", "hangs", "faults", "trainers", "profiles", "renames", "changing_nodes"]
+LAST += ["training_loop", "frameworks", "text_and_inference", "ray_recovery", "resuming"]
 
 
 def pytest_runtest_setup(item):

@@ -22,7 +22,8 @@ _DOZES_AFTER_S, _DOZING_S = 1.0, 0.1
 _SWITCH_S = 0.0005
 _OURS, _SUITES = "/pytest_raytrain/", "/pytest_raytrain/workloads/"
 _MEASURING_LOOP, _BATCH_LOOP = f"{_OURS}measure/loop.py", f"{_OURS}measure/events.py"
-_PIPELINES = ("/ray/data/", "/torch/utils/data/", "/data_parallel_trainer.py", _BATCH_LOOP)
+_FITS = ("/data_parallel_trainer.py", f"{_OURS}scripts/child/fits.py")
+_PIPELINES = ("/ray/data/", "/torch/utils/data/", *_FITS, _BATCH_LOOP)
 _HANDOVERS = ("/ray/", "/threading.py", "/queue.py", "/concurrent/", "/multiprocessing/")
 _COLLECTIVES = "/torch/distributed/"
 

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from builders import rounds_of
 from environments import commit_all
 
 JOB = """
@@ -200,7 +201,8 @@ def test_a_training_is_ended_once_its_rate_has_settled(repo):
 def test_in_place_a_script_has_all_its_effects(repo):
     repo.write("train.py", TRAINS % 3)
     status, _, result = finish(repo, start(repo, "train.py", "--in-place"))
-    assert (status, result["rows"], result["script"]["ending"]) == (0, 80, None)
+    assert (status, result["script"]["ending"]) == (0, None)
+    assert [round_["rows"] for round_ in rounds_of(result)] == [40, 40]
     assert [(repo.path / name).exists() for name in ("published", "runs/prod")] == [True, True]
     assert [found["runs"] for found in result["executions"]] == [1, 3]
 
