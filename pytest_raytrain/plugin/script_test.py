@@ -25,14 +25,13 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     asked = _asked(metafunc.config)
     name = asked.get("path") or asked.get("module")
     metafunc.parametrize("name", [name], ids=[name])
-    # Otherwise the script starts the cluster that it asks for.
-    if asked.get("chooses_a_cluster"):
-        metafunc.fixturenames.append("ray_cluster")
 
 
 @pytest.mark.throughput(name="script")
 def test_script(throughput: Throughput, request: pytest.FixtureRequest, name: str) -> None:
     asked = _asked(request.config)
+    if asked["chooses_a_cluster"]:  # Otherwise the script starts the cluster that it asks for.
+        request.getfixturevalue("ray_cluster")
     path, module, args = asked.get("path"), asked.get("module"), asked["args"]
     if asked["is_compared"]:
         throughput.script(path, args, module=module, count="input", writes=asked["writes"])

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import ray.data
+from builders import IS_OLD_RAY
 from ray.data.expressions import col
 
 from pytest_raytrain import RaytrainError
@@ -72,7 +73,10 @@ def test_the_input_is_what_the_sources_gave_whatever_ray_fuses(ray_cluster, tmp_
     odd = ray.data.read_csv(tmp_path / "texts").filter(lambda row: row["id"] % 2)
     jobs = {
         "a count": (odd.count, 10),
-        "a filter in the read": (table.filter(expr=col("id") % 5 == 1).count, 10),
+        "a filter in the read": (
+            table.filter(expr=col("id") % 5 == 1).count,
+            2 if IS_OLD_RAY else 10,
+        ),
         "nothing left": (rows().filter(lambda _: False).count, 10),
         "a shuffle": (odd.random_shuffle().take_all, 10),
         "in memory": (lambda: ray.data.from_items([1, 2, 3]).filter(lambda _: True).count(), 3),
@@ -90,6 +94,7 @@ def test_the_input_is_what_the_sources_gave_whatever_ray_fuses(ray_cluster, tmp_
 
 
 @pytest.mark.throughput(min_rounds=2, max_rounds=2)
+@pytest.mark.skipif(IS_OLD_RAY, reason="this Ray copies a source for each run")
 def test_a_result_lists_the_datasets_of_a_round(throughput, ray_cluster, tmp_path):
     def job():
         few = ray.data.range(100, override_num_blocks=2).filter(lambda row: row["id"] < 3)

@@ -8,6 +8,7 @@ import pytest
 import ray
 import ray.data
 import ray.train
+from builders import IS_OLD_RAY
 from pyarrow import fs
 from ray.data._internal.datasource.csv_datasink import CSVDatasink
 from ray.data.expressions import col
@@ -25,6 +26,9 @@ from pytest_raytrain.ray_compat.datasets.sightings import sighting_datasets
 from pytest_raytrain.ray_compat.datasets.timings import timing_datasets
 from pytest_raytrain.ray_compat.datasets.writes import before_writes, destination_of
 
+pytestmark = pytest.mark.skipif(
+    IS_OLD_RAY, reason="what this Ray lacks is no loss, and so not told"
+)
 ALIASES = [(label, alias) for label, feature in FEATURES.items() for alias in feature.names]
 
 

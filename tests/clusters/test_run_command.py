@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from builders import rounds_of
+from builders import IS_OLD_RAY, rounds_of
 from environments import commit_all
 
 JOB = """
@@ -39,6 +39,7 @@ def test_a_module_is_compared_and_explained_whatever_the_projects_own_tests_need
     done = repo.pytester.run(*command, "--", "7", timeout=900)
     (result,) = json.loads((repo.path / "result.json").read_text())["results"]
     assert (done.ret, result["verdict"], result["rows"]) == (1, "regressed", 7 * result["rounds"])
+    assert result["setting"] == {"cluster": "cpu"}
     assert "limit      MapBatches(decode) takes" in done.stdout.str()
 
 
@@ -137,6 +138,7 @@ def finish(repo, process):
     return process.returncode, text, result
 
 
+@pytest.mark.skipif(IS_OLD_RAY, reason="this Ray copies a source for each run")
 def test_a_script_runs_once_in_a_copy_and_is_explained_whole(repo, outside):
     repo.write("job.py", COUNT_THEN_WRITE)
     model = repo.write("model.txt", "trained")
