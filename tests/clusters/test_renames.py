@@ -26,9 +26,7 @@ from pytest_raytrain.ray_compat.datasets.sightings import sighting_datasets
 from pytest_raytrain.ray_compat.datasets.timings import timing_datasets
 from pytest_raytrain.ray_compat.datasets.writes import before_writes, destination_of
 
-pytestmark = pytest.mark.skipif(
-    IS_OLD_RAY, reason="what this Ray lacks is no loss, and so not told"
-)
+pytestmark = pytest.mark.skipif(IS_OLD_RAY, reason="what this Ray lacks gives no warning")
 ALIASES = [(label, alias) for label, feature in FEATURES.items() for alias in feature.names]
 
 
