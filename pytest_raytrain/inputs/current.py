@@ -18,6 +18,10 @@ from pytest_raytrain.text import printable
 _MOST_NAMES = 5000
 
 
+class InputsUnknown(RaytrainError):
+    """A test's inputs could not be recorded. The text is the reason."""
+
+
 @dataclass
 class CurrentInputs:
     """Unlike the project's, its names are relative to the folder that tests are named from."""

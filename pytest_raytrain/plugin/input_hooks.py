@@ -51,6 +51,24 @@ def recording(config: pytest.Config) -> "InputHooks | None":
     return hooks
 
 
+def current_inputs(item: pytest.Item) -> "CurrentInputs":
+    """Returns the inputs that the test has reached so far, or raises InputsUnknown."""
+    from pytest_raytrain.inputs.current import InputsUnknown
+
+    if (hooks := recording(item.config)) is None:
+        reason = item.config.stash.get(WHY_NO_INPUTS, "a conftest was imported before the plugin")
+        raise InputsUnknown(reason)
+    try:
+        inputs = hooks.of(item)
+        with unrecorded(item.config):
+            assert inputs.recorded
+    except RaytrainError as error:
+        raise InputsUnknown(str(error)) from error
+    except OSError as error:
+        raise InputsUnknown(f"a file could not be read ({error.strerror})") from error
+    return inputs
+
+
 def unrecorded(config: pytest.Config) -> contextlib.AbstractContextManager[None]:
     """For the plugin's own work, which is no test's."""
     hooks = recording(config)
