@@ -69,7 +69,9 @@ def main(folder: Path) -> None:
     subprocess.run([*pytest, f"--raytrain-json={folder}/result.json"], cwd=project, check=False)
     (result,) = result_file.read(folder / "result.json").results()
     named = result.against.slower_packages if result.against else []
-    print(f"In {time.monotonic() - began:.0f} s it was {result.verdict}, and named {named}.")
+    print(
+        f"In {time.monotonic() - began:.0f} s it was {result.decision.verdict}, and named {named}."
+    )
     sys.exit([name.split()[0] for name in named] != [SLOWER])
 
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
@@ -9,11 +10,16 @@ import numpy as np
 from packaging.version import Version
 from PIL import Image
 
-from pytest_raytrain.judging.judged import judged
+from pytest_raytrain.gate import stopping
+from pytest_raytrain.judging.explaining import explain_result
+from pytest_raytrain.judging.judged import judge_result
+from pytest_raytrain.judging.saving import save_result
 from pytest_raytrain.measure.loop import WorkLocation
-from pytest_raytrain.model.measurement import Measurement, Reading, Round, Run, Stages
-from pytest_raytrain.model.result import Result
+from pytest_raytrain.measure.measured_test import MeasuredTest, Plan
+from pytest_raytrain.model.measurement import Machine, Measurement, Reading, Round, Run, Stages
+from pytest_raytrain.model.result import Result, in_parts
 from pytest_raytrain.model.rules import Rules
+from pytest_raytrain.results.baselines import Baselines
 
 ONE = "def test_job(throughput, job):\n    throughput(job)\n"
 FORMAT1 = Path(__file__).with_name("format1")
@@ -64,8 +70,59 @@ def measurement(*runs, **fields):
     return Measurement(runs=list(runs), **fields)
 
 
+class FlatResult(Result):
+    """A result whose fields a test reads and sets by the names that they have in a result file."""
+
+    def __getattr__(self, name):
+        for part, fields in in_parts({name: None}).items():
+            if fields:
+                return getattr(getattr(self, part), name)
+        return super().__getattr__(name)
+
+    def having(self, **flat):
+        return self.but(
+            **{
+                name: getattr(self, name).but(**value) if name in in_parts({}) else value
+                for name, value in in_parts(flat).items()
+            }
+        )
+
+
+def flat(result):
+    return FlatResult(**dict(result))
+
+
+def new_result(test="t", nodeid=None, **fields):
+    return FlatResult(test=test, nodeid=nodeid or test).having(**fields)
+
+
+def judged_of(before, now, rules=None, blank=None, elsewhere=None, **more):
+    result = flat(blank or new_result()).having(measurement=now)
+    return replace(judge_result(result, before, rules or Rules(), elsewhere), **more)
+
+
 def result_of(before, now, rules=None, **more):
-    return judged(Result(test="t", nodeid="t"), before, now, rules or Rules(), **more)
+    return explain_result(judged_of(before, now, rules, **more))
+
+
+class WithoutPytest:
+    """Takes a test from its baseline in a folder to its result, with no inputs and no replay."""
+
+    def __init__(self, folder, harness, rules, **provenance):
+        self._baselines, self._rules = Baselines(folder), rules
+        self._blank = new_result(machine=Machine(name="box"))
+        self._before = self._baselines.load(self._blank.key)
+        plan = Plan(
+            harness=replace(harness, min_rounds=rules.min_rounds),
+            enough=lambda now: stopping.enough(self._before, now, rules),
+            provenance=provenance,
+        )
+        self.measuring = MeasuredTest(lambda *_: plan)
+
+    def result(self):
+        now = self.measuring.observed().measurement
+        result = result_of(self._before, now, self._rules, blank=self._blank)
+        return save_result(result, self._baselines, self._before)
 
 
 def picture(seed, size=(300, 260), mode="RGB", format="JPEG"):

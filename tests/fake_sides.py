@@ -5,12 +5,13 @@ import math
 import random
 from dataclasses import dataclass, field
 
+from builders import flat, new_result
+
 from pytest_raytrain.compare.pace import Pace
 from pytest_raytrain.compare.paired_test import PairedTest
 from pytest_raytrain.compare.protocol import Collected, Died, Done, Finish, Ready, Rounds, SetUp
 from pytest_raytrain.compare.session import Session
 from pytest_raytrain.compare.side import NotTogetherError
-from pytest_raytrain.judging.judged import with_figures
 from pytest_raytrain.model.measurement import CALL, Measurement, Metric, Round, Run
 from pytest_raytrain.model.profile import Line, Profile, Stack
 from pytest_raytrain.model.result import Against, Result
@@ -88,9 +89,10 @@ class FakeChannel:
         if isinstance(call, SetUp):
             self._messages += self._set_up(call.test)
         elif isinstance(call, Finish):
-            result = self._result.but(profile=PROFILE if call.profile else None)
-            if self._rounds:
-                result = with_figures(result, self._measurement(self._work.once))
+            result = self._result.having(
+                profile=PROFILE if call.profile else None,
+                measurement=self._measurement(self._work.once) if self._rounds else None,
+            )
             written = self._work.writes if self._mode.watch_writes else []
             recorded = [*self._work.in_rounds, *self._work.once]
             self._messages.append(Done(result=result, recorded=recorded, written=written))
@@ -100,12 +102,12 @@ class FakeChannel:
     def _set_up(self, name):
         work = self._work = self._starter.works[name]
         self._rounds, self._offset = [], self._starter.chance.gauss(0, work.launch_spread)
-        self._result = Result(test=name, nodeid=name, rules=work.rules, setting=work.setting)
-        failed = self._result.but(outcome="failed", failure="Address in use")
+        self._result = new_result(name, rules=work.rules, setting=work.setting)
+        failed = self._result.ended(outcome="failed", failure="Address in use")
         return {
-            None: [Ready(result=self._result, **{"kind": CALL} | work.ready)],
+            None: [Ready(conditions=self._result.conditions, **{"kind": CALL} | work.ready)],
             "fails": [Done(result=failed, traceback="OSError: Address in use")],
-            "skips": [Done(result=self._result.but(outcome="skipped", note="skipped (no data)"))],
+            "skips": [Done(result=self._result.ended(outcome="skipped", note="skipped (no data)"))],
             "dies": [Died(status=7, log="  a crash")],
             "hangs": [],
         }[work.alone or (None if self._mode.alone else work.beside_another)]
@@ -143,7 +145,7 @@ class FakeComparison:
             PairedTest(Result(test=name, nodeid=name), "test_it.py", replayed)
             for name in self.starters[1].works
         ]
-        return list(session.results(tests))
+        return [flat(test.result()) for test in session.compared(tests)]
 
     def result(self, replayed=False):
         (only,) = self.results(replayed)

@@ -31,16 +31,16 @@ def run(options: argparse.Namespace) -> int:
     results = _compare(repository, commits[0], commits[-1], options.after_dashes)
     compared = [result for result in results if _difference(result)]
     if not compared:
-        reasons = [result.failure or result.note or "" for result in results]
+        reasons = [result.ending.failure or result.ending.note or "" for result in results]
         raise RaytrainError("\n".join([f"No test could be compared at {options.bad}.", *reasons]))
-    worst = min(compared, key=lambda result: (not _has_lost(result), result.change or 0.0))
+    worst = min(compared, key=lambda result: (not _has_lost(result), result.decision.change or 0.0))
     whole = _difference(worst)
     assert whole
     print(plain_text(f"{worst.test}: {_shown(whole)} from {options.good} to {options.bad}"))
     if not _has_lost(worst):
         print(
-            f"Its throughput has not regressed ({worst.verdict}), so there is nothing to find. "
-            "To look for a smaller loss, give the test a lower tolerance."
+            f"Its throughput has not regressed ({worst.decision.verdict}), so there is nothing "
+            "to find. To look for a smaller loss, give the test a lower tolerance."
         )
         return 1
     arguments = [*options.after_dashes, f"--raytrain-tolerance={-whole.change / 2}"]
@@ -78,19 +78,27 @@ def _compare(
             PairedTest(Result(test=name, nodeid=name), name.partition("::")[0])
             for name in names or session.our_tests()
         ]
-        return list(session.results(tests))
+        return [test.result() for test in session.compared(tests)]
 
 
 def _difference(result: Result) -> Difference | None:
-    if result.change is None or result.interval is None or result.verdict == "changed":
+    if (
+        result.decision.change is None
+        or result.decision.interval is None
+        or result.decision.verdict == "changed"
+    ):
         return None
-    return Difference(result.change, *result.interval)
+    return Difference(result.decision.change, *result.decision.interval)
 
 
 def _has_lost(result: Result) -> bool:
     """A loss of about the tolerance is `inconclusive`, however certain it is."""
     found = _difference(result)
-    return found is not None and found.high < 0 and result.verdict in ("regressed", "inconclusive")
+    return (
+        found is not None
+        and found.high < 0
+        and result.decision.verdict in ("regressed", "inconclusive")
+    )
 
 
 def _shown(difference: Difference) -> str:

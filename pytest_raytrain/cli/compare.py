@@ -23,9 +23,9 @@ def run(options: argparse.Namespace) -> int:
     results = show(judged, options, [options.before, options.now])
     if gone := earlier.keys() - {result.test for result in results}:
         print(f"Only {options.before} has {', '.join(sorted(gone))}.")
-    if not any(result.baseline for result in results):
+    if not any(result.decision.baseline for result in results):
         raise RaytrainError(f"{options.before} and {options.now} have no measurement to compare.")
-    if not before.complete and any(result.verdict == "new" for result in results):
+    if not before.complete and any(result.decision.verdict == "new" for result in results):
         print(f"The run of {options.before} was cut short, so it may lack tests that are new here.")
         return 1
     return exit_status(results, complete=now.complete)

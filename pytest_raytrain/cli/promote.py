@@ -19,7 +19,7 @@ def run(options: argparse.Namespace) -> int:
     file = file.with_results(
         result
         for result in file.results()
-        if (options.only or "") in result.test and result.outcome != "skipped"
+        if (options.only or "") in result.test and result.ending.outcome != "skipped"
     )
     if not file.packed:
         which = f" whose name holds {options.only}" if options.only else ""
@@ -36,10 +36,10 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _promote(result: Result, baselines: Baselines) -> str:
-    before = baselines.load(result.key) if result.machine else None
+    before = baselines.load(result.key) if result.conditions.machine else None
     if why := why_no_baseline(result, before):
         raise RaytrainError(why)
-    now = result.measurement and by_itself(result.measurement)
+    now = result.observed.measurement and by_itself(result.observed.measurement)
     assert now
     drop, tolerance = detectable_drop(baselines.save(result.key, now), result.stored_rules)
     return "; ".join(

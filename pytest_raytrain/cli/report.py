@@ -21,7 +21,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def exit_status(results: Sequence[Result], *, complete: bool) -> int:
-    has_failed = any(result.outcome == "failed" for result in results)
+    has_failed = any(result.ending.outcome == "failed" for result in results)
     return int(not complete or has_failed or summary.fails_overall(results))
 
 
@@ -40,8 +40,8 @@ def show(file: ResultFile, options: argparse.Namespace, read: Sequence[Path]) ->
     if options.json:
         write(options.json, formats.json_parts(file.results(), complete), read)
     for result in results:
-        if result.failure:
-            print(plain_text(f"{result.test}\n{result.failure}\n", keep="\n"))
+        if result.ending.failure:
+            print(plain_text(f"{result.test}\n{result.ending.failure}\n", keep="\n"))
     for text, _ in terminal.summary(results, [], max(100, shutil.get_terminal_size().columns)):
         print(text)
     if not complete:
@@ -51,8 +51,11 @@ def show(file: ResultFile, options: argparse.Namespace, read: Sequence[Path]) ->
 
 
 def _without_rounds(result: Result) -> Result:
-    baseline = result.baseline and result.baseline.but(measurement=None, profile=None)
-    return result.but(measurement=None, profile=None, baseline=baseline, fits=[], recoveries=[])
+    decision = result.decision
+    if decision.baseline:
+        decision = decision.but(baseline=decision.baseline.but(measurement=None, profile=None))
+    observed = result.observed.but(measurement=None, profile=None, fits=[], recoveries=[])
+    return result.but(decision=decision, observed=observed)
 
 
 def write(path: Path, text: str | Iterable[str], read: Sequence[Path] = ()) -> None:

@@ -23,15 +23,15 @@ from pytest_raytrain.compare.trees.checkout import Code, Copy
 from pytest_raytrain.compare.trees.repository import Repository
 from pytest_raytrain.compare.trees.todays_files import TodaysFiles
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.gate.comparison import Comparison
 from pytest_raytrain.inputs.counting import Entries
 from pytest_raytrain.inputs.installed import Installed, requirements
 from pytest_raytrain.inputs.project import Project
 from pytest_raytrain.model.findings import PackageChange
-from pytest_raytrain.model.result import Result
 from pytest_raytrain.report import inputs as words
 
 _log = logging.getLogger(__name__)
-_Slower = Mapping[str, tuple[PairedTest, Result]]
+_Slower = Mapping[str, tuple[PairedTest, Comparison]]
 
 
 @dataclass
@@ -49,7 +49,7 @@ class OtherSide:
     """The packages of which it is to have other versions on request, if those can be had."""
     _packages: dict[str, OldPackage] = field(default_factory=dict)
 
-    def results(self, tests: Sequence[PairedTest]) -> Generator[Result]:
+    def compared(self, tests: Sequence[PairedTest]) -> Generator[PairedTest]:
         """The tests must agree on their pins. Those that packages may have slowed come last."""
         with workspace(self.invocation) as folder:
             copy = copy_of(self.invocation, self.code, folder) if self.code else None
@@ -70,18 +70,22 @@ class OtherSide:
                 profile=self.profile,
                 unasked=self.unasked,
             )
+            for test in tests:
+                test.against = test.against.but(uncompared_dependencies=self._pins.unfollowed)
             slower = {}
-            for test, result in zip(tests, session.results(tests), strict=True):
-                if result.verdict == "regressed" and self._packages:
-                    slower[test.name] = test, result
-                    test.keep(result)
+            for test in session.compared(tests):
+                comparison = _comparison(test) if self._packages else None
+                if comparison and comparison.verdict == "regressed":
+                    slower[test.name] = test, comparison
+                    test.keep(test)
                 else:
-                    yield self._with_unfollowed(result)
-            found = self._culprits(slower, folder) if slower else {}
+                    yield test
+            culprits = self._culprits(slower, folder) if slower else {}
             for test, _ in slower.values():
-                changes = (self._packages[name].change for name in sorted(found.get(test.name, ())))
-                test.slower_packages = list(map(words.package_text, changes))
-                yield self._with_unfollowed(session.result(test))
+                names = sorted(culprits.get(test.name, ()))
+                texts = [words.package_text(self._packages[name].change) for name in names]
+                test.against = test.against.but(slower_packages=texts)
+                yield test
 
     @cached_property
     def _installed(self) -> Installed:
@@ -98,10 +102,6 @@ class OtherSide:
         if self.python or not (self.project and self.project.in_git):
             return PinChanges()
         return pin_changes(self.project, self._entries, self._installed)
-
-    def _with_unfollowed(self, result: Result) -> Result:
-        assert result.against
-        return result.but(against=result.against.but(uncompared_dependencies=self._pins.unfollowed))
 
     def _get_packages(self, tests: Sequence[PairedTest], copy: Copy, folder: Path) -> None:
         """Where one of its pins cannot be had, it keeps all of today's, and the tests note why."""
@@ -134,7 +134,7 @@ class OtherSide:
                 # Half of its versions may not work with the other half of today's.
                 self._packages = {}
                 for test in tests:
-                    test.uncompared[old.change.name] = str(error)
+                    test.against = test.against.but(uncompared_inputs={old.change.name: str(error)})
                 return
 
     def _todays_files(self, copy: Copy) -> TodaysFiles | None:
@@ -180,11 +180,15 @@ class OtherSide:
             session = new_session(
                 self.invocation, folder, side, self.pace, packages=folders, unasked=self.unasked
             )
-            results = list(session.results(tests))
+            compared = list(session.compared(tests))
         except RaytrainError as error:  # The verdicts stand without a name.
             _log.warning("Nothing could be compared with %s: %.300s", side, error)
             return set()
-        return {part.test for part in results if _has_most_of_the_loss(part, slower[part.test][1])}
+        return {
+            test.name
+            for test in compared
+            if _has_most_of_the_loss(_comparison(test), slower[test.name][1])
+        }
 
 
 def _only_packages(test: PairedTest) -> bool:
@@ -195,11 +199,19 @@ def _only_packages(test: PairedTest) -> bool:
     )
 
 
-def _has_most_of_the_loss(part: Result, whole: Result) -> bool:
-    """In the gated figure that lost most, and beyond doubt."""
-    figures = [(whole.change, part.change, part.interval)]
-    for name, metric in whole.metrics.items():
-        if metric.verdict == "regressed" and name in part.metrics:
-            figures.append((metric.change, part.metrics[name].change, part.metrics[name].interval))
-    lost, change, interval = min(figures, key=lambda figure: figure[0] or 0.0)
-    return bool(lost and change and interval and change < lost / 2 and interval[1] < 0)
+def _comparison(test: PairedTest) -> Comparison | None:
+    judged = test.judged()
+    return judged.judgement.comparison if judged else None
+
+
+def _has_most_of_the_loss(part: Comparison | None, whole: Comparison) -> bool:
+    """Returns whether it has that in the gated figure that lost most, and beyond doubt."""
+    if part is None:
+        return False
+    regressed = [name for name, change in whole.metrics.items() if change.verdict == "regressed"]
+    names = [None, *(name for name in regressed if name in part.metrics)]
+    worst = min(names, key=lambda name: whole.changes[name].change or 0.0)
+    lost, found = whole.changes[worst].change, part.changes[worst]
+    if not (lost and found.change and found.interval):
+        return False
+    return found.change < lost / 2 and found.interval[1] < 0

@@ -6,14 +6,25 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from multiprocessing.connection import Client
 from typing import NoReturn
 
 from pytest_raytrain.compare import protocol
 from pytest_raytrain.compare.protocol import Finish, Ready, Rounds, Turn
 from pytest_raytrain.measure.instruments import Readings
-from pytest_raytrain.model.measurement import CALL, CONTINUOUS, FIT, Measurement, Round, Run
-from pytest_raytrain.model.result import Result
+from pytest_raytrain.measure.measured_test import Plan
+from pytest_raytrain.model.measurement import (
+    BENCHMARK,
+    CALL,
+    CONTINUOUS,
+    FIT,
+    UNDER_FAULTS,
+    Measurement,
+    Round,
+    Run,
+)
+from pytest_raytrain.model.result import Conditions
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.cuda import torch_cuda
 from pytest_raytrain.text import map_strings
@@ -57,10 +68,27 @@ class Partner:
         """A clock that stands still during the other side's turns, also without a suspension."""
         return min(monotonic(), self._waiting_since) - self._waited_s
 
-    def join(self, result: Result, kind: str, *, repeats: bool) -> bool:
-        self._kind, self._count, self._finish = CALL if repeats else kind, 0, None
-        holds_gpu = _holds_gpu() or result.accelerator == "real"
-        self.send(Ready(result=result, kind=kind, repeats=repeats, holds_gpu=holds_gpu))
+    def in_turns(self, plan: Plan, conditions: Conditions, kind: str, *, repeats: bool) -> Plan:
+        """Returns the plan by which the controller says when to begin, to stop and to profile."""
+        repeats = repeats or kind == UNDER_FAULTS
+        in_whole_runs = self.whole_turns and not repeats and kind != BENCHMARK
+        holds_gpu = _holds_gpu() or conditions.accelerator == "real"
+        ready = Ready(
+            conditions=conditions, kind=kind, repeats=repeats or in_whole_runs, holds_gpu=holds_gpu
+        )
+        return replace(
+            plan,
+            harness=replace(plan.harness, rounds_ended=self.rounds_ended),
+            begin=partial(self._join, ready),
+            enough=self.enough,
+            in_whole_runs=in_whole_runs,
+            wants_profile=self.wants_profile,
+        )
+
+    def _join(self, ready: Ready) -> bool:
+        """Waits for the first turn, and returns whether there is one."""
+        self._kind, self._count, self._finish = CALL if ready.repeats else ready.kind, 0, None
+        self.send(ready)
         self._wait()
         return self._finish is None
 

@@ -8,10 +8,10 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, JsonValue, TypeAdapter
 
 from pytest_raytrain.model.measurement import Measurement
-from pytest_raytrain.model.result import Result
+from pytest_raytrain.model.result import Conditions, Result
 
 # Raise this with any change here. A side of another version is refused.
-VERSION = 6
+VERSION = 7
 
 
 class Launch(BaseModel):
@@ -75,7 +75,7 @@ class Ready(BaseModel):
     """The test is about to measure."""
 
     message: Literal["ready"] = "ready"
-    result: Result
+    conditions: Conditions
     kind: str
     repeats: bool = False
     """Whether each turn is a whole run of the work."""

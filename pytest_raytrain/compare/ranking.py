@@ -42,7 +42,7 @@ class Sweep:
     def __init__(self, results: Sequence[Result]) -> None:
         self._results = {result.test: result for result in results}
         # Each case has run by itself. That only chooses whom the others meet first.
-        self._leader = max(results, key=lambda result: result.rows_per_s or 0.0).test
+        self._leader = max(results, key=lambda result: result.figures.rows_per_s or 0.0).test
         self._leaders = {self._leader}
         self._standings = {self._leader: Standing()}
         self._waiting = [name for name in self._results if name != self._leader]
@@ -119,8 +119,15 @@ def sweeps_among(results: Sequence[Result]) -> list[Sweep]:
     """A rate is comparable only in one unit, and a stream's not with a pass's."""
     groups = defaultdict(list)
     for result in results:
-        if result.verdict and result.measurement and result.params and not result.unfinished:
-            groups[function_of(result), result.unit, result.measurement.kind].append(result)
+        if (
+            result.decision.verdict
+            and result.observed.measurement
+            and result.params
+            and not result.ending.unfinished
+        ):
+            groups[
+                function_of(result), result.figures.unit, result.observed.measurement.kind
+            ].append(result)
     return [Sweep(cases) for cases in groups.values() if len(cases) > 1]
 
 

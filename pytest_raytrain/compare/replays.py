@@ -1,7 +1,8 @@
 """Replays: one session for all the tests whose baselines measured the same code."""
 
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from pytest_raytrain.compare.invocation import Invocation
@@ -10,40 +11,51 @@ from pytest_raytrain.compare.pace import Pace
 from pytest_raytrain.compare.paired_test import PairedTest
 from pytest_raytrain.compare.trees.baseline_code import baseline_code
 from pytest_raytrain.compare.trees.checkout import Code
+from pytest_raytrain.compare.trees.repository import Repository
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.inputs.project import Project
-from pytest_raytrain.judging.replayed import after_replay, with_stand_in, without_replay
+from pytest_raytrain.judging.judged import Judged
+from pytest_raytrain.judging.replayed import after_replay, without_replay
 from pytest_raytrain.model.findings import InputChanges, PackageChange
+from pytest_raytrain.model.measurement import Run
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.process import confinement, server_guard
-from pytest_raytrain.report import comparing
-from pytest_raytrain.results.baseline_file import Baseline
+from pytest_raytrain.report import comparing, inputs
+from pytest_raytrain.results.lookup import StoredBaseline
 from pytest_raytrain.text import short_commit
 
+Keep = Callable[[str, Callable[[], Result]], None]
+"""It gets a test's id, and a function that makes the result which the test has so far."""
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class Replay:
-    stored: Result
-    """The test's own run, judged by the baseline's rounds if those are of this machine class."""
+    stored: Judged
+    """The test's own run was judged by the baseline's rounds, if those are of this machine."""
     file: str
-    path: Path
-    baseline: Baseline
+    baseline: StoredBaseline
     changes: InputChanges | None
-    keep: Callable[[Result], None] = lambda _: None
-    """Gets the result that it has before its replay has ended."""
 
-    def paired_test(self) -> PairedTest:
-        stored = self.stored
-        accept = stored.rules.accept if stored.rules else None
+    def paired_test(self, keep: Keep, remarks: Sequence[str]) -> PairedTest:
         return PairedTest(
-            stored.blank,
+            self.stored.result.blank,
             self.file,
             replayed=True,
-            accept=accept,
+            accept=self.stored.rules.accept,
             kind=self.baseline.measurement.kind,
             changes=self.changes,
-            keep=lambda so_far: self.keep(after_replay(stored, so_far, self.baseline)),
+            keep=lambda so_far: keep(so_far.blank.nodeid, partial(self.result, so_far, remarks)),
         )
+
+    def result(self, test: PairedTest, remarks: Sequence[str]) -> Result:
+        """The remarks are about the old code, and hold whichever verdict stands."""
+        stored = replace(self.stored, remarks=list(dict.fromkeys([*self.stored.remarks, *remarks])))
+        replayed = test.judged()
+        if replayed and replayed.before:
+            replayed = replace(replayed, remarks=[*replayed.remarks, *remarks])
+            return after_replay(stored, replayed, self.baseline)
+        ending = test.result().ending
+        return without_replay(stored, ending.failure or ending.note or "", self.baseline)
 
 
 @dataclass
@@ -65,13 +77,14 @@ def replay_all(
     *,
     profile: str,
     mode: str,
+    keep: Keep,
 ) -> Generator[Result]:
     """`mode` is the value of --raytrain-replay."""
     groups: list[_Group] = []
     for replay in replays:
         try:
-            run = replay.baseline.measurement.runs[-1]
-            code, is_exact = baseline_code(read_project(), replay.path, run)
+            baseline = replay.baseline
+            code, is_exact = baseline_code(read_project(), baseline.path, baseline.run)
             if obstacle := why_not_unasked(mode, is_attached=bool(invocation.settings["address"])):
                 raise RaytrainError(obstacle)
         except RaytrainError as error:
@@ -83,7 +96,7 @@ def replay_all(
             group.unpinned = [change for change in on_both if not change.on_workers]
         if group not in groups:
             groups.append(group)
-        groups[groups.index(group)].waiting[replay.stored.test] = replay
+        groups[groups.index(group)].waiting[replay.stored.result.test] = replay
     for group in groups:
         side = OtherSide(
             invocation,
@@ -95,14 +108,25 @@ def replay_all(
             unasked=mode == "auto",
             unpinned=group.unpinned,
         )
+        remarks = [] if group.is_exact else [inputs.stand_in(group.code.commit)]
+        tests = [replay.paired_test(keep, remarks) for replay in group.waiting.values()]
         try:
-            for result in side.results([replay.paired_test() for replay in group.waiting.values()]):
-                replay = group.waiting.pop(result.test)
-                result = after_replay(replay.stored, result, replay.baseline)
-                yield result if group.is_exact else with_stand_in(result, group.code.commit)
+            for test in side.compared(tests):
+                yield group.waiting.pop(test.name).result(test, remarks)
         except (RaytrainError, OSError) as error:
             for replay in group.waiting.values():
                 yield without_replay(replay.stored, str(error), replay.baseline)
+
+
+def can_replay(run: Run, root: Path, mode: str, *, is_attached: bool) -> bool:
+    """Returns whether the commit of a baseline's run is at hand, and may run in this mode."""
+    if mode == "never" or not run.commit or why_not_unasked(mode, is_attached=is_attached):
+        return False
+    try:
+        Repository.around(root).commit_of(run.commit)
+    except RaytrainError:
+        return False
+    return True
 
 
 def why_not_unasked(mode: str, *, is_attached: bool) -> str | None:

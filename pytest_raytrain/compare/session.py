@@ -11,8 +11,8 @@ from pytest_raytrain.compare.protocol import Died, Done, Ready, Turn
 from pytest_raytrain.compare.side import OTHER, OURS, Mode, NotTogetherError, Side, Starter
 from pytest_raytrain.compare.turns import Turns
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.judging.judged import judged, wants_profile
-from pytest_raytrain.model.result import Against, Result
+from pytest_raytrain.judging.judged import wants_profile
+from pytest_raytrain.model.result import Against
 from pytest_raytrain.report import comparing
 
 _log = logging.getLogger(__name__)
@@ -40,23 +40,24 @@ class Session:
         with self._launch([OURS], [], Mode(alone=True)) as (ours,):
             return ours.collected.tests
 
-    def results(self, tests: Sequence[PairedTest]) -> Iterator[Result]:
-        """In their order. Each launch takes all the tests that still need it."""
+    def compared(self, tests: Sequence[PairedTest]) -> Iterator[PairedTest]:
+        """Yields each once it is settled. Each launch takes all the tests that still need it."""
+        for test in tests:
+            known = test.against.but(name=self._against.name, commit=self._against.commit)
+            test.against, test.advice = known, self._advice
         for test in tests:
             while not test.settled:
                 self._advance([other for other in tests if not other.settled])
             if self._lacks_profile(test):
                 self._take_profiles([other for other in tests if self._lacks_profile(other)])
-            yield self.result(test)
+            lost = self._collected.get(OTHER, set()) - self._collected.get(OURS, set())
+            test.against = test.against.but(missing_tests=sorted(lost))
+            yield test
 
     def settle(self, tests: Sequence[PairedTest]) -> None:
-        """For a caller that reads their measurements, and needs no verdict."""
+        """Measures them for a caller that reads their measurements, and needs no verdict."""
         while unsettled := [test for test in tests if not test.settled]:
             self._advance(unsettled)
-
-    def result(self, test: PairedTest) -> Result:
-        lost = self._collected.get(OTHER, set()) - self._collected.get(OURS, set())
-        return test.result(self._against.but(missing_tests=sorted(lost)), self._advice)
 
     def _advance(self, unsettled: Sequence[PairedTest]) -> None:
         """One more launch, which begins with the test that is least settled."""
@@ -73,7 +74,9 @@ class Session:
     def _lacks_profile(self, test: PairedTest) -> bool:
         if test.profiles or not test.settled or self._pace.is_spent:
             return False
-        return wants_profile(self.result(test), self._profile)
+        if self._profile == "never" or not (judged := test.judged()):
+            return False
+        return wants_profile(judged.now, judged.judgement.comparison, judged.rules, self._profile)
 
     @contextlib.contextmanager
     def _launch(
@@ -131,7 +134,7 @@ class Session:
             steps.check_together(list(ready.values()))
             if len(ready) == len(sides):
                 Turns(sides, test, ready[OURS], self._pace).take()
-                profile = self._looks_worth_a_profile(test, sides, ready[OURS].result)
+                profile = self._looks_worth_a_profile(test, sides, ready[OURS])
             elif OURS in ready and not test.replayed:
                 steps.take_run(sides[OURS], None)
         except NotTogetherError as error:
@@ -153,11 +156,12 @@ class Session:
             if number in wanted or (number == OURS and not test.replayed):
                 steps.hear(sides[number], test, number, profiled=profile)
 
-    def _looks_worth_a_profile(self, test: PairedTest, sides: Sequence[Side], ours: Result) -> bool:
-        both = None if test.profiles or self._pace.is_spent else test.so_far(sides)
-        if not (both and wants_profile(so_far := judged(ours, *both, test.rules), self._profile)):
+    def _looks_worth_a_profile(self, test: PairedTest, sides: Sequence[Side], ours: Ready) -> bool:
+        if test.profiles or self._pace.is_spent or not (evidence := test.evidence(sides)):
             return False
-        test.keep(so_far.but(nodeid=test.blank.nodeid, against=self._against))
+        if not wants_profile(evidence.now, evidence.comparison, test.rules, self._profile):
+            return False
+        test.keep(test.in_the_midst(sides, ours.conditions))
         return True
 
     def _apart(self, tests: Sequence[PairedTest]) -> None:
@@ -188,7 +192,7 @@ class Session:
     def _take_profiles(self, tests: Sequence[PairedTest]) -> None:
         """For the tests whose sides had ended before the verdict asked for a profile."""
         for test in tests:
-            test.keep(self.result(test))
+            test.keep(test)
             test.profiles = {OTHER: None, OURS: None}
         try:
             for number in (OTHER, OURS):
@@ -196,7 +200,7 @@ class Session:
                     with steps.failing_when_stuck(side):
                         steps.finish(side, profile=True)
                     if isinstance(side.last, Done) and side.last.result:
-                        test.profiles[number] = side.last.result.profile
+                        test.profiles[number] = side.last.result.observed.profile
         except RaytrainError as error:  # The verdicts stand without it.
             _log.warning("Nothing could be profiled: %.300s", error)
 

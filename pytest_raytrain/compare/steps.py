@@ -81,16 +81,18 @@ def set_up(sides: Sequence[Side], present: Sequence[int], test: PairedTest) -> d
         if isinstance(message := sides[number].last, Ready):
             ready[number] = message
             limit_s = min(limit_s, max(_LEAST_SETUP_S, _SETUPS * (monotonic() - began)))
-    if OURS in ready and (rules := ready[OURS].result.rules):
+    if OURS in ready and (rules := ready[OURS].conditions.rules):
         test.own_rules, test.repeats = rules, ready[OURS].repeats
     return ready
 
 
 def check_together(ready: Sequence[Ready]) -> None:
     # In a container NVML may tell only what the whole device holds, which is both sides' memory.
-    if any(side.result.rules and PEAK_GPU_MEMORY in side.result.rules.metrics for side in ready):
+    if any(
+        side.conditions.rules and PEAK_GPU_MEMORY in side.conditions.rules.metrics for side in ready
+    ):
         raise NotTogetherError(Apart("gpu memory"))
-    if len({side.result.setting.get("object_store") for side in ready}) > 1:
+    if len({side.conditions.setting.get("object_store") for side in ready}) > 1:
         raise NotTogetherError(Apart("memory"))
     if len({(side.kind, side.repeats) for side in ready}) > 1:
         raise NotTogetherError(Apart("ways"))
@@ -100,11 +102,13 @@ def take_run(side: Side, pair: int | None) -> None:
     """As many rounds as the test would take by itself, all in one turn."""
     if not isinstance(ready := side.last, Ready):
         return
-    assert ready.result.rules
+    assert ready.conditions.rules
     with side.channel.running():
         while side.in_test and not (side.rounds and side.rounds.state == "exhausted"):
             now = side.measurement
-            if now and stopping.enough_for_a_turn(now, ready.result.rules, repeats=ready.repeats):
+            if now and stopping.enough_for_a_turn(
+                now, ready.conditions.rules, repeats=ready.repeats
+            ):
                 break
             is_running = side.rounds is not None and side.rounds.state == "running"
             side.call(Turn(pair=pair, sliced=False, begins=not is_running))
@@ -141,22 +145,23 @@ def trouble(side: Side, test: PairedTest) -> Apart | None:
     done = side.last
     if not isinstance(done, Done) or not done.result:
         return Apart("failed", side.name)
-    if done.result.outcome == "failed":
-        return Apart("failed", side.name, done.result.failure or "")
+    if done.result.ending.outcome == "failed":
+        return Apart("failed", side.name, done.result.ending.failure or "")
     if gated := test.rules.metrics.keys() & _own_timings(done):
         return Apart("own timing", side.name, min(gated))
     return None
 
 
 def _own_timings(done: Done) -> set[str]:
-    metrics = done.result.metrics if done.result else {}
+    measurement = done.result.observed.measurement if done.result else None
+    metrics = measurement.metrics if measurement else {}
     names = metrics.keys() & set(done.recorded)
     return {name for name in names if metrics[name].unit.rpartition("/")[2] in TIME_UNITS}
 
 
 def _without_suspended_timings(done: Done, result: Result) -> Result:
     """The test's own clock counted the other side's turns, except within a whole round."""
-    now, names = result.measurement, _own_timings(done)
+    now, names = result.observed.measurement, _own_timings(done)
     assert now
 
     def kept(samples: Samples) -> Samples:
@@ -172,25 +177,28 @@ def _without_suspended_timings(done: Done, result: Result) -> Result:
             for round_ in run.rounds
         ]
         runs.append(run.but(rounds=rounds, samples=kept(run.samples)))
-    return result.but(measurement=now.but(runs=runs))
+    return result.but(observed=result.observed.but(measurement=now.but(runs=runs)))
 
 
 def hear(side: Side, test: PairedTest, number: int, *, profiled: bool = False) -> None:
     done = side.last
-    test.uncompared |= side.channel.uncompared()
+    uncompared = test.against.uncompared_inputs | side.channel.uncompared()
+    test.against = test.against.but(uncompared_inputs=uncompared)
     if refusal := refused_server([side]):
         test.missing[OTHER] = refusal
     elif not isinstance(done, Done):
         why = f"During this test, pytest {comparing.ending(*_status_and_log(side))}"
         test.missing[number] = Missing("failed", side.name, why)
-    elif done.result and done.result.outcome == "passed" and done.result.measurement:
+    elif (
+        done.result and done.result.ending.outcome == "passed" and done.result.observed.measurement
+    ):
         result = done.result if test.apart else _without_suspended_timings(done, done.result)
         test.launches[number].append(result)
-        if number == OURS and done.result.rules:
-            test.own_rules = done.result.rules
+        if number == OURS and done.result.conditions.rules:
+            test.own_rules = done.result.conditions.rules
         if profiled:
-            test.profiles[number] = done.result.profile
-    elif done.result and done.result.outcome == "skipped" and not test.launches[number]:
-        test.missing[number] = Missing("skipped", side.name, done.result.note or "")
+            test.profiles[number] = done.result.observed.profile
+    elif done.result and done.result.ending.outcome == "skipped" and not test.launches[number]:
+        test.missing[number] = Missing("skipped", side.name, done.result.ending.note or "")
     else:
         test.missing[number] = Missing("failed", side.name, done.traceback)

@@ -48,17 +48,22 @@ class Side:
 
 def sides(result: Result) -> tuple[Side | None, Side | None]:
     """The baseline's side and this one. A row's time differs between them by the gate's change."""
-    if not (result.profile and result.rows_per_s):
+    if not (result.observed.profile and result.figures.rows_per_s):
         return None, None
-    now = Side(result.profile, 1 / result.rows_per_s)
-    if not (result.baseline and result.baseline.profile) or result.change is None:
+    now = Side(result.observed.profile, 1 / result.figures.rows_per_s)
+    if (
+        not (result.decision.baseline and result.decision.baseline.profile)
+        or result.decision.change is None
+    ):
         return None, now
-    return Side(result.baseline.profile, now.s_per_row * (1 + result.change)), now
+    return Side(result.decision.baseline.profile, now.s_per_row * (1 + result.decision.change)), now
 
 
 def has_slowed(result: Result) -> bool:
     """Whether its throughput regressed, and not only a gated metric."""
-    return result.verdict == "regressed" and -(result.change or 0.0) > (result.tolerance or 0.0)
+    return result.decision.verdict == "regressed" and -(result.decision.change or 0.0) > (
+        result.decision.tolerance or 0.0
+    )
 
 
 def named(result: Result, stage: str | None) -> list[HotSpot]:
@@ -70,8 +75,8 @@ def named(result: Result, stage: str | None) -> list[HotSpot]:
         return largest(now, None)
     if before:
         # A plain function has no stages, and is all one step.
-        return grown(before, now, stage or (None if result.stages else "step"))
-    return largest(now, stage) if stage or not result.stages else []
+        return grown(before, now, stage or (None if result.diagnosis.stages else "step"))
+    return largest(now, stage) if stage or not result.diagnosis.stages else []
 
 
 def grown(before: Side, now: Side, stage: str | None) -> list[HotSpot]:

@@ -83,7 +83,7 @@ def _series_of_workers(ranked: Sequence[Result]) -> Iterator[dict[int, Result]]:
 
 
 def _worker_counts(result: Result) -> set[float | None]:
-    rounds = counted_rounds(result.measurement) if result.measurement else []
+    rounds = counted_rounds(result.observed.measurement) if result.observed.measurement else []
     staged = stages_in(rounds)
     tasks = {operator.most_tasks for stages in staged for operator in stages.operators or ()}
     return tasks | {stages.ranks for stages in staged}

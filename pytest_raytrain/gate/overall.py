@@ -26,12 +26,21 @@ class Part(NamedTuple):
 
 def part_of(result: Result) -> Part | None:
     """A test that may be slower, as one that is accepted or expected to fail, is left out."""
-    rules, pooling = result.rules, result.pooling
-    if not (rules and pooling and result.interval) or result.change is None:
+    rules, pooling = result.conditions.rules, result.decision.pooling
+    if not (rules and pooling and result.decision.interval) or result.decision.change is None:
         return None
-    if rules.acceptance or result.outcome == "skipped" or result.verdict == "changed":
+    if (
+        rules.acceptance
+        or result.ending.outcome == "skipped"
+        or result.decision.verdict == "changed"
+    ):
         return None
-    fractions = (result.change, pooling.lasting_change, *result.interval, -rules.tolerance)
+    fractions = (
+        result.decision.change,
+        pooling.lasting_change,
+        *result.decision.interval,
+        -rules.tolerance,
+    )
     change, lasting, low, high, least = (math.log(max(1e-30, 1 + part)) for part in fractions)
     return Part(change, lasting, change - low, high - lasting, pooling.launch_margin, least)
 

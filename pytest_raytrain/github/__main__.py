@@ -29,7 +29,7 @@ def report(job: Job) -> int:
     file = result_file.read(job.result) if job.result.exists() else None
     results, has_failed = list(file.results()) if file else [], os.environ["GATE"] != "success"
     text = markdown.render(results, file is not None and file.complete)
-    if has_failed and all(result.outcome != "failed" for result in results):
+    if has_failed and all(result.ending.outcome != "failed" for result in results):
         text = _FAILED_ELSEWHERE + text
     with Path(os.environ["GITHUB_STEP_SUMMARY"]).open("a", encoding="utf-8") as summary:
         summary.write(text)

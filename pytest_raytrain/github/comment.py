@@ -17,7 +17,9 @@ _COMMENTS_A_PAGE = 100
 def is_news(results: Sequence[Result]) -> bool:
     """Whether a run that passed has something to say all the same."""
     return any(
-        result.verdict not in ("ok", None) or result.accepted or result.outcome == "failed"
+        result.decision.verdict not in ("ok", None)
+        or result.decision.accepted
+        or result.ending.outcome == "failed"
         for result in results
     )
 

@@ -1,1 +1,1 @@
-"""Making a whole result of two measurements: its verdict, its cause and its words."""
+"""From a measurement to a whole result: judging it, explaining it, and saving it."""

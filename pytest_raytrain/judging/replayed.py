@@ -1,87 +1,81 @@
-"""A test's result once its baseline's code has been replayed, or could not be."""
+"""Which verdict holds once another side has run, or could not: the stored one or that of pairs."""
+
+from dataclasses import replace
 
 from pytest_raytrain.explain.cause import other_versions
 from pytest_raytrain.gate.second_opinion import weigh
-from pytest_raytrain.judging.judged import judged
+from pytest_raytrain.judging.explaining import explain_result
+from pytest_raytrain.judging.judged import Judged
 from pytest_raytrain.model.figures import with_inputs
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.report import comparing, inputs
 from pytest_raytrain.report.verdict import with_remarks
-from pytest_raytrain.results.baseline_file import Baseline
+from pytest_raytrain.results.lookup import StoredBaseline
+
+_FAILING = ("regressed", "changed")
 
 
-def after_replay(stored: Result, replayed: Result, baseline: Baseline) -> Result:
+def after_replay(stored: Judged, replayed: Judged, baseline: StoredBaseline) -> Result:
     """`stored` was judged by the baseline's rounds, if those are of this machine class."""
-    assert stored.measurement
-    assert stored.rules
-    assert replayed.against
-    before = replayed.baseline and replayed.baseline.measurement
-    if not (before and replayed.measurement):
-        why = replayed.failure or replayed.note or ""
-        return without_replay(stored, why, baseline)
-    saved = stored.baseline.measurement if stored.baseline else None
-    opinion = weigh(saved, stored.measurement, (before, replayed.measurement), stored.rules)
+    against = replayed.result.against
+    assert against
+    assert replayed.before
+    opinion = weigh(stored.before, stored.now, (replayed.before, replayed.now), stored.rules)
     if opinion.objection:
-        return _standing(stored, comparing.objection(opinion, replayed.against.name))
-    was, now = baseline.measurement.runs[-1], stored.measurement.runs[-1]
-    remarks = [comparing.stored_verdict(opinion)] if saved else []
-    if uncompared := replayed.against.uncompared_inputs:
+        return _without_a_second_opinion(
+            stored, comparing.objection(opinion, against.name), baseline
+        )
+    remarks = [comparing.stored_verdict(opinion)] if stored.before else []
+    if uncompared := against.uncompared_inputs:
         # The inputs that the old side did get can show a drop, but cannot rule one out.
-        if replayed.verdict not in ("regressed", "changed"):
-            return _unsettled(stored, inputs.not_a_comparison(uncompared), baseline)
+        if replayed.judgement.comparison.verdict not in _FAILING:
+            return _without_a_second_opinion(stored, inputs.not_a_comparison(uncompared), baseline)
         remarks.append(inputs.uncompared(uncompared))
-    if files := replayed.against.uncompared_dependencies:
-        remarks.append(comparing.unfollowed(files))
+    if against.uncompared_dependencies:
+        remarks.append(comparing.unfollowed(against.uncompared_dependencies))
     # A baseline without inputs does not say which packages it had, so the summary cannot.
-    is_upgraded = was.distributions and was.distributions != now.distributions
-    if is_upgraded and not saved and stored.changed_inputs is None:
-        remarks.append(comparing.uncompared_upgrade(other_versions(was, now)))
-    return replayed.but(
-        note=with_remarks(replayed.note, remarks),
-        measurement=with_inputs(replayed.measurement, now.inputs),
+    saved_run, todays_run = baseline.run, stored.now.runs[-1]
+    is_upgraded = saved_run.distributions not in (None, todays_run.distributions)
+    if is_upgraded and not stored.before and stored.result.changed.changed_inputs is None:
+        remarks.append(comparing.uncompared_upgrade(other_versions(saved_run, todays_run)))
+    result = explain_result(replayed)
+    # A side records no inputs, and `raytrain promote` needs them.
+    observed = result.observed.but(measurement=with_inputs(replayed.now, todays_run.inputs))
+    return result.but(observed=observed).ended(note=with_remarks(result.ending.note, remarks))
+
+
+def without_replay(stored: Judged, why: str, baseline: StoredBaseline) -> Result:
+    return _without_a_second_opinion(stored, comparing.not_replayed(why), baseline)
+
+
+def _without_a_second_opinion(stored: Judged, remark: str, baseline: StoredBaseline) -> Result:
+    """The stored verdict stands. Where there is none, a baseline went unused, and that fails."""
+    remarks = [remark, *stored.remarks]
+    result = explain_result(replace(stored, remarks=remarks))
+    if stored.before:
+        return result
+    changed = result.changed.changed_inputs
+    return _inconclusive(result).ended(
+        outcome="failed",
+        failure=comparing.uncompared(baseline.key.place, changed, "\n".join(remarks)),
+        note=with_remarks(None, remarks),
     )
 
 
-def with_stand_in(result: Result, commit: str) -> Result:
-    remark = inputs.stand_in(commit)
-    failure = result.failure and f"{result.failure}\n{remark}"
-    return result.but(note=with_remarks(result.note, [remark]), failure=failure)
-
-
-def against_a_ref(result: Result) -> Result:
+def against_a_ref(judged: Judged) -> Result:
     """A comparison whose other side used today's version of a change cannot say `ok`."""
+    result = explain_result(judged)
     if not (result.against and result.against.uncompared_inputs and result.compared):
         return result
     uncompared, side = result.against.uncompared_inputs, result.against.name
-    accept = result.rules.accept if result.rules else None
-    result = result.but(note=with_remarks(result.note, [inputs.uncompared(uncompared)]))
-    if result.verdict in ("regressed", "changed") or result.failure:
+    result = result.ended(note=with_remarks(result.ending.note, [inputs.uncompared(uncompared)]))
+    if result.decision.verdict in _FAILING or result.ending.failure:
         return result
-    if accept:
-        return result.but(verdict="inconclusive", accepted=accept.reason)
+    if judged.rules.accept:
+        return _inconclusive(result, accepted=judged.rules.accept.reason)
     failure = inputs.uncompared_with_ref(uncompared, side)
-    return result.but(verdict="inconclusive", outcome="failed", failure=failure)
+    return _inconclusive(result).ended(outcome="failed", failure=failure)
 
 
-def without_replay(stored: Result, why: str, baseline: Baseline) -> Result:
-    return _unsettled(stored, comparing.not_replayed(why), baseline)
-
-
-def _unsettled(stored: Result, remark: str, baseline: Baseline) -> Result:
-    """The stored verdict stands. Where there is none, a baseline went unused, and that fails."""
-    if stored.baseline:
-        return _standing(stored, remark)
-    return stored.but(
-        verdict="inconclusive",
-        outcome="failed",
-        failure=comparing.uncompared(baseline.key.place, stored.changed_inputs, remark),
-        note=with_remarks(None, [remark]),
-    )
-
-
-def _standing(stored: Result, remark: str) -> Result:
-    assert stored.baseline
-    assert stored.measurement
-    assert stored.rules
-    saved = stored.baseline.measurement
-    return judged(stored, saved, stored.measurement, stored.rules, remarks=[remark])
+def _inconclusive(result: Result, accepted: str | None = None) -> Result:
+    return result.but(decision=result.decision.but(verdict="inconclusive", accepted=accepted))

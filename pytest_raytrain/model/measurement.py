@@ -47,8 +47,10 @@ class Model(BaseModel):
         return self
 
     def but(self, **fields: object) -> Self:
-        """A copy with other values for these fields."""
-        return self.model_copy(update=fields)
+        """Returns a copy with other values for these fields, checked as a new record is."""
+        if unknown := fields.keys() - type(self).model_fields.keys():
+            raise TypeError(f"{type(self).__name__} has no field {min(unknown)}")
+        return self.model_validate(dict(self) | fields)
 
 
 class Reading(Model):

@@ -1,19 +1,19 @@
-"""One test's outcome, as it travels on pytest's report and stands in the result file."""
+"""One test's result. Each step of the test's path adds one part, and the result file is flat."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import JsonValue
-
-from pytest_raytrain.model.executions import Execution, ScriptRun
 from pytest_raytrain.model.explanation import Explanation
 from pytest_raytrain.model.measurement import Better, Key, Machine, Measurement, Model, Verdict
+from pytest_raytrain.model.observed import Observed
 from pytest_raytrain.model.profile import HotSpot, Profile
 from pytest_raytrain.model.rules import Rules
 
 FORMAT = 1
 
 Kind = Literal["start-up", "reading", "preprocessing", "consumer"]
+Method = Literal["stored", "inputs", "slices", "rounds", "runs"]
 
 
 class MetricResult(Model):
@@ -21,7 +21,7 @@ class MetricResult(Model):
     unit: str
     better: Better
     verdict: Verdict | None = None
-    """None where the metric is not gated."""
+    """It is None where the metric is not gated."""
     baseline: float | None = None
     change: float | None = None
     interval: list[float] | None = None
@@ -49,7 +49,7 @@ class Against(Model):
 
     name: str
     commit: str | None
-    uncompared_dependencies: list[str]
+    uncompared_dependencies: list[str] = []
     """The files that list other dependencies there, though both sides ran with today's."""
     uncompared_inputs: dict[str, str] = {}
     """The changed files and packages that it could not have, each with the reason."""
@@ -85,104 +85,170 @@ class Ranking(Model):
     change: float | None = None
     interval: list[float] | None = None
     pairs: int = 0
-    """How many it was measured in."""
+    """The case was measured in this many pairs."""
     note: str | None = None
-    """Why it has no rank."""
+    """This says why the case has no rank."""
     workers: int | None = None
     scaling_efficiency: float | None = None
     """Its rate for each worker, over that of the like case with the fewest workers."""
 
 
-class Result(Model):
-    test: str
-    nodeid: str
-    params: dict[str, str] = {}
-    outcome: Literal["passed", "failed", "skipped"] = "passed"
-    verdict: Verdict | None = None
-    """None where the test did not get as far as the gate."""
-    method: Literal["stored", "inputs", "slices", "rounds", "runs"] | None = None
-    """How it was compared: with stored rounds, by its inputs alone, or in turns of that length."""
+class Conditions(Model):
+    """Where a test runs and what it asks of the gate. They are fixed once it begins to measure."""
+
+    machine: Machine | None = None
+    setting: dict[str, str] = {}
+    device: str | None = None
+    accelerator: str | None = None
+    rules: Rules | None = None
+
+
+class Changed(Model):
+    """How a test's inputs differ from those of its baseline or of a ref."""
+
     changed_inputs: list[str] | None = None
-    """The files and pinned packages that differ from the baseline's. None if that is unknown."""
+    """These files and pinned packages differ. It is None if that is unknown."""
     other_packages: list[str] = []
-    """The installed packages that differ from the baseline's, though no pin has changed."""
-    note: str | None = None
-    """Why nothing was compared, or why the comparison was inconclusive."""
-    advice: str | None = None
-    """How the work would be measured better."""
-    guessed: str | None = None
-    failure: str | None = None
-    teardown_failed: bool = False
-    unfinished: bool = False
-    """Whether the run ended after the test's rounds and before its end, as during a profile."""
+    """These installed packages differ, though no pin has changed."""
+
+
+class Decision(Model):
+    """What the gate made of the measurement."""
+
+    verdict: Verdict | None = None
+    """It is None where the test did not get as far as the gate."""
+    method: Method | None = None
+    """It was compared with stored rounds, by its inputs alone, or in turns of that length."""
     accepted: str | None = None
-    """The reason why it passes in spite of its verdict."""
-    saved: Literal["saved", "extended"] | None = None
-    detectable_drop: float | None = None
-    """Of the baseline that was written."""
+    """The test passes in spite of its verdict, for this reason."""
+    tolerance: float | None = None
+    change: float | None = None
+    interval: list[float] | None = None
+    adjusted_rows_per_s: float | None = None
+    pooling: Pooling | None = None
+    baseline: BaselineResult | None = None
+
+
+class Figures(Model):
+    """The totals of the rounds that count."""
+
     unit: str = "rows"
     rows: int | None = None
     seconds: float | None = None
     rows_per_s: float | None = None
-    adjusted_rows_per_s: float | None = None
     batches: int | None = None
     batches_per_s: float | None = None
     rounds: int = 0
     disturbed_rounds: int = 0
     coarse_clocks: bool = False
     """Whether the kernel's CPU clocks tick too seldom to read the machine's speed."""
-    tolerance: float | None = None
-    change: float | None = None
-    interval: list[float] | None = None
-    pooling: Pooling | None = None
+    metrics: dict[str, MetricResult] = {}
+
+
+class Diagnosis(Model):
+    """What limits the rate, and why it fell."""
+
     cause: str | None = None
     hot_spots: list[HotSpot] = []
     bound: Kind | None = None
-    """The kind of the explanation's bottleneck."""
+    """This is the kind of the explanation's bottleneck."""
     explanation: Explanation | None = None
+    stages: dict[str, StageResult] = {}
+    advice: str | None = None
+    """This says how the work would be measured better."""
+    guessed: str | None = None
+    """This says what was taken to be the work, where the test did not say."""
+
+
+class Ending(Model):
+    """How the test ended, and what became of its baseline."""
+
+    outcome: Literal["passed", "failed", "skipped"] = "passed"
+    note: str | None = None
+    """This says why nothing was compared, or why the comparison was inconclusive."""
+    failure: str | None = None
+    teardown_failed: bool = False
+    unfinished: bool = False
+    """Whether the run ended after the test's rounds and before its end, as during a profile."""
+    saved: Literal["saved", "extended"] | None = None
+    detectable_drop: float | None = None
+    """The baseline that was written can detect a drop of this size."""
+
+
+class Result(Model):
+    """The parts stand in the order in which a test's path adds them."""
+
+    test: str
+    nodeid: str
+    params: dict[str, str] = {}
     explained: bool = False
     """Whether the user asked to see all of the explanation."""
+    conditions: Conditions = Conditions()
+    observed: Observed = Observed()
+    changed: Changed = Changed()
+    against: Against | None = None
+    decision: Decision = Decision()
+    figures: Figures = Figures()
+    diagnosis: Diagnosis = Diagnosis()
+    ending: Ending = Ending()
     rank: int | None = None
     ranking: Ranking | None = None
-    stages: dict[str, StageResult] = {}
-    metrics: dict[str, MetricResult] = {}
-    fits: list[dict[str, JsonValue]] = []
-    executions: list[Execution] = []
-    """The datasets of its last round, or of its whole stream, fit or script."""
-    script: ScriptRun | None = None
-    """Only under `raytrain run` without a comparison."""
-    recoveries: list[dict[str, JsonValue]] = []
-    baseline: BaselineResult | None = None
-    against: Against | None = None
-    machine: Machine | None = None
-    setting: dict[str, str] = {}
-    device: str | None = None
-    accelerator: str | None = None
-    rules: Rules | None = None
-    measurement: Measurement | None = None
-    profile: Profile | None = None
+
+    def ended(self, **fields: object) -> "Result":
+        """Returns a copy in which these fields of the ending have other values."""
+        return self.but(ending=self.ending.but(**fields))
 
     @property
     def compared(self) -> bool:
-        """Whether its throughput was. A gated metric may still be new."""
-        return self.change is not None or self.method == "inputs"
+        """Whether its throughput was compared. A gated metric may still be new."""
+        return self.decision.change is not None or self.decision.method == "inputs"
 
     @property
     def blank(self) -> "Result":
-        """With only the test's names, for a comparison to fill in."""
+        """Returns a result with only the test's names, for a comparison to fill in."""
         return Result(test=self.test, nodeid=self.nodeid, params=self.params)
 
     @property
     def stored_rules(self) -> Rules:
-        """Its rules for a stored baseline, whatever this run was for."""
-        # Early result files hold only a tolerance.
-        tolerance = Rules.tolerance if self.tolerance is None else self.tolerance
-        rules = self.rules or Rules(tolerance=tolerance)
+        """Returns its rules for a stored baseline, whatever this run was for."""
+        rules = self.conditions.rules
+        if rules is None:  # Early result files hold only a tolerance.
+            tolerance = self.decision.tolerance
+            rules = Rules() if tolerance is None else Rules(tolerance=tolerance)
         alone = replace(rules, side_by_side=False, replayed=False, whole_runs=False)
         return replace(alone, purpose="gate", same_inputs=False, accept=None)
 
     @property
     def key(self) -> Key:
-        """Of its baseline. Only a test that began to measure has one."""
-        assert self.machine
-        return Key(test=self.test, machine=self.machine, setting=self.setting)
+        """Returns the key of its baseline. Only a test that began to measure has one."""
+        machine = self.conditions.machine
+        assert machine
+        return Key(test=self.test, machine=machine, setting=self.conditions.setting)
+
+
+# The result file has the fields of these parts beside the result's own.
+_PARTS: dict[str, type[Model]] = {
+    "ending": Ending,
+    "decision": Decision,
+    "changed": Changed,
+    "figures": Figures,
+    "diagnosis": Diagnosis,
+    "conditions": Conditions,
+    "observed": Observed,
+}
+
+
+def flattened(result: Result) -> dict[str, Any]:
+    """Returns the fields of a result as users read them."""
+    fields = result.model_dump(mode="json")
+    for part in _PARTS:
+        fields |= fields.pop(part)
+    return fields
+
+
+def in_parts(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """Undoes `flattened`, and leaves the fields to be validated."""
+    fields = dict(flat)
+    for part, model in _PARTS.items():
+        fields[part] = {name: fields.pop(name) for name in model.model_fields if name in fields}
+    return fields

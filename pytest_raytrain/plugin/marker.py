@@ -13,7 +13,7 @@ from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.gate import recovery
 from pytest_raytrain.model.accepting import accepted_for
 from pytest_raytrain.model.measurement import UNDER_FAULTS
-from pytest_raytrain.model.result import Result
+from pytest_raytrain.model.result import Changed, Result
 from pytest_raytrain.model.rules import MAX_ROUNDS, MIN_ROUNDS, Rules
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.parameters import parameter_texts
@@ -76,11 +76,16 @@ def key_of(item: pytest.Item) -> str:
 
 
 def blank_result(item: pytest.Item) -> Result:
-    result = Result(test=key_of(item), nodeid=printable(item.nodeid), params=parameter_texts(item))
-    result = result.but(explained=item.config.stash[SETTINGS].explain)
+    changed = Changed()
     if UNAFFECTED in item.stash:
-        return result.but(changed_inputs=[], other_packages=item.stash[UNAFFECTED])
-    return result
+        changed = Changed(changed_inputs=[], other_packages=item.stash[UNAFFECTED])
+    return Result(
+        test=key_of(item),
+        nodeid=printable(item.nodeid),
+        params=parameter_texts(item),
+        explained=item.config.stash[SETTINGS].explain,
+        changed=changed,
+    )
 
 
 def file_key(path: Path, config: pytest.Config) -> str:

@@ -11,10 +11,9 @@ from typing import Any
 import pytest
 
 from pytest_raytrain.errors import RayLacks, RaytrainError
-from pytest_raytrain.measure.measured_test import MeasuredTest
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.plugin.comparing.held_reports import holding, mark_pending
-from pytest_raytrain.plugin.conditions import measured_test
+from pytest_raytrain.plugin.gated_test import GatedTest
 from pytest_raytrain.plugin.marker import blank_result, key_of, rules_of
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.other_plugins import benchmark_adapter
@@ -24,18 +23,29 @@ from pytest_raytrain.plugin.other_plugins.xdist_lock import machine_lock
 from pytest_raytrain.plugin.output.errors import message_of, without_our_frames, without_secrets
 from pytest_raytrain.plugin.output.failure_logs import shorten_logs
 from pytest_raytrain.plugin.output.log_warnings import LogWarnings
-from pytest_raytrain.plugin.output.unfinished import keep_unfinished
+from pytest_raytrain.plugin.output.progress import progress_of
 from pytest_raytrain.plugin.services import services_of
 from pytest_raytrain.plugin.signals import abandon_run
 from pytest_raytrain.plugin.stale_baselines import stale_baselines
-from pytest_raytrain.plugin.stash import AFTER_BODY, BENCHMARK, CONNECTION, MEASURED_TEST, STORAGE
+from pytest_raytrain.plugin.stash import (
+    AFTER_BODY,
+    BENCHMARK,
+    CONNECTION,
+    EARLIER_KIND,
+    MEASURED_TEST,
+    STORAGE,
+)
 from pytest_raytrain.plugin.suites import check_overrides
-from pytest_raytrain.plugin.verdicts import Pending, decide, outlook
 from pytest_raytrain.process.environment import despite_imports
 from pytest_raytrain.process.stacks import own_code
 from pytest_raytrain.process.watchdog import watch
 from pytest_raytrain.text import plain_text
 from pytest_raytrain.train.failures import worker_tracebacks
+
+_MEASURED_NOTHING = (
+    "This test is gated on throughput, but measured nothing. Call throughput(), its ingest(), "
+    "stream(), fit(), job() or script(), train_faults.run(), or, with the marker, benchmark()."
+)
 
 
 class RuntestHooks:
@@ -59,8 +69,8 @@ class RuntestHooks:
         self._all_passed = True
         """Of the present test's reports so far."""
         LogWarnings(self._config)
-        self._pending: Pending | None = None
-        """What the present test's outcome is to wait for."""
+        self._test: GatedTest | None = None
+        """This is the present test, if that is measured."""
         if self._worker and self._measured.intersection(selected):
             self._lock_folder = Path(self._worker["raytrain_locks"])
             self._lock_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -74,7 +84,7 @@ class RuntestHooks:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        self._pending = None
+        self._test = None
         with ExitStack() as stack:
             if self._lock_folder:
                 stack.enter_context(machine_lock(self._lock_folder, alone=item in self._measured))
@@ -94,8 +104,11 @@ class RuntestHooks:
         if self._bad_override:
             raise RaytrainError(self._bad_override)
         if item in self._measured and isinstance(item, pytest.Function):
-            test = item.stash[MEASURED_TEST] = measured_test(item, partial(outlook, item))
-            key = test.result.test
+            rules_of(item)  # A mistake in the marker is not to wait for a cluster.
+            self._test = GatedTest(item)
+            item.stash[MEASURED_TEST] = self._test.measuring
+            item.stash[EARLIER_KIND] = self._test.earlier_kind
+            key = self._test.result.test
             if len(sharing := self._tests[key]) > 1:
                 raise RaytrainError(
                     f"Several tests would share the baseline {key}: {', '.join(sorted(sharing))}. "
@@ -114,14 +127,14 @@ class RuntestHooks:
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
-        test = item.stash.get(MEASURED_TEST, None)
+        test = self._test
         plain = (
             getattr(item, "funcargs", {}).get("benchmark") if BENCHMARK not in item.stash else None
         )
         if test and plain and not self._config.stash[SETTINGS].disabled:
             item.stash[BENCHMARK] = plain
             benchmark_adapter.enable(self._config, plain)
-            measure_calls(plain, test, rules_of(item).max_rounds)
+            measure_calls(plain, test.measuring, rules_of(item).max_rounds)
         self._in_body = True
         try:
             with despite_imports(), _watched(item):
@@ -136,26 +149,21 @@ class RuntestHooks:
         finally:
             self._in_body = False
             if test:
-                self._conclude(test)
-        is_judged = self._all_passed and not self._config.stash[SETTINGS].is_side
-        if test and test.result.measurement and is_judged:
-            self._pending = decide(item, test)
-        if test and test.result.failure and not self._pending:
-            pytest.fail(plain_text(test.result.failure, keep="\n"), pytrace=False)
+                self._after_the_body(test)
+        if test and test.result.ending.failure:
+            pytest.fail(plain_text(test.result.ending.failure, keep="\n"), pytrace=False)
 
-    def _conclude(self, test: MeasuredTest) -> None:
+    def _after_the_body(self, test: GatedTest) -> None:
         settings = self._config.stash[SETTINGS]
+        progress_of(self._config).show("")
         if settings.disabled:
-            test.result = test.result.but(note="not measured, because of --benchmark-disable")
-            return
-        test.conclude()
-        if self._all_passed and test.result.measurement is None:
-            test.result = test.result.but(
-                note="measured nothing",
-                failure="This test is gated on throughput, but measured nothing. Call "
-                "throughput(), its ingest(), stream(), fit(), job() or script(), "
-                "train_faults.run(), or, with the marker, benchmark().",
-            )
+            test.result = test.result.ended(note="not measured, because of --benchmark-disable")
+        elif self._all_passed and not test.measuring.has_measured:
+            test.result = test.result.ended(note="measured nothing", failure=_MEASURED_NOTHING)
+        elif self._all_passed and not settings.is_side:
+            test.gate()
+        else:
+            test.end_without_a_verdict()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -182,9 +190,8 @@ class RuntestHooks:
         elif item in self._measured:
             self._all_passed = report.passed and (self._all_passed or call.when == "setup")
             self._attach_result(item, report, error)
-            if self._pending and call.when == "call" and not error:
-                mark_pending(item, report, self._pending)
-                keep_unfinished(self._config, item.stash[MEASURED_TEST].result)
+            if self._test and self._test.pending and call.when == "call" and not error:
+                mark_pending(item, report, self._test.result, self._test.pending)
         return report
 
     def _attach_result(
@@ -192,21 +199,25 @@ class RuntestHooks:
     ) -> None:
         if report.when == "setup" and report.passed:
             return
-        test = item.stash.get(MEASURED_TEST, None)
+        test = self._test
         if test and report.when == "teardown" and self._all_passed:
             try:
                 test.save()
             except RaytrainError as refusal:
                 report.outcome, report.longrepr = "failed", str(refusal)
-        if report.when == "teardown" and report.passed and not (test and test.result.measurement):
+        if (
+            report.when == "teardown"
+            and report.passed
+            and not (test and test.result.observed.measurement)
+        ):
             return
         result = _with_outcome(test.result if test else blank_result(item), item, report, error)
         payload: dict[str, object] = {"result": result.model_dump_json(), "gone": self._stale}
         if test:
             test.result = result
-        if result.measurement:
+        if result.observed.measurement:
             benchmark_adapter.publish(self._config, item.stash[BENCHMARK], result)
-            if (self._worker or self._pending) and report.when == "teardown":
+            if (self._worker or (test and test.pending)) and report.when == "teardown":
                 payload["entry"] = benchmark_adapter.withdraw(self._config, item.stash[BENCHMARK])
         report.raytrain = payload  # type: ignore[attr-defined]
 
@@ -216,12 +227,12 @@ def _with_outcome(
 ) -> Result:
     if report.when == "teardown" and report.passed:
         return result
-    result = result.but(outcome=report.outcome, teardown_failed=report.when == "teardown")
-    if report.failed and not result.failure:
+    result = result.ended(outcome=report.outcome, teardown_failed=report.when == "teardown")
+    if report.failed and not result.ending.failure:
         failure = message_of(error) if error else report.longreprtext
-        result = result.but(failure=without_secrets(failure, item, error))
-    if result.verdict is None and result.note is None:
-        return result.but(note=without_secrets(_why_not_judged(report), item))
+        result = result.ended(failure=without_secrets(failure, item, error))
+    if not report.passed and result.decision.verdict is None and result.ending.note is None:
+        return result.ended(note=without_secrets(_why_not_judged(report), item))
     return result
 
 

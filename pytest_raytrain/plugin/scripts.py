@@ -13,8 +13,7 @@ from pytest_raytrain.inputs.watch import Opened, OpenWatch, by_folder
 from pytest_raytrain.plugin.input_hooks import recording
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.signals import abandon_run
-from pytest_raytrain.plugin.stash import CONNECTION, RUNS_SCRIPT, STORAGE
-from pytest_raytrain.plugin.verdicts import earlier_kind
+from pytest_raytrain.plugin.stash import CONNECTION, EARLIER_KIND, RUNS_SCRIPT, STORAGE
 from pytest_raytrain.sandbox.project_copy import ProjectCopy
 from pytest_raytrain.scripts.host import ScriptHost
 
@@ -42,7 +41,7 @@ def script_host(request: pytest.FixtureRequest, *, in_place: bool = False) -> Sc
         connection=connection,
         checkpoints=request.getfixturevalue("_raytrain_checkpoints") if has_place else None,
         writable=list(_own_places(request)) if has_place else [],
-        earlier_kind=partial(earlier_kind, request.node),
+        earlier_kind=request.node.stash[EARLIER_KIND],
         renewing=partial(_renewing, config),
     )
 

@@ -9,14 +9,17 @@ import pytest
 if TYPE_CHECKING:
     from pytest_raytrain.cluster.connection import ClusterConnection
     from pytest_raytrain.cluster.node_watch import NodeWatch
+    from pytest_raytrain.compare.partner import Partner
     from pytest_raytrain.compare.ref import Ref
-    from pytest_raytrain.measure.measured_test import MeasuredTest, Partner
+    from pytest_raytrain.measure.measured_test import MeasuredTest
     from pytest_raytrain.model.result import Result
     from pytest_raytrain.storage.session import Storage
 
 STORAGE: "pytest.StashKey[Storage]" = pytest.StashKey()
 CONNECTION: "pytest.StashKey[ClusterConnection]" = pytest.StashKey()
 MEASURED_TEST: "pytest.StashKey[MeasuredTest]" = pytest.StashKey()
+EARLIER_KIND = pytest.StashKey[Callable[[], str | None]]()
+"""It returns what the test's baseline or the other side was measured as."""
 PARTNER: "pytest.StashKey[Partner]" = pytest.StashKey()
 BENCHMARK = pytest.StashKey[object]()
 """pytest-benchmark's fixture. A test's `funcargs` lack it while its other fixtures are set up."""
@@ -27,7 +30,7 @@ UNAFFECTED = pytest.StashKey[list[str]]()
 RUNS_SCRIPT = pytest.StashKey[bool]()
 HELD = pytest.StashKey[list[list[pytest.TestReport]]]()
 """The reports of each test whose outcome waits for a comparison."""
-KEEP_UNFINISHED: "pytest.StashKey[Callable[[Result], None]]" = pytest.StashKey()
+KEEP_UNFINISHED: "pytest.StashKey[Callable[[str, Callable[[], Result]], None]]" = pytest.StashKey()
 WORKERS_FOLDER = pytest.StashKey[Path]()
 """What the workers of xdist share with each other and with the controller."""
 AGAINST: "pytest.StashKey[Ref]" = pytest.StashKey()

@@ -21,8 +21,8 @@ def axes(results: Sequence[Result]) -> dict[str, list[Axis]]:
     """By test function, the parameters that have several values."""
     functions = defaultdict(list)
     for result in results:
-        if result.rows_per_s is not None:
-            functions[function_of(result), result.unit].append(result)
+        if result.figures.rows_per_s is not None:
+            functions[function_of(result), result.figures.unit].append(result)
     found: dict[str, list[Axis]] = defaultdict(list)
     for (function, unit), own in functions.items():
         found[function] += _axes(own, unit)
@@ -32,7 +32,7 @@ def axes(results: Sequence[Result]) -> dict[str, list[Axis]]:
 def _axes(results: Sequence[Result], unit: str) -> Iterator[Axis]:
     for name in settings_of(results):
         series = [
-            {value: result.rows_per_s or 0.0 for value, result in alike.items()}
+            {value: result.figures.rows_per_s or 0.0 for value, result in alike.items()}
             for alike in alike_but_for(name, results)
         ]
         if len(values := list(dict.fromkeys(value for one in series for value in one))) > 1:

@@ -31,9 +31,9 @@ def cause_text(cause: Cause, now: Measurement, result: Result) -> str:
         else:
             parts.append(f"{_TITLES[name]} {before:.0%} → {after:.0%}")
     # Known inputs have lines of their own, which list the packages that differ.
-    unlisted = cause.versions.keys() if result.changed_inputs is None else {"python"}
+    unlisted = cause.versions.keys() if result.changed.changed_inputs is None else {"python"}
     parts += upgrades({name: both for name, both in cause.versions.items() if name in unlisted})
-    if cause.commits and result.changed_inputs != [] and not slower:
+    if cause.commits and result.changed.changed_inputs != [] and not slower:
         parts.append(f"commit {' → '.join(map(short_commit, cause.commits))}")
     return "; ".join(parts)
 
@@ -74,8 +74,8 @@ def _growth(growth: Growth) -> str:
 
 
 def hot_spot_lines(result: Result) -> Iterator[str]:
-    for spot in result.hot_spots:
+    for spot in result.diagnosis.hot_spots:
         seconds = spot.s_per_row - (spot.baseline or 0.0)
-        figure = f"{duration(seconds)} {per_row(result.unit)}"
+        figure = f"{duration(seconds)} {per_row(result.figures.unit)}"
         figure = f"now takes {figure}" if spot.baseline is None else f"+{figure}"
         yield f"{spot.file}:{spot.line} in {spot.function}: {figure}"

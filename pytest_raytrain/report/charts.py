@@ -60,16 +60,19 @@ def changes(results: Sequence[Result], names: Sequence[str]) -> str:
     figure = _figure(0.9 + 0.28 * len(results))
     axes = figure.subplots()
     for row, result in enumerate(results):
-        colour, tolerance = _VERDICTS.get(result.verdict or "", _AMBER), result.tolerance or 0
+        colour, tolerance = (
+            _VERDICTS.get(result.decision.verdict or "", _AMBER),
+            result.decision.tolerance or 0,
+        )
         axes.barh(row, 2 * tolerance, 0.9, -tolerance, color="#eaeef2")
-        axes.plot(result.interval or [], [row, row], color=colour, linewidth=2)
-        axes.plot([result.change or 0], [row], "o", color=colour)
+        axes.plot(result.decision.interval or [], [row, row], color=colour, linewidth=2)
+        axes.plot([result.decision.change or 0], [row], "o", color=colour)
     axes.axvline(0, color=_GREY, linewidth=0.8)
     axes.set_yticks(range(len(results)), [shortened(name.split("::", 1)[-1], 70) for name in names])
     axes.set_ylim(len(results) - 0.4, -0.6)
     # One wild interval must not squeeze the others flat.
-    ends = [end for result in results for end in result.interval or ()]
-    right = min(max(ends), max(1.0, *(1.1 * (result.change or 0) for result in results)))
+    ends = [end for result in results for end in result.decision.interval or ()]
+    right = min(max(ends), max(1.0, *(1.1 * (result.decision.change or 0) for result in results)))
     axes.set_xlim(min(-0.15, *ends) - 0.05, max(0.15, right) + 0.05)
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.set_xlabel("Change, with its 90% interval. The band is the tolerance.")
@@ -77,8 +80,8 @@ def changes(results: Sequence[Result], names: Sequence[str]) -> str:
 
 
 def rounds_and_stages(result: Result) -> str:
-    figure = _figure(2.9 if result.stages else 2.2)
-    if result.stages:
+    figure = _figure(2.9 if result.diagnosis.stages else 2.2)
+    if result.diagnosis.stages:
         left, right = figure.subplots(1, 2, width_ratios=[5, 4])
         _stages(right, result)
     else:
@@ -88,7 +91,7 @@ def rounds_and_stages(result: Result) -> str:
 
 
 def _rounds(axes: Axes, result: Result) -> None:
-    assert result.measurement
+    assert result.observed.measurement
     places = itertools.count(1)
 
     def draw(rates: Sequence[float], label: str, colour: str, mean: float | None) -> None:
@@ -97,23 +100,32 @@ def _rounds(axes: Axes, result: Result) -> None:
             if mean:
                 axes.hlines(mean, own[0] - 0.4, own[-1] + 0.4, colour, linewidth=1)
 
-    if result.baseline:
-        draw(result.baseline.round_rates, "baseline", _GREY, result.baseline.rows_per_s)
-    counted = counted_rounds(result.measurement)
-    colour = _RED if result.verdict == "regressed" else _BLUE
-    draw([one.rows / one.seconds for one in counted], "now", colour, result.rows_per_s)
-    rest = [one for run in result.measurement.runs for one in run.rounds if one not in counted]
+    if result.decision.baseline:
+        draw(
+            result.decision.baseline.round_rates,
+            "baseline",
+            _GREY,
+            result.decision.baseline.rows_per_s,
+        )
+    counted = counted_rounds(result.observed.measurement)
+    colour = _RED if result.decision.verdict == "regressed" else _BLUE
+    draw([one.rows / one.seconds for one in counted], "now", colour, result.figures.rows_per_s)
+    rest = [
+        one for run in result.observed.measurement.runs for one in run.rounds if one not in counted
+    ]
     draw([one.rows / one.seconds for one in rest if one.sliced], "in slices", colour, None)
     draw([one.rows / one.seconds for one in rest if not one.sliced], "disturbed", _AMBER, None)
     axes.set(title="Rounds, as measured", xticks=[])
-    _rate_axis(axes, result.unit)
+    _rate_axis(axes, result.figures.unit)
     axes.legend(loc="lower left", ncols=3)
 
 
 def _stages(axes: Axes, result: Result) -> None:
-    size = {name: max(one.s_per_row, one.baseline or 0) for name, one in result.stages.items()}
+    size = {
+        name: max(one.s_per_row, one.baseline or 0) for name, one in result.diagnosis.stages.items()
+    }
     largest = sorted(size, key=lambda name: -size[name])[:_MOST_STAGES]
-    shown = {name: stage for name, stage in result.stages.items() if name in largest}
+    shown = {name: stage for name, stage in result.diagnosis.stages.items() if name in largest}
     factor, unit = duration_scale(max(size.values()))
     paired = any(stage.baseline is not None for stage in shown.values())
     for row, stage in enumerate(shown.values()):
@@ -128,7 +140,7 @@ def _stages(axes: Axes, result: Result) -> None:
         tick.set_color(_KINDS[stage.kind])
     axes.invert_yaxis()
     axes.margins(x=0.15)
-    each = "a row" if result.unit == "rows" else "each"
+    each = "a row" if result.figures.unit == "rows" else "each"
     axes.set_title(f"Stages, in {unit} {each}" + "; grey is the baseline" * paired)
 
 
@@ -155,7 +167,7 @@ def along(parameters: Sequence[Axis]) -> str:
 def sweep(ranked: Sequence[Result]) -> str:
     """A bar for each case, best first."""
     figure = _figure(0.9 + 0.28 * len(ranked))
-    axes, best = figure.subplots(), ranked[0].rows_per_s or 0.0
+    axes, best = figure.subplots(), ranked[0].figures.rows_per_s or 0.0
     for row, result in enumerate(ranked):
         assert result.ranking
         colour = "#aceebb" if result.rank == 1 else "#ddf4ff"
@@ -167,7 +179,9 @@ def sweep(ranked: Sequence[Result]) -> str:
     axes.set_yticks(range(len(ranked)), names)
     axes.set(ylim=(len(ranked) - 0.4, -0.6), xlim=(0, 1.25 * best))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
-    axes.set_xlabel(f"{shortened(ranked[0].unit, 20)}/s, with the 90% interval against the best")
+    axes.set_xlabel(
+        f"{shortened(ranked[0].figures.unit, 20)}/s, with the 90% interval against the best"
+    )
     return _svg(figure)
 
 

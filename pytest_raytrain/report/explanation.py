@@ -16,11 +16,15 @@ _MOST_PREDICTIONS = 4
 
 def bound_by(result: Result) -> str:
     """A result from an earlier release knows only the kind of the stage."""
-    return result.explanation.bottleneck if result.explanation else result.bound or ""
+    return (
+        result.diagnosis.explanation.bottleneck
+        if result.diagnosis.explanation
+        else result.diagnosis.bound or ""
+    )
 
 
 def starved(result: Result) -> str:
-    share = result.explanation.starved if result.explanation else None
+    share = result.diagnosis.explanation.starved if result.diagnosis.explanation else None
     return "" if share is None else f"{share:.0%}"
 
 
@@ -32,30 +36,33 @@ def labelled_lines(result: Result) -> Iterator[tuple[str, str]]:
 
 
 def _limit_lines(result: Result) -> Iterator[tuple[str, str]]:
-    found = result.explanation
+    found = result.diagnosis.explanation
     if found is None:
         return
     yield "limit", _limit(found, result)
     if found.starved is not None:
         yield "starved", f"The consumer waited for batches {found.starved:.0%} of the time."
     if found.cpu_s_per_row:
-        yield "CPU", f"{number(1e6 * found.cpu_s_per_row)} CPU seconds a million {result.unit}."
+        yield (
+            "CPU",
+            f"{number(1e6 * found.cpu_s_per_row)} CPU seconds a million {result.figures.unit}.",
+        )
     if feeding := _feeding(found, result):
         yield "predicted", feeding
-    if result.stages:
+    if result.diagnosis.stages:
         yield from (("predicted", text) for text in _predictions(found, result))
-    if any(spot.baseline is not None for spot in result.hot_spots):
+    if any(spot.baseline is not None for spot in result.diagnosis.hot_spots):
         yield from (("grew", text) for text in hot_spot_lines(result))
         return
-    for spot in result.hot_spots:
-        cost = f"{duration(spot.s_per_row)} {per_row(result.unit)}"
+    for spot in result.diagnosis.hot_spots:
+        cost = f"{duration(spot.s_per_row)} {per_row(result.figures.unit)}"
         yield "hottest", f"{spot.file}:{spot.line} in {spot.function}: {cost}"
 
 
 def _limit(found: Explanation, result: Result) -> str:
     if found.s_per_row is None:
         return "This work has no stages that can be told apart."
-    text = f"{found.bottleneck} takes {duration(found.s_per_row)} {per_row(result.unit)}"
+    text = f"{found.bottleneck} takes {duration(found.s_per_row)} {per_row(result.figures.unit)}"
     if found.count and found.workers:
         text += f" on {plural(found.count, found.workers)}, busy {found.busy:.0%} of the time"
     if found.computing is not None:
@@ -66,7 +73,7 @@ def _limit(found: Explanation, result: Result) -> str:
 def _reason(found: Explanation, result: Result) -> str:
     if found.bottleneck == SCHEDULING[1]:
         return "No task ran for that long, so try larger blocks."
-    if result.bound == "start-up":
+    if result.diagnosis.bound == "start-up":
         return "That is paid once for each pass, epoch or job."
     more = "Raise prefetch_batches, for up to four threads."
     if found.workers != "thread":
@@ -97,18 +104,18 @@ def _feeding(found: Explanation, result: Result) -> str:
         parts.append(f"It takes {cores} cores to keep the consumer {FED:.0%} busy.")
     if found.consumers_fed:
         # Producers that are not full show only that they can do at least so much.
-        about = "at least" if result.bound == "consumer" else "about"
+        about = "at least" if result.diagnosis.bound == "consumer" else "about"
         count = number(round(found.consumers_fed, 2))
         parts.append(f"This cluster feeds {about} {count} such consumers.")
     return " ".join(parts)
 
 
 def _predictions(found: Explanation, result: Result) -> Iterator[str]:
-    assert result.rows_per_s
-    gains = [(it, it.rows_per_s / result.rows_per_s - 1) for it in found.predictions]
+    assert result.figures.rows_per_s
+    gains = [(it, it.rows_per_s / result.figures.rows_per_s - 1) for it in found.predictions]
     worthwhile = [(prediction, gain) for prediction, gain in gains if gain >= _WORTH_A_LINE]
     for prediction, gain in worthwhile[:_MOST_PREDICTIONS]:
-        rate = f"{number(prediction.rows_per_s)} {result.unit}/s ({percent(gain)})"
+        rate = f"{number(prediction.rows_per_s)} {result.figures.unit}/s ({percent(gain)})"
         yield f"{rate} {_condition(prediction)}; then {prediction.next_bottleneck} limits it."
     if futile := [name for name, gain in found.gains.items() if gain < _WORTH_A_LINE]:
         yield f"Under {_WORTH_A_LINE:.0%} more if {' or '.join(futile)} cost nothing."

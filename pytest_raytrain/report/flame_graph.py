@@ -54,7 +54,7 @@ def boxes(result: Result) -> list[Box]:
             if (width := one.now / root.now) >= _NARROWEST and depth < _DEEPEST:
                 factor, unit = duration_scale(one.now)
                 was = f"{number(one.before * factor)} → " if before else ""
-                figure = f"{was}{number(one.now * factor)} {unit} {per_row(result.unit)}"
+                figure = f"{was}{number(one.now * factor)} {unit} {per_row(result.figures.unit)}"
                 heat = one.own_gain / hottest if before and one.busy else 0.0
                 details = f"{file} {name}: {figure}".strip()
                 yield Box(name, details, depth, left, width, heat, not one.busy)

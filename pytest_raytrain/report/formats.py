@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from pytest_raytrain.gate.overall import part_of, pooled
-from pytest_raytrain.model.result import FORMAT, Result
+from pytest_raytrain.model.result import FORMAT, Result, flattened
 from pytest_raytrain.report import markdown, release, run
 
 
@@ -27,7 +27,7 @@ def json_parts(results: Iterable[Result], complete: bool) -> Iterator[str]:
     parts = []
     for place, result in enumerate(results):
         parts.append(part_of(result))
-        text = json.dumps(result.model_dump(mode="json"), indent=2, allow_nan=False)
+        text = json.dumps(flattened(result), indent=2, allow_nan=False)
         yield ("," if place else "") + f"\n{text}".replace("\n", "\n    ")
     overall = pooled([part for part in parts if part])
     yield f'\n  ],\n  "overall": {json.dumps(overall and overall.model_dump())}\n}}\n'
@@ -44,7 +44,7 @@ def _html(results: Sequence[Result], complete: bool) -> str:
 JSON = Format(
     lambda results, complete: "".join(json_parts(results, complete)),
     f'{{"format": {FORMAT}, "complete": false, "results": [\n',
-    lambda result: [result.model_dump_json()],
+    lambda result: [json.dumps(flattened(result))],
     ",\n",
     "\n]}\n",
 )

@@ -20,7 +20,7 @@ def render(results: Sequence[Result], complete: bool) -> str:
     pictures: dict[str, object] = {"changes": None, "tests": {}, "sweeps": {}}
     rankings = []
     if results:
-        compared = [pair for pair in zip(results, names, strict=True) if pair[0].interval]
+        compared = [pair for pair in zip(results, names, strict=True) if pair[0].decision.interval]
         del compared[run.MOST_DRAWN :]
         with charts.drawing():
             pictures = {
@@ -28,9 +28,13 @@ def render(results: Sequence[Result], complete: bool) -> str:
                 and charts.changes([one for one, _ in compared], [name for _, name in compared]),
                 "tests": {
                     result.nodeid: [charts.rounds_and_stages(result)]
-                    + ([charts.timeline(result.recoveries)] if result.recoveries else [])
+                    + (
+                        [charts.timeline(result.observed.recoveries)]
+                        if result.observed.recoveries
+                        else []
+                    )
                     for result in results[: run.MOST_DRAWN]
-                    if result.measurement
+                    if result.observed.measurement
                 },
                 "sweeps": {function: charts.along(own) for function, own in sweeps.items()},
             }

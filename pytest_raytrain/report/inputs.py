@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from pytest_raytrain.model.findings import InputChanges, PackageChange
 from pytest_raytrain.model.measurement import Key
+from pytest_raytrain.model.result import Changed
 from pytest_raytrain.text import plural, short_commit
 
 UNAFFECTED = "its inputs are its baseline's"
@@ -23,8 +24,11 @@ def package_text(change: PackageChange) -> str:
     return f"{change.name} {change.before or 'none'} → {change.now or 'none'}{where}"
 
 
-def listed(changes: InputChanges | None) -> list[str] | None:
-    return None if changes is None else [*changes.files, *map(package_text, changes.pinned)]
+def changed(changes: InputChanges | None) -> Changed:
+    if changes is None:
+        return Changed()
+    names = [*changes.files, *map(package_text, changes.pinned)]
+    return Changed(changed_inputs=names, other_packages=unpinned(changes))
 
 
 def unpinned(changes: InputChanges | None) -> list[str]:

@@ -25,7 +25,7 @@ def render(results: Sequence[Result], complete: bool) -> str:
     ]
     if overall := run.overall_text(results):
         head.append(_text(overall))
-    failures = list(_failures([result for result in results if result.outcome == "failed"]))
+    failures = list(_failures([result for result in results if result.ending.outcome == "failed"]))
     shown = _as_many_as_fit(failures, _ROOM_FOR_FAILURES)
     if more := len(failures) - len(shown):
         shown.append(f"The messages of {plural(more, 'more failure')} are {_SEE_THE_REST}")
@@ -44,7 +44,7 @@ def _failures(failed: Sequence[Result]) -> Iterator[str]:
         by_reason[run.shared_reason(result) or place].append(result)
     for first, *others in by_reason.values():
         more = f" and {plural(len(others), 'more test')}" if others else ""
-        yield f"### {_code(first.test)}{more}\n\n{fenced(first.failure or 'It failed.')}"
+        yield f"### {_code(first.test)}{more}\n\n{fenced(first.ending.failure or 'It failed.')}"
 
 
 def _as_many_as_fit(parts: Sequence[str], room: int) -> list[str]:
@@ -62,7 +62,7 @@ def _details(results: Sequence[Result]) -> Iterator[str]:
         yield from _block(_table("case", cases, ranking.table(ranked)))
         yield from (f"\n\n{_text(finding)}" for finding in ranking.findings(ranked))
     for result in results:
-        if result.explained and result.explanation:
+        if result.explained and result.diagnosis.explanation:
             lines = [f"{label:<9}  {text}" for label, text in explanation.labelled_lines(result)]
             yield f"\n\n### What limits {_code(result.test)}\n\n" + fenced("\n".join(lines))
     yield from _block(_remarks(results))
@@ -83,7 +83,7 @@ def _results_table(results: Sequence[Result]) -> Iterator[str]:
     rows = run.table(results)
     texts = [{name: _text(text) for name, text in row.items()} for row in rows]
     for result, row in zip(results, texts, strict=True):
-        if result.outcome == "failed":
+        if result.ending.outcome == "failed":
             row["verdict"] = f"**{row['verdict']}**"
     return _table("test", [result.test for result in results], texts)
 

@@ -32,21 +32,21 @@ def case_name(result: Result) -> str:
 
 def rate_in_turns(result: Result, best: Result) -> float:
     """Each case's own run met the machine at another moment, so only the best's rate is used."""
-    return (best.rows_per_s or 0.0) * relative_rate(result)
+    return (best.figures.rows_per_s or 0.0) * relative_rate(result)
 
 
 def table(ranked: Sequence[Result]) -> list[dict[str, str]]:
     """Each case's line, by column."""
     rows = []
     for result in ranked:
-        found, memory = result.ranking, result.metrics.get(PEAK_MEMORY)
+        found, memory = result.ranking, result.figures.metrics.get(PEAK_MEMORY)
         assert found
         assert found.interval
         against = f"{percent(found.change or 0.0)} ({span(found.interval)})"
         efficiency = found.scaling_efficiency
         rows.append(
             {
-                f"{result.unit}/s": number(rate_in_turns(result, ranked[0])),
+                f"{result.figures.unit}/s": number(rate_in_turns(result, ranked[0])),
                 "against the best": "best" if result is ranked[0] else against,
                 "memory": f"{number(memory.value / 1e6)} MB" if memory else "",
                 "scaling": "" if efficiency is None else f"{efficiency:.0%}",

@@ -31,9 +31,9 @@ def metrics(result: Result) -> list[dict[str, object]]:
 
 def _figures(result: Result) -> Iterator[tuple[str, float, str]]:
     """The format knows only rates and durations."""
-    if result.rows_per_s is not None:
-        yield f"{result.unit}_per_s", result.rows_per_s, "THROUGHPUT"
-    for name, metric in result.metrics.items():
+    if result.figures.rows_per_s is not None:
+        yield f"{result.figures.unit}_per_s", result.figures.rows_per_s, "THROUGHPUT"
+    for name, metric in result.figures.metrics.items():
         _, per, last = metric.unit.rpartition("/")
         if metric.better == "higher" and per and last in TIME_UNITS:
             yield name, metric.value, "THROUGHPUT"

@@ -29,9 +29,9 @@ MOST_DRAWN = 200
 
 
 def status(result: Result) -> str:
-    word: str = result.saved or result.verdict or result.outcome
-    failed = result.outcome == "failed" and word in ("ok", "improved", "new", "inconclusive")
-    if result.accepted and result.outcome == "passed":
+    word: str = result.ending.saved or result.decision.verdict or result.ending.outcome
+    failed = result.ending.outcome == "failed" and word in ("ok", "improved", "new", "inconclusive")
+    if result.decision.accepted and result.ending.outcome == "passed":
         return f"{word}, accepted"
     return word + ", failed" * failed
 
@@ -40,9 +40,14 @@ def worst_first(results: Sequence[Result]) -> list[Result]:
     """Regressions, the largest first; then other failures; then the rest by verdict."""
 
     def place(result: Result) -> tuple[bool, bool, int, float]:
-        verdict = None if result.saved else result.verdict
+        verdict = None if result.ending.saved else result.decision.verdict
         rank = get_args(Verdict).index(verdict) if verdict else -1
-        return verdict != "regressed", result.outcome != "failed", -rank, result.change or 0.0
+        return (
+            verdict != "regressed",
+            result.ending.outcome != "failed",
+            -rank,
+            result.decision.change or 0.0,
+        )
 
     return sorted(results, key=place)
 
@@ -90,36 +95,40 @@ def warnings(results: Sequence[Result], *, complete: bool) -> list[str]:
             "server's as much as the pipeline's. MinIO is faster than moto (--raytrain-s3=minio), "
             "and a store on another machine takes no CPU from the test."
         )
-    if any(result.coarse_clocks and not result.against for result in results):
+    if any(result.figures.coarse_clocks and not result.against for result in results):
         found.append(_COARSE_CLOCKS)
-    missed = sum(not (one.compared or one.saved or is_unaffected(one)) for one in results)
+    missed = sum(not (one.compared or one.ending.saved or is_unaffected(one)) for one in results)
     if missed == len(results):
         return [*found, NOTHING_COMPARED]
     return found + [f"{missed} of {plural(len(results), 'test')} not compared."] * bool(missed)
 
 
 def _bound_by_our_store(result: Result) -> bool:
-    share = result.metrics.get("store_cpu_share")
-    if share is None or result.bound == "consumer":
+    share = result.figures.metrics.get("store_cpu_share")
+    if share is None or result.diagnosis.bound == "consumer":
         return False
-    facts = result.machine.facts if result.machine else {}
+    facts = result.conditions.machine.facts if result.conditions.machine else {}
     cores = float(facts.get("cores", "1").partition(" ")[0])
     # moto is one Python process, and so can use one core, however many there are.
-    usable = 1.0 if result.setting.get("store") == "moto" else cores
+    usable = 1.0 if result.conditions.setting.get("store") == "moto" else cores
     return share.value * cores >= _SATURATED * usable
 
 
 def circumstances(results: Sequence[Result]) -> list[str]:
-    machines = dict.fromkeys(result.machine.name for result in results if result.machine)
+    machines = dict.fromkeys(
+        result.conditions.machine.name for result in results if result.conditions.machine
+    )
     found = [f"Machine class: {', '.join(machines)}"] * bool(machines)
     if other := other_side(results):
         commit = f" ({other.commit})" if other.commit else ""
-        ran = any(result.against and result.baseline for result in results)
+        ran = any(result.against and result.decision.baseline for result in results)
         how = ", measured in turn with this code" if ran else ""
         found.append(f"The baseline is {other.name}{commit}{how}.")
     if count := sum(map(_needed_no_second_run, results)):
         found.append(inputs.no_second_run(count))
-    if packages := dict.fromkeys(name for result in results for name in result.other_packages):
+    if packages := dict.fromkeys(
+        name for result in results for name in result.changed.other_packages
+    ):
         found.append(inputs.of_the_machine(list(packages)))
     if count := sum(map(is_unaffected, results)):
         found.append(inputs.unaffected(count))
@@ -128,26 +137,32 @@ def circumstances(results: Sequence[Result]) -> list[str]:
             f"For {plural(count, 'test')}, the baseline's code ran in turn with this code."
         )
     for kind in ("mock", "logical"):
-        if count := sum(result.accelerator == kind for result in results):
+        if count := sum(result.conditions.accelerator == kind for result in results):
             found.append(f"{plural(count, 'test')} ran on {kind} GPUs, with batches on the CPU.")
     return found
 
 
 def remark(result: Result) -> str | None:
     """A test that looks slower and passes has no failure to carry its cause."""
-    cause = f"it looks slower: {result.cause}" if result.cause and not result.failure else None
-    names = None if result.failure else result.changed_inputs
+    cause = (
+        f"it looks slower: {result.diagnosis.cause}"
+        if result.diagnosis.cause and not result.ending.failure
+        else None
+    )
+    names = None if result.ending.failure else result.changed.changed_inputs
     changed = f"changed: {inputs.some(names)}" if names else None
     remarks = [
         acceptance(result),
-        "the run ended after its rounds and before the test did" if result.unfinished else None,
-        None if result.note == f"skipped ({inputs.UNAFFECTED})" else result.note,
+        "the run ended after its rounds and before the test did"
+        if result.ending.unfinished
+        else None,
+        None if result.ending.note == f"skipped ({inputs.UNAFFECTED})" else result.ending.note,
         cause,
         changed,
         f"not ranked, as {result.ranking.note}" if result.ranking and result.ranking.note else None,
         _slower_warm_up(result),
-        result.advice,
-        result.guessed,
+        result.diagnosis.advice,
+        result.diagnosis.guessed,
     ]
     return "; ".join(filter(None, remarks)) or None
 
@@ -162,21 +177,23 @@ def tests_by_remark(results: Sequence[Result]) -> dict[str, list[str]]:
 
 def shared_reason(result: Result) -> str | None:
     """Returns its failure without what is particular to the test, if that left it uncompared."""
-    if not result.failure or result.verdict not in (None, "inconclusive"):
+    if not result.ending.failure or result.decision.verdict not in (None, "inconclusive"):
         return None
-    lines = result.failure.splitlines()
+    lines = result.ending.failure.splitlines()
     return "\n".join(line for line in lines if not line.startswith(inputs.CHANGED))
 
 
 def acceptance(result: Result) -> str | None:
-    if not (result.accepted and result.rules and result.rules.accept):
+    if not (
+        result.decision.accepted and result.conditions.rules and result.conditions.rules.accept
+    ):
         return None
-    return f"accepted up to {result.rules.accept.bound:.0%}: {result.accepted}"
+    return f"accepted up to {result.conditions.rules.accept.bound:.0%}: {result.decision.accepted}"
 
 
 def _slower_warm_up(result: Result) -> str | None:
     """It is gated only on request, as it varies with what ran before it."""
-    found = result.metrics.get(WARM_UP)
+    found = result.figures.metrics.get(WARM_UP)
     if found and found.baseline and found.value > max(2 * found.baseline, found.baseline + 0.1):
         return (
             f"its warm-up took longer ({WARM_UP}: {number(found.baseline)} → {number(found.value)})"
@@ -186,15 +203,19 @@ def _slower_warm_up(result: Result) -> str | None:
 
 def is_unaffected(result: Result) -> bool:
     """Whether --raytrain-affected skipped it."""
-    return result.verdict is None and result.changed_inputs == []
+    return result.decision.verdict is None and result.changed.changed_inputs == []
 
 
 def _needed_no_second_run(result: Result) -> bool:
-    return bool(result.rules and result.rules.same_inputs and result.outcome == "passed")
+    return bool(
+        result.conditions.rules
+        and result.conditions.rules.same_inputs
+        and result.ending.outcome == "passed"
+    )
 
 
 def _was_replayed(result: Result) -> bool:
-    return bool(result.rules and result.rules.replayed)
+    return bool(result.conditions.rules and result.conditions.rules.replayed)
 
 
 def other_side(results: Sequence[Result]) -> Against | None:
@@ -204,22 +225,30 @@ def other_side(results: Sequence[Result]) -> Against | None:
 
 def table(results: Sequence[Result]) -> list[dict[str, str]]:
     """Each test's line, by column. Where units differ, each rate names its own."""
-    units = {result.unit for result in results if result.rows_per_s is not None} or {"rows"}
+    units = {
+        result.figures.unit for result in results if result.figures.rows_per_s is not None
+    } or {"rows"}
     heading = f"{units.pop()}/s" if len(units) == 1 else _RATE
     return [_cells(result, plain_text(heading)) for result in results]
 
 
 def _cells(result: Result, heading: str) -> dict[str, str]:
-    unit = f" {result.unit}/s" if heading == _RATE else ""
+    unit = f" {result.figures.unit}/s" if heading == _RATE else ""
     change = ""
-    if result.change is not None and result.interval is not None:
-        change = f"{percent(result.change)} ({span(result.interval)})"
+    if result.decision.change is not None and result.decision.interval is not None:
+        change = f"{percent(result.decision.change)} ({span(result.decision.interval)})"
     return {
-        heading: "" if result.rows_per_s is None else number(result.rows_per_s) + unit,
-        "adjusted": number(result.adjusted_rows_per_s) if result.adjusted_rows_per_s else "",
-        "baseline": number(result.baseline.rows_per_s) if result.baseline else "",
+        heading: ""
+        if result.figures.rows_per_s is None
+        else number(result.figures.rows_per_s) + unit,
+        "adjusted": number(result.decision.adjusted_rows_per_s)
+        if result.decision.adjusted_rows_per_s
+        else "",
+        "baseline": number(result.decision.baseline.rows_per_s) if result.decision.baseline else "",
         "change": change,
-        "detects": "" if result.detectable_drop is None else percent(-result.detectable_drop),
+        "detects": ""
+        if result.ending.detectable_drop is None
+        else percent(-result.ending.detectable_drop),
         "starved": explanation.starved(result),
         "bound by": shortened(explanation.bound_by(result), _STAGE_CHARACTERS),
         "verdict": status(result),
@@ -229,5 +258,5 @@ def _cells(result: Result, heading: str) -> dict[str, str]:
 def alone(result: Result) -> str:
     """All that there is to say of one test, as plain text."""
     figures = "; ".join(f"{name} {text}" for name, text in table([result])[0].items() if text)
-    lines = [plain_text(result.test), figures, remark(result), result.failure]
+    lines = [plain_text(result.test), figures, remark(result), result.ending.failure]
     return plain_text("\n".join(filter(None, lines)), keep="\n")

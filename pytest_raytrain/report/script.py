@@ -26,7 +26,7 @@ def kept(script: ScriptRun) -> str:
 
 def time_lines(result: Result) -> Iterator[tuple[str, str]]:
     """Each is a label and its text."""
-    if (script := result.script) is None:
+    if (script := result.observed.script) is None:
         return
     yield (
         "time",
@@ -34,11 +34,15 @@ def time_lines(result: Result) -> Iterator[tuple[str, str]]:
     )
     yield "", f"{_seconds(script.imports_s)}  imports"
     yield "", f"{_seconds(script.connecting_s)}  starting Ray"
-    longest = sorted(result.executions, key=lambda execution: -execution.seconds)[:_MOST_DATASETS]
-    shown = [execution for execution in result.executions if execution in longest]
+    longest = sorted(result.observed.executions, key=lambda execution: -execution.seconds)[
+        :_MOST_DATASETS
+    ]
+    shown = [execution for execution in result.observed.executions if execution in longest]
     for execution in (execution for execution in shown if execution.file):
         yield "", f"{_seconds(execution.seconds)}  {execution.place}  {_dataset(execution)}"
-    if others := [execution for execution in result.executions if execution not in longest]:
+    if others := [
+        execution for execution in result.observed.executions if execution not in longest
+    ]:
         seconds = sum(execution.seconds for execution in others)
         yield "", f"{_seconds(seconds)}  {plural(len(others), 'shorter dataset')}"
     if script.fit_s:
@@ -47,21 +51,21 @@ def time_lines(result: Result) -> Iterator[tuple[str, str]]:
         yield "", f"{_seconds(execution.seconds)}  meanwhile in a worker, {_dataset(execution)}"
     known_s = script.imports_s + script.connecting_s + script.datasets_s + script.fit_s
     yield "", f"{_seconds(max(0.0, script.seconds - known_s))}  the rest of the script"
-    if not result.fits:
+    if not result.observed.fits:
         start_s = script.imports_s + script.connecting_s + script.waiting_s
         text = f"{start_s:,.1f} s went to imports, to starting Ray and to waiting for its workers."
         yield "start", f"{text} The rate and the limit are of the rest."
 
 
 def remark_lines(result: Result) -> Iterator[tuple[str, str]]:
-    for execution in result.executions:
+    for execution in result.observed.executions:
         if execution.repeated:
             text = f"{' and '.join(execution.repeated)} ran at {execution.first_ran_at}, and again "
             yield "twice", f"{text}at {execution.place}. materialize() would keep the rows."
-    if result.script and result.disturbed_rounds:
+    if result.observed.script and result.figures.disturbed_rounds:
         yield "disturbed", "Other programs took CPU time from this run, so it may be slower for it."
-    if result.script and result.script.kept_in:
-        yield "files", kept(result.script)
+    if result.observed.script and result.observed.script.kept_in:
+        yield "files", kept(result.observed.script)
 
 
 def _seconds(seconds: float) -> str:
@@ -86,6 +90,8 @@ def _dataset(execution: Execution) -> str:
 
 def _fit(script: ScriptRun, result: Result) -> str:
     text = f"{script.fit_place}  the fit" if script.fit_place else "the fit"
-    if result.fits and result.rows and result.seconds:
-        text += f": {plural(result.rows, 'row')} in {result.seconds:,.1f} s of training"
+    if result.observed.fits and result.figures.rows and result.figures.seconds:
+        text += (
+            f": {plural(result.figures.rows, 'row')} in {result.figures.seconds:,.1f} s of training"
+        )
     return text

@@ -27,11 +27,11 @@ def summary(results: Sequence[Result], gone: Sequence[str], width: int = 100) ->
 
 
 def _lines(results: Sequence[Result], width: int) -> Iterator[Line]:
-    measured = [result for result in results if result.rows_per_s is not None]
+    measured = [result for result in results if result.figures.rows_per_s is not None]
     if measured:
         yield from _table(measured, width)
         yield "", None
-    if recovered := [result for result in measured if RECOVERY in result.metrics]:
+    if recovered := [result for result in measured if RECOVERY in result.figures.metrics]:
         yield from _recoveries(recovered, width)
         yield "", None
     yield from explanations(measured, width)
@@ -51,12 +51,21 @@ def explanations(
 ) -> Iterator[Line]:
     """Of the tests for which that was asked. The remarks are for output that has nothing else."""
     for result in results:
-        if not (result.explained and result.rows_per_s):
+        if not (result.explained and result.figures.rows_per_s):
             continue
-        yield plain_text(f"{result.test}: {number(result.rows_per_s)} {result.unit}/s"), "bold"
+        yield (
+            plain_text(
+                f"{result.test}: {number(result.figures.rows_per_s)} {result.figures.unit}/s"
+            ),
+            "bold",
+        )
         lines = list(explanation.labelled_lines(result))
         if with_remarks:
-            lines += [("note", text) for text in (result.guessed, result.advice) if text]
+            lines += [
+                ("note", text)
+                for text in (result.diagnosis.guessed, result.diagnosis.advice)
+                if text
+            ]
         for label, text in lines:
             yield from _wrapped(f"  {label:<9}  {text}", None, width, indent=13)
         yield "", None
@@ -80,7 +89,7 @@ def _table(results: Sequence[Result], width: int) -> Iterator[Line]:
     if shared:
         yield shared, None
     colours = [
-        "red" if result.outcome == "failed" else _COLOURS.get(result.verdict or "")
+        "red" if result.ending.outcome == "failed" else _COLOURS.get(result.decision.verdict or "")
         for result in results
     ]
     yield from _columns("test", names, run.table(results), colours, width)
@@ -128,7 +137,11 @@ def _recoveries(results: Sequence[Result], width: int) -> Iterator[Line]:
         cells = []
         for title, metric in columns.items():
             form = {GOODPUT: ".0%", "steps_lost": ".3g"}.get(metric, ".1f")
-            text = format(result.metrics[metric].value, form) if metric in result.metrics else ""
+            text = (
+                format(result.figures.metrics[metric].value, form)
+                if metric in result.figures.metrics
+                else ""
+            )
             cells.append(text.rjust(len(title)))
         yield f"{name:<{column}}  {'  '.join(cells)}", None
 
@@ -137,9 +150,9 @@ def _remarks(results: Sequence[Result]) -> Iterator[Line]:
     if overall := run.overall_text(results):
         yield overall, "red" if run.fails_overall(results) else "bold"
     yield from ((text, None) for text in run.circumstances(results))
-    if saved := sum(result.saved is not None for result in results):
+    if saved := sum(result.ending.saved is not None for result in results):
         yield f"Wrote {plural(saved, 'baseline')}.", "green"
-    rest = [result for result in results if not result.saved]
+    rest = [result for result in results if not result.ending.saved]
     if results:
         yield from ((text, "yellow") for text in run.warnings(results, complete=True))
     for reason, names in run.tests_by_remark(results).items():
@@ -150,7 +163,7 @@ def _remarks(results: Sequence[Result]) -> Iterator[Line]:
         yield f"  {who}: {reason}", "yellow"
     if run.other_side(results):
         return
-    if any(result.verdict == "new" for result in rest):
+    if any(result.decision.verdict == "new" for result in rest):
         yield "To record baselines, run again with --raytrain-save.", None
-    if improved := sum(result.verdict == "improved" for result in rest):
+    if improved := sum(result.decision.verdict == "improved" for result in rest):
         yield f"{plural(improved, 'test')} improved. Keep the gain with --raytrain-save.", "green"

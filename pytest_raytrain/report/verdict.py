@@ -15,6 +15,7 @@ from pytest_raytrain.model.deaths import deaths_in
 from pytest_raytrain.model.figures import (
     counted_rounds,
     metric_values,
+    rate,
     seconds_per_row,
 )
 from pytest_raytrain.model.measurement import (
@@ -41,11 +42,28 @@ _TOO_DISTURBED = (
 )
 
 
+def no_baseline(why: str | None) -> str:
+    return f"{NO_BASELINE}; {why}" if why else NO_BASELINE
+
+
+def progress_text(now: Measurement) -> str:
+    """Returns a passing note on the latest round or fit."""
+    last, name = now.runs[-1], f"fit {len(now.runs)}"
+    if not now.of_fits:
+        last, name = last.but(rounds=last.rounds[-1:]), f"round {len(last.rounds)}"
+    remark = "" if readings.was_quiet(last) else ", disturbed"
+    return f"{name}: {number(rate(last.rounds))} {now.unit}/s{remark}"
+
+
 def failure_lines(
     result: Result, before: Measurement | None, judgement: Judgement, remarks: Sequence[str]
 ) -> Iterator[str]:
     """There are none if it passes. `remarks` stand between the figures and what to do."""
-    now, rules, comparison = result.measurement, result.rules, judgement.comparison
+    now, rules, comparison = (
+        result.observed.measurement,
+        result.conditions.rules,
+        judgement.comparison,
+    )
     assert now
     assert rules
     yield from (_broken_limit(limit, now) for limit in judgement.broken_limits)
@@ -59,15 +77,15 @@ def failure_lines(
             comparison, "The {} differs from that of another machine's baseline"
         )
     elif before is None:
-        yield f"Nothing to compare with: {result.note}."
+        yield f"Nothing to compare with: {result.ending.note}."
     else:
         yield from _refused_verdicts(before, now, judgement, rules)
-    if result.changed_inputs:
-        yield inputs.changed_line(result.changed_inputs)
-    if result.other_packages and not rules.side_by_side:
-        yield inputs.packages_line(result.other_packages)
-    if result.cause:
-        yield f"  cause     {result.cause}"
+    if result.changed.changed_inputs:
+        yield inputs.changed_line(result.changed.changed_inputs)
+    if result.changed.other_packages and not rules.side_by_side:
+        yield inputs.packages_line(result.changed.other_packages)
+    if result.diagnosis.cause:
+        yield f"  cause     {result.diagnosis.cause}"
         if has_slowed(result):
             yield from (f"            {line}" for line in hot_spot_lines(result))
         if any(round_.stages for round_ in counted_rounds(now)):
@@ -75,7 +93,7 @@ def failure_lines(
             waited = share and f"; the consumer starved {share} of the time"
             yield f"  bound by  {explanation.bound_by(result)}{waited}"
     if rules.same_inputs:
-        yield inputs.outside(result.other_packages)
+        yield inputs.outside(result.changed.other_packages)
     yield from remarks
     yield from _what_to_do([comparison.changes[name].verdict for name in judgement.refused], rules)
 

@@ -14,7 +14,6 @@ from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.explain.trend import Point, Trend, trend
 from pytest_raytrain.model.figures import by_itself
 from pytest_raytrain.model.measurement import Measurement
-from pytest_raytrain.model.result import Result
 from pytest_raytrain.results import result_file
 from pytest_raytrain.text import digest
 
@@ -101,9 +100,9 @@ def _entries(path: Path) -> list[_Entry]:
     for fields in result_file.read(path).fields():
         needed = {name: fields[name] for name in _NEEDED if name in fields}
         _drop_details(needed.get("measurement"))
-        result = result_file.validated(Result, needed, path)
-        now = result.measurement and by_itself(result.measurement)
-        if result.verdict and result.machine and now:
+        result = result_file.validated(needed, path)
+        now = result.observed.measurement and by_itself(result.observed.measurement)
+        if result.decision.verdict and result.conditions.machine and now:
             place, tolerance = result.key.place, result.stored_rules.tolerance
             found.append(_Entry(result.test, place, now.unit, _work(now), tolerance, Point.of(now)))
     return found

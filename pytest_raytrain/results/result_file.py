@@ -8,16 +8,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.model.result import FORMAT, Result
+from pytest_raytrain.model.result import FORMAT, Result, flattened, in_parts
 from pytest_raytrain.results.baseline_file import json_number
-
-M = TypeVar("M", bound=BaseModel)
-
 
 MAX_BYTES = 10**9
 _PART_CHARACTERS = 2**18
@@ -39,10 +36,10 @@ class ResultFile:
         return map(self.result, self.packed)
 
     def result(self, packed: bytes) -> Result:
-        return validated(Result, _unpacked(packed), self.path)
+        return validated(_unpacked(packed), self.path)
 
     def with_results(self, results: Iterable[Result]) -> "ResultFile":
-        return replace(self, packed=[_packed(result.model_dump(mode="json")) for result in results])
+        return replace(self, packed=[_packed(flattened(result)) for result in results])
 
 
 def _packed(fields: dict[str, Any]) -> bytes:
@@ -96,12 +93,16 @@ def _text(path: Path) -> str:
         raise _refusal(path, f"it is truncated or not JSON ({error})") from None
 
 
-def validated(model: type[M], part: object, path: Path) -> M:
+def validated(fields: dict[str, Any], path: Path) -> Result:
+    parts = in_parts(fields)
     try:
-        return model.model_validate_json(json.dumps(part))
+        return Result.model_validate_json(json.dumps(parts))
     except ValidationError as error:
         first = error.errors()[0]
-        raise _refusal(path, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+        place = first["loc"]
+        if len(place) > 1 and place[0] not in fields:  # The file does not name the parts.
+            place = place[1:]
+        raise _refusal(path, f"{'.'.join(map(str, place))}: {first['msg']}") from None
 
 
 def _refusal(path: Path, cause: str) -> RaytrainError:

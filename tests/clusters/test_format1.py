@@ -4,14 +4,11 @@ import json
 import shutil
 
 import pytest
-from builders import FORMAT1, format1_result
+from builders import FORMAT1, format1_result, result_of
 
-from pytest_raytrain.judging.judged import judged
 from pytest_raytrain.model.measurement import FIT
-from pytest_raytrain.model.result import Result
-from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.report import formats
-from pytest_raytrain.results import baseline_file
+from pytest_raytrain.results import baseline_file, result_file
 from pytest_raytrain.results.baselines import Baselines
 
 FOLDER = FORMAT1 / "baselines"
@@ -41,7 +38,7 @@ def test_a_baseline_opens_whole_from_its_own_path(name):
 
 def test_the_result_file_keeps_every_field():
     stored = json.loads((FORMAT1 / "results.json").read_text())
-    results = [Result.model_validate_json(json.dumps(one)) for one in stored["results"]]
+    results = list(result_file.read(FORMAT1 / "results.json").results())
     again = json.loads(formats.JSON.render(results, True))
     assert leaves(again).items() >= leaves(stored).items()
 
@@ -68,8 +65,8 @@ def test_a_run_finds_the_baseline_is_gated_by_it_and_extends_it(project):
 
 def test_a_stored_result_is_judged_again_against_its_stored_baseline():
     """The probes moved between its two fits, which must not excuse them."""
-    stored = Result.model_validate_json(json.dumps(format1_result("training")))
+    stored = result_file.validated(format1_result("training"), FORMAT1)
     before = baseline_file.read(baseline_path("training")).measurement
-    result = judged(stored, before, stored.measurement.but(kind=FIT), Rules())
+    result = result_of(before, stored.observed.measurement.but(kind=FIT), blank=stored)
     assert result.verdict == "regressed"
     assert "  baseline  4,356 rows/s" in result.failure

@@ -5,11 +5,9 @@ import shutil
 from pathlib import Path
 
 import pytest
+from builders import result_of
 from test_format1 import leaves
 
-from pytest_raytrain.judging.judged import judged
-from pytest_raytrain.model.result import Result
-from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.report import formats, html
 from pytest_raytrain.results import baseline_file, result_file
 from pytest_raytrain.results.baselines import Baselines
@@ -31,7 +29,7 @@ def test_a_baseline_opens_whole_from_its_own_path_and_can_be_extended(path, tmp_
     assert leaves(baseline.model_dump(mode="json")).items() >= leaves(stored).items()
     before = baseline.measurement
     assert Baselines(FOLDER).load(baseline.key) == before
-    again = judged(Result(test="t", nodeid="t"), before, before, Rules())
+    again = result_of(before, before)
     assert again.verdict in ("ok", "inconclusive")
     copy = Baselines(shutil.copytree(FOLDER, tmp_path / "baselines"))
     assert copy.save(baseline.key, before, extend=True).runs[: len(before.runs)] == before.runs

@@ -1,14 +1,15 @@
 """From stacks to the function that is named. `test_profiles.py` has real profiles."""
 
 import pytest
-from builders import measurement, run
+from builders import measurement, result_of, run
 
 from pytest_raytrain.explain.hot_spots import Side, grown, largest
-from pytest_raytrain.judging.judged import judged, wants_profile
+from pytest_raytrain.gate.comparison import compare
+from pytest_raytrain.judging.judged import wants_profile
 from pytest_raytrain.judging.reuse import compared
+from pytest_raytrain.model.accepting import Acceptance
 from pytest_raytrain.model.measurement import Machine
 from pytest_raytrain.model.profile import Line, Profile, Stack
-from pytest_raytrain.model.result import Result
 from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.process.stack_samples import Call, sample_of
 from pytest_raytrain.report import flame_graph, html
@@ -136,30 +137,35 @@ def test_a_stack_is_read(names, expected):
 
 @pytest.fixture
 def slower():
-    blank = Result(test="test_it", nodeid="test_it")
-    return judged(blank, measurement(run(1.0)), measurement(run(1.25)), Rules())
+    return result_of(measurement(run(1.0)), measurement(run(1.25)))
 
 
 BEFORE = profile([stack("main big", 0.9), stack("main <small>", 0.1)])
 NOW = profile([stack("main big", 0.72), stack("main <small>", 0.28)])
 
 
-def test_only_a_failed_drop_in_throughput_is_profiled_unasked(slower):
-    assert wants_profile(slower, "auto")
-    assert not wants_profile(slower, "never")
-    for other in (slower.but(failure=None), slower.but(change=0.0), slower.but(verdict="changed")):
-        assert not wants_profile(other, "auto")
-        assert wants_profile(other, "always")
+@pytest.mark.parametrize(
+    ("now", "rules", "unasked"),
+    [
+        (run(1.25), Rules(), True),
+        (run(1.25), Rules(purpose="save"), False),
+        (run(1.25), Rules(accept=Acceptance.from_option("t=30%")), False),
+        (run(2.0), Rules(accept=Acceptance.from_option("t=30%")), True),
+        (run(1.0), Rules(), False),
+        (run(1.25, rows=7), Rules(), False),
+    ],
+    ids=["a-drop", "a-save", "accepted", "beyond-the-accepted", "no-drop", "changed"],
+)
+def test_only_a_failed_drop_in_throughput_is_profiled_unasked(now, rules, unasked):
+    now = measurement(now)
+    comparison = compare(measurement(run(1.0)), now, rules)
+    wanted = [wants_profile(now, comparison, rules, when) for when in ("never", "auto", "always")]
+    assert wanted == [False, unasked, True]
 
 
 def test_the_flame_graph_colours_what_grew(slower):
-    result = judged(
-        slower.but(profile=NOW),
-        slower.baseline.measurement,
-        slower.measurement,
-        Rules(),
-        profile_before=BEFORE,
-    )
+    before, blank = slower.baseline.measurement, slower.having(profile=NOW)
+    result = result_of(before, slower.measurement, blank=blank, profile_before=BEFORE)
     boxes = {box.name: box for box in flame_graph.boxes(result)}
     assert {
         name: (box.depth, round(box.width, 2), round(box.heat, 2)) for name, box in boxes.items()
@@ -174,6 +180,6 @@ def test_the_flame_graph_colours_what_grew(slower):
 
 def test_two_result_files_with_profiles_name_the_function(slower):
     place = {"machine": Machine(name="one")}
-    before = judged(slower, None, measurement(run(1.0)), Rules()).but(profile=BEFORE, **place)
-    result = compared([before], slower.but(profile=NOW, **place), "before.json")
+    before = result_of(None, measurement(run(1.0))).having(profile=BEFORE, **place)
+    result = compared([before], slower.having(profile=NOW, **place), "before.json")
     assert "a.py:1 in <small>: +" in result.failure

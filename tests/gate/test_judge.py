@@ -1,14 +1,14 @@
 """Passing and failing, and results that can be judged again without their run."""
 
 import pytest
-from builders import measurement, reading, result_of, run
+from builders import flat, measurement, new_result, reading, result_of, run
 
 from pytest_raytrain import Gate
-from pytest_raytrain.judging.judged import judged
 from pytest_raytrain.model.measurement import CALL, FIT, Machine, Metric
-from pytest_raytrain.model.result import Result
+from pytest_raytrain.model.result import flattened
 from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.report import run as summary
+from pytest_raytrain.results import result_file
 from pytest_raytrain.results.baselines import Baselines
 
 BEFORE = measurement(run(1.0))
@@ -16,7 +16,7 @@ SLOWER, FASTER, UNCLEAR = (measurement(run(seconds)) for seconds in (1.3, 0.7, 1
 OTHER_WORK = measurement(run(1.0, rows=50))
 LOUD = reading(own=1.0, others=1.0)
 LOSS = {"loss": Metric(unit="nats", better="lower")}
-BLANK = Result(test="t", nodeid="t", machine=Machine(name="box"), setting={"cluster": "cpu"})
+BLANK = new_result(machine=Machine(name="box"), setting={"cluster": "cpu"})
 
 
 @pytest.mark.parametrize(
@@ -95,14 +95,14 @@ def test_a_gate_that_can_never_fail_is_refused(gate, better, refused):
 
 def test_a_gated_metric_that_the_baseline_lacks_leaves_the_rest_compared():
     now = measurement(run(1.0, loss=1.0), metrics=LOSS)
-    result = judged(BLANK, BEFORE, now, Rules(metrics={"loss": Gate()}))
+    result = result_of(BEFORE, now, Rules(metrics={"loss": Gate()}))
     assert (result.verdict, result.note, result.change) == ("new", "no baseline for loss", 0)
     assert summary.warnings([result], complete=True) == []
 
 
 def test_a_disturbed_fit_is_kept_and_not_counted():
     now = measurement(run(3.0, 4, machine=LOUD), run(1.0, 5, machine=reading()), kind=FIT)
-    result = judged(BLANK, now, now, Rules())
+    result = result_of(now, now)
     assert (result.rounds, result.disturbed_rounds, result.rows_per_s) == (5, 4, 100)
     assert (result.baseline.runs, result.baseline.rows_per_s, result.change) == (1, 100, 0)
 
@@ -125,9 +125,12 @@ def test_one_commit_is_never_shown_as_two(was, is_, shown):
 def test_a_stored_result_can_be_judged_again_and_made_a_baseline(tmp_path):
     before, now = (measurement(run(s, loss=s), metrics=LOSS, kind=CALL) for s in (1.0, 1.3))
     rules = Rules(tolerance=0.15, metrics={"loss": Gate(tolerance=0.2, max=2)}, fail_on=("new",))
-    first = judged(BLANK, before, now, rules)
-    stored = Result.model_validate_json(first.model_dump_json())
+    first = result_of(before, now, rules, blank=BLANK)
+    stored = flat(result_file.validated(flattened(first), tmp_path))
     assert first.failure
-    assert judged(BLANK, stored.baseline.measurement, stored.measurement, stored.rules) == first
+    assert (
+        result_of(stored.baseline.measurement, stored.measurement, stored.rules, blank=BLANK)
+        == first
+    )
     Baselines(tmp_path).save(stored.key, stored.measurement)
     assert Baselines(tmp_path).load(BLANK.key) == now

@@ -1,16 +1,14 @@
 """Judging two sides that took turns."""
 
 import pytest
-from builders import measurement, reading
+from builders import measurement, reading, result_of
 
 from pytest_raytrain import Gate
 from pytest_raytrain.gate import slicing
 from pytest_raytrain.gate.comparison import compare
 from pytest_raytrain.gate.overall import overall
-from pytest_raytrain.judging.judged import judged
 from pytest_raytrain.model.figures import joined
 from pytest_raytrain.model.measurement import FIT, STREAM, Metric, Round, Run
-from pytest_raytrain.model.result import Result
 from pytest_raytrain.model.rules import Rules
 
 RULES = Rules(tolerance=0.05, side_by_side=True)
@@ -48,13 +46,12 @@ def test_what_the_machine_does_to_both_sides_cancels(factor, verdict):
 
 
 def test_whole_rounds_give_the_figures_and_slices_the_change():
-    blank = Result(test="t", nodeid="t")
-    found = judged(blank, side([1] + [2] * 9), side([1.1] + [2.5] * 9), RULES)
+    found = result_of(side([1] + [2] * 9), side([1.1] + [2.5] * 9), RULES)
     assert (found.method, found.baseline.rows_per_s) == ("slices", 100)
     assert (found.rows_per_s, found.change) == pytest.approx((100 / 1.1, -0.2))
     assert found.adjusted_rows_per_s == pytest.approx(80)
-    again = Result.model_validate_json(found.model_dump_json())
-    assert judged(blank, again.baseline.measurement, again.measurement, again.rules) == found
+    again = type(found).model_validate_json(found.model_dump_json())
+    assert result_of(again.baseline.measurement, again.measurement, again.rules) == found
 
 
 def test_the_interval_allows_for_the_launch_however_steady_the_rounds():
@@ -147,11 +144,10 @@ def test_drift_that_both_sides_share_cancels_in_a_metric_too(whole_runs):
 
 
 def pooled(*sides):
-    blank = Result(test="t", nodeid="t")
     rules = [Rules(tolerance=tolerance, side_by_side=True) for _, tolerance in sides]
     before = side([1] * 15, whole=15)
     results = [
-        judged(blank, before, side(times, whole=15), own)
+        result_of(before, side(times, whole=15), own)
         for (times, _), own in zip(sides, rules, strict=True)
     ]
     assert {result.outcome for result in results} == {"passed"}

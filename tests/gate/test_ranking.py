@@ -3,23 +3,21 @@
 import random
 
 import pytest
-from builders import measurement, run
+from builders import measurement, new_result, result_of, run
 from fake_sides import FakeStarter, Work
 
 from pytest_raytrain.compare.pace import Pace
 from pytest_raytrain.compare.ranking import rank, sweeps_among
 from pytest_raytrain.compare.session import Session
 from pytest_raytrain.explain.sweeps import effects
-from pytest_raytrain.judging.judged import judged
-from pytest_raytrain.model.result import Against, Result
-from pytest_raytrain.model.rules import Rules
+from pytest_raytrain.model.result import Against
 from pytest_raytrain.report import markdown, ranking
 
 
 def case(seconds=1.0, kind="call", **params):
     name = f"t[{'-'.join(map(str, params.values()))}]"
-    blank = Result(test=name, nodeid=name, params={key: str(it) for key, it in params.items()})
-    return judged(blank, None, measurement(run(seconds), kind=kind), Rules())
+    blank = new_result(name, params={key: str(it) for key, it in params.items()})
+    return result_of(None, measurement(run(seconds), kind=kind), blank=blank)
 
 
 def ranked(cases, works, seed=0, pace=None):
@@ -80,4 +78,4 @@ def test_a_case_that_gives_no_turns_has_no_rank_and_says_why():
 
 
 def test_only_like_measurements_of_one_parametrised_test_are_ranked():
-    assert sweeps_among([case(n=0), case(n=1, kind="stream"), case(n=2).but(verdict=None)]) == []
+    assert sweeps_among([case(n=0), case(n=1, kind="stream"), case(n=2).having(verdict=None)]) == []

@@ -1,7 +1,7 @@
 """When a baseline's code is replayed, and what that decides."""
 
 import pytest
-from builders import measurement, reading, result_of, run
+from builders import judged_of, measurement, new_result, reading, result_of, run
 
 from pytest_raytrain import Gate, RaytrainError
 from pytest_raytrain.gate.second_opinion import is_wanted
@@ -10,14 +10,17 @@ from pytest_raytrain.judging.reuse import why_no_baseline
 from pytest_raytrain.model.measurement import Key, Machine, Metric
 from pytest_raytrain.model.result import Against
 from pytest_raytrain.model.rules import Rules
-from pytest_raytrain.results.baseline_file import Baseline
 from pytest_raytrain.results.baselines import Baselines
+from pytest_raytrain.results.lookup import StoredBaseline
 
 METRICS = {"wait_s": Metric(unit="s", better="lower")}
 SAVED = run(1.0).but(distributions="same", versions={"ray": "1"})
 AGAINST = Against(name="commit abc", commit="abc", uncompared_dependencies=[])
-BASELINE = Baseline(
-    format=2, key=Key(test="t", machine=Machine(name="laptop")), measurement=measurement(SAVED)
+BASELINE = StoredBaseline(
+    path=None,
+    key=Key(test="t", machine=Machine(name="laptop")),
+    measurement=measurement(SAVED),
+    is_own=False,
 )
 
 
@@ -32,8 +35,9 @@ def decided(saved, now, old, new, **rules):
         return measurement(side.but(rounds=rounds), metrics=METRICS)
 
     sides = [side and measurement(side, metrics=METRICS) for side in (saved, now)]
-    replayed = result_of(paired(old), paired(new), Rules(side_by_side=True, replayed=True, **rules))
-    return after_replay(result_of(*sides, Rules(**rules)), replayed.but(against=AGAINST), BASELINE)
+    in_pairs = Rules(side_by_side=True, replayed=True, **rules)
+    replayed = judged_of(paired(old), paired(new), in_pairs, new_result(against=AGAINST))
+    return after_replay(judged_of(*sides, Rules(**rules)), replayed, BASELINE)
 
 
 @pytest.mark.parametrize(
@@ -117,14 +121,14 @@ def test_only_a_faithful_replay_of_the_same_metric_clears_it(old, new, verdict):
 
 @pytest.mark.parametrize(("seconds", "outcome"), [(1.5, "failed"), (1.105, "passed")])
 def test_without_a_replay_the_stored_verdict_stands_with_the_reason(seconds, outcome):
-    stored = result_of(measurement(SAVED), measurement(run(seconds)))
+    stored = judged_of(measurement(SAVED), measurement(run(seconds)))
     found = without_replay(stored, "It is lost.", BASELINE)
-    assert (found.outcome, found.verdict) == (outcome, stored.verdict)
+    assert (found.outcome, found.verdict) == (outcome, stored.judgement.comparison.verdict)
     assert "baseline's code was not replayed. It is lost" in (found.failure or found.note)
 
 
 def test_a_baseline_that_could_not_be_compared_fails_and_that_run_can_be_promoted():
-    stored = result_of(None, measurement(SAVED)).but(machine=Machine(name="runner"))
+    stored = judged_of(None, measurement(SAVED), blank=new_result(machine=Machine(name="runner")))
     found = without_replay(stored, "It is lost.", BASELINE)
     assert (found.outcome, found.verdict) == ("failed", "inconclusive")
     for part in ("another machine or cluster (laptop)", "It is lost.", "--raytrain-save"):

@@ -10,16 +10,13 @@ import sys
 import tracemalloc
 
 import pytest
-from builders import FORMAT1, ONE, measurement, reading, run
+from builders import FORMAT1, ONE, measurement, new_result, reading, result_of, run
 from environments import commit_all
 
 from pytest_raytrain.cli import main
 from pytest_raytrain.cli.project import baselines_folder
 from pytest_raytrain.explain.trend import Point, trend
-from pytest_raytrain.judging.judged import judged
 from pytest_raytrain.model.measurement import Machine
-from pytest_raytrain.model.result import Result
-from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.report.formats import JSON
 from pytest_raytrain.results.baselines import Baselines
 
@@ -39,8 +36,8 @@ def raytrain(capsys, tmp_path, monkeypatch, request):
 
 def result(seconds, test="t.py::test_a", machine="big", day=0, rounds=None, **fields):
     one = (rounds or run(seconds)).but(commit=f"{day:07}", time=f"{2000 + day}-01-01T00:00:00Z")
-    blank = Result(test=test, nodeid=test, machine=Machine(name=machine))
-    return judged(blank, None, measurement(one, **fields), Rules())
+    blank = new_result(test, machine=Machine(name=machine))
+    return result_of(None, measurement(one, **fields), blank=blank)
 
 
 def write(path, *results):
@@ -83,7 +80,7 @@ def test_only_the_whole_rounds_of_a_comparison_are_promoted(raytrain, tmp_path):
             one.but(pair=place, sliced=place >= whole) for place, one in enumerate(run(1.0).rounds)
         ]
         found = result(1.0, f"test_{whole}", rounds=run(1.0).but(rounds=rounds))
-        return found.but(method="slices")
+        return found.having(method="slices")
 
     status, text = raytrain("promote", write(tmp_path / "r.json", paired(2), paired(4)))
     assert (status, "test_2: not saved: it ran mostly in slices" in text) == (1, True)
@@ -295,7 +292,7 @@ def test_prune_keeps_a_sibling_projects_baselines(project, raytrain, monkeypatch
 
 def test_a_failed_or_cut_short_run_gives_status_1(raytrain, tmp_path):
     fine = write(tmp_path / "fine.json", result(1.0))
-    torn = result(1.0).but(outcome="failed", teardown_failed=True, failure="rows were lost")
+    torn = result(1.0).ended(outcome="failed", teardown_failed=True, failure="rows were lost")
     cut = tmp_path / "cut.json"
     cut.write_text(JSON.render([result(1.0)], False))
     for path, status in [(fine, 0), (write(tmp_path / "torn.json", torn), 1), (cut, 1)]:

@@ -3,9 +3,11 @@
 import re
 from pathlib import Path
 
+from builders import new_result
+
 import pytest_raytrain
 from pytest_raytrain import workloads
-from pytest_raytrain.model.result import Result
+from pytest_raytrain.model.result import flattened
 
 ROOT = Path(__file__).parents[2]
 LINK = r"\]\(([^):]+)\)"
@@ -30,7 +32,7 @@ def test_the_reference_has_every_public_name(project):
         re.findall(r"--raytrain-[a-z3-]*[a-z3]\b(?=[= ][A-Z ])", project.run("--help").text)
     )
     assert len(options) > 10
-    for name in [*pytest_raytrain.__all__, *workloads.__all__, *Result.model_fields, *options]:
+    for name in [*pytest_raytrain.__all__, *workloads.__all__, *flattened(new_result()), *options]:
         assert re.search(rf"`{name}\b", REFERENCE), name
 
 

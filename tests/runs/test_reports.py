@@ -7,14 +7,13 @@ import subprocess
 from html.parser import HTMLParser
 
 import pytest
-from builders import ONE, measurement, staged
+from builders import ONE, measurement, new_result, result_of, staged
 from markdown_it import MarkdownIt
 
 from pytest_raytrain.cli import main
-from pytest_raytrain.judging.judged import judged
 from pytest_raytrain.model.accepting import Acceptance
 from pytest_raytrain.model.measurement import Machine
-from pytest_raytrain.model.result import MetricResult, Pooling, Result
+from pytest_raytrain.model.result import MetricResult, Pooling
 from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.report import formats, html, markdown, terminal
 from pytest_raytrain.report.axes import axes
@@ -29,14 +28,14 @@ REPORTS = ["--raytrain-markdown=out/a.md", "--raytrain-html=out/a.html"]
 
 def result(name, seconds, stage="Map(decode)", unit="rows", **fields):
     before, now = (measurement(staged(s, {stage: s}), unit=unit) for s in (1.0, seconds))
-    found = judged(Result(test=name, nodeid=name, **fields), before, now, Rules())
+    found = result_of(before, now, blank=new_result(name, **fields))
     failed = {"outcome": "failed", "failure": f"```\n{found.cause}"}
-    return found.model_copy(update=failed if found.verdict == "regressed" else {})
+    return found.ended(**failed) if found.verdict == "regressed" else found
 
 
 RESULTS = [
     result("t.py::test_a[fine]", 1.0, params={HOSTILE: "fine"}),
-    Result(test="t.py::test_b", nodeid="b", outcome="skipped", note=f"skipped ({HOSTILE})"),
+    new_result(test="t.py::test_b", nodeid="b", outcome="skipped", note=f"skipped ({HOSTILE})"),
     result("t.py::test_c[\x1b[2J\n]", 1.3, recoveries=[{"seconds": 9.0, "faults": [FAULT]}]),
     result(f"t.py::test_a[{HOSTILE}]", 2.0, stage=HOSTILE, params={HOSTILE: HOSTILE}),
     result("t.py::test_d[" + "long-" * 40 + "]", 1.0, unit="<b>|"),
@@ -62,7 +61,7 @@ def paired(name, seconds):
     fields = {"verdict": "inconclusive" if seconds > 1.1 else "ok", "change": 1 / seconds - 1}
     fields |= {"interval": [0.85 / seconds - 1, 1.15 / seconds - 1]}
     fields["pooling"] = Pooling(lasting_change=fields["change"], launch_margin=0.025)
-    return Result(test=name, nodeid=name, rules=Rules(side_by_side=True), **fields)
+    return new_result(test=name, nodeid=name, rules=Rules(side_by_side=True), **fields)
 
 
 @pytest.mark.parametrize(("seconds", "verdict", "status"), [(1, "ok", 0), (1.12, "regressed", 1)])
@@ -71,7 +70,7 @@ def test_every_report_has_the_overall_change_and_a_drop_there_fails(
 ):
     results = [paired(f"t{number}", seconds) for number in range(9)]
     accepted = Rules(side_by_side=True, accept=Acceptance.from_option("slow=60%"))
-    results.append(paired("slow", 2).but(rules=accepted))
+    results.append(paired("slow", 2).having(rules=accepted))
     (tmp_path / "r.json").write_text(formats.JSON.render(results, True))
     overall = json.loads((tmp_path / "r.json").read_text())["overall"]
     assert (overall["verdict"], overall["tests"]) == (verdict, 9)
@@ -175,7 +174,7 @@ def test_a_line_joins_only_tests_that_differ_in_one_parameter():
 def test_the_release_file_has_rates_and_durations_in_any_unit_of_time():
     kinds = {"min": "lower", "B": "lower", "rows/sec": "higher", "seconds": "higher"}
     metrics = {unit: MetricResult(value=1.0, unit=unit, better=way) for unit, way in kinds.items()}
-    text = render_release([Result(test="t", nodeid="t", metrics=metrics)], success=True)
+    text = render_release([new_result(test="t", nodeid="t", metrics=metrics)], success=True)
     found = [
         (m["perf_metric_name"], m["perf_metric_type"]) for m in json.loads(text)["perf_metrics"]
     ]
@@ -270,7 +269,7 @@ def test_an_interrupted_run_reports_what_finished(project, how):
     ],
 )
 def test_a_run_that_our_own_server_held_up_says_so(store, cores, share, bound, said):
-    one = result("t.py::test_jpeg", 1.0).but(
+    one = result("t.py::test_jpeg", 1.0).having(
         setting={"store": store},
         bound=bound,
         machine=Machine(name="big", facts={"cores": str(cores)}),
@@ -282,7 +281,7 @@ def test_a_run_that_our_own_server_held_up_says_so(store, cores, share, bound, s
 
 @pytest.mark.parametrize(("failures", "passes"), [(40, 0), (3, 900), (500, 500)])
 def test_markdown_fits_a_comment_with_the_failures_first(failures, passes):
-    failed, passed = result("a", 2.0).but(failure="long\n" * 900), result("b", 1.0)
+    failed, passed = result("a", 2.0).ended(failure="long\n" * 900), result("b", 1.0)
     results = [passed.but(test=f"passes_{n}_{'x' * 80}") for n in range(passes)]
     results += [failed.but(test=f"fails_{n}") for n in range(failures)]
     text = markdown.render(results, True)

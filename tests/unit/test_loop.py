@@ -4,7 +4,7 @@ import itertools
 import time
 
 import pytest
-from builders import Nowhere, reading, run
+from builders import Nowhere, WithoutPytest, reading, run
 
 from pytest_raytrain import RaytrainError
 from pytest_raytrain.measure import sources
@@ -12,10 +12,8 @@ from pytest_raytrain.measure.batches import TimedPass
 from pytest_raytrain.measure.instruments import Instrument, Readings
 from pytest_raytrain.measure.instruments.object_store import ObjectStoreUse
 from pytest_raytrain.measure.loop import Harness, take_rounds
-from pytest_raytrain.measure.measured_test import Conditions, MeasuredTest
 from pytest_raytrain.measure.records import Fit, RunRecord
-from pytest_raytrain.model.measurement import CALL, FIT, Machine
-from pytest_raytrain.model.result import Result
+from pytest_raytrain.model.measurement import CALL, FIT
 from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.results.baselines import Baselines
 
@@ -54,9 +52,7 @@ def after(count):
 
 
 def measured_test(folder, **rules):
-    place = {"machine": Machine(name="box")}
-    conditions = Conditions(place, Rules(**rules), harness(), {"commit": "1" * 40, "dirty": True})
-    return MeasuredTest(Result(test="t", nodeid="t"), Baselines(folder), lambda _: conditions)
+    return WithoutPytest(folder, harness(), Rules(**rules), commit="1" * 40, dirty=True)
 
 
 def test_rounds_follow_a_warm_up_until_there_are_enough():
@@ -96,25 +92,20 @@ def test_a_round_past_its_deadline_fails_and_the_instruments_are_closed():
 
 def test_a_test_saves_is_compared_and_measures_once(tmp_path):
     saving = measured_test(tmp_path, purpose="save")
-    assert saving.measure(CALL, taking([9.0] + [1.0] * 20), "rows", None).rounds == 10
-    saving.conclude()
-    saving.judge(None)
+    assert saving.measuring.measure(CALL, taking([9.0] + [1.0] * 20), "rows", None).rounds == 10
     assert list(tmp_path.iterdir()) == []
-    saving.save()
-    stored = Baselines(tmp_path).load(saving.result.key)
+    key = saving.result().key
+    stored = Baselines(tmp_path).load(key)
     (only,) = stored.runs
     assert (stored.kind, only.warm_up.seconds, only.commit, only.dirty) == (CALL, 9, "1" * 40, True)
     assert abs(time.mktime(time.strptime(only.time, "%Y-%m-%dT%H:%M:%SZ")) - time.time()) < 86_400
 
     slower = measured_test(tmp_path)
-    slower.measure(CALL, taking([2.0] * 20), "rows", None)
-    slower.conclude()
-    slower.judge(None)
-    slower.save()
-    assert slower.result.failure.startswith("Throughput fell 50%")
-    assert Baselines(tmp_path).load(saving.result.key) == stored
+    slower.measuring.measure(CALL, taking([2.0] * 20), "rows", None)
+    assert slower.result().failure.startswith("Throughput fell 50%")
+    assert Baselines(tmp_path).load(key) == stored
     with pytest.raises(RaytrainError, match="measures once"):
-        slower.measure(CALL, taking([]), "rows", None)
+        slower.measuring.measure(CALL, taking([]), "rows", None)
 
 
 def test_a_disturbed_fit_is_repeated_and_kept(tmp_path):
@@ -125,13 +116,14 @@ def test_a_disturbed_fit_is_repeated_and_kept(tmp_path):
         return RunRecord(next(runs), fit=Fit(trainer, {}, [], 0))
 
     test = measured_test(tmp_path, purpose="save")
-    measured = test.measure(FIT, sources.fits(numbers.__next__, one_fit, None), "rows", None)
-    test.own_metrics.record("loss", 0.5, "", "lower")
-    test.conclude()
-    test.judge(None)
+    measured = test.measuring.measure(
+        FIT, sources.fits(numbers.__next__, one_fit, None), "rows", None
+    )
+    test.measuring.own_metrics.record("loss", 0.5, "", "lower")
+    result = test.result()
     assert ([fit.result for fit in measured.fits], measured.rows_per_s) == ([2], 100)
-    assert (len(test.result.measurement.runs), test.result.disturbed_rounds) == (2, 5)
-    assert test.result.metrics["loss"].value == 0.5
+    assert (len(result.measurement.runs), result.disturbed_rounds) == (2, 5)
+    assert result.metrics["loss"].value == 0.5
 
 
 def test_spilling_that_a_stream_did_not_ask_about_counts_in_a_later_round():

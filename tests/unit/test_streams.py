@@ -7,19 +7,16 @@ import re
 import threading
 
 import pytest
-from builders import Nowhere, measurement, run
+from builders import Nowhere, WithoutPytest, measurement, run
 
 from pytest_raytrain import Gate, RaytrainError, Throughput
 from pytest_raytrain.gate.comparison import compare
 from pytest_raytrain.measure.loop import Harness
-from pytest_raytrain.measure.measured_test import Conditions, MeasuredTest
 from pytest_raytrain.measure.streams import timing as stream
-from pytest_raytrain.model.measurement import PASS, STREAM, Machine
-from pytest_raytrain.model.result import Result
+from pytest_raytrain.model.measurement import PASS, STREAM
 from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.model.stage_seconds import Backlog
 from pytest_raytrain.report.verdict import advice
-from pytest_raytrain.results.baselines import Baselines
 
 
 class World:
@@ -64,14 +61,9 @@ class World:
 
     def measure(self, make, step_s=0, *, setup=None, harness=(), **rules):
         harness = Harness(**{"timeout_s": 60, **dict(harness)}, location=Nowhere())
-        conditions = Conditions({"machine": Machine(name="box")}, Rules(**rules), harness, {})
-        blank = Result(test="t", nodeid="t")
-        test = MeasuredTest(blank, Baselines(self.folder), lambda _: conditions)
-        Throughput(test).stream(make, step_s, len, setup=setup)
-        test.conclude()
-        test.judge(None)
-        test.save()
-        return test.result
+        test = WithoutPytest(self.folder, harness, Rules(**rules))
+        Throughput(test.measuring).stream(make, step_s, len, setup=setup)
+        return test.result()
 
 
 @pytest.fixture

@@ -12,12 +12,14 @@ import pytest
 from pytest_raytrain.compare.ref import Ref
 from pytest_raytrain.compare.trees.repository import Repository
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.inputs.current import InputsUnknown
 from pytest_raytrain.plugin.comparing.held_reports import holding, mark_pending
+from pytest_raytrain.plugin.gated_test import Pending
+from pytest_raytrain.plugin.input_hooks import current_inputs
 from pytest_raytrain.plugin.marker import blank_result, rules_of
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.selection import is_measured
 from pytest_raytrain.plugin.stash import AGAINST, UNAFFECTED
-from pytest_raytrain.plugin.verdicts import Pending, current_inputs
 
 _OF_FUNCTIONS = {"callspec", "cls", "fixturenames", "funcargs", "function", "instance", "module"}
 _OF_FUNCTIONS |= {"obj", "originalname"}
@@ -94,9 +96,9 @@ class AgainstHooks:
             result = blank_result(item.original)
             if call.excinfo:
                 failure = str(call.excinfo.value) if report.failed else None
-                result = result.but(outcome=report.outcome, failure=failure)
+                result = result.ended(outcome=report.outcome, failure=failure)
             else:
-                mark_pending(item, report, item.pending)
+                mark_pending(item, report, result, item.pending)
             report.raytrain = {"result": result.model_dump_json(), "gone": []}  # type: ignore[attr-defined]
         return report
 
@@ -106,8 +108,10 @@ def _known_to_differ(item: pytest.Item) -> Pending | None:
     if UNAFFECTED in item.stash:
         return None
     ref = item.config.stash[AGAINST]
-    always = ref.python or item.config.stash[SETTINGS].replay == "always"
-    if always or isinstance(inputs := current_inputs(item), str):
-        return Pending(None, None)
-    changes = ref.changes(inputs)
-    return None if changes and changes.is_unchanged else Pending(None, changes)
+    if ref.python or item.config.stash[SETTINGS].replay == "always":
+        return Pending()
+    try:
+        changes = ref.changes(current_inputs(item))
+    except InputsUnknown:
+        return Pending()
+    return None if changes and changes.is_unchanged else Pending(changes=changes)

@@ -12,12 +12,12 @@ from pytest_raytrain.compare.other_side import OtherSide
 from pytest_raytrain.compare.pace import Pace
 from pytest_raytrain.compare.paired_test import PairedTest
 from pytest_raytrain.compare.ranking import rank, sweeps_among
-from pytest_raytrain.compare.replays import Replay, replay_all
+from pytest_raytrain.compare.replays import Keep, replay_all
 from pytest_raytrain.compare.side_process import FOLDER_VARIABLE
 from pytest_raytrain.compare.trees.checkout import Code
 from pytest_raytrain.compare.trees.repository import Repository
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.judging.replayed import against_a_ref, without_replay
+from pytest_raytrain.judging.replayed import against_a_ref
 from pytest_raytrain.model.accepting import accepted_for
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.plugin.comparing.held_reports import HeldTest
@@ -28,7 +28,6 @@ from pytest_raytrain.plugin.output.unfinished import keep_unfinished
 from pytest_raytrain.plugin.signals import stop_on_sigterm
 from pytest_raytrain.plugin.stash import AGAINST, HELD, STARTING_ENV
 from pytest_raytrain.report import run
-from pytest_raytrain.results import baseline_file
 
 _SHARED = ["cluster", "address", "scale", "overrides", "s3", "storage", "images", "machine"]
 _SHARED += ["timeout_s", "kill_nodes", "workers"]
@@ -39,13 +38,12 @@ def compare_held(session: pytest.Session, *, cut_short: bool) -> None:
     """Each held test is reported, also where the run or the comparison is cut short."""
     config = session.config
     held = [HeldTest(reports) for reports in config.stash[HELD]]
-    so_far: dict[str, Result] = {}
-
-    def keep(result: Result) -> None:
-        so_far[result.nodeid] = result.but(unfinished=True)
-        keep_unfinished(config, result)
-
+    waiting = {test.result.nodeid: test for test in held}
     first_by_reason: dict[str, str] = {}
+
+    def keep(nodeid: str, make_result: Callable[[], Result]) -> None:
+        waiting[nodeid].so_far = make_result
+        keep_unfinished(config, nodeid, make_result)
 
     def release(test: HeldTest, result: Result) -> None:
         """A reason that several tests share is given in full for the first of them."""
@@ -55,30 +53,21 @@ def compare_held(session: pytest.Session, *, cut_short: bool) -> None:
         if reason and test.reports[0].failed:
             first_by_reason.setdefault(reason, result.nodeid)
 
-    # A baseline may be replaced or removed while the replays run.
-    waiting = {
-        test.result.nodeid: (test, _replay(test, keep) if test.pending["baseline"] else None)
-        for test in held
-    }
-    for _, replay in waiting.values():
-        if replay:
-            keep(without_replay(replay.stored, "The run was cut short.", replay.baseline))
     try:
         if not cut_short:
             stop_on_sigterm(config)
-            replays = [replay for _, replay in waiting.values() if replay]
-            results = _replayed(config, replays) if replays else _against(config, held, keep)
-            with contextlib.closing(results):
+            compare = _against if AGAINST in config.stash else _replayed
+            with contextlib.closing(compare(config, held, keep)) as results:
                 for result in results:
                     progress_of(config).show("")
-                    release(waiting.pop(result.nodeid)[0], result)
+                    release(waiting.pop(result.nodeid), result)
                     if session.shouldfail or session.shouldstop:
                         break
     finally:
         progress_of(config).show("")
-        for nodeid, (test, _) in waiting.items():
-            if nodeid in so_far:
-                release(test, so_far[nodeid])
+        for test in waiting.values():
+            if test.so_far:
+                release(test, test.so_far().ended(unfinished=True))
 
 
 def rank_cases(config: pytest.Config, results: Sequence[Result]) -> list[Result]:
@@ -95,37 +84,28 @@ def rank_cases(config: pytest.Config, results: Sequence[Result]) -> list[Result]
         progress_of(config).show("")
 
 
-def _replay(test: HeldTest, keep: Callable[[Result], None]) -> Replay:
-    path = Path(test.pending["baseline"])
-    baseline = baseline_file.read(path)
-    assert baseline
-    return Replay(test.result, test.pending["file"], path, baseline, test.changes, keep)
-
-
-def _replayed(config: pytest.Config, replays: Sequence[Replay]) -> Generator[Result]:
+def _replayed(config: pytest.Config, held: Sequence[HeldTest], keep: Keep) -> Generator[Result]:
     settings = config.stash[SETTINGS]
-    project = cache(partial(read_project, config))
     return replay_all(
-        replays,
+        [test.pending.replay for test in held if test.pending.replay],
         _invocation(config),
-        project,
+        cache(partial(read_project, config)),
         _pace(config),
         profile=settings.profile,
         mode=settings.replay,
+        keep=keep,
     )
 
 
-def _against(
-    config: pytest.Config, held: Sequence[HeldTest], keep: Callable[[Result], None]
-) -> Generator[Result]:
+def _against(config: pytest.Config, held: Sequence[HeldTest], keep: Keep) -> Generator[Result]:
     settings, ref = config.stash[SETTINGS], config.stash[AGAINST]
     tests = [
         PairedTest(
             test.result.blank,
-            test.pending["file"],
+            test.file,
             accept=accepted_for(test.result.test, settings.accept),
-            changes=test.changes,
-            keep=lambda so_far: keep(against_a_ref(so_far)),
+            changes=test.pending.changes,
+            keep=lambda so_far: keep(so_far.blank.nodeid, partial(_result_against_a_ref, so_far)),
         )
         for test in held
     ]
@@ -140,10 +120,15 @@ def _against(
             ref.python,
             settings.profile,
         )
-        with contextlib.closing(side.results(tests)) as results:
-            yield from map(against_a_ref, results)
+        with contextlib.closing(side.compared(tests)) as compared:
+            yield from map(_result_against_a_ref, compared)
     except RaytrainError as error:
         raise pytest.UsageError(str(error)) from None
+
+
+def _result_against_a_ref(test: PairedTest) -> Result:
+    judged = test.judged()
+    return against_a_ref(judged) if judged else test.without_a_verdict()
 
 
 def _invocation(config: pytest.Config) -> Invocation:

@@ -1,35 +1,60 @@
 """Holding back a test's reports until a comparison, after all other tests, gives its outcome."""
 
-from collections.abc import Iterator
+import pickle
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pytest
-from pydantic import TypeAdapter
 
-from pytest_raytrain.model.findings import InputChanges
+from pytest_raytrain.judging.explaining import explain_unjudged
+from pytest_raytrain.judging.replayed import without_replay
 from pytest_raytrain.model.result import Result
+from pytest_raytrain.plugin.gated_test import Pending
 from pytest_raytrain.plugin.marker import file_key
 from pytest_raytrain.plugin.other_plugins import benchmark_adapter
+from pytest_raytrain.plugin.output.unfinished import keep_unfinished
 from pytest_raytrain.plugin.stash import HELD
-from pytest_raytrain.plugin.verdicts import Pending
 from pytest_raytrain.report import comparing
 from pytest_raytrain.text import plain_text
 
 _STRICT_XPASS = "[XPASS(strict)] "
-_CHANGES: TypeAdapter[InputChanges | None] = TypeAdapter(InputChanges | None)
 
 
-def mark_pending(item: pytest.Item, report: pytest.TestReport, pending: Pending) -> None:
-    """The report is of a call that passed so far."""
-    report.raytrain_pending = {  # type: ignore[attr-defined]
-        "file": file_key(item.path, item.config),
-        "name": item.name,
-        "baseline": pending.baseline and str(pending.baseline),
-        "changes": _CHANGES.dump_json(pending.changes).decode(),
-        "xfails_on_error": any(mark.kwargs.get("raises") for mark in item.iter_markers("xfail")),
-    }
+@dataclass(frozen=True, kw_only=True)
+class _Waiting:
+    """All that the controller needs in order to compare a test and to report it."""
+
+    result: Result
+    pending: Pending
+    file: str
+    name: str
+    xfails_on_error: bool
+
+
+def mark_pending(
+    item: pytest.Item, report: pytest.TestReport, result: Result, pending: Pending
+) -> None:
+    """Marks the report of a call that has passed so far."""
+    waiting = _Waiting(
+        result=result,
+        pending=pending,
+        file=file_key(item.path, item.config),
+        name=item.name,
+        xfails_on_error=any(mark.kwargs.get("raises") for mark in item.iter_markers("xfail")),
+    )
+    # xdist carries only built-in types from a worker to the controller.
+    report.raytrain_pending = pickle.dumps(waiting)  # type: ignore[attr-defined]
+    if result.observed.measurement:
+        keep_unfinished(item.config, result.nodeid, partial(_cut_short, waiting))
+
+
+def _cut_short(waiting: _Waiting) -> Result:
+    if replay := waiting.pending.replay:
+        return without_replay(replay.stored, "The run was cut short.", replay.baseline)
+    return explain_unjudged(waiting.result)
 
 
 class _HoldingHooks:
@@ -72,35 +97,30 @@ def holding(item: pytest.Item) -> Iterator[None]:
             config.stash.setdefault(HELD, []).append(held)
 
 
-@dataclass
 class HeldTest:
-    reports: list[pytest.TestReport]
-    """That of its call, and then that of its teardown unless the run was cut short."""
-
-    @property
-    def pending(self) -> dict[str, Any]:
-        return dict(self.reports[0].raytrain_pending)
-
-    @property
-    def changes(self) -> InputChanges | None:
-        return _CHANGES.validate_json(self.pending["changes"])
-
-    @property
-    def result(self) -> Result:
-        return Result.model_validate_json(self.reports[0].raytrain["result"])
+    def __init__(self, reports: list[pytest.TestReport]) -> None:
+        """The reports are of its call, and then of its teardown unless the run was cut short."""
+        self.reports = reports
+        self._waiting: _Waiting = pickle.loads(vars(reports[0]).pop("raytrain_pending"))
+        self.result, self.file = self._waiting.result, self._waiting.file
+        self.pending = self._waiting.pending
+        self.so_far: Callable[[], Result] | None = None
+        """It makes the result that is reported if the comparison does not end."""
+        if self.pending.replay:
+            self.so_far = partial(_cut_short, self._waiting)
 
     def release(self, config: pytest.Config, result: Result, same_reason_as: str | None) -> None:
         call, *rest = self.reports
         self._set_outcome(call, result)
         if same_reason_as and call.failed:
             call.longrepr = comparing.same_reason(same_reason_as)
-        result = result.but(outcome=call.outcome, unfinished=result.unfinished or not rest)
+        result = result.ended(outcome=call.outcome, unfinished=result.ending.unfinished or not rest)
         if failed := [report for report in rest if report.failed]:
-            in_teardown = Result.model_validate_json(failed[0].raytrain["result"]).failure
-            failure = result.failure or in_teardown
-            result = result.but(outcome="failed", teardown_failed=True, failure=failure)
+            in_teardown = Result.model_validate_json(failed[0].raytrain["result"]).ending.failure
+            failure = result.ending.failure or in_teardown
+            result = result.ended(outcome="failed", teardown_failed=True, failure=failure)
         payloads = [report.raytrain for report in self.reports if hasattr(report, "raytrain")]
-        entry = benchmark_adapter.entry_for(self.pending["name"], result, payloads[-1].get("entry"))
+        entry = benchmark_adapter.entry_for(self._waiting.name, result, payloads[-1].get("entry"))
         for payload in payloads:
             payload |= {"result": result.model_dump_json(), "entry": None}
         payloads[-1]["entry"] = entry
@@ -110,15 +130,18 @@ class HeldTest:
 
     def _set_outcome(self, call: pytest.TestReport, result: Result) -> None:
         """pytest took the call for a pass, and so an xfail mark for an unexpected one."""
-        if result.outcome == "passed":
+        if result.ending.outcome == "passed":
             return
         expected = vars(call).pop("wasxfail", None)
         if call.failed and str(call.longrepr).startswith(_STRICT_XPASS):
             expected = str(call.longrepr).removeprefix(_STRICT_XPASS)
-        if result.outcome == "skipped":
+        if result.ending.outcome == "skipped":
             file, line, _ = call.location
-            call.outcome, call.longrepr = "skipped", (file, (line or 0) + 1, result.note or "")
+            call.outcome, call.longrepr = (
+                "skipped",
+                (file, (line or 0) + 1, result.ending.note or ""),
+            )
             return
-        call.outcome, call.longrepr = "failed", plain_text(result.failure or "", keep="\n")
-        if expected is not None and not self.pending["xfails_on_error"]:
+        call.outcome, call.longrepr = "failed", plain_text(result.ending.failure or "", keep="\n")
+        if expected is not None and not self._waiting.xfails_on_error:
             call.outcome, call.wasxfail = "skipped", expected

@@ -12,7 +12,7 @@ import pytest
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.model.figures import counted_rounds
-from pytest_raytrain.model.result import Result
+from pytest_raytrain.model.result import Result, flattened
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.pauses import with_missed
 
@@ -143,9 +143,9 @@ def intercept(fixture: Any, measure: Callable[[PlainCall], None]) -> None:
 def publish(config: pytest.Config, fixture: Any, result: Result) -> None:
     """Put the rounds into its table and JSON, and our figures into `extra_info`."""
     enable(config, fixture)
-    if fixture.stats is None and result.measurement is not None:
+    if fixture.stats is None and result.observed.measurement is not None:
         stats = fixture._make_stats(1)
-        for round_ in counted_rounds(result.measurement):
+        for round_ in counted_rounds(result.observed.measurement):
             stats.update(round_.seconds)
     fixture.extra_info.update(_shown(result))
 
@@ -168,7 +168,7 @@ def entry_for(name: str, result: Result, own: dict[str, Any] | None) -> dict[str
     """For `adopt`, of a test that was compared. `own` is what its own run gave, if it had one."""
     if own:
         return own | {"extra_info": own["extra_info"] | _shown(result)}
-    if result.measurement is None:
+    if result.observed.measurement is None:
         return None
     return {
         "name": name,
@@ -176,14 +176,17 @@ def entry_for(name: str, result: Result, own: dict[str, Any] | None) -> dict[str
         "param": name.partition("[")[2][:-1] or None,
         "params": result.params or None,
         "extra_info": _shown(result),
-        "times": [round_.seconds for round_ in counted_rounds(result.measurement)],
+        "times": [round_.seconds for round_ in counted_rounds(result.observed.measurement)],
     }
 
 
 def _shown(result: Result) -> dict[str, Any]:
-    left_out: Any = dict.fromkeys(["measurement", "profile", "nodeid", "outcome", "failure"], True)
-    left_out["baseline"] = {"measurement", "profile"}
-    return result.model_dump(mode="json", exclude=left_out)
+    fields = flattened(result)
+    for name in ("measurement", "profile", "nodeid", "outcome", "failure"):
+        del fields[name]
+    if baseline := fields["baseline"]:
+        del baseline["measurement"], baseline["profile"]
+    return fields
 
 
 def withdraw(config: pytest.Config, fixture: Any) -> dict[str, Any] | None:

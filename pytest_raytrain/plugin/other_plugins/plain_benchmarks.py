@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate import stopping
 from pytest_raytrain.measure.instruments import Instrument
 from pytest_raytrain.measure.lazy import lazy_part
 from pytest_raytrain.measure.loop import Harness
@@ -22,10 +21,9 @@ _log = logging.getLogger(__name__)
 def measure_calls(fixture: Any, test: MeasuredTest, max_rounds: int) -> None:
     def measure(call: PlainCall) -> None:
         source = partial(_pedantic if call.pedantic else _calibrated, call, max_rounds)
-        enough = stopping.enough_repeats if call.pedantic else stopping.enough
         if call.is_coroutine_function:
             raise _measures_nothing("a coroutine")
-        test.measure(BENCHMARK, source, "calls", None, enough)
+        test.measure(BENCHMARK, source, "calls", None, repeats=call.pedantic)
 
     intercept(fixture, measure)
 

@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,7 @@ class ReportingHooks:
         self._config = config
         self._settings = settings = config.stash[SETTINGS]
         self._results: dict[str, Result] = {}
-        self._unfinished: dict[str, Result] = {}
+        self._unfinished: dict[str, Callable[[], Result]] = {}
         self._from_workers: FromWorkers | None = None
         self._writing = threading.Lock()
         config.stash[KEEP_UNFINISHED] = self._keep_unfinished
@@ -87,16 +87,16 @@ class ReportingHooks:
                 self._unfinished.pop(result.nodeid, None)
                 self._add_to_files(result)
 
-    def _keep_unfinished(self, result: Result) -> None:
+    def _keep_unfinished(self, nodeid: str, make_result: Callable[[], Result]) -> None:
         with self._writing:
-            if result.nodeid not in self._results:
-                self._unfinished[result.nodeid] = result
+            if nodeid not in self._results:
+                self._unfinished[nodeid] = make_result
                 self._add_to_files(None)
 
     def _add_to_files(self, finished: Result | None) -> None:
         for file in self._files.values():
             try:
-                file.add(finished, list(self._unfinished.values()))
+                file.add(finished, [make() for make in self._unfinished.values()])
             except OSError:  # It is written whole at the end, and a failure is reported then.
                 _log.debug("Could not add to %s", file.path, exc_info=True)
 
@@ -104,8 +104,9 @@ class ReportingHooks:
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None]:
         if self._from_workers:
             self._from_workers.close()
-        for nodeid, result in self._unfinished.items():
-            self._results.setdefault(nodeid, result)
+        for nodeid, make_result in self._unfinished.items():
+            if nodeid not in self._results:
+                self._results[nodeid] = make_result()
         ran_out = exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
         complete = ran_out and not (session.shouldstop or session.shouldfail or self.crashed)
         if run.fails_overall(self.so_far):
@@ -123,7 +124,9 @@ class ReportingHooks:
         except (OSError, RaytrainError) as error:
             print(f"\nCould not keep this job's files: {error}", file=sys.stderr)
             session.exitstatus = session.exitstatus or pytest.ExitCode.INTERNAL_ERROR
-        measured = {nodeid for nodeid, result in self._results.items() if result.measurement}
+        measured = {
+            nodeid for nodeid, result in self._results.items() if result.observed.measurement
+        }
         benchmark_adapter.leave_out_of_table(self._config, measured)
         yield
 

@@ -6,6 +6,7 @@ worker of xdist leaves the result in a file, for which the controller keeps look
 
 import threading
 from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 
 import pytest
@@ -18,17 +19,22 @@ from pytest_raytrain.text import digest
 _POLL_S = 0.5
 
 
-def keep_unfinished(config: pytest.Config, result: Result) -> None:
-    result = result.but(unfinished=True)
+def keep_unfinished(config: pytest.Config, nodeid: str, make_result: Callable[[], Result]) -> None:
+    """The result is made only if a report file shows it, or if the run is cut short."""
+
+    @cache
+    def unfinished() -> Result:
+        return make_result().ended(unfinished=True)
+
     if worker := getattr(config, "workerinput", None):
-        path = Path(worker["raytrain_locks"], f"{digest(result.nodeid)}.json")
-        write_atomically(path, result.model_dump_json())
+        path = Path(worker["raytrain_locks"], f"{digest(nodeid)}.json")
+        write_atomically(path, unfinished().model_dump_json())
     elif keep := config.stash.get(KEEP_UNFINISHED, None):
-        keep(result)
+        keep(nodeid, unfinished)
 
 
 class FromWorkers:
-    def __init__(self, folder: Path, keep: Callable[[Result], None]) -> None:
+    def __init__(self, folder: Path, keep: Callable[[str, Callable[[], Result]], None]) -> None:
         self._folder, self._keep, self._closed = folder, keep, threading.Event()
         self._thread = threading.Thread(target=self._follow, name="raytrain-results", daemon=True)
         self._thread.start()
@@ -44,4 +50,5 @@ class FromWorkers:
             for path in self._folder.glob("*.json"):
                 # A worker may replace it at any moment.
                 taken = path.rename(path.with_suffix(".taken"))
-                self._keep(Result.model_validate_json(taken.read_bytes()))
+                result = Result.model_validate_json(taken.read_bytes())
+                self._keep(result.nodeid, partial(result.ended, unfinished=True))
