@@ -6,6 +6,7 @@ from collections import defaultdict
 from pytest_raytrain.cli.report import exit_status, show
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.judging.reuse import compared
+from pytest_raytrain.model.result import Result
 from pytest_raytrain.results import result_file
 
 
@@ -14,12 +15,12 @@ def run(options: argparse.Namespace) -> int:
     earlier = defaultdict(list)
     for packed in before.packed:
         earlier[before.result(packed).test].append(packed)
-    judged = now.with_results(
-        compared(
-            list(map(before.result, earlier.get(result.test, ()))), result, str(options.before)
-        )
-        for result in now.results()
-    )
+
+    def judged_again(result: Result) -> Result:
+        same_test = list(map(before.result, earlier.get(result.test, ())))
+        return compared(same_test, result, str(options.before))
+
+    judged = now.with_results(map(judged_again, now.results()))
     results = show(judged, options, [options.before, options.now])
     if gone := earlier.keys() - {result.test for result in results}:
         print(f"Only {options.before} has {', '.join(sorted(gone))}.")

@@ -16,6 +16,7 @@ from pytest_raytrain.text import plain_text, plural
 
 def run(options: argparse.Namespace) -> int:
     file = result_file.read(options.result)
+    # All the results are validated here, so a damaged file changes no baseline.
     file = file.with_results(
         result
         for result in file.results()
@@ -27,12 +28,13 @@ def run(options: argparse.Namespace) -> int:
     baselines, refused = Baselines(baselines_folder(options.baselines)), 0
     for result in file.results():
         try:
-            said = _promote(result, baselines)
+            outcome = _promote(result, baselines)
         except RaytrainError as error:
-            said, refused = f"not saved: {error}", refused + 1
-        print(plain_text(f"{result.test}: {said}"))
+            outcome = f"not saved: {error}"
+            refused += 1
+        print(plain_text(f"{result.test}: {outcome}"))
     print(f"Wrote {plural(len(file.packed) - refused, 'baseline')} in {baselines.folder}.")
-    return int(refused > 0)
+    return 1 if refused else 0
 
 
 def _promote(result: Result, baselines: Baselines) -> str:
@@ -42,6 +44,5 @@ def _promote(result: Result, baselines: Baselines) -> str:
     now = result.observed.measurement and by_itself(result.observed.measurement)
     assert now
     drop, tolerance = detectable_drop(baselines.save(result.key, now), result.stored_rules)
-    return "; ".join(
-        filter(None, [f"saved, detects {drop:.0%}", about_a_save(now, drop, tolerance, before)])
-    )
+    saved, remark = f"saved, detects {drop:.0%}", about_a_save(now, drop, tolerance, before)
+    return f"{saved}; {remark}" if remark else saved

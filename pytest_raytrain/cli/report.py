@@ -26,19 +26,22 @@ def exit_status(results: Sequence[Result], *, complete: bool) -> int:
 
 
 def show(file: ResultFile, options: argparse.Namespace, read: Sequence[Path]) -> list[Result]:
-    """Returns the results without their rounds, since thousands may not fit in memory whole."""
+    """Prints the summary and writes the reports, none of which may replace a file in `read`.
+
+    It returns the results without their rounds, since thousands may not fit in memory whole.
+    """
     results, complete = list(map(_without_rounds, file.results())), file.complete
     if options.markdown:
         write(options.markdown, formats.MARKDOWN.render(results, complete), read)
     if options.html:
-        drawn = {result.nodeid for result in summary.worst_first(results)[: summary.MOST_DRAWN]}
+        drawn = summary.nodeids_to_draw(results)
         in_part = [
             file.result(packed) if result.nodeid in drawn else result
             for result, packed in zip(results, file.packed, strict=True)
         ]
         write(options.html, formats.HTML.render(in_part, complete), read)
     if options.json:
-        write(options.json, formats.json_parts(file.results(), complete), read)
+        write(options.json, formats.json_parts(file.results(), complete=complete), read)
     for result in results:
         if result.ending.failure:
             print(plain_text(f"{result.test}\n{result.ending.failure}\n", keep="\n"))
@@ -59,7 +62,7 @@ def _without_rounds(result: Result) -> Result:
 
 
 def write(path: Path, text: str | Iterable[str], read: Sequence[Path] = ()) -> None:
-    if any(path.resolve() == one.resolve() for one in read):
+    if path.resolve() in map(Path.resolve, read):
         raise RaytrainError(f"{path} is a file that this command reads. Choose another name.")
     try:
         write_atomically(path, text)

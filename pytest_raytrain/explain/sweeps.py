@@ -10,13 +10,14 @@ from pytest_raytrain.explain.stages import stages_in
 from pytest_raytrain.model.figures import counted_rounds
 from pytest_raytrain.model.result import Result
 
+_COUNT = re.compile(r"[1-9]\d*")
 _NAMES_WORKERS = re.compile("(?<![a-z])(worker|actor|concurrency|thread|process)", re.IGNORECASE)
 
 
 class Effect(NamedTuple):
     setting: str
     factor: float
-    """From its worst value to its best, among cases that differ in nothing else."""
+    """Its best value is this many times as fast as its worst, where nothing else differs."""
     is_clear: bool
 
 
@@ -29,10 +30,11 @@ def settings_of(results: Sequence[Result]) -> list[str]:
 
 
 def alike_but_for(setting: str, results: Sequence[Result]) -> list[dict[str, Result]]:
-    """Each series has the cases that differ in no other setting, by their value of this one."""
+    """Returns series of cases that differ in no other setting, by their value of this one."""
     groups: dict[object, list[dict[str, Result]]] = defaultdict(list)
-    for result in (result for result in results if setting in result.params):
-        value = result.params[setting]
+    for result in results:
+        if (value := result.params.get(setting)) is None:
+            continue
         alike = groups[frozenset(result.params.items() - {(setting, value)})]
         if not alike or value in alike[-1]:  # Two values may print the same.
             alike.append({})
@@ -41,45 +43,46 @@ def alike_but_for(setting: str, results: Sequence[Result]) -> list[dict[str, Res
 
 
 def relative_rate(result: Result) -> float:
-    """Of a ranked case, over the best's."""
+    """Returns a ranked case's rate as a fraction of the best case's."""
     assert result.ranking
     assert result.ranking.change is not None
     return max(1e-30, 1 + result.ranking.change)
 
 
 def effects(ranked: Sequence[Result]) -> list[Effect]:
-    """The largest first. A setting that never changes by itself has none."""
-    found = []
+    """Returns the largest effect first. A setting that never changes by itself has none."""
+    all_effects = []
     for setting in settings_of(ranked):
-        if each := [list(it.values()) for it in alike_but_for(setting, ranked) if len(it) > 1]:
-            rates = [list(map(relative_rate, series)) for series in each]
-            factor = geometric_mean([max(own) / min(own) for own in rates])
-            is_clear = any(len({result.rank for result in series}) > 1 for series in each)
-            found.append(Effect(setting, factor, is_clear))
-    return sorted(found, key=lambda effect: -effect.factor)
+        factors, is_clear = [], False
+        for series in alike_but_for(setting, ranked):
+            if len(series) > 1:
+                rates = list(map(relative_rate, series.values()))
+                factors.append(max(rates) / min(rates))
+                is_clear |= len({case.rank for case in series.values()}) > 1
+        if factors:
+            all_effects.append(Effect(setting, geometric_mean(factors), is_clear))
+    return sorted(all_effects, key=lambda effect: -effect.factor)
 
 
 def scaling(ranked: Sequence[Result]) -> dict[str, tuple[int, float]]:
-    """By test, its number of workers and its scaling efficiency."""
-    found: dict[str, tuple[int, float]] = {}
+    """Returns the number of workers and the scaling efficiency of each test that has them."""
+    by_test: dict[str, tuple[int, float]] = {}
     for series in _series_of_workers(ranked):
         fewest = min(series)
-        for workers, result in series.items():
-            speed_up = relative_rate(result) / relative_rate(series[fewest])
-            found.setdefault(result.test, (workers, speed_up * fewest / workers))
-    return found
+        for workers, case in series.items():
+            speed_up = relative_rate(case) / relative_rate(series[fewest])
+            by_test.setdefault(case.test, (workers, speed_up * fewest / workers))
+    return by_test
 
 
 def _series_of_workers(ranked: Sequence[Result]) -> Iterator[dict[int, Result]]:
     """A setting counts workers if its name says so, or if the work had just so many."""
     for setting in settings_of(ranked):
         for series in alike_but_for(setting, ranked):
-            counts = {
-                int(text): it for text, it in series.items() if re.fullmatch(r"[1-9]\d*", text)
-            }
-            is_measured = all(count in _worker_counts(it) for count, it in counts.items())
-            if len(counts) > 1 and (is_measured or _NAMES_WORKERS.search(setting)):
-                yield counts
+            cases = {int(value): case for value, case in series.items() if _COUNT.fullmatch(value)}
+            is_measured = all(count in _worker_counts(case) for count, case in cases.items())
+            if len(cases) > 1 and (is_measured or _NAMES_WORKERS.search(setting)):
+                yield cases
 
 
 def _worker_counts(result: Result) -> set[float | None]:

@@ -19,30 +19,32 @@ class Part(NamedTuple):
     lasting: float
     below: float
     above: float
-    """The interval's margins, below `change` and above `lasting`."""
+    """The interval reaches this far below `change` and above `lasting`."""
     launch_margin: float
     least_allowed: float
 
 
 def part_of(result: Result) -> Part | None:
-    """A test that may be slower, as one that is accepted or expected to fail, is left out."""
-    rules, pooling = result.conditions.rules, result.decision.pooling
-    if not (rules and pooling and result.decision.interval) or result.decision.change is None:
+    """Returns None for a test that may be slower, as one that is accepted or expected to fail."""
+    rules, decision, pooling = result.conditions.rules, result.decision, result.decision.pooling
+    if not (rules and pooling and decision.interval) or decision.change is None:
         return None
-    if (
-        rules.acceptance
-        or result.ending.outcome == "skipped"
-        or result.decision.verdict == "changed"
-    ):
+    if rules.acceptance or result.ending.outcome == "skipped" or decision.verdict == "changed":
         return None
-    fractions = (
-        result.decision.change,
-        pooling.lasting_change,
-        *result.decision.interval,
-        -rules.tolerance,
+    change, lasting = _in_logs(decision.change), _in_logs(pooling.lasting_change)
+    low, high = map(_in_logs, decision.interval)
+    return Part(
+        change=change,
+        lasting=lasting,
+        below=change - low,
+        above=high - lasting,
+        launch_margin=pooling.launch_margin,
+        least_allowed=_in_logs(-rules.tolerance),
     )
-    change, lasting, low, high, least = (math.log(max(1e-30, 1 + part)) for part in fractions)
-    return Part(change, lasting, change - low, high - lasting, pooling.launch_margin, least)
+
+
+def _in_logs(change: float) -> float:
+    return math.log(max(1e-30, 1 + change))
 
 
 def overall(results: Iterable[Result]) -> Overall | None:
@@ -50,29 +52,28 @@ def overall(results: Iterable[Result]) -> Overall | None:
 
 
 def pooled(parts: list[Part]) -> Overall | None:
-    """The geometric mean, in which each test weighs the same."""
+    """Returns the geometric mean of the changes, in which each test weighs the same."""
     if len(parts) < _LEAST_TESTS:
         return None
-    # The tests ran in the same processes, so what a launch does to one it may do to all.
-    shared = fmean(part.launch_margin for part in parts)
-
-    def margin(each: list[float]) -> float:
-        squares = (
-            whole**2 - part.launch_margin**2 for whole, part in zip(each, parts, strict=True)
-        )
-        return math.hypot(shared, math.sqrt(sum(max(0.0, own) for own in squares)) / len(parts))
-
     change, lasting = fmean(part.change for part in parts), fmean(part.lasting for part in parts)
-    low = change - margin([part.below for part in parts])
-    high = lasting + margin([part.above for part in parts])
+    low = change - _margin([(part.below, part.launch_margin) for part in parts])
+    high = lasting + _margin([(part.above, part.launch_margin) for part in parts])
     tolerance = round(-math.expm1(fmean(part.least_allowed for part in parts)), 9)
-    found = _RATE.judged(Estimate(change, low, high, lasting), tolerance, len(parts))
-    assert found.change is not None
-    assert found.interval
+    judged = _RATE.judged(Estimate(change, low, high, lasting), tolerance, len(parts))
+    assert judged.change is not None
+    assert judged.interval
     return Overall(
-        change=found.change,
-        interval=list(found.interval),
-        verdict=found.verdict,
+        change=judged.change,
+        interval=list(judged.interval),
+        verdict=judged.verdict,
         tolerance=tolerance,
         tests=len(parts),
     )
+
+
+def _margin(margins: list[tuple[float, float]]) -> float:
+    """Pools the tests' margins, each of which comes with the part that is due to the launch."""
+    # The tests ran in the same processes, so what a launch does to one it may do to all.
+    shared = fmean(of_launch for _, of_launch in margins)
+    squares = sum(max(0.0, whole**2 - of_launch**2) for whole, of_launch in margins)
+    return math.hypot(shared, math.sqrt(squares) / len(margins))

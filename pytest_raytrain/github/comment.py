@@ -15,7 +15,7 @@ _COMMENTS_A_PAGE = 100
 
 
 def is_news(results: Sequence[Result]) -> bool:
-    """Whether a run that passed has something to say all the same."""
+    """Returns whether a run that passed has something to say all the same."""
     return any(
         result.decision.verdict not in ("ok", None)
         or result.decision.accepted
@@ -25,20 +25,20 @@ def is_news(results: Sequence[Result]) -> bool:
 
 
 def keep_comment(job: Job, text: str, *, may_create: bool) -> None:
-    """One that exists is always brought up to date, so that no mended failure stays on show."""
+    """A comment that exists is always updated, so that no mended failure stays on show."""
     mark = f"<!-- pytest-raytrain: {job.name} -->"
-    comments = f"issues/{job.event['pull_request']['number']}/comments"
+    path = f"issues/{job.event['pull_request']['number']}/comments"
     content = {"body": f"{mark}\n{text}"}
     for page in itertools.count(1):
-        found = _request("GET", f"{comments}?per_page={_COMMENTS_A_PAGE}&page={page}")
-        for comment in found:
+        comments = _request("GET", f"{path}?per_page={_COMMENTS_A_PAGE}&page={page}")
+        for comment in comments:
             if comment["body"].startswith(mark) and comment["user"]["type"] == "Bot":
                 _request("PATCH", f"issues/comments/{comment['id']}", content)
                 return
-        if len(found) < _COMMENTS_A_PAGE:
+        if len(comments) < _COMMENTS_A_PAGE:
             break
     if may_create:
-        _request("POST", comments, content)
+        _request("POST", path, content)
 
 
 def _request(method: str, path: str, content: object = None) -> Any:

@@ -12,20 +12,20 @@ _BOUND = r"(\d+(?:\.\d+)?) ?%"
 class Acceptance:
     pattern: str
     bound: float
-    """The largest drop that passes, as a fraction."""
+    """This is the largest drop that passes, as a fraction."""
     reason: str
 
     @classmethod
     def from_option(cls, text: str) -> "Acceptance":
-        if not (found := re.fullmatch(rf"(.+?) *= *{_BOUND}", text.strip())):
+        if not (match := re.fullmatch(rf"(.+?) *= *{_BOUND}", text.strip())):
             raise ValueError("expected PATTERN=30%")
-        return cls._of(found[1], found[2], "--raytrain-accept")
+        return cls._of(match[1], match[2], "--raytrain-accept")
 
     @classmethod
     def from_trailer(cls, text: str) -> "Acceptance":
-        if not (found := re.fullmatch(rf"(.+?)[ =]{_BOUND}[ :,]+(\S.*)", " ".join(text.split()))):
+        if not (match := re.fullmatch(rf"(.+?)[ =]{_BOUND}[ :,]+(\S.*)", " ".join(text.split()))):
             raise ValueError(f"expected {TRAILER}: PATTERN 30% REASON")
-        return cls._of(*found.groups())
+        return cls._of(*match.groups())
 
     @classmethod
     def _of(cls, pattern: str, percent: str, reason: str) -> "Acceptance":
@@ -34,9 +34,11 @@ class Acceptance:
         return cls(pattern=pattern.strip("'\"`"), bound=float(percent) / 100, reason=reason)
 
     def matches(self, test: str) -> bool:
-        """Anywhere in its name. Only `*` is special, since names hold brackets."""
+        """The pattern may match any part of the name. Only `*` is special, as names hold `[`."""
         return bool(re.search(".*".join(map(re.escape, self.pattern.split("*"))), test))
 
 
-def accepted_for(test: str, given: Iterable[Acceptance]) -> Acceptance | None:
-    return max((one for one in given if one.matches(test)), key=lambda one: one.bound, default=None)
+def accepted_for(test: str, acceptances: Iterable[Acceptance]) -> Acceptance | None:
+    """Returns the acceptance with the largest bound among those that match the test."""
+    matching = [acceptance for acceptance in acceptances if acceptance.matches(test)]
+    return max(matching, key=lambda acceptance: acceptance.bound, default=None)

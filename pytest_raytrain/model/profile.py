@@ -10,30 +10,30 @@ from pytest_raytrain.process.stack_samples import Role
 
 class Line(Model):
     file: str
-    """Relative to the rootdir, if it lies there."""
+    """The path is relative to the rootdir, if the file lies there."""
     line: int
     function: str
     source: str
 
     @property
     def owner(self) -> tuple[str, str]:
-        """What is compared, since line numbers move between commits."""
+        """Returns what two profiles are matched by, since line numbers move between commits."""
         return self.file, self.function
 
 
 class Stack(Model):
     lines: Annotated[list[Line], Field(min_length=1)]
-    """The user's, from the outermost."""
+    """These are the lines of the user's code, from the outermost call."""
     library: str
     stage: str
     role: Role
     seconds: list[Seconds]
-    """In each span, over all threads."""
+    """This is the time in each span of the profile, summed over all threads."""
 
 
 class Profile(Model):
     spans: Annotated[list[Positive], Field(min_length=1)]
-    """Their seconds. Each is one round or more."""
+    """A span is one round or more, and these are the seconds of each."""
     stacks: list[Stack]
 
     @model_validator(mode="after")
@@ -43,13 +43,13 @@ class Profile(Model):
         return self
 
     def threads(self, stacks: list[Stack]) -> float:
-        """How many were in those stacks, on average. A machine's speed hardly changes that."""
+        """Returns the mean number of threads in those stacks, whatever the machine's speed."""
         return sum(sum(stack.seconds) for stack in stacks) / sum(self.spans)
 
 
 class HotSpot(Line):
-    """A function by its own time, with the libraries that it calls, and its line that counts."""
+    """A function's hottest line. Its time is the function's own, with the libraries it calls."""
 
     s_per_row: float
     baseline: float | None = None
-    """None where only this side was profiled."""
+    """It is None where only today's code was profiled."""

@@ -1,14 +1,20 @@
 """The cause of a slowdown in words."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from pytest_raytrain.explain.cause import Cause
 from pytest_raytrain.explain.suspects import Growth
 from pytest_raytrain.model.figures import counted_rounds
-from pytest_raytrain.model.measurement import PEAK_MEMORY, Measurement
+from pytest_raytrain.model.measurement import (
+    ACTOR_RESTARTS,
+    CRASHES,
+    MEMORY_KILLS,
+    PEAK_MEMORY,
+    Measurement,
+)
+from pytest_raytrain.model.profile import HotSpot
 from pytest_raytrain.model.result import Result
-from pytest_raytrain.report import deaths
-from pytest_raytrain.text import duration, duration_scale, number, per_row, short_commit
+from pytest_raytrain.text import duration, duration_scale, number, per_row, plural, short_commit
 
 _NO_STAGE = "no single stage"
 _TITLES = {
@@ -20,9 +26,10 @@ _TITLES = {
 
 
 def cause_text(cause: Cause, now: Measurement, result: Result) -> str:
-    slower = result.against.slower_packages if result.against else []
-    parts = [", ".join(slower)] if slower else []
-    parts += [deaths.what_happened(name, round(count)) for name, _, count in cause.deaths]
+    changed_inputs = result.changed.changed_inputs
+    slower_packages = result.against.slower_packages if result.against else []
+    parts = [", ".join(slower_packages)] if slower_packages else []
+    parts += [deaths_text(name, round(count)) for name, _, count in cause.deaths]
     if not cause.deaths or cause.stages or cause.part:
         parts.append(_culprit(cause, now))
     for name, before, after in cause.pressure:
@@ -31,15 +38,23 @@ def cause_text(cause: Cause, now: Measurement, result: Result) -> str:
         else:
             parts.append(f"{_TITLES[name]} {before:.0%} → {after:.0%}")
     # Known inputs have lines of their own, which list the packages that differ.
-    unlisted = cause.versions.keys() if result.changed.changed_inputs is None else {"python"}
+    unlisted = cause.versions.keys() if changed_inputs is None else {"python"}
     parts += upgrades({name: both for name, both in cause.versions.items() if name in unlisted})
-    if cause.commits and result.changed.changed_inputs != [] and not slower:
+    if cause.commits and changed_inputs != [] and not slower_packages:
         parts.append(f"commit {' → '.join(map(short_commit, cause.commits))}")
     return "; ".join(parts)
 
 
 def upgrades(versions: Mapping[str, tuple[str, str]]) -> list[str]:
     return [f"{name} {before} → {now}" for name, (before, now) in versions.items()]
+
+
+def deaths_text(metric: str, count: int) -> str:
+    return {
+        MEMORY_KILLS: f"Ray killed {plural(count, 'worker')} for lack of memory",
+        CRASHES: f"{plural(count, 'worker')} crashed",
+        ACTOR_RESTARTS: f"Ray restarted an actor {plural(count, 'time')}",
+    }[metric]
 
 
 def _culprit(cause: Cause, now: Measurement) -> str:
@@ -73,9 +88,9 @@ def _growth(growth: Growth) -> str:
     return f"{growth.stage}: {was} → {number(growth.now * factor)} {unit}"
 
 
-def hot_spot_lines(result: Result) -> Iterator[str]:
-    for spot in result.diagnosis.hot_spots:
-        seconds = spot.s_per_row - (spot.baseline or 0.0)
-        figure = f"{duration(seconds)} {per_row(result.figures.unit)}"
-        figure = f"now takes {figure}" if spot.baseline is None else f"+{figure}"
-        yield f"{spot.file}:{spot.line} in {spot.function}: {figure}"
+def hot_spot_text(spot: HotSpot, unit: str, *, before_cost: str = "") -> str:
+    """Returns the line's growth, or else its whole cost, after the words `before_cost`."""
+    figure = before_cost + duration(spot.s_per_row)
+    if spot.baseline is not None:
+        figure = f"+{duration(spot.s_per_row - spot.baseline)}"
+    return f"{spot.file}:{spot.line} in {spot.function}: {figure} {per_row(unit)}"

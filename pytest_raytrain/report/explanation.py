@@ -3,124 +3,113 @@
 from collections.abc import Iterator
 
 from pytest_raytrain.model.explanation import FED, Explanation, Prediction
-from pytest_raytrain.model.result import Result
+from pytest_raytrain.model.result import Diagnosis, Figures, Kind, Result
 from pytest_raytrain.model.stage_seconds import SCHEDULING
 from pytest_raytrain.report import script
-from pytest_raytrain.report.cause import hot_spot_lines
+from pytest_raytrain.report.cause import hot_spot_text
 from pytest_raytrain.text import duration, number, per_row, percent, plural
 
 # A smaller gain is within the error of a prediction.
 _WORTH_A_LINE = 0.05
 _MOST_PREDICTIONS = 4
+_REASONS = {
+    "cost": "",
+    "scheduling": "Its tasks are so short that Ray's scheduling takes longer than their work, so "
+    "make larger blocks.",
+    "cores": "The cores are full, so it takes less computing or more cores.",
+    "store": "It waits for the store.",
+    "backpressure": "Ray Data holds its tasks back, as it does when it is short of object store "
+    "memory, and in the first second of a pass.",
+    "start": "The consumer waits mostly for the first batch of each pass. throughput.stream "
+    "measures the running pipeline.",
+    "unclear": "Nothing is full, so look for uneven blocks or for workers that start late.",
+}
 
 
-def bound_by(result: Result) -> str:
-    """A result from an earlier release knows only the kind of the stage."""
-    return (
-        result.diagnosis.explanation.bottleneck
-        if result.diagnosis.explanation
-        else result.diagnosis.bound or ""
-    )
+def bound_by(diagnosis: Diagnosis) -> str:
+    """Returns the bottleneck, of which a result from an earlier release knows only the kind."""
+    return diagnosis.explanation.bottleneck if diagnosis.explanation else diagnosis.bound or ""
 
 
-def starved(result: Result) -> str:
-    share = result.diagnosis.explanation.starved if result.diagnosis.explanation else None
+def starved(diagnosis: Diagnosis) -> str:
+    share = diagnosis.explanation.starved if diagnosis.explanation else None
     return "" if share is None else f"{share:.0%}"
 
 
 def labelled_lines(result: Result) -> Iterator[tuple[str, str]]:
-    """Each is a label and its text."""
-    yield from script.time_lines(result)
-    yield from _limit_lines(result)
-    yield from script.remark_lines(result)
+    """Yields a label and a text for each line."""
+    yield from script.time_lines(result.observed, result.figures)
+    yield from _limit_lines(result.diagnosis, result.figures)
+    yield from script.remark_lines(result.observed, result.figures)
 
 
-def _limit_lines(result: Result) -> Iterator[tuple[str, str]]:
-    found = result.diagnosis.explanation
-    if found is None:
+def _limit_lines(diagnosis: Diagnosis, figures: Figures) -> Iterator[tuple[str, str]]:
+    explanation, unit = diagnosis.explanation, figures.unit
+    if explanation is None:
         return
-    yield "limit", _limit(found, result)
-    if found.starved is not None:
-        yield "starved", f"The consumer waited for batches {found.starved:.0%} of the time."
-    if found.cpu_s_per_row:
-        yield (
-            "CPU",
-            f"{number(1e6 * found.cpu_s_per_row)} CPU seconds a million {result.figures.unit}.",
-        )
-    if feeding := _feeding(found, result):
+    yield "limit", _limit(explanation, diagnosis.bound, unit)
+    if share := starved(diagnosis):
+        yield "starved", f"The consumer waited for batches {share} of the time."
+    if explanation.cpu_s_per_row:
+        yield "CPU", f"{number(1e6 * explanation.cpu_s_per_row)} CPU seconds a million {unit}."
+    if feeding := " ".join(_feeding(explanation, diagnosis.bound)):
         yield "predicted", feeding
-    if result.diagnosis.stages:
-        yield from (("predicted", text) for text in _predictions(found, result))
-    if any(spot.baseline is not None for spot in result.diagnosis.hot_spots):
-        yield from (("grew", text) for text in hot_spot_lines(result))
-        return
-    for spot in result.diagnosis.hot_spots:
-        cost = f"{duration(spot.s_per_row)} {per_row(result.figures.unit)}"
-        yield "hottest", f"{spot.file}:{spot.line} in {spot.function}: {cost}"
+    if diagnosis.stages:
+        yield from (("predicted", text) for text in _predictions(explanation, figures))
+    for spot in diagnosis.hot_spots:
+        yield "hottest" if spot.baseline is None else "grew", hot_spot_text(spot, unit)
 
 
-def _limit(found: Explanation, result: Result) -> str:
-    if found.s_per_row is None:
+def _limit(explanation: Explanation, bound: Kind | None, unit: str) -> str:
+    if explanation.s_per_row is None:
         return "This work has no stages that can be told apart."
-    text = f"{found.bottleneck} takes {duration(found.s_per_row)} {per_row(result.figures.unit)}"
-    if found.count and found.workers:
-        text += f" on {plural(found.count, found.workers)}, busy {found.busy:.0%} of the time"
-    if found.computing is not None:
-        text += f", and computes for {found.computing:.0%} of that"
-    return f"{text}. {_reason(found, result)}".rstrip()
+    text = f"{explanation.bottleneck} takes {duration(explanation.s_per_row)} {per_row(unit)}"
+    if explanation.count and explanation.workers:
+        workers = plural(explanation.count, explanation.workers)
+        text += f" on {workers}, busy {explanation.busy:.0%} of the time"
+    if explanation.computing is not None:
+        text += f", and computes for {explanation.computing:.0%} of that"
+    return f"{text}. {_reason(explanation, bound)}".rstrip()
 
 
-def _reason(found: Explanation, result: Result) -> str:
-    if found.bottleneck == SCHEDULING[1]:
+def _reason(explanation: Explanation, bound: Kind | None) -> str:
+    if explanation.bottleneck == SCHEDULING[1]:
         return "No task ran for that long, so try larger blocks."
-    if result.diagnosis.bound == "start-up":
+    if bound == "start-up":
         return "That is paid once for each pass, epoch or job."
-    more = "Raise prefetch_batches, for up to four threads."
-    if found.workers != "thread":
-        more = f"It has too few {found.workers or 'task'}s, while the cores have room."
-    if found.kept_cpus:
-        more += f" Ray Data keeps {found.kept_cpus:.2g} of its CPUs for the other operators."
-    return {
-        "cost": "",
-        "parallelism": more,
-        "scheduling": "Its tasks are so short that Ray's scheduling takes longer than their work, "
-        "so make larger blocks.",
-        "cores": "The cores are full, so it takes less computing or more cores.",
-        "store": "It waits for the store.",
-        "backpressure": "Ray Data holds its tasks back, as it does when it is short of object "
-        "store memory, and in the first second of a pass.",
-        "start": "The consumer waits mostly for the first batch of each pass. throughput.stream "
-        "measures the running pipeline.",
-        "unclear": "Nothing is full, so look for uneven blocks or for workers that start late.",
-    }[found.reason]
+    if explanation.reason != "parallelism":
+        return _REASONS[explanation.reason]
+    text = f"It has too few {explanation.workers or 'task'}s, while the cores have room."
+    if explanation.workers == "thread":
+        text = "Raise prefetch_batches, for up to four threads."
+    if explanation.kept_cpus:
+        text += f" Ray Data keeps {explanation.kept_cpus:.2g} of its CPUs for the other operators."
+    return text
 
 
-def _feeding(found: Explanation, result: Result) -> str:
-    parts = []
-    if found.cores_needed:
-        cores = (
-            f"{found.cores_needed:.2g}" if found.cores_needed < 10 else number(found.cores_needed)
-        )
-        parts.append(f"It takes {cores} cores to keep the consumer {FED:.0%} busy.")
-    if found.consumers_fed:
+def _feeding(explanation: Explanation, bound: Kind | None) -> Iterator[str]:
+    if cores := explanation.cores_needed:
+        count = f"{cores:.2g}" if cores < 10 else number(cores)
+        yield f"It takes {count} cores to keep the consumer {FED:.0%} busy."
+    if consumers := explanation.consumers_fed:
         # Producers that are not full show only that they can do at least so much.
-        about = "at least" if result.diagnosis.bound == "consumer" else "about"
-        count = number(round(found.consumers_fed, 2))
-        parts.append(f"This cluster feeds {about} {count} such consumers.")
-    return " ".join(parts)
+        about = "at least" if bound == "consumer" else "about"
+        yield f"This cluster feeds {about} {number(round(consumers, 2))} such consumers."
 
 
-def _predictions(found: Explanation, result: Result) -> Iterator[str]:
-    assert result.figures.rows_per_s
-    gains = [(it, it.rows_per_s / result.figures.rows_per_s - 1) for it in found.predictions]
-    worthwhile = [(prediction, gain) for prediction, gain in gains if gain >= _WORTH_A_LINE]
-    for prediction, gain in worthwhile[:_MOST_PREDICTIONS]:
-        rate = f"{number(prediction.rows_per_s)} {result.figures.unit}/s ({percent(gain)})"
-        yield f"{rate} {_condition(prediction)}; then {prediction.next_bottleneck} limits it."
-    if futile := [name for name, gain in found.gains.items() if gain < _WORTH_A_LINE]:
+def _predictions(explanation: Explanation, figures: Figures) -> Iterator[str]:
+    assert figures.rows_per_s
+    texts = []
+    for prediction in explanation.predictions:
+        if (gain := prediction.rows_per_s / figures.rows_per_s - 1) >= _WORTH_A_LINE:
+            rate = f"{number(prediction.rows_per_s)} {figures.unit}/s ({percent(gain)})"
+            then = f"then {prediction.next_bottleneck} limits it"
+            texts.append(f"{rate} {_condition(prediction)}; {then}.")
+    yield from texts[:_MOST_PREDICTIONS]
+    if futile := [stage for stage, gain in explanation.gains.items() if gain < _WORTH_A_LINE]:
         yield f"Under {_WORTH_A_LINE:.0%} more if {' or '.join(futile)} cost nothing."
-    if found.bottleneck not in found.gains:
-        yield f"The evidence is too weak for the rate without the cost of {found.bottleneck}."
+    if (bottleneck := explanation.bottleneck) not in explanation.gains:
+        yield f"The evidence is too weak for the rate without the cost of {bottleneck}."
 
 
 def _condition(prediction: Prediction) -> str:

@@ -1,4 +1,4 @@
-"""One file that a run reports to."""
+"""A report file that is valid after each test, and is written whole at the end of the run."""
 
 import os
 from collections.abc import Sequence
@@ -15,14 +15,14 @@ class ReportFile:
     path: Path
     format: Format
     shared: bool = False
-    """Whether others append to it too."""
+    """Whether other programs append to it too, as they do to a GitHub job's summary."""
     _has_entries: bool = False
-    _passing_bytes: int = 0
-    _shown: set[str] = field(default_factory=set)
+    _temporary_bytes: int = 0
+    _shown_unfinished: set[str] = field(default_factory=set)
     _appended: list[bytes] = field(default_factory=list)
 
     def begin(self) -> None:
-        """So that a run which is killed does not leave the last one's report as its own."""
+        """Starts the report, so that a killed run does not leave the last run's as its own."""
         if self.shared:
             self.path.touch()
             self._append(f"\n{self.format.opening}")
@@ -30,42 +30,43 @@ class ReportFile:
             write_atomically(self.path, self.format.opening + self.format.closing)
 
     def add(self, finished: Result | None, unfinished: Sequence[Result] = ()) -> None:
-        """In one write, whose cost does not grow with the file, and after which that is valid.
+        """Adds the results in one write, whose cost does not grow with the file.
 
         The `unfinished` results come last, and the next call replaces them.
         """
-        text = self._entries([finished] if finished else [], self._has_entries)
+        text = self._entries([finished] if finished else [])
         self._has_entries |= bool(text)
         if self.shared:  # Others may have written after them, so each is added once and stays.
-            unfinished = [result for result in unfinished if result.nodeid not in self._shown]
-            self._shown.update(result.nodeid for result in unfinished)
-        self._append(text, self._entries(unfinished, self._has_entries))
+            unfinished = [new for new in unfinished if new.nodeid not in self._shown_unfinished]
+            self._shown_unfinished.update(result.nodeid for result in unfinished)
+        self._append(text, temporary=self._entries(unfinished))
 
     def finish(self, results: Sequence[Result], *, complete: bool) -> None:
         text = self.format.render(results, complete)
         if not self.shared:
             write_atomically(self.path, text)
             return
-        theirs = self.path.read_bytes() if self.path.exists() else b""
-        kept = []
+        # What this run has appended goes, and what others wrote before and between stays.
+        head, tail = self.path.read_bytes() if self.path.exists() else b"", b""
         for ours in reversed(self._appended):
-            if (start := theirs.rfind(ours)) >= 0:
-                kept.append(theirs[start + len(ours) :])
-                theirs = theirs[:start]
-        self.path.write_bytes(b"".join([theirs, *reversed(kept), f"\n{text}".encode()]))
+            if ours and ours in head:
+                head, _, theirs = head.rpartition(ours)
+                tail = theirs + tail
+        self.path.write_bytes(head + tail + f"\n{text}".encode())
 
-    def _entries(self, results: Sequence[Result], follow_others: bool) -> str:
+    def _entries(self, results: Sequence[Result]) -> str:
         entries = [entry for result in results for entry in self.format.entries(result)]
-        return self.format.separator.join(["", *entries] if entries and follow_others else entries)
+        text = self.format.separator.join(entries)
+        return self.format.separator + text if text and self._has_entries else text
 
-    def _append(self, text: str, passing: str = "") -> None:
-        # Spaces cover what is left of the last passing part, since truncating is a second step.
-        data = (text + passing).encode().ljust(self._passing_bytes)
+    def _append(self, text: str, temporary: str = "") -> None:
+        # Spaces cover the rest of the last temporary text, since truncating would be a second step.
+        data = (text + temporary).encode().ljust(self._temporary_bytes)
         closing = self.format.closing.encode()
         with self.path.open("r+b") as file:
-            file.seek(-len(closing) - self._passing_bytes, os.SEEK_END)
+            file.seek(-len(closing) - self._temporary_bytes, os.SEEK_END)
             file.write(data + closing)
         if self.shared:
             self._appended.append(data)
         else:
-            self._passing_bytes = len(data) - len(text.encode())
+            self._temporary_bytes = len(data) - len(text.encode())

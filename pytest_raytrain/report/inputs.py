@@ -11,12 +11,25 @@ from pytest_raytrain.text import plural, short_commit
 UNAFFECTED = "its inputs are its baseline's"
 OTHER_FILES = "other tracked files"
 ON_WORKERS = "the packages of an attached cluster cannot be changed from here"
-OPENED_HERE = "the other side opened it in the working tree, as by an absolute path"
 UNWATCHED_FILES = "files, for all that can be told"
-UNWATCHED = "inotify is at its limit"
 CHANGED = "  changed   "
-_MADE_FROM = "it may be made from"
 _SHOWN, _SHOWN_IN_A_SENTENCE = 8, 3
+
+# These are the reasons why the other side had today's version of a file, and their remedies.
+OPENED_HERE = "the other side opened it in the working tree, as by an absolute path"
+UNWATCHED = "inotify is at its limit"
+_NOT_REBUILT, _NOT_IN_GIT = "raytrain_prepare did not build it again", "git does not have it"
+_MADE_FROM = ", and it may be made from "
+_PREPARE = (
+    "Set raytrain_prepare to the command that builds or fetches it. If it is not made from those "
+    "files, list them in raytrain_unrelated."
+)
+_REMEDIES = {
+    OPENED_HERE: "Name that file relative to the project, so that each side opens its own.",
+    UNWATCHED: "Raise the limits under /proc/sys/fs/inotify.",
+    _NOT_REBUILT: _PREPARE,
+    _NOT_IN_GIT: _PREPARE,
+}
 
 
 def package_text(change: PackageChange) -> str:
@@ -32,7 +45,7 @@ def changed(changes: InputChanges | None) -> Changed:
 
 
 def unpinned(changes: InputChanges | None) -> list[str]:
-    """Those that both sides have come first, as they are the likelier cause of a drop."""
+    """Packages that both sides have come first, as they are the likelier cause of a drop."""
     packages = changes.unpinned if changes else []
     in_order = sorted(packages, key=lambda change: not (change.before and change.now))
     return list(map(package_text, in_order))
@@ -48,10 +61,6 @@ def outside(other_packages: Sequence[str]) -> str:
         "The test's files and packages are the baseline's, so the cause lies outside the code and "
         "the packages. Look at data, a variable or a server."
     )
-
-
-def packages_line(names: Sequence[str]) -> str:
-    return f"  packages  {some(names)}"
 
 
 def of_the_machine(packages: Sequence[str]) -> str:
@@ -98,24 +107,13 @@ def stand_in(commit: str) -> str:
     )
 
 
-def no_second_run(count: int) -> str:
-    return (
-        f"For {plural(count, 'test')}, the files and pins are the baseline's, so no second run "
-        "was needed."
-    )
-
-
-def unaffected(count: int) -> str:
-    return f"--raytrain-affected skipped {plural(count, 'test')} whose inputs have not changed."
-
-
 def installing(requirement: str, side: str) -> str:
     return f"Installing {requirement} for {side}"
 
 
 def may_be_made_from(sources: Sequence[str], is_prepared: bool) -> str:
-    remedy = "raytrain_prepare did not build it again" if is_prepared else "git does not have it"
-    return f"{remedy}, and {_MADE_FROM} {some(sources, _SHOWN_IN_A_SENTENCE)}"
+    reason = _NOT_REBUILT if is_prepared else _NOT_IN_GIT
+    return reason + _MADE_FROM + some(sources, _SHOWN_IN_A_SENTENCE)
 
 
 def prepare_failed(status: int, last_lines: Sequence[str]) -> str:
@@ -134,6 +132,7 @@ def prepare_is_overdue(timeout_s: float) -> str:
 
 
 def uncompared(reasons: Mapping[str, str]) -> str:
+    """`reasons` has the reason for each changed input that the other side could not have."""
     names_by_reason = defaultdict(list)
     for name, reason in reasons.items():
         names_by_reason[reason].append(name)
@@ -150,16 +149,7 @@ def not_a_comparison(reasons: Mapping[str, str]) -> str:
 
 
 def _remedy(reason: str) -> str | None:
-    if reason == OPENED_HERE:
-        return "Name that file relative to the project, so that each side opens its own."
-    if reason == UNWATCHED:
-        return "Raise the limits under /proc/sys/fs/inotify."
-    if _MADE_FROM in reason:
-        return (
-            "Set raytrain_prepare to the command that builds or fetches it. If it is not made from "
-            "those files, list them in raytrain_unrelated."
-        )
-    return None
+    return _REMEDIES.get(reason.partition(_MADE_FROM)[0])
 
 
 def uncompared_with_ref(reasons: Mapping[str, str], side: str) -> str:

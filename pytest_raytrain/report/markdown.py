@@ -12,17 +12,15 @@ from pytest_raytrain.text import plain_text, plural, shortened
 # A comment on GitHub holds 65,536 characters. The failures leave the table some of that.
 _ROOM, _ROOM_FOR_FAILURES = 64_000, 48_000
 _FAILURE_CHARACTERS = 2000
-_NAMED = 3
+_LEFT_ALIGNED = ("bound by", "verdict")
 _SEE_THE_REST = "left out for length. The JSON and HTML reports have everything."
 
 
 def render(results: Sequence[Result], complete: bool) -> str:
     results = run.worst_first(results)
     head = [f"## {run.TITLE}: {run.headline(results)}"]
-    head += [
-        f"**{_text(shortened(text, _FAILURE_CHARACTERS))}**"
-        for text in run.warnings(results, complete=complete)
-    ]
+    for warning in run.warnings(results, complete=complete):
+        head.append(f"**{_text(shortened(warning, _FAILURE_CHARACTERS))}**")
     if overall := run.overall_text(results):
         head.append(_text(overall))
     failures = list(_failures([result for result in results if result.ending.outcome == "failed"]))
@@ -38,7 +36,7 @@ def render(results: Sequence[Result], complete: bool) -> str:
 
 
 def _failures(failed: Sequence[Result]) -> Iterator[str]:
-    """A reason that several tests share stands once. The table names them all."""
+    """A reason that several tests share is given once. The table names all of those tests."""
     by_reason = defaultdict(list)
     for place, result in enumerate(failed):
         by_reason[run.shared_reason(result) or place].append(result)
@@ -53,7 +51,7 @@ def _as_many_as_fit(parts: Sequence[str], room: int) -> list[str]:
 
 
 def _details(results: Sequence[Result]) -> Iterator[str]:
-    """The text may end after any of these parts. Each begins with its own line breaks."""
+    """Yields parts after any of which the report may end. Each begins with its line breaks."""
     if results:
         yield from _block(_results_table(results))
     for ranked in ranking.rankings(results):
@@ -69,43 +67,44 @@ def _details(results: Sequence[Result]) -> Iterator[str]:
 
 
 def _remarks(results: Sequence[Result]) -> Iterator[str]:
-    for text, tests in run.tests_by_remark(results).items():
-        who = ", ".join(map(_code, tests)) if len(tests) <= _NAMED else plural(len(tests), "test")
-        yield f"- {who}: {_text(text)}"
+    for remark, tests in run.tests_by_remark(results).items():
+        are_few = len(tests) <= run.MOST_NAMED
+        who = ", ".join(map(_code, tests)) if are_few else plural(len(tests), "test")
+        yield f"- {who}: {_text(remark)}"
 
 
 def _block(lines: Iterable[str]) -> Iterator[str]:
-    for number, line in enumerate(lines):
-        yield f"\n{line}" if number else f"\n\n{line}"
+    """Puts a blank line before the first line, and a line break before each other."""
+    for place, line in enumerate(lines):
+        yield f"\n{line}" if place else f"\n\n{line}"
 
 
 def _results_table(results: Sequence[Result]) -> Iterator[str]:
-    rows = run.table(results)
-    texts = [{name: _text(text) for name, text in row.items()} for row in rows]
-    for result, row in zip(results, texts, strict=True):
+    rows = [{title: _text(cell) for title, cell in row.items()} for row in run.table(results)]
+    for result, row in zip(results, rows, strict=True):
         if result.ending.outcome == "failed":
             row["verdict"] = f"**{row['verdict']}**"
-    return _table("test", [result.test for result in results], texts)
+    return _table("test", [result.test for result in results], rows)
 
 
-def _table(heading: str, names: Sequence[str], rows: Sequence[dict[str, str]]) -> Iterator[str]:
-    """The rows' texts are Markdown already."""
-    columns = [name for name in rows[0] if any(row[name] for row in rows)]
-    headings = [_text(name).replace("|", r"\|") for name in columns]
-    yield f"| {heading} | {' | '.join(headings)} |"
-    yield "|---|" + "".join("---|" if n in ("bound by", "verdict") else "--:|" for n in columns)
+def _table(heading: str, names: Sequence[str], rows: Sequence[run.Row]) -> Iterator[str]:
+    """The cells of the rows are Markdown already."""
+    yield _table_line([heading, *map(_text, rows[0])])
+    yield "|---|" + "".join("---|" if title in _LEFT_ALIGNED else "--:|" for title in rows[0])
     for name, row in zip(names, rows, strict=True):
-        # A table is cut at each bar before its code is read.
-        cells = [cell.replace("|", r"\|") for cell in (_code(name), *map(row.__getitem__, columns))]
-        yield f"| {' | '.join(cells)} |"
+        yield _table_line([_code(name), *row.values()])
+
+
+def _table_line(cells: Sequence[str]) -> str:
+    # A table is cut at each bar, even at one that stands in code.
+    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 
 
 def _code(text: str) -> str:
-    """Nothing in code is markup, a mention or a link."""
+    """Returns the text as code, in which nothing is markup, a mention or a link."""
     text = plain_text(text)
-    ticks = _ticks(text, 1)
-    pad = " " * ("`" in text)
-    return f"{ticks}{pad}{text}{pad}{ticks}"
+    ticks = _ticks(text, least=1)
+    return f"{ticks} {text} {ticks}" if "`" in text else f"{ticks}{text}{ticks}"
 
 
 def _text(text: str) -> str:
@@ -117,9 +116,10 @@ def fenced(text: str) -> str:
     text = plain_text(text, keep="\n")
     if len(text) > _FAILURE_CHARACTERS:
         text = f"{text[: _FAILURE_CHARACTERS // 2]}\n…\n{text[-_FAILURE_CHARACTERS // 2 :]}"
-    ticks = _ticks(text, 3)
+    ticks = _ticks(text, least=3)
     return f"{ticks}text\n{text}\n{ticks}"
 
 
-def _ticks(text: str, least: int) -> str:
-    return "`" * max([least, *(len(found) + 1 for found in re.findall("`+", text))])
+def _ticks(text: str, *, least: int) -> str:
+    """Returns more backticks than the text has in a row."""
+    return "`" * max([least, *(len(ticks) + 1 for ticks in re.findall("`+", text))])

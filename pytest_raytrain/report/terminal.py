@@ -1,27 +1,27 @@
 """The summary at the end of a run, as lines with a colour each."""
 
-import os
 import textwrap
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 
 from pytest_raytrain.gate.recovery import GOODPUT, PARTS, RECOVERY
-from pytest_raytrain.model.result import Result
+from pytest_raytrain.model.result import Figures, Result
 from pytest_raytrain.report import explanation, ranking, run
 from pytest_raytrain.text import number, plain_text, plural
 
 Line = tuple[str, str | None]
 
 _COLOURS = {"ok": "green", "improved": "green", "inconclusive": "yellow", "new": "yellow"}
-_NAMED = 3
 # Large rates widen a table. These columns then go in turn, so that its verdicts stay whole.
 _DISPENSABLE = ("adjusted", "starved", "bound by")
+_RECOVERY_COLUMNS = {"recovery": RECOVERY, **PARTS, "steps lost": "steps_lost", "goodput": GOODPUT}
 
 
 def summary(results: Sequence[Result], gone: Sequence[str], width: int = 100) -> Iterator[Line]:
     for text, colour in _lines(results, width):
         text = plain_text(text)
         yield from ((text[at : at + width], colour) for at in range(0, len(text) or 1, width))
-    if gone:  # Whole, to be pasted.
+    if gone:  # The paths are not wrapped, so that they can be pasted.
         yield f"{plural(len(gone), 'baseline')} whose test is gone, to delete:", "yellow"
         yield from ((f"  {path}", None) for path in gone)
 
@@ -29,16 +29,22 @@ def summary(results: Sequence[Result], gone: Sequence[str], width: int = 100) ->
 def _lines(results: Sequence[Result], width: int) -> Iterator[Line]:
     measured = [result for result in results if result.figures.rows_per_s is not None]
     if measured:
-        yield from _table(measured, width)
+        shared_name, names = run.short_names(measured)
+        if shared_name:
+            yield shared_name, None
+        colours = list(map(_colour, measured))
+        yield from _table("test", names, run.table(measured), width=width, colours=colours)
         yield "", None
     if recovered := [result for result in measured if RECOVERY in result.figures.metrics]:
-        yield from _recoveries(recovered, width)
+        _, names = run.short_names(recovered)
+        rows = [_recovery_row(result.figures) for result in recovered]
+        yield from _table("in seconds", names, rows, width=width)
         yield "", None
     yield from explanations(measured, width)
     for ranked in ranking.rankings(results):
         yield ranking.title(ranked), None
         names = list(map(ranking.case_name, ranked))
-        yield from _columns("case", names, ranking.table(ranked), [None] * len(names), width)
+        yield from _table("case", names, ranking.table(ranked), width=width)
         for text in ranking.findings(ranked):
             yield from _wrapped(text, None, width)
         yield "", None
@@ -49,23 +55,15 @@ def _lines(results: Sequence[Result], width: int) -> Iterator[Line]:
 def explanations(
     results: Sequence[Result], width: int, *, with_remarks: bool = False
 ) -> Iterator[Line]:
-    """Of the tests for which that was asked. The remarks are for output that has nothing else."""
+    """Explains the tests for which that was asked. `with_remarks` is for a run with no summary."""
     for result in results:
-        if not (result.explained and result.figures.rows_per_s):
+        figures, diagnosis = result.figures, result.diagnosis
+        if not (result.explained and figures.rows_per_s):
             continue
-        yield (
-            plain_text(
-                f"{result.test}: {number(result.figures.rows_per_s)} {result.figures.unit}/s"
-            ),
-            "bold",
-        )
+        yield plain_text(f"{result.test}: {number(figures.rows_per_s)} {figures.unit}/s"), "bold"
         lines = list(explanation.labelled_lines(result))
         if with_remarks:
-            lines += [
-                ("note", text)
-                for text in (result.diagnosis.guessed, result.diagnosis.advice)
-                if text
-            ]
+            lines += [("note", text) for text in (diagnosis.guessed, diagnosis.advice) if text]
         for label, text in lines:
             yield from _wrapped(f"  {label:<9}  {text}", None, width, indent=13)
         yield "", None
@@ -76,74 +74,51 @@ def _wrapped(text: str, colour: str | None, width: int, indent: int = 4) -> Iter
     return ((plain_text(line), colour) for line in lines)
 
 
-def short_names(results: Sequence[Result]) -> tuple[str, list[str]]:
-    """What the tests' names have in common, and the rest of each."""
-    shared = os.path.commonprefix([result.test for result in results])  # noqa: RUF071
-    cut = max(shared.rfind("[") + 1, shared.rfind("::") + 2 if "::" in shared else 0)
-    end = "]" if shared[:cut].endswith("[") else ""
-    return shared[:cut].rstrip("[:"), [one.test[cut:].removesuffix(end) for one in results]
+def _colour(result: Result) -> str | None:
+    has_failed = result.ending.outcome == "failed"
+    return "red" if has_failed else _COLOURS.get(result.decision.verdict or "")
 
 
-def _table(results: Sequence[Result], width: int) -> Iterator[Line]:
-    shared, names = short_names(results)
-    if shared:
-        yield shared, None
-    colours = [
-        "red" if result.ending.outcome == "failed" else _COLOURS.get(result.decision.verdict or "")
-        for result in results
-    ]
-    yield from _columns("test", names, run.table(results), colours, width)
-
-
-def _columns(
+def _table(
     heading: str,
     names: Sequence[str],
-    table: Sequence[dict[str, str]],
-    colours: Sequence[str | None],
+    rows: Sequence[run.Row],
+    *,
     width: int,
+    colours: Sequence[str | None] = (),
 ) -> Iterator[Line]:
-    header, rows = list(table[0]), [list(cells.values()) for cells in table]
-    filled = [index for index in range(len(header)) if any(row[index] for row in rows)]
-    widths = {index: max(len(row[index]) for row in [header, *rows]) for index in filled}
+    header = {title: title for title in rows[0]}
+    widths = {title: max(len(row[title]) for row in [header, *rows]) for title in header}
+
+    def room_for_names() -> int:
+        return width - sum(widths.values()) - 2 * len(widths)
+
     for title in _DISPENSABLE:
-        if title in header and len(heading) + sum(widths.values()) + 2 * len(widths) > width:
-            widths.pop(header.index(title), None)
-    used = list(widths)
+        if room_for_names() < len(heading):
+            widths.pop(title, None)
+    *figures, last = widths
 
-    def join(row: Sequence[str]) -> str:
-        return "  ".join([*(row[i].rjust(widths[i]) for i in used[:-1]), row[-1]])
+    def joined(row: run.Row) -> str:
+        return "  ".join([*(row[title].rjust(widths[title]) for title in figures), row[last]])
 
-    room = max(4, width - sum(widths.values()) - 2 * len(used))
-    column = max(4, *(len(name) if len(name) <= room else 0 for name in names))
-    yield f"{heading:<{column}}  {join(header)}", "bold"
-    for name, row, colour in zip(names, rows, colours, strict=True):
-        if len(name) > column:  # A line of its own, since a shortened id selects nothing.
+    fitting = [name for name in names if len(name) <= room_for_names()]
+    name_width = max(map(len, [heading, *fitting]))
+    yield f"{heading:<{name_width}}  {joined(header)}", "bold"
+    for name, row, colour in zip_longest(names, rows, colours):
+        if len(name) > name_width:  # It gets a line of its own, as a shortened id selects nothing.
             yield name, colour
             name = ""
-        yield f"{name:<{column}}  {join(row)}", colour
+        yield f"{name:<{name_width}}  {joined(row)}", colour
 
 
-def _recoveries(results: Sequence[Result], width: int) -> Iterator[Line]:
-    """The mean of each test's faults, in seconds."""
-    columns = {"recovery": RECOVERY, **PARTS, "steps lost": "steps_lost", "goodput": GOODPUT}
-    header = "  ".join(columns)
-    _, names = short_names(results)
-    column = max(10, *(len(name) if len(name) + len(header) + 2 <= width else 0 for name in names))
-    yield f"{'in seconds':<{column}}  {header}", "bold"
-    for result, name in zip(results, names, strict=True):
-        if len(name) > column:
-            yield name, None
-            name = ""
-        cells = []
-        for title, metric in columns.items():
-            form = {GOODPUT: ".0%", "steps_lost": ".3g"}.get(metric, ".1f")
-            text = (
-                format(result.figures.metrics[metric].value, form)
-                if metric in result.figures.metrics
-                else ""
-            )
-            cells.append(text.rjust(len(title)))
-        yield f"{name:<{column}}  {'  '.join(cells)}", None
+def _recovery_row(figures: Figures) -> run.Row:
+    """Returns the means over a test's faults."""
+    row = {}
+    for title, name in _RECOVERY_COLUMNS.items():
+        form = {GOODPUT: ".0%", "steps_lost": ".3g"}.get(name, ".1f")
+        cell = format(figures.metrics[name].value, form) if name in figures.metrics else ""
+        row[title] = cell.rjust(len(title))
+    return row
 
 
 def _remarks(results: Sequence[Result]) -> Iterator[Line]:
@@ -152,18 +127,17 @@ def _remarks(results: Sequence[Result]) -> Iterator[Line]:
     yield from ((text, None) for text in run.circumstances(results))
     if saved := sum(result.ending.saved is not None for result in results):
         yield f"Wrote {plural(saved, 'baseline')}.", "green"
-    rest = [result for result in results if not result.ending.saved]
     if results:
         yield from ((text, "yellow") for text in run.warnings(results, complete=True))
-    for reason, names in run.tests_by_remark(results).items():
-        tests = [name.split("::", 1)[-1] for name in names]
-        who = (
-            ", ".join(tests) if len(tests) <= _NAMED < len(results) else plural(len(tests), "test")
-        )
-        yield f"  {who}: {reason}", "yellow"
+    for remark, tests in run.tests_by_remark(results).items():
+        who = plural(len(tests), "test")
+        if len(tests) <= run.MOST_NAMED < len(results):
+            who = ", ".join(test.split("::", 1)[-1] for test in tests)
+        yield f"  {who}: {remark}", "yellow"
     if run.other_side(results):
         return
-    if any(result.decision.verdict == "new" for result in rest):
+    verdicts = [result.decision.verdict for result in results if not result.ending.saved]
+    if "new" in verdicts:
         yield "To record baselines, run again with --raytrain-save.", None
-    if improved := sum(result.decision.verdict == "improved" for result in rest):
+    if improved := verdicts.count("improved"):
         yield f"{plural(improved, 'test')} improved. Keep the gain with --raytrain-save.", "green"

@@ -12,25 +12,21 @@ from pytest_raytrain.gate.stored import compared_rounds
 from pytest_raytrain.model import memory, readings
 from pytest_raytrain.model.accepting import TRAILER
 from pytest_raytrain.model.deaths import deaths_in
-from pytest_raytrain.model.figures import (
-    counted_rounds,
-    metric_values,
-    rate,
-    seconds_per_row,
-)
+from pytest_raytrain.model.figures import counted_rounds, metric_values, rate, seconds_per_row
 from pytest_raytrain.model.measurement import (
     DEATHS,
     FIRST_BATCH,
     JOB,
     MEMORY_GROWTH,
     PASS,
+    UNDER_FAULTS,
     Measurement,
 )
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.model.stage_seconds import STARTING
-from pytest_raytrain.report import deaths, explanation, inputs
-from pytest_raytrain.report.cause import hot_spot_lines
+from pytest_raytrain.report import explanation, inputs
+from pytest_raytrain.report.cause import deaths_text, hot_spot_text
 from pytest_raytrain.report.changes import metric_lines, stalled, throughput_lines
 from pytest_raytrain.text import number, told_apart
 
@@ -47,7 +43,7 @@ def no_baseline(why: str | None) -> str:
 
 
 def progress_text(now: Measurement) -> str:
-    """Returns a passing note on the latest round or fit."""
+    """Returns the line of progress for the latest round or fit."""
     last, name = now.runs[-1], f"fit {len(now.runs)}"
     if not now.of_fits:
         last, name = last.but(rounds=last.rounds[-1:]), f"round {len(last.rounds)}"
@@ -58,12 +54,8 @@ def progress_text(now: Measurement) -> str:
 def failure_lines(
     result: Result, before: Measurement | None, judgement: Judgement, remarks: Sequence[str]
 ) -> Iterator[str]:
-    """There are none if it passes. `remarks` stand between the figures and what to do."""
-    now, rules, comparison = (
-        result.observed.measurement,
-        result.conditions.rules,
-        judgement.comparison,
-    )
+    """Yields nothing for a test that passes. `remarks` stand between the figures and the remedy."""
+    now, rules, changed = result.observed.measurement, result.conditions.rules, result.changed
     assert now
     assert rules
     yield from (_broken_limit(limit, now) for limit in judgement.broken_limits)
@@ -72,30 +64,35 @@ def failure_lines(
         return
     if not judgement.refused:
         return
+    comparison = judgement.comparison
     if before is None and comparison.differences:
-        yield _differences_text(
-            comparison, "The {} differs from that of another machine's baseline"
-        )
+        yield from _difference_lines(comparison, "that of another machine's baseline")
     elif before is None:
         yield f"Nothing to compare with: {result.ending.note}."
     else:
         yield from _refused_verdicts(before, now, judgement, rules)
-    if result.changed.changed_inputs:
-        yield inputs.changed_line(result.changed.changed_inputs)
-    if result.changed.other_packages and not rules.side_by_side:
-        yield inputs.packages_line(result.changed.other_packages)
+    if changed.changed_inputs:
+        yield inputs.changed_line(changed.changed_inputs)
+    if changed.other_packages and not rules.side_by_side:
+        yield f"  packages  {inputs.some(changed.other_packages)}"
     if result.diagnosis.cause:
-        yield f"  cause     {result.diagnosis.cause}"
-        if has_slowed(result):
-            yield from (f"            {line}" for line in hot_spot_lines(result))
-        if any(round_.stages for round_ in counted_rounds(now)):
-            share = explanation.starved(result)
-            waited = share and f"; the consumer starved {share} of the time"
-            yield f"  bound by  {explanation.bound_by(result)}{waited}"
+        yield from _cause_lines(result, now)
     if rules.same_inputs:
-        yield inputs.outside(result.changed.other_packages)
+        yield inputs.outside(changed.other_packages)
     yield from remarks
     yield from _what_to_do([comparison.changes[name].verdict for name in judgement.refused], rules)
+
+
+def _cause_lines(result: Result, now: Measurement) -> Iterator[str]:
+    diagnosis = result.diagnosis
+    yield f"  cause     {diagnosis.cause}"
+    if has_slowed(result.decision):
+        for spot in diagnosis.hot_spots:
+            yield f"            {hot_spot_text(spot, now.unit, before_cost='now takes ')}"
+    if any(round_.stages for round_ in counted_rounds(now)):
+        share = explanation.starved(diagnosis)
+        starved = f"; the consumer starved {share} of the time" if share else ""
+        yield f"  bound by  {explanation.bound_by(diagnosis)}{starved}"
 
 
 def _broken_limit(limit: BrokenLimit, now: Measurement) -> str:
@@ -129,10 +126,8 @@ def difference_text(difference: Difference) -> str:
     return {
         "kind": f"what is measured: a {before} → a {now}",
         "unit": f"unit: {before} → {now}",
-        "work": f"{name}: {before!r} → {now!r}",
         "metric": f"{name}: {before} → {now} is better",
-        "output": f"{name}: {before!r} → {now!r}",
-    }[of]
+    }.get(of, f"{name}: {before!r} → {now!r}")
 
 
 def _refused_verdicts(
@@ -142,37 +137,42 @@ def _refused_verdicts(
     if rules.purpose == "extend":
         yield "This run was not added to the baseline."
     if comparison.differences:
-        head = "The {} differs from the baseline's"
-        if comparison.throughput.change is None:
-            head += ", so their speeds cannot be compared"
-        yield _differences_text(comparison, head)
+        is_compared = comparison.throughput.change is not None
+        consequence = "" if is_compared else ", so their speeds cannot be compared"
+        yield from _difference_lines(comparison, f"the baseline's{consequence}")
     for name in judgement.refused:
         # Under an acceptance, work that changed fails only for its figures.
         if name is None and (comparison.throughput.verdict != "changed" or rules.acceptance):
             yield from throughput_lines(before, now, comparison, rules)
         elif name in DEATHS:
-            yield deaths.failure_line(name, deaths_in(now)[name])
+            count = deaths_in(now)[name]
+            yield (
+                f"{deaths_text(name, count)}, and never in the baseline. Ray runs the lost work "
+                "again, which costs time. To allow that, gate it: "
+                f'metrics={{"{name}": Gate(max={count})}}.'
+            )
         elif name is not None:
             yield from metric_lines(before, now, name, comparison.metrics[name])
 
 
-def _differences_text(comparison: Comparison, head: str) -> str:
-    """The head has a place for what differs."""
-    lines = map(difference_text, comparison.differences)
-    return "\n  ".join([f"{head.format(_what_differs(comparison))}.", *lines])
+def _difference_lines(comparison: Comparison, other: str) -> Iterator[str]:
+    yield f"The {_what_differs(comparison)} differs from {other}."
+    yield from (f"  {difference_text(difference)}" for difference in comparison.differences)
 
 
 def _what_differs(comparison: Comparison) -> str:
-    return "output" if all(found.of == "output" for found in comparison.differences) else "work"
+    is_only_output = all(difference.of == "output" for difference in comparison.differences)
+    return "output" if is_only_output else "work"
 
 
 def _what_to_do(verdicts: Sequence[str], rules: Rules) -> Iterator[str]:
-    if {"regressed", "changed"}.isdisjoint(verdicts):
+    has_changed = "regressed" in verdicts or "changed" in verdicts
+    if not has_changed:
         option = "--raytrain-extend" if rules.purpose == "extend" else "--raytrain-fail-on"
         yield f"The verdict is {verdicts[0]}, which {option} does not accept."
     if set(verdicts) == {"inconclusive"}:
         return
-    if (accepted := rules.acceptance) and {"regressed", "changed"} & set(verdicts):
+    if (accepted := rules.acceptance) and has_changed:
         yield f"That is beyond the {accepted.bound:.0%} accepted for {accepted.pattern}."
     elif rules.side_by_side and not rules.replayed:
         yield (
@@ -184,45 +184,34 @@ def _what_to_do(verdicts: Sequence[str], rules: Rules) -> Iterator[str]:
 
 
 def advice(now: Measurement) -> str | None:
-    found = [deaths.advice(now), _growing_memory(now), _slow_first_batch(now), _slow_start(now)]
-    return "; ".join(filter(None, found)) or None
-
-
-def _growing_memory(now: Measurement) -> str | None:
-    slopes = [memory.growth_bytes_per_s(run) or 0 for run in now.runs if memory.keeps_growing(run)]
-    if not slopes:
-        return None
-    return (
-        f"its memory keeps growing, by {number(fmean(slopes) / 1e6)} MB a second ({MEMORY_GROWTH})"
-    )
-
-
-def _slow_first_batch(now: Measurement) -> str | None:
-    if now.kind != PASS:
-        return None
+    """Returns what the user should know of the work or of how it was measured, if anything."""
+    clauses = []
+    for name, count in deaths_in(now).items():
+        if count and now.kind != UNDER_FAULTS:
+            clauses.append(f"{deaths_text(name, count)} ({name})")
+    if growing := [run for run in now.runs if memory.keeps_growing(run)]:
+        megabytes = number(fmean(memory.growth_bytes_per_s(run) or 0 for run in growing) / 1e6)
+        clauses.append(f"its memory keeps growing, by {megabytes} MB a second ({MEMORY_GROWTH})")
     rounds = counted_rounds(now)
-    starting = sum(sum(one.samples.get(FIRST_BATCH, ())) for one in rounds)
-    if starting <= sum(one.seconds for one in rounds) / 2:
-        return None
-    return "the first batch takes most of a round; throughput.stream measures the running pipeline"
-
-
-def _slow_start(now: Measurement) -> str | None:
-    rounds = counted_rounds(now) if now.kind == JOB else []
+    half_s = sum(round_.seconds for round_ in rounds) / 2
+    first_batches_s = sum(sum(round_.samples.get(FIRST_BATCH, ())) for round_ in rounds)
+    if now.kind == PASS and first_batches_s > half_s:
+        clauses.append(
+            "the first batch takes most of a round; throughput.stream measures the running pipeline"
+        )
     starts = [round_.stages.start_up or {} for round_ in rounds if round_.stages]
-    starting_s = sum(start.get(STARTING[1], 0.0) for start in starts)
-    if starting_s <= sum(round_.seconds for round_ in rounds) / 2:
-        return None
-    return (
-        "starting its workers takes most of a round; with a longer input, "
-        "throughput.job(steady=True) measures the running job"
-    )
+    if now.kind == JOB and sum(start.get(STARTING[1], 0.0) for start in starts) > half_s:
+        clauses.append(
+            "starting its workers takes most of a round; with a longer input, "
+            "throughput.job(steady=True) measures the running job"
+        )
+    return "; ".join(clauses) or None
 
 
 def about_a_save(
     now: Measurement, drop: float, tolerance: float, before: Measurement | None = None
 ) -> str | None:
-    """`drop` is what the baseline can detect, and `before` is the one that it replaced."""
+    """The new baseline can detect a `drop` of that size, and it has replaced `before`."""
     run, remarks = readings.counted_runs(now.runs)[-1], []
     if before and (differences := other_output(before, now)):
         texts = "; ".join(map(difference_text, differences))
@@ -249,6 +238,7 @@ def note(
     rules: Rules,
     why_absent: str,
 ) -> str | None:
+    """Says why nothing was compared, or why the comparison was inconclusive."""
     if comparison.differences:
         texts = "; ".join(map(difference_text, comparison.differences))
         text = f"the {_what_differs(comparison)} changed ({texts})"
@@ -287,7 +277,7 @@ def note(
 
 
 def with_remarks(note: str | None, remarks: Sequence[str]) -> str | None:
-    """A note is a list of clauses, so each remark gives its first line as one."""
+    """Adds the first line of each remark to the note, as one more clause."""
     lines = [remark.partition("\n")[0] for remark in remarks]
     clauses = [line[0].lower() + line[1:].removesuffix(".") for line in lines]
     return "; ".join(filter(None, [note, *clauses])) or None

@@ -1,5 +1,6 @@
 """A folder of result files, as a series of runs for each test."""
 
+import contextlib
 import multiprocessing
 import os
 import signal
@@ -13,7 +14,7 @@ from typing import Any
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.explain.trend import Point, Trend, trend
 from pytest_raytrain.model.figures import by_itself
-from pytest_raytrain.model.measurement import Measurement
+from pytest_raytrain.model.measurement import STREAM
 from pytest_raytrain.results import result_file
 from pytest_raytrain.text import digest
 
@@ -21,7 +22,7 @@ _NEEDED = ("test", "nodeid", "verdict", "machine", "setting", "tolerance", "meas
 _FILES_A_PROCESS = 50
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Series:
     """The runs of one test on one class of machine, since its work last changed."""
 
@@ -32,13 +33,13 @@ class Series:
     points: list[Point]
     trend: Trend
     left_out: int
-    """The runs that did other work."""
+    """This many runs did other work than the latest."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _Entry:
-    test: str
-    place: str
+    """One run of a test."""
+
     unit: str
     work: str
     tolerance: float
@@ -57,22 +58,22 @@ def read(folder: Path) -> list[Series]:
     if not paths:
         raise RaytrainError(f"There is no .json file under {folder}.")
     processes = min(len(os.sched_getaffinity(0)), 1 + len(paths) // _FILES_A_PROCESS)
-    found = defaultdict(list)
+    entries_by_key = defaultdict(list)
     others = set(multiprocessing.active_children())
     pool = ProcessPoolExecutor(processes, initializer=_end_with_parent)
     try:
         for entries in pool.map(_entries, paths, chunksize=_FILES_A_PROCESS):
-            for one in entries:
-                found[one.place, one.test].append(one)
+            for key, entry in entries:
+                entries_by_key[key].append(entry)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
         for worker in set(multiprocessing.active_children()) - others:
             worker.kill()
-    return [_series(entries) for _, entries in sorted(found.items())]
+    return [_series(*key, entries) for key, entries in sorted(entries_by_key.items())]
 
 
 def _end_with_parent() -> None:
-    """A worker would wait for its next file forever."""
+    """A worker whose parent was killed would otherwise wait for its next file forever."""
 
     def wait_and_exit() -> None:
         parent = multiprocessing.parent_process()
@@ -84,40 +85,43 @@ def _end_with_parent() -> None:
     threading.Thread(target=wait_and_exit, daemon=True).start()
 
 
-def _series(entries: list[_Entry]) -> Series:
+def _series(place: str, test: str, entries: list[_Entry]) -> Series:
     # A run may have been stored twice. Those without a time stay in the order of their files.
-    unique = {(one.point.time or place, one.point.rate): one for place, one in enumerate(entries)}
-    entries = sorted(unique.values(), key=lambda one: one.point.time or "")
-    last = entries[-1]
-    points = [one.point for one in entries if one.work == last.work]
-    found = trend(points, last.tolerance)
-    left_out = len(entries) - len(points)
-    return Series(last.test, last.place, last.unit, last.tolerance, points, found, left_out)
+    unique = {(entry.point.time or at, entry.point.rate): entry for at, entry in enumerate(entries)}
+    entries = sorted(unique.values(), key=lambda entry: entry.point.time or "")
+    latest = entries[-1]
+    points = [entry.point for entry in entries if entry.work == latest.work]
+    return Series(
+        test=test,
+        place=place,
+        unit=latest.unit,
+        tolerance=latest.tolerance,
+        points=points,
+        trend=trend(points, latest.tolerance),
+        left_out=len(entries) - len(points),
+    )
 
 
-def _entries(path: Path) -> list[_Entry]:
-    found = []
-    for fields in result_file.read(path).fields():
+def _entries(path: Path) -> list[tuple[tuple[str, str], _Entry]]:
+    """Returns the measured tests of one file, each with its place and its name as a key."""
+    entries = []
+    for fields in map(result_file.unpacked, result_file.read(path).packed):
         needed = {name: fields[name] for name in _NEEDED if name in fields}
         _drop_details(needed.get("measurement"))
         result = result_file.validated(needed, path)
         now = result.observed.measurement and by_itself(result.observed.measurement)
         if result.decision.verdict and result.conditions.machine and now:
-            place, tolerance = result.key.place, result.stored_rules.tolerance
-            found.append(_Entry(result.test, place, now.unit, _work(now), tolerance, Point.of(now)))
-    return found
-
-
-def _work(measurement: Measurement) -> str:
-    return digest([measurement.unit, measurement.work, measurement.kind == "stream"])
+            work = digest([now.unit, now.work, now.kind == STREAM])
+            tolerance = result.stored_rules.tolerance
+            entry = _Entry(unit=now.unit, work=work, tolerance=tolerance, point=Point.of(now))
+            entries.append(((result.key.place, result.test), entry))
+    return entries
 
 
 def _drop_details(measurement: Any) -> None:
-    """Checking what is not used would take most of the time. Any other shape is refused later."""
-    try:
+    """Validating what a trend does not use would take most of the time."""
+    with contextlib.suppress(KeyError, TypeError):  # The validation refuses any other shape.
         for run in measurement["runs"]:
             run["warm_up"] = None
-            for one in run["rounds"]:
-                one["stages"], one["samples"] = None, {}
-    except (KeyError, TypeError):
-        return
+            for round_ in run["rounds"]:
+                round_["stages"], round_["samples"] = None, {}

@@ -16,7 +16,8 @@ from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.model.result import FORMAT, Result, flattened, in_parts
 from pytest_raytrain.results.baseline_file import json_number
 
-MAX_BYTES = 10**9
+_MOST_BYTES = 10**9
+_ZIP_OR_GZIP = (b"PK\x03\x04", b"\x1f\x8b")
 _PART_CHARACTERS = 2**18
 
 
@@ -28,15 +29,11 @@ class ResultFile:
     packed: list[bytes]
     complete: bool
 
-    def fields(self) -> Iterator[dict[str, Any]]:
-        """They have yet to be checked."""
-        return map(_unpacked, self.packed)
-
     def results(self) -> Iterator[Result]:
         return map(self.result, self.packed)
 
     def result(self, packed: bytes) -> Result:
-        return validated(_unpacked(packed), self.path)
+        return validated(unpacked(packed), self.path)
 
     def with_results(self, results: Iterable[Result]) -> "ResultFile":
         return replace(self, packed=[_packed(flattened(result)) for result in results])
@@ -46,7 +43,8 @@ def _packed(fields: dict[str, Any]) -> bytes:
     return zlib.compress(json.dumps(fields).encode(), level=1)
 
 
-def _unpacked(packed: bytes) -> dict[str, Any]:
+def unpacked(packed: bytes) -> dict[str, Any]:
+    """Returns a result's fields, which have yet to be validated."""
     fields: dict[str, Any] = json.loads(zlib.decompress(packed))
     return fields
 
@@ -57,33 +55,32 @@ def read(path: Path) -> ResultFile:
 
     text = _text(path)
     try:
-        found = json.loads(text, parse_float=json_number, object_hook=pack_a_result)
+        content = json.loads(text, parse_float=json_number, object_hook=pack_a_result)
     except (ValueError, RecursionError) as error:
         cause = f"it is truncated or not JSON ({error})" if text.strip() else "it is empty"
         raise _refusal(path, cause) from None
-    if not isinstance(found, dict) or type(found.get("format")) is not int:
+    if not isinstance(content, dict) or type(content.get("format")) is not int:
         raise _refusal(path, "it was not written by --raytrain-json")
-    if "measurement" in found:
+    if "measurement" in content:
         raise _refusal(path, "it is a baseline, and was not written by --raytrain-json")
-    if found["format"] > FORMAT:
-        raise _refusal(path, f"it has format {found['format']}. Upgrade pytest-raytrain")
-    results = found.get("results")
-    if not isinstance(results, list) or not all(isinstance(r, dict | bytes) for r in results):
+    if content["format"] > FORMAT:
+        raise _refusal(path, f"it has format {content['format']}. Upgrade pytest-raytrain")
+    results = content.get("results")
+    if not isinstance(results, list) or not {dict, bytes}.issuperset(map(type, results)):
         raise _refusal(path, "it has no list of results")
     packed = [_packed(result) if isinstance(result, dict) else result for result in results]
-    return ResultFile(path, packed, found.get("complete") is True)
+    return ResultFile(path, packed, complete=content.get("complete") is True)
 
 
 def _text(path: Path) -> str:
-    """Without its indentation, which is over half of it."""
+    """Returns the file's text without its indentation, which is over half of it."""
     try:
-        if path.stat().st_size > MAX_BYTES:
+        if path.stat().st_size > _MOST_BYTES:
             raise _refusal(path, "it is over 1 GB. Split its tests between several runs")
         with path.open("rb") as file:
-            if (start := file.peek(4)).startswith((b"PK\x03\x04", b"\x1f\x8b")):
-                raise _refusal(
-                    path, "it is an archive, as a downloaded artifact is. Unpack it first"
-                )
+            if (start := file.peek(4)).startswith(_ZIP_OR_GZIP):
+                cause = "it is an archive, as a downloaded artifact is. Unpack it first"
+                raise _refusal(path, cause)
             with io.TextIOWrapper(file, json.detect_encoding(start)) as text:
                 parts = iter(partial(text.read, _PART_CHARACTERS), "")
                 return "".join(re.sub(r"\n[ \t]+", "\n", part) for part in parts)
@@ -94,9 +91,8 @@ def _text(path: Path) -> str:
 
 
 def validated(fields: dict[str, Any], path: Path) -> Result:
-    parts = in_parts(fields)
     try:
-        return Result.model_validate_json(json.dumps(parts))
+        return Result.model_validate_json(json.dumps(in_parts(fields)))
     except ValidationError as error:
         first = error.errors()[0]
         place = first["loc"]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from pytest_raytrain.measure.measured_test import MeasuredTest
 from pytest_raytrain.model.executions import ScriptRun
 from pytest_raytrain.process.clock import monotonic
-from pytest_raytrain.report import script as words
+from pytest_raytrain.report.script import kept
 from pytest_raytrain.sandbox.kept_runs import folder_of_a_run
 from pytest_raytrain.scripts.figures import RunFigures
 from pytest_raytrain.scripts.host import ScriptHost
@@ -32,6 +32,10 @@ from pytest_raytrain.text import duration, minutes_and_seconds
 
 # A line of progress follows another no sooner than this, and the gaps grow with the run.
 _LEAST_GAP_S, _USUAL_GAP_S, _LONGEST_GAP_S = 2.0, 5.0, 300.0
+_OWN_CLUSTER_INSTEAD = (
+    'it asks for a running cluster with address="auto", and got a new one on this machine; '
+    "--in-place runs it on that cluster"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,9 +50,9 @@ class Wishes:
 
 class Outcome(NamedTuple):
     status: int
-    """The script's own, as a shell gives it."""
+    """This is the script's exit status, as a shell gives it."""
     problem: str | None
-    """Why it failed, or has no figures."""
+    """This says why the script failed, or why it has no figures."""
 
 
 def run_once(
@@ -56,33 +60,32 @@ def run_once(
 ) -> Outcome:
     """A script that fails is reported as far as it came."""
     with contextlib.ExitStack() as stack:
-        kept = None
+        folder = None
         if wishes.in_place:
             stage = Stage(host, target, stack.enter_context(temporary_folder(host)))
         else:
-            kept = stack.enter_context(folder_of_a_run())
-            stage = stack.enter_context(confined_stage(host, target, wishes.writes, kept))
-        following = _Following(stage, wishes, kept, say)
-        following.follow()
-        files = 0
-        if isinstance(stage, ConfinedStage):
-            files = stage.copy.keep_only_what_was_written()
-    script = following.script_run()
-    if files:
-        script = replace(script, kept_in=str(kept), kept_files=files)
-    if measured := following.figures.measured(following.remarks):
+            folder = stack.enter_context(folder_of_a_run())
+            stage = stack.enter_context(confined_stage(host, target, wishes.writes, folder))
+        follower = _Follower(stage, wishes, kept_in=folder, say=say)
+        follower.follow()
+        script = follower.script_run()
+        if isinstance(stage, ConfinedStage) and (files := stage.copy.keep_only_what_was_written()):
+            script = replace(script, kept_in=str(folder), kept_files=files)
+    if measured := follower.figures.measured(follower.remarks):
         test.take_single_run(measured.kind, measured.record, measured.profile, script)
-    elif files:
-        say(words.kept(script))
-    problem = following.failure or (None if measured else following.why_unmeasured())
-    return Outcome(following.status, problem)
+        return Outcome(follower.status, problem=follower.failure)
+    if script.kept_files:
+        say(kept(script))
+    return Outcome(follower.status, problem=follower.failure or follower.why_unmeasured())
 
 
-class _Following:
+class _Follower:
+    """Takes the messages of a running script, shows its progress, and decides when it ends."""
+
     def __init__(
-        self, stage: Stage, wishes: Wishes, kept: Path | None, say: Callable[[str], None]
+        self, stage: Stage, wishes: Wishes, *, kept_in: Path | None, say: Callable[[str], None]
     ) -> None:
-        self._stage, self._wishes, self._kept, self._say = stage, wishes, kept, say
+        self._stage, self._wishes, self._kept_in, self._say = stage, wishes, kept_in, say
         self._location, self._name = ScriptLocation(stage), stage.launch.target.name
         self.figures = RunFigures(self._location, stage.host.root, is_profiled=wishes.is_profiled)
         self.failure: str | None = None
@@ -103,7 +106,10 @@ class _Following:
         ):
             self._run, self._began = run, monotonic()
             self._location.follow(run)
-            self._say(words.beginning(self._name, in_place=self._wishes.in_place))
+            where = "in a copy of the project"
+            if self._wishes.in_place:
+                where = "in place, with all its effects"
+            self._say(f"raytrain [0:00] running {self._name} {where}")
             while not (run.ended or self._ending or self.failure):
                 self._hear(run)
             with self._sparing_a_real_run():
@@ -133,7 +139,7 @@ class _Following:
         return self.figures.fit_trouble or str(nothing_to_measure(self._name))
 
     def _hear(self, run: RunningScript) -> None:
-        if self._signals:  # What it says from here on is of its clean-up.
+        if self._signals:  # Any later message of the script is about its clean-up.
             self._ending = f"was ended by {signal.Signals(self._signals[0]).name}"
             return
         news = run.receive()
@@ -142,7 +148,9 @@ class _Following:
         if isinstance(news, Refused):
             self.failure = news.reason
         elif isinstance(news, FitBegins):
-            self._fit_place = news.place and self.figures.named(*self._at_home(news.place))
+            if news.place:
+                file, line = news.place
+                self._fit_place = self.figures.named(self._stage.at_home(file), line)
             run.order(FitOrder(self._checkpoints()))
         elif not isinstance(news, Ended):
             with self._sparing_a_real_run():
@@ -161,20 +169,17 @@ class _Following:
             if remark not in self.remarks:
                 self.remarks.append(remark)
 
-    def _at_home(self, place: tuple[str, int]) -> tuple[str, int]:
-        return self._stage.at_home(place[0]), place[1]
-
     def _checkpoints(self) -> bytes | None:
-        if self._kept is None:
+        if self._kept_in is None:
             return None
         shared = self._stage.host.checkpoints
-        return pickle.dumps(shared() if shared else str(self._kept / "ray_results"))
+        return pickle.dumps(shared() if shared else str(self._kept_in / "ray_results"))
 
     def _reason_to_end(self) -> str | None:
         wishes, lasted_s = self._wishes, monotonic() - self._began
         if wishes.for_s is not None:
             return f"was ended by --for={wishes.for_s:g}" if lasted_s >= wishes.for_s else None
-        # What a real write leaves half done, nothing could put back.
+        # Nothing could put back what a real write leaves half done.
         if wishes.in_place or wishes.writes:
             return None
         if self.figures.has_settled():
@@ -197,21 +202,21 @@ class _Following:
             self._say(f"raytrain [{minutes_and_seconds(now - self._began)}] {text}")
 
     def _wait_for_exit(self, run: RunningScript) -> None:
+        in_place = self._wishes.in_place
         if not (self._ending or self.failure):
             run.wait_for_exit(math.inf, lambda: bool(self._signals))
-        elif not (
-            self._wishes.in_place and signal.SIGINT in self._signals and shares_our_terminal()
-        ):
+        elif not (in_place and signal.SIGINT in self._signals and shares_our_terminal()):
+            # A script on our terminal has had the user's Ctrl-C already.
             run.send_signal(self._signals[0] if self._signals else signal.SIGINT)
         if end(run, self._stage.ending_s, lambda: len(self._signals) > 1) and not run.ended:
             self.remarks.append("it did not end when it was told to, and was killed")
-        was_cut_short = self._ending and not (self._wishes.in_place and self._signals)
+        was_cut_short = self._ending and not (in_place and self._signals)
         if run.ended and run.ended.failure and not (self.failure or was_cut_short):
             self.failure = run.failure(run.ended.failure)
         elif refusal := self._stage.refusal():
             self.remarks.append(refusal)
         if run.progress.has_own_cluster_instead:
-            self.remarks.append(words.OWN_CLUSTER_INSTEAD)
+            self.remarks.append(_OWN_CLUSTER_INSTEAD)
 
     @contextlib.contextmanager
     def _noting_signals(self) -> Iterator[None]:

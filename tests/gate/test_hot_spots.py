@@ -12,7 +12,8 @@ from pytest_raytrain.model.measurement import Machine
 from pytest_raytrain.model.profile import Line, Profile, Stack
 from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.process.stack_samples import Call, sample_of
-from pytest_raytrain.report import flame_graph, html
+from pytest_raytrain.report import html
+from pytest_raytrain.report.html import flame_graph
 
 SPANS = 6
 

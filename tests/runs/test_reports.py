@@ -16,9 +16,8 @@ from pytest_raytrain.model.measurement import Machine
 from pytest_raytrain.model.result import MetricResult, Pooling
 from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.report import formats, html, markdown, terminal
-from pytest_raytrain.report.axes import axes
 from pytest_raytrain.report.file import ReportFile
-from pytest_raytrain.report.release import render as render_release
+from pytest_raytrain.report.html.axes import axes
 
 HOSTILE = r"<img src=x onerror=alert(1)> | `a` **b** [c](http://d) @e $\frac$ {{ 7*7 }} &amp; 日本"
 FAULT = {"fault": "kill_worker(step=3)", "at_s": 1.0, "recovery_s": 5.0, "restarted": True}
@@ -94,7 +93,7 @@ def test_the_terminal_table_fits_100_columns_and_holds_no_control_character():
 
 
 def test_a_slower_test_that_passes_still_shows_its_cause():
-    unsure = result("t", 1.3).model_copy(update={"outcome": "passed", "failure": None})
+    unsure = result("t", 1.3).ended(outcome="passed", failure=None)
     lines = "".join(text for text, _ in terminal.summary([unsure], []))
     for text in (lines, markdown.render([unsure], complete=True)):
         assert "it looks slower: Map(decode): 10 → 13 ms a row" in text
@@ -174,7 +173,7 @@ def test_a_line_joins_only_tests_that_differ_in_one_parameter():
 def test_the_release_file_has_rates_and_durations_in_any_unit_of_time():
     kinds = {"min": "lower", "B": "lower", "rows/sec": "higher", "seconds": "higher"}
     metrics = {unit: MetricResult(value=1.0, unit=unit, better=way) for unit, way in kinds.items()}
-    text = render_release([new_result(test="t", nodeid="t", metrics=metrics)], success=True)
+    text = formats.RELEASE.render([new_result(test="t", nodeid="t", metrics=metrics)], True)
     found = [
         (m["perf_metric_name"], m["perf_metric_type"]) for m in json.loads(text)["perf_metrics"]
     ]

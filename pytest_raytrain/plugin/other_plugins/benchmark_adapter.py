@@ -36,7 +36,7 @@ def check_origin(fixture: object) -> None:
 
 
 def enable(config: pytest.Config, fixture: Any) -> None:
-    """It turns itself off under xdist. We keep the other workers still, so it may measure."""
+    """pytest-benchmark turns itself off under xdist, but we keep the other workers still."""
     fixture.disabled = False
     take_back_warning(config)
 
@@ -47,7 +47,7 @@ def take_back_warning(config: pytest.Config) -> None:
 
 
 def mark_used(fixture: Any, parameters: dict[str, object]) -> None:
-    """`parameters` are those that its files may show."""
+    """pytest-benchmark's files will show these `parameters`, in place of the test's own."""
     if fixture._mode:
         raise RaytrainError("A test measures with `benchmark` or with `throughput`, not with both.")
     fixture._mode, fixture.params = "throughput", parameters or None
@@ -56,12 +56,11 @@ def mark_used(fixture: Any, parameters: dict[str, object]) -> None:
 class PlainCall:
     """One use of `benchmark(...)` or of `benchmark.pedantic(...)`."""
 
-    def __init__(self, fixture: Any, own: Callable[..., Any], args: Any, kwargs: Any) -> None:
-        self._fixture, self._own = fixture, partial(own, *args, **kwargs)
-        self._args, self._kwargs = args, kwargs
-        self._returned: list[Any] = []
+    def __init__(self, fixture: Any, method: Callable[..., Any], args: Any, kwargs: Any) -> None:
+        self._fixture, self._method, self._args, self._kwargs = fixture, method, args, kwargs
+        self.last_returned: Any = None
         self._went_on = False
-        self.pedantic = own.__name__ == "_raw_pedantic"
+        self.pedantic = method.__name__ == "_raw_pedantic"
         self.max_time_s: float = fixture._max_time
         self.least_timings: int = kwargs["rounds"] if self.pedantic else fixture._min_rounds
         if not isinstance(self.least_timings, int):
@@ -69,29 +68,23 @@ class PlainCall:
 
     @property
     def is_coroutine_function(self) -> bool:
-        """Each of its many calls would warn that it was never awaited."""
+        """This is checked first, as each of many calls would warn that it was never awaited."""
         return bool(self._args) and inspect.iscoroutinefunction(self._args[0])
-
-    @property
-    def last_returned(self) -> Any:
-        return self._returned[-1]
 
     @property
     def repeatable(self) -> bool:
         """A function that is called once, on what no setup has made, may use that up."""
-        given = self._kwargs
-        return bool(
-            given["setup"] or given["warmup_rounds"] or given["rounds"] * given["iterations"] > 1
-        )
+        calls = self._kwargs["rounds"] * self._kwargs["iterations"]
+        return bool(self._kwargs["setup"] or self._kwargs["warmup_rounds"] or calls > 1)
 
     def run(self, began: Callable[[], None], timed: Callable[[float], None]) -> None:
-        """As pytest-benchmark would. `timed` gets the seconds of a call, for each timing."""
+        """Lets pytest-benchmark time the function. `timed` gets a call's seconds in each timing."""
         fixture = self._fixture
 
         def make_stats(iterations: int) -> Any:
-            stats = (
-                fixture.stats if self._returned else type(fixture)._make_stats(fixture, iterations)
-            )
+            stats = fixture.stats  # A second run adds to the statistics of the first.
+            if stats is None:
+                stats = type(fixture)._make_stats(fixture, iterations)
 
             def update(seconds: float) -> None:
                 stats.update(seconds)
@@ -103,12 +96,12 @@ class PlainCall:
 
         fixture._make_stats = make_stats
         try:
-            self._returned.append(self._own())
+            self.last_returned = self._method(*self._args, **self._kwargs)
         finally:
             del fixture._make_stats
 
     def go_on(self, until: Callable[[], bool]) -> None:
-        """Take more timings like those of `run`. Not for a pedantic call."""
+        """Takes more timings like those of `run`. A pedantic call cannot go on."""
         from pytest_benchmark.fixture import PauseInstrumentation
 
         runner = self._fixture._make_runner(self._args[0], self._args[1:], self._kwargs)
@@ -127,12 +120,12 @@ class PlainCall:
         """`benchmark` returns the value of the function's last call."""
         if self._went_on:
             return self._args[0](*self._args[1:], **self._kwargs)
-        return self._returned[-1]
+        return self.last_returned
 
 
 def intercept(fixture: Any, measure: Callable[[PlainCall], None]) -> None:
-    def measured(own: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        call = PlainCall(fixture, own, args, kwargs)
+    def measured(method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        call = PlainCall(fixture, method, args, kwargs)
         measure(call)
         return call.result()
 
@@ -141,20 +134,18 @@ def intercept(fixture: Any, measure: Callable[[PlainCall], None]) -> None:
 
 
 def publish(config: pytest.Config, fixture: Any, result: Result) -> None:
-    """Put the rounds into its table and JSON, and our figures into `extra_info`."""
+    """Puts the rounds into pytest-benchmark's table and JSON, and our figures into `extra_info`."""
     enable(config, fixture)
-    if fixture.stats is None and result.observed.measurement is not None:
-        stats = fixture._make_stats(1)
-        for round_ in counted_rounds(result.observed.measurement):
-            stats.update(round_.seconds)
+    if fixture.stats is None and (measurement := result.observed.measurement):
+        _add_timings(fixture, [round_.seconds for round_ in counted_rounds(measurement)])
     fixture.extra_info.update(_shown(result))
 
 
 def leave_out_of_table(config: pytest.Config, nodeids: Collection[str]) -> None:
-    """Our own table has these tests. Its files keep them, as does a table that was asked for."""
-    ini = config.getini("addopts")
-    given = [*ini, *os.environ.get("PYTEST_ADDOPTS", "").split(), *config.invocation_params.args]
-    if not hasattr(config, "_benchmarksession") or any(map(_ASKS_FOR_TABLE.match, map(str, given))):
+    """Our table has these tests, so pytest-benchmark's has them only on request."""
+    added = [*config.getini("addopts"), *os.environ.get("PYTEST_ADDOPTS", "").split()]
+    options = map(str, [*added, *config.invocation_params.args])
+    if not hasattr(config, "_benchmarksession") or any(map(_ASKS_FOR_TABLE.match, options)):
         return
     session = _session(config)
     groups = [
@@ -164,10 +155,10 @@ def leave_out_of_table(config: pytest.Config, nodeids: Collection[str]) -> None:
     session.groups = [(name, rows) for name, rows in groups if rows]
 
 
-def entry_for(name: str, result: Result, own: dict[str, Any] | None) -> dict[str, Any] | None:
-    """For `adopt`, of a test that was compared. `own` is what its own run gave, if it had one."""
-    if own:
-        return own | {"extra_info": own["extra_info"] | _shown(result)}
+def entry_for(name: str, result: Result, entry: dict[str, Any] | None) -> dict[str, Any] | None:
+    """Returns what `adopt` takes for a compared test. `entry` is that of its own run, if any."""
+    if entry:
+        return entry | {"extra_info": entry["extra_info"] | _shown(result)}
     if result.observed.measurement is None:
         return None
     return {
@@ -190,7 +181,7 @@ def _shown(result: Result) -> dict[str, Any]:
 
 
 def withdraw(config: pytest.Config, fixture: Any) -> dict[str, Any] | None:
-    """Take an xdist worker's entry away, for the controller: each would overwrite the files."""
+    """Takes an xdist worker's entry for the controller, as each worker would replace the files."""
     if fixture.stats is None:
         return None
     entries = _session(config).benchmarks
@@ -199,7 +190,7 @@ def withdraw(config: pytest.Config, fixture: Any) -> dict[str, Any] | None:
         "name": fixture.name,
         "group": fixture.group,
         "param": fixture.param,
-        "params": fixture.params and {name: _plain(v) for name, v in fixture.params.items()},
+        "params": _plain(fixture.params),
         "extra_info": _plain(fixture.extra_info),
         "times": list(fixture.stats.stats.data),
     }
@@ -210,7 +201,7 @@ def adopt(config: pytest.Config, nodeid: str, entry: dict[str, Any]) -> None:
 
     session = _session(config)
     fixture = BenchmarkFixture(
-        # Up to 5.3.0 it reads the private name.
+        # Up to 5.3.0, pytest-benchmark reads the private name.
         SimpleNamespace(name=entry["name"], nodeid=nodeid, _nodeid=nodeid),
         add_stats=session.benchmarks.append,
         logger=session.logger,
@@ -221,13 +212,17 @@ def adopt(config: pytest.Config, nodeid: str, entry: dict[str, Any]) -> None:
     )
     fixture.param, fixture.params = entry["param"], entry["params"]
     fixture.extra_info.update(entry["extra_info"])
+    _add_timings(fixture, entry["times"])
+
+
+def _add_timings(fixture: Any, timings: list[float]) -> None:
     stats = fixture._make_stats(1)
-    for seconds in entry["times"]:
+    for seconds in timings:
         stats.update(seconds)
 
 
 def _plain(value: object) -> object:
-    """xdist carries only built-in types."""
+    """Returns the value in built-in types, which are all that xdist carries."""
     if isinstance(value, dict):
         return {str(name): _plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple):

@@ -44,15 +44,19 @@ def _measures_nothing(lazy: str) -> RaytrainError:
 def _calibrated(
     call: PlainCall, max_rounds: int, _: Harness, instruments: Instrument
 ) -> Generator[list[RunRecord]]:
-    """pytest-benchmark's own timings, and then more of the same."""
+    """Makes rounds of pytest-benchmark's own timings, and then of more such timings."""
     seconds = max(STRETCH_S, call.max_time_s / max_rounds)
     stretches = Stretches(instruments, call.least_timings / max_rounds, seconds)
     call.run(stretches.begin, stretches.add)
     _check_result(call)
-    known = 0
+    known_rounds = 0
+
+    def has_a_new_round() -> bool:
+        return len(stretches.rounds) > known_rounds
+
     while True:
-        call.go_on(lambda known=known: len(stretches.rounds) > known)  # type: ignore[misc]
-        known = len(stretches.rounds)
+        call.go_on(until=has_a_new_round)
+        known_rounds = len(stretches.rounds)
         yield [RunRecord(Run(rounds=list(stretches.rounds)))]
 
 

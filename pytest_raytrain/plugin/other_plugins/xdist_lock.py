@@ -8,7 +8,7 @@ from pathlib import Path
 
 @contextmanager
 def machine_lock(folder: Path, *, alone: bool) -> Iterator[None]:
-    """Other tests share the lock. The kernel frees the locks of a worker that dies."""
+    """Tests that need not be alone share the lock. The kernel frees a dead worker's."""
     with (folder / "queue").open("a") as queue, (folder / "lock").open("a") as lock:
         # Holding the queue's lock while we wait keeps a stream of other tests from starving us.
         fcntl.flock(queue, fcntl.LOCK_EX)
@@ -17,4 +17,4 @@ def machine_lock(folder: Path, *, alone: bool) -> Iterator[None]:
         try:
             yield
         finally:
-            fcntl.flock(lock, fcntl.LOCK_UN)  # Closing would not, if the test forked.
+            fcntl.flock(lock, fcntl.LOCK_UN)  # Closing would not free it if the test forked.

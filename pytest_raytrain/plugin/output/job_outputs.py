@@ -9,11 +9,10 @@ from pytest_raytrain.plugin.options import Settings
 
 
 def keep_outputs(settings: Settings) -> str | None:
-    """Puts them into one archive that outlasts the job, and says in a line where that is."""
-    written = [
-        *settings.reports,
-        *([settings.baselines] if settings.save or settings.extend else ()),
-    ]
+    """Puts the files into one archive that outlasts the job, and says in a line where that is."""
+    written = list(settings.reports)
+    if settings.save or settings.extend:
+        written.append(settings.baselines)
     copies = {path: submitted.temporary_copy(path) for path in written if path.exists()}
     lost = {path.resolve(): copy for path, copy in copies.items() if copy}
     if not lost or (job := submitted.job_name()) is None:
@@ -34,7 +33,7 @@ def _packed(names: dict[Path, str]) -> bytes:
 
 
 def _store(name: str, content: bytes, settings: Settings, working_copy: Path) -> str:
-    """Returns where it is, in words."""
+    """Stores the archive, and returns where it is, in words."""
     if settings.storage and settings.storage.startswith("s3://"):
         from pytest_raytrain.storage import external
 

@@ -1,4 +1,4 @@
-"""What the plugin logs as a warning, in pytest's summary: it shows a log only below a failure."""
+"""Puts the plugin's logged warnings into the summary, as pytest shows a log only on a failure."""
 
 import logging
 import warnings
@@ -15,7 +15,7 @@ class LogWarnings(logging.Handler):
         config.add_cleanup(lambda: logger.removeHandler(self))
 
     def emit(self, record: logging.LogRecord) -> None:
-        # Not through warnings.warn, which `filterwarnings = error` would turn into a failure.
+        # With `filterwarnings = error`, warnings.warn would turn this into a failure.
         warning = warnings.WarningMessage(
             UserWarning(record.getMessage()), UserWarning, record.name, 0
         )

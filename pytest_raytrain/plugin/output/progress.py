@@ -1,9 +1,8 @@
-"""What a long wait is for: a passing note on a terminal, and elsewhere a line now and then."""
+"""What a long wait is for: a status line on a terminal, and elsewhere a line now and then."""
 
 import contextlib
 import os
 import threading
-from typing import NamedTuple
 
 import pytest
 
@@ -24,11 +23,6 @@ def progress_of(config: pytest.Config) -> Audience:
     return config.stash[_PROGRESS]
 
 
-class _Note(NamedTuple):
-    text: str
-    ends_at: float | None
-
-
 class _Progress(Audience):
     def __init__(self, config: pytest.Config) -> None:
         self._reporter = reporter = config.pluginmanager.getplugin("terminalreporter")
@@ -40,7 +34,8 @@ class _Progress(Audience):
         with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
             self._output = os.dup(1)
         config.add_cleanup(self._close)
-        self._note, self._since, self._lock = _Note("", None), 0.0, threading.Lock()
+        self._note, self._since, self._ends_at = "", 0.0, 0.0
+        self._lock = threading.Lock()
         self._cleared, self._ended_width = threading.Event(), 0
         self._ticker: threading.Thread | None = None
 
@@ -53,7 +48,8 @@ class _Progress(Audience):
             self._reporter.flush()
 
     def show(self, note: str, left_s: float | None = None) -> None:
-        self._note = _Note(plain_text(note), None if left_s is None else monotonic() + left_s)
+        with self._lock:
+            self._note, self._ends_at = plain_text(note), monotonic() + (left_s or 0.0)
         if note and self._ticker is None:
             self._since = monotonic()
             self._cleared.clear()
@@ -77,15 +73,16 @@ class _Progress(Audience):
                     self._write_line(text)
 
     def _text(self) -> str:
-        text, ends_at = self._note
+        if not self._note:
+            return ""
         times = minutes_and_seconds(monotonic() - self._since)
-        if ends_at is not None and ends_at > monotonic():
-            times += f", {minutes_and_seconds(ends_at - monotonic())} left"
-        return text and f"[{times}] {text}"
+        if (left_s := self._ends_at - monotonic()) > 0:
+            times += f", {minutes_and_seconds(left_s)} left"
+        return f"[{times}] {self._note}"
 
     def _redraw(self, text: str) -> None:
         if self._on_terminal:
-            # Save the cursor, and restore it for pytest. With wrapping off, the note is one line.
+            # The cursor is saved, and restored for pytest. With no wrapping, the note is one line.
             self._write(f"\x1b7\x1b[?7l\x1b[K {text}\x1b[?7h\x1b8")
 
     def _write_line(self, text: str) -> None:

@@ -34,9 +34,9 @@ class ReportingHooks:
         self._from_workers: FromWorkers | None = None
         self._writing = threading.Lock()
         config.stash[KEEP_UNFINISHED] = self._keep_unfinished
-        self._stale: list[str] = []
+        self._gone: list[str] = []
         self.crashed = False
-        self._kept: str | None = None
+        self._archive_note: str | None = None
         self._files: dict[str, ReportFile] = {}
         self._open("--raytrain-json", settings.json, formats.JSON)
         self._open("--raytrain-markdown", settings.markdown, formats.MARKDOWN)
@@ -50,7 +50,8 @@ class ReportingHooks:
         if path is None or option in self._files or self._config.option.collectonly:
             return
         summary = os.environ.get("GITHUB_STEP_SUMMARY") if form is formats.MARKDOWN else None
-        file = ReportFile(path, form, bool(summary and Path(summary).resolve() == path.resolve()))
+        is_summary = bool(summary and Path(summary).resolve() == path.resolve())
+        file = ReportFile(path, form, shared=is_summary)
         try:
             file.begin()
         except OSError as error:
@@ -61,7 +62,7 @@ class ReportingHooks:
     def add(self, report: pytest.TestReport) -> None:
         payload: dict[str, Any] = report.raytrain
         self._results[report.nodeid] = Result.model_validate_json(payload["result"])
-        self._stale = payload["gone"]
+        self._gone = payload["gone"]
         if payload.get("entry"):
             benchmark_adapter.adopt(self._config, report.nodeid, payload["entry"])
 
@@ -70,7 +71,7 @@ class ReportingHooks:
         return list(self._results.values())
 
     def update(self, results: Sequence[Result]) -> None:
-        """For tests that have ended. The files get them when they are written whole."""
+        """Replaces the results of tests that have ended. The files get them at the run's end."""
         by_test = {result.nodeid: result for result in results}
         for nodeid, result in self._results.items():
             self._results[nodeid] = by_test.get(result.nodeid, result)
@@ -112,6 +113,7 @@ class ReportingHooks:
         if run.fails_overall(self.so_far):
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
         for file in self._files.values():
+            # Ray's release tools read success from their file, and no exit status.
             failed = file.format is formats.RELEASE and exitstatus != pytest.ExitCode.OK
             try:
                 file.finish(self.so_far, complete=complete and not failed)
@@ -120,13 +122,12 @@ class ReportingHooks:
                 print(f"\nCould not write {file.path}: {reason}.", file=sys.stderr)
                 session.exitstatus = session.exitstatus or pytest.ExitCode.INTERNAL_ERROR
         try:
-            self._kept = keep_outputs(self._settings)
+            self._archive_note = keep_outputs(self._settings)
         except (OSError, RaytrainError) as error:
             print(f"\nCould not keep this job's files: {error}", file=sys.stderr)
             session.exitstatus = session.exitstatus or pytest.ExitCode.INTERNAL_ERROR
-        measured = {
-            nodeid for nodeid, result in self._results.items() if result.observed.measurement
-        }
+        results = self._results.items()
+        measured = {nodeid for nodeid, result in results if result.observed.measurement}
         benchmark_adapter.leave_out_of_table(self._config, measured)
         yield
 
@@ -138,16 +139,16 @@ class ReportingHooks:
         if not self._results:
             terminalreporter.line("No test was measured, so nothing was compared.", yellow=True)
         width = max(100, self._config.get_terminal_writer().fullwidth)
-        lines = terminal.summary(self.so_far, self._stale, width)
-        if self._settings.script and AGAINST not in self._config.stash:  # It can have no verdict.
+        lines = terminal.summary(self.so_far, self._gone, width)
+        if self._settings.script and AGAINST not in self._config.stash:  # One run has no verdict.
             lines = terminal.explanations(self.so_far, width, with_remarks=True)
         for text, colour in lines:
             terminalreporter.line(text, **({colour: True} if colour else {}))
         if self._settings.rank and not any(result.ranking for result in self.so_far):
             terminalreporter.line(ranking.NOTHING_RANKED, yellow=True)
-        for one in self._config.stash[SETTINGS].accept:
-            if not any(one.matches(result.test) for result in self._results.values()):
-                text = f"The accepted pattern {one.pattern} matches no measured test."
+        for acceptance in self._settings.accept:
+            if not any(acceptance.matches(result.test) for result in self.so_far):
+                text = f"The accepted pattern {acceptance.pattern} matches no measured test."
                 terminalreporter.line(plain_text(text), yellow=True)
-        if self._kept:
-            terminalreporter.line(self._kept, yellow=True)
+        if self._archive_note:
+            terminalreporter.line(self._archive_note, yellow=True)

@@ -34,6 +34,8 @@ def keep_unfinished(config: pytest.Config, nodeid: str, make_result: Callable[[]
 
 
 class FromWorkers:
+    """Hands each result that a worker leaves in the folder to `keep`, until it is closed."""
+
     def __init__(self, folder: Path, keep: Callable[[str, Callable[[], Result]], None]) -> None:
         self._folder, self._keep, self._closed = folder, keep, threading.Event()
         self._thread = threading.Thread(target=self._follow, name="raytrain-results", daemon=True)
@@ -48,7 +50,7 @@ class FromWorkers:
         while not is_last:
             is_last = self._closed.wait(_POLL_S)
             for path in self._folder.glob("*.json"):
-                # A worker may replace it at any moment.
+                # The file is moved first, since a worker may replace it at any moment.
                 taken = path.rename(path.with_suffix(".taken"))
                 result = Result.model_validate_json(taken.read_bytes())
                 self._keep(result.nodeid, partial(result.ended, unfinished=True))
