@@ -1,6 +1,7 @@
-"""A cluster while one test has it: where its rounds run, and what would make them wait forever."""
+"""A test's use of a cluster: where its rounds run, and what would make them wait forever."""
 
 import contextlib
+import sys
 from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,9 +17,8 @@ from pytest_raytrain.cluster.gpus import GpuConsumer
 from pytest_raytrain.cluster.handle import Cluster
 from pytest_raytrain.cluster.node_changes import NodeChanges
 from pytest_raytrain.cluster.node_probe import NodeProbe, node_facts
-from pytest_raytrain.cluster.on_node import live_nodes
+from pytest_raytrain.cluster.on_node import node_resources
 from pytest_raytrain.cluster.shape import MOCK_GPU, Shape
-from pytest_raytrain.cluster.worker_samples import WorkerSamples
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.batches import TimedPass
 from pytest_raytrain.measure.instruments import Instrument
@@ -30,39 +30,39 @@ from pytest_raytrain.measure.machine import cluster_facts, local_facts
 from pytest_raytrain.process import hangs
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.service import Service
-from pytest_raytrain.ray_compat import core
+from pytest_raytrain.ray_compat import core, forks
 from pytest_raytrain.ray_compat.deaths import deaths_so_far
 
 T = TypeVar("T")
 
-# Long enough for Ray to report a request twice, so that a cancelled one is not blamed.
+# Ray reports a request twice in this time, so a cancelled request is not blamed.
 _GRACE_S = 3
 _STORE = "object_store_memory"
 _FAR_FROM_SPILLING = 0.25
 _ASKING_S = 1
 
 
-@dataclass
+@dataclass(kw_only=True)
 class ClusterConnection(WorkLocation):
     shape: Shape
     cluster: Cluster
-    devices: list[str]
-    """The names of its real GPUs."""
-    service: Service | None
-    """None unless this process started the cluster."""
+    devices: list[str] = field(default_factory=list)
+    """These are the names of the real GPUs."""
+    service: Service | None = None
+    """This is None unless this process started the cluster."""
     folder: Path | None = None
-    """One that all its workers can write. None where they may be on other machines."""
+    """All workers can write here. It is None where they may be on other machines."""
     objects_on_disk: bool = False
-    """Whether /dev/shm was too small for the object store."""
+    """This is true if /dev/shm was too small for the object store."""
     fork_switch: ForkSwitch | None = None
-    """None where every worker starts afresh."""
+    """This is None where every worker starts afresh."""
     _conditions: list[Callable[[], str | None]] = field(default_factory=list, init=False)
     _stuck_since: float | None = field(default=None, init=False)
-    _asked: float = field(default=0.0, init=False)
+    _asked_at: float = field(default=0.0, init=False)
 
     @cached_property
     def facts(self) -> dict[str, str]:
-        """The workers' hardware."""
+        """Describes the workers' hardware."""
         facts = cluster_facts(node_facts()) if self.cluster.attached else local_facts()
         if self.devices:
             names = " + ".join(sorted(set(self.devices)))
@@ -73,20 +73,20 @@ class ClusterConnection(WorkLocation):
         return [ObjectStoreUse(referenced_bytes, core.store_totals, self._may_spill), self.probe()]
 
     def probe(self) -> Instrument:
-        return (NodeProbe if self.cluster.attached else LocalProbe)(gpus=bool(self.devices))
+        probe = NodeProbe if self.cluster.attached else LocalProbe
+        return probe(gpus=bool(self.devices))
 
     def prepare_workers(self) -> bool:
         if self.fork_switch:
-            self.fork_switch.ask_for_our_libraries()
+            # The workers are likely to need the libraries that the driver has imported.
+            forks.ask_for(self.fork_switch.file.parent, sys.modules.keys())
         return self.fork_switch is not None
 
-    @contextlib.contextmanager
-    def fresh_workers(self) -> Iterator[None]:
-        with self.fork_switch.off() if self.fork_switch else contextlib.nullcontext():
-            yield
+    def fresh_workers(self) -> contextlib.AbstractContextManager[None]:
+        return self.fork_switch.off() if self.fork_switch else contextlib.nullcontext()
 
     def collector(self) -> Collector:
-        return WorkerSamples()
+        return worker_stacks.WorkerSamples()
 
     def consume(self, work: Callable[[], TimedPass]) -> TimedPass:
         return self._gpu.consume(work) if self.cluster.device == "cuda" else work()
@@ -109,41 +109,40 @@ class ClusterConnection(WorkLocation):
         return text + hangs.places(processes)
 
     def insist(self, problem: Callable[[], str | None]) -> None:
-        """Fail now if there is that problem, or later if nodes that join bring it."""
-        if found := problem():
-            raise RaytrainError(found)
+        """Fails now if there is that problem, or later if nodes that join bring it."""
+        if reason := problem():
+            raise RaytrainError(reason)
         self._conditions.append(problem)
 
     def trouble(self) -> str | None:
-        """Why the test would wait forever, or None."""
+        """Says why the test would wait forever, if it would."""
         if self.service and (failure := self.service.failure()):
             return failure
-        if self._stuck_since is None and monotonic() - self._asked < _ASKING_S:
+        if self._stuck_since is None and monotonic() - self._asked_at < _ASKING_S:
             return None  # Asking takes CPU from the rounds.
-        if found := next(filter(None, (problem() for problem in self._conditions)), None):
-            return found
-        reason, self._asked = self._impossible_request(), monotonic()
+        for problem in self._conditions:
+            if reason := problem():
+                return reason
+        reason, self._asked_at = self._impossible_request(), monotonic()
         if reason is None:
             self._stuck_since = None
         elif self._stuck_since is None:
             self._stuck_since = monotonic()
         elif monotonic() - self._stuck_since > _GRACE_S:
-            core.remove_groups(only="PENDING")  # No signal ends a wait for one, but this does.
+            core.remove_groups(only="PENDING")  # No signal would end a wait for a group.
             return f"A task, actor or placement group can never be scheduled: it needs {reason}."
         return None
 
     def possible_nodes(self) -> list[dict[str, float]] | None:
-        """The nodes that it has or may grow to, or None where it does not say."""
+        """Returns the nodes that the cluster has or may add, or None where it does not say."""
         if not self.cluster.attached:
             return self.cluster.nodes
         possible = core.possible_nodes()
-        if possible is None:
-            return None
-        return with_present(possible, self.cluster.nodes)
+        return None if possible is None else with_present(possible, self.cluster.nodes)
 
     @contextlib.contextmanager
     def changing_nodes(self) -> Iterator[NodeChanges | None]:
-        """Meanwhile a local cluster replaces a node that dies. Someone else's sees to its own."""
+        """Has a local cluster replace the nodes that die. An attached one does that itself."""
         if (service := self.service) is None:
             yield None
             return
@@ -161,7 +160,8 @@ class ClusterConnection(WorkLocation):
             return None
         if (nodes := self.possible_nodes()) is None:
             return None
-        return next(filter(None, (shortfall(one, nodes) for one in core.pending_requests())), None)
+        reasons = (shortfall(request, nodes) for request in core.pending_requests())
+        return next(filter(None, reasons), None)
 
 
 def referenced_bytes() -> float | None:
@@ -171,11 +171,9 @@ def referenced_bytes() -> float | None:
     return max(0.0, float(total - ray.available_resources().get(_STORE, 0.0)))
 
 
-def node_resources() -> list[dict[str, float]]:
-    return [dict(node["Resources"]) for node in live_nodes()]
-
-
-def described(shape: Shape, address: str, devices: list[str], *, attached: bool = False) -> Cluster:
+def describe_cluster(
+    shape: Shape, address: str, devices: list[str], *, attached: bool = False
+) -> Cluster:
     accelerator: Literal["none", "mock", "logical", "real"] = "none"
     if devices:
         accelerator = "real"

@@ -1,4 +1,4 @@
-"""The devices behind a cluster's GPUs, and the task that consumes batches on one."""
+"""Runs tasks where a cluster's GPUs are: a question about the devices, or a test's consumer."""
 
 import os
 from collections.abc import Callable, Generator, Iterable
@@ -31,24 +31,23 @@ def _gpu_node(resources: Iterable[str]) -> Any:
 
 
 def ask_gpu_node(resources: Iterable[str], question: Callable[[], T]) -> T:
-    """One that also has these resources. It reserves no GPU, as another job may hold them all."""
+    """Asks a node with a GPU and these resources. It reserves none, as others may hold them all."""
     task: Any = ray.remote(question)
-    answer: T = ray.get(
-        task.options(**on_node(_gpu_node(resources)["NodeID"]), runtime_env=SEEING_ALL).remote()
-    )
+    options = on_node(_gpu_node(resources)["NodeID"])
+    answer: T = ray.get(task.options(**options, runtime_env=SEEING_ALL).remote())
     return answer
 
 
 @dataclass(frozen=True)
 class GpuConsumer:
-    """It holds no CPU, which Ray Data needs."""
+    """Draws batches in a task on a GPU. The task holds no CPU, since Ray Data needs those."""
 
     options: dict[str, Any]
     variables: dict[str, str]
 
     @classmethod
     def on(cls, cluster: Cluster, shape: Shape) -> "GpuConsumer":
-        """It reserves its GPU only among other people's jobs, and if that leaves one over.
+        """The consumer reserves its GPU only among other people's jobs, if that leaves one over.
 
         Otherwise it shares one, since the pipeline may ask for them all.
         """
@@ -59,13 +58,12 @@ class GpuConsumer:
         # Ray gives out the first device first.
         last = int(node["Resources"]["GPU"]) - 1
         listed = ask_gpu_node(shape.resources, lambda: os.environ.get(_VISIBLE))
-        return cls(
-            on_node(node["NodeID"]), {_VISIBLE: listed.split(",")[last] if listed else str(last)}
-        )
+        device = listed.split(",")[last] if listed else str(last)
+        return cls(on_node(node["NodeID"]), {_VISIBLE: device})
 
     def consume(self, work: Callable[[], TimedPass]) -> TimedPass:
-        done: TimedPass = ray.get(self._start(_call, work))
-        return done
+        timed_pass: TimedPass = ray.get(self._start(_call, work))
+        return timed_pass
 
     def stream(self, work: Callable[[], Generator[T]]) -> Generator[T]:
         items = self._start(_iterate, work)
@@ -81,8 +79,11 @@ class GpuConsumer:
         return task.remote(work, ray.data.DataContext.get_current(), self.variables)
 
 
-def _call(work: Callable[[], TimedPass], context: Any, variables: dict[str, str]) -> TimedPass:
-    _use_context(context)
+def _call(work: Callable[[], T], context: Any, variables: dict[str, str]) -> T:
+    # A script loads this module, and may set variables for Ray Data before it imports that.
+    from pytest_raytrain.ray_compat.data import set_data_context
+
+    set_data_context(context)
     with environment(variables):
         return work()
 
@@ -90,13 +91,5 @@ def _call(work: Callable[[], TimedPass], context: Any, variables: dict[str, str]
 def _iterate(
     work: Callable[[], Generator[T]], context: Any, variables: dict[str, str]
 ) -> Generator[T]:
-    _use_context(context)
-    with environment(variables):
-        yield from work()
-
-
-def _use_context(context: Any) -> None:
-    # A script loads this module, and may set variables for Ray Data before it imports that.
-    from pytest_raytrain.ray_compat.data import set_data_context
-
-    set_data_context(context)
+    with environment(variables):  # The generator's body runs only once `_call` has returned.
+        yield from _call(work, context, variables)

@@ -1,7 +1,7 @@
-"""One test's Ray job.
+"""Connects each test as a Ray job of its own.
 
-Each test is a Ray job of its own. When the job ends Ray ends its tasks, actors, objects and worker
-processes, so only what was detached is left for us to remove.
+When a job ends, Ray ends its tasks, actors, objects and worker processes. So only what was
+detached is left for us to remove.
 """
 
 import contextlib
@@ -32,7 +32,7 @@ def connected(
     address: str, runtime_env: Mapping[str, Any], job: JobConfig | None = None
 ) -> Iterator[None]:
     threads = set(threading.enumerate())
-    # Ray points this at its own debugger, and leaves it so.
+    # Ray points this variable at its own debugger, and leaves it so.
     debugger = environment({"PYTHONBREAKPOINT": os.environ.get("PYTHONBREAKPOINT")})
     with debugger, _own_data_context(), _quiet("ray", "ray.data"):
         try:
@@ -40,24 +40,20 @@ def connected(
             yield
         finally:
             core.forbid_auto_init(set(threading.enumerate()) - threads)
-            _shut_down()
-
-
-def _shut_down() -> None:
-    # Finalisers of datasets call Ray, so they must run while it is still there.
-    gc.collect()
-    with _keeping_sigterm():
-        ray.shutdown()
+            # Finalisers of datasets call Ray, so they must run while it is still there.
+            gc.collect()
+            with _keeping_sigterm():
+                ray.shutdown()
 
 
 def _init(address: str, runtime_env: Mapping[str, Any], job: JobConfig | None) -> None:
-    # Uses up Ray 2.55's warning about a later release, which `filterwarnings = error` would raise.
+    # This uses up a warning of Ray 2.55, which `filterwarnings = error` would raise.
     log_once("ray_accel_env_var_override_on_zero")
     try:
         with environment(submitted.ADDING_TO_THE_JOB), _keeping_sigterm():
             ray.init(
                 address=address,
-                runtime_env={name: copy.copy(one) for name, one in runtime_env.items()} or None,
+                runtime_env={key: copy.copy(value) for key, value in runtime_env.items()} or None,
                 job_config=job or JobConfig(),
                 logging_level=logging.WARNING,
             )
@@ -81,7 +77,10 @@ def _keeping_sigterm() -> Iterator[None]:
 
 
 def remove_leftovers(*, of_every_job: bool = False) -> bool:
-    """Whether all of them will go. By default only this job's, without Ray's own shared actors."""
+    """Removes detached actors and placement groups, and returns whether all of them will go.
+
+    By default it removes only this job's, and spares the actors that Ray shares between jobs.
+    """
     job = ray.get_runtime_context().get_job_id()
     actors = core.live_actors()
     killed = [
@@ -96,13 +95,13 @@ def remove_leftovers(*, of_every_job: bool = False) -> bool:
 
 @contextlib.contextmanager
 def _own_data_context() -> Iterator[None]:
-    """A copy, so that a conftest's settings hold in every test and a test's own in none other."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # Ray's own, about its own defaults.
+    """Uses a copy, so that a conftest's settings hold in every test, and a test's in no other."""
+    # Ray warns about its own defaults.
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         before = ray.data.DataContext.get_current()
         context = before.copy()
     context.enable_progress_bars = False
-    log_once("ray_data_progress_manager_disabled")  # Uses up the warning that they are off.
+    log_once("ray_data_progress_manager_disabled")  # This uses up the warning about that.
     set_data_context(context)
     try:
         yield
@@ -112,7 +111,7 @@ def _own_data_context() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _quiet(*names: str) -> Iterator[None]:
-    """Twenty lines of routine log for each round would bury the reason for a failure."""
+    """Hides the routine log, whose twenty lines a round would bury the reason for a failure."""
     levels = {logger: logger.level for logger in map(logging.getLogger, names)}
     for logger in levels:
         logger.setLevel(logging.WARNING)

@@ -9,20 +9,23 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pytest_raytrain.cluster import forking, node_changes, worker_stacks
+from pytest_raytrain.cluster import node_changes, worker_stacks
+from pytest_raytrain.cluster.forking import ForkSwitch
 from pytest_raytrain.cluster.shape import WORKER_BYTES, Shape
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.machine import cpu_limit, memory_limit
 from pytest_raytrain.process.service import Service, python_module
+from pytest_raytrain.ray_compat import core
+from pytest_raytrain.ray_compat.forks import DEMAND, LAUNCHER
 
-# One for the whole process, because Ray caches it. It keeps the machine's other users out.
+# The token keeps the machine's other users out. Ray caches it, so all our clusters share one.
 _TOKEN = secrets.token_hex(32)
-# Ray's own share, but of the total: what happens to be free would differ from run to run.
+# Ray takes this share of the free memory. We take it of the total, which is the same in every run.
 _STORE_SHARE = 0.3
 _LARGEST_STORE = 200 * 10**9
-# For pytest, the store and Ray's own processes.
+# This much is left for pytest, the S3 server and Ray's own processes.
 _DRIVER_BYTES = 1500 * 2**20
-# With fewer, a pipeline that has an actor would leave its tasks none.
+# With fewer CPUs, a pipeline that has an actor would leave its tasks none.
 _LEAST_CPUS = 2
 _SHARED = Path("/dev/shm")
 _SMALLEST_SHARED = 2 * 2**30
@@ -51,7 +54,7 @@ def node_arguments(shape: Shape) -> dict[str, Any]:
     room = memory_limit() - (shape.object_store_memory or store) - _DRIVER_BYTES
     cpus = min(int(cpu_limit()), max(_LEAST_CPUS, room // WORKER_BYTES))
     return {
-        "num_cpus": (max(1, cpus // shape.num_nodes) if shape.num_cpus is None else shape.num_cpus),
+        "num_cpus": max(1, cpus // shape.num_nodes) if shape.num_cpus is None else shape.num_cpus,
         "num_gpus": shape.num_gpus,
         "resources": dict(shape.resources),
         "object_store_memory": shape.object_store_memory or store // shape.num_nodes,
@@ -59,12 +62,12 @@ def node_arguments(shape: Shape) -> dict[str, Any]:
 
 
 class Sandbox(NamedTuple):
-    """For a cluster whose workers may write only where a script may."""
+    """Confines a cluster's workers, so that they may write only where a script may."""
 
     folder: Path
     """The cluster's own folder is made in this one."""
     directory: Path
-    """Its workers' working directory."""
+    """The workers start in this directory."""
     confined: Callable[[Sequence[str]], list[str]]
 
 
@@ -77,40 +80,31 @@ class LocalCluster:
         forks: bool = False,
         sandbox: Sandbox | None = None,
     ) -> None:
-        """`forks` says that its first test forks its workers."""
+        """`forks` says whether the cluster's first test will fork its workers."""
         if sys.platform != "linux":
             raise RaytrainError(
                 f"pytest-raytrain starts clusters only on Linux, and this is {sys.platform}. "
                 "Run the tests in a Linux container or virtual machine."
             )
-        self._shape = shape
-        self._node = node_arguments(shape)
+        self._shape, self._node = shape, node_arguments(shape)
         self.service = Service("The Ray cluster", parent=sandbox.folder if sandbox else None)
         folder = self.service.folder
         (folder / "forks").mkdir()
-        self.fork_switch = forking.ForkSwitch(folder / "forks")
-        self._ready = folder / "address"
-        node: dict[str, Any] = dict(self._node)
-        needed = node["object_store_memory"] * shape.num_nodes
+        self._fork_switch = ForkSwitch(folder / "forks" / "on")
+        worker_env = {
+            "HOME": env.get("HOME", str(Path.home())),
+            # We run no dashboard. Ray Train would find another cluster's, hear from it that our
+            # controller does not exist, and take the workers' resources away.
+            "RAY_API_SERVER_ADDRESS": "http://127.0.0.1:0",
+        }
+        node = self._node | {"env_vars": worker_env}
+        needed = self._node["object_store_memory"] * shape.num_nodes
         self.objects_on_disk = _SHARED.exists() and shutil.disk_usage(_SHARED).free < needed
         if self.objects_on_disk:
             node["plasma_directory"] = str(folder)
-        spec = {
-            "num_nodes": shape.num_nodes,
-            "node": node,
-            "launcher": str(forking.LAUNCHER),
-            "ready": str(self._ready),
-            "folder": str(folder),
-            "files": node_changes.FILES,
-            "worker_env": {
-                "HOME": env.get("HOME", str(Path.home())),
-                # We run no dashboard. Ray Train would find another cluster's, hear from it that our
-                # controller does not exist, and take the workers' resources away.
-                "RAY_API_SERVER_ADDRESS": "http://127.0.0.1:0",
-            },
-        }
-        variables = self.fork_switch.variables | (_NO_PRESTART if forks else {})
-        command = python_module("pytest_raytrain.cluster.nodes", json.dumps(spec))
+        variables = self._fork_switch.variables | (_NO_PRESTART if forks else {})
+        arguments = [str(folder), str(shape.num_nodes), json.dumps(node)]
+        command = python_module(f"{__package__}.nodes", *arguments)
         self.service.start(
             sandbox.confined(command) if sandbox else command,
             _environment(env, shape, folder) | variables,
@@ -119,9 +113,14 @@ class LocalCluster:
 
     @cached_property
     def address(self) -> str:
-        """It waits until the nodes are up."""
-        ready = self._ready
-        return self.service.wait_until(lambda: ready.read_text() if ready.exists() else None)
+        """Waits until the nodes are up."""
+        file = self.service.folder / node_changes.ADDRESS
+        return self.service.wait_until(lambda: file.read_text() if file.exists() else None)
+
+    def set_forking(self, *, on: bool) -> ForkSwitch | None:
+        """Returns the switch if the workers that start from now on will be forks."""
+        self._fork_switch.turn(on=on)
+        return self._fork_switch if on and core.launched_by(LAUNCHER) else None
 
     def serves(self, shape: Shape) -> bool:
         return (
@@ -134,10 +133,9 @@ class LocalCluster:
 
 def job_for(runtime_env: Mapping[str, Any]) -> Any:
     """The workers import what the driver can, unless the runtime_env brings code of its own."""
-    from pytest_raytrain.ray_compat.core import job_with_path
-
-    own_code = {"working_dir", "py_modules", "pip", "uv", "conda"} & runtime_env.keys()
-    return job_with_path([] if own_code else [str(Path(folder).absolute()) for folder in sys.path])
+    if {"working_dir", "py_modules", "pip", "uv", "conda"} & runtime_env.keys():
+        return core.job_with_path([])
+    return core.job_with_path([str(Path(folder).absolute()) for folder in sys.path])
 
 
 def preloading(env: Mapping[str, str], *modules: str) -> dict[str, str]:
@@ -155,7 +153,7 @@ def home_without_look_ups(folder: Path, env: Mapping[str, str]) -> dict[str, str
 
 
 def on_loopback(env: Mapping[str, str], folder: Path) -> dict[str, str | None]:
-    """For a process that starts or joins a local cluster. None stands for no such variable."""
+    """Returns the environment in which to start or join a local cluster. None means unset."""
     return {
         "GLOO_SOCKET_IFNAME": "lo",
         "NCCL_SOCKET_IFNAME": "lo",
@@ -173,12 +171,12 @@ def _environment(env: Mapping[str, str], shape: Shape, folder: Path) -> dict[str
     changed = {
         **on_loopback(env, folder),
         **home_without_look_ups(folder, env),
-        **preloading(env, forking.DEMAND, "pytest_raytrain.ray_compat.without_dashboard"),
+        **preloading(env, DEMAND, "pytest_raytrain.ray_compat.without_dashboard"),
         "RAY_OVERRIDE_RESOURCES": None,
-        # Or ray.init waits for the node's first workers, and forever if they crash as they start.
+        # Otherwise ray.init waits for the first workers, and forever if they crash as they start.
         "RAY_prestart_worker_first_driver": "0",
     }
     if shape.num_gpus and not shape.cuda:
-        # Ray refuses more logical GPUs than this lists.
+        # Ray refuses more logical GPUs than this variable lists.
         changed["CUDA_VISIBLE_DEVICES"] = None
     return {name: value for name, value in changed.items() if value is not None}

@@ -10,32 +10,27 @@ from pathlib import Path
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.process.clock import monotonic
 
+ADDRESS = "address"
+"""The cluster writes this file once its nodes are up."""
 REPLACING = "replacing"
 """While the folder has this file, a node that dies is replaced. Otherwise it ends the cluster."""
 JOIN, RESTORE = "join-", "restore"
-"""Requests, which are removed once they have been carried out."""
+"""These files are requests, which are removed once they have been carried out."""
 LOST, DRAINING = "lost-", "draining-"
-"""With a node's id: it is not to be replaced, or will never take work again."""
-FILES = {
-    "replacing": REPLACING,
-    "join": JOIN,
-    "restore": RESTORE,
-    "lost": LOST,
-    "draining": DRAINING,
-}
+"""A node's id follows. A lost node is not replaced, and a draining one takes no more work."""
 
 _RESTORE_S = 120
 
 
 @dataclass(frozen=True)
 class NodeChanges:
-    """Any process of the cluster may hold one."""
+    """Any process of the cluster may make these requests."""
 
     folder: Path
 
     @contextlib.contextmanager
     def allowed(self, is_running: Callable[[], bool]) -> Iterator[None]:
-        """Afterwards the cluster has as many sound nodes as before."""
+        """Lets nodes come and go. Afterwards the cluster has as many sound nodes as before."""
         (self.folder / REPLACING).touch()
         try:
             yield
@@ -43,10 +38,10 @@ class NodeChanges:
             request, end = self.folder / RESTORE, monotonic() + _RESTORE_S
             if is_running():
                 request.touch()
-                while request.exists() and is_running():
-                    if monotonic() > end:
-                        raise RaytrainError(f"The cluster was not whole again in {_RESTORE_S} s.")
-                    time.sleep(0.05)
+            while request.exists() and is_running():
+                if monotonic() > end:
+                    raise RaytrainError(f"The cluster was not whole again in {_RESTORE_S} s.")
+                time.sleep(0.05)
             (self.folder / REPLACING).unlink(missing_ok=True)
 
     def add(self) -> None:

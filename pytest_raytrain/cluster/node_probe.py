@@ -1,4 +1,4 @@
-"""Reading the machines of an attached cluster, where the work is done."""
+"""Reads the machines of an attached cluster, where the work is done."""
 
 import os
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import psutil
 import ray
 
 from pytest_raytrain.cluster.gpus import SEEING_ALL
-from pytest_raytrain.cluster.on_node import NodeActors, live_nodes, on_node
+from pytest_raytrain.cluster.on_node import ask_actors, live_nodes, on_node
 from pytest_raytrain.measure.instruments import Instrument, Readings
 from pytest_raytrain.measure.instruments.sampler import Sampler
 from pytest_raytrain.measure.machine import local_facts
@@ -17,57 +17,55 @@ from pytest_raytrain.model.measurement import Reading
 
 
 def _working_nodes() -> list[dict[str, Any]]:
-    """A head without CPUs or GPUs does none of the work."""
+    """Leaves out a head without CPUs or GPUs, which does none of the work."""
     alive = live_nodes()
     return [node for node in alive if {"CPU", "GPU"} & node["Resources"].keys()] or alive
 
 
 def node_facts() -> list[dict[str, str]]:
     nodes = _working_nodes()
-    facts = ray.get(
-        [ray.remote(local_facts).options(**on_node(node["NodeID"])).remote() for node in nodes]
-    )
+    asked = [ray.remote(local_facts).options(**on_node(node["NodeID"])).remote() for node in nodes]
     return [
-        found | {"ray_cpus": f"{node['Resources'].get('CPU', 0):g}"}
-        for found, node in zip(facts, nodes, strict=True)
+        facts | {"ray_cpus": f"{node['Resources'].get('CPU', 0):g}"}
+        for facts, node in zip(ray.get(asked), nodes, strict=True)
     ]
 
 
 class _NodeSampler(Sampler):
     def __init__(self, driver: tuple[int, float]) -> None:
-        # Ours is the driver, if it is here, and Ray: several nodes may share one machine.
-        super().__init__(
-            [os.getppid()]
-            + [
-                process.pid
-                for process in psutil.process_iter(["name", "create_time"])
-                if process.info["name"] in ("raylet", "gcs_server")
-                or (process.pid, process.info["create_time"]) == driver
-            ]
-        )
+        # Several nodes may share one machine, so all of Ray counts as ours, and the driver too.
+        roots = [
+            process.pid
+            for process in psutil.process_iter(["name", "create_time"])
+            if process.info["name"] in ("raylet", "gcs_server")
+            or (process.pid, process.info["create_time"]) == driver
+        ]
+        super().__init__([os.getppid(), *roots])
 
 
 class NodeProbe(Instrument):
     def __init__(self, *, gpus: bool) -> None:
         driver = (os.getpid(), psutil.Process().create_time())
-        sampler = ray.remote(runtime_env=SEEING_ALL if gpus else {})(_NodeSampler)
+        sampler: Any = ray.remote(runtime_env=SEEING_ALL if gpus else {})(_NodeSampler)
         nodes = [node["NodeID"] for node in _working_nodes()]
-        self._samplers = NodeActors(nodes, sampler, lambda _: [driver])
+        self._samplers = [sampler.options(**on_node(node)).remote(driver) for node in nodes]
         if gpus:
-            self._samplers.ask("watch_gpus")
+            ask_actors(self._samplers, "watch_gpus")
 
     def start(self) -> None:
-        self._samplers.ask("start")
+        ask_actors(self._samplers, "start")
 
     def stop(self, rounds: int = 1) -> Readings:
-        return Readings(combine([Reading(**fields) for fields in self._samplers.ask("stop")]))
+        answers = ask_actors(self._samplers, "stop")
+        return Readings(combine([Reading(**fields) for fields in answers]))
 
     def close(self) -> None:
-        self._samplers.close()
+        for sampler in self._samplers:
+            ray.kill(sampler)
 
 
 def combine(readings: Sequence[Reading]) -> Reading | None:
-    """The typical node, each weighted by how much of the work it did; and the peaks of any."""
+    """Returns the mean of the nodes, each weighted by the work that it did, with their peaks."""
     if not readings:
         return None
     weights = [reading.own + 0.01 for reading in readings]
@@ -76,10 +74,13 @@ def combine(readings: Sequence[Reading]) -> Reading | None:
         name: round(fmean([getattr(reading, name) or 0 for reading in readings], weights), 3)
         for name in ("cpus", "own", "busiest", "others", "steal", "waited")
     }
-    probes = {name: fmean([r.probes[name] for r in readings], weights) for name in shared}
-    most: dict[str, Any] = {
-        name: max((v for one in readings if (v := getattr(one, name)) is not None), default=None)
+    probes = {name: fmean([node.probes[name] for node in readings], weights) for name in shared}
+
+    def known(name: str) -> list[Any]:
+        return [value for reading in readings if (value := getattr(reading, name)) is not None]
+
+    peaks: dict[str, Any] = {
+        name: max(known(name), default=None)
         for name in ("memory", "gpu", "gpu_memory", "gpu_unread", "coarse")
     }
-    known = (reading.gpu_least for reading in readings if reading.gpu_least is not None)
-    return Reading(probes=probes, gpu_least=min(known, default=None), **most, **cores)
+    return Reading(probes=probes, gpu_least=min(known("gpu_least"), default=None), **peaks, **cores)

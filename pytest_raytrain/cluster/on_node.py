@@ -1,7 +1,7 @@
-"""Finding a node, and running a small task or actor on it."""
+"""Finds nodes, and runs a small task or actor on a chosen one."""
 
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import ray
@@ -9,30 +9,23 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 
 def live_nodes() -> list[dict[str, Any]]:
-    """`ray.nodes()` also lists those that have died."""
     return [node for node in ray.nodes() if node["Alive"]]
 
 
+def node_resources() -> list[dict[str, float]]:
+    return [dict(node["Resources"]) for node in live_nodes()]
+
+
 def on_node(node_id: str) -> dict[str, Any]:
-    """Ray's options for it."""
+    """Returns Ray's options for a task or an actor that runs on that node and reserves no CPU."""
     strategy = NodeAffinitySchedulingStrategy(node_id, soft=False)
     return {"num_cpus": 0, "scheduling_strategy": strategy}
 
 
-class NodeActors:
-    """An actor on each of some nodes. A node that has gone costs only its own answer."""
-
-    def __init__(self, nodes: Iterable[str], actor: Any, arguments: Callable[[str], Any]) -> None:
-        """`arguments` gives those of the actor for a node's id."""
-        self._actors = [actor.options(**on_node(node)).remote(*arguments(node)) for node in nodes]
-
-    def ask(self, method: str) -> list[Any]:
-        answers = []
-        for answer in [getattr(actor, method).remote() for actor in self._actors]:
-            with contextlib.suppress(ray.exceptions.RayActorError):
-                answers.append(ray.get(answer))
-        return answers
-
-    def close(self) -> None:
-        for actor in self._actors:
-            ray.kill(actor)
+def ask_actors(actors: Iterable[Any], method: str) -> list[Any]:
+    """Calls a method of all the actors. An actor whose node has gone gives no answer."""
+    answers = []
+    for answer in [getattr(actor, method).remote() for actor in actors]:
+        with contextlib.suppress(ray.exceptions.RayActorError):
+            answers.append(ray.get(answer))
+    return answers

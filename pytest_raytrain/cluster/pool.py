@@ -1,20 +1,19 @@
 """Gives each test the cluster it asks for, and keeps a local one running between tests."""
 
-import contextlib
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import ray
 
-from pytest_raytrain.cluster import attach, growth
-from pytest_raytrain.cluster.connection import ClusterConnection, described, node_resources
+from pytest_raytrain.cluster import attach, promise
+from pytest_raytrain.cluster.connection import ClusterConnection, describe_cluster
 from pytest_raytrain.cluster.demand import totals
-from pytest_raytrain.cluster.forking import LAUNCHER
-from pytest_raytrain.cluster.gpus import ask_gpu_node
 from pytest_raytrain.cluster.job import connected, remove_leftovers
 from pytest_raytrain.cluster.local import DRIVER_ENV, LocalCluster, job_for
-from pytest_raytrain.cluster.shape import Shape, cuda_devices, why_no_cuda
+from pytest_raytrain.cluster.on_node import node_resources
+from pytest_raytrain.cluster.shape import Shape, cuda_devices
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.environment import environment
@@ -33,85 +32,77 @@ class ClusterPool:
         timeout_s: float,
         root: Path | None = None,
     ) -> None:
-        """`env` is for the workers, and fixed now so that no test's changes outlive it.
-
-        An attached cluster is sent the modules under `root`.
-        """
-        self._root = root
-        self._address = address
+        """An attached cluster is sent the modules under `root`."""
+        self._address, self._timeout_s, self._root = address, timeout_s, root
         self._env = dict(env)
-        self._timeout_s = timeout_s
+        """The workers' environment is a copy, so that no test's changes outlive that test."""
         self._local: LocalCluster | None = None
         self._refusals: dict[str, str] = {}
-        """By shape, so that only the first test waits for nodes that do not come."""
+        """Each shape's error is kept, so that only one test waits for nodes that do not come."""
 
     def start_early(self, shape: Shape, *, forks: bool) -> None:
-        """It does not wait, so that other things can start meanwhile."""
+        """Starts a local cluster without waiting, so that other things can start meanwhile."""
         self._local = self._local or LocalCluster(shape, self._env, forks=forks)
 
     def wait_for_cluster(self) -> str | None:
-        """Returns the address of the local one, if there is one."""
+        """Returns the address of the local cluster, if there is one."""
         return self._local.address if self._local else None
 
     def use_environment(self, env: Mapping[str, str]) -> None:
-        """A cluster that was started early with another is of no use."""
+        """Stops a cluster that was started early with another environment."""
         if env != self._env:
             self.close()
             self._env = dict(env)
 
     def connect(
         self, shape: Shape, *, forks: bool = False
-    ) -> contextlib.AbstractContextManager[ClusterConnection]:
+    ) -> AbstractContextManager[ClusterConnection]:
         """With `forks`, a local cluster forks its workers, except where their start is timed."""
         if ray.is_initialized():
             raise RaytrainError(
                 "Ray is already connected, so the cluster fixture cannot connect it. Call "
                 "ray.shutdown() where it was started; note that making a Dataset starts it too."
             )
-        return self._attach(shape, self._address) if self._address else self._own(shape, forks)
+        if self._address:
+            return self._attach(shape, self._address)
+        return self._connect_locally(shape, forks=forks)
 
     def close(self) -> None:
         if self._local is not None:
             self._local.service.stop()
             self._local = None
 
-    @contextlib.contextmanager
-    def _own(self, shape: Shape, forks: bool) -> Iterator[ClusterConnection]:
-        with contextlib.ExitStack() as stack:
+    @contextmanager
+    def _connect_locally(self, shape: Shape, *, forks: bool) -> Iterator[ClusterConnection]:
+        with ExitStack() as stack:
             stack.callback(core.reload_credentials)
             stack.enter_context(environment(DRIVER_ENV))
             stack.enter_context(core.loopback_only())
             core.reload_credentials()
             if shape.fresh:
                 stack.callback(self.close)
-            local = self._reuse_or_start(shape, stack, forks)
+            local = self._reuse_or_start(shape, stack, forks=forks)
             devices = cuda_devices() if shape.cuda else []
             try:
-                local.fork_switch.turn(on=forks)
-                forks = forks and bool(core.launched_by(str(LAUNCHER)))
-                cluster = described(shape, local.address, devices)
                 yield ClusterConnection(
-                    shape,
-                    cluster,
-                    devices,
-                    local.service,
-                    local.service.folder,
-                    local.objects_on_disk,
-                    fork_switch=local.fork_switch if forks else None,
+                    shape=shape,
+                    cluster=describe_cluster(shape, local.address, devices),
+                    devices=devices,
+                    service=local.service,
+                    folder=local.service.folder,
+                    objects_on_disk=local.objects_on_disk,
+                    fork_switch=local.set_forking(on=forks),
                 )
             finally:
-                local.fork_switch.turn(on=False)
-                if ray.is_initialized() and local.service.failure() is None:
-                    stop_pipelines()
-                    remove_leftovers()
+                local.set_forking(on=False)
+                if local.service.failure() is None:
+                    _clean_up_job()
 
-    def _reuse_or_start(
-        self, shape: Shape, stack: contextlib.ExitStack, forks: bool
-    ) -> LocalCluster:
-        """To the running cluster if it fits and has come back to rest, or else to a new one."""
+    def _reuse_or_start(self, shape: Shape, stack: ExitStack, *, forks: bool) -> LocalCluster:
+        """Connects to the running cluster if it fits and becomes idle, or else to a new one."""
         if self._local is not None and self._local.serves(shape):
-            # It may be dying at this very moment.
-            with contextlib.suppress(RaytrainError), contextlib.ExitStack() as attempt:
+            # The cluster may be dying at this very moment.
+            with suppress(RaytrainError), ExitStack() as attempt:
                 attempt.enter_context(_connected(self._local, shape))
                 # Ray Data's own actors remember earlier datasets, so they go too.
                 if remove_leftovers(of_every_job=True) and _becomes_idle(shape.num_nodes):
@@ -122,56 +113,40 @@ class ClusterPool:
         stack.enter_context(_connected(self._local, shape))
         return self._local
 
-    @contextlib.contextmanager
+    @contextmanager
     def _attach(self, shape: Shape, address: str) -> Iterator[ClusterConnection]:
         if shape.fresh:
             raise RaytrainError("This test needs a fresh cluster, which --raytrain-address is not.")
         attach.check_reachable(address)
-        with contextlib.ExitStack() as stack:
+        with ExitStack() as stack:
             with watch(deadline(self._timeout_s, f"Attaching to {address}")):
                 runtime_env = attach.for_workers(shape.runtime_env, self._root)
                 stack.enter_context(connected(address, runtime_env))
-            self._wait_for_promise(shape, address)
+            self._wait_for_nodes(shape, address)
             with watch(deadline(self._timeout_s, f"Reading the GPUs at {address}")):
-                devices = (
-                    ask_gpu_node(shape.resources, cuda_devices)
-                    if shape.kind in ("gpu", "a100")
-                    else []
-                )
-                if shape.cuda and not devices:
-                    raise RaytrainError(
-                        f"The cluster at {address} has GPU resources, but on that node "
-                        f"{ask_gpu_node((), why_no_cuda)}. To run without one, use --mock-gpu."
-                    )
-            if shape.kind == "a100" and not all("A100" in name for name in devices):
-                devices = []
-            try:
-                yield ClusterConnection(
-                    shape,
-                    described(shape, address, devices, attached=True),
-                    devices,
-                    None,
-                )
-            finally:
-                if ray.is_initialized():
-                    stop_pipelines()
-                    remove_leftovers()
+                devices = promise.real_gpus(shape, address)
+            stack.callback(_clean_up_job)
+            cluster = describe_cluster(shape, address, devices, attached=True)
+            yield ClusterConnection(shape=shape, cluster=cluster, devices=devices)
 
-    def _wait_for_promise(self, shape: Shape, address: str) -> None:
-        def lack() -> str | None:
-            return attach.broken_promise(shape, address, node_resources())
-
-        if shape.label in self._refusals and lack():
+    def _wait_for_nodes(self, shape: Shape, address: str) -> None:
+        if shape.label in self._refusals and promise.missing_nodes(shape, address):
             raise RaytrainError(self._refusals[shape.label])
         try:
-            growth.wait_for(attach.requested_nodes(shape), lack, self._timeout_s)
+            promise.wait_for_nodes(shape, address, self._timeout_s)
         except RaytrainError as error:
             self._refusals[shape.label] = str(error)
             raise
 
 
-def _connected(local: LocalCluster, shape: Shape) -> contextlib.AbstractContextManager[None]:
+def _connected(local: LocalCluster, shape: Shape) -> AbstractContextManager[None]:
     return connected(local.address, shape.runtime_env, job_for(shape.runtime_env))
+
+
+def _clean_up_job() -> None:
+    if ray.is_initialized():
+        stop_pipelines()
+        remove_leftovers()
 
 
 def _becomes_idle(num_nodes: int) -> bool:
@@ -179,7 +154,8 @@ def _becomes_idle(num_nodes: int) -> bool:
     while len(nodes := node_resources()) == num_nodes and monotonic() < end:
         free, total = ray.available_resources(), totals(nodes)
         del total["object_store_memory"]
-        if not core.live_actors() and all(free.get(k, 0) >= v for k, v in total.items()):
+        is_all_free = all(free.get(name, 0) >= amount for name, amount in total.items())
+        if is_all_free and not core.live_actors():
             return True
         time.sleep(0.05)
     return False

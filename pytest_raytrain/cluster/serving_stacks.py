@@ -1,4 +1,4 @@
-"""Each Ray worker imports this as it starts."""
+"""Each Ray worker imports this module as it starts, so that it can be asked where it is."""
 
 from pytest_raytrain.cluster import worker_stacks
 

@@ -11,19 +11,19 @@ from pytest_raytrain.text import digest
 
 MOCK_GPU = "MOCK_GPU"
 A100 = "accelerator_type:A100"
-# What a worker holds once it has imported Ray Data and torch.
+# A worker holds this much once it has imported Ray Data and torch.
 WORKER_BYTES = 480 * 2**20
 _LOGICAL_GPUS = 4
-_SMALLEST_STORE = 80 * 2**20
+_SMALLEST = {"num_cpus": 0, "num_gpus": 0, "num_nodes": 1, "object_store_memory": 80 * 2**20}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Shape:
-    """Counts and resources are for each node."""
+    """The counts and the resources are those of each node."""
 
     kind: str
     num_cpus: int | None = None
-    """None shares out the machine's real cores: more than those makes a pipeline slow and jumpy."""
+    """None shares out the machine's real cores. With more, a pipeline is slow and unsteady."""
     num_gpus: int = 0
     resources: Mapping[str, float] = field(default_factory=dict)
     num_nodes: int = 1
@@ -31,11 +31,10 @@ class Shape:
     runtime_env: Mapping[str, Any] = field(default_factory=dict)
     fresh: bool = False
     cuda: bool = False
-    """Whether the GPUs are real."""
+    """This is true if the GPUs are real."""
 
     def __post_init__(self) -> None:
-        least = {"num_cpus": 0, "num_gpus": 0, "num_nodes": 1}
-        for name, smallest in (least | {"object_store_memory": _SMALLEST_STORE}).items():
+        for name, smallest in _SMALLEST.items():
             value = getattr(self, name)
             if value is None and name in ("num_cpus", "object_store_memory"):
                 continue
@@ -51,11 +50,12 @@ class Shape:
 
     @property
     def label(self) -> str:
-        """Its part of a baseline's key. A runtime_env holds paths and versions, so is left out."""
+        """This is part of a baseline's key. It leaves out the runtime_env, which holds paths."""
         if self.kind != "custom":
             return self.kind
         sizes = [self.num_cpus, self.num_gpus, self.num_nodes, self.object_store_memory]
-        return f"custom-{digest([sizes, {k: float(v) for k, v in self.resources.items()}], 6)}"
+        resources = {name: float(amount) for name, amount in self.resources.items()}
+        return f"custom-{digest([sizes, resources], 6)}"
 
 
 def cuda_devices() -> list[str]:
@@ -67,20 +67,20 @@ def cuda_devices() -> list[str]:
 
 
 def why_no_cuda() -> str:
-    """With torch's own reason, such as a driver that is too old for this build."""
+    """Gives torch's own reason, such as a driver that is too old for this build."""
     import torch
 
-    said = f"PyTorch {torch.__version__} finds no CUDA device"
+    finding = f"PyTorch {torch.__version__} finds no CUDA device"
     try:
         with warnings.catch_warnings(action="ignore"):
             torch.cuda.init()  # type: ignore[no-untyped-call]
     except (AssertionError, RuntimeError) as error:
-        return f"{said} ({' '.join(str(error).split()).rstrip('.')})"
-    return said
+        return f"{finding} ({' '.join(str(error).split()).rstrip('.')})"
+    return finding
 
 
 def local_shape(kind: str) -> Shape:
-    """A named kind of cluster, on this machine's devices."""
+    """Returns the shape of a named kind of cluster on this machine's devices."""
     if kind == "cpu":
         return Shape(kind=kind)
     if kind == "mock-gpu":
@@ -94,8 +94,7 @@ def local_shape(kind: str) -> Shape:
 
 
 def promised_shape(kind: str) -> Shape:
-    """The least that someone else's cluster must have to pass as this kind."""
+    """Returns the least that someone else's cluster must have to pass as this kind."""
     resources = {"mock-gpu": {MOCK_GPU: 1.0}, "a100": {A100: 0.001}}.get(kind, {})
-    return Shape(
-        kind=kind, num_gpus=int(kind in ("gpu", "a100")), resources=resources, cuda=kind == "gpu"
-    )
+    num_gpus = 1 if kind in ("gpu", "a100") else 0
+    return Shape(kind=kind, num_gpus=num_gpus, resources=resources, cuda=kind == "gpu")

@@ -1,4 +1,4 @@
-"""What `ray job submit` has arranged for this process. Imports no Ray."""
+"""Reads what `ray job submit` has arranged for this process, without importing Ray."""
 
 import json
 import os
@@ -26,10 +26,11 @@ def job_name() -> str | None:
 
 
 def temporary_copy(path: Path) -> Path | None:
-    """Ray's copy of the job's --working-dir, if the path lies in one."""
-    return next((one for one in path.resolve().parents if one.parts[-3:-1] == _COPIES), None)
+    """Returns Ray's copy of the job's --working-dir, if the path lies in one."""
+    copies = (folder for folder in path.resolve().parents if folder.parts[-3:-1] == _COPIES)
+    return next(copies, None)
 
 
 def log_folder(copy: Path) -> Path:
-    """The node's, which `ray logs` and the dashboard serve."""
+    """Returns the node's folder of logs, which `ray logs` and the dashboard serve."""
     return copy.parents[len(_COPIES)] / "logs"

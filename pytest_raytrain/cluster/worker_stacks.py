@@ -1,16 +1,19 @@
-"""Where the processes of this Ray job are, on every node."""
+"""Reads the stacks of this Ray job's processes on every node, for a hang or for a profile."""
 
 import contextlib
 import importlib
 import pkgutil
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import ray
 
 from pytest_raytrain.cluster import submitted
-from pytest_raytrain.cluster.on_node import live_nodes, on_node
+from pytest_raytrain.cluster.on_node import ask_actors, live_nodes, on_node
 from pytest_raytrain.process import stacks
+from pytest_raytrain.process.stack_collector import StackCollector
+from pytest_raytrain.process.stack_samples import Sample
 
 WATCHING = [f"{__package__}.serving_stacks", "pytest_raytrain.ray_compat.datasets.posting_worker"]
 """Each worker imports these modules as it starts."""
@@ -19,44 +22,46 @@ _ANSWER_S = 30
 _NAME_LENGTH = 24
 
 
-def served_as(node_id: str) -> str:
-    """A socket's name must be short."""
+def socket_name(node_id: str) -> str:
+    """Returns a node's part in the names of its workers' sockets, which must be short."""
     return node_id[:_NAME_LENGTH]
 
 
 def nodes_here_and_elsewhere() -> tuple[list[str], list[str]]:
-    """The ids of the nodes on this machine, and of the others."""
-    address, alive = ray.util.get_node_ip_address(), live_nodes()
-    here = [one["NodeID"] for one in alive if one["NodeManagerAddress"] == address]
-    return here, [one["NodeID"] for one in alive if one["NodeID"] not in here]
+    """Returns the ids of the nodes on this machine, and the ids of the others."""
+    address, nodes = ray.util.get_node_ip_address(), live_nodes()
+    here = [node["NodeID"] for node in nodes if node["NodeManagerAddress"] == address]
+    return here, [node["NodeID"] for node in nodes if node["NodeID"] not in here]
 
 
 def serve() -> None:
-    """In a worker."""
+    """Makes this worker answer questions about its stacks."""
     node = ray.get_runtime_context().get_node_id()
     with contextlib.suppress(OSError):  # A sandbox may forbid the socket.
-        stacks.serve(served_as(node), lambda: ray.get_runtime_context().get_job_id())
+        stacks.serve(socket_name(node), lambda: ray.get_runtime_context().get_job_id())
 
 
-def with_serving(runtime_env: Mapping[str, Any]) -> dict[str, Any]:
-    """For an attached cluster. A local one preloads `serving_stacks`, which needs no hook."""
+def with_setup_hook(runtime_env: Mapping[str, Any]) -> dict[str, Any]:
+    """Has an attached cluster's workers import `WATCHING`, which a local cluster preloads."""
     if _HOOK in submitted.runtime_env():
-        return dict(runtime_env)  # Ray takes only one, and the submitted job's is already set up.
-    own: str | Callable[[], object] | None = runtime_env.get(_HOOK)
+        return dict(runtime_env)  # Ray takes one hook, and the submitted job's is already set up.
+    users_hook: str | Callable[[], object] | None = runtime_env.get(_HOOK)
 
-    def serve_and_set_up() -> None:
-        # It travels by value, since a task's own runtime_env may leave this package out.
+    def set_up() -> None:
+        # This function travels by value, since a task's runtime_env may leave this package out.
         with contextlib.suppress(ImportError):
             for module in WATCHING:
                 importlib.import_module(module)
-        if own:
-            (pkgutil.resolve_name(own) if isinstance(own, str) else own)()
+        if isinstance(users_hook, str):
+            pkgutil.resolve_name(users_hook)()
+        elif users_hook:
+            users_hook()
 
-    return {**runtime_env, _HOOK: serve_and_set_up}
+    return {**runtime_env, _HOOK: set_up}
 
 
 def of_this_job() -> list[stacks.Whereabouts]:
-    """It takes a few seconds. A node that does not answer is left out."""
+    """Asks each process where it is, which takes seconds. A silent node is left out."""
     try:
         return _ask_every_node() if ray.is_initialized() else []
     except Exception:  # The deadline must hold, whatever state the cluster is in.
@@ -64,11 +69,37 @@ def of_this_job() -> list[stacks.Whereabouts]:
 
 
 def _ask_every_node() -> list[stacks.Whereabouts]:
-    job, (here, elsewhere) = ray.get_runtime_context().get_job_id(), nodes_here_and_elsewhere()
+    here, elsewhere = nodes_here_and_elsewhere()
     task: Any = ray.remote(max_retries=0)(stacks.ask_all)
-    asked = [task.options(**on_node(node)).remote([served_as(node)]) for node in elsewhere]
-    found = stacks.ask_all([served_as(node) for node in here])
+    asked = [task.options(**on_node(node)).remote([socket_name(node)]) for node in elsewhere]
+    processes = stacks.ask_all([socket_name(node) for node in here])
     for answer in ray.wait(asked, num_returns=len(asked), timeout=_ANSWER_S)[0] if asked else ():
         with contextlib.suppress(ray.exceptions.RayError):
-            found += ray.get(answer)
-    return [one for one in found if one.job == job or not one.answered]
+            processes += ray.get(answer)
+    job = ray.get_runtime_context().get_job_id()
+    return [process for process in processes if process.job == job or not process.answered]
+
+
+class WorkerSamples:
+    """Collects the samples of this process and of this job's workers."""
+
+    def __init__(self) -> None:
+        job = ray.get_runtime_context().get_job_id()
+        here, elsewhere = nodes_here_and_elsewhere()
+        collector: Any = ray.remote(StackCollector)
+        self._elsewhere = [
+            collector.options(**on_node(node)).remote([socket_name(node)], job)
+            for node in elsewhere
+        ]
+        self._here = StackCollector([socket_name(node) for node in here], job, own=True)
+
+    def take(self) -> Mapping[Sample, float]:
+        total = Counter[Sample]()
+        for samples in [self._here.take(), *ask_actors(self._elsewhere, "take")]:
+            total.update(samples)
+        return total
+
+    def close(self) -> None:
+        self._here.close()
+        for collector in self._elsewhere:
+            ray.kill(collector)

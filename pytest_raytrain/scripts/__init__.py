@@ -1,1 +1,1 @@
-"""Measuring a script as it is."""
+"""Measures a script without any edit to it."""

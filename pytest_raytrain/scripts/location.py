@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from pytest_raytrain.measure.instruments import Instrument
@@ -35,19 +35,20 @@ class ScriptLocation(WorkLocation):
     def instruments(self) -> list[Instrument]:
         connection = self._stage.host.connection
         store = ObjectStoreUse(
-            lambda: self._progress.referenced_bytes, lambda: self._progress.store_totals, bool
+            referenced_bytes=lambda: self._progress.referenced_bytes,
+            totals=lambda: self._progress.store_totals,
+            may_spill=lambda held_bytes: held_bytes > 0,
         )
         # A script that starts its own cluster has whichever GPUs the machine has.
-        return [store, connection.probe() if connection else LocalProbe(gpus=_has_gpus())]
+        has_gpus = Path("/dev/nvidiactl").exists()
+        return [store, connection.probe() if connection else LocalProbe(gpus=has_gpus)]
 
     def prepare_workers(self) -> bool:
         return self._stage.fork_switch is not None
 
-    @contextlib.contextmanager
-    def fresh_workers(self) -> Iterator[None]:
+    def fresh_workers(self) -> contextlib.AbstractContextManager[None]:
         switch = self._stage.fork_switch
-        with switch.off() if switch else contextlib.nullcontext():
-            yield
+        return switch.off() if switch else contextlib.nullcontext()
 
     def collector(self) -> Collector:
         self.is_profiling = True
@@ -75,7 +76,3 @@ class ScriptLocation(WorkLocation):
         if place := self._progress.place:
             text += f"\nThe script was at {place[0]}:{place[1]}."
         return text
-
-
-def _has_gpus() -> bool:
-    return Path("/dev/nvidiactl").exists()

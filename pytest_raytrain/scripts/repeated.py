@@ -1,4 +1,4 @@
-"""A script as a source of rounds: those of its fit, of its one long job, or else its whole runs.
+"""Makes rounds of a script: those of its fit, of its one long job, or else its whole runs.
 
 Its first run shows which of those it is, and then goes on as the start of the measurement.
 """
@@ -51,7 +51,7 @@ _FINISHING_S = 60
 
 @dataclass(frozen=True, kw_only=True)
 class Measuring:
-    """What the test has said of how its script is measured."""
+    """Holds what the test has said of how its script is measured."""
 
     count: jobs.Count
     train_s: float | None
@@ -70,21 +70,21 @@ class RepeatedScript:
             warms_up_workers=how.train_s is None,
             count=_pickled(how.count),
         )
-        self._present = contextlib.ExitStack()
+        self._current_run = contextlib.ExitStack()
         self._first: RunningScript | None = None
-        """The run that showed the kind, until the measurement has taken it over."""
+        """This is the run that showed the kind, until the measurement has taken it over."""
         self._early_stretches: list[Stretch] = []
         self._has_told_of_a_refusal = False
 
     def close(self) -> None:
-        self._present.close()
+        self._current_run.close()
 
     def kind_and_source(self) -> tuple[str, Source]:
         host, how = self._stage.host, self._how
         harness = Harness(timeout_s=host.timeout_s, give_up=host.give_up, location=self.location)
         self._launch = replace(self._launch, cutting=self._cutting())
         run = self._first = self._start(harness)
-        waiting = partial(run.wait_for, FitBegins, IsLong, each=self._keep_stretch)
+        waiting = partial(run.wait_for, FitBegins, IsLong, meanwhile=self._keep_stretch)
         sign = harness.within_deadline(self._name, waiting)
         if isinstance(sign, FitBegins):
             if not (how.count is None or callable(how.count) or jobs.is_by_input(how.count)):
@@ -105,22 +105,23 @@ class RepeatedScript:
         if how.steady:
             check_steady_count(how.count)
             return "always"
-        # What a real write leaves half done, nothing could put back.
+        # Nothing could repair a real write that was ended half done.
         if how.steady is False or how.writes_for_real:
             return "never"
         # A job that is cut has not read all its input, which is what the test has asked to count.
         if self._stage.host.is_a_test and not (how.count is None or callable(how.count)):
             return "never"
         # A job near the limit would otherwise be long in one run and short in the next.
-        kind = self._stage.host.earlier_kind()
-        return "if long" if kind is None else "always" if kind == STEADY_JOB else "never"
+        if (kind := self._stage.host.earlier_kind()) is None:
+            return "if long"
+        return "always" if kind == STEADY_JOB else "never"
 
     def _start(self, harness: Harness) -> RunningScript:
-        self._present.close()
+        self._current_run.close()
         if self._how.setup:
             harness.within_deadline(f"The setup of {self._name}", self._how.setup)
         launch = replace(self._launch, is_profiled=self.location.is_profiling)
-        run = self._present.enter_context(running(self._stage, launch))
+        run = self._current_run.enter_context(running(self._stage, launch))
         self.location.follow(run)
         return run
 
@@ -134,9 +135,9 @@ class RepeatedScript:
         if (refusal := self._stage.refusal()) and not self._has_told_of_a_refusal:
             self._has_told_of_a_refusal = True
             _log.warning("%s went on after a refused write. %s", self._name, refusal)
-        self._present.close()
+        self._current_run.close()
 
-    def _changed(self) -> RaytrainError:
+    def _inconsistency(self) -> RaytrainError:
         return RaytrainError(f"{self._name} comes to a fit in some runs, and not in others.")
 
     def _whole_runs(self, harness: Harness, instruments: Instrument) -> Generator[list[RunRecord]]:
@@ -154,7 +155,7 @@ class RepeatedScript:
                 run.wait_for(Progress)
             instruments.start()
             if isinstance(run.wait_for(FitBegins), FitBegins):
-                raise self._changed()
+                raise self._inconsistency()
             return instruments.stop()
 
         def record(run: RunningScript, rounds: list[Round], warm_up: Round | None) -> RunRecord:
@@ -169,11 +170,11 @@ class RepeatedScript:
                 yield [record(first, [warm_up], None)]
         for number in itertools.count(1):
             name = f"Run {number} of {self._name}"
-            with harness.own_metrics.of_a_round() as own:
+            with harness.own_metrics.of_a_round() as own_samples:
                 run = self._start(harness)
                 readings = harness.within_deadline(name, partial(follow, run), instruments.poll)
             round_ = round_from(name, run, readings)
-            rounds.append(round_.but(samples=round_.samples | own))
+            rounds.append(round_.but(samples=round_.samples | own_samples))
             yield [record(run, rounds, warm_up)]
 
     def _fits(self, harness: Harness, instruments: Instrument) -> Generator[list[RunRecord]]:
@@ -181,7 +182,7 @@ class RepeatedScript:
             if not (run := self._take_first()):
                 run = self._start(harness)
                 if isinstance(run.wait_for(FitBegins), Ended):
-                    raise self._changed()
+                    raise self._inconsistency()
             return self._fit(run, harness, instruments)
 
         records = []
@@ -203,7 +204,7 @@ class RepeatedScript:
                 if isinstance(news, FromRanks):
                     monitor.hear(news.messages)
 
-            ended = run.wait_for(FitEnded, each=hear)
+            ended = run.wait_for(FitEnded, meanwhile=hear)
             monitor.finish()
         self._finish(run, self._stage.ending_s)
         if isinstance(ended, Ended):

@@ -1,4 +1,4 @@
-"""One run of a script, as pytest follows it."""
+"""Follows one run of a script from pytest's process."""
 
 import contextlib
 import logging
@@ -41,7 +41,7 @@ class RunningScript:
         self.progress = Progress()
         self.ended: Ended | None = None
         self.samples: Counter[Sample] = Counter()
-        """Whoever takes them clears them."""
+        """Whoever takes these samples also clears them."""
         self._stage, self._launch, self._process, self._server = stage, launch, process, server
         self._connection: Connection | None = None
         self._pid: int | None = None
@@ -53,7 +53,7 @@ class RunningScript:
 
     @property
     def status(self) -> int:
-        """As a shell gives it, once the process has ended."""
+        """Once the process has ended, this is its exit status as a shell gives it."""
         status = self._process.returncode or 0
         return status if status >= 0 else 128 - status
 
@@ -75,15 +75,17 @@ class RunningScript:
             raise RaytrainError(trouble)
         return news
 
-    def wait_for(self, *kinds: type[T], each: Callable[[News], object] = id) -> T | Ended:
-        """`each` hears all that comes before. It raises RaytrainError if the script fails."""
+    def wait_for(
+        self, *kinds: type[T], meanwhile: Callable[[News], None] | None = None
+    ) -> T | Ended:
+        """Passes all earlier news to `meanwhile`. Raises RaytrainError if the script fails."""
         while True:
             news = self.receive()
             self.check(news)
             if isinstance(news, kinds) or isinstance(news, Ended):  # noqa: SIM101
                 return news
-            if news:
-                each(news)
+            if news and meanwhile:
+                meanwhile(news)
 
     def check(self, news: News | None) -> None:
         if isinstance(news, Refused):
@@ -101,8 +103,8 @@ class RunningScript:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self._pid or self._process.pid, number)
 
-    def wait_for_exit(self, seconds: float, is_urgent: Callable[[], bool] = bool) -> bool:
-        """Its clean-up and its exit handlers run meanwhile. What it still says is dropped."""
+    def wait_for_exit(self, seconds: float, is_urgent: Callable[[], bool] = lambda: False) -> bool:
+        """Lets the script's exit handlers run, and drops its news. Returns whether it exited."""
         end = monotonic() + seconds
         while self._process.poll() is None and monotonic() < end and not is_urgent():
             if isinstance(news := self._read(_POLL_S / 5), Ended):
@@ -161,8 +163,8 @@ def running(stage: Stage, launch: Launch) -> Iterator[RunningScript]:
         yield run
 
 
-def end(run: RunningScript, seconds: float, is_urgent: Callable[[], bool] = bool) -> bool:
-    """For a script that has been told to end. Returns whether it had to be killed."""
+def end(run: RunningScript, seconds: float, is_urgent: Callable[[], bool] = lambda: False) -> bool:
+    """Waits for a script that has been told to end, and returns whether it had to be killed."""
     if run.wait_for_exit(seconds, is_urgent):
         return False
     run.send_signal(signal.SIGKILL)

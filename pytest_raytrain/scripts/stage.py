@@ -1,4 +1,4 @@
-"""Where a script runs: in a copy of the project with a confined cluster, or in place."""
+"""Starts a script, either in place or in a copy of the project with a confined cluster."""
 
 import contextlib
 import os
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pytest_raytrain.cluster import local
+from pytest_raytrain.cluster.forking import ForkSwitch
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.inputs.project import top_of_repository
 from pytest_raytrain.process import confinement
@@ -22,7 +23,7 @@ from pytest_raytrain.scripts.messages import GivenCluster, Launch
 from pytest_raytrain.scripts.targets import Target
 
 if TYPE_CHECKING:
-    from pytest_raytrain.cluster.forking import ForkSwitch
+    from pytest_raytrain.cluster.connection import ClusterConnection
 
 _CHILD, _GUARDED = f"{__package__}.child", "pytest_raytrain.sandbox.guarded_process"
 _STARTUP = Path(witness.__file__).with_name("startup")
@@ -32,12 +33,12 @@ class Stage:
     """This base class runs a script in place, with all its effects."""
 
     ending_s: float = 30
-    """How long a script that was told to end may take before it is killed."""
-    fork_switch: "ForkSwitch | None" = None
+    """A script that was told to end is killed after this long."""
+    fork_switch: ForkSwitch | None = None
 
     def __init__(self, host: ScriptHost, target: Target, folder: Path) -> None:
-        """The folder is a temporary one."""
         self.host, self.folder = host, folder
+        """The folder is a temporary one."""
         self.launch = Launch(
             target=target,
             import_path=[],
@@ -51,12 +52,13 @@ class Stage:
 
     @contextlib.contextmanager
     def started(self, socket: Path) -> Iterator["subprocess.Popen[bytes]"]:
-        # On a terminal it shares our group, to read its input. Elsewhere we pass signals on.
+        # On a terminal the script shares our group, to read input. Elsewhere we pass signals on.
         group = None if shares_our_terminal() else 0
         command = python_module(_CHILD, str(socket))
         yield subprocess.Popen(command, env=self.host.env, process_group=group)
 
     def at_home(self, text: str) -> str:
+        """Replaces the paths of the copy with the project's own."""
         return text
 
     def refusal(self) -> str | None:
@@ -64,6 +66,7 @@ class Stage:
         return None
 
     def trouble(self) -> str | None:
+        """Says why the script's cluster has stopped, if it has."""
         return None
 
 
@@ -71,56 +74,52 @@ class ConfinedStage(Stage):
     ending_s = 5
 
     def __init__(
-        self, host: ScriptHost, target: Target, folder: Path, writes: Sequence[str], kept: Path
+        self, host: ScriptHost, target: Target, folder: Path, *, writes: Sequence[str], kept: Path
     ) -> None:
         """The copy is made in `kept`. The script may also write in that folder."""
         super().__init__(host, target, folder)
         project, here = top_of_repository(host.root) or host.root.resolve(), Path.cwd()
         real = [Path(place) for place in (*writes, *host.writable) if not is_url(place)]
-        self.copy = copy = ProjectCopy(project, kept, [here, target.file or target.folder], real)
+        copy = ProjectCopy(project, kept, [here, target.file or target.folder], real)
         if any(place != "/" and project.is_relative_to(place) for place in writes):
             # The user has allowed the whole project, so what it writes there is to be real.
-            self.copy = copy = NoCopy(project)
-        self._directory, self._log = copy.inside(here), folder / "refused"
+            copy = NoCopy(project)
+        self.copy, self._directory, self._log = copy, copy.inside(here), folder / "refused"
         places = [str(folder), str(kept), *confinement.usual_places(), *host.writable, *writes]
         if is_attached := bool(host.connection and host.connection.cluster.attached):
             places += confinement.folders_of_ray()
         self._writable = Writable(
-            list(map(_resolved, places)), host.is_a_test, str(self._log), is_attached
+            places=[place if is_url(place) else os.path.realpath(place) for place in places],
+            is_in_a_test=host.is_a_test,
+            log=str(self._log),
+            has_free_workers=is_attached,
         )
         self._cluster: local.LocalCluster | None = None
         file = target.file and copy.inside(target.file)
-        folders = [copy.inside(Path(entry).resolve()) for entry in sys.path if host.is_a_test]
+        import_path = sys.path if host.is_a_test else []
         self.launch = replace(
             self.launch,
             target=replace(target, folder=copy.inside(target.folder), file=file),
-            import_path=list(map(str, folders)),
+            import_path=[str(copy.inside(Path(entry).resolve())) for entry in import_path],
             project=copy.top,
             writable=self._writable,
         )
 
-    @contextlib.contextmanager
-    def with_its_cluster(self) -> Iterator[None]:
-        """The test's own cluster is not confined, so the script gets another of that shape."""
-        connection = self.host.connection
-        if connection is None:
-            yield
-            return
+    def give_cluster(self, connection: "ClusterConnection", stack: contextlib.ExitStack) -> None:
+        """The test's own local cluster is not confined, so the script gets another of its shape."""
         cluster = connection.cluster
-        with contextlib.ExitStack() as stack:
-            if not cluster.attached:
-                self._directory.mkdir(parents=True, exist_ok=True)
-                forks = connection.fork_switch is not None
-                self._cluster = local.LocalCluster(
-                    connection.shape, self._env(), forks=forks, sandbox=self._sandbox()
-                )
-                stack.callback(self._cluster.service.stop)
-                self._cluster.fork_switch.turn(on=forks)
-                self.fork_switch = self._cluster.fork_switch if forks else None
-                cluster = replace(cluster, address=self._cluster.address)
-            given = GivenCluster(connection.shape, cluster, connection.devices)
-            self.launch = replace(self.launch, cluster=given)
-            yield
+        if not cluster.attached:
+            self._directory.mkdir(parents=True, exist_ok=True)
+            forks = connection.fork_switch is not None
+            sandbox = local.Sandbox(self.folder, self._directory, self._confined)
+            self._cluster = local.LocalCluster(
+                connection.shape, self._env(), forks=forks, sandbox=sandbox
+            )
+            stack.callback(self._cluster.service.stop)
+            self.fork_switch = self._cluster.set_forking(on=forks)
+            cluster = replace(cluster, address=self._cluster.address)
+        given_cluster = GivenCluster(connection.shape, cluster, connection.devices)
+        self.launch = replace(self.launch, cluster=given_cluster)
 
     @contextlib.contextmanager
     def started(self, socket: Path) -> Iterator["subprocess.Popen[bytes]"]:
@@ -150,9 +149,6 @@ class ConfinedStage(Stage):
     def trouble(self) -> str | None:
         return self._cluster.service.failure() if self._cluster else None
 
-    def _sandbox(self) -> local.Sandbox:
-        return local.Sandbox(self.folder, self._directory, self._confined)
-
     def _confined(self, command: Sequence[str]) -> list[str]:
         if self._writable.allows("/"):
             return list(command)
@@ -179,10 +175,6 @@ def shares_our_terminal() -> bool:
         return False
 
 
-def _resolved(place: str) -> str:
-    return place if is_url(place) else os.path.realpath(place)
-
-
 @contextlib.contextmanager
 def temporary_folder(host: ScriptHost) -> Iterator[Path]:
     keeper = folder_keeper("a script's temporary files", host.env)
@@ -203,7 +195,8 @@ def confined_stage(
             f"This kernel or container has no Landlock, so nothing could keep {target.name} from "
             f"writing outside a copy of the project. To run it all the same, pass {remedy}."
         )
-    with temporary_folder(host) as folder:
-        stage = ConfinedStage(host, target, folder, writes, kept or folder / "copy")
-        with stage.with_its_cluster():
-            yield stage
+    with temporary_folder(host) as folder, contextlib.ExitStack() as stack:
+        stage = ConfinedStage(host, target, folder, writes=writes, kept=kept or folder / "copy")
+        if host.connection:
+            stage.give_cluster(host.connection, stack)
+        yield stage

@@ -1,4 +1,4 @@
-"""What is run as `__main__`: a file, or a module as under `python -m`. Standard library only."""
+"""Runs a file, or a module as `python -m` does, as `__main__`. It imports no other library."""
 
 import importlib.machinery
 import importlib.util
@@ -17,9 +17,9 @@ from pytest_raytrain.errors import RaytrainError
 class Target:
     name: str
     folder: Path
-    """What Python would put first on its path."""
+    """Python would put this folder first on its path."""
     file: Path | None
-    """None for a module."""
+    """This is None for a module."""
     args: list[str]
 
     def run_as_main(self) -> None:
@@ -32,18 +32,15 @@ class Target:
             runpy.run_module(self.name, run_name="__main__", alter_sys=True)
 
     def _check_module(self) -> None:
-        """Finding it imports its packages, whose own errors are to come as they are."""
-        parts = self.name.split(".")
-        for name in (".".join(parts[: end + 1]) for end in range(len(parts))):
-            try:
-                spec = importlib.util.find_spec(name)
-            except ModuleNotFoundError as error:
-                if error.name != name:
-                    raise
-                spec = None
-            if spec is None:
-                raise RaytrainError(f"There is no module {name} in {self.folder} or installed.")
-        assert spec
+        """Finding a module imports its packages, whose own errors are raised as they are."""
+        try:
+            spec, missing = importlib.util.find_spec(self.name), self.name
+        except ModuleNotFoundError as error:
+            spec, missing = None, str(error.name)
+            if not f"{self.name}.".startswith(f"{missing}."):
+                raise
+        if spec is None:
+            raise RaytrainError(f"There is no module {missing} in {self.folder} or installed.")
         is_package = spec.submodule_search_locations is not None
         if is_package and not importlib.util.find_spec(f"{self.name}.__main__"):
             raise RaytrainError(f"{self.name} is a package without a __main__.py. Name a module.")
@@ -55,11 +52,11 @@ def target_of(
     args: str | Iterable[object],
     root: Path,
 ) -> Target:
-    """Each is looked for from the working directory, and then from the rootdir."""
+    """Looks for the file or the module from the working directory, and then from the rootdir."""
     words = shlex.split(args) if isinstance(args, str) else list(map(str, args))
     if path is not None and module is None:
-        given = Path(path).expanduser()
-        places = list(dict.fromkeys([given.resolve(), (root / given).resolve()]))
+        path = Path(path).expanduser()
+        places = list(dict.fromkeys([path.resolve(), (root / path).resolve()]))
         if file := next((place for place in places if place.is_file()), None):
             return Target(file.name, file.parent, file, words)
         raise RaytrainError(f"There is no script at {' or at '.join(map(str, places))}.")
@@ -69,5 +66,5 @@ def target_of(
         raise RaytrainError(f"A module is named as in shop.train; not {module!r}.")
     folders = [Path.cwd(), root.resolve()]
     top, find = module.partition(".")[0], importlib.machinery.PathFinder.find_spec
-    found = next((folder for folder in folders if find(top, [str(folder)])), folders[0])
-    return Target(module, found, None, words)
+    home = next((folder for folder in folders if find(top, [str(folder)])), folders[0])
+    return Target(module, home, None, words)

@@ -6,7 +6,7 @@ import time
 import ray
 from test_turns import compared
 
-from pytest_raytrain.cluster import worker_samples
+from pytest_raytrain.cluster import worker_stacks
 
 PLAIN = """
 import mine, pytest
@@ -118,10 +118,10 @@ def test_a_node_on_another_machine_is_sampled_by_an_actor(ray_cpu_cluster, monke
     def nap():
         time.sleep(600)
 
-    here, _ = worker_samples.nodes_here_and_elsewhere()
-    monkeypatch.setattr(worker_samples, "nodes_here_and_elsewhere", lambda: ([], here))
+    here, _ = worker_stacks.nodes_here_and_elsewhere()
+    monkeypatch.setattr(worker_stacks, "nodes_here_and_elsewhere", lambda: ([], here))
     napping, seen, end = ray.remote(nap).remote(), set(), time.monotonic() + 120
-    with contextlib.closing(worker_samples.WorkerSamples()) as collector:
+    with contextlib.closing(worker_stacks.WorkerSamples()) as collector:
         while nap.__qualname__ not in seen and time.monotonic() < end:
             time.sleep(0.2)
             seen |= {sample.calls[-1].function for sample in collector.take()}

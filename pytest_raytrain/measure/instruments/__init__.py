@@ -1,4 +1,4 @@
-"""What is read beside a round, besides its time."""
+"""Instruments read what else happens during a round, such as the use of CPUs and memory."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,31 +8,31 @@ from pytest_raytrain.model.measurement import Reading
 from pytest_raytrain.process.clock import monotonic
 
 Gauge = Callable[[], float | None]
-"""None where the figure cannot be had."""
+"""A gauge returns None where its figure cannot be had."""
 
 
 @dataclass(frozen=True)
 class Readings:
     machine: Reading | None = None
     samples: Mapping[str, float] = field(default_factory=dict)
-    """Of built-in metrics."""
+    """These are values of built-in metrics."""
     pair: int | None = None
     sliced: bool | None = None
-    """These two describe the turn in which a side's round ended."""
+    """`pair` and `sliced` describe the turn in which a side's round ended."""
 
 
 class Instrument:
     def start(self) -> None: ...
 
     def poll(self) -> None:
-        """About four times a second, from another thread."""
+        """Another thread calls this about four times a second."""
 
     def stop(self, rounds: int = 1) -> Readings:
-        """For each of the rounds since the start."""
+        """Returns readings that hold for each of the rounds since the start."""
         return Readings()
 
     def restart(self) -> Readings:
-        """Between two rounds that have no gap, where one look can serve both."""
+        """Ends a round and begins the next without a gap, so one look may serve for both."""
         readings = self.stop()
         self.start()
         return readings
@@ -42,55 +42,51 @@ class Instrument:
 
 @dataclass
 class Instruments(Instrument):
-    """Several as one. The last is nearest to the work: it starts last, and stops first."""
+    """Reads several instruments. The last is nearest to the work, so it also stops first."""
 
-    each: Sequence[Instrument]
+    parts: Sequence[Instrument]
     stopped: Callable[[int, Readings], Readings] | None = None
-    """Hears of each stop and of how many rounds it ended, and may add to the readings."""
+    """This is called at each stop with the number of rounds, and may add to the readings."""
 
     def start(self) -> None:
-        for one in self.each:
-            one.start()
+        for instrument in self.parts:
+            instrument.start()
 
     def poll(self) -> None:
-        for one in self.each:
-            one.poll()
+        for instrument in self.parts:
+            instrument.poll()
 
     def stop(self, rounds: int = 1) -> Readings:
-        readings = _joined([one.stop(rounds) for one in reversed(self.each)])
-        return self.stopped(rounds, readings) if self.stopped else readings
+        return self._join([instrument.stop(rounds) for instrument in reversed(self.parts)], rounds)
 
     def restart(self) -> Readings:
-        readings = _joined([one.restart() for one in reversed(self.each)])
-        return self.stopped(1, readings) if self.stopped else readings
+        return self._join([instrument.restart() for instrument in reversed(self.parts)], rounds=1)
 
     def close(self) -> None:
-        for one in self.each:
-            one.close()
+        for instrument in self.parts:
+            instrument.close()
 
-
-def _joined(found: Sequence[Readings]) -> Readings:
-    return Readings(
-        next((one.machine for one in found if one.machine), None),
-        {name: value for one in found for name, value in one.samples.items()},
-    )
+    def _join(self, parts: Sequence[Readings], rounds: int) -> Readings:
+        readings = Readings(
+            machine=next((part.machine for part in parts if part.machine), None),
+            samples={name: value for part in parts for name, value in part.samples.items()},
+        )
+        return self.stopped(rounds, readings) if self.stopped else readings
 
 
 @dataclass
 class StoreCpu(Instrument):
+    """Reads the share of the machine that the embedded S3 server takes."""
+
     cpu_seconds: Gauge
 
     def start(self) -> None:
         self._before, self._since = self.cpu_seconds(), monotonic()
 
     def stop(self, rounds: int = 1) -> Readings:
-        before, since = self._before, self._since
-        self.start()
-        if before is None or self._before is None:
+        after = self.cpu_seconds()
+        if self._before is None or after is None:
             return Readings()
         # The total falls when one of the server's processes ends.
-        cores = max(0.0, self._before - before) / (self._since - since)
+        cores = max(0.0, after - self._before) / (monotonic() - self._since)
         return Readings(samples={"store_cpu_share": min(1.0, cores / cpu_limit())})
-
-    def restart(self) -> Readings:
-        return self.stop()

@@ -1,4 +1,4 @@
-"""Who used the CPUs between two moments: this run, other programs, or the hypervisor."""
+"""Works out who used the CPUs between two moments: this run, other programs, or the hypervisor."""
 
 import contextlib
 import itertools
@@ -18,19 +18,17 @@ from pytest_raytrain.process.pauses import missed, with_missed
 # The kernel counts in ticks of 10 ms, so a short round can show this much that never happened.
 _ROUNDING_S = 0.03
 _KERNEL_THREADS = 2
-# Among the fields after the name in proc_pid_stat(5).
+# These are positions among the fields that follow the name in proc_pid_stat(5).
 _STATE, _PROCESSOR = 0, 36
 # A thread that left no figures is taken to have waited at most this many times as long as it ran.
 _WAITS_A_RUN = 3
-# Most of a machine's processes, so they are looked at only once.
+# Kernel threads are most of a machine's processes, so each is looked at only once.
 _kernel_threads: set[int] = set()
 
 Times = dict[int, tuple[float, float]]
-"""By pid: the CPU seconds of a process, and of the children it has waited for."""
-
-
+"""Maps a pid to the CPU seconds of that process, and of the children that it has waited for."""
 Threads = dict[int, tuple[float, float]]
-"""By thread id: the seconds for which it has run, and for which it has waited for a core."""
+"""Maps a thread's id to the seconds for which it has run, and has waited for a core."""
 
 
 @dataclass(frozen=True)
@@ -40,17 +38,17 @@ class Snapshot:
     steal: float
     container: float | None = None
     listed_cpus: int | None = None
-    """How many the idle time is of. It is 0 where the kernel keeps no such times."""
+    """The idle time is that of so many CPUs. It is 0 where the kernel keeps no such times."""
     ours: dict[int, float] = field(default_factory=dict)
-    """CPU seconds by pid, without the process that takes the snapshots."""
+    """These are CPU seconds by pid, without the process that takes the snapshots."""
     sampler: float = 0.0
-    """Those of that process."""
+    """These are the CPU seconds of the process that takes the snapshots."""
     threads: Threads = field(default_factory=dict)
     foreign: Times = field(default_factory=dict)
 
 
 def first_snapshot(roots: Collection[int]) -> Snapshot:
-    """`roots` and their descendants are ours."""
+    """The processes in `roots`, and their descendants, count as ours."""
     # The walk over all processes is slow, so it stays outside the span between the two snapshots.
     ours, foreign = _processes(roots)
     threads = _threads(ours)
@@ -58,39 +56,38 @@ def first_snapshot(roots: Collection[int]) -> Snapshot:
 
 
 def second_snapshot(roots: Collection[int], first: Snapshot) -> Snapshot:
-    found = _counters(first.ours)
+    snapshot = _counters(first.ours)
     ours, foreign = _processes(roots)
-    return replace(
-        found, ours=_cpu_seconds(ours) | found.ours, threads=_threads(ours), foreign=foreign
-    )
+    with_newcomers = _cpu_seconds(ours) | snapshot.ours
+    return replace(snapshot, ours=with_newcomers, threads=_threads(ours), foreign=foreign)
 
 
 def machine_counters() -> Snapshot:
-    each = _cpu_times(allowed_cpus())
+    cpus = _cpu_times(allowed_cpus())
     return Snapshot(
-        idle=sum(map(_idle, each)),
-        steal=sum(getattr(cpu, "steal", 0.0) for cpu in each),
-        listed_cpus=len(each) if any(map(any, each)) else 0,
+        idle=sum(map(_idle, cpus)),
+        steal=sum(getattr(cpu, "steal", 0.0) for cpu in cpus),
+        listed_cpus=len(cpus) if any(any(times) for times in cpus) else 0,
         container=cgroup_seconds(),
         clock=monotonic(),
     )
 
 
 def _counters(ours: Iterable[int]) -> Snapshot:
-    """Without the other side's turns in a comparison."""
-    found, away = with_missed(machine_counters)
+    """Leaves out the other side's turns in a comparison."""
+    machine, away = with_missed(machine_counters)
     return replace(
-        found,
-        idle=found.idle - away.idle,
-        steal=found.steal - away.steal,
-        container=found.container and found.container - away.container,
+        machine,
+        idle=machine.idle - away.idle,
+        steal=machine.steal - away.steal,
+        container=machine.container and machine.container - away.container,
         sampler=time.process_time(),
         ours=_cpu_seconds(ours),
     )
 
 
 def _processes(roots: Collection[int]) -> tuple[list[int], Times]:
-    """Ours apart from this one, and the times of all others."""
+    """Returns the pids of our processes apart from this one, and the times of all others."""
     times: Times = {}
     children = defaultdict(list)
     pids = set(psutil.pids())
@@ -121,23 +118,23 @@ def _processes(roots: Collection[int]) -> tuple[list[int], Times]:
 
 
 def _cpu_seconds(pids: Iterable[int]) -> dict[int, float]:
-    """To the nanosecond. The clock's id is what clock_getcpuclockid(3) gives on Linux."""
-    found = {}
+    """Reads each process's own clock, whose id is what clock_getcpuclockid(3) gives on Linux."""
+    seconds = {}
     for pid in pids:
         with contextlib.suppress(OSError):
-            found[pid] = time.clock_gettime(~pid << 3 | 2)
-    return found
+            seconds[pid] = time.clock_gettime(~pid << 3 | 2)
+    return seconds
 
 
 def _threads(pids: Iterable[int]) -> Threads:
-    found = {}
+    threads = {}
     for pid in pids:
         with contextlib.suppress(OSError):
             for thread in os.listdir(f"/proc/{pid}/task"):  # noqa: PTH208
                 with contextlib.suppress(OSError, ValueError):
                     ran, waited, _ = map(int, _read(f"/proc/{pid}/task/{thread}/schedstat").split())
-                    found[int(thread)] = (ran / 1e9, waited / 1e9)
-    return found
+                    threads[int(thread)] = (ran / 1e9, waited / 1e9)
+    return threads
 
 
 def _read(path: str) -> bytes:
@@ -150,10 +147,10 @@ def _read(path: str) -> bytes:
 
 
 def running_on(pids: Iterable[int]) -> int | None:
-    """The core of the first of these processes whose main thread is running."""
+    """Returns the core of the first of these processes whose main thread is running."""
     for pid in pids:
         with contextlib.suppress(OSError):
-            # The thread's own file: the process's sums up all its threads, and Ray has hundreds.
+            # The process's own file would sum up all its threads, and Ray has hundreds.
             fields = _read(f"/proc/{pid}/task/{pid}/stat").rpartition(b")")[2].split()
             if fields and fields[_STATE] == b"R":
                 return int(fields[_PROCESSOR])
@@ -161,7 +158,7 @@ def running_on(pids: Iterable[int]) -> int | None:
 
 
 def idle_seconds(cpus: Sequence[int]) -> list[float]:
-    """Of each of those. Under lxcfs the kernel lists fewer, whose times then serve in turn."""
+    """Returns a time for each CPU. Under lxcfs the kernel lists fewer, which then repeat."""
     return list(itertools.islice(itertools.cycle(map(_idle, _cpu_times(cpus))), len(cpus)))
 
 
@@ -178,7 +175,7 @@ def _cpu_times(cpus: Sequence[int]) -> list[Any]:
 def between(
     start: Snapshot, end: Snapshot, cpus: int | None = None, limit: float | None = None
 ) -> dict[str, float]:
-    """The CPU figures of a `Reading`, on `cpus` cores of which a quota grants `limit`."""
+    """Returns the CPU figures of a `Reading`, on `cpus` cores of which a quota grants `limit`."""
     cpus = cpus or end.listed_cpus or len(allowed_cpus())
     limit = min(cpus, limit or cpu_limit())
     wall = end.clock - start.clock
@@ -188,9 +185,7 @@ def between(
     ours = [max(0.0, used - start.ours.get(pid, 0.0)) for pid, used in end.ours.items()]
     # Others are counted, not inferred: Ray discards the time of workers that exit, and a pipeline
     # that churns through workers must not look like its own neighbour.
-    others = max(
-        sum(_used(start.foreign, end.foreign)), _total(end.foreign) - _total(start.foreign)
-    )
+    others = _used(start.foreign, end.foreign)
     if end.listed_cpus == 0:
         busy = sum(ours) + others
     over_quota = 0.0
@@ -203,7 +198,7 @@ def between(
     others = max(0.0, min(others, busy - sum(ours)))
     # While a whole core stays idle, a neighbour takes nothing from us.
     competing = min(others - _ROUNDING_S, busy + steal - (cpus - 1) * wall)
-    # The kernel's work for us, and processes that came and went, such as a DataLoader's workers.
+    # What remains is the kernel's work for us, and processes that came and went, as workers do.
     unseen = busy - others - sum(ours)
     unseen -= max(-_ROUNDING_S, min(_ROUNDING_S, unseen))
     own = sum(ours) + unseen
@@ -228,10 +223,9 @@ def _waited(start: Threads, end: Threads, own: float, others: float) -> float:
     return waited + (min(others * ended / own, _WAITS_A_RUN * ended) if ended > 0 else 0.0)
 
 
-def _used(start: Times, end: Times) -> list[float]:
-    return [max(0.0, own - start.get(pid, (0.0, 0.0))[0]) for pid, (own, _) in end.items()]
-
-
-def _total(times: Times) -> float:
-    """With the children that have exited, such as a build's compilers."""
-    return sum(own + children for own, children in times.values())
+def _used(start: Times, end: Times) -> float:
+    """Returns the CPU seconds of those processes, and of their children that have exited."""
+    living = sum(max(0.0, end[pid][0] - start.get(pid, (0.0, 0.0))[0]) for pid in end)
+    # A build's compilers show only in this total, which falls when a whole family ends.
+    with_children = sum(map(sum, end.values())) - sum(map(sum, start.values()))
+    return max(living, with_children)

@@ -1,4 +1,4 @@
-"""How busy and how full the GPUs are: by NVML, and by torch's allocator."""
+"""Reads how busy and how full the GPUs are, from NVML and from torch's allocator."""
 
 import contextlib
 import os
@@ -15,7 +15,7 @@ PEAK_ALLOCATED = "peak_gpu_allocated_bytes"
 
 
 def forget_allocations() -> None:
-    """Or an earlier test's peak would be this one's."""
+    """Resets torch's peak, which would otherwise still be that of an earlier test."""
     if cuda := torch_cuda():
         cuda.reset_peak_memory_stats()
 
@@ -33,7 +33,7 @@ class _Device:
 
 
 class GpuUse:
-    """Of the devices that our processes use. Where NVML does not answer, it has no figures."""
+    """Reads the devices that our processes use. Where NVML does not answer, it has no figures."""
 
     def __init__(self) -> None:
         self._devices: list[_Device] = []
@@ -61,20 +61,20 @@ class GpuUse:
     def begin(self) -> None:
         self._most_bytes = 0
         self._used: dict[int, _Device] = {}
-        """By their index, those that are ours or may be."""
+        """These are the devices that are ours or may be, by their index."""
         for device in self._devices:
             device.busy = []
 
     def find_ours(self, our_pids: Collection[int]) -> None:
         """In a container NVML may give the host's pids. A device in use may then be anyone's."""
-        users = [self._users(device) for device in self._devices]
-        listed = {pid for found in users for pid in found or ()}
+        users_by_device = [self._users(device) for device in self._devices]
+        listed = {pid for users in users_by_device for pid in users or ()}
         knows_pids = not listed.isdisjoint(our_pids) or all(map(psutil.pid_exists, listed))
-        for index, (device, found) in enumerate(zip(self._devices, users, strict=True)):
-            ours = [held for pid, held in (found or {}).items() if pid in our_pids]
-            if ours or found is None or (found and not knows_pids):
+        for index, (device, users) in enumerate(zip(self._devices, users_by_device, strict=True)):
+            ours = [held for pid, held in (users or {}).items() if pid in our_pids]
+            if ours or users is None or (users and not knows_pids):
                 self._used[index] = device
-                device.is_only_ours = len(ours) == len(found or ()) > 0
+                device.is_only_ours = len(ours) == len(users or ()) > 0
                 held_bytes = sum(ours) or self._memory(device)[0]
                 self._most_bytes = max(self._most_bytes, held_bytes)
 
@@ -85,24 +85,24 @@ class GpuUse:
                 device.busy.append(rates.gpu / 100)
 
     def fields(self) -> dict[str, float]:
-        """Of a `Reading`."""
-        found: dict[str, float] = {"gpu_memory": self._most_bytes} if self._most_bytes else {}
+        """Returns the GPU fields of a `Reading`."""
+        memory: dict[str, float] = {"gpu_memory": self._most_bytes} if self._most_bytes else {}
         read = [device for device in self._used.values() if device.busy]
         if not read:
             # Devices that can be read and that we have not used leave nothing in doubt.
-            return found | {"gpu_unread": True} if self._used or not self._devices else found
+            return memory | {"gpu_unread": True} if self._used or not self._devices else memory
         means = [round(fmean(device.busy), 3) for device in read]
         # A rank that waits for a starved peer keeps its GPU busy, and so does a stranger.
         least = min(means) if all(device.is_only_ours for device in read) else 0.0
-        return found | {"gpu": max(means), "gpu_least": least}
+        return memory | {"gpu": max(means), "gpu_least": least}
 
     def fullest_share(self) -> float:
-        """Of the memory of the devices that we use, whoever holds it."""
-        each = map(self._memory, self._used.values())
-        return max((used / total for used, total in each if total), default=0.0)
+        """Returns how full the fullest of our devices is, whoever holds its memory."""
+        memories = map(self._memory, self._used.values())
+        return max((used / total for used, total in memories if total), default=0.0)
 
     def _users(self, device: _Device) -> dict[int, int] | None:
-        """The bytes that each process holds there, by its pid. None if NVML does not say."""
+        """Returns the bytes that each process holds there by its pid, if NVML tells them."""
         try:
             processes = self._nvml.nvmlDeviceGetComputeRunningProcesses(device.handle)
         except self._nvml.NVMLError:
@@ -110,7 +110,7 @@ class GpuUse:
         return {process.pid: process.usedGpuMemory or 0 for process in processes}
 
     def _memory(self, device: _Device) -> tuple[int, int]:
-        """The bytes in use, and those that it has."""
+        """Returns the bytes in use, and the device's total."""
         try:
             memory = self._nvml.nvmlDeviceGetMemoryInfo(device.handle)
         except self._nvml.NVMLError:

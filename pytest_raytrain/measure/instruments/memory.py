@@ -1,4 +1,4 @@
-"""The memory that a tree of processes holds."""
+"""Samples the memory that a tree of processes holds."""
 
 import contextlib
 import re
@@ -16,17 +16,16 @@ class PeakMemory:
 
     def __init__(self, ours: Iterable[int], others: Iterable[int]) -> None:
         self.bytes = 0
-        # gVisor does not, and there the object store would count once for each worker.
+        # gVisor does not tell them, so there the object store would count once for each worker.
         self.tells_shared_pages = getattr(psutil.Process().memory_info(), "shared", 0) > 0
         self._held: dict[int, int] = {}
         self._tree = ProcessTree(ours, others)
         self._servers: set[int] = set()
         self._forks: dict[int, tuple[int, int]] = {}
-        """By each forked worker: its server, and the bytes that it shares with that."""
+        """Maps each forked worker to its server, and to the bytes that the two share."""
 
     @property
     def pids(self) -> Collection[int]:
-        """As of the last sample."""
         return self._tree.members.keys()
 
     def sample(self) -> None:
@@ -42,7 +41,7 @@ class PeakMemory:
         self.bytes = max(self.bytes, sum(self._held.values()))
 
     def sample_largest(self) -> None:
-        """This costs little, so it is done often enough to meet a brief peak."""
+        """Reads only the largest process, which is cheap enough to catch a brief peak."""
         if others := self._held.keys() & self._tree.members.keys() - self._servers:
             pid = max(others, key=self._held.__getitem__)
             gain = self._own_bytes(pid) - self._held[pid]

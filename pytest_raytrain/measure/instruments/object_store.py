@@ -1,4 +1,4 @@
-"""What the object stores hold and spill."""
+"""Reads what the object stores hold and spill."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,9 +14,9 @@ _ASKING_S = 3
 @dataclass
 class ObjectStoreUse(Instrument):
     referenced_bytes: Gauge
-    """It is cheap, and misses an object that only a process's mapping keeps in the store."""
+    """This is cheap, but misses an object that only a process's mapping keeps in the store."""
     totals: Callable[[], tuple[float, float] | None]
-    """The bytes that the stores hold, and those that they have spilled since they started."""
+    """This returns the bytes that the stores hold, and all that they have spilled so far."""
     may_spill: Callable[[float], bool]
     _peak: float | None = None
     _spilled: float | None = None

@@ -1,36 +1,30 @@
-"""Reading the machine during a round."""
+"""Reads this machine during a round."""
 
 import contextlib
 import json
 import os
 import subprocess
-import time
 from statistics import median
 from typing import Any
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.instruments import Instrument, Readings
-from pytest_raytrain.measure.instruments.sampler import python_probe
+from pytest_raytrain.measure.instruments.sampler import cpu_seconds_of, python_probe
 from pytest_raytrain.model.measurement import Reading
 from pytest_raytrain.process.cuda import torch_cuda
 from pytest_raytrain.process.service import python_module
 
 
 def inline_seconds() -> float:
-    """The Python probe in this very thread, for work that ends before the sampler could look."""
-    times = []
-    for _ in range(5):
-        start = time.clock_gettime(time.CLOCK_THREAD_CPUTIME_ID)
-        python_probe()
-        times.append(time.clock_gettime(time.CLOCK_THREAD_CPUTIME_ID) - start)
-    return median(times)
+    """Times the Python probe in this thread, for work that ends before the sampler could look."""
+    return median(cpu_seconds_of(python_probe) for _ in range(5))
 
 
 class LocalProbe(Instrument):
-    """This machine, through a sampler process that ends when we do."""
+    """Reads this machine through a sampler process that ends when we do."""
 
     def __init__(self, *, gpus: bool = False) -> None:
-        """It also reads the GPUs once this process has used one."""
+        """Without `gpus`, the GPUs are read only once this process has used one."""
         self._gpus = gpus
         self._process = subprocess.Popen(
             python_module("pytest_raytrain.measure.instruments.sampler", str(os.getpid())),

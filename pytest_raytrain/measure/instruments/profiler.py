@@ -41,7 +41,7 @@ class Profiler(Instrument):
         self._collector, self._root = collector, root
         self._lock = threading.Lock()
         self._spans: list[_Span] = []
-        """The first is the warm-up."""
+        """The first span is the warm-up."""
         self._since = self._warm_since = 0.0
 
     def start(self) -> None:
@@ -65,14 +65,14 @@ class Profiler(Instrument):
         self._collector.close()
 
     def enough(self, records: Sequence[RunRecord]) -> bool:
-        rounds = [one for record in records for one in record.run.rounds]
-        sampled = sum(one.seconds for one in rounds) >= _ENOUGH_S and len(rounds) >= _ENOUGH_ROUNDS
+        seconds = [round_.seconds for record in records for round_ in record.run.rounds]
+        sampled = sum(seconds) >= _ENOUGH_S and len(seconds) >= _ENOUGH_ROUNDS
         # Each further fit would bring a warm-up of its own.
         return sampled or bool(records[-1].fit) or monotonic() - self._warm_since >= _LONGEST_S
 
     def profile(self) -> Profile | None:
         with self._lock:
-            spans = [one for one in self._spans[1:] or self._spans if one.seconds > 0]
+            spans = [span for span in self._spans[1:] or self._spans if span.seconds > 0]
         if len(spans) > 1 and spans[-1].seconds < _SPAN_S / 2:
             del spans[-1]
         totals = sum((span.samples for span in spans), Counter[Sample]())

@@ -32,7 +32,7 @@ from pytest_raytrain.measure.machine import allowed_cpus
 # A look costs about 2 ms. A stream's rounds last a second at least, so they need fewer.
 _PERIOD_S, _STREAM_PERIOD_S = 0.05, 0.2
 _PERIODS_A_MEMORY_SAMPLE = 5
-# How many of our processes are looked at each time, to find one that is running.
+# So many of our processes are looked at each time, to find one that is running.
 _LOOKS = 4
 
 
@@ -60,16 +60,16 @@ class Sampler:
         for probe in self._probes.values():
             probe()  # The first call imports and allocates.
         # A probe takes under a millisecond, and gVisor's CPU clocks tick only every 10 ms.
-        self._is_coarse = min(_cpu_seconds_of(python_probe) for _ in range(5)) == 0
+        self._is_coarse = min(cpu_seconds_of(python_probe) for _ in range(5)) == 0
         self._cpus = allowed_cpus()
         self._stop = threading.Event()
         self._gpus: GpuUse | None = None
-        # One for all rounds: its first look goes through every process of the machine.
+        # All rounds share this, since its first look goes through every process of the machine.
         self._memory = PeakMemory(roots, [os.getpid()])
         self._memory.sample()
 
     def watch_gpus(self) -> None:
-        """Only on request, as most work uses none."""
+        """The GPUs are read only on request, as most work uses none."""
         self._gpus = self._gpus or GpuUse()
 
     def start(self) -> None:
@@ -91,7 +91,7 @@ class Sampler:
         self._thread.start()
 
     def stop(self) -> dict[str, Any]:
-        """The fields of a `Reading`."""
+        """Returns the fields of a `Reading`."""
         self._stop.set()
         self._thread.join()
         self._after = cpu_use.second_snapshot(self._roots, self._before)
@@ -115,13 +115,15 @@ class Sampler:
             # Cores differ in speed from moment to moment, so go where our work is being done. A
             # core that is merely busy may be a neighbour's, and is the second choice.
             before, idle = idle, cpu_use.idle_seconds(self._cpus)
-            busy = [max(period_s - (b - a), 1e-4) for a, b in zip(before, idle, strict=True)]
+            busy = [
+                max(period_s - (new - old), 1e-4) for old, new in zip(before, idle, strict=True)
+            ]
             core = cpu_use.running_on(random.sample(ours, min(len(ours), _LOOKS)))
             cores = random.choices(self._cpus, busy) if core is None else [core]
             with contextlib.suppress(AttributeError, OSError):
                 os.sched_setaffinity(0, cores)
             for name, probe in self._probes.items():
-                self._times[name].append(_cpu_seconds_of(probe))
+                self._times[name].append(cpu_seconds_of(probe))
             if self._gpus:
                 self._gpus.sample()
             if next(periods) % _PERIODS_A_MEMORY_SAMPLE == 0:
@@ -135,8 +137,8 @@ class Sampler:
             self._gpus.find_ours(self._memory.pids)
 
 
-def _cpu_seconds_of(probe: Callable[[], object]) -> float:
-    """CPU time, so that waiting behind the code under test does not count."""
+def cpu_seconds_of(probe: Callable[[], object]) -> float:
+    """Takes CPU time, so that waiting behind the code under test does not count."""
     start = time.thread_time()
     probe()
     return time.thread_time() - start

@@ -1,4 +1,4 @@
-"""Which of the slow libraries the workers use. Each worker imports this module as it starts."""
+"""Notes which slow libraries the workers use. Each worker imports this module as it starts."""
 
 import contextlib
 import os
@@ -10,8 +10,10 @@ from pytest_raytrain.ray_compat import forks
 
 
 def wanted() -> list[str]:
-    """A library that is a checkout of the user's is left to each worker."""
-    return list(filter(_is_installed, forks.asked_for(Path(os.environ[forks.FOLDER_VARIABLE]))))
+    """Returns the libraries to preload. A checkout of the user's is left to each worker."""
+    folder = Path(os.environ[forks.FOLDER_VARIABLE])
+    asked_for = [name for name in forks.ON_DEMAND if (folder / f"{name}.wanted").exists()]
+    return list(filter(_is_installed, asked_for))
 
 
 def _is_installed(name: str) -> bool:
@@ -20,7 +22,7 @@ def _is_installed(name: str) -> bool:
 
 
 class _Listener:
-    """A finder that finds nothing, and so hears of every import."""
+    """This finder finds nothing, and so hears of every import."""
 
     @staticmethod
     def find_spec(name: str, *_: object) -> None:

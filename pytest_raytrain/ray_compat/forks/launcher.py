@@ -11,25 +11,25 @@ _FOLDER_VARIABLE, _SWITCH_VARIABLE = "RAYTRAIN_FORKS", "RAYTRAIN_FORKS_SWITCH"
 _SERVER = "pytest_raytrain.ray_compat.forks.server"
 _CONTEXT, _LANGUAGE = "--serialized-runtime-env-context=", "--language="
 _JOB = "RAY_JOB_ID"
-# Each holds its own copy of the libraries.
+# Each server holds its own copy of the libraries.
 _MOST_SERVERS = 4
 
 
 def launch(arguments: list[str]) -> None:
     context = next((word.removeprefix(_CONTEXT) for word in arguments if _CONTEXT in word), None)
-    own = [word for word in arguments if not word.startswith((_CONTEXT, _LANGUAGE))]
-    script = next(word for word in own if not word.startswith("-"))
-    if os.path.exists(os.environ[_SWITCH_VARIABLE]) and script == own[0]:
+    worker = [word for word in arguments if not word.startswith((_CONTEXT, _LANGUAGE))]
+    script = next(word for word in worker if not word.startswith("-"))
+    if os.path.exists(os.environ[_SWITCH_VARIABLE]) and script == worker[0]:
         variables = _plain_variables(context or "{}")
         if variables is not None:
-            _hand_over(own, dict(os.environ) | variables)
+            _hand_over(worker, dict(os.environ) | variables)
     # Where a worker has no runtime_env to enter, the raylet leaves out Ray's own script too.
     setup = os.path.join(os.path.dirname(script), "setup_worker.py")
-    os.execv(sys.executable, [sys.executable, *([setup, *arguments] if context else own)])
+    os.execv(sys.executable, [sys.executable, *([setup, *arguments] if context else worker)])
 
 
 def _plain_variables(serialized_context: str) -> dict[str, str] | None:
-    """What a runtime_env sets. None if it does more than that, or brings code of the user's."""
+    """Returns the variables that a runtime_env sets, or None if it does anything else."""
     import json
 
     context = json.loads(serialized_context)
@@ -41,7 +41,7 @@ def _plain_variables(serialized_context: str) -> dict[str, str] | None:
 
 
 def _hand_over(arguments: list[str], env: dict[str, str]) -> None:
-    """It returns only if no server has forked the worker."""
+    """Returns only if no server has forked the worker."""
     import json
     import socket
 
@@ -65,7 +65,8 @@ def _server_for(env: dict[str, str]) -> str:
     import hashlib
     import socket
 
-    folder, shared = env[_FOLDER_VARIABLE], {name: env[name] for name in env if name != _JOB}
+    folder = env[_FOLDER_VARIABLE]
+    shared = {name: value for name, value in env.items() if name != _JOB}
     digest = hashlib.sha256(ascii(sorted(shared.items())).encode()).hexdigest()
     address = os.path.join(folder, f"{digest[:12]}.socket")
     with open(os.path.join(folder, "lock"), "w") as lock:

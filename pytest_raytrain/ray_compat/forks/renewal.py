@@ -1,4 +1,4 @@
-"""What a fork would share with its siblings, and a fresh worker has to itself."""
+"""Gives a fork its own random seeds and thread counts, as a fresh worker would have."""
 
 import os
 import sys

@@ -26,7 +26,7 @@ _OBSERVER = "pytest_raytrain.ray_compat.datasets.sightings"
 
 
 def serve() -> list[str]:
-    """It returns only in a worker, with that worker's command line."""
+    """Returns only in a worker, with that worker's command line."""
     listener, starting_env = socket.socket(fileno=0), dict(os.environ)
     with without_collection():
         importlib.import_module(_WORKER)
@@ -34,12 +34,11 @@ def serve() -> list[str]:
     preloaded, files = list[str](), list[str]()
     while True:
         with listener.accept()[0] as connection:
-            if missing := [
-                name for name in ("ray.data", *demand.wanted()) if name not in preloaded
-            ]:
+            wanted = ["ray.data", *demand.wanted()]
+            if missing := [name for name in wanted if name not in preloaded]:
                 files += _preload(missing)
                 preloaded += missing
-            # Ended workers are then reaped for us. An import may need to wait for a child, though.
+            # The kernel then reaps the workers. `_preload` undoes this, as an import may wait.
             signal.signal(signal.SIGCHLD, signal.SIG_IGN)
             if os.fork() == 0:
                 listener.detach()
@@ -52,7 +51,7 @@ def _preload(names: list[str]) -> list[str]:
     """Returns one file of each package that this brought in."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     before = set(sys.modules)
-    # A fresh worker imports them in a task, for which Ray has set this.
+    # A fresh worker imports its libraries in a task, for which Ray has set this variable.
     threads = {renewal.THREADS: os.environ.get(renewal.THREADS, "1")}
     with environment(threads), without_collection():
         for name in names:

@@ -28,11 +28,11 @@ def main(address: str) -> object:
     # A shell starts a background job with this signal ignored, and it is how a run is ended.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.path[:0] = [folder for folder in line.launch.import_path if folder not in sys.path]
-    watching, status, failure = Watching(line), object(), None
+    watching, failure = Watching(line), None
+    status: object = 0
     try:
         with watching.script(), in_block("step"), until_cut_short():
             line.launch.target.run_as_main()
-        status = 0
     except SystemExit as ending:
         status = ending.code
         if status:
@@ -41,7 +41,7 @@ def main(address: str) -> object:
         status, failure = _INTERRUPTED, "was interrupted."
     except BaseException as error:
         _show(error)
-        status, failure = 1, f"failed:\n{_told(error)}"
+        status, failure = 1, f"failed:\n{_described(error)}"
     # The script may have set variables of its own, as `load_dotenv` does.
     variables = watching.connecting.workers_variables if watching.connecting else {}
     options = dict(pairwise(word for arg in line.launch.target.args for word in arg.split("=", 1)))
@@ -51,7 +51,7 @@ def main(address: str) -> object:
 
 
 def _show(error: BaseException) -> None:
-    """As Python does, from the script's own first frame."""
+    """Prints the traceback as Python does, from the script's own first frame."""
     entry = error.__traceback__
     while entry and is_library(entry.tb_frame.f_code.co_filename):
         entry = entry.tb_next
@@ -59,12 +59,15 @@ def _show(error: BaseException) -> None:
         sys.excepthook(type(error), error.with_traceback(entry), entry)
 
 
-def _told(error: BaseException) -> str:
+def _described(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)
-    own = "".join(traceback.format_list([f for f in frames if not is_library(f.filename)]))
+    users_frames = [frame for frame in frames if not is_library(frame.filename)]
+    stack = "".join(traceback.format_list(users_frames))
     if isinstance(error, RaytrainError):
-        return "\n".join([f"{own}{error}", *getattr(error, "__notes__", ())])
-    return worker_tracebacks(error) or own + "".join(traceback.format_exception_only(error)).strip()
+        return "\n".join([f"{stack}{error}", *getattr(error, "__notes__", ())])
+    return (
+        worker_tracebacks(error) or stack + "".join(traceback.format_exception_only(error)).strip()
+    )
 
 
 if __name__ == "__main__":

@@ -1,9 +1,8 @@
-"""The script's calls of `ray.init` and `ray.shutdown`."""
+"""Takes over the script's calls of `ray.init` and `ray.shutdown`."""
 
 import contextlib
 import logging
 import os
-import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,8 +10,8 @@ from typing import Any
 
 import ray
 
-from pytest_raytrain.cluster import attach, local, submitted, worker_stacks
-from pytest_raytrain.cluster.connection import ClusterConnection, described
+from pytest_raytrain.cluster import attach, local, submitted
+from pytest_raytrain.cluster.connection import ClusterConnection, describe_cluster
 from pytest_raytrain.cluster.shape import Shape
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.process.clock import monotonic
@@ -28,18 +27,19 @@ _MOST_WARMED = 64
 
 class Connecting:
     def __init__(
-        self, launch: Launch, starting_env: dict[str, str], on_change: Callable[[bool], None]
+        self,
+        launch: Launch,
+        starting_env: dict[str, str],
+        on_change: Callable[[ClusterConnection | None], None],
     ) -> None:
-        """`on_change` hears whether Ray has just been connected, or is about to be left."""
-        self.connection: ClusterConnection | None = None
-        self.lock = threading.RLock()
-        """Whoever asks Ray from another thread holds this, so that Ray is not left meanwhile."""
+        """`on_change` is given each new connection, and None before Ray is left."""
+        self._launch, self._starting_env, self._on_change = launch, starting_env, on_change
         self.began: float | None = None
-        """When the call of `ray.init` that is under way began."""
+        """While a call of `ray.init` is under way, this is the time at which it began."""
         self.seconds = 0.0
         self.has_own_cluster_instead = False
         self.workers_variables: dict[str, str] = {}
-        self._launch, self._starting_env, self._on_change = launch, starting_env, on_change
+        self._connection: ClusterConnection | None = None
 
     @contextlib.contextmanager
     def hooked(self) -> Iterator[None]:
@@ -51,17 +51,17 @@ class Connecting:
             yield
 
     def _init(self, plain: Any, address: str | None = None, **options: Any) -> Any:
-        given = self._launch.cluster
+        given_cluster = self._launch.cluster
         if ray.is_initialized():
-            return plain(ignore_reinit_error=True) if given else plain(address, **options)
+            return plain(ignore_reinit_error=True) if given_cluster else plain(address, **options)
         job = options.get("job_config")
         runtime_env = dict(options.get("runtime_env") or (job.runtime_env if job else {}))
         self.workers_variables = dict(runtime_env.get("env_vars") or {})
         self.began = began = monotonic()
         try:
             with not_inherited():
-                if given:
-                    context = self._join(plain, given, runtime_env)
+                if given_cluster:
+                    context = self._join(plain, given_cluster, runtime_env)
                 elif self._launch.writable:
                     context = self._start_in_the_copy(plain, address, options)
                 else:
@@ -70,48 +70,50 @@ class Connecting:
                 _warm_up_workers()
         finally:
             self.began, self.seconds = None, self.seconds + monotonic() - began
-        if self.connection:
-            self._on_change(True)
+        if self._connection:
+            self._on_change(self._connection)
         return context
 
     def _shutdown(self, plain: Any, *args: Any, **kwargs: Any) -> Any:
-        if self.connection:
-            self._on_change(False)
+        if self._connection:
+            self._connection = None
+            self._on_change(None)
         began = monotonic()
-        with self.lock:
-            self.connection = None
         try:
             return plain(*args, **kwargs)
         finally:
             self.seconds += monotonic() - began
 
     def _start_dashboard(self, plain: Any, *args: Any, **kwargs: Any) -> Any:
-        """It is this process that would ask the clouds, also where it serves no dashboard."""
+        """Ray's dashboard process would ask the clouds, also where it serves no dashboard."""
         with contextlib.suppress(FileExistsError):  # The cluster's token may be in there.
             (self._launch.folder / ".ray").symlink_to(Path.home() / ".ray")
         with environment(local.home_without_look_ups(self._launch.folder, os.environ)):
             return plain(*args, **kwargs)
 
-    def _join(self, init: Any, given: GivenCluster, runtime_env: dict[str, Any]) -> Any:
+    def _join(self, init: Any, host: GivenCluster, runtime_env: dict[str, Any]) -> Any:
         # The workers of a cluster that the script had started would have its variables.
-        own = dict(os.environ.items() - self._starting_env.items())
-        own = {name: text for name, text in own.items() if name not in DEFAULTS_OF_IMPORTS}
-        shared = given.shape.runtime_env
-        variables = {**shared.get("env_vars", {}), **own, **self.workers_variables}
-        runtime_env = {**shared, **runtime_env, **({"env_vars": variables} if variables else {})}
+        changed = os.environ.items() - self._starting_env.items()
+        set_by_script = {name: text for name, text in changed if name not in DEFAULTS_OF_IMPORTS}
+        shared = host.shape.runtime_env
+        runtime_env = {**shared, **runtime_env}
+        if variables := {**shared.get("env_vars", {}), **set_by_script, **self.workers_variables}:
+            runtime_env["env_vars"] = variables
         job, folder = None, None
-        if given.cluster.attached:
+        if host.cluster.attached:
             runtime_env = attach.for_workers(runtime_env, self._launch.project)
         else:
             job, folder = local.job_for(runtime_env), self._launch.folder
         with environment(submitted.ADDING_TO_THE_JOB):
             context = init(
-                given.cluster.address,
+                host.cluster.address,
                 runtime_env=runtime_env or None,
                 job_config=job,
                 logging_level=logging.WARNING,
             )
-        self.connection = ClusterConnection(given.shape, given.cluster, given.devices, None, folder)
+        self._connection = ClusterConnection(
+            shape=host.shape, cluster=host.cluster, devices=host.devices, folder=folder
+        )
         return context
 
     def _start_in_the_copy(self, init: Any, address: str | None, options: dict[str, Any]) -> Any:
@@ -146,8 +148,8 @@ class Connecting:
         return context
 
     def _note_own_cluster(self, *, is_attached: bool, folder: Path | None) -> None:
-        cluster = described(_SCRIPTS_OWN, "", [], attached=is_attached)
-        self.connection = ClusterConnection(_SCRIPTS_OWN, cluster, [], None, folder)
+        cluster = describe_cluster(_SCRIPTS_OWN, "", [], attached=is_attached)
+        self._connection = ClusterConnection(shape=_SCRIPTS_OWN, cluster=cluster, folder=folder)
 
 
 def _warm_up_workers() -> None:
@@ -162,7 +164,3 @@ def _warm_up_workers() -> None:
         with unobserved():
             rows = ray.data.range(tasks, override_num_blocks=tasks)
             rows.map_batches(wait_for_the_others, batch_size=None).materialize()
-
-
-def local_nodes() -> list[str]:
-    return list(map(worker_stacks.served_as, worker_stacks.nodes_here_and_elsewhere()[0]))

@@ -1,4 +1,4 @@
-"""The script's calls of a trainer's `fit`."""
+"""Takes over the script's calls of a trainer's `fit`."""
 
 import contextlib
 import os
@@ -42,7 +42,7 @@ class Fits:
     ) -> None:
         """`report` sends the progress up to this moment."""
         self._line, self._connect, self._report = line, connect, report
-        self._asking, self._own = threading.Lock(), threading.local()
+        self._asking, self._thread = threading.Lock(), threading.local()
         self._order: FitOrder | None = None
         self._began: float | None = None
         self._earlier_s = 0.0
@@ -64,7 +64,7 @@ class Fits:
             yield
 
     def _fit(self, plain: Any, trainer: Any) -> Any:
-        if getattr(self._own, "is_fitting", False):
+        if getattr(self._thread, "is_fitting", False):
             return plain(trainer)
         if self._line.launch.writable:
             _check_checkpoints(trainer)
@@ -79,7 +79,7 @@ class Fits:
         assert self._order
         if is_repeated and not is_first:
             raise CutShort
-        if is_beside_another:  # Only one is measured at a time.
+        if is_beside_another:  # Only one fit is measured at a time.
             return plain(_with_storage(trainer, self._order))
         result = self._measured(trainer, self._order)
         if is_repeated:
@@ -102,8 +102,10 @@ class Fits:
         launch, connection = self._line.launch, self._connect()
         check_features()
         count = pickle.loads(launch.count) if launch.count else None
-        orders = RankOrders(list(trainer.datasets), count, order.limit, not launch.is_repeated)
-        self._own.is_fitting = True
+        orders = RankOrders(
+            list(trainer.datasets), count, order.limit, reports_progress=not launch.is_repeated
+        )
+        self._thread.is_fitting = True
         try:
             with (
                 self._guarded(_with_storage(trainer, order), connection) as trainer,
@@ -114,7 +116,7 @@ class Fits:
                     trainer, channel, monitor, rank, only_watches=not launch.is_repeated
                 )
         finally:
-            self._own.is_fitting, self._earlier_s, self._began = False, self.seconds, None
+            self._thread.is_fitting, self._earlier_s, self._began = False, self.seconds, None
         self._report()
         pickled = cloudpickle.dumps(result) if launch.is_repeated and launch.cluster else None
         self._line.send(FitEnded(durations, pickled))
@@ -129,7 +131,7 @@ class Fits:
 
         launch = self._line.launch
         if launch.is_repeated:
-            with guarded_fits(connection, launch.timeout_s, None):
+            with guarded_fits(connection, launch.timeout_s, give_up=None):
                 yield trainer
         elif launch.writable:
             with leaving_sigint_alone():

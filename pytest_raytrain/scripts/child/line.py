@@ -1,4 +1,4 @@
-"""The script's end of its socket."""
+"""The script's end of the socket to pytest."""
 
 import contextlib
 import logging
@@ -13,7 +13,7 @@ from pytest_raytrain.scripts.messages import EndJob, FitOrder, Launch, News, Sta
 
 
 class Line(logging.Handler):
-    """As a handler, it passes our warnings on to the summary."""
+    """Sends news and takes orders. As a logging handler, it sends our warnings to the summary."""
 
     def __init__(self, address: str) -> None:
         super().__init__(logging.WARNING)

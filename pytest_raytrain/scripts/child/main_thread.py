@@ -1,4 +1,4 @@
-"""What the script's main thread is doing, by a look at its stack every few milliseconds."""
+"""Tells what the script's main thread is doing, by a look at its stack every few milliseconds."""
 
 import sys
 import threading
@@ -15,7 +15,7 @@ _LOOK_S = 0.02
 class MainThread:
     def __init__(self) -> None:
         self.imports_s = 0.0
-        """The time in which the script's own lines imported libraries."""
+        """The script's own lines have spent this long on importing libraries."""
         self.is_importing = False
         self.place: tuple[str, int] | None = None
         self._thread = threading.get_ident()

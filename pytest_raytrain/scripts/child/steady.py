@@ -1,4 +1,4 @@
-"""Cutting the script's writes into rounds, for as long as it may turn out to be a long job."""
+"""Cuts the script's writes into rounds, for as long as it may turn out to be a long job."""
 
 import contextlib
 import queue
@@ -35,7 +35,7 @@ class SteadyWrites:
             self._cutter.join()
 
     def connected(self) -> None:
-        """The job's start counts from here."""
+        """Starts the cutting, so that the job's start counts from this moment."""
         if not self._is_cutting.is_set():
             self._cutter.start()
             self._is_cutting.wait()

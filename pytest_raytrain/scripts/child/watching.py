@@ -1,4 +1,4 @@
-"""Everything that watches the script, and the thread that reports its progress."""
+"""Sets up everything that watches the script, and reports its progress from a thread."""
 
 import contextlib
 import logging
@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from pytest_raytrain.measure.instruments.profiler import Collector
 from pytest_raytrain.measure.jobs import block_counter, counting_drawn_rows
@@ -44,11 +44,14 @@ class Watching:
         self._sightings, self._fits = Sightings(), Fits(line, self._connect, self._report_in_full)
         self._steady = SteadyWrites(line) if line.launch.cutting != "never" else None
         self.connecting: Connecting | None = None
+        self._connection: ClusterConnection | None = None
         self._collector: Collector | None = None
         self._of_the_cluster, self._asked_at = Progress(), 0.0
-        """What was last read of the cluster, which stays true once the script has left it."""
+        """What was last read of the cluster stays true once the script has left it."""
         self._reported: dict[str, Sighting] = {}
-        self._reporting, self._has_ended = threading.RLock(), threading.Event()
+        self._has_ended = threading.Event()
+        self._reporting = threading.RLock()
+        """A report holds this lock, so that the script cannot leave Ray in the midst of one."""
 
     @contextlib.contextmanager
     def script(self) -> Iterator[None]:
@@ -79,21 +82,22 @@ class Watching:
     def _connect(self) -> "ClusterConnection | None":
         if not sys.modules["ray"].is_initialized():
             sys.modules["ray"].init()
-        return self.connecting.connection if self.connecting else None
+        return self._connection
 
-    def _on_change(self, is_connected: bool) -> None:
-        from pytest_raytrain.scripts.child.connecting import local_nodes
+    def _on_change(self, connection: "ClusterConnection | None") -> None:
+        from pytest_raytrain.cluster.worker_stacks import nodes_here_and_elsewhere, socket_name
 
         with self._reporting:
-            if not is_connected:
+            if connection is None:
                 self._report_in_full()
                 self._stop_sampling()
+                self._connection = None
                 return
-            assert self.connecting
-            assert self.connecting.connection
-            self._of_the_cluster = Progress(has_connected=True, nodes=local_nodes())
+            self._connection = connection
+            nodes = [socket_name(node) for node in nodes_here_and_elsewhere()[0]]
+            self._of_the_cluster = Progress(has_connected=True, nodes=nodes)
             if self._launch.is_profiled:
-                self._collector = self.connecting.connection.collector()
+                self._collector = connection.collector()
             if self._launch.count:
                 self._sightings.count_written = block_counter(pickle.loads(self._launch.count))
             self._report_in_full()
@@ -121,41 +125,40 @@ class Watching:
 
     def _report(self) -> None:
         try:
-            with self.connecting.lock if self.connecting else contextlib.nullcontext():
-                self._line.send(self._progress())
+            self._line.send(self._progress())
         except Exception:  # The script is not to suffer from a cluster that does not answer us.
             _log.debug("The progress could not be read", exc_info=True)
 
     def _progress(self) -> Progress:
-        now, connecting, drawn = monotonic(), self.connecting, self._drawn.in_whole_passes
-        connection = connecting.connection if connecting else None
-        imports_s, fit_s = self._main_thread.imports_s, self._fits.seconds
-        connecting_since = connecting.began if connecting else None
-        connecting_s = (connecting.seconds if connecting else 0.0) + now - (connecting_since or now)
-        sightings = self._sightings.here() + (self._sightings.elsewhere() if connection else [])
-        changed = [found for found in sightings if self._reported.get(found.id) is not found]
-        self._reported.update((found.id, found) for found in changed)
-        if connection:
-            self._ask_the_cluster(connection)
-        progress = replace(
+        # The times are read together, since asking the cluster takes a while.
+        now, imports_s, fit_s = monotonic(), self._main_thread.imports_s, self._fits.seconds
+        connecting, drawn = self.connecting, self._drawn.in_whole_passes
+        connecting_s = connecting.seconds if connecting else 0.0
+        activity: Literal["importing", "starting Ray", "running"] = "running"
+        if connecting and (began := connecting.began):
+            activity, connecting_s = "starting Ray", connecting_s + now - began
+        elif self._main_thread.is_importing:
+            activity = "importing"
+        sightings = self._sightings.here()
+        if self._connection:
+            sightings = sightings + self._sightings.elsewhere()
+        changed = [seen for seen in sightings if self._reported.get(seen.id) is not seen]
+        self._reported.update((seen.id, seen) for seen in changed)
+        if self._connection:
+            self._ask_the_cluster(self._connection)
+        return replace(
             self._of_the_cluster,
             seconds=now - self._began,
             imports_s=imports_s,
             connecting_s=connecting_s,
             fit_s=fit_s,
+            activity=activity,
             place=self._main_thread.place,
             has_own_cluster_instead=bool(connecting and connecting.has_own_cluster_instead),
             may_train="ray.train" in sys.modules,
-            stage_s=self._timings.mark()() if connection else self._of_the_cluster.stage_s,
             sightings=changed,
             drawn_rows=None if 0 in drawn else sum(rows * times for rows, times in drawn.items()),
             samples=dict(self._collector.take()) if self._collector else {},
-        )
-        self._of_the_cluster = replace(self._of_the_cluster, stage_s=progress.stage_s)
-        if connecting_since:
-            return replace(progress, activity="starting Ray")
-        return (
-            replace(progress, activity="importing") if self._main_thread.is_importing else progress
         )
 
     def _ask_the_cluster(self, connection: "ClusterConnection") -> None:
@@ -166,6 +169,6 @@ class Watching:
         if monotonic() - self._asked_at >= _ASKING_THE_CLUSTER_S:
             known = replace(known, store_totals=store_totals(), deaths=dict(connection.deaths()))
             self._asked_at = monotonic()
-        self._of_the_cluster = known
+        self._of_the_cluster = replace(known, stage_s=self._timings.mark()())
         if self._launch.writable and (trouble := connection.trouble()):
             self._line.send(Refused(trouble))
