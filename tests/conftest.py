@@ -8,19 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
+import inner_pytest
 import pytest
 from builders import ONE
 from hypothesis import settings
-from hypothesis.internal.conjecture import providers
-from startup import fork_server
 
 from pytest_raytrain.cluster.forking import ray_can_fork
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
-# Hypothesis also draws the constants of whichever modules are loaded, so the examples would depend
-# on the tests that a worker ran before.
-providers._get_local_constants = lambda: providers._local_constants
 
 # Each of these actors is a new process that imports Ray Data, and no test depends on them.
 os.environ.setdefault("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")
@@ -29,55 +25,45 @@ os.environ.setdefault("RAY_DATA_PARQUET_FOOTER_NUM_ACTORS", "1")
 os.environ["HF_HUB_OFFLINE"] = "1"
 STARTUP = str(Path(__file__).with_name("startup"))
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), STARTUP]))
-os.environ.setdefault("ALWAYS_FORK", "1" if ray_can_fork() else "0")
 PYTHONPATH = os.environ["PYTHONPATH"]
+# Tests share a cluster, whose environment is fixed. So this file says when to fork every worker.
+ALWAYS_FORK = Path(tempfile.gettempdir(), f"always-fork-{os.getpid()}")
+os.environ["ALWAYS_FORK"] = str(ALWAYS_FORK)
 
-# These go first, so that the workers of a parallel run end together.
-SLOWEST = [
-    "against_ray",
-    "run_command",
-    "scripts",
-    "two_hosts",
-    "installed",
-    "submitted",
-    "lifetime",
-]
-SLOWEST += [
-    "unmetered_fits",
-    "jobs",
-    "steady_jobs",
-    "forks",
-]
-SLOWEST += ["host", "clusters", "end_to_end", "loaders", "gate_runs", "sides", "attach"]
-SLOWEST += [
-    "turns",
-    "kills",
-    "packages",
-    "todays_files",
-    "what_counts",
-    "inputs",
-    "worker_inputs",
-    "against",
-    "replay",
-    "reports",
-    "bisect",
-    "command",
-    "accepting",
-    "saving_runs",
-    "measuring_runs",
-    "xdist",
-    "plain_benchmarks",
-    "stages",
-    "ray_compat",
-]
+
+def files(names):
+    return [f"test_{name}" for name in names.split()]
+
+
+# These go first, in this order, so that the workers of a parallel run end together.
+SLOWEST = files("""
+    against_ray run_command scripts two_hosts installed submitted lifetime unmetered_fits jobs
+    steady_jobs forks host clusters end_to_end loaders gate_runs sides attach turns kills packages
+    todays_files what_counts inputs worker_inputs against replay reports bisect command accepting
+    saving_runs measuring_runs xdist plain_benchmarks stages ray_compat
+""")
 # These go last. CI has a time limit, and on a slow machine skips those that it has no time for.
-LAST = ["replay_ray", "hangs", "faults", "trainers", "profiles", "renames", "changing_nodes"]
-LAST += ["training_loop", "frameworks", "text_and_inference", "ray_recovery", "resuming"]
+LAST = files("""
+    replay_ray hangs faults trainers profiles renames changing_nodes training_loop frameworks
+    text_and_inference ray_recovery resuming
+""")
+# Users get forked workers only before a measured test's counted rounds. These files start many
+# other workers, which would each import for seconds, so all their workers are forked.
+ALWAYS_FORKED = files("""
+    attach changing_nodes clusters faults frameworks gpus hangs jobs loaders ray_compat ray_recovery
+    renames resuming run_command scripts stages steady_jobs stores suite text_and_inference trainers
+    training_data training_loop unmetered_fits
+""")
+# These files assert the totals of several rounds that they measure in this process. The tests run
+# beside each other, and a round that a neighbour disturbs would be missing from the totals.
+EVERY_ROUND_COUNTS = files("""
+    cuda frameworks jobs scripts stages steady_jobs text_and_inference training_loop unmetered_fits
+""")
 
 
 def pytest_runtest_setup(item):
     is_late = time.time() > float(os.environ.get("LAST_TESTS_UNTIL", "inf"))
-    if is_late and item.path.stem.removeprefix("test_") in LAST:
+    if is_late and item.path.stem in LAST:
         pytest.skip("CI has no time left for it on this machine")
 
 
@@ -86,8 +72,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"pytester", "pool", "_raytrain_pool"}.isdisjoint(item.fixturenames):
             item.add_marker("quick")
-    order = {f"test_{name}": place for place, name in enumerate(SLOWEST)}
-    order |= {f"test_{name}": place for place, name in enumerate(LAST, len(SLOWEST) + 1)}
+    order = {name: place for place, name in enumerate(SLOWEST)}
+    order |= {name: place for place, name in enumerate(LAST, len(SLOWEST) + 1)}
     items.sort(key=lambda item: order.get(item.path.stem, len(SLOWEST)))
 
 
@@ -96,14 +82,21 @@ def _no_feature_is_lost(caplog):
     """For a user, a private API that has moved is a warning. Here it fails the test that met it."""
     yield
     records = [*caplog.get_records("setup"), *caplog.get_records("call"), *caplog.records]
-    ours = [one for one in records if one.name.startswith("pytest_raytrain.ray_compat")]
-    assert [one.getMessage() for one in ours if one.levelname == "WARNING"] == []
+    ours = [record for record in records if record.name.startswith("pytest_raytrain.ray_compat")]
+    assert [record.getMessage() for record in ours if record.levelname == "WARNING"] == []
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _always_forked(request):
+    if request.path.stem in ALWAYS_FORKED and ray_can_fork():
+        ALWAYS_FORK.touch()
+    yield
+    ALWAYS_FORK.unlink(missing_ok=True)
 
 
 @pytest.fixture(autouse=True)
 def _every_round_counts(request, monkeypatch):
-    """Our tests run beside each other, and a disturbed round would be missing from the totals."""
-    if "throughput" in request.fixturenames:
+    if request.path.stem in EVERY_ROUND_COUNTS and "throughput" in request.fixturenames:
         monkeypatch.setattr("pytest_raytrain.model.readings.is_disturbed", lambda _: False)
 
 
@@ -157,8 +150,7 @@ class Finished:
 class Project:
     """A user's repo, in which pytest runs as a process of its own."""
 
-    def __init__(self, pytester, forks):
-        self._forks = forks
+    def __init__(self, pytester):
         self.pytester = pytester
         self.path = pytester.path
         self.python = sys.executable
@@ -198,43 +190,23 @@ class Project:
             command = self.command(f"--raytrain-json={report}", *UNPROFILED, *args)
             is_usual = self.python == sys.executable and os.environ["PYTHONPATH"] == PYTHONPATH
             if is_usual and not (prefix or process):
-                status, text = self._forked(command[3:])
+                status, text = inner_pytest.run(command[3:], timeout_s=900)
             else:
                 done = self.pytester.run(*prefix, *command, timeout=900)
                 status, text = int(done.ret), "\n".join(done.outlines + done.errlines)
         results = json.loads(report.read_text())["results"] if report.exists() else []
         return Finished(status, text, results)
 
-    def _forked(self, arguments):
-        with (
-            fork_server.connect(self._forks) as connection,
-            tempfile.TemporaryFile() as output,
-            open(os.devnull) as nothing,  # noqa: PTH123
-        ):
-            files = [nothing.fileno(), output.fileno(), output.fileno()]
-            try:
-                status = fork_server.run(connection, arguments, files, timeout_s=900)
-            finally:
-                output.seek(0)
-                print(text := output.read().decode())
-        return status, text
-
     def baselines(self):
         return {path: path.read_bytes() for path in self.path.glob("baselines/**/*.json")}
 
 
-@pytest.fixture(scope="session")
-def forks():
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        yield f"{folder}/forks"
-
-
 @pytest.fixture
-def project(pytester, monkeypatch, forks):
+def project(pytester, monkeypatch):
     for name in [name for name in os.environ if name.startswith(("PYTEST_XDIST", "AWS_"))]:
         monkeypatch.delenv(name)
     monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
-    return Project(pytester, forks)
+    return Project(pytester)
 
 
 @pytest.fixture

@@ -28,7 +28,7 @@ def pool():
         pytest.skip("this Ray's workers are never forked")
     cloudpickle.register_pickle_by_value(sys.modules[__name__])
     env = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
-    with closing(ClusterPool(None, env | {"ALWAYS_FORK": "0"}, 60)) as pool:
+    with closing(ClusterPool(None, env, 60)) as pool:
         with pool.connect(SHAPE, forks=True):
             ray.get(worker().look.remote())  # Its import of torch has later forks preload that.
         yield pool
@@ -90,7 +90,8 @@ def test_a_forked_worker_is_like_a_fresh_one_whatever_an_earlier_one_did(pool, o
             actor = worker(**options)
             assert ray.get(actor.is_forked.remote()) == forked
             looks[forked] = ray.get(actor.look.remote()) | {"draws": None}
-            looks[forked]["env"].pop("CUDA_VISIBLE_DEVICES" * ("num_gpus" in options), None)
+            if "num_gpus" in options:
+                looks[forked]["env"].pop("CUDA_VISIBLE_DEVICES")
     assert looks[True] == looks[False]
 
 
@@ -152,10 +153,10 @@ def test_it(throughput, ray_cluster):
 
 def test_only_a_warm_up_is_forked_and_its_time_is_no_baseline_for_a_fresh_one(project):
     project.write("test_it.py", f"METRICS = {{}}{MEASURED}")
-    done = project.run("--raytrain-save", "-s", ALWAYS_FORK=0)
+    done = project.run("--raytrain-save", "-s")
     assert f"forked: [{not IS_OLD_RAY}, False]" in done.text
     project.write("test_it.py", MEASURED.replace("METRICS", "{'warm_up_s': Gate()}"))
-    done = project.run("-s", "--raytrain-tolerance=0.9", ALWAYS_FORK=0)
+    done = project.run("-s", "--raytrain-tolerance=0.9")
     assert "forked: [False, False]" in done.text
     assert (done.result["metrics"]["warm_up_s"]["verdict"] == "new") != IS_OLD_RAY
 

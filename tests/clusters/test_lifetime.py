@@ -111,7 +111,6 @@ def test_the_suites_run_on_mock_gpus_and_contact_only_loopback(project, require)
         *(PERF_TESTS, "-k", selection, "--mock-gpu", "--benchmark-disable"),
         *(f"--raytrain-set={size}" for size in ["images=8", "batch_size=4", *sizes]),
         prefix=prefix,
-        ALWAYS_FORK=0,  # What a worker contacts as it starts counts too.
     )
     assert " 3 passed" in done.text
     assert {result["accelerator"] for result in done.results} == {"mock"}

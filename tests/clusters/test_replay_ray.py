@@ -45,7 +45,7 @@ def test_a_module_that_only_a_worker_imports_is_replayed_in_slices_when_confined
     # Another kind of cluster runs the same code.
     assert repo.run("--mock-gpu").result["method"] == "inputs"
     repo.write("only_there.py", "FACTOR = 2")
-    result = repo.run(ALWAYS_FORK=0).result
+    result = repo.run().result
     assert (result["verdict"], result["method"]) == ("regressed", "slices")
     assert result["changed_inputs"] == ["only_there.py"]
     assert result["change"] == pytest.approx(-0.5, abs=0.1)

@@ -16,6 +16,7 @@ from pyarrow.fs import FileSelector
 from pytest_raytrain import RaytrainError
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.scripts import script_host
+from pytest_raytrain.plugin.stash import EARLIER_KIND
 from pytest_raytrain.process import confinement
 from pytest_raytrain.throughput import Throughput
 
@@ -179,6 +180,7 @@ def test_a_write_elsewhere_names_the_path_and_is_allowed_by_writes(throughput, r
 
 
 def test_mistakes_name_their_cause(request, ray_cluster, here, monkeypatch):
+    request.node.stash[EARLIER_KIND] = lambda: None
     throughput, script = Throughput(None, lambda: script_host(request)), here / "script.py"
     with pytest.raises(RaytrainError, match=f"There is no script at {script}"):
         throughput.script(script)

@@ -36,7 +36,7 @@ def test_an_attached_cluster_reports_its_copies_of_the_modules_and_its_own_packa
     repo.write("on_worker.py", "ROWS = 1")
     repo.write("unused.py", "")
     commit_all(repo.path)
-    env = {**os.environ, "PYTHONPATH": str(library(outside, 1)), "ALWAYS_FORK": "0"}
+    env = {**os.environ, "PYTHONPATH": str(library(outside, 1))}
     cluster = LocalCluster(Shape(kind="custom", num_cpus=1), env)
     try:
         options = [f"--raytrain-address={cluster.address}", "--raytrain-replay=never"]

@@ -1,14 +1,15 @@
-"""For the processes that the tests start. Most do little but import, which collecting slows."""
+"""Speeds up the processes that the tests start. Each of them imports this module as it starts."""
 
 import gc
 import os
 import sys
 
+# Most of them do little but import, which the garbage collector slows.
 gc.set_threshold(1_000_000, 20, 100)
 
-# The tests assert no speed, so their workers are forked in every test and every round. A node fault
-# looks for the raylet among a worker's parents, and spares the head node.
+# In the files that conftest.py lists under ALWAYS_FORKED, workers are forked whatever the product's
+# own switch says. A node fault looks for the raylet among a worker's parents, and spares the head.
 _is_launcher = "".join(sys.orig_argv[1:2]).endswith("forks/launcher.py")
 _is_on_head = any(word.endswith("/raylet") for word in sys.orig_argv)
-if _is_launcher and _is_on_head and os.environ.get("ALWAYS_FORK") == "1":
+if _is_launcher and _is_on_head and os.path.exists(os.environ.get("ALWAYS_FORK", "")):
     os.environ["RAYTRAIN_FORKS_SWITCH"] = os.devnull
