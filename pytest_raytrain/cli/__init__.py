@@ -103,9 +103,10 @@ def _parser() -> argparse.ArgumentParser:
     promote.add_argument("result", type=Path, metavar="RESULT.json")
     promote.add_argument("--only", metavar="TEXT", help="Only tests whose name holds this.")
     baselines = command("baselines", "List the baselines.")
-    text = "Collect the tests, and remove the baselines whose test is certainly gone."
     baselines.epilog = for_pytest
+    text = "List the baselines that no collected test uses, and ask whether to remove them."
     baselines.add_argument("--prune", action="store_true", help=text)
+    baselines.add_argument("--yes", action="store_true", help="With --prune, do not ask.")
     for one in (promote, baselines):
         text = "Their folder. Default: that of the pytest project around this one."
         one.add_argument("--baselines", type=Path, metavar="DIR", help=text)

@@ -1,4 +1,4 @@
-"""`raytrain baselines`."""
+"""`raytrain baselines` lists the baselines, or removes those that no test uses."""
 
 import argparse
 import json
@@ -19,18 +19,20 @@ from pytest_raytrain.results import baseline_file
 from pytest_raytrain.text import number, plain_text, plural, short_commit
 
 _COLUMNS = "  {:>9}  {:<7}  {:>18}  {:>7}  {}"
-_COLLECTED = (0, 5)  # pytest's statuses for success, and for no tests.
+_COLLECTED = (0, 5)  # These are pytest's statuses for success and for no tests.
 
 
 def run(options: argparse.Namespace) -> int:
     folder = baselines_folder(options.baselines)
     if not folder.is_dir():
         raise RaytrainError(f"There is no folder {folder}. Name it with --baselines.")
-    return _prune(folder, options.after_dashes) if options.prune else _list(folder)
+    if options.prune:
+        return _prune(folder, options.after_dashes, has_consent=options.yes)
+    return _list(folder)
 
 
 def _list(folder: Path) -> int:
-    lines, damaged = defaultdict(list), []
+    by_place, damaged = defaultdict(list), []
     for path in sorted(folder.glob("*/*/*.json")):
         try:
             baseline = baseline_file.read(path)
@@ -38,17 +40,13 @@ def _list(folder: Path) -> int:
             damaged.append(str(error))
             continue
         assert baseline
-        key = baseline.key
-        lines[key.place].append((key.test, _figures(baseline.measurement)))
-    for place, tests in lines.items():
-        print(
-            plain_text(place),
-            _COLUMNS.format("age", "commit", "rate", "detects", "test"),
-            sep="\n",
-        )
+        by_place[baseline.key.place].append((baseline.key.test, _figures(baseline.measurement)))
+    for place, tests in by_place.items():
+        print(plain_text(place))
+        print(_COLUMNS.format("age", "commit", "rate", "detects", "test"))
         for test, figures in sorted(tests):
             print(_COLUMNS.format(*figures, plain_text(test)))
-    print(f"{plural(sum(map(len, lines.values())), 'baseline')} in {folder}.", end=" ")
+    print(f"{plural(sum(map(len, by_place.values())), 'baseline')} in {folder}.", end=" ")
     print(f"What each detects is for a tolerance of {Rules.tolerance:.0%}.", *damaged, sep="\n")
     return int(bool(damaged))
 
@@ -62,20 +60,40 @@ def _figures(measurement: Measurement) -> list[str]:
     return [age, plain_text(short_commit(last.commit or "unknown")), speed, f"{drop:.0%}"]
 
 
-def _prune(folder: Path, arguments: list[str]) -> int:
-    with tempfile.TemporaryDirectory() as scratch:
-        listing = Path(scratch, "stale.json")
-        command = [sys.executable, "-m", "pytest", *arguments, "--collect-only", "-q"]
-        command += [f"--raytrain-baselines={folder}", f"--raytrain-list-stale={listing}"]
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-        if done.returncode not in _COLLECTED or not listing.exists():
-            raise RaytrainError(
-                f"pytest could not collect the tests, so nothing was removed.\n"
-                f"{(done.stdout + done.stderr)[-3000:]}"
-            )
-        stale = json.loads(listing.read_text())
+def _prune(folder: Path, pytest_arguments: list[str], *, has_consent: bool) -> int:
+    stale = _find_stale(folder, pytest_arguments)
+    if not stale:
+        print("Found no baseline to remove. A selection, such as -k or -m, never finds one.")
+        return 0
+    baselines = plural(len(stale), "baseline")
+    print(f"pytest collected no test for {baselines}:", *map(plain_text, stale), sep="\n  ")
+    print("A test may still exist on another machine, under an option or in another project.")
+    if not (has_consent or _user_agrees()):
+        print("Nothing was removed. To remove all that are listed, run this again with --yes.")
+        return 1
     for name in stale:
         Path(name).unlink()
-        print(f"Removed {name}")
-    print(f"Removed {plural(len(stale), 'baseline')} whose test is certainly gone.")
+    print(f"Removed {baselines}.")
     return 0
+
+
+def _user_agrees() -> bool:
+    """Asks only on a terminal, where the user has seen the list."""
+    if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
+        return False
+    print("Remove all that are listed? [y/N] ", end="", flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def _find_stale(folder: Path, pytest_arguments: list[str]) -> list[str]:
+    with tempfile.TemporaryDirectory() as scratch:
+        listing = Path(scratch, "stale.json")
+        command = [sys.executable, "-m", "pytest", *pytest_arguments, "--collect-only", "-q"]
+        command += [f"--raytrain-baselines={folder}", f"--raytrain-list-stale={listing}"]
+        process = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        if process.returncode not in _COLLECTED or not listing.exists():
+            raise RaytrainError(
+                f"pytest could not collect the tests, so nothing was removed.\n"
+                f"{(process.stdout + process.stderr)[-3000:]}"
+            )
+        return list(json.loads(listing.read_text()))

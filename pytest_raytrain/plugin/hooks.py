@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import tempfile
@@ -90,9 +91,9 @@ class Hooks:
 
             skip_unaffected(items)
         if listing := self._config.option.raytrain_list_stale:
-            from pytest_raytrain.plugin.stale_baselines import write_listing
+            from pytest_raytrain.plugin.stale_baselines import stale_baselines
 
-            write_listing(Path(listing), session, collected, len(items))
+            Path(listing).write_text(json.dumps(stale_baselines(session, collected, len(items))))
         if wanted or self._config.option.raytrain_set:
             from pytest_raytrain.plugin.runtest_hooks import RuntestHooks
 

@@ -1,6 +1,7 @@
-"""The folder of baselines: MACHINE/SETTING/TEST.json."""
+"""The folder of baselines, in which each file is MACHINE/SETTING/TEST.json."""
 
-from collections.abc import Iterator, Mapping
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,15 +17,14 @@ from pytest_raytrain.text import digest, printable, slug
 class Baselines:
     folder: Path
     chosen: bool = False
-    """Whether the user named the folder."""
+    """This is true if the user named the folder."""
 
     def path(self, key: Key) -> Path:
         name = key.machine.name
         machine = name if name == slug(name, 80) else f"{slug(name, 60)}-{digest(name)}"
         words = "-".join(value for _, value in sorted(key.setting.items()))
         setting = f"{slug(words, 50)}-{digest(key.setting, 6)}" if key.setting else "default"
-        test = f"{slug(key.test.split('::', 1)[-1], 80) or 'test'}-{digest(key.test)}"
-        return self.folder / machine.lstrip("-") / setting.lstrip("-") / f"{test}.json"
+        return self.folder / machine.lstrip("-") / setting.lstrip("-") / _file_name(key.test)
 
     def load(self, key: Key) -> Measurement | None:
         path = self.path(key)
@@ -44,7 +44,7 @@ class Baselines:
         path = self.path(key)
         try:
             with locked(path.parent):
-                # Read again under the lock: another run may have added its own since we compared.
+                # It is read again under the lock, as another run may have extended it meanwhile.
                 if extend and (stored := self.load(key)):
                     measurement = _joined(stored, measurement, path)
                 text = baseline_file.dumps(key, measurement)
@@ -62,66 +62,79 @@ class Baselines:
         return measurement
 
     def stored(self, pattern: str = "*.json") -> Iterator[tuple[Path, baseline_file.Baseline]]:
-        """Every readable baseline. A damaged one is reported by the test that needs it."""
-        for path in sorted(self.folder.glob(f"*/*/{pattern}")):
-            try:
-                if baseline := baseline_file.read(path):
-                    yield path, baseline
-            except RaytrainError:
-                continue
+        """Yields every readable baseline whose file's name matches, with its path."""
+        return _readable(self.folder.glob(f"*/*/{pattern}"))
+
+    def of_other_tests(self, tests: Iterable[str]) -> Iterator[tuple[Path, baseline_file.Baseline]]:
+        """Yields every readable baseline that belongs to none of these tests, with its path."""
+        names = set(map(_file_name, tests))
+        return _readable(path for path in self.folder.glob("*/*/*.json") if path.name not in names)
 
     def serving(self, key: Key, other_name: str | None = None) -> Path | None:
-        """The file of this baseline, or else of the newest one on another machine or cluster.
+        """Returns this baseline's file, or else the newest one of another machine or cluster.
 
         `other_name` is what the test is called on another kind of cluster.
         """
-        own = self.path(key)
-        return own if own.exists() else next(iter(self._elsewhere(key, other_name)), None)
+        path = self.path(key)
+        return path if path.exists() else next(iter(self._same_work(key, other_name)), None)
 
     def that_may_serve(self, key: Key, other_name: str | None = None) -> list[Path]:
-        """As `serving`, for a test whose cluster is not known yet."""
-        found = self._elsewhere(key, other_name)
-        return [path for path in found if self.is_of_machine(path, key)] or found[:1]
+        """Returns each file that `serving` could choose, once the test's cluster is known."""
+        paths = self._same_work(key, other_name)
+        return [path for path in paths if self.is_of_machine(path, key)] or paths[:1]
 
     def is_of_machine(self, path: Path, key: Key) -> bool:
         return path.parents[1] == self.path(key).parents[1]
 
-    def _elsewhere(self, key: Key, other_name: str | None) -> list[Path]:
-        """Those of the same setting come first, as their rows and checks hold; then the newest.
+    def _same_work(self, key: Key, other_name: str | None) -> list[Path]:
+        """Returns the test's baselines of this work on any machine and cluster, newest first.
 
-        A damaged one is an error, or the test would pass as new.
+        Those of the very same setting lead, since their rows and checks hold here too. A damaged
+        file is an error, since the test would otherwise pass as new.
         """
-        names = {self.path(key.but(test=test)).name for test in (key.test, other_name or key.test)}
-        ranks = {
+        order = {
             path: (baseline.key.setting == key.setting, baseline.measurement.runs[-1].time or "")
-            for name in sorted(names)
+            for name in sorted({_file_name(key.test), _file_name(other_name or key.test)})
             for path in sorted(self.folder.glob(f"*/*/{name}"))
             if (baseline := baseline_file.read(path)) and _work(baseline.key) == _work(key)
         }
-        return sorted(ranks, key=ranks.__getitem__, reverse=True)
+        return sorted(order, key=lambda path: order[path], reverse=True)
 
     def why_absent(self, key: Key) -> str | None:
-        """Such as how the closest baseline of the same test differs from the missing one."""
+        """Returns a hint for a missing baseline, such as how the test's nearest one differs."""
         if self.chosen and not self.folder.is_dir():
             return printable(f"--raytrain-baselines names {self.folder}, which does not exist")
-        found = [
-            (
-                _differing(other.setting, key.setting),
-                _differing(other.machine.facts, key.machine.facts),
-                other.machine.name,
-            )
-            for other in (baseline.key for _, baseline in self.stored(self.path(key).name))
-        ]
-        if not found:
+        others = [baseline.key for _, baseline in self.stored(_file_name(key.test))]
+        if not others:
             return None
-        setting, facts, name = min(found, key=lambda one: (len(one[0]), len(one[1])))
-        return f"the nearest is for {name} ({'; '.join(facts + setting) or 'same hardware'})"
+        nearest = min(others, key=lambda other: list(map(len, _differences(other, key))))
+        setting, facts = _differences(nearest, key)
+        differences = "; ".join(facts + setting) or "same hardware"
+        return f"the nearest is for {nearest.machine.name} ({differences})"
+
+
+def _file_name(test: str) -> str:
+    return f"{slug(test.split('::', 1)[-1], 80) or 'test'}-{digest(test)}.json"
+
+
+def _readable(paths: Iterable[Path]) -> Iterator[tuple[Path, baseline_file.Baseline]]:
+    for path in sorted(paths):
+        # A damaged file is reported by the test that needs it.
+        with contextlib.suppress(RaytrainError):
+            if baseline := baseline_file.read(path):
+                yield path, baseline
 
 
 def _work(key: Key) -> dict[str, str]:
-    """The part of its setting that says what is done, and not where."""
+    """Returns the part of the key's setting that says what is done, and not where."""
     place = ("cluster", "object_store")
     return {name: value for name, value in key.setting.items() if name not in place}
+
+
+def _differences(there: Key, here: Key) -> tuple[list[str], list[str]]:
+    """Returns how the settings of two keys differ, and how their machines do."""
+    setting = _differing(there.setting, here.setting)
+    return setting, _differing(there.machine.facts, here.machine.facts)
 
 
 def _differing(there: Mapping[str, str], here: Mapping[str, str]) -> list[str]:

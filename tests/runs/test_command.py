@@ -1,6 +1,7 @@
 """The `raytrain` command, on result files from real pytest runs and from builders."""
 
 import gzip
+import io
 import json
 import os
 import random
@@ -11,7 +12,6 @@ import tracemalloc
 
 import pytest
 from builders import FORMAT1, ONE, measurement, new_result, reading, result_of, run
-from environments import commit_all
 
 from pytest_raytrain.cli import main
 from pytest_raytrain.cli.project import baselines_folder
@@ -168,16 +168,20 @@ def test_a_damaged_or_foreign_file_is_named(raytrain, tmp_path, command, data, c
     assert (status, "bad.json cannot be used" in text, cause in text) == (2, True, True)
 
 
-def test_prune_removes_only_what_is_certainly_gone(project, raytrain):
+def test_prune_removes_only_with_consent(project, raytrain, monkeypatch):
     project.write("test_it.py", ONE + ONE.replace("test_job", "test_old"))
     project.run("--raytrain-save")
     status, text = raytrain("baselines")
     assert (status, text.count("0 days"), "2 baselines" in text) == (0, 2, True)
     project.write("test_it.py", "import missing")
-    assert raytrain("baselines", "--prune")[0] == 2
+    assert raytrain("baselines", "--prune", "--yes")[0] == 2
     project.write("test_it.py", ONE + ONE.replace("test_job", "test_new"))
-    assert "Removed 0 baselines" in raytrain("baselines", "--prune", "--", "-k", "job")[1]
-    assert "Removed 1 baseline " in raytrain("baselines", "--prune")[1]
+    assert "no baseline to remove" in raytrain("baselines", "--prune", "--yes", "--", "-kjob")[1]
+    monkeypatch.setattr(sys, "stdin", io.StringIO("y\n"))  # It is a pipe, and no terminal.
+    status, text = raytrain("baselines", "--prune")
+    assert (status, "test_old-" in text, "--yes" in text) == (1, True, True)
+    assert len(project.baselines()) == 2
+    assert "Removed 1 baseline." in raytrain("baselines", "--prune", "--yes")[1]
     (kept,) = project.baselines()
     assert kept.name.startswith("test_job")
     kept.write_text("{")
@@ -228,66 +232,17 @@ assert not {"ray", "torch", "pytest"} & sys.modules.keys()
     subprocess.run([sys.executable, "-c", script], cwd=path.parent, check=True)
 
 
-UNCOLLECTED = {
-    "conftest.py": """
-def pytest_addoption(parser): parser.addoption("--dataset", default="small")
-@pytest.fixture(params=os.environ.get("GPUS", "0"))
-def device(request): ...
-""",
-    "common.py": "class Base:\n    def test_inherited(self, throughput, job): throughput(job)",
-    "test_it.py": """
-import os, pytest, common
-def test_fixture(throughput, job, device): throughput(job)
-@pytest.mark.parametrize("size", [pytest.param(1, id="one"), 2])
-def test_literal(throughput, job, size): throughput(job)
-if "GPUS" in os.environ:
-    def test_gpu(throughput, job): throughput(job)
-    class TestGpu(common.Base): pass
-    @pytest.mark.throughput(name=f"on {os.environ['GPUS']}")
-    def test_named(throughput, job): throughput(job)
-""",
-    "test_option.py": """
-def pytest_generate_tests(metafunc): metafunc.parametrize("name", [metafunc.config.option.dataset])
-def test_read(throughput, job, name): throughput(job)
-""",
-    "test_marked.py": """
-import os, pytest
-if "GPUS" in os.environ:
-    pytestmark = pytest.mark.parametrize("device", ["cuda"])
-def test_on(throughput, job, device): throughput(job)
-""",
-    "test_made.py": """
-import os
-for gpu in os.environ.get("GPUS", ""):
-    globals()[f"test_{gpu}"] = lambda throughput, job: throughput(job) and None
-""",
-}
-
-
-def test_prune_keeps_the_tests_that_exist_only_elsewhere(project, raytrain):
-    for name, text in UNCOLLECTED.items():
-        earlier = (project.path / name).read_text() if name == "conftest.py" else ""
-        project.write(name, earlier + text)
-    assert project.run("--raytrain-save", "--dataset=large", GPUS="1").status == 0
-    before = set(project.baselines())
-    project.write("test_it.py", UNCOLLECTED["test_it.py"].replace(", 2]", "]"))
-    assert "Removed 1 baseline " in raytrain("baselines", "--prune")[1]
-    (removed,) = before - set(project.baselines())
-    assert (len(before), removed.name.startswith("test_literal-2")) == (9, True)
-
-
-@pytest.mark.parametrize("folder", ["baselines", "a/baselines"])
-def test_prune_keeps_a_sibling_projects_baselines(project, raytrain, monkeypatch, folder):
-    for name, tests in [("a", ONE.replace("job(", "old(", 1)), ("b", ONE)]:
-        project.write(f"{name}/pytest.ini", f"[pytest]\nraytrain_baselines = ../{folder}")
-        project.write(f"{name}/conftest.py", (project.path / "conftest.py").read_text())
-        project.write(f"{name}/test_it.py", tests)
-        assert project.run(name, "--raytrain-save").status == 0
-    commit_all(project.path)
-    project.write("a/test_it.py", "")
-    monkeypatch.chdir(project.path / "a")
-    assert "Removed 1 baseline " in raytrain("baselines", "--prune")[1]
-    assert [path.name[:8] for path in (project.path / folder).rglob("*.json")] == ["test_job"]
+@pytest.mark.parametrize(("answer", "is_kept"), [("y\n", False), ("\n", True), ("", True)])
+def test_prune_asks_on_a_terminal(raytrain, tmp_path, monkeypatch, answer, is_kept):
+    stale = tmp_path / "stale.json"
+    stale.touch()
+    monkeypatch.setattr("pytest_raytrain.cli.baselines._find_stale", lambda *_: [str(stale)])
+    monkeypatch.setattr(sys, "stdin", io.StringIO(answer))
+    for stream in (sys.stdin, sys.stdout):
+        monkeypatch.setattr(stream, "isatty", lambda: True)
+    status, text = raytrain("baselines", "--prune", "--baselines", tmp_path)
+    assert (status, stale.exists()) == (int(is_kept), is_kept)
+    assert text.index("stale.json") < text.index("[y/N]")
 
 
 def test_a_failed_or_cut_short_run_gives_status_1(raytrain, tmp_path):

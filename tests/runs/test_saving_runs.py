@@ -4,6 +4,12 @@ import pytest
 from builders import ONE
 
 
+def listed(project, *options, **env):
+    """Runs pytest, and returns the tests whose baselines its summary lists as stale."""
+    text = project.run(*options, **env).text
+    return sorted(path.name.partition("-")[0] for path in project.baselines() if path.name in text)
+
+
 def test_extending_adds_a_run_and_never_absorbs_a_regression(saved, subtests):
     assert saved.run("--raytrain-extend").result["saved"] == "extended"
     before = saved.baselines()
@@ -38,15 +44,14 @@ def test_a_disturbed_run_does_not_replace_or_join_a_baseline(saved, subtests):
     assert saved.baselines() == before
 
 
-def test_baselines_that_may_still_be_in_use_are_not_listed(project):
-    tests = "import os, pytest\n@pytest.mark.parametrize('n', os.environ['CASES'])\n"
-    project.write("test_a.py", tests + "def test_job(throughput, job, n): throughput(job)")
-    named = "@pytest.mark.throughput(name='named')\n" + ONE
-    project.write(
-        "test_b.py", "import os, pytest\npytest.importorskip(os.environ['NEEDS'])\n" + named
-    )
-    project.run("--raytrain-save", CASES="12", NEEDS="os")
-    assert "is gone" not in project.run(CASES="1", NEEDS="absent").text
+def test_the_baselines_of_a_file_that_skipped_itself_are_not_listed(project):
+    project.write("test_a.py", ONE)
+    skipping = "import os, pytest\npytest.importorskip(os.environ['NEEDS'])\n" + ONE
+    named = "@pytest.mark.throughput(name='named')\n" + ONE.replace("test_job", "test_named")
+    project.write("test_b.py", skipping + named)
+    project.run("--raytrain-save", NEEDS="os")
+    assert len(project.baselines()) == 3
+    assert listed(project, NEEDS="absent") == []
 
 
 def test_a_save_writes_only_for_tests_that_passed(saved):
@@ -144,13 +149,13 @@ def test_a_save_shows_the_drop_that_it_detects(project):
     assert "warning: this baseline detects only drops of 4%" in done.text
 
 
-def test_a_named_test_that_pytest_did_not_look_for_is_not_gone(project, subtests):
-    named = "import pytest\n@pytest.mark.throughput(name='named')\n" + ONE
+def test_a_test_that_pytest_did_not_look_for_is_not_listed(project, subtests):
+    named = "@pytest.mark.throughput(name='named')\n" + ONE.replace("test_job", "test_named")
     project.write("unit/test_a.py", ONE)
-    elsewhere = project.write("perf/test_b.py", named)
+    elsewhere = project.write("perf/test_b.py", "import pytest\n" + ONE + named)
     project.run("--raytrain-save")
-    for setting in ("testpaths=unit", "norecursedirs=perf"):
-        with subtests.test(setting):
-            assert "is gone" not in project.run("-o", setting).text
+    for option in ("-otestpaths=unit", "-onorecursedirs=perf", "--ignore=perf/test_b.py"):
+        with subtests.test(option):
+            assert listed(project, option) == []
     elsewhere.unlink()
-    assert "1 baseline whose test is gone" in project.run().text
+    assert listed(project) == ["named", "test_job"]
