@@ -1,1 +1,1 @@
-"""Injecting faults into a fit, and auditing its recovery."""
+"""Injects faults into a fit, and audits its recovery."""

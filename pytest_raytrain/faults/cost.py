@@ -1,4 +1,4 @@
-"""What each fault cost, and the fit as a whole. Pure."""
+"""Works out from a timeline what each fault cost, and the totals of the fit."""
 
 import math
 from collections import Counter, defaultdict
@@ -13,11 +13,10 @@ from pytest_raytrain.faults.timeline import Attempt, Firing, Timeline
 class FaultCost:
     fault: str
     step: int
-    """The one that it fired at."""
     at_s: float
-    """Since training began."""
+    """The fault fired this long after training began."""
     recovery_s: float
-    """Until the first new step. After a restart, the sum of the five parts below."""
+    """This lasts until the first new step. After a restart it is the sum of the next five times."""
     restarted: bool = False
     detect_s: float = 0.0
     restart_s: float = 0.0
@@ -26,9 +25,9 @@ class FaultCost:
     replay_s: float = 0.0
     steps_lost: int = 0
     first_batch_s: float = 0.0
-    """The part of `replay_s` until every rank had a batch."""
+    """This is the part of `replay_s` until every rank had a batch."""
     lead_s: float = 0.0
-    """For how long training went on before `at_s`, after a notice or beside a new node."""
+    """Training went on for this long before `at_s`, after a notice or beside a new node."""
     workers_before: int | None = None
     workers_after: int | None = None
     failed_requests: int = 0
@@ -38,60 +37,54 @@ class FaultCost:
 
 @dataclass(frozen=True)
 class Totals:
-    """Of the history that the final model kept, over the time of all attempts."""
+    """The work that the final model kept, and the time that all attempts took."""
 
     rows: int
     batches: int
     seconds: float
     goodput: float
     waited_s: float
-    """For batches."""
     blocked_in_report_s: float | None = None
-    """The mean of the reports with a checkpoint, on the rank where it is longest."""
+    """This is the mean of the reports with a checkpoint, on the rank where that is longest."""
     final_upload_s: float = 0.0
     rows_per_s_by_workers: dict[int, float] = field(default_factory=dict)
 
 
 def totals(timeline: Timeline) -> Totals:
-    kept = timeline.kept()
-    draws = [
-        draw
-        for attempt, marks in kept
-        for rank, mark in marks.items()
-        for draw in attempt.tracks[rank].draws[: mark.steps]
-    ]
-    # The least of the ranks, since the others' steps include their wait for it.
-    stepped = [[mark for mark in marks.values() if mark.steps] for _, marks in kept]
-    productive = sum(min(mark.productive_s for mark in marks) for marks in stepped if marks)
-    waited = sum(min(mark.waited_s for mark in marks) for marks in stepped if marks)
-    seconds = _end(timeline) - _start(timeline)
-    rows = sum(one.rows for one in draws)
-    blocked: dict[int, list[float]] = defaultdict(list)
+    draws, productive_s, waited_s = [], 0.0, 0.0
+    for attempt, ends in timeline.kept():
+        for rank, end in ends.items():
+            draws += attempt.tracks[rank].draws[: end.steps]
+        # The rank with the least counts, since the others' steps include their wait for it.
+        productive_s += min((end.productive_s for end in ends.values() if end.steps), default=0)
+        waited_s += min((end.waited_s for end in ends.values() if end.steps), default=0)
+    blocked_s: dict[int, list[float]] = defaultdict(list)
     for attempt in timeline.attempts:
         for rank, track in attempt.tracks.items():
-            blocked[rank] += track.blocked_s
+            blocked_s[rank] += track.blocked_in_report_s
+    seconds = _end(timeline) - _start(timeline)
     return Totals(
-        rows=rows,
+        rows=sum(draw.rows for draw in draws),
         batches=len(draws),
         seconds=seconds,
-        goodput=min(1, productive / seconds),
-        waited_s=waited,
-        blocked_in_report_s=max((fmean(one) for one in blocked.values() if one), default=None),
-        final_upload_s=max(one.final_upload_s for one in timeline.attempts[-1].tracks.values()),
+        goodput=min(1, productive_s / seconds),
+        waited_s=waited_s,
+        blocked_in_report_s=max(map(fmean, filter(None, blocked_s.values())), default=None),
+        final_upload_s=max(track.final_upload_s for track in timeline.attempts[-1].tracks.values()),
         rows_per_s_by_workers=_rates_by_workers(timeline),
     )
 
 
 def _rates_by_workers(timeline: Timeline) -> dict[int, float]:
-    """While all ranks of an attempt were drawing batches, whether or not those were kept."""
+    """Returns the rates while all ranks were drawing batches, whether or not those were kept."""
     rows: Counter[int] = Counter()
     seconds: dict[int, float] = defaultdict(float)
     for attempt in timeline.attempts:
-        ranks = [track.draws for track in attempt.tracks.values() if track.draws]
-        start = max((draws[0].at for draws in ranks), default=0.0)
-        stop = min((draws[-1].at for draws in ranks), default=0.0)
+        by_rank = [track.draws for track in attempt.tracks.values() if track.draws]
+        start = max((draws[0].at for draws in by_rank), default=0.0)
+        stop = min((draws[-1].at for draws in by_rank), default=0.0)
         if stop > start:
-            within = (one.rows for draws in ranks for one in draws if start < one.at <= stop)
+            within = (draw.rows for draws in by_rank for draw in draws if start < draw.at <= stop)
             rows[len(attempt.tracks)] += sum(within)
             seconds[len(attempt.tracks)] += stop - start
     return {workers: rows[workers] / seconds[workers] for workers in sorted(rows)}
@@ -99,44 +92,45 @@ def _rates_by_workers(timeline: Timeline) -> dict[int, float]:
 
 def costs(timeline: Timeline) -> list[FaultCost]:
     firings = sorted(timeline.firings.values(), key=lambda firing: firing.at)
-    found = [_cost(timeline, firing) for firing in firings]
-    draws = [draw for one in timeline.attempts for t in one.tracks.values() for draw in t.draws]
-    # The calm stretches run from the first batch or a recovery, to the next fault or the end.
-    recovered = [firing.at + cost.recovery_s for firing, cost in zip(firings, found, strict=True)]
+    unrated = [_cost(timeline, firing) for firing in firings]
+    draws = [draw for track in timeline.tracks for draw in track.draws]
+    # A rate is taken from the first batch or a recovery, to the next fault or the end.
+    recovered = [firing.at + cost.recovery_s for firing, cost in zip(firings, unrated, strict=True)]
     starts = accumulate([min((draw.at for draw in draws), default=math.inf), *recovered], max)
+    stops = [*(firing.at for firing in firings), _end(timeline)]
     rates = []
-    for start, stop in zip(starts, [*(one.at for one in firings), _end(timeline)], strict=True):
+    for start, stop in zip(starts, stops, strict=True):
         rows = sum(draw.rows for draw in draws if start <= draw.at < stop)
         rates.append(rows / (stop - start) if rows else None)
     return [
         replace(cost, rows_per_s_before=before, rows_per_s_after=after)
-        for cost, (before, after) in zip(found, pairwise(rates), strict=True)
+        for cost, (before, after) in zip(unrated, pairwise(rates), strict=True)
     ]
 
 
 def blamed(timeline: Timeline, attempt: int) -> Firing | None:
-    """The fault that ended this attempt, if it failed."""
+    """Returns the fault that ended this attempt, supposing that it failed."""
     if fatal := timeline.attempts[attempt].fatal:
         return fatal
     suspects = [
         firing
         for firing in timeline.firings.values()
-        if firing.attempt == attempt and _outlasts(timeline, firing)
+        if firing.attempt == attempt and not _was_survived(timeline, firing)
     ]
     return max(suspects, key=lambda firing: firing.at, default=None)
 
 
-def _outlasts(timeline: Timeline, firing: Firing) -> bool:
-    """Whether no step followed it; or, after a task's death, no end of the pass."""
+def _was_survived(timeline: Timeline, firing: Firing) -> bool:
+    """Returns whether a step followed the fault. After a task's death, the pass must also end."""
     track = timeline.attempts[firing.attempt].tracks.get(firing.rank)
     after = [draw for draw in track.draws if draw.at >= firing.until] if track else []
-    if track and after and timeline.faults[firing.number].kind == "kill_data_task":
-        return after[0].in_pass == track.passes - 1 and after[0].in_pass not in track.exhausted
-    return not after
+    if track and after and firing.fault.kind == "kill_data_task":
+        return after[0].in_pass < track.passes - 1 or after[0].in_pass in track.exhausted_passes
+    return bool(after)
 
 
 def _longest_stall(attempt: Attempt, since: float) -> float:
-    """Between two batches of a rank, in the rest of the pass."""
+    """Returns the longest time between two batches of a rank, in the rest of the pass."""
     stalls = [0.0]
     for track in attempt.tracks.values():
         after = [draw for draw in track.draws if draw.at >= since]
@@ -146,57 +140,66 @@ def _longest_stall(attempt: Attempt, since: float) -> float:
 
 
 def _cost(timeline: Timeline, firing: Firing) -> FaultCost:
-    attempt, later = timeline.attempts[firing.attempt], timeline.attempts[firing.attempt + 1 :]
+    attempt = timeline.attempts[firing.attempt]
+    is_last = attempt is timeline.attempts[-1]
     cost = FaultCost(
-        fault=str(timeline.faults[firing.number]),
+        fault=str(firing.fault),
         step=firing.step,
         at_s=firing.at - _start(timeline),
         recovery_s=0.0,
-        lead_s=firing.at - (firing.announced or firing.at),
+        lead_s=firing.at - (firing.announced_at or firing.at),
         workers_before=len(attempt.tracks),
         workers_after=len(attempt.tracks),
         failed_requests=firing.failed_requests,
     )
-    if not later or blamed(timeline, firing.attempt) is not firing:
-        if timeline.faults[firing.number].kind == "kill_data_task":
-            # Batches that were ready come first, so the next one says nothing.
-            return replace(cost, recovery_s=_longest_stall(attempt, firing.at))
-        draws = attempt.tracks[firing.rank].draws
-        over = _end(timeline) if not later else attempt.noticed or firing.until
-        end = next((draw.at for draw in draws if draw.at >= firing.until), over)
-        return replace(cost, recovery_s=max(end, firing.until) - firing.at)
+    if not is_last and blamed(timeline, firing.attempt) is firing:
+        return _with_restart(cost, timeline, firing)
+    if firing.fault.kind == "kill_data_task":
+        # Batches that were ready come first, so the time until the next one says nothing.
+        return replace(cost, recovery_s=_longest_stall(attempt, firing.at))
+    draws = attempt.tracks[firing.rank].draws
+    attempt_end = _end(timeline) if is_last else attempt.stopped_at or firing.until
+    end = next((draw.at for draw in draws if draw.at >= firing.until), attempt_end)
+    return replace(cost, recovery_s=max(end, firing.until) - firing.at)
 
-    new_step = timeline.reached(attempt, firing.rank)
-    again, end = next(
-        (one, back) for one in later if (back := _back_at(timeline, one, firing.rank, new_step))
+
+def _with_restart(cost: FaultCost, timeline: Timeline, firing: Firing) -> FaultCost:
+    """Splits the time from the fault until training is back at the step that it had reached."""
+    failed = timeline.attempts[firing.attempt]
+    new_step = timeline.step_reached(failed, firing.rank)
+    restarted, end = next(
+        (attempt, back_at)
+        for attempt in timeline.attempts[firing.attempt + 1 :]
+        if (back_at := _back_at(timeline, attempt, rank=firing.rank, step=new_step))
     )
-    tracks = again.tracks.values()
-    began = max(track.began for track in tracks)
-    ready = max(track.ready or 0.0 for track in tracks) or end
+    tracks = restarted.tracks.values()
+    began = max(track.began_at for track in tracks)
+    asked = max(track.first_asked_at or 0.0 for track in tracks) or end
     # No step can be taken until every rank has a batch.
-    first_batch = max([ready, *(track.draws[0].at for track in tracks if track.draws)])
-    end = max(end, first_batch)
-    moments = accumulate([firing.at, attempt.noticed or firing.at, began, ready, end], max)
-    detect, restart, restore, replay = (after - before for before, after in pairwise(moments))
-    download = min(restore, max(track.download_s for track in tracks))
+    first_batch = max([asked, *(track.draws[0].at for track in tracks if track.draws)])
+    moments = [firing.at, failed.stopped_at or firing.at, began, asked, max(end, first_batch)]
+    # The running maximum keeps each part from being negative.
+    parts = [after - before for before, after in pairwise(accumulate(moments, max))]
+    detect_s, restart_s, restore_s, replay_s = parts
+    download_s = min(restore_s, max(track.download_s for track in tracks))
     return replace(
         cost,
-        recovery_s=detect + restart + restore + replay,
+        recovery_s=sum(parts),
         restarted=True,
-        detect_s=detect,
-        restart_s=restart,
-        download_s=download,
-        load_s=restore - download,
-        replay_s=replay,
-        steps_lost=max(0, new_step - timeline.steps_at(again.resumed, firing.rank)),
-        first_batch_s=first_batch - ready,
-        workers_after=len(again.tracks),
+        detect_s=detect_s,
+        restart_s=restart_s,
+        download_s=download_s,
+        load_s=restore_s - download_s,
+        replay_s=replay_s,
+        steps_lost=max(0, new_step - timeline.steps_at(restarted.resumed_from, firing.rank)),
+        first_batch_s=first_batch - asked,
+        workers_after=len(restarted.tracks),
     )
 
 
-def _back_at(timeline: Timeline, attempt: Attempt, rank: int, step: int) -> float | None:
-    """When this attempt took up that step, met the next fault, or had nothing left to do."""
-    index = max(0, step - timeline.steps_at(attempt.resumed, rank))
+def _back_at(timeline: Timeline, attempt: Attempt, *, rank: int, step: int) -> float | None:
+    """Returns when the attempt took up that step, met the next fault, or had nothing left to do."""
+    index = max(0, step - timeline.steps_at(attempt.resumed_from, rank))
     track = attempt.tracks.get(rank, attempt.tracks.get(0))
     if track and index < len(track.draws):
         return track.draws[index].at
@@ -206,11 +209,14 @@ def _back_at(timeline: Timeline, attempt: Attempt, rank: int, step: int) -> floa
 
 
 def _start(timeline: Timeline) -> float:
-    """When the slowest rank first asked for a batch: starting the trainer is no fault's cost."""
-    asked = ([t.ready for t in one.tracks.values() if t.ready] for one in timeline.attempts)
-    first_firing = min((firing.at for firing in timeline.firings.values()), default=math.inf)
-    return min(max(next(filter(None, asked))), first_firing)
+    """Returns when the slowest rank first asked for a batch, since start-up is no fault's cost."""
+    by_attempt = (
+        [track.first_asked_at for track in attempt.tracks.values() if track.first_asked_at]
+        for attempt in timeline.attempts
+    )
+    all_asked_at = next(max(moments) for moments in by_attempt if moments)
+    return min([all_asked_at, *(firing.at for firing in timeline.firings.values())])
 
 
 def _end(timeline: Timeline) -> float:
-    return max(track.returned or 0.0 for track in timeline.attempts[-1].tracks.values())
+    return max(track.returned_at or 0.0 for track in timeline.attempts[-1].tracks.values())

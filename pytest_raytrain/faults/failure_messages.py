@@ -1,4 +1,4 @@
-"""Why a fit under faults proved nothing, or did not recover. Pure."""
+"""Says why a fit under faults proved nothing, or did not recover."""
 
 from collections.abc import Iterator
 
@@ -27,9 +27,8 @@ _TOO_LATE = {
 
 
 def unfired(timeline: Timeline) -> Iterator[str]:
-    """Of a fit that has returned."""
-    tracks = [track for attempt in timeline.attempts for track in attempt.tracks.values()]
-    if not any(track.passes for track in tracks):
+    """Yields a sentence for each fault that had no effect on a fit which has returned."""
+    if not any(track.passes for track in timeline.tracks):
         yield NOT_METERED
         return
     for number, fault in enumerate(timeline.faults):
@@ -37,9 +36,11 @@ def unfired(timeline: Timeline) -> Iterator[str]:
             yield f"{fault} could not be carried out: {timeline.misfires[number]}"
         elif number not in timeline.firings:
             rank = fault.rank or 0
-            steps = max(timeline.reached(attempt, rank) for attempt in timeline.attempts)
+            steps = max(timeline.step_reached(attempt, rank) for attempt in timeline.attempts)
             why = f"rank {rank} made {plural(steps, 'step')}, which count from 0"
-            if fault.step < steps + (fault.kind == "kill_during_checkpoint"):
+            # A checkpoint can follow the last step, whereas other faults need a further batch.
+            last_chance = steps if fault.kind == "kill_during_checkpoint" else steps - 1
+            if fault.step <= last_chance:
                 why = _NO_CHANCE.get(fault.kind, "other faults took each of its chances")
             yield f"{fault} never fired: {why}."
         elif fault.kind in _TOO_LATE and timeline.attempts[-1].fatal is timeline.firings[number]:
@@ -47,10 +48,11 @@ def unfired(timeline: Timeline) -> Iterator[str]:
 
 
 def ignored_checkpoint(timeline: Timeline) -> str | None:
-    """Starting afresh loses no row in the end, so the ledger would not tell."""
+    """Describes a restart that began afresh. That loses no row, so the ledger would not tell."""
     for number, attempt in enumerate(timeline.attempts):
         earlier = [saved for saved in timeline.checkpoints.values() if saved.attempt < number]
-        if earlier and not attempt.resumed and any(one.passes for one in attempt.tracks.values()):
+        has_trained = any(track.passes for track in attempt.tracks.values())
+        if earlier and has_trained and not attempt.resumed_from:
             return (
                 f"After restart {number}, the train function began training without "
                 "ray.train.get_checkpoint(), although there was a checkpoint from step "
@@ -61,18 +63,16 @@ def ignored_checkpoint(timeline: Timeline) -> str | None:
 
 def not_recovered(timeline: Timeline, max_failures: int, reason: str) -> str:
     """`reason` is what ended the fit, as Ray or the deadline tells it."""
-    fired = [timeline.faults[number] for number in timeline.firings]
+    fired = [firing.fault for firing in timeline.firings.values()]
     last = blamed(timeline, len(timeline.attempts) - 1) if timeline.attempts else None
-    # Ray counts preemptions apart.
+    # Ray does not count a preemption or a resize against max_failures.
     failures = sum(
-        bool(one.failure) and not (one.fatal and timeline.faults[one.fatal.number].kind in DELAYED)
-        for one in timeline.attempts
+        bool(attempt.failure) and not (attempt.fatal and attempt.fatal.fault.kind in DELAYED)
+        for attempt in timeline.attempts
     )
     if last and 0 <= max_failures < failures:
-        lines = [
-            f"Training did not recover from {timeline.faults[last.number]}: it was failure "
-            f"{failures}, and max_failures is {max_failures}."
-        ]
+        why = f"it was failure {failures}, and max_failures is {max_failures}"
+        lines = [f"Training did not recover from {last.fault}: {why}."]
     else:
         lines = [f"Training did not recover after {fired[-1]}."]
     if path := timeline.latest_checkpoint:

@@ -18,8 +18,8 @@ from pytest_raytrain.errors import NotRecovered, RaytrainError
 from pytest_raytrain.faults import failure_messages, kills
 from pytest_raytrain.faults.node_faults import NodeFaults
 from pytest_raytrain.faults.observer import injecting
-from pytest_raytrain.faults.outages import store_faults
 from pytest_raytrain.faults.plan import NODE_LOSSES, RESIZES, STORE, Fault
+from pytest_raytrain.faults.store_faults import store_faults
 from pytest_raytrain.faults.timeline import Timeline
 from pytest_raytrain.measure.fit_monitor import FitMonitor
 from pytest_raytrain.process.environment import environment
@@ -42,13 +42,13 @@ class FaultTarget:
     connection: ClusterConnection
     storage: Callable[[], Storage | None]
     may_kill_nodes: bool
-    """Those of an attached cluster."""
+    """This concerns only an attached cluster. A local one's nodes may always be killed."""
 
 
 def fit_under(
     faults: list[Fault], trainer: Any, target: FaultTarget, monitor: FitMonitor
 ) -> tuple[Any, Timeline, dict[str, float]]:
-    """Ray's result and the fit's durations, once every fault has fired and it has come through."""
+    """Returns Ray's result, the timeline and the durations, if the fit survives every fault."""
     if not CHECKPOINTS.available:
         raise RaytrainError(
             f"train_faults cannot follow the checkpoints of Ray {ray.__version__}, whose private "
@@ -64,11 +64,11 @@ def fit_under(
         most = max(workers) if isinstance(workers, tuple) else workers
         channel = stack.enter_context(open_channel(Timeline(faults, most_ranks=most)))
         if kinds.intersection(STORE):
-            stack.enter_context(store_faults(channel, faults, _storage(kinds, target)))
+            stack.enter_context(store_faults(channel, faults, target.storage()))
         trainer = copy.copy(trainer)
         config = trainer.run_config
         callbacks = [*(config.callbacks or ()), _Controller(channel)]
-        callbacks += before_each_shutdown(partial(channel.ask, Timeline.ending))
+        callbacks += before_each_shutdown(partial(channel.ask, Timeline.stopping))
         trainer.run_config = dataclasses.replace(config, callbacks=callbacks)
         if "kill_data_task" in kinds:
             trainer.datasets = _with_killable_tasks(trainer.datasets, channel)
@@ -82,7 +82,7 @@ def fit_under(
             path, limit = timeline.latest_checkpoint, config.failure_config.max_failures
             raise NotRecovered(
                 failure_messages.not_recovered(timeline, limit, reason),
-                path and Checkpoint(path, config.storage_context.storage_filesystem),
+                Checkpoint(path, config.storage_context.storage_filesystem) if path else None,
             ) from error
         timeline = channel.state()
     if unfired := list(failure_messages.unfired(timeline)):
@@ -93,7 +93,7 @@ def fit_under(
 
 
 def _so_far(channel: Channel[Timeline]) -> Timeline | None:
-    """The fit may have failed with the whole cluster."""
+    """Returns None if the whole cluster has failed, and the channel with it."""
     try:
         return channel.state()
     except ray.exceptions.RayError:
@@ -101,13 +101,13 @@ def _so_far(channel: Channel[Timeline]) -> Timeline | None:
 
 
 class _Controller(UserCallback):
-    """In Ray Train's controller, which alone knows when a checkpoint counts."""
+    """This runs in Ray Train's controller, which alone knows when a checkpoint counts."""
 
     def __init__(self, channel: Channel[Timeline]) -> None:
         self._channel = channel
 
     def after_report(self, run_context: Any, metrics: Any, checkpoint: Any) -> None:
-        self._channel.ask(Timeline.accepted, checkpoint and checkpoint.path)
+        self._channel.ask(Timeline.accepted, checkpoint.path if checkpoint else None)
 
     def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
         self._channel.ask(Timeline.failed, rank_tracebacks(worker_exceptions))
@@ -130,29 +130,14 @@ def _node_faults(kinds: set[str], target: FaultTarget) -> Iterator[NodeFaults | 
             "If you may, pass --raytrain-kill-nodes."
         )
     nodes = live_nodes()
-    own = ray.get_runtime_context().get_node_id()
-    spared = [one["NodeID"] for one in nodes if one["NodeID"] == own or _HEAD in one["Resources"]]
+    spared = {node["NodeID"] for node in nodes if _HEAD in node["Resources"]}
+    spared.add(ray.get_runtime_context().get_node_id())
     if len(spared) == len(nodes) and not attached and "add_node" not in kinds:
         raise RaytrainError(
             f"{losses[0]} needs a node besides the driver's. Use cluster_fixture(num_nodes=2)."
         )
     with target.connection.changing_nodes() as changes:
         yield NodeFaults(spared, changes)
-
-
-def _storage(kinds: set[str], target: FaultTarget) -> Storage:
-    storage = target.storage()
-    if "s3_errors" in kinds and not (storage and storage.proxy):
-        raise RaytrainError(
-            "s3_errors needs a test that reads or writes through the fixture proxied_s3_store."
-        )
-    if storage is None:
-        raise RaytrainError("An S3 fault needs a test that uses s3_store or image_corpus.")
-    if storage.service is None:
-        raise RaytrainError(
-            "An S3 fault pauses the server, so it needs one of ours: --raytrain-s3=moto or minio."
-        )
-    return storage
 
 
 def _with_killable_tasks(datasets: dict[str, Any], channel: Channel[Timeline]) -> dict[str, Any]:

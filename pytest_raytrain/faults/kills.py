@@ -1,4 +1,4 @@
-"""The faults that kill. Each runs in the process that is to die, so none can hit a stranger."""
+"""The faults that kill. Each runs in the process that is to die, so it can hit no other."""
 
 import os
 import posixpath
@@ -17,17 +17,17 @@ def die() -> None:
 
 
 def tear_checkpoint(checkpoint: Any, name: str) -> None:
-    """In place of Ray Train's upload: write half of the bytes, and die with the file open."""
+    """Replaces Ray Train's upload. It writes half of the bytes, and dies with the file open."""
     storage = ray.train.get_context().get_storage()
     source, target = checkpoint.filesystem, storage.storage_filesystem
     folder = storage.build_checkpoint_path_from_name(name)
     listing = source.get_file_info(fs.FileSelector(checkpoint.path, recursive=True))
     files = sorted((info.path, info.size) for info in listing if info.is_file)
-    left = sum(size for _, size in files) // 2
+    bytes_left = sum(size for _, size in files) // 2
     for path, size in files:
         with source.open_input_file(path) as file:
-            data = file.read(min(size, left))
-        left -= len(data)
+            data = file.read(min(size, bytes_left))
+        bytes_left -= len(data)
         place = posixpath.join(folder, posixpath.relpath(path, checkpoint.path))
         target.create_dir(posixpath.dirname(place))
         with target.open_output_stream(place, compression=None) as stream:
@@ -39,7 +39,7 @@ def tear_checkpoint(checkpoint: Any, name: str) -> None:
 
 
 def with_killable_tasks(dataset: Any, channel: Channel[Timeline]) -> Any:
-    """The dataset, with a last step that Ray fuses into the task before it where it can."""
+    """Adds a last step to the dataset, which Ray fuses into the task before it where it can."""
     if callable(dataset):
         return lambda: with_killable_tasks(dataset(), channel)
 

@@ -1,4 +1,4 @@
-"""The faults that a test asks for. Pure."""
+"""The faults that a test asks for."""
 
 import itertools
 import math
@@ -31,7 +31,7 @@ ERROR_RATE = 0.1
 class Fault:
     kind: str
     step: int
-    """The steps that the rank has done, counted through restarts."""
+    """The fault fires once the rank has done this many steps, counted through restarts."""
     rank: int | None = None
     seconds: float | None = None
     steps: int | None = None
@@ -42,17 +42,17 @@ class Fault:
     error: Exception | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
-        check_whole("step", self.step, 0)
+        check_whole("step", self.step, least=0)
         if self.kind in _ON_A_RANK:
-            check_whole("rank", self.rank, 0)
+            check_whole("rank", self.rank, least=0)
         if self.kind == "straggle":
-            check_whole("steps", self.steps, 1)
+            check_whole("steps", self.steps, least=1)
         if self.kind in _LASTING:
-            _check_above("seconds", self.seconds, 0)
+            _check_above("seconds", self.seconds, bound=0)
         if self.kind == "s3_slowdown":
-            _check_above("factor", self.factor, 1)
+            _check_above("factor", self.factor, bound=1)
         if self.kind == "s3_errors":
-            check_whole("seed", self.seed, 0)
+            check_whole("seed", self.seed, least=0)
             if not isinstance(self.rate, int | float) or not 0 < self.rate <= 1:
                 raise RaytrainError(f"rate must be above 0 and at most 1, not {self.rate!r}.")
             _check_among("errors", self.errors, ERRORS)
@@ -61,12 +61,11 @@ class Fault:
 
     def __str__(self) -> str:
         names = ("step", "rank", "seconds", "steps", "factor", "rate", "seed")
-        given = [
-            f"{name}={value:.12g}" for name in names if (value := vars(self)[name]) is not None
-        ]
+        values = {name: getattr(self, name) for name in names}
+        arguments = [f"{name}={value:.12g}" for name, value in values.items() if value is not None]
         if self.errors and tuple(self.errors) != ERRORS:
-            given.append(f"errors={list(self.errors)}")
-        return f"{self.kind}({', '.join(given)})"
+            arguments.append(f"errors={list(self.errors)}")
+        return f"{self.kind}({', '.join(arguments)})"
 
 
 @dataclass(frozen=True)
@@ -79,9 +78,9 @@ class Schedule:
     kinds: Sequence[str]
 
     def __post_init__(self) -> None:
-        check_whole("count", self.count, 1)
-        check_whole("seed", self.seed, 0)
-        check_whole(f"For {self.count} faults, steps", self.steps, self.count + 1)
+        check_whole("count", self.count, least=1)
+        check_whole("seed", self.seed, least=0)
+        check_whole(f"For {self.count} faults, steps", self.steps, least=self.count + 1)
         _check_among("kinds", self.kinds, KINDS)
 
     def draw(self, ranks: int) -> list[Fault]:
@@ -90,11 +89,11 @@ class Schedule:
         steps: set[int] = set()
         while len(steps) < self.count:
             steps.add(1 + int(chance() * (self.steps - 1)))
-        # Dealt like cards, so that every kind has its turn.
+        # The kinds are dealt like cards, so that every kind has its turn.
         kinds = [self.kinds[number % len(self.kinds)] for number in range(self.count)]
         kinds.sort(key=lambda _: chance())
         if set(RESIZES) <= set(kinds):
-            # In turn, or the cluster could run out of nodes to lose.
+            # Losses and additions alternate, or the cluster could run out of nodes to lose.
             turns = itertools.cycle(RESIZES)
             kinds = [next(turns) if kind in RESIZES else kind for kind in kinds]
         return [
@@ -114,13 +113,11 @@ class Schedule:
 
 
 def faults_of(asked: Sequence[Fault | Schedule], workers: int | tuple[int, int]) -> list[Fault]:
-    """In the order of their steps. An elastic trainer's `workers` are its least and its most."""
+    """Returns the faults by step. An elastic trainer's `workers` are its least and its most."""
     least, ranks = workers if isinstance(workers, tuple) else (workers, workers)
-    faults = [
-        fault
-        for one in asked
-        for fault in (one.draw(max(1, least)) if isinstance(one, Schedule) else [one])
-    ]
+    faults = []
+    for request in asked:
+        faults += request.draw(max(1, least)) if isinstance(request, Schedule) else [request]
     for fault in faults:
         if (fault.rank or 0) >= ranks:
             raise RaytrainError(f"{fault} can never fire: the trainer's last rank is {ranks - 1}.")
@@ -136,11 +133,11 @@ def check_whole(name: str, value: object, least: int) -> None:
         raise RaytrainError(f"{name} must be a whole number of {least} or more, not {value!r}.")
 
 
-def _check_above(name: str, value: object, least: int) -> None:
-    if not isinstance(value, int | float) or not least < value < math.inf:
-        raise RaytrainError(f"{name} must be a number above {least}, not {value!r}.")
+def _check_above(name: str, value: object, *, bound: int) -> None:
+    if not isinstance(value, int | float) or not bound < value < math.inf:
+        raise RaytrainError(f"{name} must be a number above {bound}, not {value!r}.")
 
 
-def _check_among(name: str, given: Sequence[str] | None, known: Sequence[str]) -> None:
-    if isinstance(given, str) or not given or set(given) - set(known):
-        raise RaytrainError(f"{name} is a list of {', '.join(known)}; not {given!r}.")
+def _check_among(name: str, chosen: Sequence[str] | None, known: Sequence[str]) -> None:
+    if isinstance(chosen, str) or not chosen or set(chosen) - set(known):
+        raise RaytrainError(f"{name} is a list of {', '.join(known)}; not {chosen!r}.")

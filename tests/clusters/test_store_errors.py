@@ -8,7 +8,7 @@ import pytest
 from botocore.exceptions import BotoCoreError, ClientError, ResponseStreamingError
 
 from pytest_raytrain.faults.plan import ERRORS, Fault
-from pytest_raytrain.faults.store_errors import ErrorDraws
+from pytest_raytrain.faults.store_faults import ErrorDraws
 from pytest_raytrain.storage.proxy import proxy_for
 from pytest_raytrain.storage.session import open_storage
 from pytest_raytrain.storage.store import cached_client
