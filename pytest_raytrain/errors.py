@@ -4,7 +4,7 @@ from typing import Any
 
 
 class RaytrainError(Exception):
-    """Something the user can put right. The message names the cause and stands by itself."""
+    """The user can put this right. The message names the cause and stands by itself."""
 
 
 class NotRecovered(RaytrainError):
@@ -13,7 +13,7 @@ class NotRecovered(RaytrainError):
     def __init__(self, message: str, checkpoint: Any = None) -> None:
         super().__init__(message)
         self.checkpoint = checkpoint
-        """The last one that Ray Train accepted, or None."""
+        """This is the last checkpoint that Ray Train accepted, or None."""
 
 
 class RayLacks(RaytrainError):

@@ -1,4 +1,4 @@
-"""Figures and names as text, for messages and for file names."""
+"""Turns figures and names into text, for messages and for file names."""
 
 import hashlib
 import json
@@ -13,7 +13,7 @@ def number(value: float) -> str:
 
 
 def told_apart(*values: float) -> list[str]:
-    """As `number`, with further digits where different values would look the same."""
+    """Formats values as `number` does, with more digits where two would look the same."""
     texts = list(map(number, values))
     for digits in range(4, 16):
         if len(set(texts)) >= len(set(values)):
@@ -27,7 +27,7 @@ def amount(value: float, unit: str) -> str:
 
 
 def duration_scale(seconds: float) -> tuple[float, str]:
-    """The factor and the unit in which this duration reads best."""
+    """Returns the factor and the unit in which this duration reads best."""
     scales = [(1.0, "s"), (1e3, "ms"), (1e6, "µs"), (1e9, "ns")]
     return next((scale for scale in scales if seconds * scale[0] >= 1), scales[-1])
 
@@ -58,12 +58,12 @@ def span(interval: Sequence[float]) -> str:
 
 
 def printable(text: str) -> str:
-    """A file's name need not be valid Unicode, but a report must be."""
+    """Escapes what is not valid Unicode, which a file's name may hold and a report may not."""
     return text.encode(errors="backslashreplace").decode()
 
 
 def short_commit(commit: str) -> str:
-    """Format 1 holds commits as git abbreviated them, and those are left as they are."""
+    """Shortens a whole id. Format 1 holds ids that git has abbreviated, and those stay whole."""
     return commit[:7] if len(commit) >= 40 else commit
 
 
@@ -72,26 +72,26 @@ def digest(value: object, length: int = 10) -> str:
 
 
 def slug(text: str, length: int) -> str:
-    """Readable and safe on any file system, but not unique."""
+    """Returns a name that is readable and safe on any file system, but not unique."""
     return re.sub(r"[^a-z0-9_]+", "-", text.lower())[:length].strip("-")
 
 
 def plain_text(text: str, keep: str = "") -> str:
-    """Control characters, and those that turn text round, are spelt out."""
+    """Escapes control characters and those that reverse text, apart from those in `keep`."""
     return "".join(
-        ascii(one)[1:-1] if unicodedata.category(one)[0] == "C" and one not in keep else one
-        for one in text
+        ascii(char)[1:-1] if unicodedata.category(char)[0] == "C" and char not in keep else char
+        for char in text
     )
 
 
 def shortened(text: str, most: int) -> str:
-    """As plain text, without its middle if it is too long."""
+    """Returns it as plain text, without its middle if it is longer than `most`."""
     text = plain_text(text)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
 
 
 def map_strings(value: Any, change: Callable[[str], str]) -> Any:
-    """A JSON value with each of its texts changed, keys too."""
+    """Returns a JSON value with `change` applied to each of its strings, including the keys."""
     if isinstance(value, dict):
         return {change(name): map_strings(item, change) for name, item in value.items()}
     if isinstance(value, list):

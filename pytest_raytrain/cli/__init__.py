@@ -17,28 +17,25 @@ _FOR_THE_SCRIPT = (
     "The script's arguments follow `--`. Before that, --gpu and any --raytrain-OPTION=VALUE work "
     "as they do for pytest."
 )
-_OUT_OF_MEMORY = (
-    "This needs more memory than it may use. Split the tests between several result files."
-)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    own = list(sys.argv[1:] if arguments is None else arguments)
+    words = list(sys.argv[1:] if arguments is None else arguments)
     # argparse would take the first of pytest's arguments for an optional one of ours.
-    cut = own.index("--") if "--" in own else len(own)
+    cut = words.index("--") if "--" in words else len(words)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     parser = _parser()
-    options, others = parser.parse_known_args(own[:cut])
-    options.after_dashes, options.plugin_options = own[cut + 1 :], others
+    options, others = parser.parse_known_args(words[:cut])
+    options.after_dashes, options.plugin_options = words[cut + 1 :], others
     runs_pytest = options.command in ("bisect", "run") or getattr(options, "prune", False)
     if others and not (options.command == "run" and all(map(_is_the_plugins, others))):
         hint = f". {_FOR_THE_SCRIPT}" if options.command == "run" else ""
         parser.error(f"unrecognized arguments: {' '.join(others)}{hint}")
     if options.after_dashes and not runs_pytest:
         parser.error("only `run`, `bisect` and `baselines --prune` take arguments after `--`")
-    # As after Ctrl-C, its processes and temporary copies are then cleared away.
-    usual = signal.signal(signal.SIGTERM, _exit_in_order)
+    # On SIGTERM as on Ctrl-C, the command's processes and temporary copies are cleared away.
+    outer_handler = signal.signal(signal.SIGTERM, _exit_in_order)
     try:
         # NumPy and SciPy reserve memory for a thread on each core, which a limit counts as used.
         with environment({} if runs_pytest else {"OPENBLAS_NUM_THREADS": "1"}):
@@ -48,14 +45,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return USAGE_ERROR
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    except BrokenPipeError:  # As under `| head`. Python would fail again when it flushes at exit.
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python would fail again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except MemoryError:
-        print(f"raytrain: {_OUT_OF_MEMORY}", file=sys.stderr)
+        remedy = "Split the tests between several result files."
+        print(f"raytrain: This needs more memory than it may use. {remedy}", file=sys.stderr)
         return USAGE_ERROR
     finally:
-        signal.signal(signal.SIGTERM, usual)
+        signal.signal(signal.SIGTERM, outer_handler)
     return status
 
 
@@ -95,9 +94,9 @@ def _parser() -> argparse.ArgumentParser:
     compare = command("compare", "Judge one result file by another. Exits with 1 on a failure.")
     compare.add_argument("before", type=Path, metavar="BEFORE.json")
     compare.add_argument("now", type=Path, metavar="NOW.json")
-    for one in (run, report, compare):
-        for form in ("markdown", "html", "json"):
-            one.add_argument(f"--{form}", type=Path, metavar="PATH", help="Write this report.")
+    for reporting in (run, report, compare):
+        for option in ("--markdown", "--html", "--json"):
+            reporting.add_argument(option, type=Path, metavar="PATH", help="Write this report.")
 
     promote = command("promote", "Make baselines of a result file, such as a CI artifact.")
     promote.add_argument("result", type=Path, metavar="RESULT.json")
@@ -107,9 +106,9 @@ def _parser() -> argparse.ArgumentParser:
     text = "List the baselines that no collected test uses, and ask whether to remove them."
     baselines.add_argument("--prune", action="store_true", help=text)
     baselines.add_argument("--yes", action="store_true", help="With --prune, do not ask.")
-    for one in (promote, baselines):
+    for with_folder in (promote, baselines):
         text = "Their folder. Default: that of the pytest project around this one."
-        one.add_argument("--baselines", type=Path, metavar="DIR", help=text)
+        with_folder.add_argument("--baselines", type=Path, metavar="DIR", help=text)
 
     history = command("history", "Follow each test over time. Exits with 1 if one has drifted.")
     history.add_argument("folder", type=Path, metavar="DIR", help="A folder of result files.")

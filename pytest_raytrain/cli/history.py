@@ -1,4 +1,4 @@
-"""`raytrain history`."""
+"""`raytrain history` follows each test over a folder of result files."""
 
 import argparse
 
@@ -10,14 +10,14 @@ from pytest_raytrain.text import plain_text
 
 
 def run(options: argparse.Namespace) -> int:
-    if not (found := trends.worst_first(history.read(options.folder))):
+    if not (all_series := trends.worst_first(history.read(options.folder))):
         raise RaytrainError(f"No result file under {options.folder} holds a measured test.")
-    for series in found:
+    for series in all_series:
         lines = [f"{series.test} ({series.place})", *trends.lines(series)]
         print(*map(plain_text, lines), sep="\n  ")
-    print(f"{trends.headline(found)}.")
+    print(f"{trends.headline(all_series)}.")
     if options.html:
         from pytest_raytrain.report.html import render_history  # It loads matplotlib.
 
-        write(options.html, render_history(found))
-    return int(any(series.trend.drifted for series in found))
+        write(options.html, render_history(all_series))
+    return int(any(series.trend.drifted for series in all_series))

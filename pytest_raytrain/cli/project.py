@@ -1,6 +1,7 @@
-"""The pytest project around the working directory, without loading its conftests."""
+"""Reads the settings of the pytest project around us, without loading its conftests."""
 
 import configparser
+import contextlib
 import re
 import tomllib
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from typing import Any
 
 from pytest_raytrain.errors import RaytrainError
 
-# In the order in which pytest looks for them, each with the sections that it reads.
+# pytest looks for these files in this order, and reads these sections.
 _FILES = {
     "pytest.toml": ["pytest"],
     ".pytest.toml": ["pytest"],
@@ -21,29 +22,26 @@ _FILES = {
 }
 
 
-def baselines_folder(given: Path | None) -> Path:
-    if given:
-        return given
+def baselines_folder(chosen: Path | None) -> Path:
+    if chosen:
+        return chosen
     try:
-        found = _project()
+        root, settings = _project()
     except RaytrainError as error:
         raise RaytrainError(f"{error} Pass --baselines.") from None
-    if found:
-        root, settings = found
-        return (
-            root / Path(str(settings.get("raytrain_baselines", "baselines")).strip()).expanduser()
-        )
-    folders = [Path.cwd(), *Path.cwd().parents]
+    if root:
+        folder = str(settings.get("raytrain_baselines", "baselines")).strip()
+        return root / Path(folder).expanduser()
     for marker in ("pyproject.toml", ".git"):
-        for folder in folders:
-            if (folder / marker).exists():
-                return folder / "baselines"
+        for parent in (Path.cwd(), *Path.cwd().parents):
+            if (parent / marker).exists():
+                return parent / "baselines"
     return Path("baselines")
 
 
 def prepare_command(arguments: Sequence[str]) -> tuple[Path | None, str | None]:
     """Returns the folder in which `raytrain_prepare` runs, and its value. `-o` overrides it."""
-    root, settings = _project() or (None, {})
+    root, settings = _project()
     command = settings.get("raytrain_prepare")
     for argument in arguments:
         if override := re.fullmatch(r"(?s)(?:-o|--override-ini=)?raytrain_prepare=(.*)", argument):
@@ -51,16 +49,16 @@ def prepare_command(arguments: Sequence[str]) -> tuple[Path | None, str | None]:
     return root, command
 
 
-def _project() -> tuple[Path, Any] | None:
-    """Returns the folder of pytest's configuration file, and the settings in that."""
+def _project() -> tuple[Path | None, Any]:
+    """Returns the folder of pytest's configuration file, if there is one, and its settings."""
     for path in (folder / name for folder in (Path.cwd(), *Path.cwd().parents) for name in _FILES):
         if path.is_file() and (settings := _settings(path)) is not None:
             return path.parent, settings
-    return None
+    return None, {}
 
 
 def _settings(path: Path) -> Any:
-    """None if the file is not pytest's."""
+    """Returns pytest's settings in the file, or None if the file is not pytest's."""
     try:
         text = path.read_text("utf-8-sig")
         if path.suffix == ".toml":
@@ -71,9 +69,9 @@ def _settings(path: Path) -> Any:
     except (OSError, ValueError, configparser.Error) as error:
         raise RaytrainError(f"Could not read {path}: {error}.") from None
     for section in _FILES[path.name]:
-        found = sections
-        for name in section.split("."):
-            found = found[name] if found is not None and name in found else None
-        if found is not None:
-            return found
+        with contextlib.suppress(KeyError):
+            table = sections
+            for name in section.split("."):
+                table = table[name]
+            return table
     return {} if "pytest" in path.name else None

@@ -1,4 +1,4 @@
-"""`raytrain run`. It is a pytest run of one bundled test, apart from the project's own tests."""
+"""`raytrain run` measures a script, through a pytest run of one bundled test."""
 
 import argparse
 import json
@@ -12,7 +12,7 @@ from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.sandbox.places import granted
 
 _TEST = "pytest_raytrain.plugin.script_test"
-_OF_A_CLUSTER = {"--gpu", "--mock-gpu", "--raytrain-cluster", "--raytrain-address"}
+_CLUSTER_OPTIONS = {"--gpu", "--mock-gpu", "--raytrain-cluster", "--raytrain-address"}
 _NO_BASELINES = Path(__file__).with_name("no such folder")
 
 
@@ -28,7 +28,7 @@ def run(options: argparse.Namespace) -> NoReturn:
         "in_place": options.in_place,
         "for_s": options.for_s,
         "is_compared": bool(options.against),
-        "chooses_a_cluster": bool(names & _OF_A_CLUSTER),
+        "chooses_a_cluster": bool(names & _CLUSTER_OPTIONS),
     }
     command = [sys.executable, "-P", "-m", "pytest", "--pyargs", _TEST, f"--rootdir={root}"]
     # Neither the project's settings for its tests nor other plugins have a say in a script's run.
@@ -57,7 +57,7 @@ def _check_together(options: argparse.Namespace, plugin_options: set[str]) -> No
             "--against runs both versions many times, each in a copy and for as long as the "
             "verdict takes, so it goes with neither --in-place nor --for."
         )
-    if options.in_place and (others := sorted(plugin_options & _OF_A_CLUSTER)):
+    if options.in_place and (others := sorted(plugin_options & _CLUSTER_OPTIONS)):
         raise RaytrainError(
             f"With --in-place the script has the cluster that it asks for, so {others[0]} would "
             "have no effect. To choose a running cluster, set RAY_ADDRESS."

@@ -32,9 +32,8 @@ def unfired(timeline: Timeline) -> Iterator[str]:
         yield NOT_METERED
         return
     for number, fault in enumerate(timeline.faults):
-        if number in timeline.misfires:
-            yield f"{fault} could not be carried out: {timeline.misfires[number]}"
-        elif number not in timeline.firings:
+        firing = timeline.firings.get(number)
+        if firing is None:
             rank = fault.rank or 0
             steps = max(timeline.step_reached(attempt, rank) for attempt in timeline.attempts)
             why = f"rank {rank} made {plural(steps, 'step')}, which count from 0"
@@ -43,7 +42,9 @@ def unfired(timeline: Timeline) -> Iterator[str]:
             if fault.step <= last_chance:
                 why = _NO_CHANCE.get(fault.kind, "other faults took each of its chances")
             yield f"{fault} never fired: {why}."
-        elif fault.kind in _TOO_LATE and timeline.attempts[-1].fatal is timeline.firings[number]:
+        elif firing.misfire:
+            yield f"{fault} could not be carried out: {firing.misfire}"
+        elif fault.kind in _TOO_LATE and timeline.attempts[-1].fatal is firing:
             yield f"{fault} had no effect: {_TOO_LATE[fault.kind]}."
 
 

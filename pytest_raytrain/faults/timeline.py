@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pytest_raytrain.faults.plan import DELAYED, FATAL, Fault
+from pytest_raytrain.faults.plan import FATAL, Fault
 from pytest_raytrain.process.clock import monotonic
 
 
@@ -72,9 +72,8 @@ class Saved(NamedTuple):
 
 @dataclass(kw_only=True)
 class Firing:
-    """A fault that has fired. `number` is its index in the timeline's faults."""
+    """A fault that has fired."""
 
-    number: int
     fault: Fault
     attempt: int
     rank: int
@@ -84,7 +83,8 @@ class Firing:
     until: float
     announced_at: float | None = None
     """A delayed fault is announced when notice is given or the new node is started."""
-    awaits_notice: bool = False
+    misfire: str | None = None
+    """If the fault could not be carried out, this is the error."""
     failed_requests: int = 0
 
 
@@ -114,7 +114,7 @@ class Timeline:
         self.faults = list(faults)
         self.attempts: list[Attempt] = []
         self.firings: dict[int, Firing] = {}
-        self.misfires: dict[int, str] = {}
+        """A fault's number, here and elsewhere, is its index in `faults`."""
         self.armed: list[int] = []
         """These faults' step has come, and they wait for a task or a request to strike."""
         self.checkpoints: dict[str, Saved] = {}
@@ -206,8 +206,7 @@ class Timeline:
         if attempt.is_ending or (kind == "add_node" and len(attempt.tracks) >= self._most_ranks):
             return None
         firing = self._fire(number, attempt=self._attempt_of_group[worker.group], rank=worker.rank)
-        firing.awaits_notice = kind == "preempt"
-        if kind in DELAYED:
+        if kind == "add_node":
             firing.announced_at = firing.at
         if kind in FATAL:
             attempt.fatal = firing
@@ -217,11 +216,10 @@ class Timeline:
         if fatal := self.attempts[-1].fatal:
             fatal.announced_at = now = self._clock()
             fatal.at = fatal.until = now + seconds
-            fatal.awaits_notice = False
 
     def awaits_notice(self) -> bool:
         fatal = self.attempts[-1].fatal
-        return bool(fatal and fatal.awaits_notice and fatal.number not in self.misfires)
+        return fatal is not None and fatal.announced_at is None and fatal.misfire is None
 
     def arm(self, number: int) -> None:
         if not self._is_spent(number):
@@ -242,7 +240,7 @@ class Timeline:
     def misfired(self, why: str) -> None:
         """Notes that the fault which was to end this attempt has itself failed."""
         if fatal := self.attempts[-1].fatal:
-            self.misfires[fatal.number] = why
+            fatal.misfire = why
 
     def lasted(self, number: int, failed_requests: int = 0) -> None:
         """Notes that a fault has lasted until now."""
@@ -275,9 +273,8 @@ class Timeline:
 
     def _fire(self, number: int, *, attempt: int, rank: int) -> Firing:
         now, step = self._clock(), self.step_reached(self.attempts[attempt], rank)
-        fault = self.faults[number]
         self.firings[number] = Firing(
-            number=number, fault=fault, attempt=attempt, rank=rank, step=step, at=now, until=now
+            fault=self.faults[number], attempt=attempt, rank=rank, step=step, at=now, until=now
         )
         return self.firings[number]
 

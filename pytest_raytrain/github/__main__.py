@@ -27,7 +27,8 @@ def gate(job: Job) -> int:
 
 def report(job: Job) -> int:
     file = result_file.read(job.result) if job.result.exists() else None
-    results, has_failed = list(file.results()) if file else [], os.environ["GATE"] != "success"
+    results = list(file.results()) if file else []
+    has_failed = os.environ["GATE"] != "success"
     text = markdown.render(results, file is not None and file.complete)
     if has_failed and all(result.ending.outcome != "failed" for result in results):
         text = _FAILED_ELSEWHERE + text
@@ -52,6 +53,7 @@ def report(job: Job) -> int:
 
 if __name__ == "__main__":
     try:
-        sys.exit({"gate": gate, "report": report}[sys.argv[1]](Job.from_environment()))
+        step = {"gate": gate, "report": report}[sys.argv[1]]
+        sys.exit(step(Job.from_environment()))
     except RaytrainError as error:
         sys.exit("::error::" + " ".join(str(error).split()))

@@ -1,4 +1,4 @@
-"""The pytest command for the event that started a job."""
+"""Builds the pytest command for the event that started a job."""
 
 import os
 import re
@@ -39,17 +39,15 @@ def _accepted_in_the_queue(job: Job) -> list[str]:
     try:
         git(repository.top, "fetch", "--no-tags", "origin", f"refs/pull/{queued[1]}/head")
     except RaytrainError:
-        notice = (
-            f"Pull request {queued[1]} could not be fetched, so only its merge can accept a drop."
-        )
-        print(f"::notice::{notice}", flush=True)
+        cause = f"Pull request {queued[1]} could not be fetched"
+        print(f"::notice::{cause}, so only its merge can accept a drop.", flush=True)
         return []
     accepted = repository.acceptances(group["base_sha"], "FETCH_HEAD")
-    return [f"--raytrain-accept={found.pattern}={100 * found.bound:g}%" for found in accepted]
+    return [f"--raytrain-accept={drop.pattern}={100 * drop.bound:g}%" for drop in accepted]
 
 
 def _base(job: Job) -> str:
-    """The commit that the checkout adds its change to. The branch may have moved on since."""
+    """Returns the commit that the checkout adds its change to. The branch may have moved on."""
     repository = Repository.around(Path.cwd())
     if repository.is_shallow():
         raise RaytrainError(f"This is a shallow clone, which lacks the base. {FETCH_HISTORY}")

@@ -1,4 +1,4 @@
-"""The branch that collects the results of pushes."""
+"""Keeps the branch that collects the results of pushes."""
 
 import os
 import shutil
@@ -17,7 +17,7 @@ _IDENTITY = {
 
 
 def add_result(job: Job, folder: Path) -> None:
-    """Afterwards `folder` holds the branch. Jobs may push at once, so none needs to be queued."""
+    """Pushes the job's result, again if another job came first. `folder` then holds the branch."""
     here, branch = Path.cwd(), f"refs/heads/{job.history}"
     name = f"{os.environ['GITHUB_RUN_ID']}-{os.environ['GITHUB_RUN_ATTEMPT']}-{job.name}.json"
     # A temporary index on the checkout's own repository has its credentials for the push.

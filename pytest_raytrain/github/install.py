@@ -1,4 +1,4 @@
-"""The action's first step: installing what the project locks, and this release of the plugin.
+"""The action's first step installs what the project locks, and this release of the plugin.
 
 It runs as a script before anything is installed, so it has only the standard library.
 """
@@ -22,8 +22,8 @@ _EXPORTS = {
 }
 
 
-def install(action: Path, temporary: Path, given: Sequence[str], lock_args: Sequence[str]) -> None:
-    """`given` is what the workflow asks for besides the lock."""
+def install(action: Path, temporary: Path, extra: Sequence[str], lock_args: Sequence[str]) -> None:
+    """`extra` is what the workflow asks for besides the lock."""
     uv = _uv(temporary)
     python = _python(uv, temporary)
     # A project may list the plugin under another URL, or by a name that no index has.
@@ -39,34 +39,34 @@ def install(action: Path, temporary: Path, given: Sequence[str], lock_args: Sequ
         _run(
             [uv, "sync", f"--python={python}", *options, *lock_args], UV_PROJECT_ENVIRONMENT=prefix
         )
-        wanted = list(given)
+        wanted = list(extra)
     elif Path("pylock.toml").exists():
         _run([*pip, "--requirement", "pylock.toml", *lock_args])
-        wanted = list(given or itself)
+        wanted = list(extra or itself)
     elif exported:
         command = [uv, "tool", "run", f"--python={python}", *exported[0].split(), *lock_args]
         requirements = temporary / "locked.txt"
         requirements.write_bytes(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-        wanted = ["--requirement", str(requirements), *(given or itself)]
+        wanted = ["--requirement", str(requirements), *(extra or itself)]
     else:
         files = {"--requirement": "requirements.txt", "--constraint": "constraints.txt"}
         listed = [f"{option}={name}" for option, name in files.items() if Path(name).exists()]
-        wanted = list(given or [*listed, *itself])
+        wanted = list(extra or [*listed, *itself])
     # A package that the lock has installed keeps its version, unless the plugin needs a newer one.
     _run([*pip, "--override", override.as_uri(), str(action), *wanted])
 
 
 def _uv(temporary: Path) -> str:
-    """The gate needs it too, to install the versions that the other side pins."""
-    if found := shutil.which("uv"):
-        return found
+    """Returns uv's path. It stays on PATH, since the gate installs the other side's pins too."""
+    if installed := shutil.which("uv"):
+        return installed
     _run([sys.executable, "-m", "pip", "install", "--quiet", f"--target={temporary}/uv", "uv>=0.8"])
     _add_to_path(temporary / "uv/bin")
     return str(temporary / "uv/bin/uv")
 
 
 def _python(uv: str, temporary: Path) -> Path:
-    """Returns the job's own, unless that belongs to its system's package manager."""
+    """Returns the job's Python, or a new environment's if the system manages the job's."""
     is_managed = Path(sysconfig.get_path("stdlib"), "EXTERNALLY-MANAGED").exists()
     if sys.prefix != sys.base_prefix or not is_managed:
         return Path(sys.executable)
@@ -86,7 +86,7 @@ def _is_a_package() -> bool:
 
 
 def _add_to_path(folder: Path) -> None:
-    """This holds from the job's next step on."""
+    """Puts the folder on PATH from the job's next step on."""
     with Path(os.environ["GITHUB_PATH"]).open("a", encoding="utf-8") as file:
         print(folder, file=file)
 
@@ -96,10 +96,10 @@ def _run(command: Sequence[str], **variables: str) -> None:
 
 
 if __name__ == "__main__":
-    own_folder = Path(os.environ["RUNNER_TEMP"], "raytrain-install")
-    own_folder.mkdir(exist_ok=True)
-    inputs = [shlex.split(os.environ[name]) for name in ("INSTALL", "LOCK_ARGS")]
+    scratch = Path(os.environ["RUNNER_TEMP"], "raytrain-install")
+    scratch.mkdir(exist_ok=True)
+    extra, lock_args = shlex.split(os.environ["INSTALL"]), shlex.split(os.environ["LOCK_ARGS"])
     try:
-        install(Path(os.environ["GITHUB_ACTION_PATH"]).resolve(), own_folder, *inputs)
+        install(Path(os.environ["GITHUB_ACTION_PATH"]).resolve(), scratch, extra, lock_args)
     except subprocess.CalledProcessError as error:
         sys.exit(f"::error::The install failed at `{shlex.join(error.cmd)}`. Its error is above.")

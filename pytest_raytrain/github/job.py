@@ -13,9 +13,9 @@ class Job:
     event: dict[str, Any]
     name: str
     reports: Path
-    """The folder that becomes the artifact."""
+    """This folder becomes the artifact."""
     history: str
-    """The branch that this job's result joins. It is empty unless this is a push."""
+    """The job's result joins this branch. The name is empty unless the event is a push."""
 
     @classmethod
     def from_environment(cls) -> Self:

@@ -54,7 +54,7 @@ def pytest_load_initial_conftests(
     options.translate_short_forms(parser, args)
 
 
-# First, since a comparison changes options that other plugins act on when they are configured.
+# This runs first, since a comparison changes options that other plugins read in this hook.
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
@@ -76,19 +76,16 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def _starting_environment(config: pytest.Config) -> dict[str, str]:
-    """A variable that the project's code sets is part of that code, and no side inherits it."""
+    """Returns the variables from before the project's code ran, which is all that a side gets."""
     is_pytest = "pytest" in Path(sys.argv[0]).parts[-2:]
-    found = dict(os.environ)
+    is_this_run = list(config.invocation_params.args) == sys.argv[1:]
+    variables = dict(os.environ)
     # A plugin of the project may have been imported already, which the kernel's copy has not seen.
     # But what a program sets before it calls `pytest.main` is meant for the whole run.
-    if (
-        is_pytest
-        and list(config.invocation_params.args) == sys.argv[1:]
-        and sys.platform == "linux"
-    ):
+    if is_pytest and is_this_run and sys.platform == "linux":
         entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
-        found = dict(entry.split("=", 1) for entry in entries if "=" in entry)
-    return {name: value for name, value in found.items() if not name.startswith("PYTEST_XDIST_")}
+        variables = dict(entry.split("=", 1) for entry in entries if "=" in entry)
+    return {name: text for name, text in variables.items() if not name.startswith("PYTEST_XDIST_")}
 
 
 def _compare(config: pytest.Config, settings: options.Settings) -> options.Settings:

@@ -1,4 +1,4 @@
-"""Where a test's trainers keep their checkpoints."""
+"""Chooses where a test's trainers keep their checkpoints."""
 
 import tempfile
 from contextlib import ExitStack
@@ -15,15 +15,15 @@ from pytest_raytrain.train.checkpoints import Place
 def checkpoint_place(
     request: pytest.FixtureRequest, connection: ClusterConnection, stack: ExitStack
 ) -> Place:
-    """One that every node can reach. A folder lasts as long as `stack`."""
-    given = request.config.stash[SETTINGS].storage
-    if given and given.startswith("s3://"):
+    """Returns a place that every node can reach. A folder lasts as long as `stack`."""
+    uri = request.config.stash[SETTINGS].storage
+    if uri and uri.startswith("s3://"):
         store: Place = request.getfixturevalue("_raytrain_store").store
         return store
-    if not given and connection.cluster.attached:
+    if not uri and connection.cluster.attached:
         connection.insist(attach.local_checkpoints_problem)
     # A cluster's own folder is removed even if pytest is killed.
-    parent = given or connection.folder or request.getfixturevalue("tmp_path_factory").getbasetemp()
+    parent = uri or connection.folder or request.getfixturevalue("tmp_path_factory").getbasetemp()
     Path(parent).mkdir(parents=True, exist_ok=True)
     return stack.enter_context(
         tempfile.TemporaryDirectory(prefix="raytrain-", dir=parent, ignore_cleanup_errors=True)

@@ -54,16 +54,10 @@ class Hooks:
                 raise pytest.UsageError(
                     f"--gpu needs a GPU, and {why_no_cuda()}. To run without one, use --mock-gpu."
                 )
+        # With these options, a run that measures nothing must say so.
+        must_write = any(reports.values()) or settings.save or settings.extend
         must_compare = "new" in settings.fail_on or settings.against or settings.against_python
-        if (
-            any(reports.values())
-            or settings.save
-            or settings.extend
-            or must_compare
-            or settings.accept
-            or settings.rank
-            or settings.explain
-        ):
+        if must_write or must_compare or settings.accept or settings.rank or settings.explain:
             self._collect_results()
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
@@ -76,7 +70,7 @@ class Hooks:
     def pytest_collection_modifyitems(
         self, session: pytest.Session, items: list[pytest.Item]
     ) -> Generator[None]:
-        # Before deselection, so that -k changes neither which keys clash nor which tests exist.
+        # This precedes deselection, so -k changes neither which keys clash nor which tests exist.
         collected = list(items)
         yield
         measured = [item for item in collected if is_measured(item)]
@@ -108,11 +102,11 @@ class Hooks:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
+        """Takes over the reports that an xdist worker held back for a comparison."""
         config = self._config
+        deserialise = partial(config.hook.pytest_report_from_serializable, config=config)
         for sent in getattr(node, "workeroutput", {}).pop("raytrain_held", ()):
-            reports = [
-                config.hook.pytest_report_from_serializable(config=config, data=d) for d in sent
-            ]
+            reports = [deserialise(data=data) for data in sent]
             for report in reports:
                 report.node = node  # JUnit files it with the report of the test's setup by this.
             config.stash.setdefault(HELD, []).append(reports)
@@ -141,11 +135,11 @@ class Hooks:
         if hasattr(report, "raytrain") and not self._is_worker:
             self._collect_results().add(report)
         elif self._results and report.when not in ("setup", "call", "teardown"):
-            self._results.crashed = True  # xdist's report for a worker that died.
+            self._results.crashed = True  # xdist sends such a report when a worker has died.
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        """The name of a folder for the workers' locks. Only a run that measures makes it."""
+        """Names a folder for the workers' locks. Only a run that measures makes the folder."""
         if self._lock_folder is None:
             self._lock_folder = Path(tempfile.gettempdir()) / f"raytrain-{os.urandom(8).hex()}"
             self._config.add_cleanup(partial(shutil.rmtree, self._lock_folder, ignore_errors=True))
@@ -173,7 +167,7 @@ class Hooks:
 
 
 def _check_writable(option: str, path: Path, *, folder: bool) -> None:
-    """Now, and not after an hour of measuring."""
+    """Fails now if the path cannot be written, and not after an hour of measuring."""
     existing = next(part for part in (path, *path.parents) if os.path.lexists(part))
     if existing == path and not folder:
         if path.exists() and not path.is_file():

@@ -1,4 +1,4 @@
-"""The key of a test's baseline. Users have stored these: another key is a baseline lost."""
+"""Builds the key of a test's baseline. Users have stored these, so a changed key loses one."""
 
 from urllib.parse import urlsplit
 
@@ -14,7 +14,7 @@ from pytest_raytrain.text import digest, slug
 
 
 def baseline_key(item: pytest.Function) -> Key:
-    """Once its fixtures are set up. It holds no host name or path."""
+    """Returns the key of a test whose fixtures are set up. It holds no host name or path."""
     connection = item.stash.get(CONNECTION, None)
     facts = connection.facts if connection else local_facts()
     name = item.config.stash[SETTINGS].machine or machine_name(facts)
@@ -22,7 +22,7 @@ def baseline_key(item: pytest.Function) -> Key:
 
 
 def expected_setting(item: pytest.Function) -> dict[str, str] | None:
-    """Before its fixtures are set up, and so without its cluster. None if it cannot be told."""
+    """Returns the setting before any fixture, so without the cluster, or None if it is unknown."""
     settings, setting = item.config.stash[SETTINGS], _setting(item)
     if "image_corpus" not in item.fixturenames:
         return setting
@@ -33,9 +33,8 @@ def _setting(item: pytest.Function) -> dict[str, str]:
     settings, fixtures = item.config.stash[SETTINGS], item.fixturenames
     setting = suite_setting(item)
     if connection := item.stash.get(CONNECTION, None):
-        setting["cluster"] = connection.shape.label + (
-            "-attached" if connection.cluster.attached else ""
-        )
+        label = connection.shape.label
+        setting["cluster"] = f"{label}-attached" if connection.cluster.attached else label
         if connection.objects_on_disk:
             setting["object_store"] = "disk"
     if settings.storage and ("_raytrain_trainers" in fixtures or RUNS_SCRIPT in item.stash):
@@ -49,7 +48,7 @@ def _setting(item: pytest.Function) -> dict[str, str]:
 
 
 def store_name(choice: str) -> str:
-    """The port is left out, since a server that a job starts often gets a new one."""
+    """Names a store without its port, since a server that a job starts often gets a new one."""
     if not (host := urlsplit(choice).hostname):
         return choice
     return "url-local" if host in ("localhost", "127.0.0.1", "::1") else f"url-{digest(host, 6)}"
@@ -59,5 +58,5 @@ def machine_name(facts: dict[str, str]) -> str:
     cores = f"{facts['cores']}c {facts.get('cores_by', '')}"
     words = f"{facts['cpu']} {cores} {facts['memory']} {facts.get('gpu', '')}"
     # The digest tells apart what the words leave out.
-    plain = slug(words, 200) == slug(words, 70) and "nodes" not in facts
-    return slug(words, 70) if plain else f"{slug(words, 70)}-{digest(facts, 6)}"
+    is_complete = slug(words, 200) == slug(words, 70) and "nodes" not in facts
+    return slug(words, 70) if is_complete else f"{slug(words, 70)}-{digest(facts, 6)}"

@@ -1,4 +1,4 @@
-"""From an option's text to its value. Each function raises ValueError with what it expected."""
+"""Parses the values of options. Each function raises ValueError with what it expected."""
 
 import math
 from collections.abc import Callable

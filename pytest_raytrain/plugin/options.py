@@ -14,7 +14,7 @@ from pytest_raytrain.plugin import option_values as values
 T = TypeVar("T")
 
 KINDS = ("cpu", "gpu", "mock-gpu", "a100")
-# Each with its deadline.
+# Each scale has its own default for --raytrain-timeout.
 _TIMEOUTS_S = {"small": 600.0, "standard": 3600.0, "full": 7200.0}
 SCALES = tuple(_TIMEOUTS_S)
 _WHEN = ("auto", "always", "never")
@@ -56,9 +56,9 @@ class Settings(NamedTuple):
     storage: str | None
     images: str | None
     root: Path
-    """What tests are named relative to."""
+    """Tests are named relative to this folder."""
     code: Path
-    """The modules under it are sent to an attached cluster."""
+    """The modules under this folder are sent to an attached cluster."""
     baselines: Path
     save: bool
     extend: bool
@@ -66,7 +66,7 @@ class Settings(NamedTuple):
     explain: bool
     rank: bool
     script: str | None
-    """What `raytrain run` is to measure, as JSON."""
+    """This JSON says what `raytrain run` is to measure."""
     machine: str | None
     tolerance: float
     fail_on: frozenset[str]
@@ -82,13 +82,13 @@ class Settings(NamedTuple):
     markdown: Path | None
     html: Path | None
     release: Path | None
-    """Where Ray's release tests want their figures."""
+    """Ray's release tests want their figures in this file."""
     kill_nodes: bool
     accept: tuple[Acceptance, ...]
     disabled: bool
-    """--benchmark-disable: run the work once, and judge nothing."""
+    """Under --benchmark-disable the work is run once, and nothing is judged."""
     is_side: bool
-    """Whether a comparison started this run, and is to judge it."""
+    """This is true if a comparison started this run, and is to judge it."""
 
     @property
     def reports(self) -> list[Path]:
@@ -137,13 +137,13 @@ def register(parser: pytest.Parser) -> None:
 
 
 def may_need_inputs(config: pytest.Config) -> bool:
-    """Before the first conftest: whether this run may store or compare a test's inputs."""
-    given = config.known_args_namespace
-    if given.raytrain_side is not None:
+    """Returns whether this run may store or compare inputs. No conftest has been loaded yet."""
+    args = config.known_args_namespace
+    if args.raytrain_side is not None:
         return False
-    if given.raytrain_save or given.raytrain_extend:
+    if args.raytrain_save or args.raytrain_extend:
         return True
-    if any(getattr(given, _key(name)) or _ini(config, _key(name)) for name in _NEEDING_INPUTS):
+    if any(getattr(args, _key(name)) or _ini(config, _key(name)) for name in _NEEDING_INPUTS):
         return True
     # Without an ini file, the baselines lie at the top of the checkout.
     roots = [config.rootpath, *(() if config.inipath else config.rootpath.parents)]
@@ -162,24 +162,25 @@ def _key(name: str) -> str:
 
 
 def read(config: pytest.Config) -> Settings:
-    def given(name: str) -> tuple[str | None, str, Path]:
-        """The text, where it came from, and the folder that a path in it is relative to."""
+    def look_up(name: str) -> tuple[str | None, str, Path]:
+        """Returns the text, its source, and the folder that a path in it is relative to."""
         if (text := config.getoption(_key(name))) is not None:
             return text, f"--raytrain-{name}", config.invocation_params.dir
         folder = config.inipath.parent if config.inipath else config.invocation_params.dir
         text = _ini(config, _key(name))
-        # So that `-o raytrain_against=` switches off what the ini file asks for.
-        return (text or None) if name.startswith("against") else text, _key(name), folder
+        if name.startswith("against") and not text:
+            text = None  # `-o raytrain_against=` switches off what the ini file asks for.
+        return text, _key(name), folder
 
     def get(name: str, parse: Callable[[str], T], default: T) -> T:
-        text, source, _ = given(name)
+        text, source, _ = look_up(name)
         try:
             return default if text is None else parse(text.strip())
         except ValueError as error:
             raise pytest.UsageError(f"{source}={text}: {error}.") from None
 
     def path(name: str) -> Callable[[str], Path]:
-        return lambda text: given(name)[2] / Path(values.filled(text)).expanduser()
+        return lambda text: look_up(name)[2] / Path(values.filled(text)).expanduser()
 
     def place(name: str) -> Callable[[str], str]:
         return lambda text: values.s3_uri(text) if "://" in text else str(path(name)(text))
@@ -187,6 +188,8 @@ def read(config: pytest.Config) -> Settings:
     root, release = _project_root(config), os.environ.get("TEST_OUTPUT_JSON")
     scale = get("scale", values.one_of(SCALES), "small")
     explain = config.getoption("raytrain_explain")
+    unrelated = _typed_ini(config, "raytrain_unrelated", expected="a list of globs")
+    kill_nodes = _typed_ini(config, "raytrain_kill_nodes", expected="true or false")
     settings = Settings(
         cluster=get("cluster", values.one_of(KINDS), "cpu"),
         address=get("address", values.address, None),
@@ -213,20 +216,20 @@ def read(config: pytest.Config) -> Settings:
         against=get("against", values.filled, None),
         against_python=get("against-python", path("against-python"), None),
         replay=get("replay", values.one_of(_REPLAYS), "auto"),
-        unrelated=_globs(config, "raytrain_unrelated"),
+        unrelated=tuple(filter(None, (str(glob).removesuffix(",") for glob in unrelated))),
         prepare=(_ini(config, "raytrain_prepare") or "").strip() or None,
         profile=get("profile", values.one_of(_WHEN), "always" if explain else "auto"),
         json=get("json", path("json"), None),
         markdown=get("markdown", path("markdown"), None),
         html=get("html", path("html"), None),
         release=config.invocation_params.dir / release if release else None,
-        kill_nodes=config.getoption("raytrain_kill_nodes") or _flag(config, "raytrain_kill_nodes"),
+        kill_nodes=config.getoption("raytrain_kill_nodes") or bool(kill_nodes),
         accept=tuple(map(_acceptance, config.getoption("raytrain_accept") or ())),
         disabled=config.getoption("benchmark_disable", False)
         and not config.getoption("benchmark_enable", False),
         is_side=config.getoption("raytrain_side") is not None,
     )
-    _check_together(config, settings, asked_to_fail=given("fail-on")[0] is not None)
+    _check_together(config, settings, asked_to_fail=look_up("fail-on")[0] is not None)
     return settings
 
 
@@ -240,18 +243,11 @@ def _ini(config: pytest.Config, key: str) -> str | None:
     return None if value is None else str(value)
 
 
-def _globs(config: pytest.Config, key: str) -> tuple[str, ...]:
+def _typed_ini(config: pytest.Config, key: str, *, expected: str) -> Any:
     try:
-        return tuple(filter(None, (str(glob).removesuffix(",") for glob in config.getini(key))))
+        return config.getini(key)
     except (TypeError, ValueError) as error:
-        raise pytest.UsageError(f"{key}: expected a list of globs ({error}).") from None
-
-
-def _flag(config: pytest.Config, key: str) -> bool:
-    try:
-        return bool(config.getini(key))
-    except (TypeError, ValueError) as error:
-        raise pytest.UsageError(f"{key}: expected true or false ({error}).") from None
+        raise pytest.UsageError(f"{key}: expected {expected} ({error}).") from None
 
 
 def _project_root(config: pytest.Config) -> Path:
@@ -265,51 +261,52 @@ def _project_root(config: pytest.Config) -> Path:
 
 def _check_together(config: pytest.Config, settings: Settings, *, asked_to_fail: bool) -> None:
     writes = settings.save or settings.extend
-    skipped = config.getoption("benchmark_skip", False) and not config.getoption("benchmark_only")
-    embedded = settings.s3 in values.EMBEDDED
-    yours = "Say which store with --raytrain-s3=aws or --raytrain-s3=URL."
-    reports = [os.path.realpath(path) for path in settings.reports]
-    problems = {
-        "Two of --raytrain-json, --raytrain-markdown, --raytrain-html and TEST_OUTPUT_JSON name "
-        "the same file.": len(set(reports)) < len(reports),
-        "Choose one of --raytrain-save and --raytrain-extend.": settings.save and settings.extend,
-        "--benchmark-disable measures nothing, so it cannot go with --raytrain-save, "
-        "--raytrain-extend or --raytrain-fail-on. --benchmark-enable overrides it.": (
-            settings.disabled and (writes or asked_to_fail)
-        ),
-        "--raytrain-against and --raytrain-against-python measure both sides and store nothing, so "
-        "they cannot go with --raytrain-save, --raytrain-extend or --benchmark-disable.": (
-            (settings.against or settings.against_python) and (writes or settings.disabled)
-        ),
-        "--benchmark-disable measures nothing, so there would be nothing to explain or to rank.": (
-            settings.disabled and (settings.explain or settings.rank)
-        ),
-        "`raytrain run` keeps no baselines. For one, call throughput.script in a test.": (
-            settings.script and writes
-        ),
-        "--benchmark-skip runs no measured test, so there would be nothing to save.": (
-            skipped and writes
-        ),
-        f"--raytrain-storage names a place in a store of yours. {yours}": (
-            embedded and (settings.storage or "").startswith("s3://")
-        ),
-        f"--raytrain-images names a place in a store of yours. {yours}": (
-            embedded and (settings.images or "").startswith("s3://")
-        ),
-    }
-    for message, found in problems.items():
-        if found:
-            raise pytest.UsageError(message)
+    if len({os.path.realpath(path) for path in settings.reports}) < len(settings.reports):
+        raise pytest.UsageError(
+            "Two of --raytrain-json, --raytrain-markdown, --raytrain-html and TEST_OUTPUT_JSON "
+            "name the same file."
+        )
+    if settings.save and settings.extend:
+        raise pytest.UsageError("Choose one of --raytrain-save and --raytrain-extend.")
+    if settings.disabled and (writes or asked_to_fail):
+        raise pytest.UsageError(
+            "--benchmark-disable measures nothing, so it cannot go with --raytrain-save, "
+            "--raytrain-extend or --raytrain-fail-on. --benchmark-enable overrides it."
+        )
+    if (settings.against or settings.against_python) and (writes or settings.disabled):
+        raise pytest.UsageError(
+            "--raytrain-against and --raytrain-against-python measure both sides and store nothing,"
+            " so they cannot go with --raytrain-save, --raytrain-extend or --benchmark-disable."
+        )
+    if settings.disabled and (settings.explain or settings.rank):
+        raise pytest.UsageError(
+            "--benchmark-disable measures nothing, so there would be nothing to explain or to rank."
+        )
+    if settings.script and writes:
+        raise pytest.UsageError(
+            "`raytrain run` keeps no baselines. For one, call throughput.script in a test."
+        )
+    skips = config.getoption("benchmark_skip", False) and not config.getoption("benchmark_only")
+    if skips and writes:
+        raise pytest.UsageError(
+            "--benchmark-skip runs no measured test, so there would be nothing to save."
+        )
+    for name, place in [("storage", settings.storage), ("images", settings.images)]:
+        if place and place.startswith("s3://") and settings.s3 in values.EMBEDDED:
+            raise pytest.UsageError(
+                f"--raytrain-{name} names a place in a store of yours. "
+                "Say which store with --raytrain-s3=aws or --raytrain-s3=URL."
+            )
 
 
 def _overrides(config: pytest.Config) -> dict[str, str]:
-    found = {}
+    overrides = {}
     for pair in [*config.getini("raytrain_set"), *(config.getoption("raytrain_set") or ())]:
         key, _, value = (part.strip() for part in pair.partition("="))
         if not key or not value:
             raise pytest.UsageError(f"--raytrain-set {pair}: expected KEY=VALUE.")
-        found[key.replace("-", "_")] = value
-    return found
+        overrides[key.replace("-", "_")] = value
+    return overrides
 
 
 def _acceptance(text: str) -> Acceptance:

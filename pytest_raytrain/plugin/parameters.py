@@ -1,4 +1,4 @@
-"""A test's parameters as text, for reports. A text that its id hides may be a secret."""
+"""Describes a test's parameters for reports. A text that the test's id hides may be a secret."""
 
 import dataclasses
 from enum import Enum
@@ -13,8 +13,8 @@ _PLAIN = str | int | float | Enum | PurePath | None
 
 
 def parameter_texts(item: pytest.Item) -> dict[str, str]:
-    """A dataclass, such as a suite's case, gives the fields that its `repr` shows."""
-    found: dict[str, str] = {}
+    """Returns a text for each. A dataclass, such as a suite's case, gives its `repr`'s fields."""
+    texts: dict[str, str] = {}
     for name, value in parameters_of(item).items():
         values = {name: value}
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -22,12 +22,12 @@ def parameter_texts(item: pytest.Item) -> dict[str, str]:
             values = {field: getattr(value, field, None) for field in shown} or {name: object()}
         for key, part in values.items():
             text = _text(part) if is_suite_case(name, item) or is_shown(part, item) else None
-            found[key] = printable(text or _numbered(name, item))[:80]
-    return found
+            texts[key] = printable(text or _numbered(name, item))[:80]
+    return texts
 
 
 def parameter_values(item: pytest.Item) -> dict[str, object]:
-    """For pytest-benchmark's files, which would hold each value or its `repr`."""
+    """Returns the values that are safe for pytest-benchmark's files, and labels for the rest."""
     return {
         name: value
         if is_suite_case(name, item) or (_text(value) and is_shown(value, item))
@@ -37,12 +37,12 @@ def parameter_values(item: pytest.Item) -> dict[str, object]:
 
 
 def is_suite_case(name: str, item: pytest.Item) -> bool:
-    """Its fields come from a table and from --raytrain-set, and are shown whatever its id says."""
+    """A suite's case comes from a table and from --raytrain-set, so it is always safe to show."""
     return name == "case" and item.get_closest_marker("raytrain_suite") is not None
 
 
 def is_shown(value: object, item: pytest.Item) -> bool:
-    """Whether the test's id holds each text in this value."""
+    """Returns whether the test's id holds each text in this value."""
     if isinstance(value, tuple | list):
         return all(is_shown(part, item) for part in value)
     if isinstance(value, Enum) or not isinstance(value, str | PurePath):
@@ -60,9 +60,9 @@ def _numbered(name: str, item: pytest.Item) -> str:
 
 
 def _text(value: object) -> str | None:
-    """Printing an object of the user's may be slow, or start a dataset."""
+    """Returns None for an object of the user's, as printing it may be slow or start a dataset."""
     if isinstance(value, tuple | list) and all(isinstance(part, _PLAIN) for part in value):
         return repr(value)
     if isinstance(value, FunctionType | type):
         return value.__name__
-    return str(value) or "''" if isinstance(value, _PLAIN) else None
+    return (str(value) or "''") if isinstance(value, _PLAIN) else None

@@ -1,4 +1,4 @@
-"""Sending the functions of test modules and conftest files to workers."""
+"""Sends the functions of test modules and conftest files to workers."""
 
 import sys
 from collections.abc import Iterator
@@ -11,16 +11,13 @@ from ray import cloudpickle
 
 @contextmanager
 def sent_by_value(item: pytest.Item) -> Iterator[None]:
-    """pytest loads these under names that a worker cannot import, or that mean another file."""
-    candidates = [*item.config.pluginmanager.get_plugins(), getattr(item, "module", None)]
+    """Pickles them whole, since a worker cannot import them by the names that pytest gave them."""
+    conftests = filter(_is_conftest, item.config.pluginmanager.get_plugins())
     modules = {
         module
-        for module in candidates
+        for module in [*conftests, getattr(item, "module", None)]
         if isinstance(module, ModuleType)
         and sys.modules.get(module.__name__) is module
-        and (
-            module is candidates[-1] or str(getattr(module, "__file__", "")).endswith("conftest.py")
-        )
         and module.__name__ not in cloudpickle.list_registry_pickle_by_value()
     }
     for module in modules:
@@ -30,3 +27,7 @@ def sent_by_value(item: pytest.Item) -> Iterator[None]:
     finally:
         for module in modules:
             cloudpickle.unregister_pickle_by_value(module)
+
+
+def _is_conftest(plugin: object) -> bool:
+    return str(getattr(plugin, "__file__", "")).endswith("conftest.py")

@@ -1,4 +1,4 @@
-"""Which of the collected tests are measured."""
+"""Tells which of the collected tests are measured."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Ending a run early."""
+"""Ends a run early."""
 
 import faulthandler
 import os
@@ -10,16 +10,16 @@ import pytest
 
 
 def stop_on_sigterm(config: pytest.Config) -> None:
-    """As Ctrl-C does: fixtures are torn down, and reports are written."""
+    """Makes SIGTERM act as Ctrl-C does: fixtures are torn down, and reports are written."""
     if threading.current_thread() is not threading.main_thread():
         return
     if signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
-        return  # Ours already, or the host's.
+        return  # The handler is ours already, or belongs to the program that runs pytest.
 
     def interrupt(number: int, frame: FrameType | None) -> None:
-        restore()  # A second one does not wait.
+        restore()  # A second SIGTERM ends the process at once.
         if session := config.pluginmanager.get_plugin("session"):
-            session.shouldstop = "SIGTERM"  # In case the test swallows the exception.
+            session.shouldstop = "SIGTERM"  # The test may swallow the exception.
         raise KeyboardInterrupt("SIGTERM")
 
     def restore() -> None:
@@ -30,7 +30,7 @@ def stop_on_sigterm(config: pytest.Config) -> None:
 
 
 def abandon_run(item: pytest.Item, reason: str) -> None:
-    """From the watchdog's thread, for a test that no signal can bring back."""
+    """Ends the process from the watchdog's thread, when no signal can interrupt a test."""
     if capture := item.config.pluginmanager.get_plugin("capturemanager"):
         capture.suspend_global_capture()
     message = f"\n{item.nodeid}: {reason}\nIt cannot be interrupted, so the run ends here.\n"

@@ -1,4 +1,4 @@
-"""The text of one baseline file."""
+"""Writes and reads the text of one baseline file."""
 
 import json
 import re
@@ -24,7 +24,7 @@ class Baseline(Model):
 
 
 def dumps(key: Key, measurement: Measurement) -> str:
-    """Indented JSON with one round a line, so that a diff is short."""
+    """Returns indented JSON with one round a line, so that a diff is short."""
     baseline = Baseline(format=2, key=key, measurement=measurement)
     return _layout(baseline.model_dump(mode="json", exclude_none=True), "") + "\n"
 
@@ -41,7 +41,7 @@ def _layout(value: Any, indent: str, name: str = "") -> str:
 
 
 def read(path: Path) -> Baseline | None:
-    """None only if there is no such file: a damaged one must never pass as "no baseline"."""
+    """Returns None only if there is no such file, so that a damaged one never passes as absent."""
 
     def refuse(cause: str, remedy: str = _RESTORE) -> RaytrainError:
         return RaytrainError(f"The baseline {path} cannot be used: {cause}. {remedy}")
@@ -82,13 +82,13 @@ def read(path: Path) -> Baseline | None:
 
 
 def json_number(text: str) -> float:
-    """JSON has one kind of number, and some formatters write 100 as 100.0."""
+    """Reads a whole number as an int, since some formatters write 100 as 100.0."""
     value = float(text)
     return int(value) if value.is_integer() and abs(value) < 2**53 else value
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A merge that kept both sides repeats keys, and JSON would silently take the last."""
+    """Refuses a repeated key, as from a merge that kept both sides. JSON would take the last."""
     content: dict[str, Any] = {}
     for name, value in pairs:
         if name in content:

@@ -1,4 +1,4 @@
-"""Writing a file so that a reader sees all of the old one or all of the new."""
+"""Writes a file so that a reader sees all of the old one or all of the new."""
 
 import fcntl
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def write_atomically(path: Path, text: str | Iterable[str]) -> None:
-    path = path.resolve()  # Through a symbolic link, not over it.
+    path = path.resolve()  # A symbolic link is written through, and not replaced.
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".raytrain-{uuid.uuid4().hex}.tmp")
     try:
@@ -23,14 +23,14 @@ def write_atomically(path: Path, text: str | Iterable[str]) -> None:
 
 
 def remove_drafts(folder: Path) -> None:
-    """What a killed writer left. Safe only while the folder is locked."""
+    """Removes what a killed writer left. This is safe only while the folder is locked."""
     for draft in folder.glob(".raytrain-*.tmp"):
         draft.unlink()
 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Keep other writers out. Locking the folder itself leaves no lock file to be committed."""
+    """Keeps other writers out. Locking the folder itself leaves no lock file to be committed."""
     folder.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(folder, os.O_RDONLY)
     try:

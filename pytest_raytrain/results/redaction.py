@@ -1,4 +1,4 @@
-"""Keeping secrets out of the texts that reports carry."""
+"""Keeps secrets out of the texts that reports carry."""
 
 import contextlib
 import dataclasses
@@ -15,7 +15,7 @@ _SECRET_WORD = (
     r"|conn(?:ection)?_?str|(?:api|access|private)-?key|(?<![a-z])(?:key|pwd|pass|sig)(?![a-z])"
 )
 _SECRET_NAME = re.compile(_SECRET_WORD, re.IGNORECASE)
-# The credentials of a URL, a header's, and those of a query or a connection string.
+# This matches the credentials in a URL, in a header, and in a query or a connection string.
 _IN_TEXT = re.compile(
     r"(://)(?:[^\s/@:]*:[^\s'\"]*|[^/\s@]+)(?=@)"
     r"|(\bBearer )[\w.~+/=-]{6,}"
@@ -28,12 +28,12 @@ _MOST_PARTS = 500
 
 
 def secret_variables(environment: Mapping[str, str]) -> dict[str, str]:
-    """By each value that may be a secret, the name to show in its place."""
+    """Maps each value that may be a secret to the name to show in its place."""
     return {value: name for name, value in environment.items() if _SECRET_NAME.search(name)}
 
 
 def secret_texts(name: str, value: object, *, is_hidden: bool = False) -> Iterator[str]:
-    """A fixture or a parameter itself if it is text, and its parts that are hidden or so named."""
+    """Yields a fixture's or a parameter's value if it is text, and those parts that are secret."""
     is_secret = is_hidden or isinstance(value, str | bytes) or bool(_SECRET_NAME.search(name))
     waiting = deque([(value, is_secret)])
     for _ in range(_MOST_PARTS):
@@ -49,7 +49,7 @@ def secret_texts(name: str, value: object, *, is_hidden: bool = False) -> Iterat
 
 
 def redacted(text: str, secrets: Mapping[str, str]) -> str:
-    """Each secret gives way to its name in angle brackets. The path of a file is none."""
+    """Replaces each secret with its name in angle brackets. The path of a file is no secret."""
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _SHORTEST and not os.path.lexists(secret):
             for spelling in (secret, repr(secret)[1:-1]):
@@ -58,7 +58,7 @@ def redacted(text: str, secrets: Mapping[str, str]) -> str:
 
 
 def _parts(value: object) -> Iterator[tuple[object, bool]]:
-    """Each with whether its name or its field marks it as a secret."""
+    """Yields each part of the value, and whether its name or its field marks it as a secret."""
     hidden: set[str] = set()
     named: dict[Any, object] = {}
     if isinstance(value, dict):

@@ -9,6 +9,7 @@ class Agreements:
         self._has_ended = False
 
     def first_answer(self, question: Hashable, answer: bool) -> bool:
+        """Returns the answer of the rank that asked first."""
         return self._answers.setdefault(question, answer)
 
     def end(self) -> None:

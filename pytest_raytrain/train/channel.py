@@ -1,13 +1,13 @@
-"""How train workers talk to the driver, which Ray Train itself only lets rank 0 do.
+"""Lets every train worker talk to the driver. Ray Train itself lets only rank 0 do that.
 
-It is an actor on the driver's node, so that no worker's death can reach it.
+The channel is an actor on the driver's node, so that no worker's death can reach it.
 """
 
 import contextlib
 import queue
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast
 
 import ray
 
@@ -24,7 +24,7 @@ _ANSWER_S = 30
 
 
 class _Actor:
-    """Not async, so that it takes each caller's messages in order."""
+    """This is not async, so that it takes each caller's messages in order."""
 
     def __init__(self, state: object) -> None:
         self._state = state
@@ -45,7 +45,7 @@ class _Actor:
 
 @dataclass(frozen=True)
 class Channel(Generic[State]):
-    """Carries messages to the driver, and holds a state that all processes can call."""
+    """Carries messages to the driver, and holds a state whose methods every process can call."""
 
     actor: Any
 
@@ -56,27 +56,24 @@ class Channel(Generic[State]):
 
     def receive(self, wait_s: float = 0) -> list[Any]:
         taking = self.actor.take.options(concurrency_group="receiving").remote(wait_s)
-        messages: list[Any] = get_within(taking, _ANSWER_S)
-        return messages
+        return list(get_within(taking, _ANSWER_S))
 
     def tell(
         self, method: Callable[Concatenate[State, P], None], *args: P.args, **kwargs: P.kwargs
     ) -> None:
-        """Does not wait. A later `ask` from this process makes sure that it has arrived."""
+        """Calls a method without waiting. It has run once a later `ask` of this process returns."""
         self.actor.call.remote(method, *args, **kwargs)
 
     def ask(
         self, method: Callable[Concatenate[State, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        answer: T = ray.get(self.actor.call.remote(method, *args, **kwargs))
-        return answer
+        return cast(T, ray.get(self.actor.call.remote(method, *args, **kwargs)))
 
     def state(self) -> State:
-        found: State = get_within(self.actor.call.remote(lambda state: state), _ANSWER_S)
-        return found
+        return cast(State, get_within(self.actor.call.remote(lambda state: state), _ANSWER_S))
 
     def clock_offset(self) -> float:
-        """What to add to this process's clock to get the actor's, by the fastest reply."""
+        """Returns what to add to this process's clock to get the actor's, by the fastest reply."""
         tries = []
         for _ in range(_CLOCK_TRIES):
             sent = monotonic()
@@ -89,7 +86,7 @@ class Channel(Generic[State]):
 @contextlib.contextmanager
 def open_channel(state: State) -> Iterator[Channel[State]]:
     here = on_node(ray.get_runtime_context().get_node_id())
-    # A thread of its own for the driver's waiting.
+    # The driver waits for messages in a thread of its own, so that it holds up no worker.
     options: Any = {"concurrency_groups": {"receiving": 1}}
     remote: Any = ray.remote(**options)(_Actor)
     actor = remote.options(**here).remote(state)

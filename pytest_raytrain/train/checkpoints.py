@@ -1,4 +1,4 @@
-"""A place of its own for each fit's checkpoints, since Ray resumes from what it finds there."""
+"""Gives each fit its own place for checkpoints, since Ray resumes from what it finds there."""
 
 import copy
 import dataclasses
@@ -11,26 +11,25 @@ if TYPE_CHECKING:
     from pytest_raytrain.storage.store import S3Store
 
 Place: TypeAlias = "S3Store | str"
-"""A store, or a folder that every node has."""
+"""A place is a store, or a folder that every node has."""
 
 
 def storage_in(place: Place) -> dict[str, Any]:
-    """The fields of a RunConfig."""
+    """Returns the fields of a RunConfig that stores under a new name in this place."""
     unique = uuid.uuid4().hex[:12]
-    if not isinstance(place, str):
-        # A script whose checkpoints go to a folder is not to wait for the import of boto3.
-        from pytest_raytrain.storage.filesystems import PrefixFileSystem, through_python
+    if isinstance(place, str):
+        return {"storage_path": f"{place}/{unique}", "storage_filesystem": None}
+    # A script whose checkpoints go to a folder is not to wait for the import of boto3.
+    from pytest_raytrain.storage.filesystems import PrefixFileSystem, through_python
 
-        path = place.path(f"checkpoints/{unique}")
-        filesystem = place.filesystem
-        if isinstance(filesystem, PrefixFileSystem):
-            filesystem = through_python(filesystem)
-        return {"storage_path": path, "storage_filesystem": filesystem}
-    return {"storage_path": f"{place}/{unique}", "storage_filesystem": None}
+    filesystem = place.filesystem
+    if isinstance(filesystem, PrefixFileSystem):
+        filesystem = through_python(filesystem)
+    return {"storage_path": place.path(f"checkpoints/{unique}"), "storage_filesystem": filesystem}
 
 
 def moved_to(place: Place, trainer: Any) -> Any:
-    """A copy of the trainer, which neither reads nor writes the storage that it was given."""
+    """Returns a copy of the trainer that neither reads nor writes the storage that it was given."""
     if not hasattr(trainer, "train_run_context"):
         raise RaytrainError("With this release of Ray, a trainer's storage cannot be replaced.")
     twin = copy.copy(trainer)

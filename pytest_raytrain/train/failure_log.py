@@ -1,4 +1,4 @@
-"""What is worth showing of Ray's log beneath a failed test. Pure."""
+"""Shortens Ray's log for showing beneath a failed test."""
 
 import re
 
@@ -14,7 +14,7 @@ _LAST_LINES = 20
 
 
 def shortened(log: str, *, may_hold_cause: bool) -> str:
-    """Without Ray Train's account of a failure; or, if no better one is known, with its end."""
+    """Drops Ray Train's own account of a failure. If that may hold the cause, its end is kept."""
     lines = log.splitlines(keepends=True)
     routine = [
         number

@@ -1,4 +1,4 @@
-"""A failed fit, told from where it failed."""
+"""Brings the workers' whole tracebacks to the driver when a fit fails."""
 
 import contextlib
 import os
@@ -12,18 +12,16 @@ from typing import Any
 from pytest_raytrain.process import hangs
 
 _KEPT, _OTHERS = "raytrain_traceback", "raytrain_others"
-# The timeouts of Ray's collectives, of gloo's, and of torch's store.
+# This matches the timeouts of Ray's collectives, of gloo's, and of torch's store.
 _WAITED_FOR_RANKS = re.compile(r"CollectiveTimeoutError|Timed out waiting \d+ms|wait timeout after")
-# Our own way to the user's function: a file's line, then its indented source.
+# This matches our own frames above the user's function: a file's line, then its indented source.
 _LEAD_IN = re.compile(
-    r'^(  File "[^"]*/pytest_raytrain/train/\w+'
-    r"\.py.*\n(    .*\n)*)+(?=  File)",
-    re.M,
+    r'(?m)^(  File "[^"]*/pytest_raytrain/train/\w+\.py.*\n(    .*\n)*)+(?=  File)'
 )
 
 
 def keeping_traceback(train_fn: Callable[[], Any]) -> Any:
-    """In a worker. Ray sends the driver the exception, but only the two ends of its traceback."""
+    """Calls the train function. Ray itself would send only the two ends of a traceback."""
     # Every measured test loads this module, and many need no Ray.
     from ray import cloudpickle
 
@@ -34,10 +32,10 @@ def keeping_traceback(train_fn: Callable[[], Any]) -> Any:
     except Exception as error:
         notes = {_KEPT: _LEAD_IN.sub("", traceback.format_exc()).strip()}
         if _WAITED_FOR_RANKS.search(notes[_KEPT]):
-            # Now, since Ray ends the other ranks as soon as it hears of this error.
-            others = [one for one in worker_stacks.of_this_job() if one.pid != os.getpid()]
+            # This cannot wait, since Ray ends the other ranks as soon as it hears of this error.
+            others = [stack for stack in worker_stacks.of_this_job() if stack.pid != os.getpid()]
             notes[_OTHERS] = hangs.places(others)
-        # Not as attributes: some exceptions, such as a failed task's, are pickled without those.
+        # Some exceptions, such as a failed task's, lose their attributes when they are pickled.
         with contextlib.suppress(Exception):
             recipe = _with_notes, (cloudpickle.dumps(error), notes)
             vars(error)["__reduce_ex__"] = lambda _: recipe
@@ -51,22 +49,26 @@ def _with_notes(pickled: bytes, notes: dict[str, str]) -> Exception:
 
 
 def worker_tracebacks(error: object) -> str | None:
-    """What the workers raised, if that is why a fit failed. Ranks that agree are shown once."""
+    """Returns what the workers raised, if that is why a fit failed."""
     failures = getattr(error, "worker_failures", None)
     if not failures or not isinstance(failures, dict):
         return None
-    if not any(hasattr(one, _KEPT) for one in failures.values()):
+    if not any(hasattr(failure, _KEPT) for failure in failures.values()):
         return str(error)
     return rank_tracebacks(failures)
 
 
 def rank_tracebacks(failures: Mapping[int, BaseException]) -> str:
-    ranks = defaultdict(list)
+    """Returns the tracebacks as one text, in which ranks that failed alike are shown once."""
+    ranks_by_text = defaultdict(list)
     for rank, failure in sorted(failures.items()):
-        ranks[getattr(failure, _KEPT, None) or str(failure)].append(str(rank))
-    tracebacks = "\n\n".join(
-        f"The train function failed on rank{'s' * (len(some) > 1)} {', '.join(some)}:\n{text}"
-        for text, some in ranks.items()
-    )
-    others = next(filter(None, (getattr(one, _OTHERS, "") for one in failures.values())), None)
-    return f"{tracebacks}\n\nWhen that wait timed out:{others}" if others else tracebacks
+        ranks_by_text[getattr(failure, _KEPT, None) or str(failure)].append(str(rank))
+    parts = []
+    for text, ranks in ranks_by_text.items():
+        noun = "rank" if len(ranks) == 1 else "ranks"
+        parts.append(f"The train function failed on {noun} {', '.join(ranks)}:\n{text}")
+    for failure in failures.values():
+        if others := getattr(failure, _OTHERS, ""):
+            parts.append(f"When that wait timed out:{others}")
+            break
+    return "\n\n".join(parts)

@@ -1,4 +1,4 @@
-"""What holds for every `fit` in a test, whoever built the trainer."""
+"""Gives every `fit` in a test a deadline and a check for room, whoever built the trainer."""
 
 import contextlib
 import copy
@@ -28,12 +28,12 @@ _is_guarding = False
 
 
 def collective_timeout_s(timeout_s: float) -> int:
-    """Short of the fit's deadline, since Ray's and torch's own errors name the missing rank."""
+    """A collective times out before the fit does, since its own error names the missing rank."""
     return max(1, int(timeout_s / 2))
 
 
 def admitted(trainer: Any, connection: ClusterConnection | None) -> Any:
-    """The trainer as it may run on this cluster, or an error if it never could."""
+    """Returns the trainer as it may run on this cluster. Raises an error if it never could."""
     if connection and (nodes := connection.possible_nodes()) is not None:
         check_room(trainer.scaling_config, nodes, reads_data=bool(trainer.datasets))
     if connection and "ray.train.torch" in sys.modules:
@@ -51,17 +51,17 @@ def admitted(trainer: Any, connection: ClusterConnection | None) -> Any:
 def guarded_fits(
     connection: ClusterConnection | None, timeout_s: float, give_up: Callable[[str], None] | None
 ) -> Iterator[None]:
-    """Within another such block, that one's guard stays."""
+    """Guards each fit in the block. Inside another such block, the outer guard stays in force."""
     defaults = {
-        "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": _POLL_S,
-        "RAY_TRAIN_COLLECTIVE_TIMEOUT_S": collective_timeout_s(timeout_s),
+        "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": str(_POLL_S),
+        "RAY_TRAIN_COLLECTIVE_TIMEOUT_S": str(collective_timeout_s(timeout_s)),
     }
 
     def fit(plain_fit: Callable[[Any], Any], trainer: Any) -> Any:
         trainer = wrapped(admitted(trainer, connection), as_rank)
         overdue = deadline(timeout_s, "The fit", (connection or WorkLocation()).why_overdue)
         with (
-            environment({name: os.environ.get(name, str(v)) for name, v in defaults.items()}),
+            environment({name: os.environ.get(name, value) for name, value in defaults.items()}),
             leaving_sigint_alone(),
             watch(overdue, give_up),
         ):
@@ -80,6 +80,7 @@ def guarded_fits(
 
 
 def as_rank(train_fn: Callable[[], Any]) -> Any:
+    """Calls the train function so that a hang or a failure can show where this rank was."""
     worker_stacks.serve()
     with stacks.as_rank(ray.train.get_context().get_world_rank()):
         return keeping_traceback(train_fn)

@@ -1,4 +1,4 @@
-"""One observed fit, as the driver follows it."""
+"""The driver's side of a measured fit: it runs the fit, and follows the ranks' messages."""
 
 import contextlib
 import logging
@@ -37,7 +37,7 @@ from pytest_raytrain.train.wrapping import train_function, wrapped
 
 _log = logging.getLogger(__name__)
 _POLL_S = 0.25
-# For the ranks to return, once their training was ended.
+# The ranks have this long to return once we have ended their training.
 _GRACE_S = 20
 
 
@@ -60,10 +60,10 @@ def measure_fit(
     monitor = FitMonitor(
         instruments, on_begin=lambda: training.enter_context(harness.location.fresh_workers())
     )
-    orders = RankOrders(list(trainer.datasets), count, limit_for(harness, train_s))
+    orders = RankOrders(list(trainer.datasets), count=count, limit=limit_for(harness, train_s))
     with (
         sighting_datasets() as sightings,
-        guarded_fits(None, harness.timeout_s, harness.give_up),
+        guarded_fits(connection=None, timeout_s=harness.timeout_s, give_up=harness.give_up),
         open_channel(Agreements()) as channel,
         training,
     ):
@@ -79,6 +79,7 @@ def measure_fit(
 
 
 def check_features() -> None:
+    """Warns in the driver if Ray lacks something that the workers would use."""
     if "ray.data" in sys.modules:
         for feature in (CALLBACKS, ITERATORS, SHARD_STATISTICS, SHARDS):
             feature.check()
@@ -94,7 +95,7 @@ def observed_fit(
 ) -> tuple[Any, dict[str, float]]:
     """Returns Ray's result, and the fit's own durations.
 
-    Where it `only_watches`, the fit has its usual outcome whatever becomes of the measurement.
+    With `only_watches`, the fit has its usual outcome whatever becomes of the measurement.
     """
     done, killed = threading.Event(), threading.Event()
 

@@ -1,4 +1,4 @@
-"""Where a trainer's workers go, and whether they can."""
+"""Chooses what a trainer's workers reserve, and checks that the cluster has room for them."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -11,6 +11,7 @@ from pytest_raytrain.cluster.handle import Cluster
 from pytest_raytrain.cluster.shape import MOCK_GPU
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.ray_compat.train import require_elastic
+from pytest_raytrain.text import plural
 
 # Ray has no worker that reserves nothing.
 _NEXT_TO_NOTHING = {"memory": 2**20}
@@ -34,11 +35,12 @@ def scaling_for(
     if elastic:
         require_elastic()
         resizing["elastic_resize_monitor_interval_s"] = _RESIZE_S
+    cpus_needed = 2 * most if reads_data else most
     use_gpu = cluster.accelerator in ("logical", "real") and extra.get("GPU") != 0
     resources: dict[str, float] = {}
     if cluster.accelerator == "mock":
         resources[MOCK_GPU] = 1
-    elif not use_gpu and cluster.resources.get("CPU", 0) >= most * (1 + reads_data):
+    elif not use_gpu and cluster.resources.get("CPU", 0) >= cpus_needed:
         resources["CPU"] = 1
     resources = {name: amount for name, amount in (resources | dict(extra)).items() if amount}
     use_gpu |= "GPU" in resources
@@ -48,33 +50,34 @@ def scaling_for(
         resources_per_worker=resources or (None if use_gpu else dict(_NEXT_TO_NOTHING)),
         accelerator_type="A100" if use_gpu and cluster.kind == "a100" else None,
         # A test has several nodes on one machine only to have its workers on them.
-        placement_strategy="SPREAD" if cluster.nodes[1:] and not cluster.attached else "PACK",
+        placement_strategy="SPREAD" if len(cluster.nodes) > 1 and not cluster.attached else "PACK",
         **resizing,
     )
 
 
 def check_room(scaling: Any, nodes: Sequence[Resources], *, reads_data: bool) -> None:
-    """Ray Train would wait, or retry, forever."""
+    """Raises an error if the workers can never be placed, where Ray Train would wait forever."""
     elastic = isinstance(scaling.num_workers, tuple)
     count, most = scaling.num_workers if elastic else (scaling.num_workers,) * 2
-    each = {name: total / most for name, total in scaling.total_resources.items() if total}
-    what = f"A trainer with {count} worker{'s' * (count != 1)}"
-    require(what, [each] * count, nodes)
+    needs = {name: total / most for name, total in scaling.total_resources.items() if total}
+    what = f"A trainer with {plural(count, 'worker')}"
+    require(what, [needs] * count, nodes)
     room = [
         min(
-            (math.floor(node.get(name, 0) / need + _SLACK) for name, need in each.items()),
+            (math.floor(node.get(name, 0) / need + _SLACK) for name, need in needs.items()),
             default=count,
         )
         for node in nodes
     ]
-    held, how = {
-        "STRICT_PACK": (max(room), " on one node"),
-        "STRICT_SPREAD": (sum(map(bool, room)), " on nodes of their own"),
-    }.get(scaling.placement_strategy, (sum(room), ""))
+    held, how = sum(room), ""
+    if scaling.placement_strategy == "STRICT_PACK":
+        held, how = max(room), " on one node"
+    elif scaling.placement_strategy == "STRICT_SPREAD":
+        held, how = len(room) - room.count(0), " on nodes of their own"
     if held < count:
-        needs = " and ".join(f"{amount:g} {name}" for name, amount in each.items())
-        raise RaytrainError(f"{what}{how} needs {needs} for each, and there is room for {held}.")
-    cpus, taken = totals(nodes).get("CPU", 0), count * each.get("CPU", 0)
+        amounts = " and ".join(f"{amount:g} {name}" for name, amount in needs.items())
+        raise RaytrainError(f"{what}{how} needs {amounts} for each, and there is room for {held}.")
+    cpus, taken = totals(nodes).get("CPU", 0), count * needs.get("CPU", 0)
     if reads_data and cpus - taken < 1 - _SLACK:
         raise RaytrainError(
             f"{what} would hold {taken:g} of the cluster's {cpus:g} CPUs, and Ray Data needs a "

@@ -32,6 +32,8 @@ _REPORTING_S, _PART_UNREPORTED = 1.0, 0.03
 
 
 class _Driver:
+    """A rank's line to the driver."""
+
     def __init__(self, channel: Channel[Any], *, reads_shards: bool) -> None:
         self._channel, self._reads_shards = channel, reads_shards
         self._rank, self._offset = ray.train.get_context().get_world_rank(), channel.clock_offset()
@@ -41,7 +43,7 @@ class _Driver:
         channel.send(RankMessage(self._rank, actor=actor, group=str(group)), wait=True)
 
     def clock(self) -> float:
-        """The one that all ranks share."""
+        """Returns the time on the clock that all ranks share."""
         return monotonic() + self._offset
 
     def round_began(self, index: int, numbering: Numbering = (Evidence.METERED, False)) -> None:
@@ -63,7 +65,7 @@ class _Driver:
             self._channel.tell(Agreements.end)
         elif self._round:
             index, numbering = self._round
-            self.round_began(index + 1, numbering)  # Which ends the last one.
+            self.round_began(index + 1, numbering)  # This ends the last round.
         if self._reads_shards:
             log.ray_data = shard_statistics() or {}
         self._channel.send(RankMessage(self._rank, log=log), wait=True)
@@ -75,7 +77,7 @@ class RankOrders:
     count: Callable[[Any], int] | None
     limit: Limit | None
     reports_progress: bool = False
-    """Whether it sends its rounds as it goes, for a run that may be ended at any moment."""
+    """The rank sends its rounds as it goes, since the run may be ended at any moment."""
 
 
 def measured_rank(
@@ -83,7 +85,8 @@ def measured_rank(
 ) -> Any:
     if channel.ask(Agreements.has_ended):
         return None  # Ray has replaced the workers that we killed.
-    driver, value, has_returned = _Driver(channel, reads_shards=True), None, threading.Event()
+    driver, has_returned = _Driver(channel, reads_shards=True), threading.Event()
+    value = None  # It stays so if the training is cut short.
     post_from_this_worker()
     with timing_datasets() as timings:
         meters = RankMeters(driver.clock, driver, timings, orders.datasets, orders.limit)
@@ -106,7 +109,7 @@ def rank_under_faults(
     channel: Channel[Any],
     train_fn: Callable[[], Any],
 ) -> Any:
-    """The stages are the timeline's, and Ray Data's actors may be dying."""
+    """Runs the train function without asking Ray Data for timings, as its actors may be dying."""
     driver = _Driver(channel, reads_shards=False)
     meter = Meter(driver.clock, driver.round_began)
     with faults() as injector:

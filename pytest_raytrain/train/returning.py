@@ -1,4 +1,4 @@
-"""What the ranks' train functions return."""
+"""Brings the values that the ranks' train functions return to the driver."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,37 +13,33 @@ from pytest_raytrain.train.wrapping import wrapped
 
 
 def values_of(trainer: Any) -> list[Any]:
-    """Fit it, and return the values in the order of the ranks."""
-    return _fit(trainer, _send_value)[1]
+    """Fits the trainer, and returns the values in the order of the ranks."""
+    return _fit(trainer, all_ranks=True)[1]
 
 
 def result_of(trainer: Any) -> Any:
-    """Fit it. The result has rank 0's `return_value`, also on a Ray that would discard that."""
+    """Fits the trainer. The result has rank 0's `return_value`, even where Ray discards that."""
     if hasattr(ray.train.Result, "return_value"):
         return trainer.fit()
-    result, values = _fit(trainer, _send_first_value)
+    result, values = _fit(trainer, all_ranks=False)
     result.return_value = values[0]
     return result
 
 
-def _fit(trainer: Any, send: Callable[[Any, Callable[[], Any]], None]) -> tuple[Any, list[Any]]:
+def _fit(trainer: Any, *, all_ranks: bool) -> tuple[Any, list[Any]]:
     with open_channel(None) as channel:
-        result = wrapped(trainer, partial(send, channel)).fit()
+        result = wrapped(trainer, partial(_send_value, channel, all_ranks=all_ranks)).fit()
         # After a restart, a rank's later value replaces its earlier one.
         values = dict(channel.receive())
     return result, [cloudpickle.loads(values[rank]) for rank in sorted(values)]
 
 
-def _send_first_value(channel: Channel[None], train_fn: Callable[[], Any]) -> None:
-    value = train_fn()
-    if ray.train.get_context().get_world_rank() == 0:
-        _send_value(channel, lambda: value)
-
-
-def _send_value(channel: Channel[None], train_fn: Callable[[], Any]) -> None:
+def _send_value(channel: Channel[None], train_fn: Callable[[], Any], *, all_ranks: bool) -> None:
     value, rank = train_fn(), ray.train.get_context().get_world_rank()
+    if rank > 0 and not all_ranks:
+        return
     try:
-        # As bytes, so that the channel need not import what the value is made of.
+        # It travels as bytes, so that the channel need not import what the value is made of.
         pickled = cloudpickle.dumps(value)
     except Exception as error:
         raise RaytrainError(f"Rank {rank}'s return value cannot be pickled: {error}.") from None

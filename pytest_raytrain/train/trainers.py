@@ -38,7 +38,7 @@ class MakeTrainer:
         run_config: RunConfig | None = None,
         **arguments: Any,
     ) -> Any:
-        """A trainer fitted to the cluster. Other arguments go to `trainer_cls` as they are."""
+        """Returns a trainer that suits the cluster. Other arguments go to `trainer_cls`."""
         cluster = self._connection.cluster
         if scaling_config is None:
             scaling_config = scaling_for(
@@ -54,9 +54,8 @@ class MakeTrainer:
         if issubclass(trainer_cls, TorchTrainer):
             config = arguments.get("torch_config") or TorchConfig()
             if config.timeout_s == TorchConfig.timeout_s:
-                config = dataclasses.replace(
-                    config, timeout_s=collective_timeout_s(self._timeout_s)
-                )
+                timeout_s = collective_timeout_s(self._timeout_s)
+                config = dataclasses.replace(config, timeout_s=timeout_s)
             # NCCL, Ray's choice for any GPU, needs a real one.
             backend = config.backend or (None if cluster.device == "cuda" else "gloo")
             arguments["torch_config"] = dataclasses.replace(config, backend=backend)
@@ -66,34 +65,33 @@ class MakeTrainer:
             run_config=self._run_config(run_config or RunConfig(), max_failures, storage),
             **arguments,
         )
-        # Here too, since it may be fitted in another process, such as a Tune trial.
+        # The guard does this too, but not where another process fits it, as in a Tune trial.
         return admitted(trainer, self._connection)
 
     def _check_room(self, num_workers: int) -> None:
-        """For a case that would make its data before its trainer."""
+        """Lets a suite's case fail for lack of room before it spends time on making its data."""
         connection = self._connection
         if (nodes := connection.possible_nodes()) is not None:
             scaling = scaling_for(connection.cluster, num_workers, {}, reads_data=False)
             check_room(scaling, nodes, reads_data=False)
 
     def _run_config(
-        self, given: RunConfig, max_failures: int | None, storage: S3Store | None
+        self, config: RunConfig, max_failures: int | None, storage: S3Store | None
     ) -> RunConfig:
-        """Ray resumes from whatever an earlier run of the same name left in the same place."""
         changes: dict[str, Any] = {}
-        if (given.name or "").startswith("ray_train_run-"):  # Ray's default, from the time.
+        # Ray's default name is the time, and it resumes from any earlier run of the same name.
+        if (config.name or "").startswith("ray_train_run-"):
             changes["name"] = f"raytrain-{uuid.uuid4().hex[:12]}"
         if max_failures is not None:
-            failures = given.failure_config or FailureConfig()
+            failures = config.failure_config or FailureConfig()
             if failures.max_failures not in (0, max_failures):
                 raise RaytrainError("Give max_failures by itself or in run_config, not in both.")
             changes["failure_config"] = dataclasses.replace(failures, max_failures=max_failures)
-        if given.storage_filesystem is not None or given.storage_path != RunConfig().storage_path:
-            if storage is not None:
-                raise RaytrainError("Give storage= or a storage_path in run_config, not both.")
-        else:
+        if config.storage_filesystem is None and config.storage_path == RunConfig().storage_path:
             changes |= storage_in(storage or self._place())
-        return dataclasses.replace(given, **changes)
+        elif storage is not None:
+            raise RaytrainError("Give storage= or a storage_path in run_config, not both.")
+        return dataclasses.replace(config, **changes)
 
 
 class RunOnWorkers:
@@ -101,5 +99,5 @@ class RunOnWorkers:
         self._make_trainer = make_trainer
 
     def __call__(self, fn: Callable[..., Any], **arguments: Any) -> list[Any]:
-        """Each rank's value of `fn`, in a trainer that `make_trainer` builds from the arguments."""
+        """Returns each rank's value of `fn`. The arguments are those of `make_trainer`."""
         return values_of(self._make_trainer(fn, **arguments))

@@ -1,4 +1,4 @@
-"""Running something of ours around a trainer's train function."""
+"""Runs a function of ours around a trainer's train function."""
 
 import copy
 import functools
@@ -19,7 +19,7 @@ def train_function(trainer: Any) -> Callable[..., Any]:
 
 
 def wrapped(trainer: Any, around: Callable[[Callable[[], Any]], Any]) -> Any:
-    """A copy of the trainer, whose workers call `around` with their own train function."""
+    """Returns a copy of the trainer, whose workers call `around` with their own train function."""
     train_fn = train_function(trainer)
 
     # Ray reads the signature, to see whether to pass the config.
