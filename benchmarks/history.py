@@ -38,8 +38,8 @@ def seconds_for(result: Path) -> float:
     content = json.loads(result.read_text())
     with tempfile.TemporaryDirectory() as folder:
         for number in range(FILES):
-            for one in filter(None, (one["measurement"] for one in content["results"])):
-                one["runs"][-1]["time"] = f"{2000 + number}-01-01T00:00:00Z"
+            for measured in filter(None, (result["measurement"] for result in content["results"])):
+                measured["runs"][-1]["time"] = f"{2000 + number}-01-01T00:00:00Z"
             Path(folder, f"{number}.json").write_text(json.dumps(content, indent=2))
         start = time.perf_counter()
         command = [str(Path(sys.executable).with_name("raytrain")), "history", folder]

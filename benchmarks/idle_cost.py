@@ -13,7 +13,7 @@ PAIRS, IMAGES = 40, 200_000
 
 
 def seconds(folder: str, *options: str) -> float:
-    # Without Hypothesis's plugin, whose own start-up would make ours look smaller.
+    # Hypothesis's plugin is left out, since its start-up would make ours look smaller.
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:hypothesispytest", *options]
     command.append("test_one.py")
     start = time.perf_counter()

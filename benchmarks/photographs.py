@@ -16,7 +16,7 @@ from sklearn.datasets import load_sample_image
 
 from pytest_raytrain.storage.generated import generate_image
 
-# Near what ImageNet's photographers' cameras and editors wrote: about 100 KB at this size.
+# This quality gives about 100 KB at this size, which is near what ImageNet's files have.
 QUALITY = 96
 
 
@@ -45,12 +45,12 @@ def main() -> None:
         "photographs": list(real.values()) * 9,
         "generated": [generate_image("train", index) for index in range(64)],
     }
-    # In alternation, so that both see the same machine.
+    # The two sets take turns, so that both see the same machine.
     times = [{name: decode_ms(images) for name, images in sets.items()} for _ in range(21)]
     for name, images in sets.items():
-        size, spent = fmean(map(len, images)) / 1000, median(one[name] for one in times)
+        size, spent = fmean(map(len, images)) / 1000, median(turn[name] for turn in times)
         print(f"{name}: {size:.0f} KB, {spent:.2f} ms to decode")
-    print(f"ratio: {median(one['generated'] / one['photographs'] for one in times):.2f}")
+    print(f"ratio: {median(turn['generated'] / turn['photographs'] for turn in times):.2f}")
     for folder in map(Path, sys.argv[1:]):
         for name, data in real.items():
             (folder / name).mkdir(parents=True, exist_ok=True)

@@ -18,7 +18,7 @@ def results_of(tests: Path, baselines: str, *options: str, **variables: str) -> 
     command += [f"--raytrain-baselines={baselines}", f"--raytrain-json={report}"]
     done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
     results: list[Any] = json.loads(report.read_text())["results"] if report.exists() else []
-    if not results or any(one["verdict"] is None for one in results):
+    if not results or any(result["verdict"] is None for result in results):
         sys.exit(done.stdout + done.stderr)
     return results
 

@@ -66,7 +66,7 @@ def left_behind(tag: str) -> list[str]:
 if __name__ == "__main__":
     tag = f"{int(sys.argv[1]) if sys.argv[1:] else 0}:{uuid.uuid4()}"
     command = [sys.executable, "-m", "pytest", "-rP", "--show-capture=stdout", __file__]
-    # Or Ray's process titles would overwrite the environment that we look for.
+    # Without this, Ray's process titles would overwrite the environment that we look for.
     env = {**os.environ, TAG: tag, "SPT_NOENV": "1"}
     # After each lost node, Ray Train would wait a minute for as many workers as it had.
     env["RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S"] = "10"

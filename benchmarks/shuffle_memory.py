@@ -17,7 +17,7 @@ FILES_A_WINDOW = 2
 
 
 def peaks(done: threading.Event) -> tuple[int, int]:
-    """The driver's resident bytes, and the most that one Ray Data task held outside the store."""
+    """Returns the driver's resident bytes, and the most that a task held outside the store."""
     driver, most, task = psutil.Process(), 0, 0
     while not done.wait(0.25):
         most = max(most, driver.memory_info().rss)

@@ -40,7 +40,7 @@ def test_clean(throughput):
 
 
 def _environment(folder: Path) -> Path:
-    """Its Python. It borrows every other library from this environment."""
+    """Returns the Python of a new environment, which borrows every other library from this one."""
     venv.create(folder, symlinks=True)
     borrowed = f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})\n"
     (next(folder.glob("lib/*/site-packages")) / "borrowed.pth").write_text(borrowed)

@@ -30,13 +30,15 @@ def measured(name: str, change: dict[str, Any] | None = None) -> Any:
 
 
 def follow_the_advice(name: str, case: Case) -> tuple[bool, bool]:
-    """Whether the limit was named, and all changes for it came within 10% of their predictions."""
+    """Returns whether the limit was named, and each change came within 10% of its prediction."""
     result = measured(name)
-    found, rate = result["explanation"], result["rows_per_s"]
-    is_named = found["bottleneck"] == case.limit
-    print(f"{name}: {rate:.0f} rows/s, bound by {found['bottleneck']} ({found['reason']})")
+    explanation, rate = result["explanation"], result["rows_per_s"]
+    is_named = explanation["bottleneck"] == case.limit
+    print(
+        f"{name}: {rate:.0f} rows/s, bound by {explanation['bottleneck']} ({explanation['reason']})"
+    )
     errors = []
-    for prediction in found["predictions"]:
+    for prediction in explanation["predictions"]:
         if (
             is_named
             and prediction["stage"] == case.limit
@@ -75,7 +77,7 @@ def sweeps(only: list[str]) -> None:
             low, high = ranking["interval"]
             figures = f"{ranking['change']:+.1%} ({low:+.1%} to {high:+.1%})"
             lines.append(f"  {result['rank']}. {value}: {figures}, {ranking['pairs']} pairs")
-        is_first, share = ranks[best] == {1}, all(len(own) == 1 for own in ranks.values())
+        is_first, share = ranks[best] == {1}, all(len(places) == 1 for places in ranks.values())
         print(f"{name}: the best has rank 1: {is_first}; identical cases share a rank: {share}")
         print(*lines, sep="\n", flush=True)
 

@@ -39,7 +39,8 @@ with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as o
     commit_all(Path(folder), "Unchanged")
     os.chdir(folder)
     rates = {
-        one["test"].rpartition("test_")[2]: one["rows_per_s"] for one in results_of(tests, outputs)
+        result["test"].rpartition("test_")[2]: result["rows_per_s"]
+        for result in results_of(tests, outputs)
     }
     print("| Slowed | Verdict | Change | Named | Right line |\n" + "|---" * 5 + "|")
     for how in sys.argv[1:] or ("computes", "waits"):
@@ -49,11 +50,16 @@ with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as o
             slowed = slowed.replace(f"# {kind}\n", f"{lines[kind]}\n")
         tests.write_text(slowed)
         options = ["--raytrain-against=HEAD", "--raytrain-tolerance=0.05"]
-        for one in results_of(tests, outputs, *options):
-            kind, spots = one["test"].rpartition("test_")[2], one["hot_spots"]
+        for result in results_of(tests, outputs, *options):
+            kind, spots = result["test"].rpartition("test_")[2], result["hot_spots"]
             named = [spot["function"] for spot in spots]
             right += named[:1] == [FUNCTIONS[kind]]
-            cells = [f"{kind} {how}", one["verdict"], f"{one['change']:.0%}", ", ".join(named)]
+            cells = [
+                f"{kind} {how}",
+                result["verdict"],
+                f"{result['change']:.0%}",
+                ", ".join(named),
+            ]
             has_line = bool(spots) and spots[0]["source"] == lines[kind]
             print(f"| {' | '.join(cells)} | {'yes' if has_line else 'no'} |", flush=True)
 print(f"\nThe right function was named first in {right} trials.")

@@ -66,7 +66,7 @@ def test_actor(throughput: Throughput, ray_cluster: Cluster) -> None:
 class Collate(NumpyBatchCollateFn):
     def pad(self, tokens: list[list[int]]) -> torch.Tensor:
         # collate
-        return torch.tensor([one[:64] for one in tokens])
+        return torch.tensor([row[:64] for row in tokens])
 
     def __call__(self, batch: Batch) -> Any:
         tokens = [[zlib.crc32(b"%d" % (i * n)) for n in range(2000)] for i in batch["id"].tolist()]

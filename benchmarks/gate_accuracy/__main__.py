@@ -1,13 +1,11 @@
-"""python -m benchmarks.gate_accuracy record|report|overhead [--against | --jobs]"""
+"""python -m benchmarks.gate_accuracy record|report|overhead [--jobs]"""
 
 import argparse
 from pathlib import Path
 
 parser = argparse.ArgumentParser(description="How often the gate is wrong, and what it costs.")
 parser.add_argument("step", choices=["record", "report", "overhead"])
-which = parser.add_mutually_exclusive_group()
-which.add_argument("--against", action="store_true", help="report on comparisons in whole runs")
-which.add_argument("--jobs", action="store_true", help="stalls, one thread and plain benchmarks")
+parser.add_argument("--jobs", action="store_true", help="stalls, one thread and plain benchmarks")
 parser.add_argument("--folder", type=Path, default=Path("recordings"))
 parser.add_argument("--runs", type=int, default=12, help="how many runs to record")
 parser.add_argument("--pairs", type=int, default=20, help="how many pairs of streams for overhead")
@@ -15,12 +13,8 @@ parser.add_argument("--idle-cores", type=int, default=0, help="those left withou
 arguments = parser.parse_args()
 folder = arguments.folder / "jobs" if arguments.jobs else arguments.folder
 
-# Imported here, so that a recording has nothing but a small process beside it.
-if arguments.against and arguments.step == "report":
-    from benchmarks.gate_accuracy import against
-
-    against.report(folder)
-elif arguments.step == "record":
+# Each step is imported late, so that a recording has nothing but a small process beside it.
+if arguments.step == "record":
     from benchmarks.gate_accuracy.record import record
 
     record(folder, arguments.runs, jobs=arguments.jobs)

@@ -23,7 +23,7 @@ from pytest_raytrain.gate import stopping
 from pytest_raytrain.model.rules import MAX_ROUNDS
 
 ROUND_S = 0.1
-# Every so many rounds, a stall of so many rounds' time; and how many rounds a replay may ask for.
+# Each job has the period of its stalls, their length in rounds, and the number of rounds to record.
 STALLS = {
     "steady-same": (1, 0, 15),
     "steady-every5": (5, 2, 15),
@@ -35,7 +35,7 @@ MORE_WORK = {"same": 1.0, "drop25": 4 / 3}
 
 
 def rounds(count: int) -> pytest.MarkDecorator:
-    """All of them every time, so that a replay can stop wherever the gate would have."""
+    """Makes a test take all its rounds, so that a replay can stop wherever the gate would have."""
     return pytest.mark.throughput(min_rounds=count, max_rounds=count)
 
 
@@ -63,7 +63,7 @@ def test_one_hiccup(throughput: Throughput, name: str) -> None:
 
 @pytest.fixture
 def neighbour() -> Iterator[None]:
-    """One busy core throughout. Its shell ends at once, so it is no descendant of ours."""
+    """Keeps one core busy. Its shell ends at once, so the process is no descendant of ours."""
     spin = "import time\nend = time.time() + 60\nwhile time.time() < end: pass"
     command = ["sh", "-c", '"$0" -c "$1" >/dev/null 2>&1 & echo $!', sys.executable, spin]
     pid = int(subprocess.check_output(command))
@@ -103,6 +103,6 @@ def test_plain(benchmark: Any, name: str) -> None:
 @pytest.mark.throughput
 @pytest.mark.parametrize("name", ["pedantic-same", "pedantic-drop67"])
 def test_pedantic(benchmark: Any, monkeypatch: pytest.MonkeyPatch, name: str) -> None:
-    """A few milliseconds in all. Always twice, as the gate would run it before failing."""
+    """Lasts a few milliseconds, and always runs twice, as the gate would before it fails."""
     monkeypatch.setattr(stopping, "enough_repeats", lambda _, now, __: len(now.runs) > 1)
     benchmark.pedantic(_parse(30 if "same" in name else 90), rounds=20, iterations=10)

@@ -54,7 +54,7 @@ def _sleep(rows: float) -> None:
 
 
 def _parse_and_wait(rows: float) -> None:
-    """No JPEGs here, so that the probes are also judged on work unlike their own."""
+    """Decodes no JPEG, so that the probes are also tried on work unlike their own."""
     line = ",".join(map(str, range(500)))
     for _ in range(round(rows * 18)):
         np.sort(np.array([float(field) for field in line.split(",")]) % 7)
@@ -70,7 +70,7 @@ WORK: dict[str, Callable[[float], None]] = {
 
 @contextlib.contextmanager
 def _spinning(threads: int) -> Iterator[None]:
-    """Like an OpenMP pool with more threads than cores, which spin while they wait for work."""
+    """Imitates an OpenMP pool with more threads than cores, which spin while they wait."""
     done = threading.Event()
 
     def spin() -> None:
@@ -103,7 +103,7 @@ def batches(pipeline: str, copy: str) -> Any:
     return rows.map_batches(step, batch_size=None).iter_batches(batch_size=32)
 
 
-# The whole budget every time, so that a replay can stop wherever the gate would have.
+# Every run takes the whole budget, so that a replay can stop wherever the gate would have.
 @pytest.mark.throughput(min_rounds=MAX_ROUNDS, max_rounds=MAX_ROUNDS)
 @pytest.mark.parametrize(
     ("pipeline", "copy"), [(name, copy) for name, copies in COPIES.items() for copy in copies]

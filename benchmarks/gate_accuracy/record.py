@@ -45,7 +45,7 @@ def record(folder: Path, runs: int, *, jobs: bool) -> None:
 
 
 def be_a_neighbour(run: "subprocess.Popen[bytes]", chance: random.Random) -> None:
-    """To the run, its parent is another program. Bursts range from part of a round to a test."""
+    """Computes in bursts until the run ends. To the run, its parent is another program."""
     while run.poll() is None:
         for busy, seconds in ((False, chance.uniform(2, 14)), (True, chance.uniform(0.3, 10))):
             end = time.monotonic() + seconds

@@ -10,8 +10,8 @@ from statistics import fmean, geometric_mean, median, stdev
 
 from scipy import stats
 
-from pytest_raytrain.gate import judge as gate
 from pytest_raytrain.gate.comparison import compare
+from pytest_raytrain.gate.judge import judge
 from pytest_raytrain.gate.stopping import enough, enough_repeats
 from pytest_raytrain.model.figures import counted_rounds, rate
 from pytest_raytrain.model.measurement import BENCHMARK, Measurement
@@ -30,7 +30,7 @@ COLUMNS = (
 class Recording:
     quiet: bool
     tests: dict[str, Measurement]
-    """By `pipeline-copy`."""
+    """The keys have the form `pipeline-copy`."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def load(folder: Path) -> list[Recording]:
 def as_it_would_stop(
     recorded: Measurement, before: Measurement | None, rules: Rules
 ) -> Measurement:
-    """The rounds that a live run would have taken."""
+    """Returns the rounds that a live run would have taken."""
     if recorded.kind == BENCHMARK and is_brief(recorded.runs):
         first = recorded.but(runs=recorded.runs[:1])  # It is pedantic.
         return first if enough_repeats(before, first, rules) else recorded
@@ -72,24 +72,24 @@ def as_it_would_stop(
     return now
 
 
-def judge(saves: Sequence[Measurement], recorded: Measurement) -> Outcome:
+def outcome_of(saves: Sequence[Measurement], recorded: Measurement) -> Outcome:
     before = saves[0].model_copy(update={"runs": [save.runs[0] for save in saves]})
     now = as_it_would_stop(recorded, before, RULES)
     old, new = ([r.seconds for run in side.runs for r in run.rounds] for side in (before, now))
     slower = median(new) > 1.1 * median(old)
-    found = compare(before, now, RULES).throughput
+    change = compare(before, now, RULES).throughput
     return Outcome(
-        verdict=found.verdict,
-        change=found.change or 0.0,
+        verdict=change.verdict,
+        change=change.change or 0.0,
         rounds=len(counted_rounds(now)),
         median_fails=slower,
         asv_fails=slower and float(stats.mannwhitneyu(old, new).pvalue) < 0.002,
-        fails_with_same_inputs=bool(gate.judge(before, now, SAME_INPUTS).refused),
+        fails_with_same_inputs=bool(judge(before, now, SAME_INPUTS).refused),
     )
 
 
 def outcomes(runs: Sequence[Recording], test: str, *, quiet: bool, saves: int) -> Iterator[Outcome]:
-    """Quiet pairs, or those with the neighbour on either side. No run meets itself."""
+    """Compares the quiet pairs of runs, or else those with the neighbour on either side."""
     saved = [as_it_would_stop(run.tests[test.split("-")[0] + "-same"], None, SAVE) for run in runs]
     usable = [index for index, run in enumerate(runs) if run.quiet or not quiet]
     for candidate in [index for index in usable if test in runs[index].tests]:
@@ -97,7 +97,7 @@ def outcomes(runs: Sequence[Recording], test: str, *, quiet: bool, saves: int) -
         for first in range(len(others)):
             chosen = list(itertools.islice(itertools.cycle(others), first, first + saves))
             if quiet == all(runs[index].quiet for index in [*chosen, candidate]):
-                yield judge([saved[index] for index in chosen], runs[candidate].tests[test])
+                yield outcome_of([saved[index] for index in chosen], runs[candidate].tests[test])
 
 
 def report(folder: Path) -> None:
@@ -115,19 +115,23 @@ def report(folder: Path) -> None:
             rate(counted_rounds(tests[test])) / rate(counted_rounds(tests[same]))
             for tests in beside
         )
-        for quiet, saves in [(True, 1), (False, 1), *[(True, 3)] * (test == same)]:
-            if not (found := list(outcomes(runs, test, quiet=quiet, saves=saves))):
+        settings = [(True, 1), (False, 1)]
+        if test == same:
+            settings.append((True, 3))
+        for quiet, saves in settings:
+            if not (pairs := list(outcomes(runs, test, quiet=quiet, saves=saves))):
                 continue
-            verdicts = Counter(outcome.verdict for outcome in found)
-            clear += [one.rounds for one in found if one.verdict != "inconclusive" and saves == 1]
+            verdicts = Counter(outcome.verdict for outcome in pairs)
+            if saves == 1:
+                clear += [pair.rounds for pair in pairs if pair.verdict != "inconclusive"]
             cells = [
-                *(test, f"{drop:.1%}", "quiet" if quiet else "neighbour", saves, len(found)),
-                f"{fmean(outcome.change for outcome in found):+.1%}",
+                *(test, f"{drop:.1%}", "quiet" if quiet else "neighbour", saves, len(pairs)),
+                f"{fmean(outcome.change for outcome in pairs):+.1%}",
                 *(verdicts[name] for name in ("regressed", "inconclusive", "ok", "improved")),
-                f"{fmean(outcome.rounds for outcome in found):.1f}",
-                sum(outcome.median_fails for outcome in found),
-                sum(outcome.asv_fails for outcome in found),
-                sum(outcome.fails_with_same_inputs for outcome in found),
+                f"{fmean(outcome.rounds for outcome in pairs):.1f}",
+                sum(outcome.median_fails for outcome in pairs),
+                sum(outcome.asv_fails for outcome in pairs),
+                sum(outcome.fails_with_same_inputs for outcome in pairs),
             ]
             print(f"| {' | '.join(map(str, cells))} |")
     print(f"\nA clear verdict took {fmean(clear):.1f} counted rounds on average.")

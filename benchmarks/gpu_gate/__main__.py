@@ -20,9 +20,9 @@ with tempfile.TemporaryDirectory() as folder:
     results_of(WORK, folder, *options, "--raytrain-save")
     print("| Test | Edit | Verdict | Change | GPU utilisation |\n" + "|---" * 5 + "|")
     for edit in list(EXPECTED) * trials:
-        for one in results_of(WORK, folder, *options, CHANGE=edit):
-            wrong += one["verdict"] != EXPECTED[edit]
-            busy = one["metrics"]["gpu_utilisation"]["value"]
-            cells = [one["test"].partition("::")[2], edit, one["verdict"]]
-            print(f"| {' | '.join(cells)} | {one['change']:+.1%} | {busy:.0%} |", flush=True)
+        for result in results_of(WORK, folder, *options, CHANGE=edit):
+            wrong += result["verdict"] != EXPECTED[edit]
+            busy = result["metrics"]["gpu_utilisation"]["value"]
+            cells = [result["test"].partition("::")[2], edit, result["verdict"]]
+            print(f"| {' | '.join(cells)} | {result['change']:+.1%} | {busy:.0%} |", flush=True)
 sys.exit(wrong > 0)

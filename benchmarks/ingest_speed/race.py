@@ -33,7 +33,7 @@ ROWS, TURNS, TURN_S = 10**6, 8, 3
 # The reference is far behind, and its turn takes as long as all the others'.
 REFERENCE_TURNS = 3
 REFERENCE, TUNED, LIMIT = "`s3_parquet`", "`s3_tuned`", "The limit"
-# For what a loader had prefetched, or is still ending, when the next one starts.
+# This time allows for what a loader had prefetched, or is still ending, when the next one starts.
 _REST_S = 0.5
 
 
@@ -64,16 +64,16 @@ def take_turn(make: Callable[[], Iterable[Any]], seconds: float) -> Turn:
     with closing(time_stream(make, 0, None)) as stretches:
         timed = (stretch.timed for stretch in stretches if stretch)
         turn = Turn(next(timed).samples["first_batch_s"])
-        for one in itertools.takewhile(lambda _: turn.seconds < seconds, timed):
-            turn.rows, turn.seconds = turn.rows + one.rows, turn.seconds + one.seconds
+        for part in itertools.takewhile(lambda _: turn.seconds < seconds, timed):
+            turn.rows, turn.seconds = turn.rows + part.rows, turn.seconds + part.seconds
     return turn
 
 
 def ratio(turns: list[Turn], others: list[Turn]) -> tuple[float, float]:
-    """Turn by turn, and its 95% margin."""
+    """Returns the mean ratio of the two loaders' rates, turn by turn, and its 95% margin."""
     logs = [
-        math.log(one.rows / one.seconds * other.seconds / other.rows)
-        for one, other in zip(turns, others, strict=False)
+        math.log(turn.rows / turn.seconds * other.seconds / other.rows)
+        for turn, other in zip(turns, others, strict=False)
     ]
     error = stats.t.ppf(0.975, len(logs) - 1) * stdev(logs) / math.sqrt(len(logs))
     return math.exp(fmean(logs)), math.exp(fmean(logs)) * float(error)
@@ -93,14 +93,14 @@ def test_race(ray_cpu_cluster: Cluster, image_corpus: ImageCorpus) -> None:
             if name in (REFERENCE, TUNED):  # Ending a stream ends the workers that it ran on.
                 IngestCase(loader="s3_tuned").start_workers(ray_cpu_cluster)
             turns[name].append(take_turn(entrants[name], TURN_S))
-        latest = [own[number] for own in turns.values() if number < len(own)]
+        latest = [taken[number] for taken in turns.values() if number < len(taken)]
         print(*(round(turn.rows / turn.seconds) for turn in latest), flush=True)
     print("\n| Loader | rows/s | Of the limit | Of `s3_tuned` | First batch |\n" + "|---" * 5 + "|")
-    for name, own in turns.items():
-        rate = sum(one.rows for one in own) / sum(one.seconds for one in own)
-        shares = ["{:.0%} ± {:.0%}".format(*ratio(own, turns[other])) for other in (LIMIT, TUNED)]
-        first = median(one.first_batch_s for one in own)
+    for name, taken in turns.items():
+        rate = sum(turn.rows for turn in taken) / sum(turn.seconds for turn in taken)
+        shares = ["{:.0%} ± {:.0%}".format(*ratio(taken, turns[other])) for other in (LIMIT, TUNED)]
+        first = median(turn.first_batch_s for turn in taken)
         print(f"| {name} | {rate:,.0f} | {' | '.join(shares)} | {first:.2f} s |")
     assert ratio(turns[TUNED], turns[LIMIT])[0] >= 0.85
-    ahead = [name for name, own in turns.items() if ratio(own, turns[TUNED])[0] > 1]
+    ahead = [name for name, taken in turns.items() if ratio(taken, turns[TUNED])[0] > 1]
     assert ahead == [LIMIT]

@@ -24,7 +24,7 @@ _PAIRS = int(os.environ.get("PAIRS", "3"))
 class Case(NamedTuple):
     target: list[str]
     rows: int
-    """Those of its sources. For a training, those of its epochs after the first."""
+    """The rows that the sources give, or for a training those of the epochs after the first."""
     limit: str
     args: tuple[str, ...] = ()
 
@@ -57,14 +57,16 @@ def seconds(command: list[str], project: Path) -> float:
 def report(case: Case, project: Path) -> None:
     file = project.parent / "result.json"
     ours = [str(Path(sys.executable).with_name("raytrain")), "run", *case.target]
-    plain_s, our_s, found = [], [], []
+    plain_s, our_s, reported = [], [], []
     for _ in range(_PAIRS):
         plain_s.append(seconds([sys.executable, *case.target, *case.args], project))
         our_s.append(seconds([*ours, f"--json={file}", "--", *case.args], project))
         (result,) = json.loads(file.read_text())["results"]
-        found.append((result["rows"], result["explanation"]["bottleneck"]))
+        reported.append((result["rows"], result["explanation"]["bottleneck"]))
     plain, taken = median(plain_s), median(our_s)
-    wrong = [(rows, limit) for rows, limit in found if rows != case.rows or case.limit not in limit]
+    wrong = [
+        (rows, limit) for rows, limit in reported if rows != case.rows or case.limit not in limit
+    ]
     print(
         f"{case.target[-1]}: {plain:.1f} s plain, {taken:.1f} s ours, "
         f"{1.2 * plain + 5:.1f} s allowed; right in {_PAIRS - len(wrong)} of {_PAIRS}",

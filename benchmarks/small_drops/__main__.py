@@ -20,7 +20,7 @@ class Trial(NamedTuple):
     drop: float
     tolerance: float
     tests: int
-    """Of one comparison, in which they share their launches."""
+    """The number of tests in one comparison, in which they share their launches."""
     comparisons: int
 
 
@@ -47,20 +47,20 @@ def compare(trial: Trial, number: int, results: Path, budget_s: float | None) ->
             command.append(f"--raytrain-budget={budget_s * trial.tests}")
         env = os.environ | {"TESTS": str(trial.tests), "FIRST": str(number * trial.tests)}
         done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
-    found = json.loads(results.read_text())["results"] if done.returncode in (0, 1) else []
-    if not found or any(result["change"] is None for result in found):
+    reported = json.loads(results.read_text())["results"] if done.returncode in (0, 1) else []
+    if not reported or any(result["change"] is None for result in reported):
         sys.exit(done.stdout + done.stderr)
 
 
 def summary(results: Path) -> str:
     content = json.loads(results.read_text())
     lines = []
-    for found in (*content["results"], content["overall"]):
-        if found:
-            low, high = found["interval"]
-            figures = f"{found['change']:+.1%} ({low:+.1%} to {high:+.1%})"
-            how = f"{found['baseline']['runs']} launches" if "baseline" in found else "overall"
-            lines.append(f"  {found['verdict']} at {figures}, {how}")
+    for entry in (*content["results"], content["overall"]):
+        if entry:
+            low, high = entry["interval"]
+            figures = f"{entry['change']:+.1%} ({low:+.1%} to {high:+.1%})"
+            how = f"{entry['baseline']['runs']} launches" if "baseline" in entry else "overall"
+            lines.append(f"  {entry['verdict']} at {figures}, {how}")
     return "\n".join(lines)
 
 

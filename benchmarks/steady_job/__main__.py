@@ -22,7 +22,7 @@ class Edit(NamedTuple):
     new: str
     verdict: str
     named: str = ""
-    """What the failure must say."""
+    """The text that the failure must contain."""
 
 
 _RETURN = '        return {"id": batch["id"], "embedding"'

@@ -21,7 +21,7 @@ OPTIONS = [
     f"--raytrain-s3=http://{HEAD}:9000",
     "--raytrain-storage=s3://perf/runs",
 ]
-"""For a pytest that runs there."""
+"""These options attach a pytest on the head to the cluster."""
 
 _A_NEW_HOST = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
 _PLUGIN = Path(__file__).parents[2] / "pytest_raytrain"
@@ -57,7 +57,7 @@ while true; do "$@" || true; done
 
 
 def on_the_head(worker_cores: int | None = None) -> list[str]:
-    """What to put before a command. By default the worker may use all of this machine's cores."""
+    """Returns what to put before a command. By default the worker may use all the cores."""
     cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:worker_cores]))
     return [*_A_NEW_HOST, "--map-root-user", sys.executable, "-P", __file__, cores]
 
@@ -103,6 +103,6 @@ def _connect(worker: int) -> None:
 
 if __name__ == "__main__":
     # The folder's name is short, since Ray's sockets lie in it.
-    with tempfile.TemporaryDirectory(prefix="", dir="/tmp", ignore_cleanup_errors=True) as own:
-        status = _run(sys.argv[1], sys.argv[2:], Path(own))
+    with tempfile.TemporaryDirectory(prefix="", dir="/tmp", ignore_cleanup_errors=True) as folder:
+        status = _run(sys.argv[1], sys.argv[2:], Path(folder))
     sys.exit(status)

@@ -22,25 +22,25 @@ class Timing(NamedTuple):
 
 
 def comparison(clone: Path) -> Timing:
-    """The seven headline cases side by side, after a harmless edit that reaches them all."""
+    """Compares the seven headline cases after a harmless edit that reaches them all."""
     _edit(clone / "pytest_raytrain/workloads/transforms.py")
     return _timed(clone, clone, *_HEADLINE, "--raytrain-against=HEAD")
 
 
 def unchanged(clone: Path) -> Timing:
-    """What `make perf` runs, with replays off."""
+    """Runs what `make perf` runs, with replays off."""
     return _timed(clone, clone, *_HEADLINE, "--raytrain-replay=never")
 
 
 def plain(clone: Path) -> Timing:
-    """A short plain benchmark side by side, after a harmless edit."""
+    """Compares a short plain benchmark side by side, after a harmless edit."""
     project = _project(clone)
     _edit(project / "test_cases.py")
     return _timed(clone, project, "-k", "test_plain", "--raytrain-against=HEAD")
 
 
 def slow_start(clone: Path) -> Timing:
-    """Saving a stream that takes a minute to give its first batch."""
+    """Saves a stream that takes a minute to give its first batch."""
     return _timed(clone, _project(clone), "-k", "test_slow_start", "--raytrain-save")
 
 
@@ -76,5 +76,5 @@ def _timed(clone: Path, directory: Path, *arguments: str) -> Timing:
     if done.returncode not in (0, 1) or not results.exists():
         sys.exit(done.stdout + done.stderr)
     print(done.stdout, file=sys.stderr)
-    found = json.loads(results.read_text())["results"]
-    return Timing(round(seconds, 1), dict(Counter(result["verdict"] for result in found)))
+    reported = json.loads(results.read_text())["results"]
+    return Timing(round(seconds, 1), dict(Counter(result["verdict"] for result in reported)))

@@ -1,1 +1,0 @@
-"""How often a side-by-side comparison is wrong, and how long it takes."""
