@@ -1,1 +1,1 @@
-"""Stages, causes, hot spots, predictions and trends. It is pure, and returns data."""
+"""Stages, causes, hot spots, predictions and trends. The package is pure, and returns data."""

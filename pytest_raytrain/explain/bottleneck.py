@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from pytest_raytrain.explain.pipeline import Limit, Pipeline
 from pytest_raytrain.model.explanation import FED, Reason
-from pytest_raytrain.model.stage_seconds import COLLATE, OUTSIDE, SCHEDULING, STEP
+from pytest_raytrain.model.stage_seconds import COLLATE, SCHEDULING, STEP
 
 # A limit that is busy for less of the time does not explain the rate.
 _FULL = 0.7
@@ -18,54 +18,31 @@ class Bottleneck(NamedTuple):
     stage: str
     reason: Reason
     limit: Limit | None
-    """The fullest. The stage is one of its own, unless something serial takes longer."""
-
-
-def starved(pipeline: Pipeline) -> float | None:
-    """The share of the time in which the loop waited for a batch, or None if there is no loop."""
-    loop = pipeline.limit("loop")
-    if loop is None:
-        return None
-    return max(0.0, 1 - (loop.row_s + pipeline.serial.get(OUTSIDE[1], 0.0)) / pipeline.row_s)
-
-
-def running_s(pipeline: Pipeline) -> float:
-    """A row's time without what is serial. The gaps between tasks are a part of running."""
-    serial_s = sum(pipeline.serial.values()) - pipeline.serial.get(SCHEDULING[1], 0.0)
-    return max(pipeline.row_s - serial_s, pipeline.row_s / 20)
-
-
-def computing(pipeline: Pipeline, stage: str) -> float | None:
-    if stage not in pipeline.cpu or not pipeline.wall[stage]:
-        return None
-    return min(1.0, pipeline.cpu[stage] / pipeline.wall[stage])
+    """The fullest limit. The stage is one of its own, unless something serial takes longer."""
 
 
 def find_bottleneck(pipeline: Pipeline) -> Bottleneck:
     limit = _fullest(pipeline)
     serial_s, serial = sum(pipeline.serial.values()), pipeline.serial
-    if serial and serial_s > (min(limit.row_s, running_s(pipeline)) if limit else 0.0):
+    if serial and serial_s > (min(limit.row_s, pipeline.running_s) if limit else 0.0):
         stage = max(serial, key=serial.__getitem__)
         is_held = stage == SCHEDULING[1] and limit and _is_held_back(pipeline, limit)
         if not is_held:
             return Bottleneck(stage, "cost", limit)
     if limit is None:
         return Bottleneck(STEP[1], "cost", None)
-    stage = limit.largest if limit.of != "cores" else _largest_outside_the_loop(pipeline, limit)
-    return Bottleneck(stage, _reason(pipeline, limit), limit)
-
-
-def _largest_outside_the_loop(pipeline: Pipeline, cores: Limit) -> str:
-    """The loop starves, even where it computes more than any one stage before it."""
+    if limit.of != "cores":
+        return Bottleneck(limit.largest, _reason(pipeline, limit), limit)
+    # The loop starves, so it is not named even if it computes more than any stage before it.
     loop = pipeline.limit("loop")
-    others = cores.seconds.keys() - (loop.seconds if loop else ())
-    return max(sorted(others), key=cores.seconds.__getitem__, default=cores.largest)
+    others = limit.seconds.keys() - (loop.seconds if loop else ())
+    stage = max(sorted(others), key=limit.seconds.__getitem__, default=limit.largest)
+    return Bottleneck(stage, "cores", limit)
 
 
 def _fullest(pipeline: Pipeline) -> Limit | None:
-    """A consumer that starves is not what holds the rate, however much of the time it takes."""
-    share = starved(pipeline)
-    if share is not None and share <= 1 - FED:
+    # A consumer that starves is not what holds the rate, however much of the time it takes.
+    if pipeline.starved is not None and pipeline.starved <= 1 - FED:
         return pipeline.limit("loop")
     others = [limit for limit in pipeline.limits if limit.of not in ("loop", "cores")]
     fullest = max(others, key=lambda limit: limit.row_s, default=pipeline.limit("loop"))
@@ -76,7 +53,7 @@ def _fullest(pipeline: Pipeline) -> Limit | None:
     is_crowded = _has_no_spare_cores(pipeline) and cores.work_s > cores.overhead_s
     is_crowded &= not cores.seconds.keys().isdisjoint(fullest.seconds)
     # A start keeps the cores busy too, so only their share of the running time counts.
-    cores_s = cores.row_s * running_s(pipeline) / pipeline.row_s
+    cores_s = cores.row_s * pipeline.running_s / pipeline.row_s
     return cores if is_crowded and cores_s > fullest.row_s else fullest
 
 
@@ -88,15 +65,13 @@ def _has_no_spare_cores(pipeline: Pipeline) -> bool:
 def _reason(pipeline: Pipeline, limit: Limit) -> Reason:
     if limit.of in ("loop", "loader", "iterator"):
         return "cost"
-    if limit.of == "cores":
-        return "cores"
-    if limit.row_s < _FULL * running_s(pipeline):
-        if 2 * pipeline.first_batch_s > (starved(pipeline) or 1.0) * pipeline.row_s:
+    if limit.row_s < _FULL * pipeline.running_s:
+        if 2 * pipeline.first_batch_s > (pipeline.starved or 1.0) * pipeline.row_s:
             return "start"
         return "backpressure" if _is_held_back(pipeline, limit) else "unclear"
     if limit.overhead_s > limit.work_s:
         return "scheduling"
-    share = computing(pipeline, limit.largest)
+    share = pipeline.computing(limit.largest)
     is_capped = limit.operator is not None or limit.of != "tasks"
     if share is None or not is_capped:
         return "cost"
@@ -109,8 +84,9 @@ def _reason(pipeline: Pipeline, limit: Limit) -> Reason:
 
 
 def _is_held_back(pipeline: Pipeline, limit: Limit) -> bool:
-    """Ray also reports backpressure for an operator that runs all the tasks that it may."""
-    idle_s = running_s(pipeline) - limit.row_s
+    # Ray also reports backpressure for an operator that runs all the tasks that it may, so the
+    # backpressure must cover half of the idle time too.
+    idle_s = pipeline.running_s - limit.row_s
     operators = (other.operator for other in pipeline.limits if other.operator)
     held_s = max((operator.backpressure_s for operator in operators), default=0.0)
     return limit.of in ("tasks", "cpus") and held_s > limit.row_s + idle_s / 2

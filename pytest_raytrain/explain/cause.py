@@ -1,9 +1,10 @@
 """What a slowdown comes from: the stage or the part of a start, and what else differs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Literal, NamedTuple
 
+from pytest_raytrain.explain.stages import stages_in
 from pytest_raytrain.explain.suspects import Growth, suspects
 from pytest_raytrain.gate.comparison import Comparison
 from pytest_raytrain.gate.recovery import PARTS, RECOVERY
@@ -18,7 +19,7 @@ from pytest_raytrain.model.measurement import (
     Run,
 )
 
-# The growth of each of these metrics that is too small to matter.
+# Each of these metrics is named only if it grew by more than this.
 _PRESSURE = {
     "spilled_bytes": 1e6,
     "peak_object_store_bytes": 1e8,
@@ -33,18 +34,18 @@ class Moved(NamedTuple):
     now: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Cause:
     of: Literal["throughput", "recovery", "metric"]
-    """What got worse."""
-    stages: list[Growth] | None
-    """The stages that grew enough to explain a drop in throughput. None if there are no stages."""
-    part: Moved | None
+    """The figure that got worse."""
+    stages: list[Growth] | None = None
+    """The stages that grew enough to explain a drop in throughput, or None without stages."""
+    part: Moved | None = None
     """The part of a recovery or of a start that explains it, in seconds."""
     pressure: list[Moved]
     """Memory, spilling and the store's load, where they grew by half."""
     deaths: list[Moved]
-    """The kinds of which there are more."""
+    """The kinds of workers' deaths of which there are more than in the baseline."""
     versions: dict[str, tuple[str, str]]
     commits: tuple[str, str] | None
 
@@ -55,29 +56,33 @@ class Cause:
 
 
 def find_cause(before: Measurement, now: Measurement, comparison: Comparison) -> Cause | None:
-    """None unless something regressed, or looks slower by more than the tolerance."""
+    """Returns the cause if something regressed, or looks slower by more than the tolerance."""
     throughput = comparison.throughput
     slower = throughput.verdict == "regressed" or throughput.beyond_tolerance
     if not slower and comparison.verdict != "regressed":
         return None
-    old, new = before.runs[-1], now.runs[-1]
     usual = deaths_in(before)
     deaths = [Moved(name, usual.get(name, 0), count) for name, count in deaths_in(now).items()]
-    more_deaths = [moved for moved in deaths if moved.now > moved.before]
-    rest = _pressure(before, now), more_deaths, other_versions(old, new), _other_commits(old, new)
+    cause = Cause(
+        of="throughput",
+        pressure=_pressure(before, now),
+        deaths=[moved for moved in deaths if moved.now > moved.before],
+        versions=other_versions(before.runs[-1], now.runs[-1]),
+        commits=_other_commits(before.runs[-1], now.runs[-1]),
+    )
     if (recovery := comparison.metrics.get(RECOVERY)) and recovery.verdict == "regressed":
-        return Cause("recovery", None, _recovery_part(before, now), *rest)
+        return replace(cause, of="recovery", part=_recovery_part(before, now))
     if not slower:
-        return Cause("metric", None, _start_up_part(before, now, comparison), *rest)
+        return replace(cause, of="metric", part=_start_up_part(before, now, comparison))
     if comparison.sliced:
-        stages = suspects(sliced_rounds(before), sliced_rounds(now), 0.0)
+        stages = suspects(sliced_rounds(before), sliced_rounds(now), slowdown=0.0)
     else:
         stages = suspects(counted_rounds(before), counted_rounds(now), comparison.machine_slowdown)
-    return Cause("throughput", stages, None, *rest)
+    return replace(cause, stages=stages)
 
 
 def _start_up_part(before: Measurement, now: Measurement, comparison: Comparison) -> Moved | None:
-    """Where a gated start regressed, this is the part of start-up that explains half of it."""
+    """Returns the part of start-up that explains half of a gated start's regression, if any."""
     old, new = _start_up_seconds(before), _start_up_seconds(now)
     gains = {part: seconds - old[part] for part, seconds in new.items() if part in old}
     for name in (STARTUP, FIRST_BATCH, WARM_UP):
@@ -90,9 +95,9 @@ def _start_up_part(before: Measurement, now: Measurement, comparison: Comparison
 
 
 def _start_up_seconds(side: Measurement) -> dict[str, float]:
-    """The parts of the warm-up's start, and for a fit the start of its trainer."""
-    each = [run.warm_up.stages.start_up for run in side.runs if run.warm_up and run.warm_up.stages]
-    timed = [start for start in each if start]
+    """Returns the parts of the warm-up's start, and for a fit the start of its trainer."""
+    warm_ups = stages_in([run.warm_up for run in side.runs if run.warm_up])
+    timed = [stages.start_up for stages in warm_ups if stages.start_up]
     names = dict.fromkeys(part for start in timed for part in start)
     parts = {part: fmean(start.get(part, 0.0) for start in timed) for part in names}
     if side.of_fits and (trainer_s := metric_value(side, STARTUP)) is not None:
@@ -101,7 +106,7 @@ def _start_up_seconds(side: Measurement) -> dict[str, float]:
 
 
 def recovery_parts(before: Measurement, now: Measurement) -> list[Moved]:
-    """The part that grew most comes first."""
+    """Returns the parts of a recovery on both sides. The part that grew most comes first."""
     old, new = metric_values(before), metric_values(now)
     parts = [
         Moved(part, old[name], new[name])
@@ -118,12 +123,12 @@ def _recovery_part(before: Measurement, now: Measurement) -> Moved | None:
 
 
 def _pressure(before: Measurement, now: Measurement) -> list[Moved]:
-    found = []
+    grown = []
     for name, least in _PRESSURE.items():
         was, is_ = metric_value(before, name), metric_value(now, name)
         if was is not None and is_ is not None and is_ - was > max(least, was / 2):
-            found.append(Moved(name, was, is_))
-    return found
+            grown.append(Moved(name, was, is_))
+    return grown
 
 
 def other_versions(before: Run, now: Run) -> dict[str, tuple[str, str]]:
@@ -136,5 +141,5 @@ def other_versions(before: Run, now: Run) -> dict[str, tuple[str, str]]:
 
 def _other_commits(before: Run, now: Run) -> tuple[str, str] | None:
     was, is_ = before.commit or "", now.commit or ""
-    # Either may be abbreviated, or unknown.
+    # Either commit may be abbreviated, or unknown.
     return None if was.startswith(is_) or is_.startswith(was) else (was, is_)

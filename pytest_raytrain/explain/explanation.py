@@ -3,13 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pytest_raytrain.explain.bottleneck import (
-    Bottleneck,
-    computing,
-    find_bottleneck,
-    running_s,
-    starved,
-)
+from pytest_raytrain.explain.bottleneck import Bottleneck, find_bottleneck
 from pytest_raytrain.explain.pipeline import Limit, Pipeline, pipeline_of
 from pytest_raytrain.explain.predictions import WhatIf, outcomes, predicted
 from pytest_raytrain.explain.stages import stages_in
@@ -36,41 +30,46 @@ def explain(now: Measurement, *, on_one_machine: bool = True) -> Explained:
     bottleneck, cores = find_bottleneck(pipeline), pipeline.limit("cores")
     stage, runner = bottleneck.stage, _runner(pipeline, bottleneck.stage)
     cpu_s = cores.row_s * cores.lanes if cores else sum(pipeline.cpu.values()) or None
-    found = Explanation(
-        bottleneck=stage,
-        reason=bottleneck.reason,
-        starved=starved(pipeline),
-        s_per_row=pipeline.wall.get(stage),
-        computing=computing(pipeline, stage),
-        cores=cores.lanes if cores else None,
-        cpu_s_per_row=cpu_s,
-    )
-    if runner:
-        busy = min(1.0, runner.work_s / runner.lanes / running_s(pipeline))
-        found = found.but(count=_count(pipeline, runner), workers=_workers(runner), busy=busy)
-        found = found.but(kept_cpus=runner.operator.kept_cpus if runner.operator else None)
     sees_every_producer = not _misses_a_producer(now, rounds)
     is_known = bottleneck.limit and bottleneck.reason not in ("backpressure", "start", "unclear")
+    predictions = []
     if is_known and stage != SCHEDULING[1] and sees_every_producer:
-        predictions = sorted(_predictions(pipeline, bottleneck), key=lambda it: -it.rows_per_s)
-        gains = {
-            prediction.stage: prediction.rows_per_s * pipeline.row_s - 1
-            for prediction in predictions
-            if prediction.count is None
-        }
-        found = found.but(predictions=predictions, gains=gains)
+        predictions = list(_predictions(pipeline, bottleneck))
+        predictions.sort(key=lambda prediction: -prediction.rows_per_s)
+    cores_needed = consumers_fed = None
     if fed_row_s := _fed_row_s(pipeline, now):
+        cores_needed = cpu_s and cpu_s / fed_row_s
         # The consumer's own limits are no limit to how many like it the producers could feed.
         alone = WhatIf(without=("loop", "threads", "iterator", "gil"))
         producing_s = max(outcomes(pipeline, bottleneck, alone)).row_s
-        found = found.but(cores_needed=cpu_s and cpu_s / fed_row_s)
         if producing_s and sees_every_producer:
-            found = found.but(consumers_fed=pipeline.ranks * fed_row_s / producing_s)
-    return Explained(pipeline.kinds.get(stage, "consumer"), found)
+            consumers_fed = pipeline.ranks * fed_row_s / producing_s
+    explanation = Explanation(
+        bottleneck=stage,
+        reason=bottleneck.reason,
+        starved=pipeline.starved,
+        s_per_row=pipeline.wall.get(stage),
+        count=_count(pipeline, runner) if runner else None,
+        workers=_workers(runner) if runner else None,
+        busy=min(1.0, runner.work_s / runner.lanes / pipeline.running_s) if runner else None,
+        computing=pipeline.computing(stage),
+        kept_cpus=runner.operator.kept_cpus if runner and runner.operator else None,
+        cores=cores.lanes if cores else None,
+        cpu_s_per_row=cpu_s,
+        cores_needed=cores_needed,
+        consumers_fed=consumers_fed,
+        gains={
+            prediction.stage: prediction.rows_per_s * pipeline.row_s - 1
+            for prediction in predictions
+            if prediction.count is None
+        },
+        predictions=predictions,
+    )
+    return Explained(pipeline.kinds.get(stage, "consumer"), explanation)
 
 
 def _fed_row_s(pipeline: Pipeline, now: Measurement) -> float | None:
-    """A row's time at which the consumer is fed. None for a loop that only draws the batches."""
+    """Returns a row's time at which the consumer is fed, or None if its loop has no step."""
     if (loop := pipeline.limit("loop")) is None:
         return None
     has_step = now.of_fits or "step_s" in now.work or loop.row_s >= _NEGLIGIBLE * pipeline.row_s
@@ -78,10 +77,10 @@ def _fed_row_s(pipeline: Pipeline, now: Measurement) -> float | None:
 
 
 def _misses_a_producer(now: Measurement, rounds: list[Round]) -> bool:
-    """One that ran far ahead in the warm-up, and then rested, shows nothing of its cost."""
+    """Returns whether a producer ran ahead in the warm-up and then rested, hiding its cost."""
 
-    def producers(of: list[Round]) -> set[str]:
-        return {name for stages in stages_in(of) for name in (*stages.read, *stages.preprocess)}
+    def producers(among: list[Round]) -> set[str]:
+        return {name for stages in stages_in(among) for name in (*stages.read, *stages.preprocess)}
 
     staged = stages_in(rounds)
     is_drawn = any(stages.operators and stages.rows_drawn for stages in staged)
@@ -91,7 +90,7 @@ def _misses_a_producer(now: Measurement, rounds: list[Round]) -> bool:
 
 
 def _runner(pipeline: Pipeline, stage: str) -> Limit | None:
-    """The tasks or threads that run this stage, where it is known how many there may be."""
+    """Returns the tasks or threads that run a stage, if it is known how many there may be."""
     for limit in pipeline.limits:
         if stage in limit.seconds and (limit.operator or (limit.of, stage) == ("threads", COLLATE)):
             return limit

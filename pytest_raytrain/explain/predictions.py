@@ -11,9 +11,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from pytest_raytrain.explain.bottleneck import Bottleneck, running_s
+from pytest_raytrain.explain.bottleneck import Bottleneck
 from pytest_raytrain.explain.pipeline import Limit, Pipeline, Seconds
-from pytest_raytrain.explain.stages import LOADER
+from pytest_raytrain.explain.stages import LOADER, PRODUCERS
 from pytest_raytrain.model.stage_seconds import COLLATE, ITERATOR_STAGES, SCHEDULING, STEP
 
 # The middle of rates that differ by this factor is about a tenth from each.
@@ -23,7 +23,6 @@ _MOST_FACTOR = 5
 # Ray Data's loop waits for all its tasks for up to 0.1 s, and sees the end of a task in the first
 # or the second such wait. A lone task ends the wait itself.
 _LATE_S = 0.15
-_PRODUCERS = ("reading", "preprocessing")
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class WhatIf:
     free: Collection[str] = ()
     """The stages that would cost nothing."""
     doubled: Collection[str] = ()
-    """Those that would have twice the tasks or threads."""
+    """The stages that would have twice the tasks or threads."""
     without: Collection[str] = ()
     """The kinds of limit that would be gone."""
 
@@ -53,8 +52,8 @@ class Outcome(NamedTuple):
     next_bottleneck: str
 
 
-class _Reading(NamedTuple):
-    """One way to read what the rounds leave open."""
+class _Assumption(NamedTuple):
+    """One answer to each of the questions that the rounds leave open."""
 
     overhead_is_per_row: bool
     shares_the_gil: bool
@@ -62,50 +61,54 @@ class _Reading(NamedTuple):
 
 
 def predicted(pipeline: Pipeline, bottleneck: Bottleneck, change: WhatIf) -> Outcome | None:
-    """None where the evidence is weak."""
-    found = outcomes(pipeline, bottleneck, change)
-    fastest, slowest = min(found), max(found)
+    """Returns the outcome of a change, or None where the evidence is weak."""
+    fastest, *_, slowest = sorted(outcomes(pipeline, bottleneck, change))
     if slowest.row_s > _AGREEMENT * fastest.row_s or _MOST_FACTOR * fastest.row_s < pipeline.row_s:
         return None
     return slowest._replace(row_s=min(pipeline.row_s, math.sqrt(fastest.row_s * slowest.row_s)))
 
 
 def outcomes(pipeline: Pipeline, bottleneck: Bottleneck, change: WhatIf) -> list[Outcome]:
-    readings = itertools.starmap(_Reading, itertools.product((True, False), repeat=3))
-    return [_outcome(pipeline, bottleneck, change, reading) for reading in readings]
+    answers = itertools.product((True, False), repeat=len(_Assumption._fields))
+    return [_outcome(pipeline, bottleneck, change, _Assumption(*answer)) for answer in answers]
 
 
 def _outcome(
-    pipeline: Pipeline, bottleneck: Bottleneck, change: WhatIf, reading: _Reading
+    pipeline: Pipeline, bottleneck: Bottleneck, change: WhatIf, assumed: _Assumption
 ) -> Outcome:
-    now_s = running_s(pipeline)
+    now_s = pipeline.running_s
     serial = {
         name: seconds
         for name, seconds in pipeline.serial.items()
         if name not in change.free and name != SCHEDULING[1]
     }
-    limits = [limit for limit in _limits(pipeline, reading) if limit.row_s > 0]
-    holding = _holding(limits, bottleneck, reading)
-    frees_tasks = any(pipeline.kinds.get(name) in _PRODUCERS for name in change.free)
+    limits = [limit for limit in _limits(pipeline, assumed) if limit.row_s > 0]
+    holding = bottleneck.limit
+    assert holding
+    if holding.of == "loader" and not assumed.loader_overlaps:
+        holding = next((limit for limit in limits if limit.of == "loop"), holding)
+    frees_tasks = any(pipeline.kinds.get(name) in PRODUCERS for name in change.free)
     candidates = [Outcome(0.0, bottleneck.stage)]
     for limit in (limit for limit in limits if limit.of not in change.without):
         after = change.applied(_after_crowding(limit, pipeline, change))
-        if frees_tasks and not reading.overhead_is_per_row:
+        if frees_tasks and not assumed.overhead_is_per_row:
             # Ray Data's loop is late for one task only while it waits for another.
             after = replace(after, overhead={})
         # The limit that holds the rate also answers for the time that it does not explain.
         is_holding = limit.of == holding.of and limit.seconds.keys() == holding.seconds.keys()
         row_s = after.row_s
-        if limit.row_s > now_s or (is_holding and not reading.overhead_is_per_row):
+        if limit.row_s > now_s or (is_holding and not assumed.overhead_is_per_row):
             row_s *= now_s / limit.row_s
         elif is_holding:
             has_more_lanes = limit.of != "cores" and limit.largest in change.doubled
             row_s += (now_s - limit.row_s) / (2 if has_more_lanes else 1)
-        if limit.operator and reading.overhead_is_per_row:
+        if limit.operator and assumed.overhead_is_per_row:
             is_doubled = limit.largest in change.doubled
             if is_doubled or not is_holding:
-                # The tasks of a pass do not all begin with it, nor end together.
-                row_s += pipeline.starts * after.work_s * (2 if is_doubled else 1) / _tasks(limit)
+                # The tasks of a pass do not all begin with it, nor end together. A shuffle does
+                # not count its tasks, so its blocks stand for them.
+                tasks = limit.operator.tasks or limit.operator.blocks or math.inf
+                row_s += pipeline.starts * after.work_s * (2 if is_doubled else 1) / tasks
         is_work = after.work_s > after.overhead_s
         candidates.append(Outcome(row_s, after.largest if is_work else SCHEDULING[1]))
     slowest, serial_s = max(candidates), sum(serial.values())
@@ -115,14 +118,8 @@ def _outcome(
     return Outcome(serial_s + slowest.row_s, name or slowest.next_bottleneck)
 
 
-def _tasks(limit: Limit) -> float:
-    """Of an operator, for one row. A shuffle does not count its own."""
-    assert limit.operator
-    return limit.operator.tasks or limit.operator.blocks or math.inf
-
-
 def _after_crowding(limit: Limit, pipeline: Pipeline, change: WhatIf) -> Limit:
-    """The change also alters how long the stages wait for a core, and for Ray Data's loop."""
+    """Returns the limit with the waits for a core, and for Ray Data's loop, after the change."""
     if limit.of in ("cores", "gil"):
         return limit
     cores, seconds = pipeline.limit("cores"), dict(limit.seconds)
@@ -134,45 +131,40 @@ def _after_crowding(limit: Limit, pipeline: Pipeline, change: WhatIf) -> Limit:
         seconds[name] *= 1 - relief * queued
     operator, overhead = limit.operator, limit.overhead
     if operator and operator.submitted_s and limit.lanes == 1 and limit.largest in change.doubled:
-        overhead = {name: max(own, _LATE_S * operator.tasks) for name, own in overhead.items()}
+        overhead = {name: max(idle, _LATE_S * operator.tasks) for name, idle in overhead.items()}
     return replace(limit, seconds=seconds, overhead=overhead)
 
 
-def _holding(limits: list[Limit], bottleneck: Bottleneck, reading: _Reading) -> Limit:
-    assert bottleneck.limit
-    is_in_the_loop = bottleneck.limit.of == "loader" and not reading.loader_overlaps
-    return next((one for one in limits if one.of == "loop" and is_in_the_loop), bottleneck.limit)
-
-
-def _limits(pipeline: Pipeline, reading: _Reading) -> Iterator[Limit]:
-    now_s, cpu = running_s(pipeline), pipeline.cpu
+def _limits(pipeline: Pipeline, assumed: _Assumption) -> Iterator[Limit]:
+    """Yields the limits as they would be if the assumption held."""
+    now_s, cpu = pipeline.running_s, pipeline.cpu
     in_python = {name: cpu[name] for name in (STEP[1], COLLATE) if name in cpu}
     gil = Limit("gil", pipeline.ranks, in_python)
-    has_gil = reading.shares_the_gil and gil.row_s <= now_s
+    has_gil = assumed.shares_the_gil and gil.row_s <= now_s
     if has_gil:
         yield gil
     # Ray Data's iterator may also have no stage before it, as over a materialised dataset.
     is_foreign = pipeline.wall.keys().isdisjoint(ITERATOR_STAGES)
     loader_s = pipeline.wall.get(LOADER) if is_foreign else None
-    if loader_s is not None and reading.loader_overlaps:
+    if loader_s is not None and assumed.loader_overlaps:
         # All that is known of such a loader is that it keeps up with the rate.
         yield Limit("loader", 1, {LOADER: now_s})
     for limit in pipeline.limits:
         seconds = dict(limit.seconds)
-        if limit.of == "loop" and loader_s is not None and not reading.loader_overlaps:
+        if limit.of == "loop" and loader_s is not None and not assumed.loader_overlaps:
             seconds[LOADER] = loader_s
         if has_gil and limit.of in ("loop", "threads"):
-            # Each of the two waits for the GIL for as long as both want it.
+            # The step and the collate function each wait for the GIL while both want it.
             for name in seconds.keys() & in_python.keys():
                 waited_s = min(in_python[name], sum(in_python.values()) - in_python[name])
                 seconds[name] = max(in_python[name], seconds[name] - waited_s)
         if limit.of == "cores":
-            # Its overhead during a start is no cost of the running pipeline.
+            # The overhead during a start is no cost of the running pipeline.
             starting_s = (pipeline.row_s - now_s) * limit.lanes
             overhead_s = max(0.0, limit.overhead_s - starting_s)
-            if reading.overhead_is_per_row:
+            if assumed.overhead_is_per_row:
                 yield replace(limit, overhead={"": overhead_s})
-            else:  # It then takes some of the cores for good.
+            else:  # The overhead then takes some of the cores for good.
                 left = max(limit.lanes - overhead_s / now_s, limit.lanes / 20)
                 yield replace(limit, lanes=left, overhead={})
         elif limit.of != "loader" or not is_foreign:

@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, mode
 
 from pytest_raytrain.model.measurement import Round, Stages
 from pytest_raytrain.model.readings import cpu_share
 from pytest_raytrain.model.result import Kind
 
-# Stands for a producer that is not Ray Data, of which only the wait for it can be seen.
+# This stage stands for a producer that is not Ray Data, of which only the wait can be seen.
 LOADER = "loader"
-# Of a round. Datasets that run side by side can add up to more start-up than it has time.
+PRODUCERS = ("reading", "preprocessing")
+# At least this part of a round counts as running, since datasets that start side by side can add
+# up to more start-up than the round has time.
 _LEAST_RUNNING = 0.1
 
 
@@ -18,7 +20,7 @@ _LEAST_RUNNING = 0.1
 class Cost:
     kind: Kind
     seconds: float
-    """A row, over all tasks or ranks."""
+    """The time for one row, summed over all tasks or ranks."""
     lanes: float
     """How many of those seconds pass in one second of the round."""
 
@@ -30,38 +32,37 @@ def stages_in(rounds: Sequence[Round]) -> list[Stages]:
 def costs(round_: Round) -> dict[str, Cost]:
     if (stages := round_.stages) is None:
         return {}
-    start_up = stages.start_up or {}
+    by_name: dict[str, Cost] = {}
+
+    def add(kind: Kind, group: dict[str, float], *, lanes: float, ranks: int = 1) -> None:
+        for name, seconds in group.items():
+            unique = f"{name} ({kind})" if name in by_name else name
+            by_name[unique] = Cost(kind, seconds * ranks / round_.rows, lanes)
+
+    start_up, ranks = stages.start_up or {}, stages.ranks
     running_s = max(round_.seconds - sum(start_up.values()), _LEAST_RUNNING * round_.seconds)
     tasks = max(1.0, sum([*stages.read.values(), *stages.preprocess.values()]) / running_s)
-    groups: list[tuple[Kind, dict[str, float], int, float]] = [
-        ("start-up", start_up, 1, 1.0),
-        ("reading", stages.read, 1, tasks),
-        ("preprocessing", stages.preprocess, 1, tasks),
-        ("consumer", stages.consumer, stages.ranks, stages.ranks),
-    ]
     if not stages.read and not stages.preprocess:
         computing = round_.machine is not None and cpu_share(round_.machine) >= 0.5
         kind: Kind = "preprocessing" if computing else "reading"
-        groups.insert(0, (kind, {LOADER: stages.starved}, stages.ranks, stages.ranks))
-    found: dict[str, Cost] = {}
-    for kind, group, times, lanes in groups:
-        for name, seconds in group.items():
-            own = f"{name} ({kind})" if name in found else name
-            found[own] = Cost(kind, seconds * times / round_.rows, lanes)
-    return found
+        add(kind, {LOADER: stages.starved}, lanes=ranks, ranks=ranks)
+    add("start-up", start_up, lanes=1.0)
+    add("reading", stages.read, lanes=tasks)
+    add("preprocessing", stages.preprocess, lanes=tasks)
+    add("consumer", stages.consumer, lanes=ranks, ranks=ranks)
+    return by_name
 
 
 def mean_costs(rounds: Sequence[Round]) -> dict[str, Cost]:
-    """Over the rounds that have stages. A stage that one of them lacks cost nothing there."""
-    known = [(found, round_.rows) for round_ in rounds if (found := costs(round_))]
+    """Averages over the rounds that have stages. A stage that a round lacks cost nothing in it."""
+    staged = [(by_name, round_.rows) for round_ in rounds if (by_name := costs(round_))]
+    total_rows = sum(rows for _, rows in staged)
     means = {}
-    for name in dict.fromkeys(name for found, _ in known for name in found):
-        own = [found[name] for found, _ in known if name in found]
-        seconds = sum(found[name].seconds * rows for found, rows in known if name in found)
-        kinds = [cost.kind for cost in own]
+    for name in dict.fromkeys(name for by_name, _ in staged for name in by_name):
+        present = [(by_name[name], rows) for by_name, rows in staged if name in by_name]
         means[name] = Cost(
-            kind=max(kinds, key=kinds.count),
-            seconds=seconds / sum(rows for _, rows in known),
-            lanes=fmean(cost.lanes for cost in own),
+            kind=mode(cost.kind for cost, _ in present),
+            seconds=sum(cost.seconds * rows for cost, rows in present) / total_rows,
+            lanes=fmean(cost.lanes for cost, _ in present),
         )
     return means

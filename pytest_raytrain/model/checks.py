@@ -52,7 +52,7 @@ def _as_json(value: object, name: str) -> JsonValue:
 
 
 def agree(before: JsonValue, now: JsonValue, rtol: float) -> bool:
-    """Each number has its own tolerance, so that a large one hides no change of a small one."""
+    """Compares number by number, so that a large one hides no change of a small one."""
     if isinstance(before, list) and isinstance(now, list):
         pairs = zip(before, now, strict=False)
         return len(before) == len(now) and all(agree(*pair, rtol) for pair in pairs)

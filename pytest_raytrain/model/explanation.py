@@ -16,11 +16,11 @@ class Prediction(Model):
     stage: str
     count: int | None = None
     workers: Workers | None = None
-    """The stage would have so many of these. Without them, it would cost nothing."""
+    """The stage would have `count` of these workers. Without a count, it would cost nothing."""
     fused_with: list[str] = []
     """The stages that run in the same tasks, and so would have to change with it."""
     needs_cpus: bool = False
-    """Whether they would reserve more of Ray's CPUs than are free."""
+    """Whether the workers would reserve more of Ray's CPUs than are free."""
     rows_per_s: float
     next_bottleneck: str
 
@@ -33,18 +33,18 @@ class Explanation(Model):
     s_per_row: float | None = None
     count: int | None = None
     workers: Workers | None = None
-    """These three are the bottleneck's cost, and what may run it at once."""
+    """The bottleneck costs `s_per_row`, and `count` of these workers may run it at once."""
     busy: float | None = None
-    """The share of the time for which those were."""
+    """The share of the time for which its workers were busy."""
     computing: float | None = None
     """The share of their busy time in which they used a core."""
     kept_cpus: float | None = None
-    """What Ray Data keeps from them for other operators."""
+    """The CPUs that Ray Data keeps from them for other operators."""
     cores: float | None = None
     cpu_s_per_row: float | None = None
     cores_needed: float | None = None
     consumers_fed: float | None = None
-    """These two are predicted, for a consumer that has a step."""
+    """`cores_needed` and `consumers_fed` are predicted, for a consumer that has a step."""
     gains: dict[str, float] = {}
-    """By stage, the predicted rise of the rate if that cost nothing."""
+    """The predicted rise of the rate if a stage cost nothing, by the stage's name."""
     predictions: list[Prediction] = []

@@ -14,7 +14,7 @@ from pytest_raytrain.model.measurement import (
 )
 from pytest_raytrain.model.readings import counted, counted_runs
 
-# The built-in metrics that are read off the machine, each with its field of a `Reading`.
+# These built-in metrics are read off the machine, each from this field of a `Reading`.
 OF_THE_MACHINE = {
     PEAK_MEMORY: "memory",
     "gpu_utilisation": "gpu",
@@ -23,12 +23,12 @@ OF_THE_MACHINE = {
 
 
 def rate(rounds: Sequence[Round]) -> float:
-    """Total rows over total time, never a mean of rates."""
+    """Returns total rows over total time, which is never a mean of rates."""
     return sum(round_.rows for round_ in rounds) / sum(round_.seconds for round_ in rounds)
 
 
 def lasted_s(round_: Round) -> float:
-    """A plain benchmark's round lasts far longer than its own seconds, which are one call's."""
+    """Returns how long a round lasted. A plain benchmark's own `seconds` are those of one call."""
     return (round_.machine and round_.machine.seconds) or round_.seconds
 
 
@@ -51,21 +51,21 @@ def sliced_rounds(measurement: Measurement) -> list[Round]:
     ]
 
 
-def is_peak(metric: str | None) -> bool:
-    return (metric or "").startswith("peak_")
+def is_peak(metric: str) -> bool:
+    return metric.startswith("peak_")
 
 
 def peak(run: Run, name: str) -> float | None:
-    """The warm-up and the disturbed rounds count too, as a neighbour changes no peak."""
-    parts: list[Run | Round] = [run, *run.rounds, *([run.warm_up] if run.warm_up else [])]
-    values = [value for part in parts for value in part.samples.get(name, ())]
+    """Returns the highest sample, from the warm-up and the disturbed rounds too."""
+    parts = (run, run.warm_up, *run.rounds)
+    values = [value for part in parts if part for value in part.samples.get(name, ())]
     if values and run.warm_up and name in OF_THE_MACHINE:
         values.append(getattr(run.warm_up.machine, OF_THE_MACHINE[name], None) or 0)
     return float(max(values)) if values else None
 
 
 def metric_value(measurement: Measurement, name: str) -> float | None:
-    """A peak's highest sample, the total of deaths, and any other metric's mean."""
+    """Returns a peak's highest sample, the total of deaths, and any other metric's mean."""
     if name in (deaths := deaths_in(measurement)):
         return float(deaths[name])
     if is_peak(name):
@@ -86,7 +86,7 @@ def metric_values(measurement: Measurement) -> dict[str, float]:
 
 
 def joined(measurements: Sequence[Measurement]) -> Measurement:
-    """The runs of several launches as one measurement."""
+    """Returns the runs of several launches as one measurement."""
     runs = [run for launch in measurements for run in launch.runs]
     metrics = {name: metric for launch in measurements for name, metric in launch.metrics.items()}
     checks = {
@@ -96,14 +96,14 @@ def joined(measurements: Sequence[Measurement]) -> Measurement:
 
 
 def with_inputs(measurement: Measurement, inputs: Inputs | None) -> Measurement:
-    """They are its last run's. An earlier run does not repeat the same."""
+    """Gives the last run these inputs, and takes them off any earlier run that has the same."""
     *earlier, last = measurement.runs
     runs = [run.but(inputs=None) if inputs and run.inputs == inputs else run for run in earlier]
     return measurement.but(runs=[*runs, last.but(inputs=inputs)])
 
 
 def by_itself(measurement: Measurement) -> Measurement | None:
-    """Leaves out what made sense only beside the other side. None if it ran only in slices."""
+    """Returns the whole rounds without their pair numbers, or None if all ran in slices."""
     runs = []
     for run in measurement.runs:
         whole = [round_.but(pair=None, sliced=None) for round_ in run.rounds if not round_.sliced]
