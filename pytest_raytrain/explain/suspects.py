@@ -101,7 +101,8 @@ def _is_held_by_producers(rounds: Sequence[Round]) -> bool:
 
 def _fewer_tasks(old: dict[str, Cost], new: dict[str, Cost]) -> Growth | None:
     """Returns the longest of the producers' stages, if it runs on clearly fewer tasks at once."""
-    names = [name for name in new if name in old and new[name].kind in PRODUCERS]
+    shared = [name for name in new if name in old and old[name].seconds and new[name].seconds]
+    names = [name for name in shared if new[name].kind in PRODUCERS]
     name = max(names, key=lambda name: new[name].seconds, default=LOADER)
     if name == LOADER or old[name].lanes < _FEWER * new[name].lanes:
         return None

@@ -1,21 +1,21 @@
-"""One figure on two sides: its change, the confidence interval around that, and its verdict."""
+"""One gated figure on two sides: its samples, its change, the confidence interval and a verdict."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, variance
+from statistics import fmean
 from typing import NamedTuple
 
 from scipy import special
 
-from pytest_raytrain.model.measurement import Better, Verdict
+from pytest_raytrain.gate.machine import Correction
+from pytest_raytrain.model.measurement import Better, Round, Verdict
 
-# The chance that the truth lies beyond one given end of an interval.
+# This is the chance that the truth lies beyond one given end of an interval.
 ALPHA = 0.05
-# A few samples may agree by chance, so each spread is pooled with two samples that vary by 3%.
+# Each spread is pooled with two samples that vary by 3%. Without them, a few samples that agree by
+# chance would give an interval of no width.
 _PRIOR_SPREAD, _PRIOR_SAMPLES = 0.03, 2
-# An assumed spread between runs counts as this many observed runs.
-_PRIOR_RUNS = 3
 
 
 @dataclass(frozen=True)
@@ -27,18 +27,16 @@ class Change:
     change: float | None = None
     interval: tuple[float, float] | None = None
     samples: int = 0
-    """How many pairs, or how many of the new rounds, it rests on."""
+    """The number of pairs, or of new rounds, that the change rests on."""
+    lasting: float | None = None
+    """The change without a lone hiccup of the new side, which is what can fail a test."""
     halved: float | None = None
     """The change as measured, where it is `regressed` only because the throughput halved."""
-    only_adjusted: bool = False
-    """Whether it is `regressed` only after the correction for a faster machine."""
-    mostly_the_machine: bool = False
-    """Whether the correction for the machine is larger than the change that it leaves."""
+    may_be_the_machine: bool = False
+    """Whether the correction for the machine is larger than the change, or alone shows a drop."""
     launch_margin: float | None = None
     """Side by side, the part of the interval's half-width that only further launches narrow.
     It is in log units, and joins the rest as a root of summed squares."""
-    lasting: float | None = None
-    """The change without a lone hiccup of the new side, which is what can fail a test."""
     may_be_luck: bool = False
     """Side by side, whether it is `regressed` on evidence that a large suite meets by chance."""
 
@@ -48,7 +46,7 @@ class Change:
 
     @property
     def needs_a_launch(self) -> bool:
-        """Whether a further launch would narrow its interval more than further pairs."""
+        """Whether a further launch would narrow the interval more than further pairs."""
         if self.interval is None or self.launch_margin is None:
             return False
         half_width = (self.interval[1] - self.interval[0]) / 2
@@ -56,23 +54,29 @@ class Change:
 
     @property
     def is_beyond_the_machine(self) -> bool:
-        """For the same code, a change is the machine's if the probes explain most of it.
-
-        So is a drop that only the correction shows, as work need not follow the probes.
-        """
-        is_explained = self.mostly_the_machine or self.only_adjusted
+        """Whether the change is news even if both sides ran the same code."""
         has_moved = self.verdict in ("regressed", "improved")
-        return self.verdict == "changed" or (has_moved and not is_explained)
+        return self.verdict == "changed" or (has_moved and not self.may_be_the_machine)
 
     def is_clear(self, part: float) -> bool:
-        """Whether it is `ok`, or its whole interval lies beyond that part of the tolerance."""
+        """Returns whether it is `ok`, or its interval lies beyond that part of the tolerance."""
         if self.interval is None or self.verdict not in ("regressed", "improved"):
             return self.verdict != "inconclusive"
         return min(map(abs, self.interval)) > part * self.tolerance
 
 
+class Sample(NamedTuple):
+    value: float
+    weight: float = 1.0
+
+
+def mean(samples: Sequence[Sample]) -> float:
+    """Returns the weighted mean, which for seconds a row is total time over total rows."""
+    return fmean([sample.value for sample in samples], [sample.weight for sample in samples])
+
+
 class Estimate(NamedTuple):
-    """A difference of scores, now less before."""
+    """The new side's score less the baseline's, with the ends of its confidence interval."""
 
     value: float
     low: float
@@ -91,18 +95,13 @@ class Scale:
     unit: float | None
     """The baseline's size, for values that reach zero or below and so have no logarithm."""
 
-    @classmethod
-    def of(
-        cls, before: Sequence[float], now: Sequence[float], better: Better, *, as_rate: bool
-    ) -> "Scale":
-        return cls(better, as_rate, None if min(*before, *now) > 0 else abs(fmean(before)))
-
     def score(self, value: float) -> float:
         # Anything is a vast change from zero.
         size = math.log(value) if self.unit is None else value / (self.unit or 1e-30)
         return size if self.better == "higher" else -size
 
     def judged(self, estimate: Estimate, tolerance: float, samples: int) -> Change:
+        """Returns the estimate in fractions of the baseline, with its verdict."""
         value, low, high, lasting = map(self._fraction, estimate)
         verdict: Verdict = "ok" if low >= -tolerance else "inconclusive"
         if lasting < -tolerance and high < 0:
@@ -111,34 +110,50 @@ class Scale:
             verdict = "improved"
         if self.unit == 0:
             return Change(verdict, tolerance, samples=samples)
-        return Change(verdict, tolerance, value, (low, high), samples, lasting=lasting)
+        return Change(
+            verdict, tolerance, change=value, interval=(low, high), samples=samples, lasting=lasting
+        )
 
     def _fraction(self, difference: float) -> float:
         if self.unit is not None:
             return difference
-        difference = max(-200.0, min(200.0, difference))
+        difference = max(-200.0, min(200.0, difference))  # A wild interval would overflow.
         if self.as_rate or self.better == "higher":
             return math.expm1(difference)
         return -math.expm1(-difference)
 
 
+@dataclass(frozen=True)
+class Figure:
+    """The rate or one metric, as it is gated."""
+
+    tolerance: float
+    metric: str | None = None
+    """None stands for the rate, which is read as seconds a row."""
+    better: Better = "lower"
+    adjusted: bool = True
+    """Whether the machine's speed is taken out of it."""
+
+    def samples(self, rounds: Sequence[Round], correction: Correction) -> list[Sample]:
+        samples = []
+        for round_ in rounds:
+            factor = math.exp(-correction.stretch(round_.machine)) if self.adjusted else 1.0
+            if self.metric is None:
+                samples.append(Sample(factor * round_.seconds / round_.rows, round_.rows))
+            else:
+                samples += [Sample(factor * value) for value in round_.samples.get(self.metric, ())]
+        return samples
+
+    def scale(self, before: Sequence[float], now: Sequence[float]) -> Scale:
+        unit = None if min(*before, *now) > 0 else abs(fmean(before))
+        return Scale(self.better, as_rate=self.metric is None, unit=unit)
+
+
 def pooled_variance(squares: float, freedom: float) -> float:
-    """The variance of one sample, from the sum of the samples' squared deviations."""
+    """Returns the variance of one sample, from the sum of the samples' squared deviations."""
     return (squares + _PRIOR_SAMPLES * _PRIOR_SPREAD**2) / (freedom + _PRIOR_SAMPLES)
 
 
 def sampling_margin(mean_variance: float, freedom: float, alpha: float = ALPHA) -> float:
-    """Half the width of Student's interval, for a variance that `pooled_variance` gave."""
+    """Returns half the width of Student's interval, for a variance that was pooled."""
     return float(special.stdtrit(freedom + _PRIOR_SAMPLES, 1 - alpha)) * math.sqrt(mean_variance)
-
-
-def run_margin(scores: Sequence[float], explained: float, assumed_spread: float) -> float:
-    """Half the width of the interval for one run, which no number of rounds narrows.
-
-    `explained` is the variance that the runs' scores would have from their rounds alone.
-    """
-    freedom = len(scores) - 1
-    observed = max(0.0, variance(scores) - explained) if freedom else 0.0
-    pooled = (_PRIOR_RUNS * assumed_spread**2 + freedom * observed) / (_PRIOR_RUNS + freedom)
-    # Runs that vary more than was assumed are believed.
-    return float(special.ndtri(1 - ALPHA)) * math.sqrt(max(pooled, observed))

@@ -7,9 +7,8 @@ from statistics import fmean
 from typing import Literal, NamedTuple, get_args
 
 from pytest_raytrain.gate import recovery
-from pytest_raytrain.gate.change import Change
+from pytest_raytrain.gate.change import Change, Figure
 from pytest_raytrain.gate.paired import PairedCheck
-from pytest_raytrain.gate.samples import Figure
 from pytest_raytrain.gate.stored import HALF, StoredCheck
 from pytest_raytrain.model.checks import agree
 from pytest_raytrain.model.deaths import deaths_in
@@ -30,6 +29,7 @@ from pytest_raytrain.model.readings import counted_runs
 from pytest_raytrain.model.rules import Rules
 
 # Where only the rows of a round differ, and by no more than this, the rates are still compared.
+# Otherwise one filtered row would hide any drop from a test that lets `changed` pass.
 _SLIGHTLY = 0.1
 
 
@@ -57,7 +57,7 @@ class Comparison:
 
     @property
     def changes(self) -> dict[str | None, Change]:
-        """None stands for throughput."""
+        """The change of each gated figure, by its name. None stands for throughput."""
         return {None: self.throughput} | self.metrics
 
     @property
@@ -90,25 +90,26 @@ def compare(before: Measurement | None, now: Measurement, rules: Rules) -> Compa
         if difference.of == "metric":
             del gated[difference.name]
         elif difference.of == "unit":
+            # Rates in two units cannot be compared, but the times of their rounds can.
             now, ratio = _with_rows(now, _rows(before) / _rows(now)), 1.0
     check = PairedCheck(before, now) if rules.side_by_side else StoredCheck(before, now)
-    # What a round costs whatever its rows could move the rate by as much as the rows moved.
-    throughput = check.change(Figure(None, "lower", allowed[None], True), abs(math.log(ratio)))
+    # Without this doubt, a round with a fixed cost would be `regressed` for having fewer rows.
+    throughput = check.change(Figure(allowed[None]), doubt=abs(math.log(ratio)))
     metrics = {
-        name: check.change(Figure(name, metric.better, allowed[name], metric.adjusted))
+        name: check.change(Figure(allowed[name], name, metric.better, adjusted=metric.adjusted))
         for name, metric in gated.items()
     }
     metrics |= dict.fromkeys(_new_deaths(before, now, rules), Change("regressed", 0.0))
     if is_other_work or (rows and throughput.verdict != "regressed"):
         throughput = replace(throughput, verdict="changed")
-    found = Comparison(throughput, metrics, rows + differences)
+    comparison = Comparison(throughput, metrics, rows + differences)
     if isinstance(check, StoredCheck):
-        correction = check.correction
-        return replace(found, machine_slowdown=correction.slowdown, probed=bool(correction.slopes))
+        slowdown, slopes = check.correction.slowdown, check.correction.slopes
+        return replace(comparison, machine_slowdown=slowdown, probed=bool(slopes))
     # The figures that are shown come from whole rounds, each at its own moment.
     shown = rate(counted_rounds(now)) / rate(counted_rounds(before))
     return replace(
-        found,
+        comparison,
         machine_slowdown=math.log(max(1e-30, 1 + (throughput.change or 0.0)) / shown),
         probed=True,
         sliced=check.sliced,
@@ -117,20 +118,20 @@ def compare(before: Measurement | None, now: Measurement, rules: Rules) -> Compa
 
 
 def detectable_drop(baseline: Measurement, rules: Rules) -> tuple[float, float]:
-    """The least steady drop that fails about four comparisons in five, and the tolerance."""
+    """Returns the least steady drop that fails four comparisons in five, and the tolerance."""
     again = baseline.but(runs=counted_runs(baseline.runs)[-1:])
-    found = compare(baseline, again, rules).throughput
-    assert found.interval
-    margin = (math.log1p(found.interval[1]) - math.log1p(found.interval[0])) / 2
+    change = compare(baseline, again, rules).throughput
+    assert change.interval
+    margin = (math.log1p(change.interval[1]) - math.log1p(change.interval[0])) / 2
     # Half of the margin is 0.8 standard errors, which four runs in five stay within.
-    drop = -math.expm1(-max(margin, -math.log1p(-found.tolerance)) - margin / 2)
+    drop = -math.expm1(-max(margin, -math.log1p(-change.tolerance)) - margin / 2)
     if StoredCheck(baseline, again).can_halve():
-        drop = min(drop, max(HALF, found.tolerance))
-    return drop, found.tolerance
+        drop = min(drop, max(HALF, change.tolerance))
+    return drop, change.tolerance
 
 
 def _new_deaths(before: Measurement, now: Measurement, rules: Rules) -> list[str]:
-    """The kinds of which the baseline had none. A test allows one by giving it a Gate."""
+    """Returns the kinds of death that the baseline lacks. A test allows one with a `Gate`."""
     if now.kind == UNDER_FAULTS:
         return []
     usual = deaths_in(before)
@@ -142,9 +143,9 @@ def _new_deaths(before: Measurement, now: Measurement, rules: Rules) -> list[str
 
 
 def _without_figures_of_forks(before: Measurement) -> Measurement:
-    """A test that gates a metric has fresh workers, but its baseline may be from before that.
+    """Drops the peak of memory and the start from each run whose workers were forked.
 
-    Forks flatter the peak of memory, and the start, which is recorded outside the rounds.
+    Forks flatter both. A test that begins to gate one gets fresh workers, and would fail for that.
     """
 
     def without_memory(round_: Round) -> Round:
@@ -163,20 +164,21 @@ def _rows(side: Measurement) -> float:
 
 
 def _with_rows(side: Measurement, factor: float) -> Measurement:
-    """Rates in two units cannot be compared, but the times of their rounds can."""
     return _with_rounds(side, lambda round_: round_.but(rows=max(1, round(factor * round_.rows))))
 
 
 def _read_alike(before: Measurement, now: Measurement) -> Measurement:
-    """A baseline that lacks the referenced bytes has those as the object store's peak."""
+    """Gives the object store's peak the meaning that it has in an old baseline.
+
+    There it is only the referenced bytes, so today's larger figure would fail unchanged code.
+    """
     if PEAK_REFERENCED in before.metrics or PEAK_REFERENCED not in now.metrics:
         return now
 
     def as_then(round_: Round) -> Round:
-        referenced = round_.samples.get(PEAK_REFERENCED)
-        return (
-            round_.but(samples=round_.samples | {PEAK_STORE: referenced}) if referenced else round_
-        )
+        if referenced := round_.samples.get(PEAK_REFERENCED):
+            return round_.but(samples=round_.samples | {PEAK_STORE: referenced})
+        return round_
 
     return _with_rounds(now, as_then)
 
@@ -191,33 +193,33 @@ def _with_rounds(side: Measurement, change: Callable[[Round], Round]) -> Measure
 
 def _other_rows(before: Measurement, now: Measurement) -> list[Difference]:
     if any(side.kind in CONTINUOUS or any(run.cut for run in side.runs) for side in (before, now)):
-        return []  # Its rounds are cut by the clock.
+        return []  # The clock cuts these rounds, so their rows say nothing of the work.
     old, new = _rows(before), _rows(now)
-    each = [round_.rows for round_ in all_rounds(before)]
+    counts = [round_.rows for round_ in all_rounds(before)]
     slack = recovery.ROW_SLACK if now.kind == UNDER_FAULTS else 0.0
-    # Counts that vary by themselves, such as tokens, differ only once they are well apart.
-    if abs(old - new) > max(max(each) - min(each), slack * old):
+    # Without their usual range, counts that vary by themselves, such as tokens, would be `changed`.
+    if abs(old - new) > max(max(counts) - min(counts), slack * old):
         return [Difference("rows", now.unit, old, new)]
     return []
 
 
 def _differences(before: Measurement, now: Measurement, gated: Iterable[str]) -> list[Difference]:
-    found = []
+    differences = []
     # Format 1 names no kind, and had no streams.
     kind = before.kind or ("whole round" if now.kind == STREAM else now.kind)
     if now.kind and kind != now.kind:
-        found.append(Difference("kind", "", kind, now.kind))
+        differences.append(Difference("kind", "", kind, now.kind))
     if before.unit != now.unit:
-        found.append(Difference("unit", "", before.unit, now.unit))
+        differences.append(Difference("unit", "", before.unit, now.unit))
     for name in sorted(before.work.keys() | now.work.keys()):
         if before.work.get(name, ...) != now.work.get(name, ...):
-            found.append(Difference("work", name, before.work.get(name), now.work.get(name)))
+            differences.append(Difference("work", name, before.work.get(name), now.work.get(name)))
     for name in gated:
-        was, is_ = before.metrics.get(name), now.metrics.get(name)
-        if was and is_ and (was.unit, was.better) != (is_.unit, is_.better):
-            described = (f"{metric.unit}, {metric.better}" for metric in (was, is_))
-            found.append(Difference("metric", name, *described))
-    return found + other_output(before, now)
+        old, new = before.metrics.get(name), now.metrics[name]
+        if old and (old.unit, old.better) != (new.unit, new.better):
+            described = (f"{metric.unit}, {metric.better}" for metric in (old, new))
+            differences.append(Difference("metric", name, *described))
+    return differences + other_output(before, now)
 
 
 def on_any_machine(before: Measurement, now: Measurement) -> list[Difference]:
@@ -227,7 +229,7 @@ def on_any_machine(before: Measurement, now: Measurement) -> list[Difference]:
 
 
 def other_output(before: Measurement, now: Measurement) -> list[Difference]:
-    """A check that only one side makes has nothing to differ from."""
+    """Returns the checks that both sides make, and whose values differ."""
     stored = before.checks or {}
     return [
         Difference("output", name, stored[name].value, check.value)

@@ -17,7 +17,7 @@ class BrokenLimit(NamedTuple):
 
     how: Literal["below", "above", "unrecorded", "unfailable"]
     metric: str | None
-    """None stands for throughput."""
+    """The metric's name, or None for throughput."""
     value: float = 0.0
     limit: float = 0.0
 
@@ -29,7 +29,7 @@ class Judgement:
     refused: list[str | None]
     """The figures whose verdict fails the test. None stands for throughput."""
     accepted: bool
-    """Whether a verdict would fail it, were that slowdown not accepted."""
+    """Whether the test passes only because its slowdown was accepted."""
     too_disturbed: bool
     """Whether the run is unfit to replace a baseline."""
 
@@ -37,7 +37,10 @@ class Judgement:
 def judge(
     before: Measurement | None, now: Measurement, rules: Rules, elsewhere: Measurement | None = None
 ) -> Judgement:
-    """`elsewhere` is a baseline of another machine class, for a test that has none of its own."""
+    """Decides whether a test passes.
+
+    `elsewhere` is a baseline of another machine class, for a test that has none of its own.
+    """
     comparison = compare(before, now, rules)
     # An acceptance has a bound for the rate, which only a replay can check on this machine.
     if elsewhere and not rules.acceptance and (differences := on_any_machine(elsewhere, now)):
@@ -60,7 +63,7 @@ def judge(
 
 
 def _of_same_inputs(change: Change, otherwise: Verdict = "ok") -> Change:
-    """The code is the baseline's, so only what the machine cannot explain is news."""
+    """Clears what the machine can explain, which would otherwise fail the baseline's own code."""
     if change.is_beyond_the_machine:
         return change
     return replace(change, verdict=otherwise, halved=None)
@@ -77,17 +80,17 @@ def _is_accepted(change: Change, rules: Rules) -> bool:
 
 
 def _failing(comparison: Comparison, rules: Rules) -> list[str | None]:
-    """Each gated metric counts by itself: a worse verdict that passes hides none that fails."""
+    """Returns each figure whose verdict fails, so that a worse one that passes hides none."""
     if rules.purpose == "save":
         return []
-    verdicts = {"regressed", *rules.fail_on}
+    fail_on = {"regressed", *rules.fail_on}
     if rules.purpose == "extend":
         # A run joins a baseline only as more of the same. Any other would blur the gate.
-        verdicts = {"regressed", "changed", "improved"}
+        fail_on = {"regressed", "changed", "improved"}
         changes = comparison.changes.values()
         if any(change.verdict == "inconclusive" and change.beyond_tolerance for change in changes):
-            verdicts.add("inconclusive")
-    return [name for name, change in comparison.changes.items() if change.verdict in verdicts]
+            fail_on.add("inconclusive")
+    return [name for name, change in comparison.changes.items() if change.verdict in fail_on]
 
 
 def _broken_limits(now: Measurement, rules: Rules) -> Iterator[BrokenLimit]:

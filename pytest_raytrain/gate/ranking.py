@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-from pytest_raytrain.gate.change import Change
+from pytest_raytrain.gate.change import Change, Figure
 from pytest_raytrain.gate.comparison import Comparison
 from pytest_raytrain.gate.paired import PairedCheck
-from pytest_raytrain.gate.samples import Figure
 from pytest_raytrain.gate.settling import MOST_RUNS, Evidence
 
-# A case that is this many margins from the leader gets no further turn.
+# A case that is this many margins from the leader gets no further turn. With one margin, the first
+# look that set it apart would be final, however narrowly it did.
 _CLEAR_MARGINS = 2
 
 
@@ -22,10 +22,11 @@ class Standing(NamedTuple):
     margin: float = 0.0
 
     @classmethod
-    def of(cls, found: Change) -> "Standing":
-        assert found.change is not None
-        assert found.interval
-        change, low, high = (math.log(max(1e-30, 1 + it)) for it in (found.change, *found.interval))
+    def of(cls, paired: Change) -> "Standing":
+        assert paired.change is not None
+        assert paired.interval
+        fractions = (paired.change, *paired.interval)
+        change, low, high = (math.log(max(1e-30, 1 + fraction)) for fraction in fractions)
         return cls(change, max(change - low, high - change))
 
     def against(self, other: "Standing") -> "Standing":
@@ -43,29 +44,28 @@ def best_first(standings: Mapping[str, Standing]) -> list[str]:
 
 
 def ranks(standings: Mapping[str, Standing]) -> dict[str, int]:
-    """A case has the rank of the first case above it, unless it can be told from that."""
-    found: dict[str, int] = {}
+    """Gives each case the rank of the first case above it, unless it can be told from that."""
+    rank_of: dict[str, int] = {}
     head = ""
     for place, name in enumerate(best_first(standings), 1):
-        if not found or standings[name].differs_from(standings[head]):
-            head, found[name] = name, place
-        found[name] = found[head]
-    return found
+        if not rank_of or standings[name].differs_from(standings[head]):
+            head, rank_of[name] = name, place
+        rank_of[name] = rank_of[head]
+    return rank_of
 
 
 class RankingEvidence(Evidence):
-    """Two cases do other work by design, and it matters as much that one is faster as slower."""
+    """The rounds of two cases, which do other work by design and of which either may win."""
 
     @cached_property
     def comparison(self) -> Comparison:
         check = PairedCheck(self.before, self.now)
-        change = check.change(Figure(None, "lower", self.rules.tolerance, adjusted=True))
+        change = check.change(Figure(self.rules.tolerance))
         return Comparison(change, sliced=check.sliced, latest_pairs=check.latest_pairs)
 
     @property
     def is_settled(self) -> bool:
-        found = self.comparison.throughput
-        change, margin = Standing.of(found)
+        change, margin = Standing.of(self.comparison.throughput)
         is_alike = abs(change) + margin <= self.rules.tolerance / 2
         return self.has_minimum_pairs and (is_alike or abs(change) >= _CLEAR_MARGINS * margin)
 

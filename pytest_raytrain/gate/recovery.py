@@ -10,29 +10,31 @@ from pytest_raytrain.model.rules import Gate, Rules
 RECOVERY = "recovery_s"
 GOODPUT = "goodput"
 PARTS = {part: f"recovery_{part}_s" for part in ("detect", "restart", "download", "load", "replay")}
-# A recovery is one sample, and mostly the start of new processes.
+# A recovery is one sample, and mostly the start of new processes, so the usual tolerance would fail
+# it by chance.
 TOLERANCE = 0.25
-# A fit under faults is one round.
+# A fit under faults is one round, so the usual number of rounds would take many minutes.
 MIN_FITS, MAX_FITS = 1, 3
-# Ray looks for dead workers, free resources and finished tasks every second or two.
+# Ray looks for dead workers, free resources and finished tasks every second or two. Without this
+# allowance, a fault would fail its test for the moment at which it came.
 POLLING_S = 2.0
-# Which rows an equal split leaves over can differ after a restart.
+# An equal split can leave other rows over after a restart, which would make the fit `changed`.
 ROW_SLACK = 0.01
 
 
 def tolerances(
     before: Measurement | None, now: Measurement, rules: Rules
 ) -> dict[str | None, float]:
-    """Goodput and recovery time are always gated, and each fault is allowed Ray's polling."""
+    """Returns each figure's tolerance, with Ray's polling. Goodput and recovery always have one."""
     always = [GOODPUT, RECOVERY] if RECOVERY in now.metrics else [GOODPUT]
-    found = replace(rules, metrics={**dict.fromkeys(always, Gate()), **rules.metrics}).tolerances
+    allowed = replace(rules, metrics={**dict.fromkeys(always, Gate()), **rules.metrics}).tolerances
     if before is None or not (recovery_s := metric_value(before, RECOVERY)):
-        return found
+        return allowed
     rounds = counted_rounds(before)
-    seconds = fmean(one.seconds for one in rounds)
-    polling_s = POLLING_S * fmean(len(one.samples.get(RECOVERY, ())) for one in rounds)
+    seconds = fmean(round_.seconds for round_ in rounds)
+    polling_s = POLLING_S * fmean(len(round_.samples.get(RECOVERY, ())) for round_ in rounds)
     for rate in (None, GOODPUT):
-        found[rate] = 1 - (1 - found[rate]) * seconds / (seconds + polling_s)
-    if RECOVERY in found:
-        found[RECOVERY] += POLLING_S / recovery_s
-    return found
+        allowed[rate] = 1 - (1 - allowed[rate]) * seconds / (seconds + polling_s)
+    if RECOVERY in allowed:
+        allowed[RECOVERY] += POLLING_S / recovery_s
+    return allowed

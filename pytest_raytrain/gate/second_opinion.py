@@ -21,11 +21,11 @@ class SecondOpinion:
     reproduction: Comparison | None
     """The old side against its own stored rounds, where this machine class has any."""
     unreproduced: str | None = None
-    """The metric that it did not reproduce. None stands for throughput."""
+    """The metric that the old side did not reproduce. None stands for throughput."""
 
 
 def is_wanted(saved: Measurement | None, now: Measurement, rules: Rules, mode: str) -> bool:
-    """The test has a baseline. `saved` is None where that is of another class or cluster."""
+    """Returns whether to replay. `saved` is None if the baseline is of another class or cluster."""
     judgement = judge(saved, now, rules)
     has_deaths = not judgement.comparison.metrics.keys().isdisjoint(DEATHS)
     # None of these is a matter of the machine's noise, so a second opinion could only hide it.
@@ -44,16 +44,18 @@ def weigh(
     sides: tuple[Measurement, Measurement],
     rules: Rules,
 ) -> SecondOpinion:
-    """`saved` and `now` gave the stored verdict, and `sides` are the replay's old and new."""
+    """Weighs the stored verdict of `saved` and `now` against the replay's old and new `sides`."""
     stored = compare(saved, now, rules)
     replayed = compare(*sides, replace(rules, side_by_side=True))
     if saved is None:
         return SecondOpinion(stored, replayed, None, None)
     reproduction = compare(saved, by_itself(sides[0]) or sides[0], rules)
     doubted = [name for name, change in stored.changes.items() if change.verdict != "ok"]
+    # If both sides lost their speed to something that they share, the replay would clear the drop.
     for name in dict.fromkeys([None, *doubted]):
         if name in reproduction.changes and reproduction.changes[name].is_beyond_the_machine:
             return SecondOpinion(stored, replayed, "unreproduced", reproduction, name)
+    # Without this, a replay that is too noisy to show anything would overrule a clear drop.
     refuted = replayed.verdict in ("regressed", "changed") or all(
         _refutes(replayed.changes.get(name), change)
         for name, change in stored.changes.items()

@@ -11,10 +11,13 @@ from pytest_raytrain.model.figures import all_rounds
 from pytest_raytrain.model.measurement import BENCHMARK, Measurement
 from pytest_raytrain.model.rules import Rules
 
+# Fewer pairs than this show nothing of their own spread. Whole runs cost most, so two will do.
 _LEAST_PAIRS, _LEAST_PAIRS_OF_RUNS = 3, 2
-# A drop is clear once its whole interval lies beyond this part of the tolerance.
+# A drop is clear once its whole interval lies beyond this part of the tolerance. Without that, a
+# harmless drop would stop at its first unlucky look, and fail.
 _CLEAR = 0.5
-# Unless its marker sets max_rounds, a launch takes turns for this long a side, or this often.
+# These end a comparison whose verdict never gets clear. Unless the marker sets max_rounds, a launch
+# takes turns for this long a side, or this often.
 _LAUNCH_S, _LAUNCH_ROUNDS = 50, 60
 _MOST_LAUNCHES, _MOST_FITS, MOST_RUNS = 3, 4, 6
 
@@ -44,38 +47,39 @@ class Evidence:
     @property
     def is_settled(self) -> bool:
         """Whether no further launch is needed."""
-        # A metric with one sample a run needs a second launch.
-        is_lone = any(change.samples == 1 for change in self._sampled_once_a_run.values())
-        is_sure = not is_lone and _are_sure(self.comparison.changes.values())
+        # A metric with one sample a run needs a second launch, or one slow start would fail it.
+        changes, pairs = self.comparison.changes.values(), self.comparison.throughput.samples
+        is_lone = pairs > 1 and any(change.samples == 1 for change in changes)
+        is_sure = not is_lone and _are_sure(changes)
         return self._is_other_work or (self.has_minimum_pairs and is_sure)
 
     @property
     def excess_width(self) -> float:
         """How much wider than the tolerance the widest interval is that is not settled."""
-        changes = [one for one in self.comparison.changes.values() if not _are_sure([one])]
         widths = (
-            one.interval[1] - one.interval[0] - one.tolerance for one in changes if one.interval
+            change.interval[1] - change.interval[0] - change.tolerance
+            for change in self.comparison.changes.values()
+            if change.interval and not _are_sure([change])
         )
         return max(widths, default=0.0)
 
     def ends_the_launch(self, *, in_a_hurry: bool) -> bool:
-        """Whether the present launch needs no further pair. In a hurry, it takes the least."""
+        """Returns whether this launch needs no further pair. In a hurry, it takes the least."""
         if self._is_other_work:
             return True
         if not self._launch_has_minimum_pairs:
             return self._launch_is_spent
+        if in_a_hurry or self._launch_is_spent:
+            return True
         # Further turns do nothing for a metric with one sample a run.
-        changes = [
-            one
-            for name, one in self.comparison.changes.items()
-            if name not in self._sampled_once_a_run
-        ]
-        if self._runs_are_launches:
-            return in_a_hurry or self._launch_is_spent or _are_sure(changes)
+        pairs = self.comparison.throughput.samples
+        changes = [change for change in self.comparison.changes.values() if change.samples >= pairs]
+        # A further fit is as good as a further launch, and cheaper.
+        if self.repeats or self.now.of_fits:
+            return _are_sure(changes)
         is_last = self.launches_are_spent(len(self.now.runs))
         helped_by_pairs = [change for change in changes if is_last or not change.needs_a_launch]
-        is_done = are_clear(changes, _CLEAR) or are_clear(helped_by_pairs, _CLEAR)
-        return in_a_hurry or self._launch_is_spent or is_done
+        return are_clear(changes, _CLEAR) or are_clear(helped_by_pairs, _CLEAR)
 
     def launches_are_spent(self, count: int) -> bool:
         if self.rules.whole_runs:
@@ -87,22 +91,13 @@ class Evidence:
         return self.comparison.verdict == "changed" and self.comparison.throughput.change is None
 
     @property
-    def _runs_are_launches(self) -> bool:
-        """A further fit is as good as a further launch, and cheaper."""
-        return self.repeats or self.now.of_fits
-
-    @property
-    def _sampled_once_a_run(self) -> dict[str | None, Change]:
-        pairs = self.comparison.throughput.samples
-        return {name: one for name, one in self.comparison.changes.items() if one.samples < pairs}
-
-    @property
     def _launch_has_minimum_pairs(self) -> bool:
         if self.repeats:
             return self.has_minimum_pairs
-        found, rules = self.comparison, self.rules
-        pairs = found.throughput.samples if self.now.of_fits else found.latest_pairs
-        # Cheap rounds give a rare stall its chance to show. A plain benchmark's hold many calls.
+        comparison, rules = self.comparison, self.rules
+        pairs = comparison.throughput.samples if self.now.of_fits else comparison.latest_pairs
+        # Cheap rounds go on for as long as a save, or a new stall in every eighth would pass. A
+        # plain benchmark's rounds each hold many calls already.
         watches_for_stalls = (
             is_cheap(self.now.runs[-1]) and not self.now.of_fits and self.now.kind != BENCHMARK
         )
@@ -129,7 +124,7 @@ class Evidence:
 
 
 def _are_sure(changes: Collection[Change]) -> bool:
-    """A drop that may be luck settles nothing, unless another figure has surely regressed."""
+    """Returns whether the figures are clear, without a drop that may be luck."""
     sure = [change for change in changes if not change.may_be_luck]
     has_failed = any(change.verdict == "regressed" and change.is_clear(_CLEAR) for change in sure)
     return has_failed or (len(sure) == len(changes) and are_clear(sure, _CLEAR))

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-# The last two thirds of the time must have rates that are this close.
+# The last two thirds of the time must have rates this close, or a ramp-up would pass for steady.
 _CLOSE = 0.1
-# Rows come a block at a time, and a rate from fewer arrivals says little.
+# Rows come a block at a time, and with fewer arrivals two rates could agree by chance.
 _LEAST_ARRIVALS = 3
 
 

@@ -14,13 +14,16 @@ from pytest_raytrain.model.figures import seconds_per_row
 from pytest_raytrain.model.measurement import Measurement, Run
 from pytest_raytrain.model.rules import Rules
 
-# Shorter rounds are cheap, so what happens only now and then gets many chances to show.
+# A run of shorter rounds is cheap and does not stop early, or it would miss a stall in every tenth.
 _CHEAP_S = 3
-_MOST_ROUNDS = stalls.SHOW_A_PERIOD * stalls.RECURS_WITHIN
+# A stall that has not come back in this many rounds is taken for a hiccup. Without waiting for it,
+# a new stall that recurs would be forgiven as a lone one.
+_RECURS_WITHIN = 15
+_MOST_ROUNDS = stalls.SHOW_A_PERIOD * _RECURS_WITHIN
 
 
 def enough(before: Measurement | None, now: Measurement, rules: Rules) -> bool:
-    """Whether a test that runs by itself has enough rounds, or enough fits."""
+    """Returns whether a test that runs by itself has enough rounds, or enough fits."""
     if now.of_fits:
         return _enough_fits(before, now, rules)
     run = now.runs[-1]
@@ -40,8 +43,9 @@ def enough(before: Measurement | None, now: Measurement, rules: Rules) -> bool:
         return calm >= rules.save_rounds
     if calm < rules.min_rounds:
         return False
-    # More rounds than the baseline has would hardly narrow the interval.
-    if calm >= _rounds_of(before):
+    # With fewer rounds than the baseline, a cache that fills would look slower. More of them would
+    # hardly narrow the interval.
+    if calm >= len(readings.counted(readings.counted_runs(before.runs)[-1])):
         return True
     if cheap and not rules.same_inputs:
         return False
@@ -49,12 +53,9 @@ def enough(before: Measurement | None, now: Measurement, rules: Rules) -> bool:
     # With the same inputs, only a drop that comes from outside could fail it.
     if rules.same_inputs and not any(change.beyond_tolerance for change in changes):
         return True
-    # The stored interval does not allow for repeated looks, so an early stop has a higher bar.
+    # The stored interval does not allow for repeated looks. Without this higher bar, a run would
+    # stop on its first unlucky rounds, and fail.
     return not cheap and are_clear(changes, part=1.0)
-
-
-def _rounds_of(baseline: Measurement) -> int:
-    return len(readings.counted(readings.counted_runs(baseline.runs)[-1]))
 
 
 def is_cheap(run: Run) -> bool:
@@ -62,23 +63,20 @@ def is_cheap(run: Run) -> bool:
 
 
 def _awaits_a_stall(run: Run) -> bool:
-    """Whether more rounds should tell a hiccup from a part of the work."""
+    """Returns whether more rounds should tell a hiccup from a part of the work."""
     durations = seconds_per_row(compared_rounds(run))
-    found = stalls.places(durations)
-    return (
-        0 < len(found) < stalls.SHOW_A_PERIOD
-        and len(durations) - 1 - found[-1] < stalls.RECURS_WITHIN
-    )
+    places = stalls.places(durations)
+    return 0 < len(places) < stalls.SHOW_A_PERIOD and len(durations) - places[-1] <= _RECURS_WITHIN
 
 
 def are_clear(changes: Collection[Change], part: float) -> bool:
-    """One figure that has clearly regressed decides the test, whatever the others come to."""
+    """Returns whether all figures are clear, or one has clearly regressed and so decides."""
     failed = any(change.verdict == "regressed" and change.is_clear(part) for change in changes)
     return failed or all(change.is_clear(part) for change in changes)
 
 
 def _enough_fits(before: Measurement | None, now: Measurement, rules: Rules) -> bool:
-    """A fit's rounds are the train function's choice, so the budget is counted in whole fits."""
+    # A fit's rounds are the train function's choice, so the budget is counted in whole fits.
     most = needed = math.ceil(rules.min_rounds / min(len(run.rounds) for run in now.runs))
     if before or rules.saving:
         most = needed * rules.max_rounds // rules.min_rounds
@@ -87,7 +85,8 @@ def _enough_fits(before: Measurement | None, now: Measurement, rules: Rules) -> 
         return len(now.runs) >= most
     if rules.saving or before is None:
         return True
-    # A fit that looks slower is made again, as one may be unlucky.
+    # A fit that looks half a tolerance slower is made again, or one unlucky launch would fail the
+    # test or leave it `inconclusive`.
     changes = compare(before, now, rules).changes.values()
     return quiet > needed or not any(
         change.verdict == "regressed" or (change.change or 0) < -change.tolerance / 2
@@ -96,7 +95,7 @@ def _enough_fits(before: Measurement | None, now: Measurement, rules: Rules) -> 
 
 
 def enough_repeats(before: Measurement | None, now: Measurement, rules: Rules) -> bool:
-    """Work that is repeated whole runs once more if it looks slower, as it may be unlucky."""
+    """Returns whether work that is repeated whole is done. It runs twice if it looks slower."""
     if rules.purpose == "save" or len(now.runs) > 1:
         return True
     changes = compare(before, now, rules).changes.values()
@@ -104,7 +103,7 @@ def enough_repeats(before: Measurement | None, now: Measurement, rules: Rules) -
 
 
 def enough_for_a_turn(now: Measurement, rules: Rules, *, repeats: bool) -> bool:
-    """Whether a side that has the machine to itself has measured one whole run."""
+    """Returns whether a side that has the machine to itself has measured one whole run."""
     if repeats:
         return True
     like_a_save = is_cheap(now.runs[-1]) and not now.of_fits

@@ -8,22 +8,22 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from statistics import fmean, median
-from typing import NamedTuple
+from statistics import NormalDist, fmean, median, variance
 
 from pytest_raytrain.gate import machine, stalls
 from pytest_raytrain.gate.change import (
+    ALPHA,
     Change,
     Estimate,
+    Figure,
+    Sample,
     Scale,
+    mean,
     pooled_variance,
-    run_margin,
     sampling_margin,
 )
 from pytest_raytrain.gate.machine import Correction
-from pytest_raytrain.gate.samples import Figure, Sample, mean, values_of, with_values
-from pytest_raytrain.gate.whole_runs import run_values
-from pytest_raytrain.model import readings
+from pytest_raytrain.model import memory, readings
 from pytest_raytrain.model.figures import counted_rounds, seconds_per_row
 from pytest_raytrain.model.measurement import (
     BENCHMARK,
@@ -38,17 +38,25 @@ from pytest_raytrain.model.measurement import (
 )
 from pytest_raytrain.model.rules import MIN_ROUNDS
 
+# A drop of this much as measured always fails, or code that also slows the probes would pass.
 HALF = 0.5
 # A step that fills this part of the rounds sets their pace, however busy the CPU is.
 _PACED = 0.9
 # Through caches and memory, a neighbour may slow a round by this factor beyond the time it takes.
+# Without it, such a round would count as a stall of the work.
 _UNSEEN_COST = 1.5
-# A stall that the baseline set aside may be this many times as long when it comes again.
+# A stall that the baseline set aside is forgiven up to this many times its length. With less, its
+# own variation would fail a test, and with no bound a small hiccup would excuse a large stall.
 _STALL_SLACK = 2
-# What is added to the spread between runs, in log units, for work that keeps the CPU busy: a fit,
-# whose rounds all share its processes; a start; and a benchmark that is too brief to be probed.
+# These add to the spread between runs of CPU-bound work, in log units. Without them, unchanged
+# code would fail in a fit, whose rounds share its processes; in a start, which is one sample; and
+# in a benchmark that is too brief to be probed.
 _FIT_SPREAD, _START_SPREAD, _BRIEF_SPREAD = 0.03, 0.15, 0.5
-_LEAST_FREEDOM = _LEAST_ROUNDS = 3
+# The assumed spread between runs counts as this many runs. Without it, two saves that agree by
+# chance would fail the next run.
+_PRIOR_RUNS = 3
+# A figure with one sample a run, such as a loss, could never be `ok` with fewer degrees of freedom.
+_LEAST_FREEDOM = 3
 
 Runs = list[list[Sample]]
 
@@ -57,63 +65,71 @@ class StoredCheck:
     def __init__(self, before: Measurement, now: Measurement) -> None:
         self._whole = before, now
         self._before, self._now = _at_the_same_places(before, now)
-        old, new = (readings.readings_of(counted_rounds(side)) for side in (before, now))
-        self.correction = machine.correction(old, new, _most_cpu_share(before))
-        if _may_not_follow_the_cpu(before):
-            self.correction = machine.in_doubt(self.correction)
+        self.correction = machine.correction(
+            readings.readings_of(counted_rounds(before)),
+            readings.readings_of(counted_rounds(now)),
+            most_share=_most_cpu_share(before),
+            may_only_wait=_producers_run_ahead(before),
+        )
 
     def change(self, figure: Figure, doubt: float = 0.0) -> Change:
-        """`doubt` widens both ends of the interval."""
+        """Compares one figure. `doubt` widens both ends of its interval."""
         correction = self.correction if figure.adjusted else Correction()
         correction = replace(
             correction, run_spread=self._run_spread(figure), doubt=correction.doubt + doubt
         )
-        found = self._change(figure, correction)
-        if found.change is None or not figure.adjusted:
-            return found
-        # The correction may be wrong, so it makes no gain by itself and excuses no halving.
+        change = self._change(figure, correction)
+        if change.change is None or not figure.adjusted:
+            return change
         as_measured = replace(figure, adjusted=False, tolerance=max(HALF, figure.tolerance) - 1e-9)
         measured = self._change(as_measured, Correction())
-        if found.verdict == "regressed":
-            return replace(found, only_adjusted=(measured.change or 0) >= -figure.tolerance)
+        if change.verdict == "regressed":
+            # Work need not follow the probes, and faster ones alone would fail the same code.
+            only_adjusted = (measured.change or 0) >= -figure.tolerance
+            return replace(change, may_be_the_machine=change.may_be_the_machine or only_adjusted)
         if figure.metric is None and measured.verdict == "regressed" and self.can_halve():
-            return replace(found, verdict="regressed", halved=measured.change)
-        if found.verdict == "improved" and (measured.change or 0) <= figure.tolerance:
-            return replace(found, verdict="ok")
-        return found
+            return replace(change, verdict="regressed", halved=measured.change)
+        # For the same reason, slower probes alone would call unchanged work `improved`.
+        if change.verdict == "improved" and (measured.change or 0) <= figure.tolerance:
+            return replace(change, verdict="ok")
+        return change
 
     def _change(self, figure: Figure, correction: Correction) -> Change:
         before, now = (_samples(side, figure, correction) for side in (self._before, self._now))
-        # A stalled round that counts again must not change which rounds are compared with which.
+        # These are the new samples without the disturbed rounds that count again as stalls.
         counted = _samples(self._now, figure, correction, readings.counted)
-        if whole := run_values(*self._whole, figure.metric):
-            # Each stands for all the rounds of its run, whose noise is in the run's spread.
-            before, now = ([[Sample(value)] * MIN_ROUNDS for value in side] for side in whole[:2])
+        if whole := memory.run_values(*self._whole, figure.metric):
+            # Each value stands for all the rounds of its run, whose noise is in the run's spread.
+            before = [[Sample(value)] * MIN_ROUNDS for value in whole.before]
+            now = counted = [[Sample(value)] * MIN_ROUNDS for value in whole.now]
             correction = replace(correction, run_spread=machine.RUN_SPREAD + whole.spread)
-            counted = now
         if not before or not now:
             return Change("new", figure.tolerance)
-        scale = figure.scale(*([s.value for run in side for s in run] for side in (before, now)))
-        lasting, length = now, max(map(len, counted), default=1)
+        scale = figure.scale(_values(*before), _values(*now))
+        lasting = now
         if figure.better == "lower" and scale.unit is None:
-            period = stalls.period(values_of(before[-1]))
+            period = stalls.period(_values(before[-1]))
             if period and len(counted) == len(now) and min(map(len, before + counted)) >= period:
-                # Whole periods hold equally many stalls, wherever in a period each side began.
+                # Checkpoints are work, and longer ones would pass if they were set aside. Whole
+                # periods hold equally many, wherever in a period each side began.
                 before = [_by_period(run, period) for run in before]
-                # A round that counts again must not push a slower one out of the last period.
-                now = [
+                # A round that counts again could push the last checkpoint out, and so hide a drop.
+                now = lasting = [
                     max((_by_period(run, period) for run in both), key=mean)
                     for both in zip(now, counted, strict=True)
                 ]
-                lasting, length = now, max(1, length // period)
             else:
                 before, now, lasting = _without_hiccups(before, now)
-        estimate = _estimate(before, now, lasting, length, scale, correction)
-        found = scale.judged(estimate, figure.tolerance, sum(map(len, now)))
-        return replace(found, mostly_the_machine=abs(estimate.value) < abs(correction.slowdown))
+        estimate = _estimate(before, now, lasting, scale, correction)
+        change = scale.judged(estimate, figure.tolerance, sum(map(len, now)))
+        # Some work follows the machine further than the probes, which would fail the same code.
+        return replace(change, may_be_the_machine=abs(estimate.value) < abs(correction.slowdown))
 
     def can_halve(self) -> bool:
-        """Whether half the throughput is a regression, whatever the machine seemed to do."""
+        """Returns whether half the throughput is a regression, whatever the machine seemed to do.
+
+        A lasting neighbour can halve unchanged work, and so can one slow moment if it is brief.
+        """
         return readings.any_quiet(self._now.runs) and not self._is_brief()
 
     def _is_brief(self) -> bool:
@@ -121,7 +137,7 @@ class StoredCheck:
         return self._now.kind == BENCHMARK and any(map(readings.is_brief, sides))
 
     def _run_spread(self, figure: Figure) -> float:
-        """The spread between runs of unchanged code that is assumed until they show their own."""
+        """Returns the spread between runs that is assumed until the baseline shows its own."""
         share = self.correction.cpu_share
         if figure.adjusted and self._is_brief() and not self.correction.slopes:
             return machine.RUN_SPREAD + share * _BRIEF_SPREAD
@@ -129,40 +145,50 @@ class StoredCheck:
             return self.correction.run_spread + (share * _FIT_SPREAD if self._now.of_fits else 0)
         spread = 0.0
         if self._now.metrics[figure.metric or ""].unit.rpartition("/")[2] in TIME_UNITS:
-            # Nothing tells how a user's own timing follows the machine, so all of it is allowed.
+            # A user's own timing is not corrected, so a slow minute would fail it without this.
             spread = share * machine.UNPROBED_SPREAD
         starts = readings.readings_of([run.warm_up for run in self._before.runs if run.warm_up])
         is_a_jobs_start = (figure.metric, self._now.kind) == (STARTUP, STEADY_JOB)
         if (figure.metric in (WARM_UP, FIRST_BATCH) or is_a_jobs_start) and starts:
-            # A stream's start is only half of its warm-up.
+            # A start is only half of a stream's warm-up, and would get half the spread it needs.
             busy = min(1.0, 2 * fmean(map(readings.cpu_share, starts)))
             spread = max(spread, busy * _START_SPREAD)
         return machine.RUN_SPREAD + spread
 
 
 def _at_the_same_places(before: Measurement, now: Measurement) -> tuple[Measurement, Measurement]:
-    """Work may settle as it runs, so first rounds that one side lost do not count on the other."""
+    """Leaves out of both sides the first rounds that either lost to a neighbour.
+
+    Otherwise work that settles would have its slow first rounds compared with later ones.
+    """
 
     def lost(run: Run) -> int:
         return run.rounds.index(readings.counted(run)[0])
 
-    def is_cut(run: Run) -> bool:
-        return (
-            lost(run) < skipped and len(readings.undisturbed(run.rounds[skipped:])) >= _LEAST_ROUNDS
-        )
+    def cut(run: Run) -> Run:
+        rest = run.rounds[skipped:]
+        has_enough = len(readings.undisturbed(rest)) >= readings.ENOUGH_UNDISTURBED
+        return run.but(rounds=rest) if lost(run) < skipped and has_enough else run
 
     skipped = max(lost(readings.counted_runs(side.runs)[-1]) for side in (before, now))
-    old, new = (
-        side.but(
-            runs=[run.but(rounds=run.rounds[skipped:]) if is_cut(run) else run for run in side.runs]
-        )
-        for side in (before, now)
-    )
-    return old, new
+    return before.but(runs=list(map(cut, before.runs))), now.but(runs=list(map(cut, now.runs)))
 
 
-def _may_not_follow_the_cpu(before: Measurement) -> bool:
-    """Producers that run ahead keep the CPU busy, although the consumer may only sleep."""
+def _most_cpu_share(before: Measurement) -> float:
+    """Returns the part of the time that a sleeping step leaves, or a faster CPU would fail it."""
+    step_s, rounds = before.work.get("step_s"), counted_rounds(before)
+    if not isinstance(step_s, int | float):
+        return 1.0
+    batches = sum(round_.batches or 0 for round_ in rounds)
+    slept = step_s * batches / sum(round_.seconds for round_ in rounds)
+    return 1 - slept if _PACED <= slept <= 1 else 1.0
+
+
+def _producers_run_ahead(before: Measurement) -> bool:
+    """Returns whether it is the producers that keep the CPU busy, ahead of a fed consumer.
+
+    That consumer may only sleep, and a correction for the CPU's speed would then fail it.
+    """
     rounds = counted_rounds(before)
     stages = [round_.stages for round_ in rounds if round_.stages]
     producing_s = sum(sum([*part.read.values(), *part.preprocess.values()]) for part in stages)
@@ -173,21 +199,21 @@ def _may_not_follow_the_cpu(before: Measurement) -> bool:
 
 
 def compared_rounds(run: Run) -> list[Round]:
-    """The rounds that count, and the disturbed ones that stalled beyond any neighbour's doing.
+    """Returns the rounds that count, and the disturbed ones that no neighbour explains.
 
     The longer a round, the likelier it is disturbed, so leaving all those out would hide stalls.
     """
     counted = readings.counted(run)
-    usual, kept, found = median(seconds_per_row(counted)), set(map(id, counted)), []
+    usual, kept, rounds = median(seconds_per_row(counted)), set(map(id, counted)), []
     for round_ in run.rounds:
         if id(round_) in kept:
-            found.append(round_)
+            rounds.append(round_)
         elif reading := round_.machine:
             seconds = round_.seconds * (1 - readings.lost_at_most(reading))
             if seconds / round_.rows > _UNSEEN_COST * stalls.FACTOR * usual:
                 alone = reading.but(others=0.0, steal=0.0)
-                found.append(round_.but(seconds=seconds / _UNSEEN_COST, machine=alone))
-    return found
+                rounds.append(round_.but(seconds=seconds / _UNSEEN_COST, machine=alone))
+    return rounds
 
 
 def _samples(
@@ -204,24 +230,25 @@ def _samples(
     return [run for run in runs if run]
 
 
+def _values(*runs: Sequence[Sample]) -> list[float]:
+    return [sample.value for run in runs for sample in run]
+
+
 def _without_hiccups(before: Runs, now: Runs) -> tuple[Runs, Runs, Runs]:
-    """The baseline's samples, the new ones, and what of the new ones cannot be bad luck."""
-    counts = [len(stalls.places(values_of(run))) for run in before]
-    calm = [_shortened(run, count) for run, count in zip(before, counts, strict=True)]
+    """Returns the baseline's samples, the new ones, and what of those cannot be bad luck."""
+    # A hiccup that stayed in the baseline would hide every later drop.
+    counts = [len(stalls.places(_values(run))) for run in before]
+    calm = [stalls.shortened(run, count) for run, count in zip(before, counts, strict=True)]
     most = max(counts)
     slack = _STALL_SLACK * max(
-        max(a).value - max(b).value for a, b in zip(before, calm, strict=True)
+        max(whole).value - max(cut).value for whole, cut in zip(before, calm, strict=True)
     )
-    # Stalls at odd times may be part of the work, and chance may give the new side more of them.
-    lasting = [_shortened(run, max(0, 2 * most - 1), slack) for run in now]
-    # One stall alone fails nothing. Among several runs, the unluckiest run is forgiven instead.
+    # Stalls at odd times may be part of the work, which would fail whenever it had more by chance.
+    lasting = [stalls.shortened(run, max(0, 2 * most - 1), by=slack) for run in now]
+    # One hiccup would fail unchanged code. Among several runs, the worst run is forgiven instead.
     if len(now) == 1 and len(now[0]) >= stalls.LEAST_DURATIONS:
-        lasting = [_shortened(lasting[0], 1)]
-    return calm, [_shortened(run, most, slack) for run in now], lasting
-
-
-def _shortened(run: Sequence[Sample], count: int, by: float = math.inf) -> list[Sample]:
-    return with_values(run, stalls.shortened(values_of(run), count, by))
+        lasting = [stalls.shortened(lasting[0], 1)]
+    return calm, [stalls.shortened(run, most, by=slack) for run in now], lasting
 
 
 def _by_period(run: Sequence[Sample], period: int) -> list[Sample]:
@@ -229,51 +256,44 @@ def _by_period(run: Sequence[Sample], period: int) -> list[Sample]:
     return [Sample(mean(block), sum(sample.weight for sample in block)) for block in blocks]
 
 
-class _Spread(NamedTuple):
-    variance: float
-    """Of one sample's score."""
-    freedom: int
-
-    @classmethod
-    def within(cls, runs: Runs, scale: Scale) -> "_Spread":
-        squares, freedom = 0.0, sum(len(run) - 1 for run in runs)
-        for run in runs:
-            centre = mean(run)
-            size = centre if scale.unit is None else scale.unit or 1e-30
-            squares += sum(((sample.value - centre) / size) ** 2 for sample in run)
-        # A figure with one sample a run, such as a loss, has only the assumed spread to go by.
-        return cls(pooled_variance(squares, freedom), max(freedom, _LEAST_FREEDOM))
-
-    def margin(self, runs: Runs) -> float:
-        """For the mean of those runs, if their samples vary like this."""
-        return sampling_margin(self.variance / sum(map(len, runs)), self.freedom)
-
-
 def _estimate(
-    before: Runs, now: Runs, lasting: Runs, length: int, scale: Scale, correction: Correction
+    before: Runs, now: Runs, lasting: Runs, scale: Scale, correction: Correction
 ) -> Estimate:
-    # Work may settle as it runs, so the baseline gives only as many rounds as the new side took.
-    matched = [run[:length] for run in before]
-    old, new, kept = ([scale.score(mean(run)) for run in side] for side in (matched, now, lasting))
+    old, new, kept = ([scale.score(mean(run)) for run in side] for side in (before, now, lasting))
     value = fmean(new) - fmean(old)
-    # One unlucky run among several fails nothing.
-    lasts = -fmean(stalls.shortened([-score for score in kept], 1)) - fmean(old)
-    usual = _Spread.within(before, scale)
-    runs = run_margin(old, usual.variance / min(map(len, matched)), correction.run_spread)
-    shared = math.hypot(runs * math.sqrt(1 / len(old) + 1 / len(new)), usual.margin(matched))
-    below = math.hypot(shared, _Spread.within(now, scale).margin(now))
-    below += max(0.0, -correction.may_explain)
-    # The upper end goes by the baseline's spread, so that erratic code cannot hide in its own.
-    above = math.hypot(shared, usual.margin(now)) + max(0.0, correction.may_explain)
-    return Estimate(
-        value, value - below - correction.doubt, lasts + above + correction.doubt, lasts
+    # The worst of several runs counts as the second worst, or one unlucky fit would fail a test.
+    second_worst = max(sorted(kept)[:2])
+    lasts = fmean(max(score, second_worst) for score in kept) - fmean(old)
+    usual, usual_freedom = _variance(before, scale)
+    today, todays_freedom = _variance(now, scale)
+    shared = math.hypot(
+        _run_margin(old, correction.run_spread) * math.sqrt(1 / len(old) + 1 / len(new)),
+        sampling_margin(usual / sum(map(len, before)), usual_freedom),
     )
+    # The lower end goes by the new side's spread, or erratic code would be `ok`. The upper end goes
+    # by the baseline's, or a drop could hide in the noise that it brings.
+    count = sum(map(len, now))
+    below = math.hypot(shared, sampling_margin(today / count, todays_freedom))
+    above = math.hypot(shared, sampling_margin(usual / count, usual_freedom))
+    low = value - below - correction.doubt + min(0.0, correction.may_explain)
+    high = lasts + above + correction.doubt + max(0.0, correction.may_explain)
+    return Estimate(value, low, high, lasts)
 
 
-def _most_cpu_share(before: Measurement) -> float:
-    step_s, rounds = before.work.get("step_s"), counted_rounds(before)
-    if not isinstance(step_s, int | float):
-        return 1.0
-    batches = sum(round_.batches or 0 for round_ in rounds)
-    slept = step_s * batches / sum(round_.seconds for round_ in rounds)
-    return 1 - slept if _PACED <= slept <= 1 else 1.0
+def _variance(runs: Runs, scale: Scale) -> tuple[float, int]:
+    """Returns the variance of one sample's score within its run, and the degrees of freedom."""
+    squares, freedom = 0.0, sum(len(run) - 1 for run in runs)
+    for run in runs:
+        centre = mean(run)
+        size = centre if scale.unit is None else scale.unit or 1e-30
+        squares += sum(((sample.value - centre) / size) ** 2 for sample in run)
+    return pooled_variance(squares, freedom), max(freedom, _LEAST_FREEDOM)
+
+
+def _run_margin(scores: Sequence[float], assumed_spread: float) -> float:
+    """Returns half the width of the interval for one run, which no number of rounds narrows."""
+    freedom = len(scores) - 1
+    observed = variance(scores) if freedom else 0.0
+    pooled = (_PRIOR_RUNS * assumed_spread**2 + freedom * observed) / (_PRIOR_RUNS + freedom)
+    # Runs that vary more than was assumed are believed, or the next like them would fail.
+    return NormalDist().inv_cdf(1 - ALPHA) * math.sqrt(max(pooled, observed))

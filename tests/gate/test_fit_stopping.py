@@ -44,6 +44,13 @@ def test_no_more_fits_are_made_where_only_the_baseline_is_unclear():
     assert not enough(before, measurement(run(1.15, 5), kind=FIT), Rules())
 
 
+def test_a_second_fit_clears_one_that_was_a_little_unlucky():
+    before, fits = measurement(run(1.0, 5), kind=FIT), [run(1.08, 5), run(1.0, 5)]
+    first, both = (measurement(*fits[:count], kind=FIT) for count in (1, 2))
+    verdicts = [compare(before, now, Rules()).verdict for now in (first, both)]
+    assert (enough(before, first, Rules()), verdicts) == (False, ["inconclusive", "ok"])
+
+
 def test_a_disturbed_fit_is_repeated():
     noisy, quiet = run(2.0, machine=reading(own=1, others=1)), run(1.0, machine=reading())
     assert not enough(None, measurement(noisy, kind=FIT), SAVE)

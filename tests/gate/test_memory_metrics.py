@@ -56,6 +56,12 @@ def test_a_longer_run_of_the_same_leak_is_no_regression():
         assert gated(before, now, metric).failure is None
 
 
+@pytest.mark.parametrize("side_by_side", [False, True])
+def test_the_same_leak_at_a_higher_rate_is_no_regression(side_by_side):
+    before, now = (holding(*[range(300, 300 + 11 * step, step)] * 2) for step in (20, 23))
+    assert gated(before, now, MEMORY_GROWTH, side_by_side).failure is None
+
+
 def test_noisy_memory_fails_neither_gate_and_is_seldom_called_a_leak():
     chance = random.Random(0)
     runs = [holding([500 * chance.lognormvariate(0, 0.1) for _ in range(11)]) for _ in range(201)]

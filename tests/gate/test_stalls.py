@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from pytest_raytrain import Gate
 from pytest_raytrain.gate.comparison import compare, detectable_drop
 from pytest_raytrain.gate.stopping import enough
-from pytest_raytrain.model.measurement import Metric, Round, Run
+from pytest_raytrain.model.measurement import FIT, Metric, Round, Run
 from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.report.verdict import about_a_save
 
@@ -81,6 +81,8 @@ CASES = {
     "four hiccups in the save, then 20%": (at({1, 2, 6, 9}, 3), steady(0.26), "regressed"),
     "two hiccups in a long save, then 20%": (at({2, 7}, 60, 5), steady(6.25), "regressed"),
     "two small hiccups in the comparison": (steady(), at({2, 7}, 0.2), "inconclusive"),
+    "a burst in the save, then 20%": (at({2, 3, 4}, 2), steady(0.26), "regressed"),
+    "small hiccups in the save, then stalls": (at({2, 7}, 0.3), every(10, 4.2), "regressed"),
     "a cache that fills": (settling(5, 0.315, 0.21), settling(5, 0.315, 0.21), "inconclusive"),
     "a cache that fills in long rounds": (settling(5, 9, 6), settling(5, 9, 6), "inconclusive"),
     "a cache that no longer fills": (settling(2, 0.3, 0.21), steady(0.3), "regressed"),
@@ -113,6 +115,19 @@ def test_a_failure_names_the_stalls_and_the_baseline_that_was_compared():
     text = result_of(before, measured(every(3, 0.63), before, RULES)).failure
     assert "differ by -22%, but the change takes 476 for the baseline, without its stalls" in text
     assert "stalls    rounds 2, 5, 8, 11, 14, 17 of 19 took 4 times the usual time" in text
+
+
+def test_a_disturbed_stall_does_not_push_a_longer_checkpoint_out():
+    before = measurement(run([1.0, 1.0, 1.0, 4.0] * 3))
+    disturbed = Round(rows=100, seconds=4.0, machine=reading(own=1.0, others=0.7))
+    rounds = run([1.0, 1.0, 1.0, 6.0] * 3).rounds
+    now = measurement(Run(rounds=[rounds[0], disturbed, *rounds[1:]]))
+    assert compare(before, now, RULES).verdict == "regressed"
+
+
+def test_the_checkpoint_of_a_short_fit_is_not_set_aside():
+    before, now = (measurement(*[run([1.0, 1.0, last])] * 2, kind=FIT) for last in (2.0, 3.0))
+    assert compare(before, now, RULES).verdict != "ok"
 
 
 def noisy(spread, seed):

@@ -62,7 +62,8 @@ def test_work_that_settles_is_compared_at_the_same_places(disturbed_side):
         return measurement(Run(rounds=[Round(rows=100, seconds=s, machine=m) for s, m in both]))
 
     sides = [settling(4 if side == disturbed_side else 0) for side in (0, 1)]
-    assert result_of(*sides).change == pytest.approx(0, abs=0.01)
+    result = result_of(*sides)
+    assert (result.change, result.failure) == (pytest.approx(0, abs=0.01), None)
 
 
 def test_work_that_sleeps_is_not_sliced_among_busy_neighbours():
