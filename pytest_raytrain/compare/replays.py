@@ -21,7 +21,7 @@ from pytest_raytrain.model.measurement import Run
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.process import confinement, server_guard
 from pytest_raytrain.report import comparing, inputs
-from pytest_raytrain.results.lookup import StoredBaseline
+from pytest_raytrain.results.baselines import StoredBaseline
 from pytest_raytrain.text import short_commit
 
 Keep = Callable[[str, Callable[[], Result]], None]

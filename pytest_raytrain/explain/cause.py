@@ -7,12 +7,13 @@ from typing import Literal, NamedTuple
 from pytest_raytrain.explain.stages import stages_in
 from pytest_raytrain.explain.suspects import Growth, suspects
 from pytest_raytrain.gate.comparison import Comparison
-from pytest_raytrain.gate.recovery import PARTS, RECOVERY
 from pytest_raytrain.model.deaths import deaths_in
 from pytest_raytrain.model.figures import counted_rounds, metric_value, metric_values, sliced_rounds
 from pytest_raytrain.model.measurement import (
     FIRST_BATCH,
+    PARTS,
     PEAK_MEMORY,
+    RECOVERY,
     STARTUP,
     WARM_UP,
     Measurement,

@@ -8,12 +8,11 @@ from typing import Any
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.faults.cost import FaultCost, Totals
 from pytest_raytrain.faults.ledger import EpochAudit, Ledger
-from pytest_raytrain.gate.recovery import GOODPUT, PARTS, RECOVERY
 from pytest_raytrain.measure.fit_rounds import as_one_round
 from pytest_raytrain.measure.instruments import Readings
 from pytest_raytrain.measure.metrics import built_in, new_round, stored, stored_samples
 from pytest_raytrain.measure.ranks.rank_log import RankLog
-from pytest_raytrain.model.measurement import Metric, Run
+from pytest_raytrain.model.measurement import GOODPUT, PARTS, RECOVERY, Metric, Run
 from pytest_raytrain.model.stage_seconds import CONSUMER, STEP, WAITED
 
 

@@ -100,7 +100,7 @@ class Scale:
         size = math.log(value) if self.unit is None else value / (self.unit or 1e-30)
         return size if self.better == "higher" else -size
 
-    def judged(self, estimate: Estimate, tolerance: float, samples: int) -> Change:
+    def change_of(self, estimate: Estimate, tolerance: float, samples: int) -> Change:
         """Returns the estimate in fractions of the baseline, with its verdict."""
         value, low, high, lasting = map(self._fraction, estimate)
         verdict: Verdict = "ok" if low >= -tolerance else "inconclusive"

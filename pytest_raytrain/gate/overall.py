@@ -59,7 +59,7 @@ def pooled(parts: list[Part]) -> Overall | None:
     low = change - _margin([(part.below, part.launch_margin) for part in parts])
     high = lasting + _margin([(part.above, part.launch_margin) for part in parts])
     tolerance = round(-math.expm1(fmean(part.least_allowed for part in parts)), 9)
-    judged = _RATE.judged(Estimate(change, low, high, lasting), tolerance, len(parts))
+    judged = _RATE.change_of(Estimate(change, low, high, lasting), tolerance, len(parts))
     assert judged.change is not None
     assert judged.interval
     return Overall(

@@ -103,7 +103,7 @@ class PairedCheck:
         scale = figure.scale([pair.before for pair in pairs], [pair.now for pair in pairs])
         doubt += self.correction.doubt if figure.adjusted else 0.0
         usual, launch_margin = _estimate(pairs, scale, noise, doubt, ALPHA)
-        change = scale.judged(usual, figure.tolerance, len(pairs))
+        change = scale.change_of(usual, figure.tolerance, len(pairs))
         sure_alpha = _SURE_ALPHA if pairs[0].run != pairs[-1].run else _SURE_ALPHA_OF_ONE
         may_be_luck = (
             change.verdict == "regressed"

@@ -4,12 +4,9 @@ from dataclasses import replace
 from statistics import fmean
 
 from pytest_raytrain.model.figures import counted_rounds, metric_value
-from pytest_raytrain.model.measurement import Measurement
+from pytest_raytrain.model.measurement import GOODPUT, RECOVERY, Measurement
 from pytest_raytrain.model.rules import Gate, Rules
 
-RECOVERY = "recovery_s"
-GOODPUT = "goodput"
-PARTS = {part: f"recovery_{part}_s" for part in ("detect", "restart", "download", "load", "replay")}
 # A recovery is one sample, and mostly the start of new processes, so the usual tolerance would fail
 # it by chance.
 TOLERANCE = 0.25

@@ -1,11 +1,11 @@
 """When a baseline's code is replayed beside the working tree, and whether that is believed."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from pytest_raytrain.gate.change import Change
 from pytest_raytrain.gate.comparison import Comparison, compare
-from pytest_raytrain.gate.judge import judge
+from pytest_raytrain.gate.judge import Judgement
 from pytest_raytrain.model.figures import by_itself
 from pytest_raytrain.model.measurement import DEATHS, Measurement
 from pytest_raytrain.model.rules import Rules
@@ -24,9 +24,8 @@ class SecondOpinion:
     """The metric that the old side did not reproduce. None stands for throughput."""
 
 
-def is_wanted(saved: Measurement | None, now: Measurement, rules: Rules, mode: str) -> bool:
-    """Returns whether to replay. `saved` is None if the baseline is of another class or cluster."""
-    judgement = judge(saved, now, rules)
+def is_wanted(judgement: Judgement, rules: Rules, mode: str, *, had_rounds: bool) -> bool:
+    """Returns whether to replay. A baseline of another class or cluster had no rounds to offer."""
     has_deaths = not judgement.comparison.metrics.keys().isdisjoint(DEATHS)
     # None of these is a matter of the machine's noise, so a second opinion could only hide it.
     if judgement.comparison.differences or judgement.broken_limits or has_deaths:
@@ -35,21 +34,20 @@ def is_wanted(saved: Measurement | None, now: Measurement, rules: Rules, mode: s
         return mode == "always"
     verdicts = {change.verdict for change in judgement.comparison.changes.values()}
     unsettled = not verdicts.isdisjoint({"regressed", "inconclusive", "improved"})
-    return mode == "always" or saved is None or (unsettled and not judgement.accepted)
+    return mode == "always" or not had_rounds or (unsettled and not judgement.accepted)
 
 
 def weigh(
     saved: Measurement | None,
-    now: Measurement,
-    sides: tuple[Measurement, Measurement],
+    stored: Comparison,
+    replayed: Comparison,
+    old_side: Measurement,
     rules: Rules,
 ) -> SecondOpinion:
-    """Weighs the stored verdict of `saved` and `now` against the replay's old and new `sides`."""
-    stored = compare(saved, now, rules)
-    replayed = compare(*sides, replace(rules, side_by_side=True))
+    """Weighs the comparison with the `saved` rounds against that with the replay's `old_side`."""
     if saved is None:
         return SecondOpinion(stored, replayed, None, None)
-    reproduction = compare(saved, by_itself(sides[0]) or sides[0], rules)
+    reproduction = compare(saved, by_itself(old_side) or old_side, rules)
     doubted = [name for name, change in stored.changes.items() if change.verdict != "ok"]
     # If both sides lost their speed to something that they share, the replay would clear the drop.
     for name in dict.fromkeys([None, *doubted]):

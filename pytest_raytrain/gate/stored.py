@@ -106,7 +106,7 @@ class StoredCheck:
         if not before or not now:
             return Change("new", figure.tolerance)
         scale = figure.scale(_values(*before), _values(*now))
-        lasting = now
+        lasting, length = now, max(map(len, counted), default=1)
         if figure.better == "lower" and scale.unit is None:
             period = stalls.period(_values(before[-1]))
             if period and len(counted) == len(now) and min(map(len, before + counted)) >= period:
@@ -118,10 +118,11 @@ class StoredCheck:
                     max((_by_period(run, period) for run in both), key=mean)
                     for both in zip(now, counted, strict=True)
                 ]
+                length = max(1, length // period)
             else:
                 before, now, lasting = _without_hiccups(before, now)
-        estimate = _estimate(before, now, lasting, scale, correction)
-        change = scale.judged(estimate, figure.tolerance, sum(map(len, now)))
+        estimate = _estimate(before, now, lasting, length, scale, correction)
+        change = scale.change_of(estimate, figure.tolerance, sum(map(len, now)))
         # Some work follows the machine further than the probes, which would fail the same code.
         return replace(change, may_be_the_machine=abs(estimate.value) < abs(correction.slowdown))
 
@@ -257,9 +258,12 @@ def _by_period(run: Sequence[Sample], period: int) -> list[Sample]:
 
 
 def _estimate(
-    before: Runs, now: Runs, lasting: Runs, scale: Scale, correction: Correction
+    before: Runs, now: Runs, lasting: Runs, length: int, scale: Scale, correction: Correction
 ) -> Estimate:
-    old, new, kept = ([scale.score(mean(run)) for run in side] for side in (before, now, lasting))
+    # The baseline gives only as many rounds as the new side took. Otherwise work that gets faster
+    # as it runs would fail when a comparison stops early, and work that slows would hide a drop.
+    matched = [run[:length] for run in before]
+    old, new, kept = ([scale.score(mean(run)) for run in side] for side in (matched, now, lasting))
     value = fmean(new) - fmean(old)
     # The worst of several runs counts as the second worst, or one unlucky fit would fail a test.
     second_worst = max(sorted(kept)[:2])
@@ -268,7 +272,7 @@ def _estimate(
     today, todays_freedom = _variance(now, scale)
     shared = math.hypot(
         _run_margin(old, correction.run_spread) * math.sqrt(1 / len(old) + 1 / len(new)),
-        sampling_margin(usual / sum(map(len, before)), usual_freedom),
+        sampling_margin(usual / sum(map(len, matched)), usual_freedom),
     )
     # The lower end goes by the new side's spread, or erratic code would be `ok`. The upper end goes
     # by the baseline's, or a drop could hide in the noise that it brings.

@@ -29,7 +29,7 @@ from pytest_raytrain.text import short_commit
 
 def explain_result(judged: Judged) -> Result:
     before, now, rules = judged.before, judged.now, judged.rules
-    comparison = judged.judgement.comparison
+    comparison = judged.comparison
     is_cleared = rules.same_inputs and comparison.verdict == "ok"
     cause = find_cause(before, now, comparison) if before and not is_cleared else None
     result = judged.result.but(
@@ -61,7 +61,7 @@ def explain_unjudged(result: Result) -> Result:
 
 
 def _decision(judged: Judged) -> Decision:
-    comparison, accept = judged.judgement.comparison, judged.rules.accept
+    comparison, accept = judged.comparison, judged.rules.accept
     throughput, adjusted_rate, pooling = comparison.throughput, None, None
     if throughput.change is not None:
         adjusted_rate = rate(counted_rounds(judged.now)) * math.exp(comparison.machine_slowdown)
@@ -87,7 +87,7 @@ def _interval(change: Change) -> list[float] | None:
 
 
 def _method(judged: Judged) -> Method | None:
-    rules, comparison = judged.rules, judged.judgement.comparison
+    rules, comparison = judged.rules, judged.comparison
     if judged.before is None:
         return "inputs" if rules.same_inputs and not comparison.differences else None
     if not rules.side_by_side:

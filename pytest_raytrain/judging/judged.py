@@ -26,6 +26,10 @@ class Judged:
     remarks: Sequence[str] = ()
     """These whole sentences join the note and any failure."""
 
+    @property
+    def comparison(self) -> Comparison:
+        return self.judgement.comparison
+
 
 def judge_result(
     result: Result, before: Measurement | None, rules: Rules, elsewhere: Measurement | None = None

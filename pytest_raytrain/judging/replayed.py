@@ -10,7 +10,7 @@ from pytest_raytrain.model.figures import with_inputs
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.report import comparing, inputs
 from pytest_raytrain.report.verdict import with_remarks
-from pytest_raytrain.results.lookup import StoredBaseline
+from pytest_raytrain.results.baselines import StoredBaseline
 
 _FAILING = ("regressed", "changed")
 
@@ -20,7 +20,9 @@ def after_replay(stored: Judged, replayed: Judged, baseline: StoredBaseline) -> 
     against = replayed.result.against
     assert against
     assert replayed.before
-    opinion = weigh(stored.before, stored.now, (replayed.before, replayed.now), stored.rules)
+    opinion = weigh(
+        stored.before, stored.comparison, replayed.comparison, replayed.before, stored.rules
+    )
     if opinion.objection:
         return _without_a_second_opinion(
             stored, comparing.objection(opinion, against.name), baseline
@@ -28,7 +30,7 @@ def after_replay(stored: Judged, replayed: Judged, baseline: StoredBaseline) -> 
     remarks = [comparing.stored_verdict(opinion)] if stored.before else []
     if uncompared := against.uncompared_inputs:
         # The inputs that the old side did get can show a drop, but cannot rule one out.
-        if replayed.judgement.comparison.verdict not in _FAILING:
+        if replayed.comparison.verdict not in _FAILING:
             return _without_a_second_opinion(stored, inputs.not_a_comparison(uncompared), baseline)
         remarks.append(inputs.uncompared(uncompared))
     if against.uncompared_dependencies:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.gate.recovery import GOODPUT, PARTS, RECOVERY
 from pytest_raytrain.measure.instruments import Readings
 from pytest_raytrain.measure.instruments.gpu_use import PEAK_ALLOCATED
 from pytest_raytrain.measure.round_stages import stages_of
@@ -12,11 +11,14 @@ from pytest_raytrain.model.figures import OF_THE_MACHINE
 from pytest_raytrain.model.measurement import (
     DEATHS,
     FIRST_BATCH,
+    GOODPUT,
     MEMORY_GROWTH,
+    PARTS,
     PEAK_GPU_MEMORY,
     PEAK_MEMORY,
     PEAK_REFERENCED,
     PEAK_STORE,
+    RECOVERY,
     STARTUP,
     WARM_UP,
     Metric,

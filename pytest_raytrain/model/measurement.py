@@ -21,6 +21,10 @@ MEMORY_GROWTH = "memory_growth_bytes_per_s"
 PEAK_STORE, PEAK_REFERENCED = "peak_object_store_bytes", "peak_referenced_bytes"
 # The metrics that count the deaths of workers, which Ray hides by running their work again.
 MEMORY_KILLS, CRASHES, ACTOR_RESTARTS = DEATHS = "memory_kills", "worker_crashes", "actor_restarts"
+# These are the metrics of a fit under faults, and of the parts of its recovery.
+RECOVERY = "recovery_s"
+GOODPUT = "goodput"
+PARTS = {part: f"recovery_{part}_s" for part in ("detect", "restart", "download", "load", "replay")}
 # The context in which to validate a file whose format has no fields but those known here.
 CLOSED = {"closed": True}
 

@@ -21,7 +21,6 @@ from pytest_raytrain.plugin.stash import AGAINST, UNAFFECTED
 from pytest_raytrain.plugin.suites import name_without_cuda
 from pytest_raytrain.report import inputs as words
 from pytest_raytrain.report.verdict import with_remarks
-from pytest_raytrain.results import baseline_file
 
 
 def skip_unaffected(items: Sequence[pytest.Item]) -> None:
@@ -54,13 +53,13 @@ def _if_unaffected(item: pytest.Function, inputs: CurrentInputs) -> InputChanges
         return None
     machine = Machine(name=config.stash[SETTINGS].machine or machine_name(local_facts()))
     key = Key(test=key_of(item), machine=machine, setting=setting)
-    baselines, changes = baselines_of(config), None
-    for path in baselines.that_may_serve(key, name_without_cuda(item)):
-        baseline, is_own = baseline_file.read(path), baselines.is_of_machine(path, key)
-        if baseline is None or (run := baseline.measurement.runs[-1]).inputs is None:
+    changes = None
+    for baseline in baselines_of(config).that_may_serve(key, name_without_cuda(item)):
+        run, is_own = baseline.run, baseline.is_own
+        if run.inputs is None:
             return None
         with unrecorded(config):
-            changes = changes_since(path, run, inputs, is_own=is_own)
+            changes = changes_since(baseline.path, run, inputs, is_own=is_own)
         # Other packages are no change, but this machine's rounds can show what they cost.
         if not (changes and changes.is_unchanged) or (is_own and changes.unpinned):
             return None

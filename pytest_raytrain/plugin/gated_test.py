@@ -33,7 +33,7 @@ from pytest_raytrain.plugin.stash import AGAINST, PARTNER
 from pytest_raytrain.plugin.suites import name_without_cuda
 from pytest_raytrain.report import inputs as words
 from pytest_raytrain.report.verdict import no_baseline, progress_text
-from pytest_raytrain.results.lookup import StoredBaseline, find_baseline
+from pytest_raytrain.results.baselines import StoredBaseline
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,12 +98,10 @@ class GatedTest:
         if self._ref or self._partner or settings.script or settings.disabled:
             return None
         with unrecorded(self._config):
-            return find_baseline(
-                baselines_of(self._config),
-                baseline_key(self._item),
-                name_without_cuda(self._item),
-                only_own=settings.save or settings.extend,
-            )
+            baselines, key = baselines_of(self._config), baseline_key(self._item)
+            if settings.save or settings.extend:
+                return baselines.own(key)
+            return baselines.serving(key, name_without_cuda(self._item))
 
     @property
     def _stored_rounds(self) -> Measurement | None:
@@ -226,15 +224,17 @@ class GatedTest:
             return words.same_as_ref(self._ref.name)
         if self._baseline and rules.same_inputs:
             return words.same_as_baseline(self._baseline.key, self.result.key)
-        return no_baseline(baselines_of(self._config).why_absent(self.result.key))
+        nearest = self._baseline.key if self._baseline else None
+        return no_baseline(baselines_of(self._config).why_absent(self.result.key, nearest))
 
     def _replay_if_wanted(self, judged: Judged, changes: InputChanges | None) -> Replay | None:
         mode = self._settings.replay
         if self._baseline is None or judged.rules.saving or mode == "never":
             return None
-        if judged.judgement.comparison.verdict == "changed":
-            return None
-        if not second_opinion.is_wanted(judged.before, judged.now, judged.rules, mode):
+        had_rounds = judged.before is not None
+        if not second_opinion.is_wanted(
+            judged.judgement, judged.rules, mode, had_rounds=had_rounds
+        ):
             return None
         file = file_key(self._item.path, self._config)
         return Replay(stored=judged, file=file, baseline=self._baseline, changes=changes)

@@ -8,11 +8,10 @@ from pytest_raytrain.explain.cause import recovery_parts
 from pytest_raytrain.gate import stalls
 from pytest_raytrain.gate.change import Change
 from pytest_raytrain.gate.comparison import Comparison
-from pytest_raytrain.gate.recovery import RECOVERY
 from pytest_raytrain.gate.stored import compared_rounds
 from pytest_raytrain.model import figures, readings
 from pytest_raytrain.model.figures import counted_rounds, metric_values, rate
-from pytest_raytrain.model.measurement import Measurement
+from pytest_raytrain.model.measurement import RECOVERY, Measurement
 from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.text import number, percent, plural, short_commit, span, told_apart
 

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
-from pytest_raytrain.gate.recovery import GOODPUT, PARTS, RECOVERY
+from pytest_raytrain.model.measurement import GOODPUT, PARTS, RECOVERY
 from pytest_raytrain.model.result import Figures, Result
 from pytest_raytrain.report import explanation, ranking, run
 from pytest_raytrain.text import number, plain_text, plural
@@ -22,7 +22,8 @@ def summary(results: Sequence[Result], gone: Sequence[str], width: int = 100) ->
         text = plain_text(text)
         yield from ((text[at : at + width], colour) for at in range(0, len(text) or 1, width))
     if gone:  # The paths are not wrapped, so that they can be pasted.
-        yield f"{plural(len(gone), 'baseline')} whose test is gone, to delete:", "yellow"
+        count = plural(len(gone), "baseline")
+        yield f"No test was collected for {count}. See `raytrain baselines --prune`:", "yellow"
         yield from ((f"  {path}", None) for path in gone)
 
 

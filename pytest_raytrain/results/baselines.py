@@ -2,15 +2,29 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.model.figures import with_inputs
-from pytest_raytrain.model.measurement import Key, Measurement
+from pytest_raytrain.model.measurement import Key, Measurement, Run
 from pytest_raytrain.results import baseline_file
 from pytest_raytrain.results.files import locked, remove_drafts, write_atomically
 from pytest_raytrain.text import digest, printable, slug
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredBaseline:
+    path: Path
+    key: Key
+    measurement: Measurement
+    is_own: bool
+    """Whether it is of the test's own machine class and cluster, so that its rounds can judge."""
+
+    @property
+    def run(self) -> Run:
+        """The latest run says which code and inputs the baseline stands for."""
+        return self.measurement.runs[-1]
 
 
 @dataclass(frozen=True)
@@ -70,41 +84,57 @@ class Baselines:
         names = set(map(_file_name, tests))
         return _readable(path for path in self.folder.glob("*/*/*.json") if path.name not in names)
 
-    def serving(self, key: Key, other_name: str | None = None) -> Path | None:
-        """Returns this baseline's file, or else the newest one of another machine or cluster.
+    def own(self, key: Key) -> StoredBaseline | None:
+        if (measurement := self.load(key)) is None:
+            return None
+        return StoredBaseline(path=self.path(key), key=key, measurement=measurement, is_own=True)
+
+    def serving(self, key: Key, other_name: str | None = None) -> StoredBaseline | None:
+        """Returns the test's own baseline, or else the newest one of another machine or cluster.
 
         `other_name` is what the test is called on another kind of cluster.
         """
-        path = self.path(key)
-        return path if path.exists() else next(iter(self._same_work(key, other_name)), None)
+        if own := self.own(key):
+            return own
+        others = self._same_work(key, other_name)
+        return replace(others[0], is_own=False) if others else None
 
-    def that_may_serve(self, key: Key, other_name: str | None = None) -> list[Path]:
-        """Returns each file that `serving` could choose, once the test's cluster is known."""
-        paths = self._same_work(key, other_name)
-        return [path for path in paths if self.is_of_machine(path, key)] or paths[:1]
+    def that_may_serve(self, key: Key, other_name: str | None = None) -> list[StoredBaseline]:
+        """Returns each baseline that `serving` could choose, once the test's cluster is known."""
+        baselines = self._same_work(key, other_name)
+        return [baseline for baseline in baselines if baseline.is_own] or baselines[:1]
 
-    def is_of_machine(self, path: Path, key: Key) -> bool:
-        return path.parents[1] == self.path(key).parents[1]
-
-    def _same_work(self, key: Key, other_name: str | None) -> list[Path]:
+    def _same_work(self, key: Key, other_name: str | None) -> list[StoredBaseline]:
         """Returns the test's baselines of this work on any machine and cluster, newest first.
 
         Those of the very same setting lead, since their rows and checks hold here too. A damaged
         file is an error, since the test would otherwise pass as new.
         """
-        order = {
-            path: (baseline.key.setting == key.setting, baseline.measurement.runs[-1].time or "")
+        machine_folder = self.path(key).parents[1]
+        baselines = [
+            StoredBaseline(
+                path=path,
+                key=baseline.key,
+                measurement=baseline.measurement,
+                is_own=path.parents[1] == machine_folder,
+            )
             for name in sorted({_file_name(key.test), _file_name(other_name or key.test)})
             for path in sorted(self.folder.glob(f"*/*/{name}"))
             if (baseline := baseline_file.read(path)) and _work(baseline.key) == _work(key)
-        }
-        return sorted(order, key=lambda path: order[path], reverse=True)
+        ]
+        return sorted(
+            baselines,
+            key=lambda baseline: (baseline.key.setting == key.setting, baseline.run.time or ""),
+            reverse=True,
+        )
 
-    def why_absent(self, key: Key) -> str | None:
-        """Returns a hint for a missing baseline, such as how the test's nearest one differs."""
+    def why_absent(self, key: Key, serving: Key | None = None) -> str | None:
+        """Returns a hint for a missing baseline, such as how the one that serves differs."""
         if self.chosen and not self.folder.is_dir():
             return printable(f"--raytrain-baselines names {self.folder}, which does not exist")
-        others = [baseline.key for _, baseline in self.stored(_file_name(key.test))]
+        others = (
+            [serving] if serving else [other.key for _, other in self.stored(_file_name(key.test))]
+        )
         if not others:
             return None
         nearest = min(others, key=lambda other: list(map(len, _differences(other, key))))

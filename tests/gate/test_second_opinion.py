@@ -10,8 +10,7 @@ from pytest_raytrain.judging.reuse import why_no_baseline
 from pytest_raytrain.model.measurement import Key, Machine, Metric
 from pytest_raytrain.model.result import Against
 from pytest_raytrain.model.rules import Rules
-from pytest_raytrain.results.baselines import Baselines
-from pytest_raytrain.results.lookup import StoredBaseline
+from pytest_raytrain.results.baselines import Baselines, StoredBaseline
 
 METRICS = {"wait_s": Metric(unit="s", better="lower")}
 SAVED = run(1.0).but(distributions="same", versions={"ray": "1"})
@@ -27,6 +26,10 @@ BASELINE = StoredBaseline(
 def unsure(seconds, spread):
     """Rounds that vary so much."""
     return run([seconds * (1 + spread * sign) for sign in (-1, 1) * 3])
+
+
+def is_replayed(saved, now, rules, mode):
+    return is_wanted(judged_of(saved, now, rules).judgement, rules, mode, had_rounds=bool(saved))
 
 
 def decided(saved, now, old, new, **rules):
@@ -55,7 +58,9 @@ def decided(saved, now, old, new, **rules):
 )
 def test_when_it_replays(saved, now, rules, modes):
     sides = saved and measurement(saved), measurement(now)
-    assert [mode for mode in ("auto", "always") if is_wanted(*sides, Rules(**rules), mode)] == modes
+    assert [
+        mode for mode in ("auto", "always") if is_replayed(*sides, Rules(**rules), mode)
+    ] == modes
 
 
 def slow_day(factor):
@@ -106,7 +111,10 @@ def test_what_it_decides(saved, now, old, new, verdict, text):
 )
 def test_the_baselines_inputs_settle_it_without_a_replay(saved, now, verdict):
     sides, rules = (saved and measurement(saved), measurement(now)), Rules(same_inputs=True)
-    assert (result_of(*sides, rules).verdict, is_wanted(*sides, rules, "auto")) == (verdict, False)
+    assert (result_of(*sides, rules).verdict, is_replayed(*sides, rules, "auto")) == (
+        verdict,
+        False,
+    )
 
 
 @pytest.mark.parametrize(
@@ -144,10 +152,11 @@ def test_it_takes_this_machines_baseline_or_else_the_newest_with_the_same_settin
     for one, year in [(key("a"), "2020"), (key("b"), "2022"), (key("c", store="minio"), "2024")]:
         baselines.save(one, measurement(run(1.0).but(time=year)))
     newest = baselines.path(key("b"))
-    assert baselines.serving(key("a")) == baselines.path(key("a"))
-    assert baselines.serving(key("c", object_store="disk", cluster="gpu")) == newest
-    assert baselines.serving(key("c").but(test="t-pinned"), "t") == newest
-    assert baselines.that_may_serve(key("a", cluster="gpu")) == [baselines.path(key("a"))]
+    assert baselines.serving(key("a")).path == baselines.path(key("a"))
+    assert baselines.serving(key("c", object_store="disk", cluster="gpu")).path == newest
+    assert baselines.serving(key("c").but(test="t-pinned"), "t").path == newest
+    (candidate,) = baselines.that_may_serve(key("a", cluster="gpu"))
+    assert candidate.path == baselines.path(key("a"))
     assert baselines.serving(key("a", store="aws")) is None
     baselines.path(key("b")).write_text("")
     with pytest.raises(RaytrainError, match="it is empty"):

@@ -66,6 +66,12 @@ def test_work_that_settles_is_compared_at_the_same_places(disturbed_side):
     assert (result.change, result.failure) == (pytest.approx(0, abs=0.01), None)
 
 
+@pytest.mark.parametrize(("first", "later"), [(6.0, 4.0), (4.0, 6.0)], ids=["warms", "slows"])
+def test_a_comparison_that_stops_early_meets_the_baselines_first_rounds(first, later):
+    before = measurement(run([first] * 5 + [later] * 5))
+    assert result_of(before, measurement(run(first, 5))).change == pytest.approx(0)
+
+
 def test_work_that_sleeps_is_not_sliced_among_busy_neighbours():
     crowded = reading(own=0.3, others=1.7).but(busiest=0.3, waited=0.4)
     rounds = run(1.0, machine=crowded).rounds

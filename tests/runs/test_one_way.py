@@ -9,7 +9,7 @@ from pytest_raytrain.process.confinement import landlock_version
 
 # The controlling run and both sides note each call of these functions in the one log.
 TRACING = """
-import sys
+import atexit, sys
 STEPS = {"judge": "gate/", "explain": "explain/", "read": "results/baseline_file.py"}
 def trace(frame, event, _):
     code = frame.f_code
@@ -17,6 +17,7 @@ def trace(frame, event, _):
         with open(os.environ["LOG"], "a") as log:
             print(code.co_name, file=log)
 sys.setprofile(trace)
+atexit.register(sys.setprofile, None)
 """
 
 

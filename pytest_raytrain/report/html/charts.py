@@ -14,8 +14,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from pytest_raytrain.gate.recovery import PARTS
 from pytest_raytrain.model.figures import all_rounds, counted_rounds, rate
+from pytest_raytrain.model.measurement import PARTS
 from pytest_raytrain.model.result import Result, StageResult
 from pytest_raytrain.report.html.axes import Axis
 from pytest_raytrain.report.ranking import case_name, rate_in_turns
