@@ -59,13 +59,13 @@ def pooled(parts: list[Part]) -> Overall | None:
     low = change - _margin([(part.below, part.launch_margin) for part in parts])
     high = lasting + _margin([(part.above, part.launch_margin) for part in parts])
     tolerance = round(-math.expm1(fmean(part.least_allowed for part in parts)), 9)
-    judged = _RATE.change_of(Estimate(change, low, high, lasting), tolerance, len(parts))
-    assert judged.change is not None
-    assert judged.interval
+    pooled_change = _RATE.change_of(Estimate(change, low, high, lasting), tolerance, len(parts))
+    assert pooled_change.change is not None
+    assert pooled_change.interval
     return Overall(
-        change=judged.change,
-        interval=list(judged.interval),
-        verdict=judged.verdict,
+        change=pooled_change.change,
+        interval=list(pooled_change.interval),
+        verdict=pooled_change.verdict,
         tolerance=tolerance,
         tests=len(parts),
     )

@@ -7,13 +7,14 @@ from test_replay import LAPTOP, SLOWED, save
 
 from pytest_raytrain.process.confinement import landlock_version
 
-# The controlling run and both sides note each call of these functions in the one log.
+# The controlling run and both sides note in one log each time that these functions give a value.
 TRACING = """
 import atexit, sys
 STEPS = {"judge": "gate/", "explain": "explain/", "read": "results/baseline_file.py"}
-def trace(frame, event, _):
+def trace(frame, event, returned):
     code = frame.f_code
-    if event == "call" and f"pytest_raytrain/{STEPS.get(code.co_name)}" in code.co_filename:
+    is_step = event == "return" and returned is not None
+    if is_step and f"pytest_raytrain/{STEPS.get(code.co_name)}" in code.co_filename:
         with open(os.environ["LOG"], "a") as log:
             print(code.co_name, file=log)
 sys.setprofile(trace)
