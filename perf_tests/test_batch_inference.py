@@ -21,7 +21,7 @@ SUITE = Suite(
         {"step": "a100-resnet50", "batch_size": 1024, "actors": [1, 4, 16]},
     ],
 )
-# They end within a file and within a batch, where rows are most easily lost.
+# These rows end within a file and within a batch, where rows are most easily lost.
 CHECKED_ROWS = 300
 
 

@@ -10,7 +10,7 @@ from pytest_raytrain.workloads import IngestCase
 LOADERS = ["s3_parquet", "s3_url_image", "s3_read_images", "s3_tuned"]
 TRANSFORMS = ["random_crop", "large_crop", "small_crop", "center_crop", "scale_up", "scale_down"]
 
-# Six cases a loader, which between them have every value of every axis.
+# Each loader has these six cases, which between them have every value of every axis.
 SMALL: list[dict[str, object]] = [
     {"transform": "random_crop", "batches": 16},
     {"transform": "large_crop", "batch_size": 256, "batches": 1, "pin_memory": True},
@@ -29,8 +29,8 @@ GRID: dict[str, object] = {
 
 
 def streamed(rows: list[dict[str, object]]) -> list[dict[str, object]]:
-    """Each row as a stream, and the first as a cold pass too, which Ray's own benchmark reports."""
-    first = {key: one[0] if isinstance(one, list) else one for key, one in rows[0].items()}
+    """Makes a stream of each row. The first is also a cold pass, as in Ray's own benchmark."""
+    first = {key: axis[0] if isinstance(axis, list) else axis for key, axis in rows[0].items()}
     return [
         {**row, "loader": loader}
         for loader in LOADERS
@@ -51,7 +51,7 @@ SUITE = Suite(
 def image_corpus(
     request: pytest.FixtureRequest, s3_store: S3Store, ray_cluster: Cluster, case: IngestCase
 ) -> ImageCorpus:
-    """The plugin's own, once the case is known to fit."""
+    """Makes the plugin's corpus only once the case is known to fit."""
     case.check_memory(ray_cluster)
     corpus: ImageCorpus = request.getfixturevalue("image_corpus")
     return corpus

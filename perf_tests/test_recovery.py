@@ -7,14 +7,7 @@ from typing import TYPE_CHECKING
 import pytest
 import ray
 
-from pytest_raytrain import (
-    Cluster,
-    S3Store,
-    Suite,
-    Throughput,
-    TrainFaults,
-    cluster_fixture,
-)
+from pytest_raytrain import Cluster, S3Store, Suite, Throughput, TrainFaults, cluster_fixture
 from pytest_raytrain.workloads import RecoveryCase
 
 if TYPE_CHECKING:  # Its import brings torch, which would slow every collection of this folder.
@@ -29,7 +22,7 @@ EVERY: Cases = {"fault": ["kill_data_task", *LASTING[:3], *RESTARTING[:4]]}
 ON_TWO_NODES: list[Cases] = [
     {"nodes": 2, "fault": "s3_errors"},
     {"nodes": 2, "fault": "kill_during_checkpoint", "async_upload": True},
-    # The three ways to go on in the middle of an epoch.
+    # These are the three ways to go on in the middle of an epoch.
     {"nodes": 2, "windows": 1},
     {"nodes": 2, "windows": 1, "ray_resume": True},
     {"nodes": 2, "windows": 1, "loader": "torch"},
@@ -66,9 +59,9 @@ def cluster(request: pytest.FixtureRequest, case: RecoveryCase) -> Cluster:
     )
     if attached and case.spare_workers:
         pytest.skip("only a cluster of our own can be resized")
-    own = (case.fault in OF_NODES or case.nodes == 2) and not attached
-    found: Cluster = request.getfixturevalue("two_nodes" if own else "ray_cluster")
-    return found
+    needs_two_nodes = (case.fault in OF_NODES or case.nodes == 2) and not attached
+    chosen: Cluster = request.getfixturevalue("two_nodes" if needs_two_nodes else "ray_cluster")
+    return chosen
 
 
 @pytest.mark.raytrain_suite(SUITE)
@@ -91,7 +84,7 @@ def test_recovery(
         rows=None if case.data else case.files * case.rows_per_file,
         epochs=case.epochs,
     )
-    least = int(case.fault in RESTARTING)
+    least = 1 if case.fault in RESTARTING else 0
     assert least <= recovery.restarts <= (RESTARTS_A_NODE if case.fault in OF_NODES else least)
     assert not recovery.lost
     assert not recovery.repeated

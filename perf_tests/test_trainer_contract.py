@@ -66,13 +66,13 @@ def test_workers_get_their_rank_config_cpus_and_share_of_the_data(
         train_loop_config={"lr": 0.25},
         datasets={"train": ray.data.range(100), "val": ray.data.range(10)},
     )
-    assert [one["rank"] for one in seen] == [0, 1]
-    assert [one["config"] for one in seen] == [{"lr": 0.25}] * 2
-    assert [one["cpus"] for one in seen] == [1.5, 1.5]
-    assert [one["in"] for one in seen] == [True, True]
+    assert [worker["rank"] for worker in seen] == [0, 1]
+    assert [worker["config"] for worker in seen] == [{"lr": 0.25}] * 2
+    assert [worker["cpus"] for worker in seen] == [1.5, 1.5]
+    assert [worker["in"] for worker in seen] == [True, True]
     assert not in_train_worker()
     for name, rows in (("train", 100), ("val", 10)):
-        assert [len(one[name]) for one in seen] == [rows // 2] * 2
+        assert [len(worker[name]) for worker in seen] == [rows // 2] * 2
         assert sorted(seen[0][name] + seen[1][name]) == list(range(rows))
 
 
@@ -131,7 +131,7 @@ def test_unequal_numbers_of_reports_end_in_an_error(
 def test_a_tune_sweep_overrides_the_config_and_leaves_the_original_alone(
     four_cpus: Cluster, make_trainer: MakeTrainer, tmp_path: Path
 ) -> None:
-    import ray.tune  # Slow, and every run of this folder collects this file.
+    import ray.tune  # Importing it at the top would slow every collection of this folder.
 
     config = {"lr": 0.0, "momentum": 0.9}
     trainers = [make_trainer(lambda config: config, train_loop_config=config) for _ in range(2)]
@@ -170,4 +170,4 @@ def test_an_accelerator_type_is_assigned_when_asked_for_and_only_then(
 ) -> None:
     scaling = ScalingConfig(num_workers=2, use_gpu=True, accelerator_type=accelerator)
     seen = run_on_workers(reserved, scaling_config=scaling)
-    assert [A100 in one for one in seen] == [accelerator is not None] * 2
+    assert [A100 in resources for resources in seen] == [accelerator is not None] * 2

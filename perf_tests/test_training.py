@@ -48,7 +48,7 @@ def image_corpus(
     make_trainer: MakeTrainer,
     case: ImageTrainingCase,
 ) -> ImageCorpus:
-    """The plugin's own, once the case is known to fit."""
+    """Makes the plugin's corpus only once the case is known to fit."""
     case.check_workers(make_trainer)
     corpus: ImageCorpus = request.getfixturevalue("image_corpus")
     return corpus

@@ -39,7 +39,7 @@ class Services:
         config.add_cleanup(self.close_storage)
 
     def pool(self) -> "ClusterPool":
-        """Its workers get the present environment, which the user's fixtures may have changed."""
+        """Returns the pool, with the present environment, which fixtures may have changed."""
         from pytest_raytrain.cluster.pool import ClusterPool
 
         settings = self._settings
@@ -60,11 +60,11 @@ class Services:
         return self._storage
 
     def corpus(self) -> "ImageCorpus":
-        from pytest_raytrain.storage.source_images import Choices
+        from pytest_raytrain.storage.images.source import Choices
 
         if self._corpus is None:
             settings = self._settings
-            choices = Choices(*map(settings.overrides.get, IMAGE_CHOICES))
+            choices = Choices(**{key: settings.overrides.get(key) for key in IMAGE_CHOICES})
             count = corpus_size(settings)
             self._corpus = self.storage().stage_images(settings.images, count, choices)
         return self._corpus
@@ -79,7 +79,7 @@ class Services:
         self._closing_storage.close()
 
     def start_cluster_for(self, item: pytest.Item) -> None:
-        """It comes up while the test's store starts and takes its images."""
+        """Starts the cluster in the background, while the test's store starts and takes images."""
         is_needed = _uses(item, "ray_cluster", "_raytrain_connect")
         if is_needed and not (self._pool or self._settings.address):
             from pytest_raytrain.cluster.shape import local_shape
@@ -88,7 +88,7 @@ class Services:
             self.pool().start_early(local_shape(self._settings.cluster), forks=may_fork(item))
 
     def start_all_for(self, item: pytest.Item) -> None:
-        """A side does this beside the other side. The user's fixtures then run one at a time."""
+        """Starts what a test needs. Both sides do so at once, and then run fixtures in turn."""
         self.start_cluster_for(item)
         if _uses(item, "_raytrain_store") and self._settings.s3 in EMBEDDED:
             self.storage()

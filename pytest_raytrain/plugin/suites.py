@@ -13,7 +13,7 @@ from pytest_raytrain.plugin.options import SETTINGS, Settings
 from pytest_raytrain.text import digest
 from pytest_raytrain.workloads.suite import Suite
 
-# Images in each split: a round of the largest batches at that scale, without repeats.
+# A split has enough images for a round of the scale's largest batches, without repeats.
 _CORPUS_SIZES = {"small": 512, "standard": 4096, "full": 8192}
 IMAGE_CHOICES = ("image_layout", "parquet_image", "parquet_label")
 
@@ -40,7 +40,7 @@ def parametrize(metafunc: pytest.Metafunc, marker: pytest.Mark) -> None:
 
 
 def _hardware(settings: Settings) -> dict[str, Any]:
-    """An attached cluster's GPUs are not known while the tests are collected."""
+    """Returns the keywords of `Suite.cases`. An attached cluster's GPUs are not yet known."""
     gpus = 0
     if settings.cluster in ("gpu", "a100") and not settings.address:
         from pytest_raytrain.cluster.shape import local_shape
@@ -56,22 +56,21 @@ def _refusals(items: Sequence[pytest.Item]) -> list[str]:
 
 
 def suite_setting(item: pytest.Function) -> dict[str, str]:
-    """A suite's part of a baseline's key. Other tests do not see the scale, so it is not theirs."""
+    """Returns a suite's part of a baseline's key. Other tests do not depend on the scale."""
     marker = item.get_closest_marker("raytrain_suite")
     if marker is None:
         return {}
     settings = item.config.stash[SETTINGS]
     suite, case = _suite(marker), item.callspec.params["case"]
-    if not (
-        keys := suite.changed_keys(case, settings.scale, settings.overrides, **_hardware(settings))
-    ):
+    keys = suite.changed_keys(case, settings.scale, settings.overrides, **_hardware(settings))
+    if not keys:
         return {"scale": settings.scale}
     text = " ".join(f"{key}={_shown(getattr(case, key))}" for key in keys)
     return {"scale": settings.scale, "set": text}
 
 
 def name_without_cuda(item: pytest.Item) -> str | None:
-    """Under --gpu a case may have another id, as with pinned memory, and is still the same code."""
+    """Returns the name that a --gpu case has without a GPU, where it runs the same code."""
     marker = item.get_closest_marker("raytrain_suite")
     if marker is None or item.config.stash[SETTINGS].cluster != "gpu":
         return None
@@ -81,7 +80,7 @@ def name_without_cuda(item: pytest.Item) -> str | None:
 
 
 def _shown(value: object) -> str:
-    """Text may be a host or a path. Of a path only the end counts, as a checkout may move."""
+    """Hides text, which may be a host or a path. Only a path's end counts, as checkouts move."""
     plain = isinstance(value, int | float | None)
     return str(value) if plain else digest(PurePath(str(value)).name, 6)
 
@@ -96,7 +95,7 @@ def corpus_size(settings: Settings) -> int:
 def check_overrides(
     config: pytest.Config, items: Sequence[pytest.Item], selected: Sequence[pytest.Item]
 ) -> str | None:
-    """A misspelt key would otherwise measure the default and pass."""
+    """Says what is wrong with --raytrain-set, where a misspelt key would measure the default."""
     if config.stash[SETTINGS].is_side:
         return None  # The comparison has checked them, and this side may lack a newer key.
     # A refused case has no id for -k to match, so it may be the reason why no case is selected.
@@ -110,8 +109,9 @@ def check_overrides(
             known.update(_suite(marker).keys)
     for key in config.stash[SETTINGS].overrides.keys() - known:
         if not known and not config.getoption("raytrain_set"):
-            return None  # From the ini file, for a suite that this run leaves out.
-        close = difflib.get_close_matches(key, known, 1)
-        hint = f"Did you mean {close[0]}?" if close else f"They have: {', '.join(sorted(known))}."
-        return f"--raytrain-set: the collected tests have no setting {key}. {hint * bool(known)}"
+            return None  # The ini file sets it for a suite that this run leaves out.
+        problem = f"--raytrain-set: the collected tests have no setting {key}."
+        if close := difflib.get_close_matches(key, known, n=1):
+            return f"{problem} Did you mean {close[0]}?"
+        return f"{problem} They have: {', '.join(sorted(known))}." if known else problem
     return None

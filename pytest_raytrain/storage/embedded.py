@@ -31,7 +31,8 @@ def start_server(kind: str) -> tuple[S3Store, Service]:
     )
     service = Service(f"The {kind} server")
     # Settings meant for the user's own servers must not reach this one.
-    env = {k: v for k, v in os.environ.items() if not k.startswith(("AWS_", "MINIO_", "MOTO_"))}
+    prefixes = ("AWS_", "MINIO_", "MOTO_")
+    env = {name: value for name, value in os.environ.items() if not name.startswith(prefixes)}
     env |= {"TMPDIR": str(service.folder), "AWS_EC2_METADATA_DISABLED": "true"}
     if kind == "minio":
         command = [str(minio), "server", "--quiet", "--address", f"127.0.0.1:{port}"]
@@ -59,11 +60,13 @@ def _free_port() -> int:
 
 
 def _make_bucket(store: S3Store) -> bool | None:
-    client = cached_client(store, 10, 1)
+    """Returns True once the bucket exists, and None while the server is not ready."""
+    client = cached_client(store, read_timeout_s=10, attempts=1)
     try:
         client.create_bucket(Bucket=store.bucket)
     except BotoCoreError:
         return None
     except ClientError as error:
-        return error.response["Error"]["Code"] == "BucketAlreadyOwnedByYou" or None
+        if error.response["Error"]["Code"] != "BucketAlreadyOwnedByYou":
+            return None
     return True

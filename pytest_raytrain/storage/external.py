@@ -18,6 +18,7 @@ from pytest_raytrain.storage.store import (
     explained,
     list_objects,
     split_uri,
+    write_object,
 )
 
 _THREADS = 16
@@ -25,23 +26,23 @@ _log = logging.getLogger(__name__)
 
 
 def connect(choice: str, storage: str | None) -> S3Store:
-    """`choice` is `aws` or an endpoint's URL."""
+    """Returns a store with a new prefix under `storage`. `choice` is `aws` or an endpoint's URL."""
     if storage is None or not storage.startswith("s3://"):
         raise RaytrainError(
             f"With --raytrain-s3={choice}, say where we may write: "
             "--raytrain-storage=s3://bucket/prefix."
         )
     bucket, parent = split_uri(storage)
-    own = f"raytrain-{time.strftime('%Y%m%d', time.gmtime())}-{uuid.uuid4().hex[:12]}"
+    run_folder = f"raytrain-{time.strftime('%Y%m%d', time.gmtime())}-{uuid.uuid4().hex[:12]}"
     try:
-        store = _configured(choice, bucket, f"{parent}/{own}".lstrip("/"))
+        store = _configured(choice, bucket, f"{parent}/{run_folder}".lstrip("/"))
     except BotoCoreError as error:
         raise RaytrainError(f"Could not find credentials for {choice}: {error}") from None
     return located(store, bucket, parent)
 
 
 def check_through_pyarrow(store: S3Store) -> None:
-    """It has its own way to find credentials. A test that needs only boto3 can do without."""
+    """Warns if pyarrow cannot list the store. That is no error, as a test may need only boto3."""
     try:
         store.filesystem.get_file_info(FileSelector(store.path(), allow_not_found=True))
     except OSError as error:
@@ -55,19 +56,18 @@ def check_through_pyarrow(store: S3Store) -> None:
 
 
 def put(choice: str, storage: str, name: str, data: bytes) -> str:
-    """An object that stays after the run, beside the run's own prefix. Returns its URI."""
+    """Writes an object beside the run's prefix, so that it stays after the run. Returns its URI."""
     store, (bucket, parent) = connect(choice, storage), split_uri(storage)
     key = f"{parent}/{name}".lstrip("/")
-    with explained(store, f"write s3://{bucket}/{key}"):
-        store.client.put_object(Bucket=bucket, Key=key, Body=data)
+    write_object(store, key, data)
     return f"s3://{bucket}/{key}"
 
 
 def located(store: S3Store, bucket: str, prefix: str) -> S3Store:
-    """The store, in that bucket's region: boto3 follows a bucket there, pyarrow must be told."""
-    # One impatient request, so that a dead endpoint or a missing bucket shows now.
+    """Returns the store with that bucket's region, which pyarrow does not find by itself."""
+    # The request is not retried, so that a dead endpoint or a missing bucket shows at once.
     with explained(store, f"list s3://{bucket}/{prefix}"):
-        answer = cached_client(store._renewed(), 10, 1).list_objects_v2(
+        answer = cached_client(store._renewed(), read_timeout_s=10, attempts=1).list_objects_v2(
             Bucket=bucket, Prefix=f"{prefix}/".lstrip("/"), MaxKeys=1
         )
     region = answer["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region")
@@ -89,9 +89,9 @@ def _configured(choice: str, bucket: str, prefix: str) -> S3Store:
     region = session.region_name or "us-east-1"
     if choice == "aws":
         # pyarrow does not read the endpoints that boto3's configuration may name.
-        endpoint = session.client("s3", region_name=region).meta.endpoint_url
-        own = None if endpoint.endswith(".amazonaws.com") and ".vpce." not in endpoint else endpoint
-        return S3Store(kind="aws", endpoint=own, bucket=bucket, prefix=prefix, region=region)
+        url = session.client("s3", region_name=region).meta.endpoint_url
+        endpoint = None if url.endswith(".amazonaws.com") and ".vpce." not in url else url
+        return S3Store(kind="aws", endpoint=endpoint, bucket=bucket, prefix=prefix, region=region)
     keys = credentials.get_frozen_credentials()
     return S3Store(
         kind="url",
@@ -107,9 +107,9 @@ def _configured(choice: str, bucket: str, prefix: str) -> S3Store:
 
 
 def remove_own_prefix(store: S3Store) -> None:
-    """One request an object: servers differ on the checksum that a batch delete needs."""
     _abort_uploads(store)
     keys = list_objects(store, store.bucket, store.prefix)
+    # Each object gets a request, since servers differ on the checksum that a batch delete needs.
     with explained(store, f"remove s3://{store.path()}"), ThreadPoolExecutor(_THREADS) as threads:
         list(
             threads.map(lambda key: store.client.delete_object(Bucket=store.bucket, Key=key), keys)
@@ -117,10 +117,18 @@ def remove_own_prefix(store: S3Store) -> None:
 
 
 def _abort_uploads(store: S3Store) -> None:
-    """Those of killed workers. Their parts are in no listing of objects, but are billed."""
+    """Removes the unfinished uploads of killed workers, which no listing shows but are billed."""
     try:
-        for key, upload in _open_uploads(store):
-            store.client.abort_multipart_upload(Bucket=store.bucket, Key=key, UploadId=upload)
+        paginator = store.client.get_paginator("list_multipart_uploads")
+        pages = list(paginator.paginate(Bucket=store.bucket, Prefix=store.key()))
+        if "minio" in pages[0]["ResponseMetadata"]["HTTPHeaders"].get("server", "").lower():
+            # MinIO takes a prefix for a whole key, and finds nothing.
+            pages = list(paginator.paginate(Bucket=store.bucket))
+        for upload in (upload for page in pages for upload in page.get("Uploads", ())):
+            if upload["Key"].startswith(store.key()):
+                store.client.abort_multipart_upload(
+                    Bucket=store.bucket, Key=upload["Key"], UploadId=upload["UploadId"]
+                )
     except (BotoCoreError, ClientError) as error:
         _log.warning(
             "Could not remove unfinished uploads under s3://%s: %s. Allow "
@@ -129,13 +137,3 @@ def _abort_uploads(store: S3Store) -> None:
             store.path(),
             error,
         )
-
-
-def _open_uploads(store: S3Store) -> list[tuple[str, str]]:
-    pages = store.client.get_paginator("list_multipart_uploads")
-    found = list(pages.paginate(Bucket=store.bucket, Prefix=store.key()))
-    if "minio" in found[0]["ResponseMetadata"]["HTTPHeaders"].get("server", "").lower():
-        # It takes a prefix for a whole key, and finds nothing.
-        found = list(pages.paginate(Bucket=store.bucket))
-    uploads = [(one["Key"], one["UploadId"]) for page in found for one in page.get("Uploads", ())]
-    return [(key, upload) for key, upload in uploads if key.startswith(store.key())]

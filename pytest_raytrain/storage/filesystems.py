@@ -21,17 +21,17 @@ class PrefixFileSystem(fs.S3FileSystem):  # type: ignore[misc]
         wanted = "when_required" if "endpoint_override" in options else None
         with environment({_CHECKSUMS: os.environ.get(_CHECKSUMS, wanted)}):
             super().__init__(**options)
-        self._arguments = put_marker, options
+        self._put_marker, self._options = put_marker, options
 
     def create_dir(self, path: str, *, recursive: bool = True) -> None:
-        self._arguments[0](path)
+        self._put_marker(path)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), self._arguments
+        return type(self), (self._put_marker, self._options)
 
 
 def through_python(filesystem: fs.FileSystem) -> fs.FileSystem:
-    """pyarrow's own copying, which uploads a checkpoint, would pass over a method in Python."""
+    """Wraps a filesystem so that pyarrow's `copy_files` calls its Python methods too."""
     return fs.PyFileSystem(_Forwarding(filesystem))
 
 

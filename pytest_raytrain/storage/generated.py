@@ -14,7 +14,7 @@ from PIL import Image
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.machine import cpu_limit
 
-# In the cache's name. Changing the images also changes what stored baselines measured.
+# The cache is named by this. Changing the images also changes what stored baselines measured.
 _VERSION = 1
 _CLASSES = 10
 _SIZES = [(500, 375)] * 5 + [(500, 333), (500, 400), (375, 500)]
@@ -22,10 +22,10 @@ _QUALITY = 92
 
 
 def generate_image(split: str, index: int) -> bytes:
-    """Detail at every scale, as a photograph has. Plain noise is too large, and too slow."""
+    """Returns a JPEG with detail at every scale, as a photograph has. Plain noise is too large."""
     random = np.random.default_rng([_VERSION, *split.encode(), index])
     width, height = _SIZES[random.integers(len(_SIZES))]
-    # A tint for each class, so that a model can learn them.
+    # Each class has a tint, so that a model can learn them.
     tint = np.random.default_rng(index % _CLASSES).uniform(80, 176, 3)
     pixels = np.zeros((height, width, 3), np.float32) + tint.astype(np.float32)
     for scale, strength in ((64, 110), (16, 60), (4, 45)):
@@ -40,7 +40,7 @@ def generate_image(split: str, index: int) -> bytes:
 
 
 def generated_images(count: int) -> Path:
-    """A cached folder of `count` images for training, and a quarter as many in each other split."""
+    """Returns a cached folder with `count` images in `train`, and a quarter in each other split."""
     cache = platformdirs.user_cache_path("pytest-raytrain")
     folder = cache / f"images-v{_VERSION}-{count}"
     sizes = {"train": count, "val": max(1, count // 4), "test": max(1, count // 4)}

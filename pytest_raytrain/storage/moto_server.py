@@ -19,7 +19,7 @@ from werkzeug.http import parse_range_header
 from werkzeug.serving import WSGIRequestHandler, make_server
 from werkzeug.test import run_wsgi_app
 
-_OF_ONE_ANSWER = ("content-length", "date", "server", "x-amz-checksum", "x-amzn-requestid")
+_PER_RESPONSE_HEADERS = ("content-length", "date", "server", "x-amz-checksum", "x-amzn-requestid")
 
 
 class _Copy(NamedTuple):
@@ -39,10 +39,10 @@ class _Copies:
     def open(self, path: str) -> tuple[_Copy, BinaryIO] | None:
         with self._lock:
             copy = self._copies.get(path)
-            return copy and (copy, copy.file.open("rb"))
+            return (copy, copy.file.open("rb")) if copy else None
 
     def keep(self, path: str, copy: _Copy, writes_ended_before: int) -> None:
-        """A copy is dropped if any write was under way while it was made."""
+        """Keeps a copy, unless any write was under way while it was made."""
         with self._lock:
             if self._writes_begun == writes_ended_before and path not in self._copies:
                 self._copies[path] = copy
@@ -85,14 +85,14 @@ class _Handler(WSGIRequestHandler):
         return "?" not in self.path and "Authorization" in self.headers and not has_condition
 
     def _send_copy(self, path: str) -> bool:
-        """It returns False, and has sent nothing, where the answer is moto's to give."""
-        found = self.copies.open(path)
-        if found is None and self.command == "GET":
+        """Answers from the copy. Returns False, and sends nothing, where moto has to answer."""
+        opened = self.copies.open(path)
+        if opened is None and self.command == "GET":
             self._make_copy(path)
-            found = self.copies.open(path)
-        if found is None:
+            opened = self.copies.open(path)
+        if opened is None:
             return False
-        copy, file = found
+        copy, file = opened
         with file:
             wanted = parse_range_header(self.headers.get("Range"))
             part = wanted and wanted.range_for_length(copy.size)
@@ -115,16 +115,20 @@ class _Handler(WSGIRequestHandler):
         body, status, headers = run_wsgi_app(self.server.app, request, buffered=True)
         if status.startswith("200"):
             with tempfile.NamedTemporaryFile(delete=False) as file:
-                size = sum(map(file.write, body))
+                file.writelines(body)
+                size = file.tell()
             kept = [
-                header for header in headers if not header[0].lower().startswith(_OF_ONE_ANSWER)
+                (name, value)
+                for name, value in headers
+                if not name.lower().startswith(_PER_RESPONSE_HEADERS)
             ]
             self.copies.keep(path, _Copy(Path(file.name), size, kept), writes_ended)
 
 
 if __name__ == "__main__":
     logging.getLogger("werkzeug").setLevel(logging.ERROR)  # A line for each request costs CPU.
-    # S3 alone: moto's dispatcher would import its other services, and want their dependencies.
+    # moto's usual app would import its other services too, and want their dependencies.
     app = create_backend_app("s3")
-    server = make_server("127.0.0.1", int(sys.argv[1]), app, True, request_handler=_Handler)
+    port = int(sys.argv[1])
+    server = make_server("127.0.0.1", port, app, threaded=True, request_handler=_Handler)
     server.serve_forever()

@@ -1,88 +1,86 @@
-"""A folder and an S3 prefix, read in the same way."""
+"""A user's files, which are listed and read in the same way on a disk and in S3."""
 
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Protocol
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from pyarrow import fs
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.storage.store import S3Store, list_objects, read_object
+from pytest_raytrain.storage.external import located
+from pytest_raytrain.storage.store import S3Store, list_objects, read_object, split_uri
 
 
 class UnreadableError(RaytrainError):
-    """One file is missing, closed to us or damaged. A store that fails is another matter."""
-
-
-class Place(Protocol):
-    def names(self) -> list[str]:
-        """Every file's path below here, with `/` between its parts."""
-
-    def read(self, name: str) -> bytes: ...
-
-    def open(self, name: str) -> Any:
-        """A seekable file."""
-
-    def describe(self, name: str = "") -> str: ...
+    """One file is missing, closed to us or damaged. A store that fails raises RaytrainError."""
 
 
 @dataclass(frozen=True)
-class Folder:
-    path: Path
+class Place:
+    root: str
+    """The path of a folder or a single file. In a store, it begins with the bucket."""
+    store: S3Store | None = None
+    """The store that holds the files, or None for a disk."""
+
+    @classmethod
+    def parse(cls, location: str, store: S3Store) -> "Place":
+        """Takes a local path, or an s3:// URI that the store's credentials can read."""
+        if not location.startswith("s3://"):
+            return cls(str(Path(location).expanduser().absolute()))
+        bucket, prefix = split_uri(location)
+        return cls(f"{bucket}/{prefix}".rstrip("/"), located(store, bucket, prefix))
+
+    @property
+    def filesystem(self) -> fs.FileSystem:
+        return self.store.filesystem if self.store else fs.LocalFileSystem()
 
     def names(self) -> list[str]:
-        return [""] if self.path.is_file() else list(self._walk(self.path, frozenset()))
+        """Returns every file's path below the root. A root that is a file has the empty name."""
+        if self.store is None:
+            return [""] if Path(self.root).is_file() else list(_walk(Path(self.root), frozenset()))
+        bucket, prefix = split_uri(self.root)
+        keys = list_objects(self.store, bucket, prefix)
+        if not keys and PurePosixPath(prefix).suffix:
+            return [""]
+        start = len(prefix) + 1 if prefix else 0
+        return [key[start:] for key in keys if not key.endswith("/")]
 
-    def _walk(self, folder: Path, parents: frozenset[Path]) -> Iterator[str]:
-        # Subsets of a data set are often made of links, so follow them, but not in circles.
-        if (real := folder.resolve()) in parents:
-            return
-        try:
-            entries = list(os.scandir(folder))
-        except OSError as error:
-            raise RaytrainError(f"Could not list {folder}: {error.strerror}.") from None
-        for entry in entries:
-            if not entry.is_dir():
-                yield entry.name
-            elif not entry.name.startswith(".") and entry.name != "lost+found":
-                below = self._walk(Path(entry.path), parents | {real})
-                yield from (f"{entry.name}/{name}" for name in below)
+    def path(self, name: str = "") -> str:
+        return f"{self.root}/{name}" if name else self.root
+
+    def describe(self, name: str = "") -> str:
+        return f"s3://{self.path(name)}" if self.store else self.path(name)
 
     def read(self, name: str) -> bytes:
+        if self.store:
+            return read_object(self.store, *self.path(name).split("/", 1))
         with self.open(name) as file:
             return bytes(file.read())
 
     def open(self, name: str) -> Any:
+        """Returns a seekable binary file."""
+        if self.store:
+            return self.filesystem.open_input_file(self.path(name))
         try:
-            return (self.path / name).open("rb")
+            # pyarrow cannot open a file whose name is not UTF-8.
+            return Path(self.path(name)).open("rb")
         except OSError as error:
-            raise UnreadableError(f"Could not read {self.path / name}: {error.strerror}.") from None
-
-    def describe(self, name: str = "") -> str:
-        return str(self.path / name)
+            raise UnreadableError(f"Could not read {self.path(name)}: {error.strerror}.") from None
 
 
-@dataclass(frozen=True)
-class Prefix:
-    store: S3Store
-    bucket: str
-    prefix: str
-
-    def names(self) -> list[str]:
-        keys = list_objects(self.store, self.bucket, self.prefix)
-        if not keys and self.prefix.endswith(".parquet"):
-            return [""]
-        start = len(self.prefix) + 1 if self.prefix else 0
-        return [key[start:] for key in keys if not key.endswith("/")]
-
-    def read(self, name: str) -> bytes:
-        return read_object(self.store, self.bucket, self._key(name))
-
-    def open(self, name: str) -> Any:
-        return self.store.filesystem.open_input_file(f"{self.bucket}/{self._key(name)}")
-
-    def describe(self, name: str = "") -> str:
-        return f"s3://{self.bucket}/{self._key(name)}"
-
-    def _key(self, name: str) -> str:
-        return "/".join(filter(None, (self.prefix, name)))
+def _walk(folder: Path, parents: frozenset[Path]) -> Iterator[str]:
+    # Subsets of a data set are often made of links, so follow them, but not in circles.
+    if (real := folder.resolve()) in parents:
+        return
+    try:
+        entries = list(os.scandir(folder))
+    except OSError as error:
+        raise RaytrainError(f"Could not list {folder}: {error.strerror}.") from None
+    for entry in entries:
+        if not entry.is_dir():
+            yield entry.name
+        elif not entry.name.startswith(".") and entry.name != "lost+found":
+            below = _walk(Path(entry.path), parents | {real})
+            yield from (f"{entry.name}/{name}" for name in below)

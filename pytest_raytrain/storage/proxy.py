@@ -12,12 +12,12 @@ from yarl import URL
 
 from pytest_raytrain.storage.store import S3Store
 
-# As AWS's own: the status, the code and the message.
+# Each error has the status, the code and the message that AWS gives.
 _ANSWERS = {
     "throttle": (503, "SlowDown", "Please reduce your request rate."),
     "internal": (500, "InternalError", "We encountered an internal error. Please try again."),
 }
-_OF_ONE_CONNECTION = {"connection", "keep-alive", "transfer-encoding", "expect"}
+_HOP_BY_HOP = {"connection", "keep-alive", "transfer-encoding", "expect"}
 
 
 class StoreProxy:
@@ -25,7 +25,7 @@ class StoreProxy:
         self.store = store
         """The same bucket, reached through the proxy."""
         self.choose: Callable[[], str | None] | None = None
-        """Asked for each request: `throttle`, `internal`, `cut`, or None to let it through."""
+        """A function that gives each request `throttle`, `internal`, `cut`, or None to pass."""
         self._upstream = store.endpoint
         self._client: aiohttp.ClientSession
 
@@ -100,7 +100,7 @@ def proxy_for(store: S3Store) -> Iterator[StoreProxy]:
 
 
 def _passed_on(message: web.BaseRequest | aiohttp.ClientResponse) -> list[tuple[str, str]]:
-    return [pair for pair in message.headers.items() if pair[0].lower() not in _OF_ONE_CONNECTION]
+    return [pair for pair in message.headers.items() if pair[0].lower() not in _HOP_BY_HOP]
 
 
 def _hang_up(request: web.BaseRequest) -> web.StreamResponse:

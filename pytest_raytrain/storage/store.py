@@ -26,21 +26,21 @@ _ATTEMPTS = 3
 
 @dataclass(frozen=True, kw_only=True)
 class S3Store:
-    """Write under `bucket` and `prefix`: that much is this run's own, and is removed after it."""
+    """Write under `bucket` and `prefix`, which belong to this run and are removed after it."""
 
     kind: str
-    """`moto`, `minio`, `aws` or `url`."""
+    """The kind of store, which is `moto`, `minio`, `aws` or `url`."""
     endpoint: str | None
-    """None for AWS's own."""
+    """The server's URL, or None for AWS itself."""
     bucket: str
     prefix: str
     region: str
     access_key: str | None = field(default=None, repr=False)
     secret_key: str | None = field(default=None, repr=False)
     session_token: str | None = field(default=None, repr=False)
-    """On AWS these are None, and each process finds its own credentials."""
+    """On AWS the keys and the token are None, and each process finds its own credentials."""
     _credentials: Credentials | None = field(default=None, repr=False, compare=False)
-    """What renews those keys before they expire. Only the driver has it."""
+    """The source that renews the keys before they expire. Only the driver has it."""
 
     def __getstate__(self) -> dict[str, Any]:
         return dict(vars(self._renewed()))
@@ -61,15 +61,11 @@ class S3Store:
     @property
     def client(self) -> "S3Client":
         """A boto3 client, made once in each process."""
-        return cached_client(self._renewed(), _READ_TIMEOUT_S, _ATTEMPTS)
+        return cached_client(self._renewed(), read_timeout_s=_READ_TIMEOUT_S, attempts=_ATTEMPTS)
 
     @property
     def filesystem(self) -> fs.S3FileSystem:
         """A pyarrow filesystem, for Ray Data's `filesystem=`."""
-        endpoint: dict[str, Any] = {}
-        if self.endpoint:
-            parts = urlsplit(self.endpoint)
-            endpoint = {"endpoint_override": parts.netloc, "scheme": parts.scheme}
         keys = self._renewed()
         options = {
             "access_key": keys.access_key,
@@ -78,8 +74,10 @@ class S3Store:
             "region": self.region,
             "connect_timeout": _CONNECT_TIMEOUT_S,
             "request_timeout": _READ_TIMEOUT_S,
-            **endpoint,
         }
+        if self.endpoint:
+            url = urlsplit(self.endpoint)
+            options |= {"endpoint_override": url.netloc, "scheme": url.scheme}
         if self._embedded:
             return fs.S3FileSystem(**options)
         return PrefixFileSystem(self._put_marker, options)
@@ -95,17 +93,17 @@ class S3Store:
         return self.kind in ("moto", "minio")
 
     def key(self, name: str = "") -> str:
-        """An object's key under our prefix, for `client`."""
+        """Returns an object's key under the run's prefix, for `client`."""
         return f"{self.prefix}/{name}"
 
     def path(self, name: str = "") -> str:
-        """The same with the bucket in front, for `filesystem`."""
+        """Returns an object's bucket and key as one path, for `filesystem`."""
         return f"{self.bucket}/{self.key(name)}"
 
 
 @functools.lru_cache(maxsize=8)
 def cached_client(store: S3Store, read_timeout_s: float, attempts: int) -> "S3Client":
-    is_another_make = store.endpoint and not store._embedded
+    is_third_party = store.endpoint and not store._embedded
     config = Config(
         connect_timeout=_CONNECT_TIMEOUT_S,
         read_timeout=read_timeout_s,
@@ -115,7 +113,7 @@ def cached_client(store: S3Store, read_timeout_s: float, attempts: int) -> "S3Cl
         defaults_mode="legacy",  # type: ignore[arg-type]
         s3={"addressing_style": "path"} if store.endpoint else None,
         # Not every S3 server takes the checksums that AWS's own does.
-        request_checksum_calculation="when_required" if is_another_make else None,
+        request_checksum_calculation="when_required" if is_third_party else None,
         proxies={} if store._embedded else None,
     )
     return boto3.Session().client(
@@ -130,11 +128,11 @@ def cached_client(store: S3Store, read_timeout_s: float, attempts: int) -> "S3Cl
 
 
 def list_objects(store: S3Store, bucket: str, prefix: str) -> dict[str, int]:
-    """The size of every object under a folder, by key. Not `train_old/` when asked for `train`."""
+    """Returns the size of every object by key. The prefix `train` does not match `train_old/`."""
     folder = prefix.rstrip("/") + "/" if prefix.strip("/") else ""
     with explained(store, f"list s3://{bucket}/{folder}"):
         pages = store.client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=folder)
-        return {one["Key"]: one["Size"] for page in pages for one in page.get("Contents", ())}
+        return {entry["Key"]: entry["Size"] for page in pages for entry in page.get("Contents", ())}
 
 
 def read_object(store: S3Store, bucket: str, key: str) -> bytes:
@@ -142,14 +140,20 @@ def read_object(store: S3Store, bucket: str, key: str) -> bytes:
         return store.client.get_object(Bucket=bucket, Key=key)["Body"].read()
 
 
+def write_object(store: S3Store, key: str, data: bytes) -> None:
+    with explained(store, f"write s3://{store.bucket}/{key}"):
+        store.client.put_object(Bucket=store.bucket, Key=key, Body=data)
+
+
 def split_uri(uri: str) -> tuple[str, str]:
-    """Not with a URL parser: `#`, `?` and `%` are ordinary characters in a key."""
+    # A URL parser would not do, since `#`, `?` and `%` are ordinary characters in a key.
     bucket, _, prefix = uri.removeprefix("s3://").partition("/")
     return bucket, prefix.strip("/")
 
 
 @contextmanager
 def explained(store: S3Store, action: str) -> Iterator[None]:
+    """Turns an error of boto3 into one that names the action and the store."""
     where = f"Could not {action} at {store.endpoint or 'AWS'}"
     try:
         yield

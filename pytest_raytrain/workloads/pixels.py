@@ -16,7 +16,7 @@ from pytest_raytrain.workloads.transforms import MEAN, STD, geometry
 
 
 def decode_image(data: bytes) -> torch.Tensor:
-    """RGB, 3×H×W, with the pixels that Pillow gives."""
+    """Returns an RGB tensor of 3×H×W, with the same pixels as Pillow gives."""
     if not isinstance(data, bytes):
         raise RaytrainError(f"The image column must hold encoded bytes, not {data!r:.60}.")
     return torch.from_numpy(_rgb(data)).permute(2, 0, 1)
@@ -33,7 +33,7 @@ def _rgb(data: bytes) -> np.ndarray:
 
 @functools.cache
 def pixel_transform(name: str) -> Callable[[torch.Tensor], torch.Tensor]:
-    """The crops and flips of `image_transform`. Version 2 resizes uint8 without converting it."""
+    """Returns the crops and flips of `image_transform`, from v2, which resizes uint8 as it is."""
     from torchvision.transforms import v2
 
     composed: Callable[[torch.Tensor], torch.Tensor] = v2.Compose(geometry(name, v2))
@@ -41,7 +41,7 @@ def pixel_transform(name: str) -> Callable[[torch.Tensor], torch.Tensor]:
 
 
 def normalise_images(batch: Mapping[str, Any]) -> dict[str, Any]:
-    """The batch with its uint8 images as normalised float32, on the device where they are."""
+    """Returns the batch with its uint8 images as normalised float32, on the same device."""
     return {
         name: _normalised(column) if _holds_pixels(column) else column
         for name, column in batch.items()

@@ -1,6 +1,7 @@
 """The recommendation task: TorchRec's DLRM-DCN. This module imports without TorchRec."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import ray.data
@@ -12,8 +13,9 @@ from torch import nn
 from pytest_raytrain.cluster.gpus import ask_gpu_node
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.storage.store import S3Store
-from pytest_raytrain.workloads import criteo, tables
-from pytest_raytrain.workloads.criteo import CARDINALITIES, DENSE, SPARSE
+from pytest_raytrain.workloads import tables
+from pytest_raytrain.workloads.tabular import criteo
+from pytest_raytrain.workloads.tabular.criteo import CARDINALITIES, DENSE, SPARSE
 from pytest_raytrain.workloads.training.task import Batch, Task
 
 _LEARNING_RATE = 0.005
@@ -37,25 +39,21 @@ class Recsys(Task):
         """The last file validates. The layers' widths are in proportion to `embedding_size`."""
         if reason := self.unavailable():
             raise RaytrainError(reason)
-        found = (
-            tables.existing(store, data, files, criteo.COLUMNS)
-            if data
-            else tables.generated(store, "criteo", files, rows_per_file, criteo.table)
-        )
-        parts = (
-            {"train": slice(-1), "val": slice(-1, None)} if found.paths[1:] else {"train": slice(1)}
-        )
-        self._tables = {
-            split: tables.Tables(found.paths[part], found.rows[part], found.store)
-            for split, part in parts.items()
-        }
+        if data:
+            whole = tables.existing(store, data, files, criteo.COLUMNS)
+        else:
+            whole = tables.generated(store, "criteo", criteo.table, files=files, rows=rows_per_file)
+        self._tables = {"train": whole}
+        if len(whole.paths) > 1:
+            self._tables["train"] = replace(whole, paths=whole.paths[:-1], rows=whole.rows[:-1])
+            self._tables["val"] = replace(whole, paths=whole.paths[-1:], rows=whole.rows[-1:])
         self._vocabularies = criteo.vocabularies_of(self._tables["train"])
         self._counts = [min(count, max_cardinality or count) for count in CARDINALITIES]
         self._width = embedding_size
 
     @staticmethod
     def unavailable() -> str | None:
-        """Why TorchRec cannot be used and how to get it, or None.
+        """Says why TorchRec cannot be used and how to get it. Returns None if it can.
 
         On a cluster with GPUs it asks one of those nodes, since the driver's may have none.
         """
@@ -64,7 +62,7 @@ class Recsys(Task):
         return _why_no_torchrec()
 
     def rows(self) -> dict[str, int]:
-        return {split: sum(found.rows) for split, found in self._tables.items()}
+        return {split: sum(files.rows) for split, files in self._tables.items()}
 
     def dataset(self, split: str) -> ray.data.Dataset:
         return criteo.dataset(self._tables[split], self._vocabularies)
@@ -87,8 +85,8 @@ class Recsys(Task):
             )
             for name, count in zip(SPARSE, self._counts, strict=True)
         ]
-        made: nn.Module = DLRM_DCN(
-            # Only its own shards are ever allocated on a rank.
+        model: nn.Module = DLRM_DCN(
+            # The meta device allocates nothing, so a rank never holds more than its shards.
             EmbeddingBagCollection(configs, device=torch.device("meta")),
             dense_in_features=len(DENSE),
             dense_arch_layer_sizes=[4 * width, 2 * width, width],
@@ -97,7 +95,7 @@ class Recsys(Task):
             dcn_low_rank_dim=4 * width,
             dense_device=device,
         )
-        return made
+        return model
 
     def distribute(self, model: nn.Module, device: torch.device) -> nn.Module:
         from torchrec.distributed import DistributedModelParallel
@@ -130,14 +128,14 @@ class Recsys(Task):
         return nn.functional.binary_cross_entropy_with_logits(logits.squeeze(1), batch["label"])
 
     def optimisers(self, model: nn.Module) -> Sequence[torch.optim.Optimizer]:
-        """For the dense layers. The embeddings are updated during the backward pass."""
+        """Returns the dense layers' optimiser. The backward pass updates the embeddings."""
         from torchrec.optim.optimizers import in_backward_optimizer_filter
 
         dense = [weight for _, weight in in_backward_optimizer_filter(model.named_parameters())]
         return [torch.optim.Adagrad(dense, lr=_LEARNING_RATE)]
 
     def weights(self, model: nn.Module) -> dict[str, torch.Tensor]:
-        """With the state of the embeddings' own optimiser."""
+        """Returns this rank's weights, and the state of the embeddings' own optimiser."""
         sharded: Any = model
         fused = sharded.fused_optimizer.state_dict()["state"]
         tensors = dict(model.state_dict()) | {
@@ -166,11 +164,11 @@ def _why_no_torchrec() -> str | None:
 def topology(device: torch.device) -> dict[str, Any]:
     """By itself the planner takes all ranks to share one host, and every GPU to have 32 GiB."""
     context = ray.train.get_context()
-    found = {"world_size": context.get_world_size(), "compute_device": device.type}
+    arguments = {"world_size": context.get_world_size(), "compute_device": device.type}
     if device.type == "cuda":
-        found["local_world_size"] = context.get_local_world_size()
-        found["hbm_cap"] = torch.cuda.get_device_properties(device).total_memory
-    return found
+        arguments["local_world_size"] = context.get_local_world_size()
+        arguments["hbm_cap"] = torch.cuda.get_device_properties(device).total_memory
+    return arguments
 
 
 def _local_parts(tensor: Any) -> list[torch.Tensor]:

@@ -1,4 +1,4 @@
-"""What makes a bundled case steady within seconds."""
+"""Settings of Ray Data under which a bundled case reaches a steady rate within seconds."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +13,7 @@ _owned: list[object] = []
 
 
 def in_small_blocks(plan: Callable[[], ray.data.Dataset], block_bytes: int) -> ray.data.Dataset:
-    """A round must hold several blocks, and one of Ray's own size takes a core seconds to fill."""
+    """Plans a dataset with small blocks. A core takes seconds to fill one of Ray's usual size."""
     parquet = {
         "RAY_DATA_PARQUET_BIN_PACKING_BYTES": str(min(block_bytes, _READ_TASK_BYTES)),
         # By default eight actors read the footers, and starting them takes seconds.
@@ -27,13 +27,13 @@ def in_small_blocks(plan: Callable[[], ray.data.Dataset], block_bytes: int) -> r
 
 
 def limit_read_ahead(dataset: ray.data.Dataset, most_bytes: int) -> None:
-    """Or reading takes CPU from the first rounds, ends early, and leaves the last ones more."""
+    """Without a limit, reading takes CPU from the first rounds, and none from the last ones."""
     limits = ray.data.ExecutionResources.for_limits(object_store_memory=most_bytes)
     dataset.context.execution_options.resource_limits = limits
 
 
-def start_workers(cores: int, spare: int, imports: Callable[[], object]) -> None:
-    """All at once. A pipeline would start them one by one, and some in the middle of a round."""
+def start_workers(imports: Callable[[], object], *, cores: int, spare: int) -> None:
+    """Starts Ray's workers all at once. A pipeline would start some in the middle of a round."""
     count = cores + spare
     task: Any = ray.remote(num_cpus=cores * 1000 // count / 1000)(_start)
     started = [task.remote(imports) for _ in range(count)]

@@ -12,7 +12,7 @@ from pytest_raytrain.errors import RaytrainError
 Case = TypeVar("Case")
 Table = Sequence[Mapping[str, Any]]
 Measure = Literal["pass", "stream"]
-# A field's metadata, if its value chooses among a suite's cases and is no part of a baseline's key.
+# A field with this metadata chooses among a suite's cases, and is no part of a baseline's key.
 SELECTS = {"raytrain": "selects"}
 
 
@@ -39,25 +39,26 @@ class Suite(Generic[Case]):
         self._tables = {"small": small, "standard": standard or small}
         self._tables["full"] = full or self._tables["standard"]
         self._without_cuda = dict(without_cuda or {})
-        self.keys = [field.name for field in dataclasses.fields(case)]
-        self._selecting = {one.name for one in dataclasses.fields(case) if one.metadata == SELECTS}
+        fields = dataclasses.fields(case)
+        self.keys = [field.name for field in fields]
+        self._selecting = {field.name for field in fields if field.metadata == SELECTS}
 
     def changed_keys(
         self, case: Case, scale: str, given: Mapping[str, str], *, cuda: bool, gpus: int = 0
     ) -> list[str]:
-        """The overrides that make this another case than any that the scale has anyway."""
+        """Returns the keys of the overrides, unless the scale has this case without them too."""
         selecting = {key: value for key, value in given.items() if key in self._selecting}
         keys = sorted((given.keys() & self.keys) - self._selecting)
-        return (
-            keys if keys and case not in self.cases(scale, selecting, cuda=cuda, gpus=gpus) else []
-        )
+        if keys and case in self.cases(scale, selecting, cuda=cuda, gpus=gpus):
+            return []
+        return keys
 
     def without_cuda(self, case: Case) -> Case:
-        """The same case as it is in a run without a GPU."""
+        """Returns the case as it would be in a run without a GPU."""
         return dataclasses.replace(case, **self._without_cuda)  # type: ignore[type-var]
 
     def parse(self, overrides: Mapping[str, str]) -> dict[str, list[Any]]:
-        """The overrides that are this suite's, as values of each field's type."""
+        """Returns the overrides that belong to this suite, as values of each field's type."""
         types = get_type_hints(self._case)
         parsed = {}
         for key in [key for key in self.keys if key in overrides]:
@@ -75,9 +76,10 @@ class Suite(Generic[Case]):
         fixed = ({} if cuda else self._without_cuda) | self.parse(overrides)
         cases: list[Case] = []
         for row in self._tables[scale]:
-            axes = {k: v if isinstance(v, list) else [v] for k, v in {**row, **fixed}.items()}
-            for values in itertools.product(*axes.values()):
-                fields = dict(zip(axes, values, strict=True))
+            settings = {**row, **fixed}
+            axes = [value if isinstance(value, list) else [value] for value in settings.values()]
+            for values in itertools.product(*axes):
+                fields = dict(zip(settings, values, strict=True))
                 if gpus and (defaults := getattr(self._case, "defaults_on", None)):
                     fields = defaults(gpus, fields) | fields
                 case = self._case(**fields)

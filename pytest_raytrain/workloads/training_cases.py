@@ -1,4 +1,4 @@
-"""The cases of the training suites. Light to import: every run of perf_tests collects them."""
+"""The cases of the training suites."""
 
 import dataclasses
 import math
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from pytest_raytrain.storage.corpus import ImageCorpus
     from pytest_raytrain.storage.store import S3Store
     from pytest_raytrain.train.trainers import MakeTrainer
-    from pytest_raytrain.workloads.training.task import Task
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,25 +29,26 @@ class ImageTrainingCase(LoopCase):
     """A stream joins the epochs into one pass, and cuts that into as many rounds."""
 
     def __str__(self) -> str:
-        return self._id(self.source, *["stream"] * (self.measure == "stream"))
+        if self.measure == "stream":
+            return self._id(self.source, "stream")
+        return self._id(self.source)
 
     def prepare(self, corpus: "ImageCorpus", make_trainer: "MakeTrainer") -> Callable[[], Any]:
-        """For `throughput.fit`."""
-        from pytest_raytrain.workloads.classification import ImageClassification
+        """Returns the function for `throughput.fit`."""
+        from pytest_raytrain.workloads.images.classification import ImageClassification
 
         self.check_workers(make_trainer)
-        task = partial(ImageClassification, corpus, self.architecture, self.source)
-        if self.measure == "pass":
-            return self._maker(task(self.rows, self.val_rows), corpus.store, make_trainer)
-        step_rows = self.workers * self.batch_size
-        # Ray's shuffle buffer lets rows out in bursts of up to twice its size. A round needs two.
-        steps = math.ceil(max(self.rows, 4 * self.shuffle_buffer * self.workers) / step_rows)
-        return self._maker(
-            task(self._rows_of_one_pass(steps), self.val_rows),
-            corpus.store,
-            make_trainer,
-            round_steps=steps,
-            block_bytes=self.batch_size * IMAGE_BYTES,
+        rows, round_steps, block_bytes = self.rows, 0, None
+        if self.measure == "stream":
+            # Ray's shuffle buffer gives bursts of up to twice its size, and a round needs two.
+            round_rows = max(self.rows, 4 * self.shuffle_buffer * self.workers)
+            round_steps = math.ceil(round_rows / (self.workers * self.batch_size))
+            rows, block_bytes = self._rows_of_one_pass(round_steps), self.batch_size * IMAGE_BYTES
+        task = ImageClassification(
+            corpus, self.architecture, self.source, train_rows=rows, val_rows=self.val_rows
+        )
+        return self._trainer_factory(
+            task, corpus.store, make_trainer, round_steps=round_steps, block_bytes=block_bytes
         )
 
 
@@ -59,11 +59,11 @@ class _TableCase(LoopCase):
     data: str = ""
     """A folder or an s3:// prefix of your own files."""
     max_cardinality: int = 10_000
-    """Caps each embedding table. 0 does not."""
+    """The most rows that an embedding table has. With 0, there is no limit."""
 
     def _table_arguments(self) -> dict[str, Any]:
         names = ("files", "rows_per_file", "data", "max_cardinality")
-        return {name: getattr(self, name) or None for name in names}
+        return {name: getattr(self, name) for name in names}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,14 +74,15 @@ class TabularCase(_TableCase):
         return self._id("whole" if self.windows == 1 else f"windows{self.windows}")
 
     def prepare(self, store: "S3Store", make_trainer: "MakeTrainer") -> Callable[[], Any]:
-        """Write the files, outside any round. For `throughput.fit`."""
+        """Writes the files, and returns the function for `throughput.fit`."""
         self.check_workers(make_trainer)
-        return self._maker(self._task(store), store, make_trainer)
+        return self._prepare(store, make_trainer)
 
-    def _task(self, store: "S3Store") -> "Task":
-        from pytest_raytrain.workloads.tabular import ShuffledTabular
+    def _prepare(self, store: "S3Store", make: "MakeTrainer", **more: Any) -> Callable[..., Any]:
+        from pytest_raytrain.workloads.tabular.task import ShuffledTabular
 
-        return ShuffledTabular(store, windows=self.windows, **self._table_arguments())
+        task = ShuffledTabular(store, windows=self.windows, **self._table_arguments())
+        return self._trainer_factory(task, store, make, **more)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,9 +109,9 @@ class RecoveryCase(TabularCase):
     async_upload: bool = False
     checkpoint_on_notice: bool = False
     nodes: Literal[1, 2] = 1
-    """Of a local cluster. A fault of a node always has two."""
+    """The number of nodes in a local cluster. A fault of a node always gets two."""
     spare_workers: int = 0
-    """Makes the trainer elastic: it can do with this many fewer, or grow by them on `add_node`."""
+    """The number of workers that an elastic trainer can do without, or gains on `add_node`."""
     epochs: int = 3
     batch_size: int = 500
     rows_per_file: int = 10_000
@@ -118,7 +119,7 @@ class RecoveryCase(TabularCase):
     checkpoints: Literal["default", "s3"] = "s3"
     checkpoint_every: int = 16
     max_failures: int = 2
-    """On Ray 2.55 a lost node can cost two."""
+    """On Ray 2.55, one lost node can count as two failures."""
 
     @classmethod
     def defaults_on(cls, gpus: int, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -131,24 +132,24 @@ class RecoveryCase(TabularCase):
         return f"{self.fault}-{super().__str__()}"
 
     def prepare(self, store: "S3Store", make_trainer: "MakeTrainer") -> Callable[[], Any]:
-        """Write the files, outside any round. For `train_faults.run`."""
+        """Writes the files, and returns the function for `train_faults.run`."""
         if self.ray_resume and (self.windows != 1 or self.loader != "ray_data"):
             raise RaytrainError(
                 "ray_resume needs loader=ray_data and windows=1: Ray looks for the ids in the read."
             )
-        other = self.workers + (1 if self.fault == "add_node" else -1) * self.spare_workers
-        self.check_workers(make_trainer, min(self.workers, other))
-        make = self._maker(
-            self._task(store),
+        if self.fault == "add_node":
+            fewest, most = self.workers, self.workers + self.spare_workers
+        else:
+            fewest, most = self.workers - self.spare_workers, self.workers
+        self.check_workers(make_trainer, fewest)
+        make = self._prepare(
             store,
             make_trainer,
             ray_resume=self.ray_resume,
             async_upload=self.async_upload,
             checkpoint_on_notice=self.checkpoint_on_notice,
         )
-        if not self.spare_workers:
-            return make
-        return partial(make, num_workers=tuple(sorted([self.workers, other])))
+        return partial(make, num_workers=(fewest, most)) if self.spare_workers else make
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,9 +162,9 @@ class RecsysCase(_TableCase):
         return self._id()
 
     def prepare(self, store: "S3Store", make_trainer: "MakeTrainer") -> Callable[[], Any]:
-        """Write the files and count their categories, outside any round. For `throughput.fit`."""
+        """Writes the files and counts their categories. Returns the function to measure."""
         from pytest_raytrain.workloads.recsys import Recsys
 
         self.check_workers(make_trainer)
         task = Recsys(store, embedding_size=self.embedding_size, **self._table_arguments())
-        return self._maker(task, store, make_trainer)
+        return self._trainer_factory(task, store, make_trainer)

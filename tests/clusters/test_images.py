@@ -11,11 +11,12 @@ from builders import AWKWARD, STRAY, picture, write_files
 from PIL import Image
 
 from pytest_raytrain import RaytrainError
-from pytest_raytrain.storage import generated, layout
-from pytest_raytrain.storage.places import Folder, Prefix
+from pytest_raytrain.storage import generated
+from pytest_raytrain.storage.images import layout
+from pytest_raytrain.storage.images.finding import find_images
+from pytest_raytrain.storage.images.source import Choices
+from pytest_raytrain.storage.places import Place
 from pytest_raytrain.storage.session import open_storage
-from pytest_raytrain.storage.source_images import Choices
-from pytest_raytrain.storage.sources import read_source
 
 
 @pytest.fixture(scope="module")
@@ -24,8 +25,16 @@ def storage():
         yield storage
 
 
+def folder(path):
+    return Place(str(path))
+
+
+def prefix(store, key):
+    return Place(f"{store.bucket}/{key}", store)
+
+
 def contents(place, count=10_000):
-    source = read_source(place)
+    source = find_images(place)
     splits = {
         k: sorted((one.label, one.read()) for one in islice(v, count))
         for k, v in source.splits.items()
@@ -51,21 +60,21 @@ def test_a_folder_and_a_prefix_with_awkward_names_read_alike(storage, tmp_path):
         {"train": sorted((name.split("/")[0], data) for name, data in AWKWARD.items())},
     )
     for below in ("", "/train"):
-        assert contents(Folder(tmp_path / below.strip("/"))) == expected
-        assert contents(Prefix(store, store.bucket, f"my #data{below}")) == expected
+        assert contents(folder(tmp_path / below.strip("/"))) == expected
+        assert contents(prefix(store, f"my #data{below}")) == expected
 
 
 def test_a_listing_goes_past_a_thousand_objects(storage):
     store = storage.store
     for number in range(1003):
         store.client.put_object(Bucket=store.bucket, Key=f"many/{number // 1001}/{number}.jpg")
-    source = read_source(Prefix(store, store.bucket, "many"))
+    source = find_images(prefix(store, "many"))
     assert (len(list(source.splits["train"])), list(source.classes)) == (1003, ["0", "1"])
 
 
 def test_a_sample_spans_the_classes(tmp_path):
     write_files(tmp_path, {f"{label}/{n}.jpg": b"" for label in "abc" for n in range(50)})
-    sample = contents(Folder(tmp_path), 30)[1]["train"]
+    sample = contents(folder(tmp_path), 30)[1]["train"]
     assert (len(sample), {label for label, _ in sample}) == (30, set("abc"))
 
 
@@ -95,7 +104,9 @@ def folders(*patterns):
     ],
 )
 def test_the_layouts_that_people_keep(patterns, splits):
-    found = layout.class_folders([*folders(*patterns), "meta/classes.txt", "banner.png"])
+    found = layout.class_folders(
+        layout.images_among([*folders(*patterns), "meta/classes.txt", "banner.png"])
+    )
     assert sorted(found) == splits
     for labels in found.values():
         assert sorted(labels.values()) == ["a", "a", "b", "b"]
@@ -149,7 +160,7 @@ def test_parquet_with_its_split_and_label_in_its_folders(tmp_path, form, labels,
             name = f"{form.format(split=split, label=label)}/part-0.parquet"
             write_files(tmp_path, {name: parquet(image=[split.encode()] * 3)})
     splits = {s: [(label, s.encode()) for label in sorted(classes)] for s in ("train", "val")}
-    assert contents(Folder(tmp_path), 2) == (classes, splits)
+    assert contents(folder(tmp_path), 2) == (classes, splits)
 
 
 def test_splits_without_class_folders_are_not_taken_for_classes():
@@ -172,15 +183,15 @@ def test_a_layout_that_could_be_read_two_ways_is_chosen_by_a_setting(patterns):
 
 def test_other_parquet_columns_are_found_or_chosen(tmp_path):
     write_files(tmp_path, {"t.parquet": parquet(img=[b"a"], id=[9], fine_label=[3])})
-    assert contents(Folder(tmp_path)) == ({"3": 3}, {"train": [("3", b"a")]})
+    assert contents(folder(tmp_path)) == ({"3": 3}, {"train": [("3", b"a")]})
     write_files(tmp_path, {"t.parquet": parquet(img=[b"a"], fine_label=[3], coarse_label=[1])})
     with pytest.raises(RaytrainError, match=r"`fine_label` or `coarse_label`.*parquet_label="):
-        contents(Folder(tmp_path))
-    assert read_source(Folder(tmp_path), Choices(parquet_label="coarse_label")).classes == {"1": 1}
+        contents(folder(tmp_path))
+    assert find_images(folder(tmp_path), Choices(parquet_label="coarse_label")).classes == {"1": 1}
 
 
 def test_a_hidden_test_split_does_not_keep_the_others_from_training(storage, tmp_path):
-    from pytest_raytrain.workloads.classification import ImageClassification
+    from pytest_raytrain.workloads.images.classification import ImageClassification
 
     tables = {"train.parquet": [0], "test.parquet": [-1]}
     write_files(tmp_path, {k: parquet(image=[picture(1)], label=v) for k, v in tables.items()})
@@ -264,8 +275,8 @@ def test_parquet_columns(storage, tmp_path, images, labels, classes):
     data, store = parquet(image=images, label=labels), storage.store
     write_files(tmp_path, {"a #1.parquet": data})
     store.client.put_object(Bucket=store.bucket, Key="tables/a #1.parquet", Body=data)
-    places = [Folder(tmp_path), Folder(tmp_path / "a #1.parquet")]
-    places += [Prefix(store, store.bucket, key) for key in ("tables", "tables/a #1.parquet")]
+    places = [folder(tmp_path), folder(tmp_path / "a #1.parquet")]
+    places += [prefix(store, key) for key in ("tables", "tables/a #1.parquet")]
     for place in places:
         found, splits = contents(place)
         assert (found, sorted(data for _, data in splits["train"])) == (classes, [b"a", b"b"])

@@ -15,8 +15,10 @@ from builders import picture, write_files
 
 from pytest_raytrain import RaytrainError
 from pytest_raytrain.storage.session import Storage
-from pytest_raytrain.workloads import ImageClassification, Recsys, criteo, tables, tabular_data
-from pytest_raytrain.workloads.shuffle import shuffled
+from pytest_raytrain.workloads import ImageClassification, Recsys, tables
+from pytest_raytrain.workloads.tabular import criteo
+from pytest_raytrain.workloads.tabular.rows import CARDINALITIES, random_table
+from pytest_raytrain.workloads.tabular.shuffle import shuffled
 from pytest_raytrain.workloads.training import loaders
 from pytest_raytrain.workloads.training.loaders import _shuffled
 
@@ -29,7 +31,7 @@ def write_tables(folder, parts):
 
 
 def test_windows_hold_every_row_once_and_other_files_each_epoch(ray_mock_gpu_cluster, tmp_path):
-    place = write_tables(tmp_path, [tabular_data.table(number, 50) for number in range(12)])
+    place = write_tables(tmp_path, [random_table(number, 50) for number in range(12)])
     dataset = shuffled(tables.existing(None, place, 12, ["row_id"]), ["row_id"], windows=3)
     hands = []
     for _ in range(3):
@@ -54,8 +56,12 @@ def test_existing_files_are_checked_and_strays_passed_over(tmp_path):
         tables.existing(None, place, 9, ["a", "b", "c"])
     with pytest.raises(RaytrainError, match="from 1 to the 2 files, not 3"):
         shuffled(tables.existing(None, place, 9, ["a"]), ["a"], windows=3)
-    with pytest.raises(RaytrainError, match=r"no Parquet files under .*missing"):
+    with pytest.raises(RaytrainError, match=r"Could not list .*missing: No such file"):
         tables.existing(None, str(tmp_path / "missing"), 9, ["a"])
+    with pytest.raises(RaytrainError, match=r"no Parquet files under .*empty"):
+        tables.existing(None, write_tables(tmp_path / "empty", []), 9, ["a"])
+    (tmp_path / "empty/linked").symlink_to(place)
+    assert tables.existing(None, str(tmp_path / "empty"), 9, ["a"]).rows == [2, 1]
     write_files(tmp_path / "data", {"cut.parquet": b"PAR1"})
     with pytest.raises(RaytrainError, match=r"cut.parquet cannot be read"):
         tables.existing(None, place, 9, ["a"])
@@ -84,10 +90,10 @@ def test_without_torchrec_the_reason_says_how_to_get_it(monkeypatch):
 
 
 def test_generated_rows_repeat_and_keep_to_their_ranges():
-    rows = tabular_data.table(2, 1000)
-    assert rows == tabular_data.table(2, 1000)
+    rows = random_table(2, 1000)
+    assert rows == random_table(2, 1000)
     assert rows["row_id"].to_pylist() == list(range(2000, 3000))
-    assert all(max(rows[name].to_numpy()) < top for name, top in tabular_data.CARDINALITIES.items())
+    assert all(max(rows[name].to_numpy()) < top for name, top in CARDINALITIES.items())
     clicks = criteo.table(0, 1000)
     assert clicks.column_names == criteo.COLUMNS
     assert all(column.null_count for column in clicks.columns[1:])

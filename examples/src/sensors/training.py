@@ -29,10 +29,10 @@ def train(config: dict[str, int]) -> None:
             loss.backward()
             optimiser.step()
         with timed("checkpoint"), tempfile.TemporaryDirectory() as folder:
-            mine = None
+            new_checkpoint = None
             if ray.train.get_context().get_world_rank() == 0:
                 torch.save(
                     {"weights": model.state_dict(), "epoch": epoch}, Path(folder, "state.pt")
                 )
-                mine = ray.train.Checkpoint.from_directory(folder)
-            ray.train.report({"loss": loss.item()}, mine)
+                new_checkpoint = ray.train.Checkpoint.from_directory(folder)
+            ray.train.report({"loss": loss.item()}, new_checkpoint)

@@ -1,10 +1,10 @@
-"""One case of the batch inference suite. Light to import: every run of perf_tests collects it."""
+"""One case of the batch inference suite."""
 
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Literal
 
-from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.model.accelerators import Accelerator
+from pytest_raytrain.workloads.sizing import check_minimums
 
 if TYPE_CHECKING:
     from pytest_raytrain.cluster.handle import Cluster
@@ -21,16 +21,14 @@ class InferenceCase:
     actors: int = 1
 
     def __post_init__(self) -> None:
-        for name in ("batch_size", "actors"):
-            if (value := getattr(self, name)) < 1:
-                raise RaytrainError(f"{name} must be 1 or more, not {value}.")
+        check_minimums(self, batch_size=1, actors=1)
 
     def __str__(self) -> str:
         model = self.architecture if self.step == "full" else self.step
         return f"{model}-bs{self.batch_size}-actors{self.actors}"
 
     def prepare(self, corpus: "ImageCorpus", cluster: "Cluster") -> "ImageInference":
-        """Check that the case can run, outside any round."""
+        """Checks that the case can run, and returns its job."""
         from pytest_raytrain.workloads.inference.job import ImageInference
 
         return ImageInference(corpus, cluster, **asdict(self))

@@ -20,16 +20,16 @@ from pytest_raytrain.cluster.handle import Cluster
 from pytest_raytrain.cluster.shape import MOCK_GPU
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.model.accelerators import Accelerator, step_seconds
-from pytest_raytrain.storage.corpus import ROWS_PER_FILE, ImageCorpus, parquet_of
+from pytest_raytrain.storage.corpus import ROWS_PER_FILE, ImageCorpus, parquet_of, split_size
+from pytest_raytrain.workloads.images.read_tasks import read_encoded_images
 from pytest_raytrain.workloads.pixels import decode_image, normalise_images, pixel_transform
-from pytest_raytrain.workloads.read_tasks import read_in_tasks
 from pytest_raytrain.workloads.sizing import cores_of
 from pytest_raytrain.workloads.streaming import limit_read_ahead
 from pytest_raytrain.workloads.transforms import SIDE
 
 Batch = dict[str, Any]
 
-# They last a core that only decodes half a minute, and a steady job is ended before that.
+# A core takes half a minute to decode these rows, and a steady job is ended before that.
 _ROWS_A_CORE = 32_768
 _PIXEL_BYTES = 3 * SIDE * SIDE
 _BLOCKS_AHEAD = 8
@@ -50,13 +50,12 @@ class ImageInference:
             raise RaytrainError(f"torchvision has no image classifier {self.architecture!r}.")
 
     def run(self, rows: int | None = None) -> None:
-        """Each run writes a new folder. By default it has the rows for a steady job."""
+        """Writes the predictions to a new folder. The default `rows` suffice for a steady job."""
         store, cores = self.corpus.store, cores_of(self.cluster)
         paths = parquet_of(self.corpus, "train", rows or cores * _ROWS_A_CORE)
         files = zip(paths, self._first_ids(len(paths)), strict=True)
         filesystem, threads = store.filesystem, max(1, cores // (2 * self.actors))
-        reads = [partial(_read, filesystem, *file) for file in files]
-        encoded: Any = read_in_tasks("EncodedImages", reads)
+        encoded: Any = read_encoded_images([partial(_read, filesystem, *file) for file in files])
         pixels = encoded.map_batches(decode, batch_size=None, batch_format="pyarrow")
         predictions = pixels.map_batches(
             Classifier,
@@ -71,23 +70,23 @@ class ImageInference:
         predictions.write_parquet(self._folders[-1], filesystem=filesystem)
 
     def written(self) -> list[pa.Table]:
-        """For each run, the `id`, `predicted` class and `score` of its rows, in the ids' order."""
+        """Returns a table for each run, with the columns `id`, `predicted` and `score`."""
         filesystem = self.corpus.store.filesystem
         return [pq.read_table(path, filesystem=filesystem).sort_by("id") for path in self._folders]
 
     def _first_ids(self, files: int) -> list[int]:
-        """The files go round the split, whose last one may be short."""
-        size = self.corpus.sizes[self.corpus.resolve("train")]
+        """Returns each file's first row id. The split repeats, and may end in a short file."""
+        size = split_size(self.corpus, "train")
         places = (divmod(number, math.ceil(size / ROWS_PER_FILE)) for number in range(files))
         return [lap * size + number * ROWS_PER_FILE for lap, number in places]
 
     def _actor_resources(self) -> dict[str, Any]:
-        """The actors share the GPUs. They hold no CPU, as two would leave two cores no task."""
+        """The actors share the GPUs. They reserve no CPU, or the tasks might be left with none."""
         name = {"real": "GPU", "logical": "GPU", "mock": MOCK_GPU}.get(self.cluster.accelerator)
         if name is None:
             return {"num_cpus": 0}
         actors_a_gpu = math.ceil(self.actors / self.cluster.resources[name])
-        share = 1000 // actors_a_gpu / 1000
+        share = 1000 // actors_a_gpu / 1000  # It is rounded down, so that all the shares fit.
         wanted = {"num_gpus": share} if name == "GPU" else {"resources": {name: share}}
         return {"num_cpus": 0, **wanted}
 
@@ -106,20 +105,20 @@ def decode(table: pa.Table) -> Batch:
 
 
 class Classifier:
-    """Its weights are seeded and untrained, since speed does not depend on them."""
+    """The model's weights are seeded and untrained, since speed does not depend on them."""
 
     def __init__(
         self, architecture: str, step: Literal["full", Accelerator], device: str, threads: int
     ) -> None:
         torch.set_num_threads(threads)
         self._step, self._device = step, device
-        self._model = _seeded_model(architecture).to(device) if step == "full" else None
+        if step == "full":
+            self._model = _seeded_model(architecture).to(device)
 
     @torch.inference_mode()
     def __call__(self, batch: Batch) -> Batch:
         pixels = torch.tensor(batch["image"], device=self._device)
-        if self._model is None:
-            assert self._step != "full"
+        if self._step != "full":
             time.sleep(step_seconds(self._step, len(pixels)))
             scores = pixels[:, :, SIDE // 2, SIDE // 2] / 255
         else:

@@ -1,4 +1,4 @@
-"""The cases of the text suite. Light to import: every run of perf_tests collects them."""
+"""The cases of the text suite."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -6,9 +6,8 @@ from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Literal
 
-from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.text import digest
-from pytest_raytrain.workloads.sizing import feeding_cores
+from pytest_raytrain.workloads.sizing import check_minimums, feeding_cores
 from pytest_raytrain.workloads.training.loop_case import LoopCase
 
 if TYPE_CHECKING:
@@ -18,14 +17,14 @@ if TYPE_CHECKING:
     from pytest_raytrain.workloads.text.documents import Documents
     from pytest_raytrain.workloads.text.tokens import Packer
 
-# For each core. They last a fast one half a minute, and a stream stops before that.
+# A stream has these bytes for each core. They last a fast core half a minute, which is enough.
 _STREAM_BYTES = 640 * 2**20
 _BLOCK_BYTES = 2 * 2**20
 _BLOCKS_AHEAD = 16
 
 
 def count_tokens(batch: Mapping[str, Any]) -> int:
-    """For `count=`."""
+    """Returns the number of tokens in a batch. Pass this function as `count=`."""
     sequences, length = batch["tokens"].shape
     return int(sequences * length)
 
@@ -33,7 +32,7 @@ def count_tokens(batch: Mapping[str, Any]) -> int:
 @dataclass(frozen=True, kw_only=True)
 class _Text:
     source: Literal["parquet", "jsonl"] = "parquet"
-    """Of generated documents."""
+    """The file format of generated documents."""
     files: int = 8
     documents: str = ""
     """A file, a folder or an s3:// prefix of your own."""
@@ -43,23 +42,22 @@ class _Text:
     length: int = 512
 
     def unavailable(self) -> str | None:
-        """Why this case cannot run here."""
+        """Says why this case cannot run here. Returns None if it can."""
         if self._tokeniser and find_spec("transformers") is None:
             return f"{self._tokeniser} needs Transformers: pip install transformers"
         return None
 
     def token_digest(self, store: "S3Store") -> str:
-        """For `throughput.check`: a digest of the sequences that the first documents give."""
+        """Returns a digest of the sequences that the first documents give, for a check."""
         import pyarrow as pa
 
         packer, texts = self._packer(), pa.table({"text": self._documents(store).sample()})
         return digest(packer.pack(packer.tokenise(texts))["tokens"].tolist())
 
     def _check_text(self) -> None:
-        for name, least in {"files": 1, "length": 2}.items():
-            if (value := getattr(self, name)) < least:
-                raise RaytrainError(f"{name} must be {least} or more, not {value}.")
-        if self.documents:  # They have their own form, so cases that differ only in that are one.
+        check_minimums(self, files=1, length=2)
+        if self.documents:
+            # These have their own format, so cases that differ only in `source` are the same case.
             object.__setattr__(self, "source", "parquet")
 
     @property
@@ -89,14 +87,13 @@ class TextCase(_Text):
 
     def __post_init__(self) -> None:
         self._check_text()
-        if self.batch_size < 1:
-            raise RaytrainError(f"batch_size must be 1 or more, not {self.batch_size}.")
+        check_minimums(self, batch_size=1)
 
     def __str__(self) -> str:
         return f"{self._origin}-len{self.length}-bs{self.batch_size}"
 
     def prepare(self, store: "S3Store", cluster: "Cluster") -> Callable[[], Iterable[Any]]:
-        """Write the documents and plan their dataset, outside any round."""
+        """Writes the documents and plans their dataset. Returns the function to measure."""
         from pytest_raytrain.workloads.streaming import in_small_blocks, limit_read_ahead
 
         cores, documents = feeding_cores(cluster), self._documents(store)
@@ -132,7 +129,7 @@ class LanguageModelCase(_Text, LoopCase):
         return self.tokeniser or self.model
 
     def prepare(self, store: "S3Store", make_trainer: "MakeTrainer") -> Callable[[], Any]:
-        """Write the documents, outside any round. For `throughput.fit`."""
+        """Writes the documents, and returns the function for `throughput.fit`."""
         from pytest_raytrain.workloads.text.language_model import LanguageModel
         from pytest_raytrain.workloads.text.tokens import for_workers
 
@@ -145,6 +142,6 @@ class LanguageModelCase(_Text, LoopCase):
             width=self.width,
             layers=self.layers,
         )
-        return self._maker(
+        return self._trainer_factory(
             task, store, make_trainer, round_steps=self.round_steps, block_bytes=_BLOCK_BYTES
         )

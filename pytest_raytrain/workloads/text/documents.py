@@ -4,9 +4,8 @@ import contextlib
 import functools
 import itertools
 import math
-import re
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -14,15 +13,20 @@ import pyarrow as pa
 import pyarrow.json
 import pyarrow.parquet as pq
 import ray.data
-from pyarrow import fs
 
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.storage.places import Place
 from pytest_raytrain.storage.store import S3Store
 from pytest_raytrain.workloads import tables
 
 Form = Literal["parquet", "jsonl"]
 
-_NAMES: dict[Form, str] = {"parquet": r"\.parquet", "jsonl": r"\.(jsonl?|ndjson)(\.(gz|zst|bz2))?$"}
+# The first of these that has documents is read. Beside other data, a .json file only describes it.
+_FILE_NAMES: list[tuple[Form, str]] = [
+    ("parquet", r"\.parquet"),
+    ("jsonl", r"\.(jsonl|ndjson|(jsonl?|ndjson)\.(gz|zst|bz2))$"),
+    ("jsonl", r"\.json$"),
+]
 _DOCUMENTS_A_FILE, _WORDS, _USUAL_WORDS_A_DOCUMENT = 1000, 30_000, 250
 _MOST_PATHS = 10_000
 # A line must fit in one of the blocks that pyarrow parses.
@@ -32,30 +36,30 @@ _SAMPLED = 64
 
 @dataclass(frozen=True)
 class Documents:
+    place: Place
     sizes: dict[str, int]
     """The bytes of each file, by its path."""
     form: Form
     column: str
-    store: S3Store | None
-    """None for a disk that every node has."""
 
     def dataset(self, least_bytes: int) -> ray.data.Dataset:
-        """It goes round the files as often as it takes to read that much."""
+        """Returns a dataset that repeats the files as often as it takes to read that much."""
+        filesystem = self.place.filesystem
         count = math.ceil(len(self.sizes) * least_bytes / sum(self.sizes.values()))
         paths = list(itertools.islice(itertools.cycle(self.sizes), min(count, _MOST_PATHS)))
         if self.form == "parquet":
-            rows = ray.data.read_parquet(paths, filesystem=self._filesystem, file_extensions=None)
+            rows = ray.data.read_parquet(paths, filesystem=filesystem, file_extensions=None)
             return rows.select_columns([self.column])
         return ray.data.read_json(
             paths,
-            filesystem=self._filesystem,
+            filesystem=filesystem,
             file_extensions=None,
             override_num_blocks=len(paths),
             parse_options=self._only_the_text,
         )
 
     def sample(self, path: str | None = None) -> list[str]:
-        """The first documents of that file, or of the first."""
+        """Returns the first documents of a file, which is the first file by default."""
         path = path or next(iter(self.sizes))
         try:
             with contextlib.closing(self._batches(path)) as batches:
@@ -71,21 +75,16 @@ class Documents:
                 f"{path} has no text in a column {self.column!r}. Name the column with "
                 "--raytrain-set text_column=NAME."
             )
-        found: list[str] = texts[:_SAMPLED].to_pylist()
-        return found
+        return list(texts[:_SAMPLED].to_pylist())
 
     def _batches(self, path: str) -> Generator[pa.RecordBatch]:
         if self.form == "parquet":
-            with pq.ParquetFile(path, filesystem=self._filesystem) as file:
+            with pq.ParquetFile(path, filesystem=self.place.filesystem) as file:
                 yield from file.iter_batches()
         else:
             options = pyarrow.json.ReadOptions(block_size=_JSON_BLOCK_BYTES)
-            with self._filesystem.open_input_stream(path) as stream:
+            with self.place.filesystem.open_input_stream(path) as stream:
                 yield from pyarrow.json.open_json(stream, options, self._only_the_text)
-
-    @property
-    def _filesystem(self) -> fs.FileSystem:
-        return self.store.filesystem if self.store else fs.LocalFileSystem()
 
     @property
     def _only_the_text(self) -> pyarrow.json.ParseOptions:
@@ -96,27 +95,25 @@ class Documents:
 
 def generated(store: S3Store, form: Form, files: int) -> Documents:
     name = f"documents-{form}"
-    paths = tables.generated(store, name, files, _DOCUMENTS_A_FILE, _table, form).paths
-    sizes = [file.size for file in store.filesystem.get_file_info(paths)]
-    return Documents(dict(zip(paths, sizes, strict=True)), form, "text", store)
+    written = tables.generated(store, name, _table, files=files, rows=_DOCUMENTS_A_FILE, form=form)
+    return Documents(written.place, _sizes(written.place, written.paths, files), form, "text")
 
 
-def existing(store: S3Store, place: str, files: int, column: str) -> Documents:
-    """The first `files` under a folder or an s3:// prefix. Their names tell their form."""
-    sizes, theirs = tables.files_under(store, place)
-    for form, pattern in _NAMES.items():
-        names = (path for path in sizes if re.search(pattern, path.rpartition("/")[2].lower()))
-        # Beside the data, a plain .json file is its description.
-        paths = sorted((path for path in names if sizes[path]), key=_is_plain_json)
-        paths = [path for path in paths if _is_plain_json(path) == _is_plain_json(paths[0])]
-        found = Documents({path: sizes[path] for path in paths[:files]}, form, column, theirs)
-        if filled := {path: size for path, size in found.sizes.items() if found.sample(path)}:
-            return Documents(filled, form, column, theirs)
-    raise RaytrainError(f"There are no documents in Parquet or JSON Lines files under {place}.")
+def existing(store: S3Store, location: str, files: int, column: str) -> Documents:
+    """Returns the documents of the first `files` files under a folder or an s3:// prefix."""
+    place = Place.parse(location, store)
+    for form, pattern in _FILE_NAMES:
+        sizes = _sizes(place, tables.data_files(place, pattern), files)
+        documents = Documents(place, sizes, form, column)
+        if with_text := {path: size for path, size in sizes.items() if documents.sample(path)}:
+            return replace(documents, sizes=with_text)
+    raise RaytrainError(f"There are no documents in Parquet or JSON Lines files under {location}.")
 
 
-def _is_plain_json(path: str) -> bool:
-    return path.lower().endswith(".json")
+def _sizes(place: Place, paths: list[str], count: int) -> dict[str, int]:
+    """Returns the sizes of the first `count` files that are not empty."""
+    files = map(place.filesystem.get_file_info, paths)
+    return dict(itertools.islice(((file.path, file.size) for file in files if file.size), count))
 
 
 def _table(number: int, rows: int) -> pa.Table:
@@ -130,7 +127,7 @@ def _table(number: int, rows: int) -> pa.Table:
 
 @functools.cache
 def _vocabulary() -> np.ndarray:
-    """The commonest words are the shortest."""
+    """Returns made-up words, of which the first are the commonest and the shortest."""
     chance, letters = np.random.default_rng(7), list("etaoinshrdlcumwfgypb")
     spellings = enumerate(chance.choice(letters, (_WORDS, 12)).tolist(), 2)
     words = ["".join(spelling[: 1 + round(math.log(rank))]) for rank, spelling in spellings]

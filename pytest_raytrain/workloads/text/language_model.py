@@ -19,7 +19,7 @@ _BYTES_A_TOKEN = 32
 
 @dataclass(frozen=True, kw_only=True)
 class LanguageModel(Task):
-    """It predicts each next token, with cross-entropy and AdamW."""
+    """Trains a model to predict each next token, with cross-entropy and AdamW."""
 
     documents: Documents
     packer: Packer
@@ -80,7 +80,8 @@ class _Transformer(nn.Module):
         layer = nn.TransformerEncoderLayer(
             width, width // _HEAD_WIDTH, 4 * width, dropout=0.0, batch_first=True, norm_first=True
         )
-        self.layers = nn.TransformerEncoder(layer, layers, nn.LayerNorm(width), False)
+        norm = nn.LayerNorm(width)
+        self.layers = nn.TransformerEncoder(layer, layers, norm, enable_nested_tensor=False)
         self.head = nn.Linear(width, packer.vocabulary_size)
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:

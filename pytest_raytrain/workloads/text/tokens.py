@@ -1,4 +1,4 @@
-"""From documents to sequences of one length. Hugging Face's libraries are optional."""
+"""Turning documents into token sequences of one length. Hugging Face's libraries are optional."""
 
 import functools
 import re
@@ -37,7 +37,7 @@ class Packer:
         return _load(self.tokeniser).size
 
     def sequences(self, documents: Any) -> ray.data.Dataset:
-        """Its column `tokens` has `length` ids in each row."""
+        """Returns a dataset whose column `tokens` has `length` ids in each row."""
         options = {"batch_size": None, "batch_format": "pyarrow"}
         packed: ray.data.Dataset = documents.map_batches(self.tokenise, **options).map_batches(
             self.pack, **options
@@ -57,7 +57,7 @@ class Packer:
 
 
 def from_hugging_face(kind: str, name: str) -> Any:
-    """`kind` is one of the `Auto` classes of Transformers."""
+    """Loads a name or a folder with the `Auto` class of Transformers that `kind` names."""
     try:
         return getattr(import_module("transformers"), kind).from_pretrained(name)
     except (OSError, ValueError) as error:
@@ -66,7 +66,7 @@ def from_hugging_face(kind: str, name: str) -> Any:
 
 
 def for_workers(name: str) -> str:
-    """They have another working folder."""
+    """Makes a folder's path absolute, since the workers have another working directory."""
     folder = Path(name).expanduser()
     return str(folder.absolute()) if name and folder.is_dir() else name
 

@@ -25,7 +25,7 @@ class ModelState:
     optimisers: Sequence[torch.optim.Optimizer] = ()
 
     def report(self, position: Position, metrics: dict[str, Any], *, waits: bool) -> None:
-        """Every rank must call it. Unless it `waits`, the upload goes on beside the training."""
+        """Saves a checkpoint. Every rank must call it, and waits for the upload if it `waits`."""
         rank = ray.train.get_context().get_world_rank()
         with ExitStack() as stack:
             folder = tempfile.mkdtemp()
@@ -45,7 +45,7 @@ class ModelState:
                 ray.train.report(metrics, ray.train.Checkpoint.from_directory(folder), **upload)
 
     def resume(self) -> list[Position]:
-        """Where each rank stood at the last checkpoint. Empty if there is none."""
+        """Loads the last checkpoint, if there is one. Returns where each rank stood in it."""
         if (checkpoint := ray.train.get_checkpoint()) is None:
             return []
         with ExitStack() as stack:

@@ -30,28 +30,28 @@ class Loader(ABC):
         return False
 
     def datasets(self, task: Task) -> dict[str, ray.data.Dataset]:
-        """On the driver: what Ray Train is to split among the workers."""
+        """Runs on the driver, and returns the datasets for Ray Train to split among the workers."""
         return {}
 
     @abstractmethod
     def batches(
         self, task: Task, split: str, batch_size: int, device: torch.device
     ) -> Iterable[Batch]:
-        """On a worker, once for each split: its batches on `device`, to be iterated every epoch.
+        """Runs on a worker, once for each split, and returns its batches on `device`.
 
-        If that has a `set_epoch`, the loop calls it before each train pass.
+        The loop iterates them every epoch. For `train`, it first calls their `set_epoch`, if any.
         """
 
 
 @dataclass(frozen=True, kw_only=True)
 class RayDataLoader(Loader):
     shuffle_buffer: int = 0
-    """Rows, for `train`."""
+    """The number of rows in the local shuffle buffer of `train`."""
     prefetch_batches: int = 1
     block_bytes: int | None = None
-    """For `train`, in place of Ray's size."""
+    """The size of the blocks of `train`, in place of Ray's default."""
     ray_resume: bool = False
-    """Resume in the middle of an epoch by Ray's `DatasetCheckpointConfig`."""
+    """Whether to resume in the middle of an epoch by Ray's `DatasetCheckpointConfig`."""
 
     @property
     def resumes_itself(self) -> bool:
@@ -67,13 +67,14 @@ class RayDataLoader(Loader):
         self, task: Task, split: str, batch_size: int, device: torch.device
     ) -> Iterable[Batch]:
         shard: Any = ray.train.get_dataset_shard(split)
-        found: Iterable[Batch] = shard.iter_torch_batches(
+        shuffles = split == "train" and self.shuffle_buffer
+        batches: Iterable[Batch] = shard.iter_torch_batches(
             batch_size=batch_size,
             prefetch_batches=self.prefetch_batches,
-            local_shuffle_buffer_size=self.shuffle_buffer * (split == "train") or None,
+            local_shuffle_buffer_size=self.shuffle_buffer if shuffles else None,
             device=device,
         )
-        return found
+        return batches
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,14 +82,14 @@ class TorchLoader(Loader):
     repeatable = True
 
     processes: int = 1
-    """The DataLoader's, for each rank."""
+    """The number of the DataLoader's processes on each rank."""
     shuffle_buffer: int = 0
     prefetch_batches: int = 2
 
     def batches(
         self, task: Task, split: str, batch_size: int, device: torch.device
     ) -> Iterable[Batch]:
-        rows = _Rows(task, split, self.shuffle_buffer * (split == "train"))
+        rows = _Rows(task, split, self.shuffle_buffer if split == "train" else 0)
         # Besides those that wait, a process has one in the making, and the rank one in use.
         held = self.processes * (max(1, self.prefetch_batches) + 1) + 1
         loader = DataLoader(
@@ -101,7 +102,7 @@ class TorchLoader(Loader):
             multiprocessing_context="spawn" if self.processes else None,
             prefetch_factor=max(1, self.prefetch_batches) if self.processes else None,
             pin_memory=device.type == "cuda",
-            # Or it would draw from the model's, at moments that differ after a restart.
+            # Draws from the model's generator would come at other moments after a restart.
             generator=torch.Generator(),
         )
         return _Passes(lambda: (on_device(batch, device) for batch in loader), rows.set_epoch)
@@ -109,7 +110,7 @@ class TorchLoader(Loader):
 
 @dataclass(frozen=True)
 class MockLoader(Loader):
-    """One preallocated batch, again and again: the rate that no loader can beat."""
+    """Repeats one preallocated batch, which gives the rate that no loader can beat."""
 
     repeatable = True
 
@@ -119,8 +120,10 @@ class MockLoader(Loader):
         share = task.rows()[split] // ray.train.get_context().get_world_size()
         whole, rest = divmod(share, batch_size)
         batch = on_device(task.mock_batch(min(batch_size, share)), device)
-        tail = [{name: column[:rest] for name, column in batch.items()}] * bool(rest)
-        return [batch] * whole + tail
+        batches = [batch] * whole
+        if rest:
+            batches.append({name: column[:rest] for name, column in batch.items()})
+        return batches
 
 
 def on_device(batch: Batch, device: torch.device) -> Batch:
@@ -151,7 +154,7 @@ class _Passes:
 
 
 class _Rows(IterableDataset[Any]):
-    """Each of a DataLoader's processes has a copy, and counts on from the epoch it began in."""
+    """A rank's rows. `set_epoch` cannot reach the copy in a process, so that counts by itself."""
 
     def __init__(self, task: Task, split: str, shuffle_buffer: int) -> None:
         context = ray.train.get_context()

@@ -32,108 +32,110 @@ _finished: list["Loop"] = []
 
 
 class Loop:
-    def __init__(self, plan: TrainingSettings) -> None:
-        self._plan, self._task = plan, plan.task
+    def __init__(self, settings: TrainingSettings) -> None:
+        self._settings, self._task = settings, settings.task
         self._device = ray.train.torch.get_device()
         self._rows = self._task.rows()
         # Ray Data takes its place in an epoch only with the first request for a shard.
-        later = {"train"} if plan.loader.resumes_itself else set()
+        later = {"train"} if settings.loader.resumes_itself else set()
         self._batches = {split: self._load(split) for split in self._rows if split not in later}
-        self._awaits_notice = plan.checkpoint_on_notice
-        self._trains = not (plan.skip_train_step or plan.emulate)
-        self._validates = "val" in self._rows and not (plan.skip_val_step or plan.emulate)
+        self._awaits_notice = settings.checkpoint_on_notice
+        self._trains = not (settings.skip_train_step or settings.emulate)
+        self._validates = "val" in self._rows and not (settings.skip_val_step or settings.emulate)
         self._state = ModelState(self._task)
         if self._trains or self._validates:
-            torch.manual_seed(plan.seed)
+            torch.manual_seed(settings.seed)
             model = self._task.distribute(self._task.model(self._device), self._device)
             self._state = ModelState(self._task, model, self._task.optimisers(model))
 
     def run(self) -> list[dict[str, Any]]:
-        """A summary of each epoch, the same on every rank."""
-        at, select = self._resume()
-        while len(at.history) < self._plan.epochs:
-            at = Position([*at.history, self._epoch(at, select)], at.steps)
-            select = iter
-            if self._plan.checkpoints:
-                self._checkpoint(at, at.history[-1])
+        """Returns a summary of each epoch, which is the same on every rank."""
+        position, select = self._resume()
+        while len(position.history) < self._settings.epochs:
+            summary = self._epoch(position, select)
+            position, select = Position([*position.history, summary], steps=position.steps), iter
+            if self._settings.checkpoints:
+                self._checkpoint(position, summary)
         _finished.append(self)
-        return at.history
+        return position.history
 
     def _load(self, split: str) -> Iterable[Batch]:
-        rows = self._plan.batch_size if split == "train" else self._plan.val_batch_size
-        return self._plan.loader.batches(self._task, split, rows, self._device)
+        rows = self._settings.batch_size if split == "train" else self._settings.val_batch_size
+        return self._settings.loader.batches(self._task, split, rows, self._device)
 
     def _resume(self) -> tuple[Position, Select]:
-        """Where to go on, and what picks the batches that are left of that epoch."""
+        """Returns where to go on, and a function that picks the batches left of that epoch."""
         saved = self._state.resume()
-        if self._plan.loader.resumes_itself:
+        if self._settings.loader.resumes_itself:
             ray.train.get_dataset_shard("train", saved[0].shard_state if saved else None)
             self._batches["train"] = self._load("train")
         if not saved:
             return Position(), iter
         rank, ranks = dist.get_rank(), dist.get_world_size()
-        at = share_of(saved, rank, ranks)
-        at.restore_random_states(self._device)
-        if self._plan.loader.resumes_itself or not any(one.batches for one in saved):
-            return at, iter
-        if self._task.row_id and (trained := [ids for one in saved for ids in one.ids]):
-            column, ids, rows = self._task.row_id, torch.cat(trained), self._plan.batch_size
-            return at, lambda batches: without_rows(batches, column, ids, rows)
+        position = share_of(saved, rank, ranks)
+        position.restore_random_states(self._device)
+        if self._settings.loader.resumes_itself or not any(other.batches for other in saved):
+            return position, iter
+        if self._task.row_id and (trained := [ids for other in saved for ids in other.ids]):
+            column, ids, rows = self._task.row_id, torch.cat(trained), self._settings.batch_size
+            return position, lambda batches: without_rows(batches, column, ids, rows)
         if len(saved) != ranks:
             raise RaytrainError(
                 f"The checkpoint counts the batches of {len(saved)} ranks, so {ranks} cannot "
                 "resume from it in the middle of an epoch."
             )
-        return at, lambda batches: after_batches(batches, at, self._device)
+        return position, lambda batches: after_batches(batches, position, self._device)
 
-    def _epoch(self, at: Position, select: Select) -> dict[str, Any]:
-        plan, epoch = self._plan, len(at.history)
+    def _epoch(self, position: Position, select: Select) -> dict[str, Any]:
+        settings, epoch = self._settings, len(position.history)
         if set_epoch := getattr(self._batches["train"], "set_epoch", None):
             set_epoch(epoch)
-        at.totals = at.totals.to(self._device)
+        position.totals = position.totals.to(self._device)
         for batch, rows in self._in_step("train", select):
-            at.totals += self._weighted(self._train_step(batch, rows), rows)
-            at.steps += 1
-            at.batches += bool(rows)
-            if plan.keeps_ids and batch and rows:
-                at.ids.append(batch[str(self._task.row_id)].to("cpu", copy=True))
-            if plan.validate_every and at.steps % plan.validate_every == 0:
-                at.val_loss = self._validate()
-            is_due = plan.checkpoint_every and at.steps % plan.checkpoint_every == 0
+            position.totals += self._weighted(self._train_step(batch, rows), rows)
+            position.steps += 1
+            if rows:
+                position.batches += 1
+                if settings.keeps_ids and batch:
+                    position.ids.append(batch[str(self._task.row_id)].to("cpu", copy=True))
+            if settings.validate_every and position.steps % settings.validate_every == 0:
+                position.val_loss = self._validate()
+            is_due = settings.checkpoint_every and position.steps % settings.checkpoint_every == 0
             if self._has_new_notice() or is_due:
-                self._checkpoint(at, {"epoch": epoch, "steps": at.steps})
-        loss, rows = self._mean(at.totals)
+                self._checkpoint(position, {"epoch": epoch, "steps": position.steps})
+        loss, rows = self._mean(position.totals)
         return {
             "epoch": epoch,
-            "steps": at.steps,
+            "steps": position.steps,
             "rows": rows,
             "left_out": self._rows["train"] - rows,
             "loss": loss if self._trains else None,
-            "val_loss": at.val_loss if plan.validate_every else self._validate(),
+            "val_loss": position.val_loss if settings.validate_every else self._validate(),
         }
 
     def _has_new_notice(self) -> bool:
-        """Ray gives all ranks the same answer."""
+        """Tells of a preemption notice only once. Ray gives all ranks the same answer."""
         if self._awaits_notice and ray.train.get_preemption_info():
             self._awaits_notice = False
             return True
         return False
 
-    def _checkpoint(self, at: Position, metrics: dict[str, Any]) -> None:
-        at.keep_random_states(self._device)
-        if self._plan.loader.resumes_itself:
+    def _checkpoint(self, position: Position, metrics: dict[str, Any]) -> None:
+        position.keep_random_states(self._device)
+        if self._settings.loader.resumes_itself:
             shard: Any = ray.train.get_dataset_shard("train")
-            at.shard_state = shard.state_dict()
-        self._state.report(at, metrics, waits=not self._plan.async_upload)
+            position.shard_state = shard.state_dict()
+        self._state.report(position, metrics, waits=not self._settings.async_upload)
 
     def _train_step(self, batch: Batch | None, rows: int) -> torch.Tensor | None:
-        if (emulate := self._plan.emulate) and rows:
+        if (emulate := self._settings.emulate) and rows:
             with timed(ACCELERATOR):
                 time.sleep(step_seconds(emulate, rows))
         if not self._trains:
             return None
-        loss = self._loss(batch, self._plan.batch_size)
-        (loss * bool(rows)).backward()  # type: ignore[no-untyped-call]
+        loss = self._loss(batch, self._settings.batch_size)
+        # A rank that has run out of rows still joins the all-reduce, with gradients of zero.
+        (loss * (1 if rows else 0)).backward()  # type: ignore[no-untyped-call]
         for optimiser in self._state.optimisers:
             optimiser.step()
             optimiser.zero_grad()
@@ -146,7 +148,7 @@ class Loop:
         model.eval()
         with torch.no_grad():
             for batch, rows in self._in_step("val"):
-                loss = self._loss(batch, self._plan.val_batch_size) if self._validates else None
+                loss = self._loss(batch, self._settings.val_batch_size) if self._validates else None
                 totals += self._weighted(loss, rows)
         model.train()
         return self._mean(totals)[0] if self._validates else None
@@ -157,7 +159,7 @@ class Loop:
         return self._task.loss(self._state.model, batch)
 
     def _in_step(self, split: str, select: Select = iter) -> Iterator[tuple[Batch | None, int]]:
-        """Each batch with its rows, until every rank has run out.
+        """Yields each batch and its number of rows, until every rank has run out.
 
         A rank that runs out early repeats its last batch as one of no rows. It then still joins the
         others' collectives and optimiser steps, so nobody hangs and the replicas stay equal.
@@ -167,19 +169,19 @@ class Loop:
         def loaded() -> Iterator[Batch]:
             nonlocal last
             for batch in self._batches[split]:
-                last = batch  # Also one that is passed over: after a restart, all may be.
+                last = batch  # Skipped batches count too, since a restart may skip them all.
                 yield batch
 
         # The mock loader's rows are made up.
-        ids = None if isinstance(self._plan.loader, MockLoader) else self._task.row_id
-        steps = self._plan.round_steps if split == "train" else 0
+        ids = None if isinstance(self._settings.loader, MockLoader) else self._task.row_id
+        steps = self._settings.round_steps if split == "train" else 0
         for batch in metered(select(loaded()), split, steps or None, row_ids=ids):
-            self._anyone(True)
+            self._any_rank(has_batch=True)
             yield batch, size(batch)
-        while self._anyone(False):
+        while self._any_rank(has_batch=False):
             yield last, 0
 
-    def _anyone(self, has_batch: bool) -> bool:
+    def _any_rank(self, *, has_batch: bool) -> bool:
         # A tensor that is copied from the CPU would wait for the GPU at every step.
         flag = torch.full((), int(has_batch), device=self._device)
         dist.all_reduce(flag)
@@ -189,13 +191,14 @@ class Loop:
         return torch.zeros(2, dtype=torch.float64, device=self._device)
 
     def _weighted(self, loss: torch.Tensor | None, rows: int) -> torch.Tensor:
+        """Returns the loss times the rows, and the rows, to be added to a rank's totals."""
         pair = self._zeros() + rows
         if loss is not None and rows:
             pair[0] *= loss
         return pair
 
     def _mean(self, totals: torch.Tensor) -> tuple[float | None, int]:
-        """The loss and the rows, over all ranks."""
+        """Returns the mean loss and the number of rows, over all ranks."""
         dist.all_reduce(totals)
         loss, rows = totals.tolist()
         return (loss / rows if rows else None), int(rows)

@@ -1,7 +1,6 @@
-"""What the cases of all training suites have in common. It is light to import."""
+"""What the cases of all training suites have in common."""
 
 import dataclasses
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.model.accelerators import Accelerator
+from pytest_raytrain.workloads.sizing import check_minimums
 
 if TYPE_CHECKING:
     from pytest_raytrain.storage.store import S3Store
@@ -31,7 +31,7 @@ class LoopCase:
     loader: Literal["ray_data", "torch", "mock"] = "ray_data"
     step: Literal["full", "skip", Accelerator] = "full"
     step_s: float = 0.0
-    """Emulates a train step of this length, whatever `step` says."""
+    """The length of an emulated train step. Unless it is 0, it overrules `step`."""
     workers: int = 2
     epochs: int = 6
     batch_size: int = 32
@@ -47,38 +47,37 @@ class LoopCase:
 
     def __post_init__(self) -> None:
         for name, value in dataclasses.asdict(self).items():
-            least = int(name not in _MAY_BE_ZERO)
-            if type(value) in (int, float) and not least <= value < math.inf:
-                raise RaytrainError(f"{name} must be {least} or more, not {value}.")
+            if type(value) in (int, float):
+                check_minimums(self, **{name: 0 if name in _MAY_BE_ZERO else 1})
 
     @classmethod
     def defaults_on(cls, gpus: int, values: Mapping[str, Any]) -> dict[str, Any]:
         return {"workers": min(cls.workers, gpus)}
 
     def check_workers(self, make: "MakeTrainer", workers: int | None = None) -> None:
-        """Before any data is made. A test may have wrapped the fixture, which then has no check."""
+        """Refuses more workers than the cluster can hold, before any data is made."""
+        if not hasattr(make, "_check_room"):
+            return  # The test has wrapped the fixture.
         try:
-            getattr(make, "_check_room", int)(workers or self.workers)
+            make._check_room(workers or self.workers)
         except RaytrainError as error:
             raise RaytrainError(f"{error} Use fewer with --raytrain-set workers=N.") from None
 
-    def _id(self, *own: str) -> str:
+    def _id(self, *suite_words: str) -> str:
         """Every field that is not at its default is named, so that no two cases share an id."""
         step = f"step{self.step_s * 1000:g}ms" if self.step_s else self.step
-        words = [self.loader, *own, step, f"w{self.workers}", f"bs{self.batch_size}"]
+        words = [self.loader, *suite_words, step, f"w{self.workers}", f"bs{self.batch_size}"]
         for field in dataclasses.fields(self):
-            if (
-                field.name not in _NOT_NAMED
-                and (value := getattr(self, field.name)) != field.default
-            ):
+            value = getattr(self, field.name)
+            if value != field.default and field.name not in _NOT_NAMED:
                 words.append(f"{field.name}:{value}")
         return "-".join(words)
 
     def _rows_of_one_pass(self, round_steps: int) -> int:
-        """A last round that is a step short is dropped, and with it the pipeline's draining."""
+        """Returns the rows of all rounds, and of an unmeasured one in which the pipeline drains."""
         return ((self.epochs + 1) * round_steps - 1) * self.workers * self.batch_size
 
-    def _maker(
+    def _trainer_factory(
         self,
         task: "Task",
         store: "S3Store",
@@ -89,25 +88,18 @@ class LoopCase:
         ray_resume: bool = False,
         **settings: Any,
     ) -> Callable[..., Any]:
-        """With `round_steps`, the task's one epoch holds the rows of all."""
-        from pytest_raytrain.workloads.training.loaders import (
-            MockLoader,
-            RayDataLoader,
-            TorchLoader,
-        )
+        """With `round_steps`, the task must have the rows of all the epochs in a single one."""
+        from pytest_raytrain.workloads.training import loaders
         from pytest_raytrain.workloads.training.trainer import Training
 
         buffers = {"shuffle_buffer": self.shuffle_buffer, "prefetch_batches": self.prefetch_batches}
         emulate = self.step_s or (None if self.step == "full" or self.step == "skip" else self.step)
+        ray_data = loaders.RayDataLoader(**buffers, block_bytes=block_bytes, ray_resume=ray_resume)
+        torch = loaders.TorchLoader(**buffers, processes=self.loader_processes)
+        by_name = {"ray_data": ray_data, "torch": torch, "mock": loaders.MockLoader()}
         training = Training(
             task=task,
-            loader={
-                "ray_data": RayDataLoader(
-                    **buffers, block_bytes=block_bytes, ray_resume=ray_resume
-                ),
-                "torch": TorchLoader(processes=self.loader_processes, **buffers),
-                "mock": MockLoader(),
-            }[self.loader],
+            loader=by_name[self.loader],
             epochs=1 if round_steps else self.epochs,
             round_steps=round_steps,
             batch_size=self.batch_size,

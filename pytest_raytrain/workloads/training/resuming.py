@@ -16,15 +16,15 @@ class Position:
     """The summaries of the finished epochs."""
     steps: int = 0
     random_states: list[torch.Tensor] = field(default_factory=list)
-    # The rest is of the epoch in hand.
+    # The other fields describe the present epoch.
     batches: int = 0
     totals: torch.Tensor = field(default_factory=lambda: torch.zeros(2, dtype=torch.float64))
     """The sum of the loss over this rank's rows, and their number."""
     val_loss: float | None = None
     ids: list[torch.Tensor] = field(default_factory=list)
-    """Of the rows that it has trained on, where counting batches would not find them again."""
+    """The ids of the rows trained on so far, if the loader does not repeat its order."""
     shard_state: dict[str, Any] | None = None
-    """Where Ray Data keeps the place itself."""
+    """The state of Ray Data's shard, if that keeps its place in the epoch itself."""
 
     def keep_random_states(self, device: torch.device) -> None:
         on_gpu = [torch.cuda.get_rng_state(device)] if device.type == "cuda" else []
@@ -37,28 +37,30 @@ class Position:
 
 
 def share_of(saved: Sequence[Position], rank: int, ranks: int) -> Position:
-    """Its own position; or, where an elastic trainer has changed size, its share of them all."""
-    own = saved[rank::ranks]
+    """Returns a rank's position, or its share of all if an elastic trainer has changed size."""
+    share = saved[rank::ranks]
     return replace(
         saved[rank % len(saved)],
-        totals=sum((one.totals for one in own), Position().totals),
-        ids=[ids for one in own for ids in one.ids],
+        totals=sum((position.totals for position in share), Position().totals),
+        ids=[ids for position in share for ids in position.ids],
     )
 
 
-def after_batches(batches: Iterable[Batch], at: Position, device: torch.device) -> Iterator[Batch]:
-    """Right only for a loader that repeats its order."""
+def after_batches(
+    batches: Iterable[Batch], position: Position, device: torch.device
+) -> Iterator[Batch]:
+    """Skips the batches that were trained on. The loader must repeat its order."""
     rest = iter(batches)
-    for _ in itertools.islice(rest, at.batches):
+    for _ in itertools.islice(rest, position.batches):
         pass
-    at.restore_random_states(device)  # Loading the skipped batches may have drawn from them.
+    position.restore_random_states(device)  # Loading the skipped batches may have drawn from them.
     yield from rest
 
 
 def without_rows(
     batches: Iterable[Batch], column: str, trained: torch.Tensor, batch_size: int
 ) -> Iterator[Batch]:
-    """The other rows, in whole batches again. A lone row joins the last: batch norm needs two."""
+    """Yields the rows that were not trained on, in whole batches again."""
     trained = trained.sort().values
     held: Batch = {}
     for batch in batches:
@@ -68,6 +70,7 @@ def without_rows(
             name: torch.cat([held[name], values[new]]) if held else values[new]
             for name, values in batch.items()
         }
+        # A lone last row joins the batch before it, since batch norm needs two.
         while len(held[column]) > batch_size + 1:
             yield {name: values[:batch_size] for name, values in held.items()}
             held = {name: values[batch_size:] for name, values in held.items()}

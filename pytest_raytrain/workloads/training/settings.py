@@ -22,19 +22,19 @@ class TrainingSettings:
     batch_size: int = 32
     val_batch_size: int = 256
     round_steps: int = 0
-    """Of a rank, in each measured round. With 0, each epoch is one."""
+    """The number of a rank's steps in a measured round. With 0, each epoch is a round."""
     validate_every: int = 0
-    """Steps. 0 validates at the end of each epoch."""
+    """The number of steps between validations. With 0, each epoch ends with one."""
     checkpoints: bool = True
     checkpoint_every: int = 0
-    """Steps between checkpoints, beside the one at the end of each epoch."""
+    """The number of steps between checkpoints, beside the one at the end of each epoch."""
     checkpoint_on_notice: bool = False
-    """One more, as soon as a node is about to be preempted."""
+    """Whether to save a checkpoint as soon as a node is about to be preempted."""
     async_upload: bool = False
     skip_train_step: bool = False
     skip_val_step: bool = False
     emulate: Step | None = None
-    """Sleep in place of the train step: so many seconds, or what that accelerator would take."""
+    """The seconds to sleep in place of the train step, or the accelerator whose time to sleep."""
     seed: int = 42
 
     def __post_init__(self) -> None:
@@ -68,9 +68,9 @@ class TrainingSettings:
 
     def _check_checkpoints(self) -> None:
         names = ("checkpoint_every", "checkpoint_on_notice", "async_upload")
-        given = [name for name in names if getattr(self, name)]
-        if given and not self.checkpoints:
-            raise RaytrainError(f"{given[0]} needs checkpoints.")
+        enabled = [name for name in names if getattr(self, name)]
+        if enabled and not self.checkpoints:
+            raise RaytrainError(f"{enabled[0]} needs checkpoints.")
         if self.checkpoint_on_notice:
             require_preemption()
         if self.async_upload:
@@ -81,7 +81,7 @@ class TrainingSettings:
                 raise RaytrainError(f"ray_resume needs a row_id in {type(self.task).__name__}.")
         if self.keeps_ids and not self.task.row_id:
             raise RaytrainError(
-                f"{given[0]} cannot resume {type(self.task).__name__} in the middle of an "
+                f"{enabled[0]} cannot resume {type(self.task).__name__} in the middle of an "
                 f"epoch: {type(self.loader).__name__} does not repeat its order, and the task has "
                 "no row_id by which to find the rows that are left."
             )

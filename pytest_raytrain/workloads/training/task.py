@@ -14,10 +14,10 @@ Batch = Mapping[str, torch.Tensor]
 
 
 class Task(ABC):
-    """Data, a model, a loss and optimisers. Made on the driver, and pickled to the workers."""
+    """Supplies data, a model, a loss and optimisers. It is made on the driver, and pickled."""
 
     backend: str | None = None
-    """For torch.distributed, where Ray's choice will not do."""
+    """The backend of torch.distributed, if Ray's choice will not do."""
     sharded = False
     """Whether each rank holds other weights, and so writes a checkpoint file of its own."""
     row_id: str | None = None
@@ -27,7 +27,7 @@ class Task(ABC):
 
     @abstractmethod
     def rows(self) -> dict[str, int]:
-        """The rows of an epoch, over all ranks: for `train`, and for `val` if there is one."""
+        """Returns an epoch's rows over all ranks, for `train`, and for `val` if there is one."""
 
     @abstractmethod
     def model(self, device: torch.device) -> torch.nn.Module: ...
@@ -39,23 +39,23 @@ class Task(ABC):
     def optimisers(self, model: torch.nn.Module) -> Sequence[torch.optim.Optimizer]: ...
 
     def dataset(self, split: str) -> ray.data.Dataset:
-        """For the `ray_data` loader. Its columns are a batch's keys."""
+        """Returns a split for the `ray_data` loader. The dataset's columns are a batch's keys."""
         raise self._lacks("dataset", "ray_data")
 
     def read(self, split: str, shard: int, shards: int, epoch: int) -> Iterator[Mapping[str, Any]]:
-        """For the `torch` loader: the rows of one of `shards` parts of that epoch, always alike."""
+        """Yields one shard of an epoch's rows for the `torch` loader, always in the same order."""
         raise self._lacks("read", "torch")
 
     def mock_batch(self, rows: int) -> Batch:
-        """For the `mock` loader, and for a rank that gets no batch at all."""
+        """Returns a made-up batch for the `mock` loader, and for a rank that gets no batch."""
         raise self._lacks("mock_batch", "mock")
 
     def distribute(self, model: torch.nn.Module, device: torch.device) -> torch.nn.Module:
-        """DistributedDataParallel, unless you override it."""
+        """Wraps the model for training on several ranks, by default in DistributedDataParallel."""
         return ray.train.torch.prepare_model(model, move_to_device=device)
 
     def weights(self, model: torch.nn.Module) -> dict[str, torch.Tensor]:
-        """This rank's tensors that a checkpoint holds. They are restored in place."""
+        """Returns this rank's tensors for a checkpoint. They are restored in place."""
         return dict(getattr(model, "module", model).state_dict())
 
     def _lacks(self, method: str, loader: str) -> RaytrainError:

@@ -17,7 +17,7 @@ from pytest_raytrain.workloads.training.settings import TrainingSettings
 @dataclass(frozen=True, kw_only=True)
 class Training(TrainingSettings):
     def trainer(self, make_trainer: MakeTrainer, **arguments: Any) -> Any:
-        """For `throughput.fit`. The arguments are `make_trainer`'s, such as `num_workers`."""
+        """Returns a trainer for `throughput.fit`. It passes the arguments on to `make_trainer`."""
         if self.task.backend:
             arguments.setdefault("torch_config", TorchConfig(backend=self.task.backend))
         data: dict[str, Any] = {}

@@ -1,4 +1,4 @@
-"""Criteo-shaped rows, and their preprocessing. Needs no TorchRec."""
+"""Rows that are shaped like Criteo's, and their preprocessing."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -29,7 +29,7 @@ Vocabulary = NDArray[np.uint64]
 
 
 def table(number: int, rows: int) -> pa.Table:
-    """Skewed counts and categories with nulls, and a label that the first count predicts."""
+    """Returns skewed counts and categories with nulls, and a label that `int_0` predicts."""
     chance = np.random.default_rng([7, number])
 
     def skewed(top: int) -> NDArray[np.int64]:
@@ -49,11 +49,12 @@ def table(number: int, rows: int) -> pa.Table:
 
 
 def vocabulary(tables: Tables, column: str) -> Vocabulary:
-    """A file at a time. A null is a category like any other."""
+    """Counts a column's categories, one file at a time. A null is a category like any other."""
     seen: Vocabulary = np.empty(0, np.uint64)
     counts: NDArray[Any] = np.empty(0)
     for path in tables.paths:
-        hashes = _hashes(pq.read_table(path, columns=[column], filesystem=tables.filesystem)[0])
+        table = pq.read_table(path, columns=[column], filesystem=tables.place.filesystem)
+        hashes = _hashes(table[column])
         seen, places = np.unique(np.concatenate([seen, hashes]), return_inverse=True)
         counts = np.bincount(places, np.concatenate([counts, np.ones(len(hashes))]))
     return seen[counts >= _LEAST_SEEN]
@@ -66,8 +67,8 @@ def preprocess(batch: pa.Table, vocabularies: Sequence[Vocabulary]) -> dict[str,
     for name, known in zip(SPARSE, vocabularies, strict=True):
         hashes = _hashes(batch[name])
         after = np.searchsorted(known, hashes, side="right")
-        found = known[after - 1] == hashes if len(known) else False
-        indices.append(after * found)
+        is_known = known[after - 1] == hashes if len(known) else False
+        indices.append(np.where(is_known, after, 0))
     return {
         # Criteo's counts go down to -2, and the odd one further.
         "dense": np.log(np.maximum(counts + 3, 1)).astype(np.float32),
@@ -77,7 +78,7 @@ def preprocess(batch: pa.Table, vocabularies: Sequence[Vocabulary]) -> dict[str,
 
 
 def vocabularies_of(tables: Tables) -> list[Any]:
-    """As references, so that they never pass through the driver. It waits until they are made."""
+    """Makes the vocabularies in tasks. Returns references, so that none passes the driver."""
     count: Any = ray.remote(vocabulary)
     references = [count.remote(tables, name) for name in SPARSE]
     ray.wait(references, num_returns=len(references), fetch_local=False)
@@ -86,7 +87,7 @@ def vocabularies_of(tables: Tables) -> list[Any]:
 
 def dataset(tables: Tables, references: list[Any]) -> ray.data.Dataset:
     prepare: Any = lambda batch: preprocess(batch, ray.get(references))  # noqa: E731
-    rows = ray.data.read_parquet(tables.paths, filesystem=tables.filesystem)
+    rows = ray.data.read_parquet(tables.paths, filesystem=tables.place.filesystem)
     return rows.select_columns(COLUMNS).map_batches(
         prepare, batch_size=None, batch_format="pyarrow"
     )

@@ -10,16 +10,17 @@ import torch
 from torch import nn
 
 from pytest_raytrain.storage.store import S3Store
-from pytest_raytrain.workloads import sparse_gradients, tables, tabular_data
-from pytest_raytrain.workloads.shuffle import read_ahead_bytes, shuffled
-from pytest_raytrain.workloads.tabular_data import COLUMNS, EMBEDDED, ONE_HOT
+from pytest_raytrain.workloads import tables
+from pytest_raytrain.workloads.tabular import sparse_gradients
+from pytest_raytrain.workloads.tabular.rows import COLUMNS, EMBEDDED, ONE_HOT, random_table
+from pytest_raytrain.workloads.tabular.shuffle import read_ahead_bytes, shuffled
 from pytest_raytrain.workloads.training.task import Batch, Task
 
 _ROWS_AT_ONCE = 1000
 
 
 class ShuffledTabular(Task):
-    """Sparse embeddings into an MLP, over rows that are shuffled for every epoch."""
+    """Trains sparse embeddings and an MLP, on rows that are shuffled for every epoch."""
 
     row_id = "row_id"
 
@@ -37,7 +38,7 @@ class ShuffledTabular(Task):
         self._tables = (
             tables.existing(store, data, files, COLUMNS)
             if data
-            else tables.generated(store, "tabular", files, rows_per_file, tabular_data.table)
+            else tables.generated(store, "tabular", random_table, files=files, rows=rows_per_file)
         )
         self._windows = windows
         self.object_store_bytes = read_ahead_bytes(self._tables, COLUMNS, windows)
@@ -51,7 +52,7 @@ class ShuffledTabular(Task):
 
     def read(self, split: str, shard: int, shards: int, epoch: int) -> Iterator[Mapping[str, Any]]:
         """The files are dealt out afresh for each epoch, and each is shuffled within itself."""
-        paths, filesystem = self._tables.paths, self._tables.filesystem
+        paths, filesystem = self._tables.paths, self._tables.place.filesystem
         for number in np.random.default_rng(epoch).permutation(len(paths))[shard::shards]:
             table = pq.read_table(paths[number], columns=list(COLUMNS), filesystem=filesystem)
             order = np.random.default_rng([epoch, number]).permutation(len(table))
@@ -59,7 +60,7 @@ class ShuffledTabular(Task):
                 yield from rows.to_pylist()
 
     def mock_batch(self, rows: int) -> Batch:
-        table = tabular_data.table(0, rows)
+        table = random_table(0, rows)
         return {name: torch.tensor(table[name].to_numpy()) for name in COLUMNS}
 
     def model(self, device: torch.device) -> nn.Module:
@@ -70,7 +71,7 @@ class ShuffledTabular(Task):
         return nn.functional.huber_loss(model(batch), batch["label"].float(), delta=60)
 
     def distribute(self, model: nn.Module, device: torch.device) -> nn.Module:
-        """Only the dense layers. The embeddings start alike, from one seed."""
+        """Wraps only the dense layers. The embeddings start alike, since they have one seed."""
         model.layers = super().distribute(model.to(device).get_submodule("layers"), device)
         return model
 
@@ -81,8 +82,9 @@ class ShuffledTabular(Task):
         return [torch.optim.Adam(model.get_submodule("layers").parameters(), lr=1e-3), sparse]
 
     def weights(self, model: nn.Module) -> dict[str, torch.Tensor]:
-        """Under the same names with one rank, whose layers are not wrapped."""
-        return {name.replace(".module.", "."): one for name, one in model.state_dict().items()}
+        """Names the weights as a single rank does, whose layers are not wrapped."""
+        weights = model.state_dict().items()
+        return {name.replace(".module.", "."): tensor for name, tensor in weights}
 
 
 class _Model(nn.Module):

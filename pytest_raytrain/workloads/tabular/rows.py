@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-# For each column, its cardinality and the size of its embedding.
+# Each of these columns has a cardinality and the size of its embedding.
 EMBEDDED = {
     f"embedding_{number}": sizes
     for number, sizes in enumerate(
@@ -19,7 +19,7 @@ CARDINALITIES = {name: count for name, (count, _) in EMBEDDED.items()} | ONE_HOT
 COLUMNS = ["row_id", *CARDINALITIES, "label"]
 
 
-def table(number: int, rows: int) -> pa.Table:
+def random_table(number: int, rows: int) -> pa.Table:
     chance = np.random.default_rng([42, number])
     ids = np.arange(number * rows, (number + 1) * rows)
     values = {name: chance.integers(count, size=rows) for name, count in CARDINALITIES.items()}

@@ -10,7 +10,7 @@ from pytest_raytrain.cluster.shape import WORKER_BYTES
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.model.accelerators import Step, check_step
 from pytest_raytrain.process.importing import without_collection
-from pytest_raytrain.workloads.sizing import cores_of, feeding_cores
+from pytest_raytrain.workloads.sizing import check_minimums, cores_of, feeding_cores
 from pytest_raytrain.workloads.suite import SELECTS, Measure
 from pytest_raytrain.workloads.transforms import IMAGE_BYTES, TransformName, image_transform
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _BLOCK_ROWS = 32
 _ROWS_AHEAD = 8 * _BLOCK_ROWS
-# For each core. They last a fast one half a minute, and a stream stops before that.
+# A stream has these rows for each core. They last a fast core half a minute, which is enough.
 _STREAM_ROWS, _TUNED_STREAM_ROWS = 8192, 32_768
 _BATCHES = 32
 
@@ -33,23 +33,21 @@ class IngestCase:
     prefetch_batches: int = 1
     image_columns: int = 1
     batches: int = _BATCHES
-    """Of a pass."""
+    """The number of batches in one pass."""
     step_s: Step = 0.0
     split: Literal["train", "val", "test"] = "train"
     pin_memory: bool = False
     measure: Measure = field(default="pass", metadata=SELECTS)
 
     def __post_init__(self) -> None:
-        least = {"batch_size": 1, "image_columns": 1, "batches": 1, "prefetch_batches": 0}
-        for name, smallest in least.items():
-            if (value := getattr(self, name)) < smallest:
-                raise RaytrainError(f"{name} must be {smallest} or more, not {value}.")
+        check_minimums(self, batch_size=1, image_columns=1, batches=1, prefetch_batches=0)
         check_step(self.step_s, "step_s")
-        if self.measure == "stream":  # It has no length, so two that differ only in that are one.
+        if self.measure == "stream":
+            # A stream has no passes, so cases that differ only in `batches` are the same case.
             object.__setattr__(self, "batches", _BATCHES)
 
     def __str__(self) -> str:
-        """Words that `-k` can select. Each number is closed, so that `cols4-` is not `cols40`."""
+        """Returns the test's id. It ends in a word, so that `-k cols4-` leaves out `cols40`."""
         length = "-stream" if self.measure == "stream" else f"x{self.batches}"
         words = [self.loader, self.transform, f"bs{self.batch_size}{length}"]
         words += [f"pf{self.prefetch_batches}", f"cols{self.image_columns}"]
@@ -57,30 +55,32 @@ class IngestCase:
             words.append(self.step_s)
         elif self.step_s:
             words.append(f"step{self.step_s * 1000:g}ms")
-        return "-".join([*words, *["pinned"] * self.pin_memory, self.split])
+        if self.pin_memory:
+            words.append("pinned")
+        return "-".join([*words, self.split])
 
     @property
     def rows(self) -> int:
-        """Of a pass."""
+        """The number of rows in one pass."""
         return self.batches * self.batch_size
 
     @property
     def _stream_rows(self) -> int:
-        """For each core. Large batches, many of them ahead, make long rounds and a long start."""
+        """The rows of a stream for each core. Prefetching large batches uses up more of them."""
         usual = _TUNED_STREAM_ROWS if self.loader == "s3_tuned" else _STREAM_ROWS
         return max(usual, _BATCHES * self.prefetch_batches * self.batch_size)
 
     def prepare(self, corpus: "ImageCorpus", cluster: "Cluster") -> Callable[[], Iterable[Any]]:
-        """Check that the case can run and plan its dataset, outside any round."""
-        _import_loaders(self.loader, self.transform)
-        from pytest_raytrain.workloads import loaders
+        """Checks that the case can run and plans its dataset. Returns the function to measure."""
+        _import_loader(self.loader, self.transform)
+        from pytest_raytrain.workloads.images import datasets
         from pytest_raytrain.workloads.streaming import in_small_blocks, limit_read_ahead
 
         if self.pin_memory and cluster.device != "cuda":
             raise RaytrainError("pin_memory needs a CUDA device: run with --gpu.")
         self.check_memory(cluster)
         plan = partial(
-            getattr(loaders, self.loader),
+            getattr(datasets, self.loader),
             corpus,
             split=self.split,
             transform=self.transform,
@@ -107,16 +107,16 @@ class IngestCase:
         )
 
     def start_workers(self, cluster: "Cluster") -> None:
-        """For a stream's `setup`: the workers import the loader, so its start is an epoch's."""
+        """Has the workers import the loader. Pass it as a stream's `setup`, which is not timed."""
         from pytest_raytrain.workloads.streaming import start_workers
 
-        spare = int(cluster.device == "cuda")  # For the consumer.
-        start_workers(
-            cores_of(cluster), spare, partial(_import_loaders, self.loader, self.transform)
-        )
+        # With a GPU, the consumer needs a worker too.
+        spare = 1 if cluster.device == "cuda" else 0
+        imports = partial(_import_loader, self.loader, self.transform)
+        start_workers(imports, cores=cores_of(cluster), spare=spare)
 
     def check_memory(self, cluster: "Cluster") -> None:
-        """Refuse a case that would spill to disk or be killed: neither measures the pipeline."""
+        """Refuses a case that would spill to disk or be killed: neither measures the pipeline."""
         batch = self.batch_size * self.image_columns * IMAGE_BYTES
         in_flight = min(self.prefetch_batches + 1, self.batches)
         # The consumer's node holds the blocks of the batches in flight, and on its heap each of
@@ -139,9 +139,9 @@ def _room(node: Mapping[str, float], resource: str) -> float:
     return max(0.0, node.get(resource, 0) - workers)
 
 
-def _import_loaders(loader: str, transform: str) -> None:
+def _import_loader(loader: str, transform: str) -> None:
     with without_collection():
-        import_module("pytest_raytrain.workloads.loaders")
+        import_module("pytest_raytrain.workloads.images.datasets")
         image_transform(transform)
         if loader == "s3_tuned":
             import_module("torchvision.transforms.v2")

@@ -19,8 +19,8 @@ from pyarrow import fs
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.ray_compat.data import switch_off_reservation
+from pytest_raytrain.workloads.images.read_tasks import read_encoded_images
 from pytest_raytrain.workloads.pixels import decode_image, normalise_images, pixel_transform
-from pytest_raytrain.workloads.read_tasks import read_in_tasks
 from pytest_raytrain.workloads.transforms import SIDE, image_column_names
 
 Dtypes = torch.dtype | Mapping[str, torch.dtype] | None
@@ -34,7 +34,7 @@ _LARGEST_BLOCK = 128 * 2**20
 
 
 class TunedImages:
-    """Parquet files with the columns `image` (encoded bytes) and `label`."""
+    """Reads Parquet files with the columns `image` (encoded bytes) and `label`."""
 
     def __init__(
         self,
@@ -48,16 +48,17 @@ class TunedImages:
         """Without `label_ids`, the labels must be integers."""
         if isinstance(files, str) or not (paths := list(map(str, files))):
             raise RaytrainError(f"TunedImages needs a list of Parquet files, not {files!r}.")
-        pixel_transform(transform)
-        ids = None if label_ids is None else {str(name): n for name, n in label_ids.items()}
-        decoder: Any = _Decoder(transform, image_column_names(image_columns), ids)
+        pixel_transform(transform)  # A wrong name is refused here, and not in a task.
+        if label_ids is not None:
+            label_ids = {str(name): number for name, number in label_ids.items()}
+        decoder: Any = _Decoder(transform, image_column_names(image_columns), label_ids)
         cpus = max(1, int(ray.cluster_resources().get("CPU", 1))) if ray.is_initialized() else 1
         tasks = min(len(paths), cpus * math.ceil(len(paths) / cpus / _MOST_FILES_A_TASK))
         reads = [partial(_read, paths[first::tasks], filesystem) for first in range(tasks)]
-        encoded = read_in_tasks("EncodedImages", reads)
+        encoded = read_encoded_images(reads)
         # With a batch size, Ray would not fuse the two into one task.
         self.dataset = encoded.map_batches(decoder.decode, batch_size=None, batch_format="pyarrow")
-        """Its images are uint8. For a trainer, whose workers then call `normalise_images`."""
+        """The dataset for a trainer, whose workers call `normalise_images` on its uint8 images."""
         context = self.dataset.context
         # Ray holds a task's output back until it has a block of this size.
         block_bytes = _BLOCK_ROWS * image_columns * 3 * SIDE * SIDE
@@ -83,9 +84,9 @@ class _Normalised:
 
     def __iter__(self) -> Iterator[dict[str, torch.Tensor]]:
         for batch in map(normalise_images, self.batches):
-            given = self.dtypes
-            wanted = given if isinstance(given, Mapping) else dict.fromkeys(batch, given)
-            yield {name: one.to(wanted.get(name) or one.dtype) for name, one in batch.items()}
+            dtypes = self.dtypes
+            by_name = dtypes if isinstance(dtypes, Mapping) else dict.fromkeys(batch, dtypes)
+            yield {name: column.to(dtype=by_name.get(name)) for name, column in batch.items()}
 
 
 def _read(paths: list[str], filesystem: fs.FileSystem | None) -> Iterator[pa.Table]:
@@ -93,7 +94,7 @@ def _read(paths: list[str], filesystem: fs.FileSystem | None) -> Iterator[pa.Tab
         with pq.ParquetFile(path, filesystem=filesystem, pre_buffer=False) as file:
             if missing := set(_COLUMNS) - set(file.schema_arrow.names):
                 raise RaytrainError(f"{path} has no column {' or '.join(sorted(missing))}.")
-            # No threads: the tasks are the parallelism.
+            # The tasks already work in parallel, so this needs no threads.
             for batch in file.iter_batches(_BLOCK_ROWS, columns=_COLUMNS, use_threads=False):
                 yield pa.Table.from_batches([batch])
 
@@ -102,7 +103,7 @@ def _read(paths: list[str], filesystem: fs.FileSystem | None) -> Iterator[pa.Tab
 class _Decoder:
     transform: str
     columns: list[str]
-    label_ids: dict[str, int] | None
+    label_ids: Mapping[str, int] | None
 
     def decode(self, table: pa.Table) -> Iterator[dict[str, Any]]:
         for first in range(0, len(table), _BLOCK_ROWS):
@@ -120,7 +121,7 @@ class _Decoder:
         return {**dict.fromkeys(self.columns, pixels.numpy()), "label": labels}
 
     def _id(self, label: object) -> int:
-        found = label if self.label_ids is None else self.label_ids.get(str(label))
-        if not isinstance(found, int):
+        number = label if self.label_ids is None else self.label_ids.get(str(label))
+        if not isinstance(number, int):
             raise RaytrainError(f"The label {label!r} needs an integer id: give one in label_ids.")
-        return found
+        return number

@@ -1,5 +1,6 @@
 """The image classification task."""
 
+import functools
 import io
 import random
 from collections.abc import Iterator, Sequence
@@ -14,9 +15,9 @@ from PIL import Image
 from torchvision import models
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.storage.corpus import ROWS_PER_FILE, ImageCorpus, is_labelled
+from pytest_raytrain.storage.corpus import ROWS_PER_FILE, ImageCorpus, is_labelled, split_size
 from pytest_raytrain.storage.store import read_object
-from pytest_raytrain.workloads import loaders
+from pytest_raytrain.workloads.images.datasets import s3_parquet, s3_read_images
 from pytest_raytrain.workloads.training.task import Batch, Task
 from pytest_raytrain.workloads.transforms import SIDE, image_transform
 
@@ -25,15 +26,15 @@ _TRANSFORMS = {"train": "random_crop", "val": "center_crop"}
 
 @dataclass(frozen=True)
 class ImageClassification(Task):
-    """A torchvision model from scratch, with cross-entropy and Adam."""
+    """Trains a torchvision model from scratch, with cross-entropy and Adam."""
 
     corpus: ImageCorpus
     architecture: str = "resnet50"
     source: Literal["parquet", "jpeg"] = "parquet"
     train_rows: int | None = None
-    """The default is the whole split."""
+    """The number of rows in an epoch. The default is the whole split."""
     val_rows: int | None = None
-    """0 does without validation."""
+    """The number of rows in a validation. With 0, there is none."""
 
     def __post_init__(self) -> None:
         if self.architecture not in models.list_models(models):
@@ -49,29 +50,27 @@ class ImageClassification(Task):
 
     def rows(self) -> dict[str, int]:
         return {
-            split: self._size(split) if rows is None else rows
+            split: split_size(self.corpus, split) if rows is None else rows
             for split, rows in (("train", self.train_rows), ("val", self.val_rows))
             if split == "train" or rows != 0
         }
 
     def dataset(self, split: str) -> ray.data.Dataset:
-        read = loaders.s3_parquet if self.source == "parquet" else loaders.s3_read_images
+        read = s3_parquet if self.source == "parquet" else s3_read_images
         return read(self.corpus, split=split, rows=self.rows()[split], transform=_TRANSFORMS[split])
 
     def read(self, split: str, shard: int, shards: int, epoch: int) -> Iterator[dict[str, Any]]:
-        places = [row % self._size(split) for row in range(self.rows()[split])]
+        rows, size = range(self.rows()[split]), split_size(self.corpus, split)
         per_file = ROWS_PER_FILE if self.source == "parquet" else 1
         # Whole files change places, and each shard takes one stretch, so that it reads few of them.
-        order = list(range(0, len(places), per_file))
-        random.Random(epoch).shuffle(order)
-        places = [place for first in order for place in places[first : first + per_file]]
-        own = places[shard * len(places) // shards : (shard + 1) * len(places) // shards]
+        firsts = list(rows[::per_file])
+        random.Random(epoch).shuffle(firsts)
+        order = [row % size for first in firsts for row in rows[first : first + per_file]]
+        stretch = order[shard * len(order) // shards : (shard + 1) * len(order) // shards]
         files, transform = self._files(split), image_transform(_TRANSFORMS[split])
-        held, images = None, []
-        for number, offset in (divmod(place, per_file) for place in own):
-            if held != number:
-                held, images = number, self._images_in(files[number])
-            data, label = images[offset]
+        images_in = functools.lru_cache(maxsize=1)(self._images_in)
+        for row in stretch:
+            data, label = images_in(files[row // per_file])[row % per_file]
             yield {"image": transform(Image.open(io.BytesIO(data)).convert("RGB")), "label": label}
 
     def mock_batch(self, rows: int) -> Batch:
@@ -79,8 +78,8 @@ class ImageClassification(Task):
         return {"image": torch.randn(rows, 3, SIDE, SIDE), "label": labels}
 
     def model(self, device: torch.device) -> torch.nn.Module:
-        made: torch.nn.Module = models.get_model(self.architecture, num_classes=self._classes)
-        return made
+        model: torch.nn.Module = models.get_model(self.architecture, num_classes=self._classes)
+        return model
 
     def loss(self, model: torch.nn.Module, batch: Batch) -> torch.Tensor:
         return torch.nn.functional.cross_entropy(model(batch["image"]), batch["label"])
@@ -92,17 +91,15 @@ class ImageClassification(Task):
     def _classes(self) -> int:
         return max(self.corpus.classes.values()) + 1
 
-    def _size(self, split: str) -> int:
-        return self.corpus.sizes[self.corpus.resolve(split)]
-
     def _files(self, split: str) -> list[str]:
-        corpus = self.corpus
-        return (corpus.parquet_files if self.source == "parquet" else corpus.jpeg_files)(split)
+        if self.source == "parquet":
+            return self.corpus.parquet_files(split)
+        return self.corpus.jpeg_files(split)
 
     def _images_in(self, path: str) -> list[tuple[bytes, int]]:
-        # No threads: the DataLoader's processes are the parallelism.
         data = read_object(self.corpus.store, *path.split("/", 1))
         if self.source == "jpeg":
             return [(data, int(path.split("/")[-2]))]
+        # The DataLoader's processes already work in parallel, so this needs no threads.
         rows = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False).to_pylist()
         return [(row["image"], self.corpus.classes[row["label"]]) for row in rows]

@@ -15,18 +15,18 @@ from pytest_raytrain.workloads.tables import Tables
 _WINDOWS_AT_ONCE = 2
 _CHUNK_ROWS = 65_536
 _VALUE_BYTES = 8
-# Room for a few of Ray's blocks.
+# This is room for a few of Ray's blocks.
 _LEAST_READ_AHEAD = 512 * 2**20
 
 
 def shuffled(tables: Tables, columns: Sequence[str], windows: int) -> ray.data.Dataset:
-    """All files at once, or (over 1) in that many windows, of other files in every epoch."""
+    """Deals the files into windows afresh for every epoch, and shuffles each window's rows."""
     if not 1 <= windows <= len(tables.paths):
         raise RaytrainError(
             f"windows must be from 1 to the {len(tables.paths)} files, not {windows}."
         )
     if windows == 1:
-        whole = ray.data.read_parquet(tables.paths, filesystem=tables.filesystem)
+        whole = ray.data.read_parquet(tables.paths, filesystem=tables.place.filesystem)
         return whole.select_columns(list(columns)).random_shuffle()
     # A union of shuffled datasets would read them all at once. A task for each window does not.
     deal: Any = _deal
@@ -53,7 +53,7 @@ def read_ahead_bytes(tables: Tables, columns: Sequence[str], windows: int) -> in
 
 
 def _deal(_: object, files: int, windows: int) -> list[dict[str, Any]]:
-    """With its seed, a window that Ray must read again comes out the same."""
+    """Returns each window's files, and a seed, so that a window that is read again is the same."""
     chance = np.random.default_rng()
     return [
         {"files": hand.tolist(), "seed": int(chance.integers(2**63))}
@@ -63,7 +63,8 @@ def _deal(_: object, files: int, windows: int) -> list[dict[str, Any]]:
 
 def _read_window(batch: dict[str, Any], tables: Tables, columns: list[str]) -> Iterator[pa.Table]:
     paths = [tables.paths[number] for number in batch["files"][0]]
-    table = pq.read_table(paths, columns=columns, filesystem=tables.filesystem).combine_chunks()
+    filesystem = tables.place.filesystem
+    table = pq.read_table(paths, columns=columns, filesystem=filesystem).combine_chunks()
     order = np.random.default_rng(batch["seed"][0]).permutation(len(table))
     for start in range(0, len(order), _CHUNK_ROWS):
         yield table.take(order[start : start + _CHUNK_ROWS])

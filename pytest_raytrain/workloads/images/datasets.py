@@ -1,13 +1,13 @@
-"""Ways to read labelled images from S3 with Ray Data: Ray's three references, and a tuned one.
+"""The ingest suite's datasets of images in S3: Ray's three references, and a tuned one.
 
 Each is lazy, and its batches have `label` (int64) and `image`, `image_1`, … (float32, 3×224×224).
-They yield the same rows, in no set order, and go round a split that has fewer than `rows`.
+They yield the same rows, in no set order, and repeat a split that has fewer than `rows`.
 """
 
 import io
 import itertools
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,10 @@ from PIL import Image
 from ray.data.datasource.partitioning import Partitioning, PartitionStyle
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.storage.corpus import ImageCorpus, parquet_of
+from pytest_raytrain.storage.corpus import ImageCorpus, parquet_of, split_size
 from pytest_raytrain.storage.store import S3Store, read_object
+from pytest_raytrain.workloads.images.tuned import TunedImages
 from pytest_raytrain.workloads.transforms import image_column_names, image_transform
-from pytest_raytrain.workloads.tuned import TunedImages
 
 Row = dict[str, Any]
 _DOWNLOAD_BATCH = 32
@@ -34,8 +34,8 @@ def s3_parquet(
     image_columns: int = 1,
     label_ids: Mapping[str, int] | None = None,
 ) -> ray.data.Dataset:
-    """`read_parquet`, a row limit, then a `map` that decodes each row with Pillow."""
-    prepare = _Prepare.checked(transform, image_columns, _label_ids(corpus, label_ids))
+    """Reads with `read_parquet` and a row limit, and decodes each row with Pillow in a `map`."""
+    prepare = _Prepare(transform, image_columns, _label_ids(corpus, label_ids))
     count = _rows(corpus, split, rows)
     dataset = ray.data.read_parquet(
         parquet_of(corpus, split, count), filesystem=corpus.store.filesystem
@@ -52,10 +52,10 @@ def s3_url_image(
     image_columns: int = 1,
     label_ids: Mapping[str, int] | None = None,
 ) -> ray.data.Dataset:
-    """`from_items` of a boto3 listing, then a `map_batches` that downloads and decodes."""
-    prepare = _Prepare.checked(transform, image_columns, _folder_ids(corpus, label_ids))
+    """Lists the objects with boto3, and downloads and decodes them in a `map_batches`."""
+    prepare = _Prepare(transform, image_columns, _folder_ids(corpus, label_ids))
     items = [{"path": path, "label": path.split("/")[-2]} for path in _objects(corpus, split, rows)]
-    blocks = -(-len(items) // _DOWNLOAD_BATCH)
+    blocks = math.ceil(len(items) / _DOWNLOAD_BATCH)
     download: Any = prepare.download
     return ray.data.from_items(items, override_num_blocks=blocks).map_batches(
         download, batch_size=_DOWNLOAD_BATCH, fn_kwargs={"store": corpus.store}
@@ -71,8 +71,8 @@ def s3_read_images(
     image_columns: int = 1,
     label_ids: Mapping[str, int] | None = None,
 ) -> ray.data.Dataset:
-    """`read_images`, with the class from the folder's name, then a `map` over each row."""
-    prepare = _Prepare.checked(transform, image_columns, _folder_ids(corpus, label_ids))
+    """Reads with `read_images`, takes the class from the folder, and transforms in a `map`."""
+    prepare = _Prepare(transform, image_columns, _folder_ids(corpus, label_ids))
     folders = Partitioning(
         PartitionStyle.DIRECTORY,
         base_dir=corpus.jpeg_root(split),
@@ -96,7 +96,7 @@ def s3_tuned(
     image_columns: int = 1,
     label_ids: Mapping[str, int] | None = None,
 ) -> TunedImages:
-    """The files of `s3_parquet`, each read and decoded in one streaming task."""
+    """Reads the same files as `s3_parquet`, and decodes each in the task that reads it."""
     return TunedImages(
         parquet_of(corpus, split, _rows(corpus, split, rows)),
         filesystem=corpus.store.filesystem,
@@ -106,18 +106,13 @@ def s3_tuned(
     )
 
 
-@dataclass(frozen=True)
 class _Prepare:
-    """The steps that run in Ray tasks."""
+    """These methods run in Ray tasks. Baselines hold their names, as those of the operators."""
 
-    transform: str
-    columns: list[str]
-    label_ids: dict[str, int]
-
-    @classmethod
-    def checked(cls, transform: str, image_columns: int, ids: dict[str, int]) -> "_Prepare":
-        image_transform(transform)
-        return cls(transform, image_column_names(image_columns), ids)
+    def __init__(self, transform: str, image_columns: int, label_ids: dict[str, int]) -> None:
+        image_transform(transform)  # A wrong name is refused here, and not in a task.
+        self.transform, self.label_ids = transform, label_ids
+        self.columns = image_column_names(image_columns)
 
     def decode(self, row: Row) -> Row:
         return self._row(Image.open(io.BytesIO(row["image"])).convert("RGB"), row["label"])
@@ -140,7 +135,7 @@ class _Prepare:
 def _rows(corpus: ImageCorpus, split: str, rows: int | None) -> int:
     if rows is not None and rows < 1:
         raise RaytrainError(f"rows must be 1 or more, not {rows}.")
-    return rows or corpus.sizes[corpus.resolve(split)]
+    return rows or split_size(corpus, split)
 
 
 def _objects(corpus: ImageCorpus, split: str, rows: int | None) -> list[str]:
@@ -148,15 +143,16 @@ def _objects(corpus: ImageCorpus, split: str, rows: int | None) -> list[str]:
     return list(itertools.islice(paths, _rows(corpus, split, rows)))
 
 
-def _label_ids(corpus: ImageCorpus, given: Mapping[str, int] | None) -> dict[str, int]:
-    if given is None:
+def _label_ids(corpus: ImageCorpus, label_ids: Mapping[str, int] | None) -> dict[str, int]:
+    if label_ids is None:
         return corpus.classes
-    ids = {str(name): number for name, number in given.items()}
+    ids = {str(name): number for name, number in label_ids.items()}
     if missing := sorted(corpus.classes.keys() - ids.keys()):
         raise RaytrainError(f"label_ids has no id for the classes {', '.join(missing[:5])}.")
     return ids
 
 
-def _folder_ids(corpus: ImageCorpus, given: Mapping[str, int] | None) -> dict[str, int]:
-    ids = _label_ids(corpus, given)
+def _folder_ids(corpus: ImageCorpus, label_ids: Mapping[str, int] | None) -> dict[str, int]:
+    """Returns each class's id by the name of its folder in the store."""
+    ids = _label_ids(corpus, label_ids)
     return {str(folder): ids[name] for name, folder in corpus.classes.items()}

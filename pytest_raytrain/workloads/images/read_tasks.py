@@ -10,20 +10,19 @@ from ray.data.block import BlockMetadata
 Read = Callable[[], Iterator[pa.Table]]
 
 
-def read_in_tasks(name: str, reads: Sequence[Read]) -> ray.data.Dataset:
+def read_encoded_images(reads: Sequence[Read]) -> ray.data.Dataset:
     """Unlike `read_parquet`, it lists nothing, and starts no actors to read the files' footers."""
-    source = _Source(name, reads)
+    source = EncodedImages(reads)
     dataset: ray.data.Dataset = ray.data.read_datasource(source, override_num_blocks=len(reads))
     return dataset
 
 
-class _Source(ray.data.Datasource):
-    def __init__(self, name: str, reads: Sequence[Read]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self._name, self._reads = name, reads
+class EncodedImages(ray.data.Datasource):
+    """Ray names the operator after this class, and baselines hold that name."""
 
-    def get_name(self) -> str:
-        return self._name
+    def __init__(self, reads: Sequence[Read]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._reads = reads
 
     def estimate_inmemory_data_size(self) -> None:
         return None

@@ -13,10 +13,11 @@ import torch.distributed as dist
 
 
 def average(weights: Sequence[torch.Tensor]) -> None:
-    """One exchange for all tables. Every rank adds the parts up in the same order."""
-    own = [weight.grad.coalesce().cpu() for weight in weights if weight.grad is not None]
+    """Averages all the tables in one exchange. Every rank adds the parts up in the same order."""
+    gradients = [weight.grad.coalesce().cpu() for weight in weights if weight.grad is not None]
+    arrays = [(gradient.indices().numpy(), gradient.values().numpy()) for gradient in gradients]
     ranks: list[Any] = [None] * dist.get_world_size()
-    dist.all_gather_object(ranks, [(one.indices().numpy(), one.values().numpy()) for one in own])
+    dist.all_gather_object(ranks, arrays)
     for weight, parts in zip(weights, zip(*ranks, strict=True), strict=True):
         indices, values = zip(*parts, strict=True)
         weight.grad = torch.sparse_coo_tensor(

@@ -1,0 +1,1 @@
+"""The tabular workloads: their generated rows, their shuffling and their embedding model."""
