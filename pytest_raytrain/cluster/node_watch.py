@@ -11,6 +11,7 @@ from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.inputs.installed import Installed
 from pytest_raytrain.inputs.project import Project, walk
 from pytest_raytrain.inputs.watch import Opened, OpenWatch, by_folder
+from pytest_raytrain.process.user_code import is_installed
 
 _ANSWER_S = 120
 
@@ -29,7 +30,7 @@ class _Watcher:
         self._copies = [
             path
             for path in paths
-            if "runtime_resources" in path.parts and "site-packages" not in path.parts
+            if "runtime_resources" in path.parts and not is_installed(str(path))
         ]
         sent = [file for copy in self._copies for file in walk(copy)]
         self._watch = OpenWatch(by_folder([*files, *sent]))
@@ -42,7 +43,7 @@ class _Watcher:
 
 
 class NodeWatch:
-    """It watches from its making on. Its actors end with the test's job."""
+    """Watches every node, with actors that end with the test's job."""
 
     def __init__(self, project: Project) -> None:
         self._project, self._job = project, ray.get_runtime_context().get_job_id()
@@ -73,10 +74,12 @@ class NodeWatch:
             opened.add(self._at_home(report))
             for name, version in report.versions.items():
                 versions.setdefault(name, set()).add(version)
-        return opened, {name: " and ".join(sorted(each)) for name, each in versions.items()}
+        return opened, {
+            name: " and ".join(sorted(alternatives)) for name, alternatives in versions.items()
+        }
 
     def _at_home(self, report: _Report) -> Opened:
-        """With the project's own paths for those of a node's copies."""
+        """Returns what the node opened, with the project's own paths for those of its copies."""
         opened = report.opened
         for copy in report.copies:
             for file in [file for file in opened.files if file.is_relative_to(copy)]:

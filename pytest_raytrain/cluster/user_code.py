@@ -4,25 +4,25 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from pytest_raytrain.inputs.project import is_own
+from pytest_raytrain.process.user_code import is_own
 
 # A package that no test has imported may well be data, and is not worth a slow upload.
 _LARGEST_UNUSED_BYTES = 10_000_000
 
 
 def project_modules(root: Path) -> list[str]:
-    """The top-level modules and packages under `root` that are imported, or could be."""
+    """Returns the top-level modules and packages under `root` that are imported, or could be."""
     root = root.resolve()
-    found = {name: path for name, path in _imported() if is_own(path, root)}
+    modules = {name: path for name, path in _imported() if is_own(path, root)}
     for folder in (Path(entry).resolve() for entry in sys.path):
         if is_own(folder, root) and folder.is_dir():
             for path in sorted(folder.iterdir()):
                 if path.stem not in sys.modules and _importable(path):
-                    found.setdefault(path.stem, path)
+                    modules.setdefault(path.stem, path)
     # Tests and conftests travel by value, and the plugin by itself.
     return [
         str(path)
-        for name, path in found.items()
+        for name, path in modules.items()
         if name == path.stem
         and name not in ("conftest", "setup", "pytest_raytrain")
         and not (path.is_file() and (name.startswith("test_") or name.endswith("_test")))

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from pytest_raytrain.compare.packages.followed import pin_changes
+from pytest_raytrain.compare.packages.followed import may_list_packages, pin_changes
 from pytest_raytrain.compare.trees.baseline_code import baseline_code
 from pytest_raytrain.compare.trees.checkout import Code
 from pytest_raytrain.compare.trees.repository import Repository
@@ -17,7 +17,7 @@ from pytest_raytrain.report.inputs import OTHER_FILES
 def changes_from(
     code: Code, now: CurrentInputs, reached: Collection[str], *, is_traced: bool
 ) -> InputChanges:
-    """If the test `is_traced` in that code, `reached` names all that it reaches there."""
+    """Compares with that code. If the test `is_traced` there, `reached` is all that it reaches."""
     project = now.project
     theirs = code.entries(Repository(project.top))
     reached_there = now.from_top(reached)
@@ -31,15 +31,15 @@ def changes_from(
         return name in reached_there or project.top / name in now.reach.files
 
     files = list(filter(counts, project.differing_from(theirs)))
-    pinned = pin_changes(project, theirs, now.installed, differing=files).packages
-    return InputChanges(
-        files=now.names(project.top / name for name in files),
-        pinned=[old.change for old in pinned.values()],
-    )
+    pinned = []
+    if any(map(may_list_packages, files)):
+        old_pins = pin_changes(project, theirs, now.installed).packages.values()
+        pinned = [pin.change for pin in old_pins]
+    return InputChanges(files=now.names(project.top / name for name in files), pinned=pinned)
 
 
 def changes_since(path: Path, run: Run, now: CurrentInputs, *, is_own: bool) -> InputChanges | None:
-    """Returns None where that is unknown. `run` is the latest of the baseline at `path`.
+    """Compares with `run`, the latest of the baseline at `path`. Returns None if that is unknown.
 
     `is_own` says that the baseline's rounds are of this machine class, and so can judge the test.
     """
@@ -68,7 +68,8 @@ def changes_since(path: Path, run: Run, now: CurrentInputs, *, is_own: bool) -> 
     pinned = [change for change in pinned if change.name in differing or not then.other_files]
     names = {change.name for change in pinned}
     unpinned = [change for change in packages if change.name not in names or change.on_workers]
-    return InputChanges(files, pinned, unpinned, stand_in=None if is_exact else code.commit)
+    stand_in = None if is_exact else code.commit
+    return InputChanges(files=files, pinned=pinned, unpinned=unpinned, stand_in=stand_in)
 
 
 def _without_history(then: Inputs, now: CurrentInputs, digest: str) -> InputChanges | None:

@@ -1,4 +1,4 @@
-"""Which of a repository's files count for every test, and which never count. Pure.
+"""Which of a repository's files count for every test, and which never count.
 
 Any other file counts only for a test that reaches it.
 """
@@ -71,18 +71,18 @@ class FileRules:
         return digest(counted, 32)
 
     def _is_baseline(self, name: str) -> bool:
-        """Those of other projects are too, or two projects would outdate each other's by saving."""
-        if not (name.endswith(".json") and (found := _BASELINE.fullmatch(name))):
+        """Other projects' baselines are included, or saving one would outdate the other."""
+        if not (name.endswith(".json") and (match := _BASELINE.fullmatch(name))):
             return False
-        folder = found[1] or "."
+        folder = match[1] or "."
         return folder == self.baselines or "baselines" in folder.split("/")
 
     @cached_property
     def _prose_or_unrelated(self) -> re.Pattern[str]:
         root = "" if self.root == "." else re.escape(f"{self.root}/")
         patterns = [rf"(?:{root})?(?:{_PROSE}|docs/.*)"]
-        for given in self.unrelated:
-            glob = posixpath.normpath(posixpath.join(self.root, given.lstrip("/")))
+        for pattern in self.unrelated:
+            glob = posixpath.normpath(posixpath.join(self.root, pattern.lstrip("/")))
             # A `*` matches across folders, and `**/` may also stand for no folder at all.
             for spelling in {glob, glob.replace("**/", "")}:
                 patterns += [translate(spelling), translate(f"{spelling}/*")]

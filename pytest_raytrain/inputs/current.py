@@ -24,7 +24,7 @@ class InputsUnknown(RaytrainError):
 
 @dataclass
 class CurrentInputs:
-    """Unlike the project's, its names are relative to the folder that tests are named from."""
+    """Its file names are relative to the folder that tests are named from, and not to the top."""
 
     project: Project
     installed: Installed
@@ -34,7 +34,7 @@ class CurrentInputs:
 
     @cached_property
     def recorded(self) -> Inputs:
-        """It raises RaytrainError where a baseline cannot hold them."""
+        """Returns what a baseline keeps, or raises RaytrainError where it cannot hold that."""
         files = self.reach.files
         if _why_unfit(self.names(files)):
             # The digest stands for the files that have no id.
@@ -54,7 +54,7 @@ class CurrentInputs:
         )
 
     def digest_without(self, names: Iterable[str]) -> str | None:
-        """Returns that of the other files which always count, or None outside git."""
+        """Returns the digest of the other files which always count, or None outside git."""
         if not self.project.in_git:
             return None
         return self.project.rules.digest_of(self.project.entries, self.from_top(names))
@@ -65,7 +65,7 @@ class CurrentInputs:
         return [name for name, blob in then.files.items() if blob_of(self.path_of(name)) != blob]
 
     def is_ignored(self, name: str) -> bool:
-        """Whether the file is there and cannot count. A baseline from 0.3 may have its id."""
+        """Returns whether the file is there and cannot count. Release 0.3 stored such ids."""
         return self.path_of(name).exists() and self.path_of(name) not in self.project.files
 
     def unrecorded(self, files: Iterable[Path], then: Inputs) -> list[str]:
@@ -79,13 +79,13 @@ class CurrentInputs:
         if then.other_files:  # A baseline without that may list only the packages that it loaded.
             names |= self.installed.versions.keys()
         version = self.installed.version
-        found = [PackageChange(name, then.packages.get(name), version(name)) for name in names]
+        changes = [PackageChange(name, then.packages.get(name), version(name)) for name in names]
         before = then.on_workers or {}
         for name in before.keys() | self._on_workers().keys():
             now = self.on_nodes.get(name) if self.on_nodes else version(name)
             was = before.get(name, then.packages.get(name))
-            found.append(PackageChange(name, was, now, on_workers=True))
-        differing = (package for package in found if package.before != package.now)
+            changes.append(PackageChange(name, was, now, on_workers=True))
+        differing = (package for package in changes if package.before != package.now)
         return sorted(differing, key=lambda package: (package.on_workers, package.name))
 
     def path_of(self, name: str) -> Path:

@@ -5,8 +5,6 @@ One process imports a module only once, so what a later test uses cannot be seen
 
 import ast
 import importlib.util
-import sys
-import sysconfig
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,16 +12,16 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
 from pytest_raytrain.inputs.installed import site_folders
-from pytest_raytrain.inputs.project import PLUGIN, Project, is_own
+from pytest_raytrain.inputs.project import Project
+from pytest_raytrain.process.user_code import PLUGIN, is_installed, is_own
 
 _NEVER_TRUE = ("TYPE_CHECKING", "typing.TYPE_CHECKING")
-_STANDARD = sysconfig.get_path("stdlib") + "/"
 
 
 @dataclass
 class Imported:
     files: set[Path] = field(default_factory=set)
-    """Also those outside the project that are no library's, as of a sibling's editable install."""
+    """These include files outside the project that are not installed, as of an editable sibling."""
     outside_modules: set[str] = field(default_factory=set)
     """The top-level modules of those files that lie outside the project."""
 
@@ -32,46 +30,35 @@ class Imported:
         self.outside_modules |= other.outside_modules
 
 
-def loaded_modules() -> dict[str, Path]:
-    """Returns the files of this process's modules by their names, without those of libraries."""
-    found = {}
-    for name, module in list(sys.modules.items()):
-        # Some modules would make up an answer to getattr, or warn.
-        file = getattr(module, "__dict__", {}).get("__file__")
-        if isinstance(file, str) and not ("/site-packages/" in file or file.startswith(_STANDARD)):
-            found[name] = Path(file).resolve()
-    return found
-
-
 class ImportGraph:
     def __init__(self, project: Project) -> None:
-        self._project, self._libraries = project, [*site_folders(), Path(_STANDARD).resolve()]
+        self._project, self._sites = project, site_folders()
         self._of_file: dict[Path, Imported] = {}
         self._of_name: dict[str, Imported] = {}
 
     def closure(self, files: Iterable[Path], modules: Iterable[str] = ()) -> Imported:
-        """An import inside a function counts, whether or not that function runs."""
-        found = Imported(set(files))
+        """Returns all that these import in turn, also inside functions that may never run."""
+        imported = Imported(set(files))
         for name in modules:
-            found.add(self._resolve(name))
-        unread = list(found.files)
+            imported.add(self._resolve(name))
+        unread = list(imported.files)
         while unread:
             if (file := unread.pop()) not in self._of_file:
                 self._of_file[file] = self._read(file)
-            unread += self._of_file[file].files - found.files
-            found.add(self._of_file[file])
-        return found
+            unread += self._of_file[file].files - imported.files
+            imported.add(self._of_file[file])
+        return imported
 
     def _read(self, file: Path) -> Imported:
-        found = Imported()
+        imported = Imported()
         for level, name in _statements(file):
             if level == 0:
-                found.add(self._resolve(name))
+                imported.add(self._resolve(name))
             elif level <= len(file.parents):
                 folder = file.parents[level - 1]
-                found.files |= {folder / "__init__.py"} & self._project.files
-                found.add(self._descend([str(folder)], name.split("."), ""))
-        return found
+                imported.files |= {folder / "__init__.py"} & self._project.files
+                imported.add(self._descend([str(folder)], name.split("."), ""))
+        return imported
 
     def _resolve(self, name: str) -> Imported:
         if name not in self._of_name:
@@ -90,20 +77,20 @@ class ImportGraph:
         return self._follow(spec, rest, top) if spec else Imported()
 
     def _follow(self, spec: ModuleSpec, rest: Sequence[str], top: str) -> Imported:
-        """The module of this spec, and those that the rest of a dotted name adds below it."""
-        found, folders = Imported(), list(spec.submodule_search_locations or ())
+        """Returns the spec's module, and those that the rest of a dotted name adds below it."""
+        imported, folders = Imported(), list(spec.submodule_search_locations or ())
         if spec.origin and spec.has_location:
             path, project = Path(spec.origin).resolve(), self._project
             if path in project.files:
-                found.files.add(path)
-            elif any(map(path.is_relative_to, self._libraries)):
-                return found
+                imported.files.add(path)
+            elif is_installed(str(path)) or any(map(path.is_relative_to, self._sites)):
+                return imported
             elif not is_own(path, project.top):
-                found = Imported({path}, {top} - {""})
+                imported = Imported({path}, {top} - {""})
             elif not project.rules.never_counts(project.name_of(path)):
-                found.files.add(path)  # Git ignores it, but it may import a module that counts.
-        found.add(self._descend(folders, rest, top))
-        return found
+                imported.files.add(path)  # Git ignores it, but it may import a module that counts.
+        imported.add(self._descend(folders, rest, top))
+        return imported
 
     def _descend(self, folders: list[str], names: Sequence[str], top: str) -> Imported:
         # The last of the names may be a function's, which no finder knows.
@@ -116,7 +103,7 @@ class ImportGraph:
 
 
 def _statements(file: Path) -> Iterator[tuple[int, str]]:
-    """The level of each import, which is 0 unless it is relative, and its dotted name."""
+    """Yields the level of each import, which is 0 unless it is relative, and its dotted name."""
     try:
         with warnings.catch_warnings(action="ignore"):
             nodes: list[ast.AST] = [ast.parse(file.read_bytes())] if file.suffix == ".py" else []

@@ -13,7 +13,7 @@ _HEADER = struct.Struct("iIII")
 _READ_BYTES = 5 * 2**20
 
 Event = tuple[int, int, str]
-"""The number of its watch, its mask, and the name of the file if a folder was watched."""
+"""An event has the number of its watch, its mask, and a file's name if a folder was watched."""
 
 
 class Inotify:
@@ -23,14 +23,14 @@ class Inotify:
 
     def watch(self, path: str, mask: int) -> int | None:
         """Returns the watch's number, or None if there is no such path that we may read."""
-        given = os.fsencode(path), ctypes.c_uint32(mask)
+        arguments = os.fsencode(path), ctypes.c_uint32(mask)
         try:
-            return _checked(self._libc.inotify_add_watch(self._descriptor, *given))
+            return _checked(self._libc.inotify_add_watch(self._descriptor, *arguments))
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return None
 
     def events(self) -> Iterator[Event]:
-        """Those that are waiting."""
+        """Yields the events that are waiting."""
         try:
             data, start = os.read(self._descriptor, _READ_BYTES), 0
         except BlockingIOError:

@@ -14,33 +14,33 @@ from urllib.parse import unquote, urlsplit
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.inputs.project import Project, is_own, walk
-from pytest_raytrain.process.git import git
+from pytest_raytrain.inputs.project import Project, walk
+from pytest_raytrain.process.git import ask_git
+from pytest_raytrain.process.user_code import PACKAGE_FOLDERS, is_own
 from pytest_raytrain.text import digest
 
 LOCAL = "local "
 """With a digest of its code, this is the version of a package that did not come from an index."""
 _CODE = (".py", ".so")
-_SITES = ("site-packages", "dist-packages")
 _MODULE_IN_RECORD = re.compile(r"^(\w+)(?:/|\.py,|[^/,]*\.so,)", re.MULTILINE)
 
 
 def site_folders() -> list[Path]:
-    """The folders on `sys.path` that distributions are installed in."""
+    """Returns the folders on `sys.path` that distributions are installed in."""
     folders = dict.fromkeys(Path(entry).resolve() for entry in sys.path if entry)
     sites = [
         folder
         for folder in folders
-        if folder.name in _SITES or any(folder.glob("*.dist-info"))
+        if folder.name in PACKAGE_FOLDERS or any(folder.glob("*.dist-info"))
         if folder.is_dir()
     ]
     # What a package vendors and adds to the path, as Ray does, is a part of that package.
-    return [site for site in sites if site.name in _SITES or set(sites).isdisjoint(site.parents)]
+    outermost = [site for site in sites if set(sites).isdisjoint(site.parents)]
+    return [site for site in sites if site.name in PACKAGE_FOLDERS or site in outermost]
 
 
 def requirements(distribution: metadata.Distribution) -> Iterator[Requirement]:
-    """Those that hold here, each under its normalised name."""
+    """Yields the requirements that hold on this platform, each under its normalised name."""
     for text in distribution.requires or ():
         try:
             requirement = Requirement(text)
@@ -53,7 +53,7 @@ def requirements(distribution: metadata.Distribution) -> Iterator[Requirement]:
 
 class Installed:
     def __init__(self, project: Project | None = None) -> None:
-        """With a project, an install of that is told from a library."""
+        """Given a project, it tells the installs of that project from libraries."""
         self._project = project
         self.distributions: dict[str, metadata.Distribution] = {}
         for folder in (info for site in site_folders() for info in sorted(site.glob("*.*-info"))):
@@ -63,13 +63,13 @@ class Installed:
 
     @cached_property
     def versions(self) -> dict[str, str]:
-        """Those of all distributions, apart from the project's own."""
+        """Returns the versions of all distributions, apart from the project's own."""
         names = self.distributions.keys() - self._of_the_project.keys()
-        found = {name: _version_of(self.distributions[name]) for name in sorted(names)}
-        return {name: version for name, version in found.items() if version}
+        versions = {name: _version_of(self.distributions[name]) for name in sorted(names)}
+        return {name: version for name, version in versions.items() if version}
 
     def version(self, name: str) -> str | None:
-        """Of a distribution, or of a module that belongs to none. None if it is not installed."""
+        """Returns the version of a distribution, or of a module that is in none, if it is there."""
         if name in self.distributions:
             return self.versions.get(name)
         if name not in self._loose_versions:
@@ -78,37 +78,37 @@ class Installed:
 
     @property
     def sources(self) -> set[Path]:
-        """The project's modules of which an ordinary install holds copies."""
+        """Returns the project's modules of which an ordinary install holds copies."""
         return {path for paths in self._of_the_project.values() for path in paths}
 
     @property
     def compiled_modules(self) -> list[Path]:
-        """Those that an install of the project has put among the libraries."""
+        """Returns the compiled modules that an install of the project has among the libraries."""
         installs = map(self.distributions.__getitem__, self._of_the_project)
         files = (file for install in installs for file in install.files or ())
         return [Path(file.locate()) for file in files if ".so" in file.suffixes]
 
     @cached_property
     def _of_the_project(self) -> dict[str, set[Path]]:
-        """Has the sources of each install of the project, of which an editable one has none."""
-        found: dict[str, set[Path]] = {}
+        """Returns the sources of each install of the project. An editable one has none."""
+        installs: dict[str, set[Path]] = {}
         if self._project is None:
-            return found
+            return installs
         for name, distribution in self.distributions.items():
             origin = origin_of(distribution)
             is_inside = "dir_info" in origin and is_own(folder_of(origin), self._project.top)
             if (sources := _sources(distribution, self._project)) or is_inside:
-                found[name] = sources
-        return found
+                installs[name] = sources
+        return installs
 
 
 def _sources(distribution: metadata.Distribution, project: Project) -> set[Path]:
     if not project.has_any(_MODULE_IN_RECORD.findall(distribution.read_text("RECORD") or "")):
         return set()
     modules = [Path(file) for file in distribution.files or () if file.suffix == ".py"]
-    found = [project.ending_with(module) for module in modules]
-    is_ours = 2 * sum(map(bool, found)) > len(modules)
-    return {path for paths in found for path in paths} if is_ours else set()
+    originals = [project.ending_with(module) for module in modules]
+    is_ours = 2 * sum(map(bool, originals)) > len(modules)
+    return {path for paths in originals for path in paths} if is_ours else set()
 
 
 def _version_of(distribution: metadata.Distribution) -> str | None:
@@ -143,10 +143,7 @@ def _version_of_code(places: Iterable[Path]) -> str | None:
     marks = []
     for place in places:
         folder = place if place.is_dir() else place.parent
-        try:
-            tracked = set(git(folder, "ls-files", "-z", "--", "*.py").split("\0"))
-        except RaytrainError:
-            tracked = set()
+        tracked = set((ask_git(folder, "ls-files", "-z", "--", "*.py") or "").split("\0"))
         for file in filter(Path.is_file, walk(place, _CODE) if place.is_dir() else [place]):
             if str(file.relative_to(folder)) in tracked:
                 marks.append(digest(file.read_text(encoding="latin-1")))
@@ -156,7 +153,7 @@ def _version_of_code(places: Iterable[Path]) -> str | None:
 
 
 def origin_of(distribution: metadata.Distribution) -> dict[str, Any]:
-    """It is empty unless the distribution was installed from a URL or a path."""
+    """Returns its direct_url.json, which is empty unless it was installed from a URL or a path."""
     origin = distribution.read_text("direct_url.json")
     # The file of a conda package names the folder in which that package was built.
     if not origin or (distribution.read_text("INSTALLER") or "").strip() == "conda":

@@ -2,28 +2,20 @@
 
 import hashlib
 import os
-import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.inputs.counting import Entries, Entry, FileRules
-from pytest_raytrain.process.git import LINK, SUBMODULE, blob_ids, git
+from pytest_raytrain.process.git import LINK, SUBMODULE, ask_git, blob_ids, ls_files
+from pytest_raytrain.process.user_code import PACKAGE_FOLDERS, PLUGIN, is_environment
+from pytest_raytrain.process.user_code import is_own as is_own
 
-PLUGIN = Path(__file__).resolve().parents[1]
-_PREFIXES = {Path(prefix).resolve() for prefix in (sys.prefix, sys.base_prefix)}
-_NOT_OURS = {"__pycache__", "node_modules", "site-packages", "dist-packages"}
+_NOT_OURS = {"__pycache__", "node_modules", *PACKAGE_FOLDERS}
 _MOST_FILES_OUTSIDE_GIT = 50_000
-_GIT_TIMEOUT_S = 30
-
-
-def is_own(path: Path, root: Path) -> bool:
-    """A virtual environment often lies inside the project."""
-    if not path.is_relative_to(root) or {"site-packages", "dist-packages"} & set(path.parts):
-        return False
-    return not any(path.is_relative_to(one) for one in _PREFIXES if not root.is_relative_to(one))
+_list_in_git = partial(ls_files, timeout_s=30)
 
 
 def plugin_in(top: Path) -> Path:
@@ -32,7 +24,7 @@ def plugin_in(top: Path) -> Path:
 
 
 class Project:
-    """It holds the files that can count for a test.
+    """The files that can count for a test.
 
     In git those are the tracked ones, and the Python that is not ignored. Names are from `top`.
     """
@@ -63,8 +55,8 @@ class Project:
             self._add_repository(self.top)
             names = list(self.entries)
         else:
-            listing = _list_outside_git(self.top).items()
-            names = [self.name_of(Path(at, name)) for at, names in listing for name in names]
+            listing = _list_outside_git(self.top)
+            names = [self.name_of(Path(path, name)) for path in listing for name in listing[path]]
         self.files = {self.top / name for name in names if not self.rules.never_counts(name)}
 
     def name_of(self, path: Path) -> str:
@@ -74,7 +66,7 @@ class Project:
         return self.always_counts_in(self.name_of(path), {})
 
     def always_counts_in(self, name: str, theirs: Entries) -> bool:
-        """Whether this tree's version of the file does, or that of the other tree."""
+        """Returns whether this tree's version of the file always counts, or the other tree's."""
         versions = (entries[name] for entries in (self.entries, theirs) if name in entries)
         return any(self.rules.always_counts(name, entry) for entry in versions)
 
@@ -84,7 +76,7 @@ class Project:
         return sorted(name for name in names if not self.rules.never_counts(name))
 
     def blob_of(self, path: Path) -> str | None:
-        """Returns the id that the file has in git, or would have. None if it is not there."""
+        """Returns the id that the file has in git, or would have, or None if it is not there."""
         if self.in_git:
             entry = self.entries.get(self.name_of(path))
             return entry.blob if entry else None
@@ -93,29 +85,29 @@ class Project:
         return _blob_id(path.read_bytes()) if path.is_file() else None
 
     def ending_with(self, relative: Path) -> list[Path]:
-        """The files that a copy with this path may be of, as in an install or on a node."""
+        """Returns the files of which this path may be a copy, as in an install or on a node."""
         namesakes = self._by_name.get(relative.name, ())
         return [path for path in namesakes if path.parts[-len(relative.parts) :] == relative.parts]
 
     def has_any(self, modules: Iterable[str]) -> bool:
-        """Whether it has a module or a folder of one of these names."""
+        """Returns whether the project has a module or a folder of one of these names."""
         return any(
             name in self._folder_names or f"{name}.py" in self._by_name for name in set(modules)
         )
 
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:
-        found: dict[str, list[Path]] = {}
+        files: dict[str, list[Path]] = {}
         for path in self.files:
-            found.setdefault(path.name, []).append(path)
-        return found
+            files.setdefault(path.name, []).append(path)
+        return files
 
     @cached_property
     def _folder_names(self) -> set[str]:
         return {name for folder in {path.parent for path in self.files} for name in folder.parts}
 
     def _add_repository(self, folder: Path) -> None:
-        """The folder is the top, or that of a submodule."""
+        """Adds the files of the repository or submodule whose top is `folder`."""
         prefix = "" if folder == self.top else f"{self.name_of(folder)}/"
         modified = set(_list_in_git(folder, "--modified"))
         for line in _list_in_git(folder, "--stage"):
@@ -147,11 +139,11 @@ def quick_listing(folder: Path) -> dict[str, list[str]]:
     top = top_of_repository(folder.resolve())
     if top is None:
         return _list_outside_git(folder.resolve())
-    found = defaultdict(list)
+    listing = defaultdict(list)
     for tracked in _list_in_git(top, "--recurse-submodules"):
         parent, _, name = f"{top}/{tracked}".rpartition("/")
-        found[parent].append(name)
-    return found
+        listing[parent].append(name)
+    return listing
 
 
 def walk(folder: Path, endings: tuple[str, ...] = ("",)) -> Iterator[Path]:
@@ -168,29 +160,17 @@ def _walk_folders(folder: Path) -> Iterator[tuple[str, list[str]]]:
 
 
 def _is_searched(path: Path) -> bool:
-    """Whether it is neither hidden, nor a cache, nor an environment."""
     return not (path.name.startswith(".") or path.name in _NOT_OURS or is_environment(path))
 
 
-def is_environment(path: Path) -> bool:
-    return any(os.path.lexists(path / sign) for sign in ("pyvenv.cfg", "conda-meta"))
-
-
 def top_of_repository(folder: Path) -> Path | None:
-    """A project that git ignores as a whole is outside git too."""
-    try:
-        top = Path(git(folder, "rev-parse", "--show-toplevel").strip()).resolve()
-    except RaytrainError:
+    """Returns None outside git, and for a project that git ignores as a whole."""
+    answer = ask_git(folder, "rev-parse", "--show-toplevel")
+    if answer is None:
         return None
-    try:
-        is_ignored = folder != top and bool(git(top, "check-ignore", "--", str(folder)))
-    except RaytrainError:  # The command fails for a path that is not ignored.
-        is_ignored = False
+    top = Path(answer.strip()).resolve()
+    is_ignored = folder != top and ask_git(top, "check-ignore", "--", str(folder))
     return None if is_ignored else top
-
-
-def _list_in_git(folder: Path, *options: str) -> list[str]:
-    return git(folder, "ls-files", "-z", *options, timeout_s=_GIT_TIMEOUT_S).split("\0")[:-1]
 
 
 def _untracked_files(folder: Path) -> Iterator[Path]:
@@ -202,16 +182,16 @@ def _untracked_files(folder: Path) -> Iterator[Path]:
 
 
 def _list_outside_git(top: Path) -> dict[str, list[str]]:
-    found, count = {}, 0
+    listing, count = {}, 0
     for parent, names in _walk_folders(top):
         # A file such as .env may be secret, and a short secret can be found from its id.
-        found[parent] = [name for name in names if not name.startswith(".")]
+        listing[parent] = [name for name in names if not name.startswith(".")]
         count += len(names)
         if count > _MOST_FILES_OUTSIDE_GIT:
             raise RaytrainError(
                 f"the project is outside git, and has over {_MOST_FILES_OUTSIDE_GIT:,} files"
             )
-    return found
+    return listing
 
 
 def _link_entry(path: Path) -> Entry:

@@ -12,9 +12,10 @@ from pathlib import Path
 from types import ModuleType
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.inputs.imports import ImportGraph, loaded_modules
+from pytest_raytrain.inputs.imports import ImportGraph
 from pytest_raytrain.inputs.project import Project, quick_listing
 from pytest_raytrain.inputs.watch import Opened, OpenWatch, by_folder
+from pytest_raytrain.process.user_code import loaded_modules
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Reach:
     files: set[Path]
     """All that the test may have used, also through what another test loaded and kept."""
     own_files: set[Path]
-    """The part of those that it reaches whichever other tests run."""
+    """The files that it reaches whichever other tests run."""
     untracked_data: set[Path]
     """What it may have read and cannot count, as git neither tracks nor ignores it."""
     outside_modules: set[str]
@@ -30,7 +31,7 @@ class Reach:
 
 
 class Recorder:
-    """It watches from its making until `close`. It raises OSError or RaytrainError if it cannot."""
+    """Watches until `close`. Making one raises OSError or RaytrainError if it cannot watch."""
 
     def __init__(self, folder: Path, read_project: Callable[[], Project]) -> None:
         self.collected: set[Path] = set()
@@ -88,7 +89,7 @@ class Recorder:
             self._in_test.add(opened)
 
     def reach(self, imported: Collection[Path], sources: Collection[Path]) -> Reach:
-        """Returns that of the present test so far.
+        """Returns what the present test has reached so far.
 
         pytest has `imported` those files for it. An install of the project was made of `sources`.
         """
@@ -97,7 +98,7 @@ class Recorder:
             raise RaytrainError("inotify could not report all that was opened")
         stated = graph.closure(imported)
         in_test = self._in_test.files & project.files if self._in_test else set()
-        loaded = loaded_modules()
+        loaded = {name: file.resolve() for name, file in loaded_modules().items()}
         # The imports of other tests explain their modules, unless this test opened those as it ran.
         unexplained = (in_run.files | set(loaded.values())) & project.files
         unexplained -= graph.closure(self.collected).files

@@ -33,24 +33,24 @@ class Opened:
 
 
 def by_folder(files: Iterable[Path]) -> dict[str, list[str]]:
-    found = defaultdict(list)
+    listing = defaultdict(list)
     for file in files:
-        found[str(file.parent)].append(file.name)
-    return found
+        listing[str(file.parent)].append(file.name)
+    return listing
 
 
 class OpenWatch:
     """Until `close`, a thread keeps the kernel's queue from overflowing."""
 
     def __init__(self, listing: Mapping[str, Iterable[str]]) -> None:
-        """The listing has the names of the files to watch, by folder."""
+        """`listing` has the names of the files to watch, by folder."""
         self._inotify = inotify.Inotify()
         self._events: set[inotify.Event] = set()
         self._lock, self._closed = threading.Lock(), threading.Event()
+        # These three hold what each watch is of: a folder, the bytecode of one, or a single file.
         self._folders: dict[int, str] = {}
         self._sources: dict[int, str] = {}
         self._files: dict[int, Path] = {}
-        """These three are by the number of a watch. The second is for folders of bytecode."""
         self._reports = Counter[int]()
         self._names: dict[str, set[str]] = defaultdict(set)
         self._unwatched_sources: set[str] = set()
@@ -74,7 +74,7 @@ class OpenWatch:
         self.watch_new_bytecode()
 
     def watch_new_bytecode(self) -> None:
-        """Once a module has bytecode, an import opens only that."""
+        """Watches new folders of bytecode, as an import opens only that once it exists."""
         for folder in list(self._unwatched_sources):
             bytecode = cache_from_source(f"{folder}/module.py").rpartition("/")[0]
             if watch := self._inotify.watch(bytecode, inotify.OPEN):
@@ -82,7 +82,7 @@ class OpenWatch:
                 self._unwatched_sources.remove(folder)
 
     def take(self) -> Opened:
-        """What has been opened since the last call."""
+        """Returns what has been opened since the last call."""
         self._drain()
         with self._lock:
             events, self._events = self._events, set()

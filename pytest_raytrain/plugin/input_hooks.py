@@ -70,14 +70,14 @@ def current_inputs(item: pytest.Item) -> "CurrentInputs":
 
 
 def unrecorded(config: pytest.Config) -> contextlib.AbstractContextManager[None]:
-    """For the plugin's own work, which is no test's."""
+    """Stops recording for the plugin's own work, which belongs to no test."""
     hooks = recording(config)
     return hooks.recorder.recording(on=False) if hooks else contextlib.nullcontext()
 
 
 @contextlib.contextmanager
 def watching_nodes(item: pytest.Item) -> Iterator[None]:
-    """Around the test's connection to its cluster."""
+    """Begins to watch an attached cluster's nodes once the block has connected the test to it."""
     hooks = recording(item.config)
     if not (hooks and is_measured(item) and item.config.stash[SETTINGS].address):
         yield
@@ -106,7 +106,7 @@ class InputHooks:
         return Installed(self.recorder.project)
 
     def of(self, item: pytest.Item) -> "CurrentInputs":
-        """So far, which before its setup is what its imports reach. It may raise RaytrainError."""
+        """Returns the inputs so far. Before the test's setup, those are what its imports reach."""
         from pytest_raytrain.inputs.current import CurrentInputs
 
         recorder, on_nodes = self.recorder, None
@@ -142,7 +142,7 @@ class InputHooks:
             return (yield)
 
     def _prepare_to_measure(self) -> None:
-        """Git looks at every file for these, so they are read before the test's own work."""
+        """Reads the project before the test's own work, since git looks at every file for that."""
         run_provenance(self._config)
         # An error comes again when the test's inputs are asked for, and is reported then.
         with contextlib.suppress(RaytrainError, OSError):

@@ -1,1 +1,1 @@
-"""Owning child processes, and interrupting our own."""
+"""Running, timing, inspecting and ending processes, both our own and its children."""

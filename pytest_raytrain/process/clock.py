@@ -6,7 +6,7 @@ from pytest_raytrain.process.pauses import with_missed
 
 
 def monotonic() -> float:
-    """All processes of a run share it. It stands still while a comparison has them suspended."""
+    """Returns a time that all processes of a run share, and that stops while they are suspended."""
     now, missed = with_missed(_with_pauses)
     return now - missed.seconds
 

@@ -22,15 +22,15 @@ _REMOVE_AND_MAKE = sum(1 << bit for bit in range(4, 13))
 
 
 def _syscall(number: int, *arguments: int | bytes | None) -> int:
-    given = [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
-    result: int = ctypes.CDLL(None, use_errno=True).syscall(ctypes.c_long(number), *given)
+    c_arguments = [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
+    result: int = ctypes.CDLL(None, use_errno=True).syscall(ctypes.c_long(number), *c_arguments)
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
 
 
 def landlock_version() -> int:
-    """It is 0 where the kernel or the container does not offer Landlock."""
+    """Returns 0 where the kernel or the container does not offer Landlock."""
     try:
         return _syscall(_CREATE_RULESET, None, 0, _ASK_VERSION) if sys.platform == "linux" else 0
     except OSError:
@@ -38,7 +38,7 @@ def landlock_version() -> int:
 
 
 def usual_places() -> list[str]:
-    """Returns the user's cache, devices with shared memory, and a process's own settings."""
+    """Returns what any code may write: the user's cache, devices and its own process's settings."""
     import platformdirs  # As a script, this file has only the standard library.
 
     cache = platformdirs.user_cache_path()
@@ -48,7 +48,7 @@ def usual_places() -> list[str]:
 
 
 def folders_of_ray() -> list[str]:
-    """A driver writes its logs in the folder of the node that it joins."""
+    """Returns the folders of this machine's Ray nodes. A driver writes its logs in one of them."""
     import psutil
 
     return [
@@ -66,8 +66,12 @@ def confined(command: Sequence[str], writable: Iterable[Path | str]) -> list[str
 
 def _confine(writable: Iterable[str]) -> None:
     version = landlock_version()
-    on_files = _WRITE_FILE | (_TRUNCATE if version >= 3 else 0)
-    on_folders = on_files | _REMOVE_AND_MAKE | (_REFER if version >= 2 else 0)
+    on_files, on_folders = _WRITE_FILE, _WRITE_FILE | _REMOVE_AND_MAKE
+    if version >= 2:
+        on_folders |= _REFER
+    if version >= 3:
+        on_files |= _TRUNCATE
+        on_folders |= _TRUNCATE
     ruleset = _syscall(_CREATE_RULESET, struct.pack("Q", on_folders), 8, 0)
     for path in filter(Path.exists, map(Path, writable)):
         rights = on_folders if path.is_dir() else on_files
@@ -78,6 +82,6 @@ def _confine(writable: Iterable[str]) -> None:
 
 
 if __name__ == "__main__":
-    cut = sys.argv.index("--")
-    _confine(sys.argv[1:cut])
-    os.execv(sys.argv[cut + 1], sys.argv[cut + 1 :])
+    separator = sys.argv.index("--")
+    _confine(sys.argv[1:separator])
+    os.execv(sys.argv[separator + 1], sys.argv[separator + 1 :])

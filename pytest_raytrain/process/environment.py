@@ -13,7 +13,7 @@ DEFAULTS_OF_IMPORTS = {
 
 @contextmanager
 def environment(changes: Mapping[str, str | None]) -> Iterator[None]:
-    """Set these variables (None removes one), and put back only these afterwards."""
+    """Sets these variables for the block, and restores only these. None removes a variable."""
     before = {name: os.environ.get(name) for name in changes}
     _apply(changes)
     try:
@@ -24,7 +24,7 @@ def environment(changes: Mapping[str, str | None]) -> Iterator[None]:
 
 @contextmanager
 def despite_imports() -> Iterator[None]:
-    """Importing Ray and torchvision sets these to their defaults. Take that back."""
+    """Removes the variables that importing Ray or torchvision sets to defaults in the block."""
     absent = DEFAULTS_OF_IMPORTS.keys() - os.environ.keys()
     try:
         yield

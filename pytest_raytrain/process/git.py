@@ -8,25 +8,28 @@ from pytest_raytrain.errors import RaytrainError
 
 # Each of these would write into .git, or run a program of the user's, when an index is written.
 _INERT = ("core.splitIndex=false", "core.fsmonitor=false", "core.hooksPath=/dev/null")
-_NAMES_A_CALL = 500
+_NAMES_PER_CALL = 500
+# A git hook that runs pytest has set these, and they would hold in a submodule too.
+_HOOK_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE")
 SUBMODULE, LINK = "160000", "120000"
-"""The modes of their entries in a tree."""
+"""These are the modes that git gives to a submodule and to a symbolic link."""
 
 
 class OwnershipError(RaytrainError):
-    """git refuses a repository of another user's, as in a container. Its message has the remedy."""
+    """Git refuses another user's repository, as in a container. The message has the remedy."""
 
 
 def git(
     folder: Path, *arguments: str, env: dict[str, str] | None = None, timeout_s: float | None = None
 ) -> str:
-    command = ["git", "-C", str(folder), *(word for one in _INERT for word in ("-c", one))]
-    # A git hook that runs pytest has set these, and they would hold in a submodule too.
-    own = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_INDEX_FILE")}
+    command = ["git", "-C", str(folder)]
+    for setting in _INERT:
+        command += ["-c", setting]
+    inherited = {name: text for name, text in os.environ.items() if name not in _HOOK_VARIABLES}
     try:
         done = subprocess.run(
             [*command, *arguments],
-            env=own | {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"} | (env or {}),
+            env=inherited | {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"} | (env or {}),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=timeout_s,
@@ -40,7 +43,21 @@ def git(
     return os.fsdecode(done.stdout)
 
 
+def ask_git(folder: Path, *arguments: str) -> str | None:
+    """Returns None where git fails, for the commands whose failure means "no"."""
+    try:
+        return git(folder, *arguments)
+    except RaytrainError:
+        return None
+
+
+def ls_files(folder: Path, *options: str, timeout_s: float | None = None) -> list[str]:
+    return git(folder, "ls-files", "-z", *options, timeout_s=timeout_s).split("\0")[:-1]
+
+
 def blob_ids(top: Path, names: list[str]) -> list[str]:
-    """The ids that these files would have if they were committed. Nothing is written."""
-    batches = (names[at : at + _NAMES_A_CALL] for at in range(0, len(names), _NAMES_A_CALL))
-    return [blob for batch in batches for blob in git(top, "hash-object", "--", *batch).split()]
+    """Returns the ids that these files would have if they were committed. Nothing is written."""
+    ids = []
+    for start in range(0, len(names), _NAMES_PER_CALL):
+        ids += git(top, "hash-object", "--", *names[start : start + _NAMES_PER_CALL]).split()
+    return ids

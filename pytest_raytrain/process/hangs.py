@@ -1,4 +1,4 @@
-"""In words: where the ranks and tasks were at a deadline, and whether they had stopped."""
+"""Describing where the ranks and tasks were at a deadline, and whether they had stopped."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -8,15 +8,15 @@ from pytest_raytrain.text import plural
 
 LONGER = "If it needs longer, set --raytrain-timeout."
 _STOPPED = "so more time is unlikely to help."
-# How many of its longest steps a rank may be late by.
+# A rank has stopped once it has drawn no batch for this many of its longest steps.
 _LATE = 2
 _MOST_PLACES = 10
 
 
 def progress(processes: Sequence[Whereabouts]) -> str:
-    ranks = [one for one in processes if one.rank is not None and not one.ended]
-    waits = [(one.since_batch_s, one) for one in ranks if one.since_batch_s is not None]
-    moved = any(one.moved for one in processes)
+    ranks = [process for process in processes if process.rank is not None and not process.ended]
+    waits = [(rank.since_batch_s, rank) for rank in ranks if rank.since_batch_s is not None]
+    moved = any(process.moved for process in processes)
     if waits:
         wait_s, latest = min(waits, key=lambda pair: pair[0])
         last = f"rank {latest.rank} drew batch {latest.batches:,}"
@@ -33,32 +33,38 @@ def progress(processes: Sequence[Whereabouts]) -> str:
 
 
 def places(processes: Sequence[Whereabouts]) -> str:
-    """Those that are in the same lines are shown once. Each begins with a line break."""
+    """Describes each place once, with the processes that are there, after a line break."""
     groups: dict[str, list[Whereabouts]] = defaultdict(list)
-    for one in sorted(processes, key=lambda one: (one.rank is None, one.rank or 0, one.title)):
-        if place := _place(one):
-            groups[place].append(one)
-    lines = [f"\n{_who(some)} {place}" for place, some in groups.items()]
+    for process in sorted(processes, key=_ranks_first):
+        if place := _place(process):
+            groups[place].append(process)
+    lines = [f"\n{_who(group)} {place}" for place, group in groups.items()]
     if more := lines[_MOST_PLACES:]:
         lines[_MOST_PLACES:] = [f"\nOthers were in {plural(len(more), 'more place')}."]
     return "".join(lines)
 
 
-def _place(one: Whereabouts) -> str | None:
-    if not one.answered:
+def _ranks_first(process: Whereabouts) -> tuple[bool, int, str]:
+    return process.rank is None, process.rank or 0, process.title
+
+
+def _place(process: Whereabouts) -> str | None:
+    if not process.answered:
         return "gave no answer, as when native code holds Python's lock."
-    if one.ended:
+    if process.ended:
         return "had left the train function."
-    if not one.stacks:
+    if not process.stacks:
         return None
-    stacks = "\n and, in another thread:\n".join(dict.fromkeys(map(as_text, one.stacks)))
-    return f"{'ran' if one.moved else 'waited'} in:\n{stacks}"
+    stacks = "\n and, in another thread:\n".join(dict.fromkeys(map(as_text, process.stacks)))
+    return f"{'ran' if process.moved else 'waited'} in:\n{stacks}"
 
 
-def _who(some: Sequence[Whereabouts]) -> str:
-    ranks = [str(one.rank) for one in some if one.rank is not None]
-    titles = Counter(one.title.removeprefix("ray::") for one in some if one.rank is None)
+def _who(group: Sequence[Whereabouts]) -> str:
+    ranks = [str(process.rank) for process in group if process.rank is not None]
+    titles = Counter(
+        process.title.removeprefix("ray::") for process in group if process.rank is None
+    )
     names = [f"{plural(count, 'task')} of {title}" for title, count in titles.items()]
     if ranks:
-        names.insert(0, f"Rank{'s' if ranks[1:] else ''} {', '.join(ranks)}")
+        names.insert(0, f"{'Ranks' if len(ranks) > 1 else 'Rank'} {', '.join(ranks)}")
     return " and ".join(names)

@@ -12,7 +12,7 @@ from typing import Any
 
 @contextmanager
 def without_collection() -> Iterator[None]:
-    """The garbage collector takes a quarter of the time of importing torch, and finds nothing."""
+    """Pauses the garbage collector, which takes a quarter of the time of importing torch."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -23,7 +23,7 @@ def without_collection() -> Iterator[None]:
 
 
 class _AfterImport(MetaPathFinder):
-    """It lets the other finders find one module, and makes a call once that has been loaded."""
+    """Lets the other finders find one module, and makes a call once that has been loaded."""
 
     def __init__(self, module: str, call: Callable[[], object]) -> None:
         self._module, self._call = module, call
@@ -50,7 +50,7 @@ class _AfterImport(MetaPathFinder):
 def once_imported(
     module: str, enter: Callable[[], AbstractContextManager[object]]
 ) -> Iterator[None]:
-    """Enters that context as soon as the module is there, and leaves it as this block ends.
+    """Enters the context of `enter` once the module is imported, and leaves it after the block.
 
     We never import the module for this, since the user's code may set its variables first.
     """

@@ -22,9 +22,9 @@ class Missed(NamedTuple):
     idle: float = 0.0
     steal: float = 0.0
     container: float = 0.0
-    """These three are CPU seconds, as in a `Snapshot`."""
+    """`idle`, `steal` and `container` are CPU seconds, as in a `Snapshot`."""
     controller: int = 0
-    """The process that runs both sides."""
+    """The id of the process that runs both sides."""
 
     def to_bytes(self) -> bytes:
         return _LAYOUT.pack(*self)
@@ -44,7 +44,7 @@ def missed() -> Missed:
 
 
 def with_missed(read: Callable[[], T]) -> tuple[T, Missed]:
-    """Reads again if a pause came in between."""
+    """Returns a reading with the totals that held for it. It reads again after a pause."""
     while True:
         before, value = missed(), read()
         if missed() == before:

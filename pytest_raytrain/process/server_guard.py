@@ -29,7 +29,7 @@ from typing import NamedTuple
 
 
 class _Numbers(NamedTuple):
-    """Those of an architecture, and of its system calls."""
+    """The kernel's numbers for an architecture and for its system calls."""
 
     architecture: int
     seccomp: int
@@ -50,7 +50,7 @@ _RECEIVE, _SEND, _IS_STILL_ASKED, _CONTINUE = 0xC0502100, 0xC0182101, 0x40082102
 _QUESTION, _ANSWER = struct.Struct("=QI4xi12x6Q"), struct.Struct("=QqiI")
 _LONGEST_ADDRESS, _LISTENING = 128, "0A"
 # The C library, the GPU's driver and the desktop use these, and they hold none of the user's data.
-_OF_THE_SYSTEM = re.compile(
+_SYSTEM_SOCKETS = re.compile(
     r"nscd|/sss/|/run/systemd/|/dev/log$|nvidia|X11-unix|wayland|dbus|/bus$"
 )
 
@@ -62,30 +62,55 @@ def guarded(command: Sequence[str], report: Path, own_folder: Path) -> list[str]
 
 @functools.cache
 def can_guard() -> bool:
-    """A container may forbid the filter, or have one of its own that leaves no room for ours."""
+    """Tries the filter. A container may forbid it, or have its own that leaves no room for ours."""
     done = subprocess.run([sys.executable, "-I", "-S", __file__], capture_output=True, check=False)
     return done.returncode == 0
 
 
-class Question(NamedTuple):
+class HeldCall(NamedTuple):
     """A system call that the kernel is holding."""
 
     listener: int
+    ticket: int
+    process: Path
+    """The caller's folder in /proc."""
     number: int
-    pid: int
-    call: int
     arguments: list[int]
 
+    def read(self, pointer: int, length: int) -> bytes:
+        """Reads from the caller's memory."""
+        with (self.process / "mem").open("rb", buffering=0) as memory:
+            return os.pread(memory.fileno(), length, pointer)
 
-def answer_forever(listener: int, error_for: Callable[[Question], int]) -> None:
-    """A call goes ahead where its error is 0."""
-    while True:
-        # The calls fail where a signal has interrupted the caller, which then asks again.
-        with contextlib.suppress(FileNotFoundError, InterruptedError):
-            received = fcntl.ioctl(listener, _RECEIVE, bytes(_QUESTION.size))
-            number, pid, call, *arguments = _QUESTION.unpack(received)
-            error = error_for(Question(listener, number, pid, call, arguments))
-            fcntl.ioctl(listener, _SEND, _ANSWER.pack(number, 0, -error, 0 if error else _CONTINUE))
+
+def hold_calls(
+    error_for: Callable[[HeldCall], int],
+    always: Sequence[int],
+    flagged: Mapping[int, int],
+    flags: int = 0,
+) -> None:
+    """From now on, these system calls of this thread and of all that it starts wait for an answer.
+
+    A call goes ahead where `error_for` returns 0. A `flagged` call is held only if it has one of
+    the `flags`, in the argument at the given position.
+    """
+    listeners: queue.Queue[int] = queue.Queue()
+
+    def answer_forever() -> None:
+        listener = listeners.get()
+        while True:
+            # The calls fail where a signal has interrupted the caller, which then asks again.
+            with contextlib.suppress(FileNotFoundError, InterruptedError):
+                question = fcntl.ioctl(listener, _RECEIVE, bytes(_QUESTION.size))
+                ticket, pid, number, *arguments = _QUESTION.unpack(question)
+                call = HeldCall(listener, ticket, Path(f"/proc/{pid}"), number, arguments)
+                error = error_for(call)
+                answer = _ANSWER.pack(ticket, 0, -error, 0 if error else _CONTINUE)
+                fcntl.ioctl(listener, _SEND, answer)
+
+    # The thread begins before the filter, or it would wait for its own answer.
+    threading.Thread(target=answer_forever, daemon=True).start()
+    listeners.put(_install_filter(always, flagged, flags))
 
 
 class _NobodyListens(Exception):
@@ -99,44 +124,40 @@ class _Guard:
         self._own_paths: set[str] = set()
         self._own_addresses: set[tuple[str, int]] = set()
 
-    def answer_forever(self, listeners: "queue.Queue[int]") -> None:
-        answer_forever(listeners.get(), self._error_for)
-
-    def _error_for(self, question: Question) -> int:
-        stranger, process = None, Path(f"/proc/{question.pid}")
+    def error_for(self, call: HeldCall) -> int:
+        stranger = None
         try:
-            stranger = self._stranger(process, question.call, *question.arguments[:3])
+            stranger = self._stranger(call)
         except _NobodyListens:  # A firewall might pass the port on, as to a container.
             return errno.ECONNREFUSED
         except (OSError, ValueError, struct.error):
-            if question.call == _BY_MACHINE[platform.machine()].connect:
+            if call.number == _BY_MACHINE[platform.machine()].connect:
                 stranger = "an address that could not be read"
         if not stranger:
             return 0
-        fcntl.ioctl(question.listener, _IS_STILL_ASKED, struct.pack("=Q", question.number))
+        fcntl.ioctl(call.listener, _IS_STILL_ASKED, struct.pack("=Q", call.ticket))
         if not self._report.is_symlink():
             self._report.symlink_to(stranger)  # No reader can see half of a link.
         return errno.EACCES
 
-    def _stranger(
-        self, process: Path, call: int, descriptor: int, pointer: int, length: int
-    ) -> str | None:
-        """Returns the address of the call, if that is of a server which is not theirs."""
-        numbers, file = _BY_MACHINE[platform.machine()], process / f"fd/{descriptor & 0xFFFFFFFF}"
-        if call == numbers.listen:
+    def _stranger(self, call: HeldCall) -> str | None:
+        """Describes the server that the call connects to, unless the script has started that."""
+        numbers, process = _BY_MACHINE[platform.machine()], call.process
+        descriptor, pointer, length = call.arguments[:3]
+        file = process / f"fd/{descriptor & 0xFFFFFFFF}"
+        if call.number == numbers.listen:
             self._own_sockets.add(file.stat().st_ino)
             return None
         # Connecting a datagram socket sends nothing, and is how programs look up their route.
         if not os.getxattr(file, "system.sockprotoname").startswith((b"TCP", b"MPTCP", b"UNIX")):
             return None
-        with (process / "mem").open("rb", buffering=0) as memory:
-            address = os.pread(memory.fileno(), min(length, _LONGEST_ADDRESS), pointer)
+        address = call.read(pointer, min(length, _LONGEST_ADDRESS))
         (family,) = struct.unpack_from("=H", address)
-        if family == socket.AF_UNIX and call == numbers.bind:
+        if family == socket.AF_UNIX and call.number == numbers.bind:
             self._own_paths.add(_unix_path(process, address[2:]))
         elif family == socket.AF_UNIX:
             return self._unix_stranger(process, _unix_path(process, address[2:]))
-        elif family in (socket.AF_INET, socket.AF_INET6) and call == numbers.connect:
+        elif family in (socket.AF_INET, socket.AF_INET6) and call.number == numbers.connect:
             packed = address[4:8] if family == socket.AF_INET else address[8:24]
             host = socket.inet_ntop(family, packed).removeprefix("::ffff:")
             return self._tcp_stranger(process, host, int.from_bytes(address[2:4]))
@@ -149,9 +170,9 @@ class _Guard:
             exists = os.fsencode(f" {path}\n") in (process / "net/unix").read_bytes()
         else:
             exists = Path(path).exists()
-        return (
-            f"the socket {Path(path).name}" if exists and not _OF_THE_SYSTEM.search(path) else None
-        )
+        if not exists or _SYSTEM_SOCKETS.search(path):
+            return None
+        return f"the socket {Path(path).name}"
 
     def _tcp_stranger(self, process: Path, host: str, port: int) -> str | None:
         if (host, port) in self._own_addresses:
@@ -174,18 +195,17 @@ def _unix_path(process: Path, name: bytes) -> str:
 
 
 def _is_of_this_machine(host: str) -> bool:
-    with socket.socket(
-        socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_DGRAM
-    ) as own:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    with socket.socket(family, socket.SOCK_DGRAM) as probe:
         try:
-            own.bind((host, 0))
+            probe.bind((host, 0))
         except OSError:
             return False
     return True
 
 
 def _sockets_listening_at(process: Path, port: int) -> set[int]:
-    found = set()
+    inodes = set()
     for table in filter(Path.exists, (process / "net/tcp", process / "net/tcp6")):
         with table.open() as lines:
             next(lines)
@@ -193,20 +213,12 @@ def _sockets_listening_at(process: Path, port: int) -> set[int]:
                 if fields[3] != _LISTENING:  # The kernel lists those first.
                     break
                 if int(fields[1].rpartition(":")[2], 16) == port:
-                    found.add(int(fields[9]))
-    return found
+                    inodes.add(int(fields[9]))
+    return inodes
 
 
-def _hold_connections() -> int:
-    numbers = _BY_MACHINE[platform.machine()]
-    return install_filter([numbers.connect, numbers.bind, numbers.listen], {})
-
-
-def install_filter(always: Sequence[int], flagged: Mapping[int, int], flags: int = 0) -> int:
-    """It holds for this thread and all that it starts. Returns the file that gets the questions.
-
-    A `flagged` call is held only if it has one of the flags, in the argument at that position.
-    """
+def _install_filter(always: Sequence[int], flagged: Mapping[int, int], flags: int) -> int:
+    """Returns the file descriptor from which the held calls are read."""
     numbers = _BY_MACHINE[platform.machine()]
     # Each instruction has a code, how many to skip if true and if false, and a value.
     allow, ask = (_RETURN, 0, 0, _ALLOW), (_RETURN, 0, 0, _ASK)
@@ -218,23 +230,25 @@ def install_filter(always: Sequence[int], flagged: Mapping[int, int], flags: int
         instructions += [(_JUMP_IF_EQUAL, 0, 4, call), (_LOAD, 0, 0, _ARGUMENTS + 8 * position)]
         instructions += [(_JUMP_IF_ANY, 0, 1, flags), ask, allow]
     instructions.append(allow)
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *i) for i in instructions))
+    packed = (struct.pack("HBBI", *instruction) for instruction in instructions)
+    code = ctypes.create_string_buffer(b"".join(packed))
     program = struct.pack("HP", len(instructions), ctypes.addressof(code))
     libc = ctypes.CDLL(None, use_errno=True)
     libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-    given = map(ctypes.c_long, (numbers.seccomp, _SET_MODE_FILTER, _NEW_LISTENER))
-    listener: int = libc.syscall(*given, program)
+    arguments = map(ctypes.c_long, (numbers.seccomp, _SET_MODE_FILTER, _NEW_LISTENER))
+    listener: int = libc.syscall(*arguments, program)
     if listener < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return listener
 
 
+def _hold_connections(error_for: Callable[[HeldCall], int]) -> None:
+    numbers = _BY_MACHINE[platform.machine()]
+    hold_calls(error_for, always=[numbers.connect, numbers.bind, numbers.listen], flagged={})
+
+
 def _main(report: str, own_folder: str, *script: str) -> None:
-    # The thread begins before the filter, or it would wait for its own answer.
-    listeners: queue.Queue[int] = queue.Queue()
-    guard = _Guard(Path(report), Path(own_folder))
-    threading.Thread(target=guard.answer_forever, args=[listeners], daemon=True).start()
-    listeners.put(_hold_connections())
+    _hold_connections(_Guard(Path(report), Path(own_folder)).error_for)
     sys.argv = list(script)
     runpy.run_path(script[0], run_name="__main__")
 
@@ -243,4 +257,4 @@ if __name__ == "__main__":
     if sys.argv[1:]:
         _main(*sys.argv[1:])
     else:
-        _hold_connections()
+        _hold_connections(lambda _: 0)  # This is the trial of `can_guard`.

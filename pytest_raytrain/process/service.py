@@ -30,16 +30,17 @@ PARENT_VARIABLE = "RAYTRAIN_SERVICES"
 
 
 def python_module(name: str, *args: str) -> list[str]:
-    """The command that runs a module, without the working directory shadowing its imports."""
+    """Returns a command that runs the module, without the working directory on its path."""
     return [sys.executable, "-P", "-m", name, *args]
 
 
 def supervised(command: Sequence[str], folders: Sequence[Path], grace_s: float = 0) -> list[str]:
-    """On SIGTERM or our death, the command gets that long to end by itself.
+    """Returns a command that ends with all its processes on SIGTERM, or when this process dies.
 
-    After our death the folders are removed. The first is the command's own.
+    It gets `grace_s` to end by itself. If this process has died, the folders are then removed.
+    The first of them is the command's own.
     """
-    # As a script, since the command's PYTHONPATH may hold another copy of this package.
+    # It runs as a script, since the command's PYTHONPATH may hold another copy of this package.
     script = Path(__file__).with_name("supervisor.py")
     return [
         sys.executable,
@@ -64,8 +65,8 @@ class Service:
         added = len(prefix) + (2 if holds_services else 1) * _RANDOM_PART
         if len(os.fsencode(place)) + added > _LONGEST_FOLDER:
             place = "/tmp"
-        if given := os.environ.get(PARENT_VARIABLE):
-            place, prefix = given, ""
+        if assigned := os.environ.get(PARENT_VARIABLE):
+            place, prefix = assigned, ""
         if parent:
             place, prefix = str(parent), ""
         self.folder = Path(tempfile.mkdtemp(prefix=prefix, dir=place))
@@ -108,13 +109,13 @@ class Service:
             raise
 
     def failure(self) -> str | None:
-        """Why it is no longer running, or None while it is."""
+        """Returns why the service is no longer running, or None while it is."""
         if self._supervisor is not None and self._supervisor.poll() is None:
             return None
         return self._with_log("stopped unexpectedly")
 
     def cpu_seconds(self) -> float | None:
-        """What its processes have used, or None once they have gone."""
+        """Returns the CPU time that its processes have used, or None once they have gone."""
         assert self._supervisor
         self._tree = self._tree or ProcessTree([self._supervisor.pid])
         self._tree.refresh()
@@ -126,7 +127,7 @@ class Service:
 
     @contextlib.contextmanager
     def pausing(self) -> Iterator[Callable[[bool], None]]:
-        """A switch that suspends and resumes its processes. They run again after the block."""
+        """Yields a switch that suspends and resumes its processes. They resume after the block."""
         assert self._supervisor
         processes = psutil.Process(self._supervisor.pid).children(recursive=True)
 
@@ -138,7 +139,7 @@ class Service:
         try:
             yield pause
         finally:
-            pause(False)
+            pause(paused=False)
 
     def stop(self) -> None:
         if self._supervisor is not None:
@@ -149,11 +150,13 @@ class Service:
 
     def _with_log(self, what: str) -> str:
         lines = self._log.read_text(errors="replace").splitlines() if self._log.exists() else []
-        return "\n  ".join([f"{self.name} {what}." + " Its log ends:" * bool(lines), *lines[-15:]])
+        if not lines:
+            return f"{self.name} {what}."
+        return "\n  ".join([f"{self.name} {what}. Its log ends:", *lines[-15:]])
 
 
 def folder_keeper(contents: str, env: Mapping[str, str]) -> Service:
-    """It does nothing, but its supervisor removes its folder even if we are killed."""
+    """Starts an idle service, whose folder is removed even if this process is killed."""
     keeper = Service(f"The keeper of {contents}", holds_services=True)
     keeper.start(["sleep", "infinity"], env)
     return keeper

@@ -14,7 +14,7 @@ _POLL_S = 0.1
 
 class StackCollector:
     def __init__(self, nodes: Sequence[str] = (), job: str = "", *, own: bool = False) -> None:
-        """Of that job's workers on those nodes, also those that start later, and of our `own`."""
+        """Samples the job's workers on these nodes, also later ones, and this process if `own`."""
         self._nodes, self._job = nodes, job
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._asked: set[str] = set()
@@ -29,7 +29,7 @@ class StackCollector:
             thread.start()
 
     def take(self) -> dict[Sample, float]:
-        """The seconds of each stack since the last call, over all threads."""
+        """Returns the seconds of each stack since the last call, summed over all threads."""
         with self._lock:
             self._read()
             taken, self._seconds = self._seconds, defaultdict(float)
@@ -68,8 +68,9 @@ class StackCollector:
             except OSError as error:
                 is_open = isinstance(error, BlockingIOError)
             *lines, self._unread[connection] = text.split(b"\n")
-            for sample, seconds in (pair for line in lines for pair in read_samples(line)):
-                self._seconds[sample] += seconds
+            for line in lines:
+                for sample, seconds in read_samples(line):
+                    self._seconds[sample] += seconds
             if not is_open:
                 connection.close()
                 del self._unread[connection]

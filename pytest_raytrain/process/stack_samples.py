@@ -1,4 +1,4 @@
-"""A process samples the stacks of its own threads, for a profile. Standard library only."""
+"""Sampling the stacks of this process's threads for a profile, with the standard library only."""
 
 import contextlib
 import json
@@ -14,11 +14,12 @@ from types import FrameType
 from typing import Literal, NamedTuple
 
 from pytest_raytrain.process.clock import monotonic
+from pytest_raytrain.process.user_code import is_library as is_library
 
 INTERVAL_S = 0.01
 # Most of Ray's processes never run the user's code, and their looks would take CPU from the work.
 _DOZES_AFTER_S, _DOZING_S = 1.0, 0.1
-# Or a sample that is due in Python code would mostly be taken at the next call that frees the GIL.
+# At Python's usual interval, most samples would be delayed until the next call that frees the GIL.
 _SWITCH_S = 0.0005
 _OURS, _SUITES = "/pytest_raytrain/", "/pytest_raytrain/workloads/"
 _MEASURING_LOOP, _BATCH_LOOP = f"{_OURS}measure/loop.py", f"{_OURS}measure/events.py"
@@ -28,7 +29,7 @@ _HANDOVERS = ("/ray/", "/threading.py", "/queue.py", "/concurrent/", "/multiproc
 _COLLECTIVES = "/torch/distributed/"
 
 Role = Literal["works", "awaits", "idles"]
-"""It `awaits` other threads or tasks. It `idles` as it waits for batches, or in the background."""
+"""A thread `awaits` other threads or tasks. It `idles` for batches, or in the background."""
 
 
 class Call(NamedTuple):
@@ -39,24 +40,20 @@ class Call(NamedTuple):
 
 class Sample(NamedTuple):
     calls: tuple[Call, ...]
-    """The user's, from the outermost."""
+    """The calls in the user's code, the outermost first."""
     library: str
     """The function of a library that the last of them called, if any."""
     stage: str
-    """Of the consumer. Empty in a task."""
+    """The stage of the consumer's loop. It is empty in a task."""
     role: Role
 
 
 _blocks: dict[int, str] = {}
 
 
-def is_library(filename: str) -> bool:
-    return any(part in filename for part in ("/lib/python", _OURS, "<"))
-
-
 @contextlib.contextmanager
 def in_block(name: str) -> Iterator[None]:
-    """Meanwhile, this thread's samples are of that stage."""
+    """Gives this thread's samples that stage for the length of the block."""
     thread = threading.get_ident()
     outer, _blocks[thread] = _blocks.get(thread, ""), name
     try:
@@ -70,28 +67,28 @@ def send_samples(
     is_wanted: Callable[[], bool] = lambda: True,
     training_thread: Callable[[], int | None] = lambda: None,
 ) -> None:
-    """A line for each look that finds the user's code, until the other end closes."""
-    usual_s, last, chance = sys.getswitchinterval(), monotonic(), random.Random()
-    found_at = last
+    """Sends a line for each look that finds the user's code, until the other end closes."""
+    usual_s, looked_at, jitter = sys.getswitchinterval(), monotonic(), random.Random()
+    found_at = looked_at
     sys.setswitchinterval(_SWITCH_S)
     with connection, contextlib.suppress(OSError):
         while not _is_closed(connection):
-            # Of varying length, so that no rhythm of the work can fall in with it.
-            is_dozing = last - found_at > _DOZES_AFTER_S
-            time.sleep((_DOZING_S if is_dozing else INTERVAL_S) * chance.uniform(0.5, 1.5))
+            is_dozing = looked_at - found_at > _DOZES_AFTER_S
+            # The interval varies, so that no rhythm of the work can fall in with it.
+            time.sleep((_DOZING_S if is_dozing else INTERVAL_S) * jitter.uniform(0.5, 1.5))
             samples = _look(training_thread())
             # Native code that holds the GIL delays a look, which then stands for all that time.
-            since, last = last, monotonic()
+            previous_look, looked_at = looked_at, monotonic()
             if samples and is_wanted():
-                found_at = last
+                found_at = looked_at
                 # The user's code began at some moment of a doze, and on average in its middle.
-                seconds = last - since - (_DOZING_S / 2 if is_dozing else 0.0)
+                seconds = looked_at - previous_look - (_DOZING_S / 2 if is_dozing else 0.0)
                 connection.sendall(f"{json.dumps([max(seconds, 0.0), samples])}\n".encode())
     sys.setswitchinterval(usual_s)
 
 
 def read_samples(line: bytes) -> Iterator[tuple[Sample, float]]:
-    """Each with the seconds that it stands for."""
+    """Yields each sample of the line, with the seconds that it stands for."""
     seconds, samples = json.loads(line)
     for calls, *rest in samples:
         yield Sample(tuple(Call(*call) for call in calls), *rest), seconds
@@ -105,12 +102,12 @@ def _is_closed(connection: socket.socket) -> bool:
 
 
 def _look(training: int | None) -> list[Sample]:
-    found = (
+    samples = (
         sample_of(_calls(top), _blocks.get(thread, ""), trains=thread == training)
         for thread, top in sys._current_frames().items()
         if thread != threading.get_ident()
     )
-    return [one for one in found if one]
+    return [sample for sample in samples if sample]
 
 
 def _calls(top: FrameType) -> list[Call]:
@@ -119,15 +116,15 @@ def _calls(top: FrameType) -> list[Call]:
 
 
 def sample_of(calls: Sequence[Call], block: str = "", *, trains: bool = False) -> Sample | None:
-    """From a thread's whole stack, the outermost first. None if the user's code is not on it."""
-    loop = next((at for at, one in enumerate(calls) if one.file.endswith(_MEASURING_LOOP)), None)
+    """Reads a thread's stack, the outermost call first. Returns None if none is the user's."""
+    in_loop = [depth for depth, call in enumerate(calls) if call.file.endswith(_MEASURING_LOOP)]
     # What has called the measuring loop is not part of the work, nor is a program's entry point.
-    calls = calls[1:] if loop is None else calls[loop:]
-    own = [at for at, one in enumerate(calls) if _SUITES in one.file or not is_library(one.file)]
-    if not own:
+    calls = calls[in_loop[0] :] if in_loop else calls[1:]
+    depths = [depth for depth, call in enumerate(calls) if _is_work(call.file)]
+    if not depths:
         return None
-    outer, inner = calls[: own[-1]], calls[own[-1] + 1 :]
-    consumes = trains or loop is not None
+    outer, inner = calls[: depths[-1]], calls[depths[-1] + 1 :]
+    consumes = trains or bool(in_loop)
     in_background = not consumes and bool(outer) and outer[-1].function == "Thread.run"
     role: Role = "works"
     if in_background or _passes_through(inner, _PIPELINES):
@@ -136,7 +133,11 @@ def sample_of(calls: Sequence[Call], block: str = "", *, trains: bool = False) -
         role = "awaits"
     library = f"{PurePath(inner[0].file).name}: {inner[0].function}" if inner else ""
     stage = block or _stage(outer, consumes=consumes)
-    return Sample(tuple(calls[at] for at in own), library, stage, role)
+    return Sample(tuple(calls[depth] for depth in depths), library, stage, role)
+
+
+def _is_work(file: str) -> bool:
+    return _SUITES in file or not is_library(file)
 
 
 def _stage(outer: Sequence[Call], *, consumes: bool) -> str:
@@ -148,4 +149,4 @@ def _stage(outer: Sequence[Call], *, consumes: bool) -> str:
 
 
 def _passes_through(calls: Sequence[Call], places: Sequence[str]) -> bool:
-    return any(place in one.file for one in calls for place in places)
+    return any(place in call.file for call in calls for place in places)

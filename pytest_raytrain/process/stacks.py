@@ -1,6 +1,6 @@
 """A process tells where its threads are, to whoever of the same user asks. It needs no ptrace.
 
-Standard library only, since every Ray worker imports it.
+Every Ray worker imports this module, so it uses only the standard library.
 """
 
 import contextlib
@@ -18,7 +18,8 @@ from pathlib import Path
 from types import FrameType
 
 from pytest_raytrain.process.clock import monotonic
-from pytest_raytrain.process.stack_samples import is_library, send_samples
+from pytest_raytrain.process.stack_samples import send_samples
+from pytest_raytrain.process.user_code import is_library
 
 WATCH_S = 2.0
 _LOOKS = 20
@@ -28,16 +29,16 @@ _PREFIX = "raytrain-stacks-"
 _REQUEST_BYTES = 256
 
 Line = tuple[str, int, str, str | None]
-"""File, number, function and source. A worker lacks the source of a function sent by value."""
+"""A file, line number, function and source. A worker lacks the source of code sent by value."""
 
 
 @dataclass
 class Progress:
-    """Of the train function that this process runs."""
+    """The progress of the train function that this process runs."""
 
     rank: int
     thread: int | None
-    """None once the function has ended."""
+    """This is None once the function has ended."""
     batches: int = 0
     last_batch: float | None = None
     longest_gap_s: float = 0.0
@@ -57,9 +58,9 @@ class Whereabouts:
     job: str = ""
     title: str = ""
     stacks: list[list[Line]] = field(default_factory=list)
-    """Of its threads that are in the user's code, and of its train function wherever that is."""
+    """The stacks of its train function, and of any other threads that are in the user's code."""
     moved: bool = False
-    """Whether those changed their line or their variables while they were watched."""
+    """Whether those threads changed their line or their variables while they were watched."""
     rank: int | None = None
     ended: bool = False
     batches: int = 0
@@ -72,7 +73,7 @@ _serving = threading.Lock()
 
 
 def own_code(stack: traceback.StackSummary) -> str:
-    """The innermost lines of the stack that belong to the user."""
+    """Returns the innermost lines of the stack that belong to the user, as a traceback has them."""
     return as_text(_own_lines(stack))
 
 
@@ -96,7 +97,7 @@ def note_batch() -> None:
 
 
 def serve(node: str, job: Callable[[], str]) -> None:
-    """From now on, in a thread that sleeps until it is asked. A second call does nothing."""
+    """Starts answering, in a thread that sleeps until it is asked. A second call does nothing."""
     if not _serving.acquire(blocking=False):
         return
     # An abstract socket is no file, and so goes with its process.
@@ -122,14 +123,14 @@ def serve(node: str, job: Callable[[], str]) -> None:
 
 
 def serving(nodes: Sequence[str]) -> set[str]:
-    """The sockets of the processes on this machine that serve under one of these names."""
+    """Returns the sockets of the processes on this machine that serve under one of these names."""
     listed = Path("/proc/net/unix").read_text(errors="replace").splitlines()
     prefixes = tuple(f"@{_PREFIX}{node}-" for node in nodes)
     return {name for line in listed if (name := line.rpartition(" ")[2]).startswith(prefixes)}
 
 
 def ask(name: str, job: str = "") -> socket.socket | None:
-    """For its whereabouts; or, given a `job`, for samples for as long as it works for that."""
+    """Asks a process for its whereabouts, or for samples for as long as it works for `job`."""
     client = socket.socket(socket.AF_UNIX)
     client.settimeout(1)
     try:
@@ -142,8 +143,8 @@ def ask(name: str, job: str = "") -> socket.socket | None:
 
 
 def ask_all(nodes: list[str]) -> list[Whereabouts]:
-    """The processes on this machine that serve under one of these names, all at once."""
-    found, end = [], monotonic() + _ANSWER_S
+    """Asks all the processes on this machine that serve under one of these names, at once."""
+    answers, end = [], monotonic() + _ANSWER_S
     with contextlib.ExitStack() as stack:
         asked = {}
         for name in sorted(serving(nodes)):
@@ -153,12 +154,12 @@ def ask_all(nodes: list[str]) -> list[Whereabouts]:
             client.settimeout(max(0.1, end - monotonic()))
             try:
                 with client.makefile("rb") as answer:
-                    found.append(Whereabouts(**json.load(answer)))
+                    answers.append(Whereabouts(**json.load(answer)))
             except TimeoutError:
-                found.append(Whereabouts(pid=pid, answered=False, title=_title(pid)))
+                answers.append(Whereabouts(pid=pid, answered=False, title=_title(pid)))
             except (OSError, ValueError):
                 continue  # It has just ended.
-    return found
+    return answers
 
 
 def _look(job: str) -> Whereabouts:
@@ -168,17 +169,17 @@ def _look(job: str) -> Whereabouts:
         moved |= _states() != first
     stacks = [traceback.extract_stack(frame) for frame in _frames().values()]
     lines = [_own_lines(stack) or _innermost(stack) for stack in stacks]
-    pid, own = os.getpid(), _progress
-    found = Whereabouts(pid=pid, job=job, title=_title(pid), stacks=lines, moved=moved)
-    if own is None:
-        return found
+    pid, progress = os.getpid(), _progress
+    whereabouts = Whereabouts(pid=pid, job=job, title=_title(pid), stacks=lines, moved=moved)
+    if progress is None:
+        return whereabouts
     return replace(
-        found,
-        rank=own.rank,
-        ended=own.thread is None,
-        batches=own.batches,
-        since_batch_s=own.last_batch and monotonic() - own.last_batch,
-        longest_gap_s=own.longest_gap_s,
+        whereabouts,
+        rank=progress.rank,
+        ended=progress.thread is None,
+        batches=progress.batches,
+        since_batch_s=progress.last_batch and monotonic() - progress.last_batch,
+        longest_gap_s=progress.longest_gap_s,
     )
 
 
@@ -187,7 +188,7 @@ def _training_thread() -> int | None:
 
 
 def _frames() -> dict[int, FrameType]:
-    """The train function's thread first."""
+    """Returns the top frames of the train function's thread, and then of the user's others."""
     training = _training_thread()
     frames = sorted(sys._current_frames().items(), key=lambda pair: pair[0] != training)
     return {thread: top for thread, top in frames if thread == training or _own_frames(top)}
@@ -195,14 +196,15 @@ def _frames() -> dict[int, FrameType]:
 
 def _own_frames(top: FrameType) -> list[FrameType]:
     frames = (frame for frame, _ in traceback.walk_stack(top))
-    return [one for one in frames if _is_own(one.f_code.co_filename, one.f_code.co_name)]
+    return [frame for frame in frames if _is_own(frame.f_code.co_filename, frame.f_code.co_name)]
 
 
 def _states() -> dict[int, object]:
-    """A loop is nearly always in its slowest line, but its variables change."""
+    """Includes the variables, since a running loop is nearly always seen in its slowest line."""
     return {
         thread: [
-            (one.f_lasti, [*map(id, one.f_locals.copy().values())]) for one in _own_frames(top)
+            (frame.f_lasti, [*map(id, frame.f_locals.copy().values())])
+            for frame in _own_frames(top)
         ]
         for thread, top in _frames().items()
     }
@@ -214,7 +216,7 @@ def _own_lines(stack: traceback.StackSummary) -> list[Line]:
 
 def _innermost(entries: list[traceback.FrameSummary]) -> list[Line]:
     shown = entries[-_SHOWN_FRAMES:]
-    return [(one.filename, one.lineno or 0, one.name, one.line or None) for one in shown]
+    return [(entry.filename, entry.lineno or 0, entry.name, entry.line or None) for entry in shown]
 
 
 def _is_own(filename: str, function: str) -> bool:
@@ -222,7 +224,7 @@ def _is_own(filename: str, function: str) -> bool:
 
 
 def _title(pid: int) -> str:
-    """Ray puts the task's name there."""
+    """Returns the process's title, in which Ray puts the name of its task."""
     with contextlib.suppress(OSError):
         return Path(f"/proc/{pid}/cmdline").read_text(errors="replace").split("\0")[0].strip()
     return ""

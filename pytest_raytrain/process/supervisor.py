@@ -73,13 +73,13 @@ def supervise(owner: int, folders: list[str], grace_s: float, command: list[str]
 
 
 def _end_with_us() -> None:
-    """In the child, for a supervisor that is killed itself."""
+    """Has the kernel end the calling child if the supervisor itself is killed."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM, 0, 0, 0)
 
 
 def _lock(folder: Path, how: int) -> None:
-    """Until we exit."""
+    """Locks the folder until this process exits."""
     with contextlib.suppress(OSError):
         fcntl.flock(os.open(folder, os.O_RDONLY), how)
 
@@ -87,8 +87,11 @@ def _lock(folder: Path, how: int) -> None:
 def _reap() -> dict[int, int]:
     ended = {}
     with contextlib.suppress(ChildProcessError):
-        while (found := os.waitpid(-1, os.WNOHANG))[0]:
-            ended[found[0]] = found[1]
+        while True:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+            if not pid:
+                break
+            ended[pid] = status
     return ended
 
 
@@ -100,7 +103,7 @@ def _kill_descendants() -> None:
 
 
 def _signal_descendants(number: int) -> bool:
-    """Whether there were any."""
+    """Returns whether there were any descendants."""
     descendants = psutil.Process().children(recursive=True)
     for process in descendants:
         with contextlib.suppress(psutil.Error):

@@ -9,17 +9,17 @@ T = TypeVar("T")
 
 
 def untraced(work: Callable[[], T], *, in_this_thread: bool = True) -> T:
-    """Threads that start meanwhile are never traced.
+    """Runs the work without a tracer. Threads that start meanwhile are never traced.
 
     It is no context manager, since coverage loses its place unless one frame stops and starts it.
     """
-    here, in_new_threads = sys.gettrace(), threading.gettrace()
+    tracer, new_threads_tracer = sys.gettrace(), threading.gettrace()
     threading.settrace(None)
-    if here and in_this_thread:
+    if tracer and in_this_thread:
         sys.settrace(None)
     try:
         return work()
     finally:
-        threading.settrace(in_new_threads)
-        if here and in_this_thread:
-            sys.settrace(here)
+        threading.settrace(new_threads_tracer)
+        if tracer and in_this_thread:
+            sys.settrace(tracer)

@@ -7,10 +7,10 @@ import psutil
 
 
 class ProcessTree:
-    """It looks up a process's parent only once, so that looking often stays cheap."""
+    """Each process's parent is looked up only once, so that refreshing often stays cheap."""
 
     def __init__(self, roots: Iterable[int], others: Iterable[int] = ()) -> None:
-        """`others` are known not to be in it, whatever their parent."""
+        """`others` are known not to be in the tree, whatever their parent."""
         self.members: dict[int, psutil.Process] = {}
         self._others = set(others)
         for pid in roots:
@@ -18,9 +18,9 @@ class ProcessTree:
                 self.members[pid] = psutil.Process(pid)
 
     def refresh(self) -> list[int]:
-        """Returns the new members."""
+        """Returns the ids of the new members."""
         alive = set(psutil.pids())
-        self.members = {pid: one for pid, one in self.members.items() if pid in alive}
+        self.members = {pid: member for pid, member in self.members.items() if pid in alive}
         self._others &= alive
         unsorted = {}
         for pid in alive - self._others - self.members.keys():
@@ -28,8 +28,8 @@ class ProcessTree:
                 process = psutil.Process(pid)
                 unsorted[pid] = process, process.ppid()
         new = []
-        while found := [pid for pid, (_, parent) in unsorted.items() if parent in self.members]:
-            self.members |= {pid: unsorted.pop(pid)[0] for pid in found}
-            new += found
+        while born := [pid for pid, (_, parent) in unsorted.items() if parent in self.members]:
+            self.members |= {pid: unsorted.pop(pid)[0] for pid in born}
+            new += born
         self._others |= unsorted.keys()
         return new

@@ -1,4 +1,4 @@
-"""Ending the user's code with an exception. Standard library only."""
+"""Ending the user's code with an exception. This module uses only the standard library."""
 
 import contextlib
 import ctypes
@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 
 class CutShort(BaseException):
-    """It is no Exception, so that `except Exception` lets it pass, as it does Ctrl-C."""
+    """This is no Exception, so that `except Exception` lets it pass, as it does Ctrl-C."""
 
 
 def cut_thread_short(thread: threading.Thread) -> None:
-    """The exception is raised there at its next line of Python."""
+    """Raises `CutShort` in the thread, at its next line of Python."""
     ctypes.pythonapi.PyThreadState_SetAsyncExc(
         ctypes.c_ulong(thread.ident or 0), ctypes.py_object(CutShort)
     )
@@ -19,7 +19,7 @@ def cut_thread_short(thread: threading.Thread) -> None:
 
 @contextlib.contextmanager
 def until_cut_short() -> Iterator[None]:
-    """After `CutShort`, whatever the clean-up raises is dropped, as it may miss a result."""
+    """Swallows `CutShort`, and what the clean-up then raises for want of a result."""
     try:
         yield
     except BaseException as error:

@@ -13,7 +13,7 @@ from pytest_raytrain.process.hangs import LONGER
 from pytest_raytrain.process.stacks import own_code
 
 Check = Callable[[], str | None]
-"""Returns the reason to stop waiting, or None."""
+"""A check returns the reason to stop waiting, or None."""
 
 _POLL_S = 0.25
 _REPEAT_S = 5
@@ -30,7 +30,7 @@ def deadline(seconds: float, what: str, explain: Callable[[], str] = lambda: LON
 
 @contextmanager
 def watch(check: Check, give_up: Callable[[str], None] | None = None) -> Iterator[None]:
-    """Poll `check` beside the block, and raise its reason from wherever the block is waiting.
+    """Polls `check` beside the block, and raises its reason from wherever the block is waiting.
 
     `give_up` is called if the block is still waiting a minute later, as native code may be.
     """

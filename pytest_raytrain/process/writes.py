@@ -1,4 +1,8 @@
-"""Noting where this process writes, as far as Python's audit events show that."""
+"""Noting where today's test writes, so that an unasked replay may write the same files.
+
+Python's audit events show only what Python code writes in this process. A path that only a worker
+or native code writes therefore stays closed to the replay.
+"""
 
 import os
 import sys
@@ -25,7 +29,7 @@ class WriteWatch:
             self._paths.add(os.path.realpath(os.fsdecode(arguments[0])))
 
     def written(self) -> list[str]:
-        """The files, and the folders that it made or wrote in and that hold nothing older."""
+        """Returns the written files, and the folders made or written that hold nothing older."""
         paths = {Path(path) for path in self._paths}
         files = {path for path in paths if path.is_file()}
         folders = {path for path in paths if path.is_dir()} | {file.parent for file in files}

@@ -27,6 +27,6 @@ def _check_write(dataset: Any, datasink: Any) -> None:
         datasink.path = str(Path(place).absolute())
 
 
-_for_good = contextlib.ExitStack()
-_for_good.enter_context(before_writes(_check_write))
-_for_good.enter_context(before_run_storage(_writable.check))
+_patches = contextlib.ExitStack()
+_patches.enter_context(before_writes(_check_write))
+_patches.enter_context(before_run_storage(_writable.check))

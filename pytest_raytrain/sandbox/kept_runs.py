@@ -17,7 +17,7 @@ KEPT_RUNS = 5
 
 @contextlib.contextmanager
 def folder_of_a_run() -> Iterator[Path]:
-    """It stays if it is not empty afterwards, and then the oldest of the others goes."""
+    """Yields a new folder, which stays unless it is left empty. The oldest of the others go."""
     runs = platformdirs.user_cache_path("pytest-raytrain") / "runs"
     try:
         runs.mkdir(parents=True, exist_ok=True)

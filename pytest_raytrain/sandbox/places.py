@@ -1,4 +1,4 @@
-"""Where a script may write, and what it is told where it may not. Standard library only."""
+"""Where a script may write, and what it is told where it may not."""
 
 import contextlib
 import json
@@ -20,12 +20,12 @@ Writes = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 @dataclass(frozen=True)
 class Writable:
     places: list[str]
-    """Each is an absolute path without links, or a URL."""
+    """Each place is an absolute path without links, or a URL."""
     is_in_a_test: bool
     log: str = os.devnull
     """The file that gets a line for each place that is refused."""
     has_free_workers: bool = False
-    """Whether the script's cluster is one that nothing confines."""
+    """Whether the script runs on an attached cluster, whose workers nothing confines."""
 
     @classmethod
     def from_environment(cls) -> "Writable":
@@ -55,14 +55,14 @@ class Writable:
             log.write(f"{json.dumps(place)}\n")
 
     def refused(self) -> list[str]:
-        """Python does without the bytecode that it may not write, so that is left out."""
+        """Returns the refused places, apart from bytecode, which Python can do without."""
         log = Path(self.log)
         lines = log.read_text().splitlines(keepends=True) if log.exists() else []
         places = [json.loads(line) for line in lines if line.endswith("\n")]
         return [place for place in places if "__pycache__" not in Path(place).parts]
 
     def refusal(self, places: Sequence[str]) -> str:
-        """The last of the places is the likeliest reason for a failure."""
+        """Returns the message. The last place is named first, as the likeliest cause of failure."""
         named = list(dict.fromkeys(reversed(places)))[:_MOST_NAMED]
         folder = named[0]
         if not is_url(folder) and Path(folder).suffix and not Path(folder).is_dir():
@@ -84,10 +84,10 @@ def is_url(place: str) -> bool:
 
 
 def granted(writes: Writes) -> list[str]:
-    """The kernel can open only what exists, so a folder that is still missing is made."""
-    given = [writes] if isinstance(writes, str | os.PathLike) else list(writes)
+    """Returns the places, and makes missing folders, as the kernel can grant only what exists."""
+    named = [writes] if isinstance(writes, str | os.PathLike) else list(writes)
     places = []
-    for text in map(str, given):
+    for text in map(str, named):
         if not text:
             raise RaytrainError("An empty text is no place to write. Is a variable not set?")
         text = text.removeprefix("file://").removeprefix("local://")
@@ -110,7 +110,7 @@ def _existing(path: Path) -> Path:
 
 
 def _url(text: str) -> str:
-    """It ends in a slash, so that `s3://logs` is no start of `s3://logs-2024`."""
+    """Normalises a URL to end in a slash, so that `s3://logs` is no prefix of `s3://logs-2024`."""
     scheme, _, rest = text.partition("://")
     path = os.path.normpath("/" + rest.partition("?")[0].lstrip("/")).strip("/")
     return f"{_SAME_SCHEMES.get(scheme.lower(), scheme.lower())}://{path}{'/' if path else ''}"

@@ -2,24 +2,24 @@
 
 import os
 import shutil
-import stat
 from collections import deque
 from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
 
-# A script is copied for each of its runs, so that must stay quick. What exceeds these limits is
-# linked, and can be read but not written. Files nearer to the top are copied first.
-_LARGEST_BYTES, _TOTAL_BYTES = 64 * 2**20, 512 * 2**20
-_LARGEST_FOLDER, _TOTAL_ENTRIES = 2000, 20_000
-_MARKS_OF_ENVIRONMENTS = {"pyvenv.cfg", "conda-meta"}
+from pytest_raytrain.process.user_code import is_environment
+from pytest_raytrain.sandbox.copier import MOST_FILES, Copier
+
+# The project is copied for each run of a script, so that must stay quick. What exceeds the limits
+# is linked, and can be read but not written. Files nearer to the top are copied first.
+_TOTAL_ENTRIES = 20_000
 
 
 class ProjectCopy:
     def __init__(
         self, project: Path, parent: Path, needed: Collection[Path], linked: Collection[Path]
     ) -> None:
-        """The copy is made in `parent`.
+        """Describes a copy in the folder `parent`, which `renew` makes.
 
         What is `needed` is copied whatever the limits. What is `linked` stays the real thing.
         """
@@ -30,7 +30,6 @@ class ProjectCopy:
         self._needed |= {folder for path in self._linked for folder in path.parents}
         self._copied: dict[Path, tuple[int, int]] = {}
         """The size and the time of change of each file that was copied."""
-        self._bytes_left, self._entries_left = _TOTAL_BYTES, _TOTAL_ENTRIES
 
     @property
     def files(self) -> Collection[Path]:
@@ -45,13 +44,13 @@ class ProjectCopy:
         return text.replace(f"{self.top}/", f"{self.project}/".replace("//", "/"))
 
     def renew(self) -> None:
-        """Needed folders are only emptied, since a process may be working in one."""
+        """Copies the project afresh. A needed folder is only emptied, as a process may be in it."""
         self.top.mkdir(parents=True, exist_ok=True)
         self._empty(self._parent)
         self._copied.clear()
-        self._bytes_left, self._entries_left = _TOTAL_BYTES, _TOTAL_ENTRIES
+        self._copier, self._entries_left = Copier(), _TOTAL_ENTRIES
         # These are for a script that reads `../data`.
-        for sibling in _entries(self.project.parent, _LARGEST_FOLDER) or ():
+        for sibling in _entries(self.project.parent, MOST_FILES) or ():
             if sibling.name != self.top.name:
                 (self._parent / sibling.name).symlink_to(sibling)
         waiting = deque([self.project])
@@ -59,7 +58,7 @@ class ProjectCopy:
             waiting.extend(self._copy_folder(waiting.popleft()))
 
     def keep_only_what_was_written(self) -> int:
-        """Returns how many files that is."""
+        """Returns the number of files that are kept."""
         written = 0
         for folder, subfolders, names in os.walk(self._parent, topdown=False):
             for path in (Path(folder, name) for name in [*names, *subfolders]):
@@ -91,13 +90,12 @@ class ProjectCopy:
 
     def _copy_folder(self, folder: Path) -> Iterator[Path]:
         """Yields the folders in it that have yet to be copied."""
-        is_needed, theirs = folder in self._needed, self._twin(folder)
-        entries = _entries(folder, None if is_needed else min(_LARGEST_FOLDER, self._entries_left))
-        is_environment = not _MARKS_OF_ENVIRONMENTS.isdisjoint(path.name for path in entries or ())
-        if entries is None or (is_environment and not is_needed):
-            theirs.symlink_to(folder)
+        is_needed, twin = folder in self._needed, self._twin(folder)
+        entries = _entries(folder, None if is_needed else min(MOST_FILES, self._entries_left))
+        if entries is None or (is_environment(folder) and not is_needed):
+            twin.symlink_to(folder)
             return
-        theirs.mkdir(exist_ok=True)
+        twin.mkdir(exist_ok=True)
         self._entries_left = max(0, self._entries_left - len(entries))
         for path in entries:
             if path.is_symlink():
@@ -110,28 +108,21 @@ class ProjectCopy:
                 yield path
 
     def _copy_file(self, path: Path) -> None:
-        theirs = self._twin(path)
-        try:
-            status = path.stat()
-            fits = status.st_size <= min(_LARGEST_BYTES, self._bytes_left) or path in self._needed
-            if stat.S_ISREG(status.st_mode) and fits:
-                shutil.copy2(path, theirs)
-                self._copied[theirs] = _stamp(theirs)
-                self._bytes_left -= status.st_size
-                return
-        except (PermissionError, FileNotFoundError):  # The script would fare no better with it.
-            theirs.unlink(missing_ok=True)
-        theirs.symlink_to(path)
+        twin = self._twin(path)
+        if self._copier.copy(path, twin, at_any_size=path in self._needed):
+            self._copied[twin] = _stamp(twin)
+        else:
+            twin.symlink_to(path)
 
 
 def _entries(folder: Path, most: int | None) -> list[Path] | None:
-    """Returns None for a folder that has more, or that cannot be listed."""
+    """Returns None for a folder that has more than `most`, or that cannot be listed."""
     try:
         with os.scandir(folder) as listing:
-            found = [Path(entry) for entry in islice(listing, None if most is None else most + 1)]
+            paths = [Path(entry) for entry in islice(listing, None if most is None else most + 1)]
     except OSError:
         return None
-    return None if most is not None and len(found) > most else sorted(found)
+    return None if most is not None and len(paths) > most else sorted(paths)
 
 
 def _stamp(file: Path) -> tuple[int, int]:
@@ -143,7 +134,7 @@ class NoCopy(ProjectCopy):
     """The project itself, for a script that may write all of it."""
 
     def __init__(self, project: Path) -> None:
-        super().__init__(project, project.parent, [], [])
+        super().__init__(project, project.parent, needed=[], linked=[])
 
     def renew(self) -> None: ...
 

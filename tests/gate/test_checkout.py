@@ -11,13 +11,13 @@ from builders import write_files
 from environments import commit_all, git
 
 from pytest_raytrain import RaytrainError
-from pytest_raytrain.compare.trees import checkout
 from pytest_raytrain.compare.trees.checkout import Code, write_copy
 from pytest_raytrain.compare.trees.repository import Repository, files_in
 from pytest_raytrain.inputs.counting import Entry
 from pytest_raytrain.process.confinement import confined, landlock_version
 from pytest_raytrain.process.peers import outside_peer
 from pytest_raytrain.results.provenance import provenance
+from pytest_raytrain.sandbox import copier
 
 
 def copy_of(top, **fields):
@@ -43,7 +43,7 @@ def test_a_copy_has_submodules_and_what_an_archive_leaves_out(tmp_path):
 def test_what_git_ignores_is_copied_or_linked_and_the_commits_own_files_stay(
     tmp_path, monkeypatch, limit
 ):
-    monkeypatch.setattr(checkout, limit, 10)
+    monkeypatch.setattr(copier, limit, 10)
     top = write_files(tmp_path / "repo", {"out/kept": b"old", "gone.py": b"", "a.py": b"old"})
     commit_all(top)
     git(top, "rm", "--cached", "out/kept")

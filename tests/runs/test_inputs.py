@@ -1,8 +1,7 @@
-"""What a test's inputs are, and what they decide, through real repositories and pytest runs."""
+"""Which files and packages are a test's inputs, through real repositories and pytest runs."""
 
 import json
 import os
-import re
 import shutil
 import subprocess
 
@@ -46,7 +45,8 @@ def save_all(repo, *options):
 
 
 def changed(done):
-    return {one["test"].partition("::test_")[2]: one["changed_inputs"] for one in done.results}
+    results = done.results
+    return {result["test"].partition("::test_")[2]: result["changed_inputs"] for result in results}
 
 
 def compile_library(path, seconds):
@@ -98,35 +98,6 @@ def test_a_drop_is_caught_through_each_kind_of_input_and_fails_no_other_test(rep
     assert verdicts(done) == dict.fromkeys(KINDS, "regressed") | {"same": "ok"}
     assert f"  changed   {'; '.join(always)}\n" in done.results[0]["failure"]
     assert "For 6 tests, the baseline's code ran" in done.text
-
-
-def test_the_baselines_inputs_need_no_second_run_in_any_copy(repo, tmp_path):
-    save(repo, SLOWED, "SECONDS = 1\nROWS = 1")
-    for name in ("README.md", "unused.py", "docs/unused.yaml", "test_other.py"):
-        repo.write(name, "")
-    commit_all(repo.path)
-    git(tmp_path, "clone", "-c", "core.autocrlf=true", "--depth=1", repo.path.as_uri(), "shallow")
-    assert b"\r\n" in (tmp_path / "shallow/mine.py").read_bytes()
-    shutil.copytree(repo.path, tmp_path / "export", ignore=shutil.ignore_patterns(".git"))
-    for folder in (repo.path, tmp_path / "shallow", tmp_path / "export"):
-        done = repo.run("--raytrain-fail-on=new,inconclusive", folder, MACHINE=3)
-        found = [done.result[name] for name in ("verdict", "method", "changed_inputs")]
-        assert (done.status, found) == (0, ["ok", "inputs", []])
-        assert "the files and pins are the baseline's, so no second run" in done.text
-        assert "Nothing was compared" not in done.text
-    stored = b"".join(repo.baselines().values()).decode()
-    assert git(repo.path, "rev-parse", "HEAD:mine.py") in stored
-    assert str(repo.path) not in stored
-
-
-def test_with_the_baselines_inputs_only_a_drop_beyond_the_machine_fails(repo):
-    save(repo, SLOWED)
-    for machine in (1, 1.1):
-        result = repo.run(LAPTOP, MACHINE=machine).result
-        assert (result["verdict"], result["method"], result["cause"]) == ("ok", "stored", None)
-    done = repo.run(LAPTOP, MACHINE=2)
-    assert (halved(done), done.result["method"]) == (True, "stored")
-    assert "the cause lies outside the code and the packages" in done.result["failure"]
 
 
 CACHED = "import functools\n@functools.cache\ndef read(): return int(open('cached.txt').read())"
@@ -232,188 +203,3 @@ def test_the_version_of_a_module_outside_git_tells_nothing_of_its_content(outsid
         os.utime(outside / "credentials.py", (0, 0))
         versions.add(Installed().version("credentials"))
     assert (len(versions), None in versions) == (1, False)
-
-
-def squash(repo):
-    git(repo.path, "switch", "main")
-    git(repo.path, "merge", "--squash", "feature")
-    commit_all(repo.path)
-    git(repo.path, "branch", "-D", "feature")
-    git(repo.path, "reflog", "expire", "--expire=now", "--all")
-    git(repo.path, "gc", "--prune=now")
-
-
-def test_where_a_squash_loses_the_code_its_commit_stands_in_and_the_result_says_so(repo):
-    commit_all(repo.path)
-    git(repo.path, "switch", "--create", "feature")
-    save(repo, SLOWED, "SECONDS = 1  # A tpyo.")
-    repo.write("mine.py", "SECONDS = 1  # A typo.")
-    commit_all(repo.path)
-    squash(repo)
-    remark = f"so commit {git(repo.path, 'rev-parse', '--short=7', 'HEAD')} stands for it"
-    for options, verdict in (([], "ok"), (["--raytrain-affected"], None)):
-        done = repo.run(*options)
-        assert (done.status, done.result["verdict"], done.result["against"]) == (0, verdict, None)
-        assert remark in " ".join(done.text.split())
-    # Where stored rounds can judge the test, a stand-in is no reason to skip it.
-    assert repo.run("--raytrain-affected", LAPTOP).result["method"] == "stored"
-    repo.write("mine.py", "SECONDS = 2")
-    done = repo.run()
-    assert (halved(done), remark in done.result["failure"]) == (True, True)
-
-
-def test_after_a_squash_a_replay_runs_the_recorded_files_and_not_that_commits(repo):
-    repo.write("other.py", "SECONDS = 1")
-    repo.write("README.md", "")
-    commit_all(repo.path)
-    git(repo.path, "switch", "--create", "feature")
-    save(repo, SLOWED, "from other import SECONDS")
-    git(repo.path, "switch", "main")
-    repo.write("other.py", "SECONDS = 2")
-    commit_all(repo.path)
-    squash(repo)
-    done = repo.run()
-    assert (halved(done), done.result["changed_inputs"]) == (True, ["other.py"])
-    assert "stands for it" not in done.text
-
-
-def test_affected_starts_nothing_for_a_test_that_a_change_does_not_reach(repo, tmp_path):
-    logged = "import os, {}", "open(os.environ['LOG'], 'a').write({!r})"
-    write_tests(repo, {name: [part.format(name) for part in logged] for name in "ab"})
-    write_files(repo.path, {"a.py": b"", "b.py": b"", "README.md": b""})
-    save_all(repo)
-    repo.write("README.md", "More words.")
-    (tmp_path / "log").write_text("")
-    done = repo.run("--raytrain-affected", "--raytrain-fail-on=new")
-    assert (done.status, (tmp_path / "log").read_text()) == (0, "")
-    assert "--raytrain-affected skipped 2 tests" in done.text
-    assert "Nothing was compared" not in done.text
-    repo.write("b.py", "# An edit.")
-    repo.write("test_c.py", "def test_c(take): take(1)")
-    assert verdicts(repo.run("--raytrain-affected", LAPTOP)) == {"a": None, "b": "ok", "c": "new"}
-    assert (tmp_path / "log").read_text() == "b"
-    # With its own new baseline, it still differs from the ref.
-    assert repo.run("--raytrain-save", "--raytrain-affected", LAPTOP).status == 0
-    found = verdicts(repo.run("--raytrain-affected", "--raytrain-against=HEAD"))
-    assert found == {"a": None, "b": "ok", "c": "new"}
-
-
-def test_against_a_ref_starts_the_other_side_only_for_a_test_that_reaches_a_difference(repo):
-    sides = "print(os.getcwd(), file=open(os.environ['LOG'], 'a')) or 1"
-    read = "int(open('docs/seconds.txt').read())"
-    write_tests(repo, {"other": ("import os", sides), "read": ("", read)})
-    repo.write("docs/seconds.txt", "1")
-    commit_all(repo.path)
-    repo.write("docs/seconds.txt", "2")
-    done = repo.run("--raytrain-against=HEAD", "--raytrain-fail-on=new")
-    assert verdicts(done) == {"other": "ok", "read": "regressed"}
-    assert changed(done) == {"other": [], "read": ["docs/seconds.txt"]}
-    assert done.results[0]["note"] == "it reaches nothing that differs from HEAD"
-    with open(os.environ["LOG"]) as log:  # noqa: PTH123
-        assert log.read().split() == [str(repo.path)]
-
-
-def test_a_baseline_without_inputs_is_replayed_and_an_extension_brings_them(repo):
-    save(repo, SLOWED)
-    (path,) = repo.baselines()
-    content = json.loads(path.read_text())
-    del content["measurement"]["runs"][0]["inputs"]
-    path.write_text(json.dumps(content))
-    result = repo.run("--raytrain-affected").result
-    assert (result["verdict"], result["method"], result["changed_inputs"]) == ("ok", "rounds", None)
-    assert repo.run("--raytrain-extend", LAPTOP).status == 0
-    runs = json.loads(path.read_text())["measurement"]["runs"]
-    assert ["inputs" in run for run in runs] == [False, True]
-
-
-def test_a_baseline_without_a_digest_clears_only_what_git_shows_to_be_unchanged(repo, tmp_path):
-    repo.write("run.sh", "WORKERS=4")
-    save(repo, SLOWED)
-    (path,) = repo.baselines()
-    content = json.loads(path.read_text())
-    inputs = content["measurement"]["runs"][0]["inputs"]
-    # Release 0.3 wrote these in place of the digest.
-    del inputs["other_files"]
-    inputs |= {"listed": {"conf/": []}, "files": inputs["files"] | {"build/native.so": "a" * 40}}
-    path.write_text(json.dumps(content))
-    commit_all(repo.path)
-    options = ["--raytrain-affected", "--raytrain-replay=never"]
-    write_files(repo.path, {"build/native.so": b"Built again."})
-    for machine in ([], [LAPTOP]):
-        assert repo.run(*options, *machine).result["outcome"] == "skipped"
-    repo.write("run.sh", "WORKERS=1")
-    commit_all(repo.path)
-    assert repo.run(*options).result["changed_inputs"] == ["run.sh"]
-    git(tmp_path, "clone", "--depth=1", repo.path.as_uri(), "shallow")
-    assert repo.run(*options, tmp_path / "shallow").result["verdict"] == "new"
-    assert repo.run("--raytrain-extend", LAPTOP).status == 0
-    assert json.loads(path.read_text())["measurement"]["runs"][0]["inputs"] == inputs
-
-
-OUTPUT = """
-def test_check(take, throughput):
-    take(1)
-    throughput.check("sum", float(os.environ.get("SUM", 5)))
-"""
-
-
-def test_rows_and_checks_are_compared_with_another_machines_baseline(repo):
-    save(repo, OUTPUT)
-    assert repo.run(MACHINE=3).result["verdict"] == "ok"
-    done = repo.run(SUM=0, ROWS=95)
-    assert (done.status, done.result["verdict"], done.result["change"]) == (1, "changed", None)
-    assert "  rows a round: 100 → 95\n  sum: 5 → 0" in done.result["failure"]
-
-
-FLOOD = """
-def test_flood():
-    for number in range(40_000):
-        open(("conftest.py", "pytest.ini")[number % 2]).close()
-"""
-
-
-def test_a_unit_test_that_opens_many_files_leaves_the_inputs_known(repo):
-    save(repo, FLOOD + SLOWED)
-    assert repo.run().result["method"] == "inputs"
-
-
-def test_a_run_that_measures_nothing_has_git_look_at_no_file(repo, tmp_path):
-    save(repo, SLOWED + "def test_unit(): pass")
-    done = repo.run("-k", "unit", GIT_TRACE=tmp_path / "trace")
-    listings = re.findall(
-        r"built-in: git (ls-files|status|hash-object)(.*)", (tmp_path / "trace").read_text()
-    )
-    assert (done.status, listings) == (0, [("ls-files", " -z --recurse-submodules")])
-
-
-def test_a_file_that_is_edited_during_a_save_leaves_the_inputs_unknown(repo):
-    edits = "\ndef test_edits(take):\n    take(1)\n    open('mine.py', 'a').write('#')"
-    repo.write("mine.py", "")
-    write_tests(repo, {"edits": ("import mine", "1")})
-    repo.write("test_edits.py", f"import mine{edits}")
-    result = repo.run("--raytrain-save").result
-    assert "its inputs are unknown, as mine.py was written during the run" in result["note"]
-    assert result["measurement"]["runs"][0]["inputs"] is None
-
-
-PINNED = """
-import dataclasses, pytest
-from pytest_raytrain import Suite
-
-@dataclasses.dataclass(frozen=True)
-class Case:
-    pinned: bool
-    def __str__(self): return "pinned" if self.pinned else "plain"
-
-@pytest.mark.raytrain_suite(Suite(Case, small=[{"pinned": True}], without_cuda={"pinned": False}))
-def test_case(throughput, job, case): throughput(job)
-"""
-
-
-def test_a_case_that_has_another_id_on_a_gpu_is_gated_by_its_baseline_without_one(repo):
-    pretend = "\nfrom pytest_raytrain.cluster import shape\nshape.cuda_devices = lambda: ['A GPU']"
-    repo.write("conftest.py", (repo.path / "conftest.py").read_text() + pretend)
-    repo.write("test_it.py", PINNED)
-    save_all(repo)
-    result = repo.run("--gpu").result
-    assert (result["test"], result["verdict"]) == ("test_it.py::test_case[pinned]", "ok")

@@ -71,7 +71,10 @@ def read_by_the_other_side(tmp_path, read, changed="schema.proto"):
     (top / "data/linked").symlink_to(write_files(tmp_path, {"cache/c": b""}) / "cache/c")
     py_compile.compile(top / "gen/made.py")
     copy = write_copy(Repository(top), Code("HEAD"), tmp_path / "copy")
-    with closing(TodaysWatch(TodaysFiles(top, copy, [changed], [changed], [], [], False))) as watch:
+    files = TodaysFiles(
+        top, copy, [changed], sources=[changed], pin_files=[], compiled=[], is_prepared=False
+    )
+    with closing(TodaysWatch(files)) as watch:
         subprocess.run([sys.executable, "-B", "-S", "-c", read], cwd=copy.tree, check=True)
         watch.blame_the_other_side()
         return list(watch.uncompared())

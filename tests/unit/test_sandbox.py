@@ -9,15 +9,15 @@ from builders import write_files
 
 from pytest_raytrain.process import confinement, server_guard
 from pytest_raytrain.process.service import python_module
-from pytest_raytrain.sandbox import kept_runs, project_copy, witness
+from pytest_raytrain.sandbox import copier, kept_runs, project_copy, witness
 from pytest_raytrain.sandbox.places import Writable, granted
 from pytest_raytrain.sandbox.project_copy import ProjectCopy
 
 
 @pytest.fixture
 def shop(tmp_path, monkeypatch):
-    monkeypatch.setattr(project_copy, "_LARGEST_BYTES", 10)
-    monkeypatch.setattr(project_copy, "_LARGEST_FOLDER", 5)
+    monkeypatch.setattr(copier, "_LARGEST_BYTES", 10)
+    monkeypatch.setattr(project_copy, "MOST_FILES", 5)
     files = {"job.py": b"a long script", "data/small.csv": b"1", "data/large.bin": b"x" * 11}
     files |= {f"data/images/{number}.jpg": b"" for number in range(6)}
     files |= {"env/pyvenv.cfg": b"", ".git/HEAD": b"", "out/old.txt": b"real", "../tables/a": b"2"}

@@ -1,7 +1,8 @@
 """Which files this environment follows, and so which packages belong to a change."""
 
+import functools
 import posixpath
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from packaging.specifiers import SpecifierSet
 
 from pytest_raytrain.compare.packages.pins import DEPENDENCY_FILES, Pin, PinFile, read_pins
 from pytest_raytrain.compare.trees.repository import Repository
-from pytest_raytrain.inputs.counting import Entries
+from pytest_raytrain.inputs.counting import Entries, Entry
 from pytest_raytrain.inputs.installed import LOCAL, Installed
 from pytest_raytrain.inputs.project import Project
 from pytest_raytrain.model.findings import PackageChange
@@ -22,53 +23,50 @@ VersionOf = Callable[[str], str | None]
 class OldPin(NamedTuple):
     change: PackageChange
     pin: Pin | None
-    """It is None where the file has several versions, and nothing tells which one was used."""
+    """This is None where the file has several versions, and nothing tells which one was used."""
     file: str = ""
-    """Its name from the top of the other side's tree."""
+    """The name of the pin's file, from the top of the other side's tree."""
 
 
 @dataclass
 class PinChanges:
     packages: dict[str, OldPin] = field(default_factory=dict)
-    """Those that the other side pins to another version than is installed."""
+    """The packages that the other side pins to another version than is installed."""
     old_files: dict[str, PinFile] = field(default_factory=dict)
     """The other side's versions of the files that this environment follows."""
     unfollowed: list[str] = field(default_factory=list)
     """The files that list other dependencies there, which it does not get."""
 
 
-def pin_changes(
-    project: Project,
-    theirs: Entries,
-    installed: Installed,
-    differing: Collection[str] | None = None,
-) -> PinChanges:
-    """If the files that are `differing` are given and none lists packages, nothing is read."""
-    if differing is not None and not any(map(may_list_packages, differing)):
-        return PinChanges()
-    repository, ours = Repository(project.top), project.entries
+def pin_changes(project: Project, theirs: Entries, installed: Installed) -> PinChanges:
+    ours = project.entries
+    old = _dependency_files(project, frozenset(theirs.items()))
+    today = _dependency_files(project, frozenset(ours.items()))
+    old_pins, pins = ({name: file for name, file in side.items() if file} for side in (old, today))
+    changes = compare_pins(old_pins, pins, installed.versions.get, project.rules.root)
+    unread = [name for name, file in today.items() if not file and theirs.get(name) != ours[name]]
+    changes.unfollowed = sorted([*changes.unfollowed, *unread])
+    return changes
 
-    def read_today(name: str) -> bytes:
-        if name not in ours or not (project.top / name).is_file():  # A checkout may be sparse.
+
+# Parsing a large lock is slow, and the tests of a run mostly ask for the same few trees.
+@functools.lru_cache(maxsize=8)
+def _dependency_files(
+    project: Project, tree: frozenset[tuple[str, Entry]]
+) -> Mapping[str, PinFile | None]:
+    """Returns those of the tree that count. None stands for a file whose pins cannot be read."""
+    entries = dict(tree)
+
+    def read(name: str) -> bytes:
+        if entries[name] != project.entries.get(name):
+            return Repository(project.top).content(name, entries[name].blob) or b""
+        if not (project.top / name).is_file():  # A checkout may be sparse.
             raise LookupError(name)
         return (project.top / name).read_bytes()
 
-    def read_old(name: str) -> bytes:
-        if theirs[name] == ours.get(name):
-            return read_today(name)
-        return repository.content(name, theirs[name].blob) or b""
-
-    def files_among(entries: Entries, read: Callable[[str], bytes]) -> dict[str, PinFile | None]:
-        names = sorted(filter(DEPENDENCY_FILES.search, entries))
-        counted = (name for name in names if project.rules.always_counts(name, entries[name]))
-        return {name: read_pins(name, read) for name in counted}
-
-    old, today = files_among(theirs, read_old), files_among(ours, read_today)
-    old_pins, pins = ({name: file for name, file in side.items() if file} for side in (old, today))
-    found = compare_pins(old_pins, pins, installed.versions.get, project.rules.root)
-    unread = [name for name, file in today.items() if not file and theirs.get(name) != ours[name]]
-    found.unfollowed = sorted([*found.unfollowed, *unread])
-    return found
+    names = sorted(filter(DEPENDENCY_FILES.search, entries))
+    counted = (name for name in names if project.rules.always_counts(name, entries[name]))
+    return {name: read_pins(name, read) for name in counted}
 
 
 def may_list_packages(name: str) -> bool:
@@ -79,39 +77,43 @@ def may_list_packages(name: str) -> bool:
 def compare_pins(
     theirs: Mapping[str, PinFile], ours: Mapping[str, PinFile], installed: VersionOf, root: str
 ) -> PinChanges:
-    """The files are by their names from the top, and `root` is the project's folder. Pure."""
+    """The files' names, and the project's folder `root`, are from the top of the repository."""
 
     def is_the_projects(name: str) -> bool:
-        """It lies in the project's folder or one above, or in a `requirements` folder there."""
+        """Such a file lies in the project's folder or above, or in `requirements` there."""
         folder = posixpath.dirname(name).removesuffix("requirements").removesuffix("/")
         return not folder or f"{root}/".startswith(f"{folder}/")
 
     def precedence(name: str) -> tuple[bool, bool, int]:
         return not is_the_projects(name), not ours[name].is_lock, -len(ours[name].pins)
 
-    followed = [name for name in ours if _follows(ours[name], installed, is_the_projects(name))]
-    followed.sort(key=precedence)
+    followed = [
+        name
+        for name in sorted(ours, key=precedence)
+        if _follows(ours[name], installed, is_the_projects=is_the_projects(name))
+    ]
     today = {name: ours[name] for name in followed}
     old_names = [name for name in followed if name in theirs]
     if len(old_names) < len(followed):  # A new file may have taken the place of one that is gone.
         old_names += filter(is_the_projects, sorted(theirs.keys() - ours.keys()))
-    found = PinChanges(old_files={name: theirs[name] for name in old_names})
-    packages = {package for file in found.old_files.values() for package in file.pins}
+    changes = PinChanges(old_files={name: theirs[name] for name in old_names})
+    packages = {package for file in changes.old_files.values() for package in file.pins}
     for package in sorted(packages - TOOLS):
-        if old := _old_pin(package, installed(package), found.old_files, today):
-            found.packages[package] = old
-    found.unfollowed = [
+        if old := _old_pin(package, installed(package), changes.old_files, today):
+            changes.packages[package] = old
+    changes.unfollowed = [
         name
         for name in sorted(ours.keys() & theirs.keys())
-        if _upgraded(theirs[name], ours[name], installed) - found.packages.keys()
+        if _upgraded(theirs[name], ours[name], installed) - changes.packages.keys()
     ]
-    return found
+    return changes
 
 
-def _follows(file: PinFile, installed: VersionOf, is_the_projects: bool) -> bool:
-    """The project's own file is followed in spite of an exception, such as one's own torch.
+def _follows(file: PinFile, installed: VersionOf, *, is_the_projects: bool) -> bool:
+    """Returns whether the environment was installed from the file.
 
-    A file elsewhere may be an example's, so the environment must have all that it pins.
+    The project's own file may have an exception, such as one's own torch. A file elsewhere may be
+    an example's, so the environment must have all that it pins.
     """
     met = [name for name, pins in file.pins.items() if _met_among(pins, installed(name))]
     unmet = file.pins.keys() - met - TOOLS
@@ -123,7 +125,7 @@ def _follows(file: PinFile, installed: VersionOf, is_the_projects: bool) -> bool
 def _old_pin(
     package: str, version: str | None, theirs: Mapping[str, PinFile], ours: Mapping[str, PinFile]
 ) -> OldPin | None:
-    """Returns it if the change is why this environment does not meet it."""
+    """Returns the other side's pin, if the change is why this environment does not meet it."""
     old_files, listing = _listing(package, theirs), _listing(package, ours)
     file, today = old_files[0], list[Pin]()
     if listing:
@@ -166,24 +168,27 @@ def _listing(package: str, files: Mapping[str, PinFile]) -> list[str]:
 
 def _upgraded(theirs: PinFile, ours: PinFile, installed: VersionOf) -> set[str]:
     """Returns the installed packages whose pins differ, unless one version serves both sides."""
-    found = set()
+    packages = set()
     for package in (theirs.pins.keys() & ours.pins.keys()) - TOOLS:
         old, new, version = theirs.pins[package], ours.pins[package], installed(package)
         serves_both = _met_among(old, version) and _met_among(new, version)
         is_changed = not all(_is_same(pin, old) for pin in new)
         if version and is_changed and (not serves_both or any(pin.place for pin in old)):
-            found.add(package)
-    return found
+            packages.add(package)
+    return packages
 
 
 def _met_among(pins: Sequence[Pin], version: str | None) -> list[Pin]:
-    """Of a package from a URL or a path, it is only known that it is from no index."""
+    """Returns the pins that the version meets. A local one is only known to be from no index."""
     if version is None:
         return []
     if version.startswith(LOCAL):
         return [pin for pin in pins if pin.place or not pin.is_exact]
-    from_index = [pin for pin in pins if not pin.place]
-    return [p for p in from_index if SpecifierSet(p.specifier).contains(version, prereleases=True)]
+    return [
+        pin
+        for pin in pins
+        if not pin.place and SpecifierSet(pin.specifier).contains(version, prereleases=True)
+    ]
 
 
 def _is_exact(pins: Iterable[Pin]) -> bool:

@@ -41,35 +41,38 @@ class OldPackage:
 
 @dataclass(frozen=True)
 class Downloader:
-    """Its tools run in the other side's tree, whose settings for indexes then hold."""
+    """Runs the installers in the other side's tree, so that its settings for indexes hold."""
 
     installed: Installed
     env: Mapping[str, str]
     tree: Path
     files: Mapping[str, PinFile]
-    """Those of that tree which this environment follows."""
+    """The files of that tree which this environment follows."""
     folder: Path
     """The packages go into folders of their own in this one."""
     announce: Callable[[str], None]
 
     def packages(self, old: OldPin, have: Mapping[str, OldPackage]) -> dict[str, OldPackage]:
-        """Returns it with what it cannot do without, unless we `have` that or a file pins it.
+        """Installs the package, and what it requires unless we `have` that or a file pins it.
 
         It raises RaytrainError where one of them cannot be had.
         """
-        found, wanted = dict[str, OldPackage](), [old]
+        packages, wanted = dict[str, OldPackage](), [old]
         pinned = {name for file in self.files.values() for name in file.pins}
         is_locked = old.file in self.files and self.files[old.file].is_lock
         while wanted:
-            if (name := wanted[0].change.name) not in found.keys() | have.keys():
-                found[name] = self._get(wanted[0])
-                for needed in () if is_locked else found[name].requires:
-                    now = self.installed.versions.get(needed.name)
-                    if not (needed.url or needed.name in pinned or allows(needed, now)):
-                        change = PackageChange(needed.name, str(needed.specifier) or ">=0", now)
-                        wanted.append(by_name(change)._replace(file=old.file))
-            del wanted[0]
-        return found
+            pin = wanted.pop(0)
+            if pin.change.name in packages or pin.change.name in have:
+                continue
+            packages[pin.change.name] = package = self._get(pin)
+            if is_locked:
+                continue
+            for needed in package.requires:
+                now = self.installed.versions.get(needed.name)
+                if not (needed.url or needed.name in pinned or allows(needed, now)):
+                    change = PackageChange(needed.name, str(needed.specifier) or ">=0", now)
+                    wanted.append(by_name(change)._replace(file=old.file))
+        return packages
 
     def _get(self, old: OldPin) -> OldPackage:
         name, pin, is_of_uv = old.change.name, old.pin, Path(old.file).name == UV_LOCK
@@ -101,10 +104,8 @@ class Downloader:
         export += [f"--no-emit-package={other}" for other in sorted(others)]
         for left_out in _ways_around(content.get("conflicts", ())):
             self._run([*export, *left_out], lock.parent)
-            pins = (read_pins(_EXPORTED, lambda _: exported.read_bytes()) or PinFile()).pins.get(
-                name, ()
-            )
-            if any(found.specifier == pin.specifier for found in pins):
+            pins = (read_pins(_EXPORTED, lambda _: exported.read_bytes()) or PinFile()).pins
+            if any(other.specifier == pin.specifier for other in pins.get(name, ())):
                 break
         install = [uv, "pip", "install", f"--python={sys.executable}", f"--target={target}"]
         self._run([*install, "--requirement", str(exported)], lock.parent)
@@ -112,7 +113,7 @@ class Downloader:
 
     def _install_line(self, name: str, pin: Pin, file: str, target: Path) -> None:
         if "constraints" in file:  # It holds for whatever file is installed, and so for its index.
-            file = next((at for at in (file, *self.files) if self.files[at].options), file)
+            file = next((other for other in (file, *self.files) if self.files[other].options), file)
         options = self.files[file].options if file else []
         if pin.index_url:  # For pip the first line decides, and for uv the second.
             options = [f"--index-url {pin.index_url}", f"--extra-index-url {pin.index_url}"]
@@ -152,7 +153,7 @@ class Downloader:
             raise RaytrainError(f"it could not be installed ({last})")
 
     def _installer(self, name: str) -> list[str]:
-        """The one that installed today's, as pip and uv do not read each other's index settings."""
+        """Returns the tool that installed today's, as pip and uv have their own index settings."""
         distributions = self.installed.distributions
         today = distributions.get(name) or distributions.get("pytest")
         by_uv = today is not None and (today.read_text("INSTALLER") or "").strip() == "uv"

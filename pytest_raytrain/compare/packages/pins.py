@@ -1,4 +1,4 @@
-"""The versions that one lock or requirements file asks for, and how to install each. Pure."""
+"""Reading the versions that one lock or requirements file asks for, and how to install each."""
 
 import contextlib
 import json
@@ -36,13 +36,13 @@ _INDEX_OPTION = re.compile(
 
 class Pin(NamedTuple):
     specifier: str = ""
-    """It is empty where any version will do."""
+    """This is empty where any version will do."""
     place: str = ""
     """The URL or the path that the package comes from, if that is no index."""
     index_url: str = ""
-    """The one that it must come from, if the file says so."""
+    """The index that the package must come from, if the file says so."""
     line: str = ""
-    """What installs it in a requirements file. It is empty where no such line would."""
+    """The line of a requirements file that installs it. It is empty where no such line would."""
 
     @property
     def is_exact(self) -> bool:
@@ -52,7 +52,7 @@ class Pin(NamedTuple):
 @dataclass
 class PinFile:
     pins: dict[str, list[Pin]] = field(default_factory=dict)
-    """By package. A lock may have one for each platform or extra."""
+    """The pins of each package. A lock may have one for each platform or extra."""
     options: list[str] = field(default_factory=list)
     """The lines of a requirements file that say where packages come from."""
     is_lock: bool = False
@@ -64,31 +64,31 @@ def read_pins(name: str, read: Callable[[str], bytes]) -> PinFile | None:
 
     `read` gives the content of that file and of those that it includes, or raises LookupError.
     """
-    path, found = PurePath(name), PinFile(is_lock=True)
+    path, file = PurePath(name), PinFile(is_lock=True)
     try:
         text = _text(read(name))
         if path.suffix in (".txt", ".in") or "requirements" in path.name:
             lines = list(_lines(name, read, {name}))
-            found = PinFile(options=list(filter(_INDEX_OPTION.match, lines)))
-            entries = _of_lines(lines)
+            file = PinFile(options=list(filter(_INDEX_OPTION.match, lines)))
+            entries = _read_lines(lines)
         elif path.name == "pyproject.toml":
-            found, entries = PinFile(), _of_project(tomllib.loads(text))
+            file, entries = PinFile(), _read_project(tomllib.loads(text))
         elif path.name == "Pipfile.lock":
-            entries = _of_pipenv(json.loads(text))
+            entries = _read_pipenv(json.loads(text))
         elif path.name in (UV_LOCK, "poetry.lock", "pdm.lock") or path.name.startswith("pylock"):
-            entries = _of_lock(tomllib.loads(text))
+            entries = _read_lock(tomllib.loads(text))
         elif path.name.startswith("environment"):
-            entries = _of_conda(text)
+            entries = _read_conda(text)
         else:
             return None
         for package, pin in entries:
-            found.pins.setdefault(canonicalize_name(package), []).append(pin)
+            file.pins.setdefault(canonicalize_name(package), []).append(pin)
         # Beside a constraint's exact version, a range says nothing more.
-        for pins in found.pins.values():
+        for pins in file.pins.values():
             pins[:] = [pin for pin in pins if pin.is_exact] or pins
     except (ValueError, LookupError, TypeError, AttributeError):
         return None
-    return found
+    return file
 
 
 def _text(content: bytes) -> str:
@@ -96,7 +96,7 @@ def _text(content: bytes) -> str:
 
 
 def _lines(name: str, read: Callable[[str], bytes], seen: set[str]) -> Iterator[str]:
-    """Yields those of a requirements file, and of the tracked files that it includes."""
+    """Yields the lines of a requirements file, and of the tracked files that it includes."""
     for line in re.sub(r"\\\r?\n", " ", _text(read(name))).splitlines():
         line = _COMMENT.sub("", line).strip()
         if not (include := _INCLUDE.match(line)):
@@ -109,15 +109,15 @@ def _lines(name: str, read: Callable[[str], bytes], seen: set[str]) -> Iterator[
                 yield from _lines(included, read, seen)
 
 
-def _of_conda(text: str) -> Iterator[tuple[str, Pin]]:
-    """They have no line, as pip would give another build. One `=` allows any later digits."""
+def _read_conda(text: str) -> Iterator[tuple[str, Pin]]:
+    """These pins have no line, as pip would give another build. One `=` allows any later digits."""
     for name, sign, version in _CONDA.findall(text):
         is_release = sign == "=" and version.replace(".", "").isdecimal()
         with contextlib.suppress(InvalidSpecifier):
             yield name, Pin(str(SpecifierSet(f"=={version}.*" if is_release else f"=={version}")))
 
 
-def _of_lines(lines: Iterable[Any]) -> Iterator[tuple[str, Pin]]:
+def _read_lines(lines: Iterable[Any]) -> Iterator[tuple[str, Pin]]:
     for line in lines:
         if isinstance(line, str) and (by_url := _EGG.fullmatch(line) or _WHEEL.fullmatch(line)):
             yield by_url[2], Pin(place=by_url[1], line=by_url[1])
@@ -131,17 +131,17 @@ def _of_lines(lines: Iterable[Any]) -> Iterator[tuple[str, Pin]]:
             yield requirement.name, pin
 
 
-def _of_project(content: dict[str, Any]) -> Iterator[tuple[str, Pin]]:
+def _read_project(content: dict[str, Any]) -> Iterator[tuple[str, Pin]]:
     project, of_uv = content.get("project", {}), content.get("tool", {}).get("uv", {})
     extras = project.get("optional-dependencies", {}) | content.get("dependency-groups", {})
-    sources = {canonicalize_name(name): at for name, at in of_uv.get("sources", {}).items()}
+    sources = {canonicalize_name(name): source for name, source in of_uv.get("sources", {}).items()}
     indexes = {index.get("name"): index["url"] for index in of_uv.get("index", ())}
     # Only the lock of these tools says which of their indexes a package comes from.
     has_indexes = any(
         "source" in content.get("tool", {}).get(tool, {}) for tool in ("poetry", "pdm")
     )
     for lines in (project.get("dependencies", []), *extras.values()):
-        for name, pin in _of_lines(lines):
+        for name, pin in _read_lines(lines):
             source = sources.get(canonicalize_name(name))
             if source is None and not has_indexes:
                 yield name, pin
@@ -151,8 +151,8 @@ def _of_project(content: dict[str, Any]) -> Iterator[tuple[str, Pin]]:
                 yield name, pin._replace(line="")
 
 
-def _of_lock(content: dict[str, Any]) -> Iterator[tuple[str, Pin]]:
-    """That of uv, Poetry or PDM, or a pylock.toml."""
+def _read_lock(content: dict[str, Any]) -> Iterator[tuple[str, Pin]]:
+    """Reads the lock of uv, Poetry or PDM, or a pylock.toml."""
     for package in (*content.get("package", ()), *content.get("packages", ())):
         name, source = package["name"], package.get("source", {})
         kinds = {*package, *source, source.get("type")}
@@ -170,7 +170,7 @@ def _of_lock(content: dict[str, Any]) -> Iterator[tuple[str, Pin]]:
 
 
 def _is_for_this_platform(package: Mapping[str, Any]) -> bool:
-    """In doubt it is, since a marker may name extras or groups that only the lock's tool knows."""
+    """Returns True in doubt, as a marker may name extras or groups that only its tool knows."""
     markers = package.get("resolution-markers") or [package.get("markers") or package.get("marker")]
     return any(
         not isinstance(marker, str)
@@ -180,7 +180,7 @@ def _is_for_this_platform(package: Mapping[str, Any]) -> bool:
     )
 
 
-def _of_pipenv(content: dict[str, Any]) -> Iterator[tuple[str, Pin]]:
+def _read_pipenv(content: dict[str, Any]) -> Iterator[tuple[str, Pin]]:
     sources = content.get("_meta", {}).get("sources", ())
     indexes = {source["name"]: source["url"] for source in sources}
     for name, package in (content.get("default", {}) | content.get("develop", {})).items():

@@ -26,13 +26,13 @@ class BaselineCode(NamedTuple):
 
 
 def baseline_code(project: Project, path: Path, run: Run) -> BaselineCode:
-    """Its commit is HEAD or an ancestor of that. `run` is the latest in the file at `path`."""
+    """Finds the code of `run`, the latest of the baseline at `path`, at HEAD or an ancestor."""
     search = _Search(Repository.around(project.root), project, path, run)
     if not project.in_git:
         raise RaytrainError(f"Git ignores {project.root}.")
-    own = search.put_back(commit) if (commit := search.measured_commit()) else None
-    if own and search.has_the_digest(own) is not False:
-        return search.with_what_was_untracked(own)
+    measured = search.put_back(commit) if (commit := search.measured_commit()) else None
+    if measured and search.has_the_digest(measured) is not False:
+        return search.with_what_was_untracked(measured)
     try:
         holder = search.holder()
     except RaytrainError:
@@ -57,17 +57,20 @@ class _Search:
 
     @property
     def _recorded(self) -> dict[str, str]:
-        """The ids of the files that the test reached, by their names from the top."""
+        """Returns the ids of the files that the test reached, by their names from the top."""
         files, project = self.run.inputs.files if self.run.inputs else {}, self.project
         return {project.name_of(project.root / name): blob for name, blob in files.items()}
 
     def measured_commit(self) -> str | None:
-        """A file could name any ref, and HEAD would compare the tree with itself."""
-        commit, is_known = self.run.commit, self.run.dirty is False or self.run.edits is not None
-        is_named = is_known and commit and _OBJECT_ID.fullmatch(commit)
-        return commit if commit and is_named and self.repository.is_ancestor(commit) else None
+        commit = self.run.commit
+        # A baseline could name any ref, and HEAD would compare the tree with itself.
+        if not (commit and _OBJECT_ID.fullmatch(commit)):
+            return None
+        are_edits_known = self.run.dirty is False or self.run.edits is not None
+        return commit if are_edits_known and self.repository.is_ancestor(commit) else None
 
     def holder(self) -> str:
+        """Returns the first commit that held the baseline's measurement."""
         repository = self.repository
         try:
             commit = _first_to_hold(repository, self.path)
@@ -102,16 +105,16 @@ class _Search:
         return Code(commit, edits)
 
     def has_the_digest(self, code: Code) -> bool | None:
-        """It is None for a baseline that has none."""
+        """Returns None for a baseline that has no digest."""
         if not (self.run.inputs and self.run.inputs.other_files):
             return None
-        found = self.project.rules.digest_of(code.entries(self.repository), self._recorded)
-        return found == self.run.inputs.other_files
+        digest = self.project.rules.digest_of(code.entries(self.repository), self._recorded)
+        return digest == self.run.inputs.other_files
 
     def with_what_was_untracked(self, code: Code) -> BaselineCode:
-        """A save records no untracked file but Python.
+        """Adds the files that came into git with the baseline, if the save may have used them.
 
-        If it may have used one, the files that came into git with the baseline stand for those.
+        They were untracked then, and a save records no untracked file but Python.
         """
         entries, always_counts = code.entries(self.repository), self.project.rules.always_counts
         added = {}
@@ -144,5 +147,5 @@ def _first_to_hold(repository: Repository, path: Path) -> str:
 
 
 def _measurement(text: bytes) -> object:
-    """Whatever a formatter has done to the file."""
+    """Parses the file, so that it does not matter what a formatter has done to it."""
     return json.loads(text)["measurement"]

@@ -2,19 +2,17 @@
 
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_raytrain.compare.trees.repository import Repository, files_in
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.inputs.counting import Entries, Entry
-from pytest_raytrain.inputs.project import PLUGIN, is_own, plugin_in
+from pytest_raytrain.inputs.project import plugin_in
 from pytest_raytrain.process.git import blob_ids
-
-# What is ignored is copied, so that the other side cannot change ours, up to these limits for each
-# file or folder and for all of them. The rest is linked.
-_LARGEST_BYTES, _MOST_FILES, _TOTAL_BYTES = 64 * 2**20, 2000, 512 * 2**20
+from pytest_raytrain.process.user_code import PLUGIN, is_own
+from pytest_raytrain.sandbox.copier import Copier
 
 
 @dataclass(frozen=True)
@@ -35,11 +33,14 @@ class Copy:
     files: list[str]
     """The names of the code's own files."""
     lent: list[Path]
-    """Its files and folders that are today's, as git does not have them."""
+    """The files and folders in it that are today's, since git does not have them."""
 
 
 def write_copy(repository: Repository, code: Code, tree: Path, *, may_link: bool = True) -> Copy:
-    """Unless it `may_link`, the copy lacks what is too large to copy."""
+    """Writes the code into `tree`. What git lacks comes from the working tree, as a link if large.
+
+    A folder is copied whole or not at all, so that both sides read a large one from the same disk.
+    """
     repository.export(code.commit, tree)
     for name, entry in code.edits.items():
         path = tree / name
@@ -50,15 +51,21 @@ def write_copy(repository: Repository, code: Code, tree: Path, *, may_link: bool
             _write_version(repository, name, entry, path)
     _put_todays_plugin(repository.top, tree)
     files = files_in(tree)
-    lender = _Lender(repository.top, may_link)
+    copier, lent = Copier(), []
     for name in (*repository.ignored(), *repository.untracked_data()):
-        if "__pycache__" not in Path(name).parts:
-            lender.lend(repository.top / name, tree / name)
-    return Copy(code.commit, tree, files, lender.lent)
+        for ours, theirs in _missing(repository.top / name, tree / name):
+            theirs.parent.mkdir(parents=True, exist_ok=True)
+            may_copy = not ours.is_symlink() and is_own(ours, repository.top)
+            if may_copy and copier.copy(ours, theirs):
+                lent.append(theirs)
+            elif may_link:
+                theirs.symlink_to(ours)
+                lent.append(theirs)
+    return Copy(code.commit, tree, files, lent)
 
 
 def _write_version(repository: Repository, name: str, entry: Entry, path: Path) -> None:
-    """An edit that was never committed is found in the working tree."""
+    """Writes that version from git, or from the working tree if it was never committed."""
     ours = repository.top / name
     content = repository.content(name, entry.blob)
     if content is None and ours.is_file() and blob_ids(repository.top, [name]) == [entry.blob]:
@@ -75,46 +82,19 @@ def _write_version(repository: Repository, name: str, entry: Entry, path: Path) 
         shutil.copymode(ours, path)
 
 
-class _Lender:
-    def __init__(self, top: Path, may_link: bool) -> None:
-        self.lent: list[Path] = []
-        self._top, self._may_link, self._room = top, may_link, _TOTAL_BYTES
-
-    def lend(self, ours: Path, theirs: Path) -> None:
-        """What the commit has of its own stays."""
-        if theirs.is_dir() and not theirs.is_symlink() and ours.is_dir():
-            for child in ours.iterdir():
-                self.lend(child, theirs / child.name)
-            return
-        can_copy = not ours.is_symlink() and is_own(ours, self._top)
-        size = _size_if_small(ours, min(self._room, _LARGEST_BYTES)) if can_copy else None
-        if os.path.lexists(theirs) or (size is None and not self._may_link):
-            return
-        theirs.parent.mkdir(parents=True, exist_ok=True)
-        if size is None:
-            theirs.symlink_to(ours)
-        elif ours.is_dir():
-            no_bytecode = shutil.ignore_patterns("__pycache__")
-            shutil.copytree(ours, theirs, symlinks=True, ignore=no_bytecode)
-        else:
-            shutil.copy2(ours, theirs)
-        self._room -= size or 0
-        self.lent.append(theirs)
-
-
-def _size_if_small(path: Path, most_bytes: int) -> int | None:
-    """None if it is too large to copy, or holds more than ordinary files that we may read."""
-    size = 0
-    for count, inner in enumerate(path.rglob("*") if path.is_dir() else [path]):
-        size += inner.lstat().st_size
-        ordinary = (inner.is_file() or inner.is_dir()) and os.access(inner, os.R_OK)
-        if size > most_bytes or count > _MOST_FILES or not (ordinary or inner.is_symlink()):
-            return None
-    return size
+def _missing(ours: Path, theirs: Path) -> Iterator[tuple[Path, Path]]:
+    """Yields the parts of our path that the copy lacks, each with its place there."""
+    if "__pycache__" in theirs.parts:
+        return
+    if not os.path.lexists(theirs):
+        yield ours, theirs
+    elif theirs.is_dir() and not theirs.is_symlink() and ours.is_dir():
+        for child in ours.iterdir():
+            yield from _missing(child, theirs / child.name)
 
 
 def _put_todays_plugin(top: Path, tree: Path) -> None:
-    """A repository that holds the plugin compares its workloads, and not its way of measuring."""
+    """Gives a copy of the plugin's own repository today's plugin, but keeps its workloads."""
     theirs = tree / plugin_in(top).relative_to(top)
     if not (theirs / "__init__.py").exists():
         return

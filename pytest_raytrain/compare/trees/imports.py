@@ -13,45 +13,45 @@ from typing import Any
 from pytest_raytrain.compare.trees.repository import Repository
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.inputs.installed import folder_of, is_editable, origin_of
-from pytest_raytrain.inputs.project import is_own
+from pytest_raytrain.process.user_code import is_own, loaded_modules
 
 
 def other_checkouts(repository: Repository) -> list[Path]:
-    """Worktrees and clones of this repository that the environment imports from."""
+    """Returns the worktrees and clones of this repository that the environment imports from."""
     editable = [folder_of(origin) for _, origin in _local_installs() if is_editable(origin)]
-    found = set()
+    repositories = set()
     for folder in {*editable, *(Path(entry).resolve() for entry in sys.path)}:
         if is_own(folder, folder) and folder.is_dir():
             with contextlib.suppress(RaytrainError):
-                found.add(Repository.around(folder))
+                repositories.add(Repository.around(folder))
     return sorted(
-        other.top for other in found - {repository} if repository.shares_history_with(other)
+        other.top for other in repositories - {repository} if repository.shares_history_with(other)
     )
 
 
 def python_path(checkouts: Sequence[Path], tree: Path, files: Sequence[str], inherited: str) -> str:
-    """The PYTHONPATH of a side whose `files` are in `tree`. The first checkout is the working tree.
+    """Returns the PYTHONPATH of a side with `files` in `tree`. The working tree is `checkouts[0]`.
 
     It comes before both site-packages and an editable install, and Ray's workers inherit it.
     """
     top = checkouts[0]
     inside = (_within(Path(entry).resolve(), checkouts) for entry in sys.path)
     folders = [tree / folder for folder in inside if folder is not None]
-    folders += [tree / name.parent for name in _top_level(files) if _is_installed(name, checkouts)]
+    folders += [tree / name.parent for name in _top_level(files) if _is_imported(name, checkouts)]
     folders += [tree / folder for folder in _sources_of_builds(top, files, strict=tree == top)]
-    given = [Path(entry).resolve() for entry in inherited.split(os.pathsep) if entry]
-    folders += [folder for folder in given if _within(folder, checkouts) is None]
+    entries = [Path(entry).resolve() for entry in inherited.split(os.pathsep) if entry]
+    folders += [folder for folder in entries if _within(folder, checkouts) is None]
     return os.pathsep.join(dict.fromkeys(map(str, folders)))
 
 
 def _within(path: Path, checkouts: Iterable[Path]) -> Path | None:
-    """The path from the top of its checkout. A worktree may lie inside another checkout."""
+    """Returns the path from the top of its checkout, the innermost if one lies inside another."""
     holders = [checkout for checkout in checkouts if is_own(path, checkout)]
     return path.relative_to(max(holders)) if holders else None
 
 
 def _top_level(files: Iterable[str]) -> Iterator[PurePath]:
-    """The packages and modules that are in no package."""
+    """Yields the packages and modules that are in no package."""
     paths = [PurePath(name) for name in files if name.endswith(".py")]
     packages = {path.parent for path in paths if path.name == "__init__.py"}
     for module in sorted({*packages, *(path.with_suffix("") for path in paths)}):
@@ -59,8 +59,8 @@ def _top_level(files: Iterable[str]) -> Iterator[PurePath]:
             yield module
 
 
-def _is_installed(module: PurePath, checkouts: Sequence[Path]) -> bool:
-    """Whether importing that name here gives the project's code, or a build of it."""
+def _is_imported(module: PurePath, checkouts: Sequence[Path]) -> bool:
+    """Returns whether importing that name here gives the project's code, or a build of it."""
     try:
         spec = importlib.util.find_spec(module.name)
     except (ImportError, ValueError):
@@ -69,9 +69,9 @@ def _is_installed(module: PurePath, checkouts: Sequence[Path]) -> bool:
         return False
     origin = Path(spec.origin).resolve()
     if inside := _within(origin, checkouts):
-        found = inside.parent if inside.name == "__init__.py" else inside.with_suffix("")
+        location = inside.parent if inside.name == "__init__.py" else inside.with_suffix("")
         # It may have moved between the sides, as into src/; but a namesake may lie anywhere.
-        return found == module or (_is_usual(module) and not (checkouts[0] / module).exists())
+        return location == module or (_is_usual(module) and not (checkouts[0] / module).exists())
     return _is_usual(module) and "site-packages" in origin.parts
 
 
@@ -80,7 +80,7 @@ def _is_usual(module: PurePath) -> bool:
 
 
 def _local_installs() -> Iterator[tuple[metadata.Distribution, dict[str, Any]]]:
-    """Each with the contents of its direct_url.json."""
+    """Yields each install from a local path, with the contents of its direct_url.json."""
     for install in metadata.distributions():
         origin = origin_of(install)
         if origin.get("url", "").startswith("file:"):
@@ -88,7 +88,7 @@ def _local_installs() -> Iterator[tuple[metadata.Distribution, dict[str, Any]]]:
 
 
 def _sources_of_builds(top: Path, files: Sequence[str], *, strict: bool) -> Iterator[str]:
-    """For each ordinary install of a local folder or wheel: where most of its files lie here."""
+    """Yields, for each ordinary install from a local path, the folder with most of its files."""
     for build, origin in _local_installs():
         if is_editable(origin):
             continue
@@ -118,16 +118,12 @@ def _has_code(folder: Path, top: Path, files: Iterable[str]) -> bool:
 
 
 def imported_from(checkouts: Sequence[Path], tree: Path) -> list[str]:
-    """The modules of this process whose code is in one of those checkouts, and not in `tree`."""
-    found = []
-    for name, module in list(sys.modules.items()):
-        # Not getattr: some modules make up an answer, or warn.
-        file = getattr(module, "__dict__", {}).get("__file__")
-        if not isinstance(file, str) or not file.startswith("/") or "site-packages" in file:
-            continue
+    """Returns the modules that this process has from one of those checkouts, and not `tree`."""
+    names = []
+    for name, file in loaded_modules().items():
         # What the copy only links to is ignored by git, and is its own as well.
-        path = Path(file) if Path(file).is_relative_to(tree) else Path(file).resolve()
+        path = file if file.is_relative_to(tree) else file.resolve()
         holders = [checkout for checkout in (*checkouts, tree) if is_own(path, checkout)]
-        if holders and max(holders) != tree:
-            found.append(name)
-    return sorted(found)
+        if file.is_absolute() and holders and max(holders) != tree:
+            names.append(name)
+    return sorted(names)

@@ -17,9 +17,9 @@ _LOG_LINES = 8
 def prepare(
     command: str, directory: Path, env: Mapping[str, str], folder: Path, timeout_s: float
 ) -> None:
-    """The copy lies in `folder`.
+    """Runs the command in `directory`, in a copy that lies in `folder`.
 
-    The command is confined to that even where the old code is trusted. A build that wrote through
+    It is confined to that folder even where the old code is trusted. A build that wrote through
     a link into the working tree, or installed itself, would replace today's.
     """
     scratch = Path(tempfile.mkdtemp(dir=folder))

@@ -1,6 +1,5 @@
 """The user's git repository, which is only ever read."""
 
-import contextlib
 import functools
 import os
 import re
@@ -10,9 +9,9 @@ from pathlib import Path
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.inputs.counting import Entries, Entry
-from pytest_raytrain.inputs.project import is_own
 from pytest_raytrain.model.accepting import TRAILER, Acceptance
-from pytest_raytrain.process.git import LINK, SUBMODULE, git
+from pytest_raytrain.process.git import LINK, SUBMODULE, ask_git, git, ls_files
+from pytest_raytrain.process.user_code import is_own
 
 FETCH_HISTORY = (
     "Fetch its history: give actions/checkout `fetch-depth: 0`, or run `git fetch --unshallow "
@@ -34,33 +33,29 @@ class Repository:
             raise
 
     def commit_of(self, ref: str) -> str:
-        try:
-            return git(
-                self.top, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}"
-            ).strip()
-        except RaytrainError:
-            if self.is_shallow():
-                why = f"this is a shallow clone, which does not have {ref}. {FETCH_HISTORY}"
-            else:
-                why = (
-                    f"{self.top} has no branch, tag or commit {ref}. "
-                    "Check the spelling, or `git fetch` it."
-                )
-            raise RaytrainError(why) from None
+        if commit := self._find_commit(ref):
+            return commit
+        if self.is_shallow():
+            raise RaytrainError(
+                f"this is a shallow clone, which does not have {ref}. {FETCH_HISTORY}"
+            )
+        raise RaytrainError(
+            f"{self.top} has no branch, tag or commit {ref}. Check the spelling, or `git fetch` it."
+        )
+
+    def _find_commit(self, ref: str) -> str | None:
+        commit = ask_git(self.top, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+        return commit.strip() if commit else None
 
     def is_shallow(self) -> bool:
         return git(self.top, "rev-parse", "--is-shallow-repository").strip() == "true"
 
     def is_ancestor(self, commit: str) -> bool:
-        """Of HEAD, or HEAD itself."""
-        try:
-            git(self.top, "merge-base", "--is-ancestor", commit, "HEAD")
-        except RaytrainError:
-            return False
-        return True
+        """Returns whether the commit is HEAD or one of its ancestors."""
+        return ask_git(self.top, "merge-base", "--is-ancestor", commit, "HEAD") is not None
 
     def line(self, first: str, last: str) -> list[str]:
-        """The commits from one ref to the other, both included. A merged branch counts as one."""
+        """Returns the commits from one ref to the other, with both. A merged branch is one."""
         start, end = map(self.commit_of, (first, last))
         since = git(self.top, "rev-list", "--first-parent", "--reverse", f"{start}..{end}").split()
         if not since or git(self.top, "rev-list", "-1", f"{end}..{start}").strip():
@@ -71,17 +66,17 @@ class Repository:
         return bool(git(self.top, "rev-parse", f"{commit}^@").strip())
 
     def history(self, path: Path) -> list[tuple[str, str]]:
-        """The commits up to HEAD that changed the file, the oldest first, with its name in each."""
+        """Returns each commit that changed the file and its name there, the oldest first."""
         if not path.is_relative_to(self.top):
             return []
-        # With -m, also a merge that changed it. The last two undo what a user may have configured.
+        # -m includes merges. The last two options undo what a user may have configured.
         options = ["--follow", "-m", "--topo-order", "--root", "--no-show-signature"]
         options += ["--format=%H", "--name-only", "-z"]
         log = git(self.top, "log", *options, "--", str(path), env={"GIT_LITERAL_PATHSPECS": "1"})
         return re.findall(r"([0-9a-f]{40,})\0\n([^\0]+)\0", log)[::-1]
 
     def acceptances(self, since: str, until: str = "HEAD") -> Iterator[Acceptance]:
-        """Yields those in the messages of the commits of `until` that `since` lacks.
+        """Yields the acceptances in the messages of the commits of `until` that `since` lacks.
 
         A trailer counts on any line of a message, since a squash leaves it in the middle.
         """
@@ -97,64 +92,62 @@ class Repository:
                     raise RaytrainError(problem) from None
 
     def blob(self, name: str) -> bytes | None:
-        """By its id or as COMMIT:PATH. None where this repository does not have it."""
-        try:
-            return os.fsencode(git(self.top, "cat-file", "blob", "--end-of-options", name))
-        except RaytrainError:
-            return None
+        """Returns a file by its id or as COMMIT:PATH, or None if this repository lacks it."""
+        content = ask_git(self.top, "cat-file", "blob", "--end-of-options", name)
+        return None if content is None else os.fsencode(content)
 
     def content(self, name: str, blob: str) -> bytes | None:
-        """That version of the file as a checkout would write it, also from a submodule."""
-        path = self.top / name
-        folder = next(folder for folder in path.parents if folder.is_dir())
-        try:
-            relative = f"--path={path.relative_to(folder)}"
-            return os.fsencode(git(folder, "cat-file", "--filters", relative, blob))
-        except RaytrainError:
-            return None
+        """Returns that version of the file as a checkout would write it, or None."""
+        folder = self._folder_above(name)
+        relative = (self.top / name).relative_to(folder)
+        content = ask_git(folder, "cat-file", "--filters", f"--path={relative}", blob)
+        return None if content is None else os.fsencode(content)
 
     def has_blob(self, name: str, blob: str) -> bool:
-        """Whether it holds that version of the file, which may be a submodule's."""
-        folder = next(folder for folder in (self.top / name).parents if folder.is_dir())
-        try:
-            return git(folder, "cat-file", "-t", "--end-of-options", blob).strip() == "blob"
-        except RaytrainError:
-            return False
+        kind = ask_git(self._folder_above(name), "cat-file", "-t", "--end-of-options", blob)
+        return kind == "blob\n"
+
+    def _folder_above(self, name: str) -> Path:
+        """Git must run there to find the objects of a file that is in a submodule."""
+        return next(folder for folder in (self.top / name).parents if folder.is_dir())
 
     def entries_in(self, commit: str) -> Entries:
         """Returns its files, with those of the submodules that are checked out here."""
         return _entries_in(self.top, commit)
 
     def ignored(self) -> list[str]:
-        """The files that git ignores, of which a whole folder is one entry."""
-        options = ["--others", "--ignored", "--exclude-standard", "--directory"]
-        names = git(self.top, "ls-files", "-z", *options).split("\0")
-        return [name.removesuffix("/") for name in names if name]
+        """Returns the files that git ignores, of which a whole folder is one entry."""
+        names = ls_files(self.top, "--others", "--ignored", "--exclude-standard", "--directory")
+        return [name.removesuffix("/") for name in names]
 
     def untracked_data(self) -> list[str]:
-        """The untracked files that are not Python, of which a folder without any is one entry."""
-
-        def listed(*options: str) -> list[str]:
-            names = git(self.top, "ls-files", "-z", "--others", "--exclude-standard", *options)
-            return [name for name in names.split("\0")[:-1] if is_own(self.top / name, self.top)]
-
-        modules = listed("--", "*.py")
-        found = []
-        for name in listed("--directory"):
+        """Returns the untracked files that are not Python. A folder without Python is one entry."""
+        modules = self._list_own("--", "*.py")
+        names = []
+        for name in self._list_own("--directory"):
             if not any(module.startswith(name) for module in modules):
-                found.append(name)
+                names.append(name)
             elif name.endswith("/"):
-                found += listed("--", f":(literal){name}")
-        return [name.removesuffix("/") for name in found if not name.endswith(".py")]
+                names += self._list_own("--", f":(literal){name}")
+        return [name.removesuffix("/") for name in names if not name.endswith(".py")]
+
+    def files(self) -> list[str]:
+        """Returns the files that are tracked, or could be."""
+        return sorted(set(self._list_own("--cached")))
+
+    def _list_own(self, *options: str) -> list[str]:
+        """Lists untracked files, but none of an environment that git does not ignore."""
+        names = ls_files(self.top, "--others", "--exclude-standard", *options)
+        return [name for name in names if is_own(self.top / name, self.top)]
 
     def shares_history_with(self, other: "Repository") -> bool:
         for first, second in ((self, other), (other, self)):
-            with contextlib.suppress(RaytrainError):
-                return bool(first.commit_of(second.commit_of("HEAD")))
+            if (head := second._find_commit("HEAD")) and first._find_commit(head):
+                return True
         return False
 
     def export(self, commit: str, folder: Path) -> None:
-        """As a checkout here would write it: as sparse, and with the same submodules.
+        """Writes the commit as a checkout here would: as sparse, and with the same submodules.
 
         A partial clone fetches the contents that it lacks for that, in one request.
         """
@@ -173,23 +166,16 @@ class Repository:
                 Repository(self.top / name).export(fields.split()[1], folder / name)
 
     def _has_lfs_pointers(self) -> bool:
-        """Whether the working tree does without LFS's files, so that the other side is to too."""
-        names = git(self.top, "ls-files", "-z", ":(attr:filter=lfs)").split("\0")[:-1]
+        """Returns whether the working tree lacks LFS's files, so that the other side must too."""
+        names = ls_files(self.top, ":(attr:filter=lfs)")
         paths = [path for name in names if (path := self.top / name).is_file()]
         return bool(paths) and all(map(_is_lfs_pointer, paths))
-
-    def files(self) -> list[str]:
-        """Those that are tracked, or could be. An environment that is not ignored is left out."""
-        names = git(self.top, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-        return sorted(
-            {name for name in names.split("\0") if name and is_own(self.top / name, self.top)}
-        )
 
 
 # The tests of a run mostly ask for the same few commits.
 @functools.lru_cache(maxsize=8)
 def _entries_in(top: Path, commit: str) -> Entries:
-    found: dict[str, Entry] = {}
+    entries: dict[str, Entry] = {}
     for line in git(top, "ls-tree", "-r", "-z", commit).split("\0")[:-1]:
         fields, _, name = line.partition("\t")
         mode, _, blob = fields.split()
@@ -199,10 +185,10 @@ def _entries_in(top: Path, commit: str) -> Entries:
             except RaytrainError:
                 missing = f"The submodule {name} lacks commit {blob}. Run `git fetch origin {blob}`"
                 raise RaytrainError(f"{missing} there.") from None
-            found |= {f"{name}/{file}": entry for file, entry in inner.items()}
+            entries |= {f"{name}/{file}": entry for file, entry in inner.items()}
         else:
-            found[name] = Entry(blob, is_link=mode == LINK)
-    return found
+            entries[name] = Entry(blob, is_link=mode == LINK)
+    return entries
 
 
 def _is_lfs_pointer(path: Path) -> bool:

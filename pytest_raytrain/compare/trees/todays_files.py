@@ -14,7 +14,7 @@ from pathlib import Path
 
 from pytest_raytrain.compare.trees.checkout import Copy
 from pytest_raytrain.inputs import inotify
-from pytest_raytrain.inputs.project import is_environment
+from pytest_raytrain.process.user_code import is_environment
 from pytest_raytrain.report import inputs as words
 
 # No work is made from these: the stamps of a build, the state of tools, and private settings.
@@ -34,7 +34,7 @@ class TodaysFiles:
     changed: Sequence[str]
     """The names of the files in which the two trees differ."""
     sources: Sequence[str]
-    """Those of them that always count. Anything that git does not have may be made from these."""
+    """The changed files that always count. Anything that git lacks may be made from these."""
     pin_files: Collection[str]
     compiled: Sequence[Path]
     """The compiled modules that an install of the project has put among the libraries."""
@@ -42,7 +42,7 @@ class TodaysFiles:
 
     @property
     def must_run_alone(self) -> bool:
-        """Whether the other side must never run beside ours, as the kernel names no process.
+        """Returns whether the sides must never run at once, as the kernel names no process.
 
         Changed modules alone do not call for that, since a side reports where it imported them.
         """
@@ -61,13 +61,13 @@ class TodaysFiles:
             yield from ((self.copy.tree / name, name) for name in (*self.sources, _DECOY))
 
     def lent_places(self) -> Iterator[tuple[Path, str]]:
-        """Yields what git cannot give it, unless nothing differs that this could be made from."""
+        """Yields what git cannot give the other side, if a source differs."""
         if self.sources:
             paths = [*self.compiled, *(path for lent in self.copy.lent for path in _within(lent))]
             yield from ((path, str(path)) for path in paths)
 
     def is_still_todays(self, path: Path) -> bool:
-        """A lent copy keeps the time of its original, until something builds it again."""
+        """Returns whether a lent file has the time of its original, and so was not built again."""
         if not path.is_relative_to(self.copy.tree):
             return True
         original = self.top / path.relative_to(self.copy.tree)
@@ -76,7 +76,7 @@ class TodaysFiles:
 
 
 def _within(path: Path) -> Iterator[Path]:
-    """Yields it with its folders, and with its links, whose targets the kernel reports apart."""
+    """Yields the path, its folders, and its links, whose targets the kernel reports apart."""
     if is_environment(path) or any(map(path.match, _OF_TOOLS)):
         return
     yield path
@@ -91,10 +91,10 @@ def _within(path: Path) -> Iterator[Path]:
 
 
 class _Reads:
-    """What is read at some places. Each kind has its own queue, so that no flood hides another."""
+    """Notes what is read at some places, in a queue of its own that no other's flood can fill."""
 
     def __init__(self, places: Iterable[tuple[Path, str]], *, by_file: bool = False) -> None:
-        """A place has a name. With `by_file`, each file of a folder gets a name of its own."""
+        """Each place comes with a name. With `by_file`, each file of a folder gets its own."""
         self.by_other: set[str] = set()
         self.by_either: set[str] = set()
         self.is_complete = True
@@ -159,17 +159,19 @@ class TodaysWatch:
         A side keeps what it has read, so this holds for all of its later tests too.
         """
         files, tree = self._files, self._files.copy.tree
-        found = dict.fromkeys(sorted(self._changed.by_other), words.OPENED_HERE)
+        reasons = dict.fromkeys(sorted(self._changed.by_other), words.OPENED_HERE)
         unread = [] if files.is_prepared else list(filter(self._is_unread, files.sources))
         for path in map(Path, sorted(self._lent.by_other)):
             name = str(path.relative_to(tree)) if path.is_relative_to(tree) else path.name
             if ".so" in path.suffixes and files.is_still_todays(path):
-                found[name] = words.may_be_made_from(files.sources, files.is_prepared)
+                reasons[name] = words.may_be_made_from(files.sources, files.is_prepared)
             elif unread:
-                found[name] = words.may_be_made_from(unread, is_prepared=False)
-        if not found and (not self._changed.is_complete or (unread and not self._lent.is_complete)):
-            found[words.UNWATCHED_FILES] = words.UNWATCHED
-        return found
+                reasons[name] = words.may_be_made_from(unread, is_prepared=False)
+        if not reasons and (
+            not self._changed.is_complete or (unread and not self._lent.is_complete)
+        ):
+            reasons[words.UNWATCHED_FILES] = words.UNWATCHED
+        return reasons
 
     def close(self) -> None:
         for reads in self._all:

@@ -7,7 +7,7 @@ import os
 import re
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import TracebackType
 
@@ -15,7 +15,7 @@ import pytest
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.plugin.parameters import is_shown, is_suite_case, parameters_of
-from pytest_raytrain.process.stack_samples import is_library
+from pytest_raytrain.process.user_code import is_library
 from pytest_raytrain.results.redaction import redacted, secret_texts, secret_variables
 from pytest_raytrain.text import printable
 from pytest_raytrain.train.failures import worker_tracebacks
@@ -27,7 +27,7 @@ _WORK = (_PLUGIN / "workloads", _PLUGIN / "perf_tests")
 def without_our_frames(
     raised: pytest.ExceptionInfo[BaseException],
 ) -> pytest.ExceptionInfo[BaseException]:
-    """With them go the libraries through which we call the user's function."""
+    """Drops our frames, and those of the libraries through which we call the user's function."""
     kept: list[TracebackType] = []
     # This is where the frames since the user's last one begin, if one of them is ours.
     since_ours: int | None = None
@@ -52,7 +52,7 @@ def without_our_frames(
 
 
 def message_of(error: BaseException) -> str:
-    """Without the values that pytest adds to a failed `assert`, unless they are numbers."""
+    """Returns the message without the values that pytest adds to an `assert`, except numbers."""
     text = worker_tracebacks(error) or str(error) or type(error).__name__
     added = re.search(r"^assert .*", text, re.MULTILINE)
     if not (isinstance(error, AssertionError) and added):
@@ -72,32 +72,39 @@ def _assertion_at(file: str, line: int) -> str:
 
 
 def traceback_of(error: BaseException) -> str:
-    """For a side, whose own output nobody sees. It shows lines of code, and no argument."""
+    """Returns the user's lines of a side's error, whose own output nobody sees, without values."""
     if isinstance(error, RaytrainError) or worker_tracebacks(error):
         return message_of(error)
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not is_library(frame.filename)]
-    return f"{''.join(traceback.format_list(own))}{type(error).__name__}: {message_of(error)}"
+    user_frames = [frame for frame in frames if not is_library(frame.filename)]
+    return (
+        f"{''.join(traceback.format_list(user_frames))}{type(error).__name__}: {message_of(error)}"
+    )
 
 
 def without_secrets(
     text: str, item: pytest.Item | None = None, error: BaseException | None = None
 ) -> str:
-    """A text that a fixture gives, or that the test's id hides, is taken for one."""
+    """Redacts the text. A string that a fixture gives, or that the test's id hides, is a secret."""
     secrets = secret_variables(os.environ)
     if item:
-        given = [(*pair, False) for pair in _fixture_values(item, error)]
-        given += [(*pair, True) for pair in parameters_of(item).items()]
-        for name, value, is_parameter in given:
-            is_hidden = is_parameter and not is_suite_case(name, item)
-            found = secret_texts(name, value, is_hidden=is_hidden)
-            secrets |= {secret: name for secret in found if not is_shown(secret, item)}
+        for name, candidates in _possible_secrets(item, error):
+            secrets |= {secret: name for secret in candidates if not is_shown(secret, item)}
     return printable(redacted(text, secrets))
 
 
+def _possible_secrets(
+    item: pytest.Item, error: BaseException | None
+) -> Iterator[tuple[str, Iterable[str]]]:
+    for name, value in _fixture_values(item, error):
+        yield name, secret_texts(name, value, is_hidden=False)
+    for name, value in parameters_of(item).items():
+        yield name, secret_texts(name, value, is_hidden=not is_suite_case(name, item))
+
+
 def _fixture_values(item: pytest.Item, error: BaseException | None) -> Iterator[tuple[str, object]]:
-    """The arguments of a fixture that failed are not among the test's yet."""
     yield from (getattr(item, "funcargs", None) or {}).items()
+    # The arguments of a fixture that failed are not among the test's yet.
     for frame, _ in traceback.walk_tb(error.__traceback__) if error else ():
         if not is_library(frame.f_code.co_filename):
             names = frame.f_locals.keys() & set(getattr(item, "fixturenames", ()))
