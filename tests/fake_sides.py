@@ -4,6 +4,7 @@ import contextlib
 import math
 import random
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 from builders import flat, new_result
 
@@ -11,10 +12,9 @@ from pytest_raytrain.compare.pace import Pace
 from pytest_raytrain.compare.paired_test import PairedTest
 from pytest_raytrain.compare.protocol import Collected, Died, Done, Finish, Ready, Rounds, SetUp
 from pytest_raytrain.compare.session import Session
-from pytest_raytrain.compare.side import NotTogetherError
 from pytest_raytrain.model.measurement import CALL, Measurement, Metric, Round, Run
 from pytest_raytrain.model.profile import Line, Profile, Stack
-from pytest_raytrain.model.result import Against, Result
+from pytest_raytrain.model.result import Result
 from pytest_raytrain.model.rules import Rules
 
 LINE = Line(file="a.py", line=1, function="work", source="")
@@ -46,25 +46,24 @@ class Work:
     """These two say how it goes wrong: it `fails`, `skips`, `dies` or `hangs`."""
 
 
-class FakeStarter:
-    timeout_s = 600
+class FakeLauncher:
+    invocation, copy, advice = SimpleNamespace(timeout_s=600), None, "Do this."
 
-    def __init__(self, name, works, log, chance):
+    def __init__(self, name, works, log, chance, unasked=False):
         self.name, self.works, self.log, self.chance = name, works, log, chance
-        self.apart = None
+        self.is_ours, self.unasked, self.conflict = name == "ours", unasked, None
 
-    @contextlib.contextmanager
-    def start(self, tests, mode):
+    def start(self, tests, mode, cleanup):
         self.log.append((self.name, list(tests), mode))
-        yield FakeChannel(self, mode)
+        return FakeProcess(self, mode)
 
 
-class FakeChannel:
-    processes, has_own_files, suspends, runs_by_itself = 1, True, True, False
+class FakeProcess:
+    process_count, has_own_files, suspends, must_run_alone = 1, True, True, False
 
-    def __init__(self, starter, mode):
-        self._starter, self._mode, self._work = starter, mode, Work()
-        self._messages = [Collected(tests=list(starter.works), timeout_s=0.01)]
+    def __init__(self, launcher, mode):
+        self._launcher, self._mode, self._work = launcher, mode, Work()
+        self._messages = [Collected(tests=list(launcher.works), timeout_s=0.01)]
 
     def running(self, beside_another=False):
         return contextlib.nullcontext()
@@ -81,8 +80,8 @@ class FakeChannel:
         return self._work.peer
 
     def receive(self, seconds):
-        if self._starter.apart and not self._mode.alone:
-            raise NotTogetherError(self._starter.apart)
+        if self._launcher.conflict and not self._mode.alone:
+            raise self._launcher.conflict
         return self._messages.pop(0) if self._messages else None
 
     def send(self, call):
@@ -94,14 +93,14 @@ class FakeChannel:
                 measurement=self._measurement(self._work.once) if self._rounds else None,
             )
             written = self._work.writes if self._mode.watch_writes else []
-            recorded = [*self._work.in_rounds, *self._work.once]
-            self._messages.append(Done(result=result, recorded=recorded, written=written))
+            timings = {*self._work.in_rounds, *self._work.once} if self._work.unit == "s" else set()
+            self._messages.append(Done(result=result, own_timings=timings, written=written))
         else:
             self._messages.append(self._round(call))
 
     def _set_up(self, name):
-        work = self._work = self._starter.works[name]
-        self._rounds, self._offset = [], self._starter.chance.gauss(0, work.launch_spread)
+        work = self._work = self._launcher.works[name]
+        self._rounds, self._offset = [], self._launcher.chance.gauss(0, work.launch_spread)
         self._result = new_result(name, rules=work.rules, setting=work.setting)
         failed = self._result.ended(outcome="failed", failure="Address in use")
         return {
@@ -114,7 +113,7 @@ class FakeChannel:
 
     def _round(self, turn):
         work = self._work
-        seconds = work.seconds * math.exp(self._starter.chance.gauss(self._offset, work.spread))
+        seconds = work.seconds * math.exp(self._launcher.chance.gauss(self._offset, work.spread))
         samples = {name: [value] for name, value in work.in_rounds.items()}
         labels = {"pair": turn.pair, "sliced": turn.sliced, "machine": work.machine}
         self._rounds.append(Round(rows=100, seconds=seconds, samples=samples, **labels))
@@ -128,22 +127,22 @@ class FakeChannel:
 
 
 class FakeComparison:
-    def __init__(self, theirs, ours, chance=None, **options):
+    def __init__(self, theirs, ours, chance=None, unasked=False, profile="never"):
         """Each side has one `Work`, or several by their names."""
         sides = [side if isinstance(side, dict) else {"t": side} for side in (theirs, ours)]
         self.launches, chance = [], chance or random.Random(0)
-        self.starters = [
-            FakeStarter(name, works, self.launches, chance)
+        self.launchers = [
+            FakeLauncher(name, works, self.launches, chance, unasked)
             for name, works in zip(("main", "ours"), sides, strict=True)
         ]
-        self._options = options
+        self._profile = profile
 
     def results(self, replayed=False, pace=None):
-        against = Against(name="main", commit=None, uncompared_dependencies=[])
-        session = Session(tuple(self.starters), against, pace or Pace(), **self._options)
+        theirs, ours = self.launchers
+        session = Session(theirs, pace or Pace(), ours=ours, profile=self._profile)
         tests = [
             PairedTest(Result(test=name, nodeid=name), "test_it.py", replayed)
-            for name in self.starters[1].works
+            for name in ours.works
         ]
         return [flat(test.result()) for test in session.compared(tests)]
 

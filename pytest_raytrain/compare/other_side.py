@@ -6,19 +6,15 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 
-from pytest_raytrain.compare.invocation import (
-    Invocation,
-    copy_of,
-    new_session,
-    prepare_copy,
-    workspace,
-)
+from pytest_raytrain.compare.invocation import Invocation
 from pytest_raytrain.compare.pace import Pace
 from pytest_raytrain.compare.packages import halving
 from pytest_raytrain.compare.packages.followed import TOOLS, PinChanges, pin_changes
 from pytest_raytrain.compare.packages.overlay import Downloader, OldPackage, by_name
 from pytest_raytrain.compare.packages.pins import DEPENDENCY_FILES
 from pytest_raytrain.compare.paired_test import PairedTest
+from pytest_raytrain.compare.session import Session
+from pytest_raytrain.compare.side_process import Launcher
 from pytest_raytrain.compare.trees.checkout import Code, Copy
 from pytest_raytrain.compare.trees.repository import Repository
 from pytest_raytrain.compare.trees.todays_files import TodaysFiles
@@ -31,61 +27,54 @@ from pytest_raytrain.model.findings import PackageChange
 from pytest_raytrain.report import inputs as words
 
 _log = logging.getLogger(__name__)
-_Slower = Mapping[str, tuple[PairedTest, Comparison]]
 
 
-@dataclass
+@dataclass(kw_only=True)
 class OtherSide:
     invocation: Invocation
     name: str
+    code: Code
+    project: Project
     pace: Pace
-    code: Code | None
-    project: Project | None
-    """These two are None for a side that runs the working tree."""
+    profile: str
     python: Path | None = None
-    profile: str = "never"
     unasked: bool = False
     unpinned: Sequence[PackageChange] = ()
-    """The packages of which it is to have other versions on request, if those can be had."""
+    """It also gets its own versions of these packages, where those can be had."""
     _packages: dict[str, OldPackage] = field(default_factory=dict)
 
     def compared(self, tests: Sequence[PairedTest]) -> Generator[PairedTest]:
-        """The tests must agree on their pins. Those that packages may have slowed come last."""
-        with workspace(self.invocation) as folder:
-            copy = copy_of(self.invocation, self.code, folder) if self.code else None
-            if copy:
-                self._get_packages(tests, copy, folder)
-            folders = [package.folder for package in self._packages.values()]
-            if copy:
-                prepare_copy(self.invocation, copy, folder, self.pace, folders)
-            session = new_session(
+        """Yields each test once it is settled. All of them must differ in the same pins."""
+        with self.invocation.workspace() as folder:
+            copy = self.invocation.copy_of(self.code, folder)
+            unavailable = self._install_packages(tests[0], copy, folder)
+            packages = [package.folder for package in self._packages.values()]
+            self.invocation.prepare_copy(copy, folder, self.pace.audience, packages)
+            launcher = Launcher(
                 self.invocation,
                 folder,
                 self.name,
-                self.pace,
-                theirs=copy,
+                copy=copy,
                 python=self.python,
-                packages=folders,
-                todays_files=self._todays_files(copy) if copy else None,
-                profile=self.profile,
+                packages=packages,
+                todays_files=self._todays_files(copy),
                 unasked=self.unasked,
             )
             for test in tests:
-                test.against = test.against.but(uncompared_dependencies=self._pins.unfollowed)
+                test.against = test.against.but(
+                    uncompared_dependencies=self._pins.unfollowed, uncompared_inputs=unavailable
+                )
             slower = {}
-            for test in session.compared(tests):
-                comparison = _comparison(test) if self._packages else None
+            for test in Session(launcher, self.pace, profile=self.profile).compared(tests):
+                comparison = _comparison(test) if packages else None
                 if comparison and comparison.verdict == "regressed":
-                    slower[test.name] = test, comparison
-                    test.keep(test)
+                    slower[test] = comparison
+                    test.keep_so_far()
                 else:
                     yield test
-            culprits = self._culprits(slower, folder) if slower else {}
-            for test, _ in slower.values():
-                names = sorted(culprits.get(test.name, ()))
-                texts = [words.package_text(self._packages[name].change) for name in names]
-                test.against = test.against.but(slower_packages=texts)
-                yield test
+            if slower:
+                self._name_slower_packages(slower, folder)
+            yield from slower
 
     @cached_property
     def _installed(self) -> Installed:
@@ -93,21 +82,19 @@ class OtherSide:
 
     @cached_property
     def _entries(self) -> Entries:
-        assert self.code
-        assert self.project
         return self.code.entries(Repository(self.project.top))
 
     @cached_property
     def _pins(self) -> PinChanges:
-        if self.python or not (self.project and self.project.in_git):
+        if self.python or not self.project.in_git:
             return PinChanges()
         return pin_changes(self.project, self._entries, self._installed)
 
-    def _get_packages(self, tests: Sequence[PairedTest], copy: Copy, folder: Path) -> None:
-        """Where one of its pins cannot be had, it keeps all of today's, and the tests note why."""
-        wanted, changes = list(self._pins.packages.values()), tests[0].changes
-        if changes:
-            wanted = [old for old in wanted if old.change in changes.pinned]
+    def _install_packages(self, test: PairedTest, copy: Copy, folder: Path) -> dict[str, str]:
+        """Returns a pin that cannot be had, with the reason. The side then has today's packages."""
+        wanted = list(self._pins.packages.values())
+        if test.changes:
+            wanted = [old for old in wanted if old.change in test.changes.pinned]
         # Nothing shows that the old code uses a package which is gone. If it does, it fails there.
         needed = [old for old in wanted if old.change.now]
         optional = [old for old in wanted if not old.change.now]
@@ -124,22 +111,19 @@ class OtherSide:
         )
         for old in [*needed, *optional]:
             try:
-                if self.invocation.settings.get("address"):
+                if self.invocation.is_attached:
                     raise RaytrainError(words.ON_WORKERS)
                 self._packages |= downloader.packages(old, self._packages)
             except RaytrainError as error:
-                if old in optional:
-                    say(words.uncompared({old.change.name: str(error)}))
-                    continue
-                # Half of its versions may not work with the other half of today's.
-                self._packages = {}
-                for test in tests:
-                    test.against = test.against.but(uncompared_inputs={old.change.name: str(error)})
-                return
+                if old not in optional:
+                    self._packages = {}  # Half of its versions may not work with half of today's.
+                    return {old.change.name: str(error)}
+                say(words.uncompared({old.change.name: str(error)}))
+        return {}
 
     def _todays_files(self, copy: Copy) -> TodaysFiles | None:
         project = self.project
-        if not (project and project.in_git):
+        if not project.in_git:
             return None
         changed = project.differing_from(self._entries)
         return TodaysFiles(
@@ -152,46 +136,52 @@ class OtherSide:
             is_prepared=bool(self.invocation.prepare),
         )
 
-    def _culprits(self, slower: _Slower, folder: Path) -> dict[str, halving.Group]:
+    def _name_slower_packages(self, slower: Mapping[PairedTest, Comparison], folder: Path) -> None:
         today = self._installed.distributions
         suspects = halving.groups(
             self._packages, lambda name: requirements(today[name]) if name in today else ()
         )
-        explains = partial(self._explains, slower, folder)
+        explains = partial(self._explained_by, slower, folder)
+        confirmed = {test.name for test in slower if _differs_only_in_packages(test)}
         # Where other files differ too, they may be the whole cause.
-        unsure = {name for name, (test, _) in slower.items() if not _only_packages(test)}
-        sure = slower.keys() - unsure
-        confirmed = explains(suspects, unsure) if unsure else set()
-        return halving.culprits(suspects, sure | confirmed, explains, confirmed=True)
+        if unsure := {test.name for test in slower} - confirmed:
+            confirmed |= explains(suspects, unsure)
+        culprits = halving.culprits(suspects, confirmed, explains, confirmed=True)
+        for test in slower:
+            names = sorted(culprits.get(test.name, ()))
+            upgrades = [words.package_text(self._packages[name].change) for name in names]
+            test.against = test.against.but(slower_packages=upgrades)
 
-    def _explains(
-        self, slower: _Slower, folder: Path, groups: Sequence[halving.Group], names: Set[str]
+    def _explained_by(
+        self,
+        slower: Mapping[PairedTest, Comparison],
+        folder: Path,
+        groups: Sequence[halving.Group],
+        names: Set[str],
     ) -> set[str]:
-        """Both sides run the working tree, so only these packages differ."""
+        """Returns the named tests whose drop remains where only these packages differ."""
         packages = [self._packages[name] for group in groups for name in sorted(group)]
-        side = words.some([f"{old.change.name} {old.change.before}" for old in packages])
-        tests = [
-            PairedTest(test.blank, test.file, replayed=True, apart=test.apart)
-            for name, (test, _) in slower.items()
-            if name in names
-        ]
-        folders = [package.folder for package in packages]
-        try:
-            session = new_session(
-                self.invocation, folder, side, self.pace, packages=folders, unasked=self.unasked
-            )
-            compared = list(session.compared(tests))
-        except RaytrainError as error:  # The verdicts stand without a name.
-            _log.warning("Nothing could be compared with %s: %.300s", side, error)
-            return set()
-        return {
-            test.name
-            for test in compared
-            if _has_most_of_the_loss(_comparison(test), slower[test.name][1])
+        launcher = Launcher(
+            self.invocation,
+            folder,
+            words.some([f"{old.change.name} {old.change.before}" for old in packages]),
+            packages=[package.folder for package in packages],
+            unasked=self.unasked,
+        )
+        drops = {
+            PairedTest(test.blank, test.file, replayed=True, conflict=test.conflict): drop
+            for test, drop in slower.items()
+            if test.name in names
         }
+        try:
+            tests = list(Session(launcher, self.pace).compared(list(drops)))
+        except RaytrainError as error:  # The verdicts stand without a package's name.
+            _log.warning("Nothing could be compared with %s: %.300s", launcher.name, error)
+            return set()
+        return {test.name for test in tests if _has_most_of(_comparison(test), drops[test])}
 
 
-def _only_packages(test: PairedTest) -> bool:
+def _differs_only_in_packages(test: PairedTest) -> bool:
     """A lock or a list of requirements holds nothing else, unlike a project's own settings."""
     return test.changes is not None and all(
         DEPENDENCY_FILES.search(name) and name.endswith((".lock", ".txt"))
@@ -204,14 +194,14 @@ def _comparison(test: PairedTest) -> Comparison | None:
     return judged.judgement.comparison if judged else None
 
 
-def _has_most_of_the_loss(part: Comparison | None, whole: Comparison) -> bool:
-    """Returns whether it has that in the gated figure that lost most, and beyond doubt."""
+def _has_most_of(part: Comparison | None, whole: Comparison) -> bool:
+    """Returns whether `part` surely has over half of the drop in the figure that fell most."""
     if part is None:
         return False
     regressed = [name for name, change in whole.metrics.items() if change.verdict == "regressed"]
     names = [None, *(name for name in regressed if name in part.metrics)]
     worst = min(names, key=lambda name: whole.changes[name].change or 0.0)
-    lost, found = whole.changes[worst].change, part.changes[worst]
-    if not (lost and found.change and found.interval):
+    whole_drop, in_part = whole.changes[worst].change, part.changes[worst]
+    if not (whole_drop and in_part.change and in_part.interval):
         return False
-    return found.change < lost / 2 and found.interval[1] < 0
+    return in_part.change < whole_drop / 2 and in_part.interval[1] < 0

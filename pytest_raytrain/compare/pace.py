@@ -9,16 +9,16 @@ from pytest_raytrain.report import comparing
 
 
 class Audience:
-    """Whoever waits for a comparison. This base class shows nothing."""
+    """Tells the user what a long wait is for. This base class shows nothing."""
 
     def say(self, line: str) -> None: ...
 
     def show(self, note: str, left_s: float | None = None) -> None:
-        """The next note replaces it, and an empty one clears it."""
+        """Shows a note until the next one replaces it. An empty note clears it."""
 
 
 class Pace:
-    """One for all the sessions of a run. Its budget counts from its making."""
+    """All the sessions of a run share one pace, whose budget counts from when it is made."""
 
     def __init__(self, audience: Audience | None = None, budget_s: float | None = None) -> None:
         self.audience, self.budget_s = audience or Audience(), budget_s
@@ -36,7 +36,7 @@ class Pace:
         return monotonic() >= self._began + (self._end - self._began) / self._tests_left
 
     def begin(self, test: str, tests_left: int) -> None:
-        """`tests_left` includes this one."""
+        """Starts the clock for a test, which is among the `tests_left`."""
         self._test, self._tests_left, self._began = test, tests_left, monotonic()
         self.show(None)
 
@@ -48,5 +48,5 @@ class Pace:
         if self._visits_s:
             usual_s = fmean(self._visits_s)
             left_s = min(left_s, (self._tests_left - 1) * usual_s + max(0.0, usual_s - taken_s))
-        note = comparing.standing(self._test.partition("::")[2] or self._test, so_far)
+        note = comparing.progress(self._test.partition("::")[2] or self._test, so_far)
         self.audience.show(note, left_s if left_s < math.inf else None)

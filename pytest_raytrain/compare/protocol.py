@@ -11,25 +11,24 @@ from pytest_raytrain.model.measurement import Measurement
 from pytest_raytrain.model.result import Conditions, Result
 
 # Raise this with any change here. A side of another version is refused.
-VERSION = 7
+VERSION = 8
 
 
 class Launch(BaseModel):
     call: Literal["launch"] = "launch"
     tests: list[str]
-    """By the names of their baselines, in the order in which they may be set up. One may recur."""
+    """The tests may be set up in this order. Each has its baseline's name, and may recur."""
     paths: list[str] | None
-    """Where to collect them, in place of the command line's paths."""
+    """The side collects them here, in place of the command line's paths."""
     settings: dict[str, JsonValue]
-    """Those that both sides must share, whatever their ini files say."""
     root: str | None
     tree: str
     checkouts: list[str]
-    """The working tree, and then any other checkouts. The side imports only from its own `tree`."""
+    """The first checkout is the working tree. The side may import only from its own `tree`."""
     folder: str
-    """For the side's own files."""
+    """The side keeps its own files here."""
     watch_writes: bool
-    whole_turns: bool = False
+    whole_turns: bool
     """Whether the side cannot be suspended, so that its work must end with each turn."""
 
 
@@ -37,7 +36,7 @@ class SetUp(BaseModel):
     call: Literal["set up"] = "set up"
     test: str
     kind: str | None = None
-    """What it has been measured as so far. A script that could be either keeps to that."""
+    """A script that could be measured in several ways keeps to this one."""
 
 
 class Turn(BaseModel):
@@ -45,7 +44,7 @@ class Turn(BaseModel):
 
     call: Literal["turn"] = "turn"
     pair: int | None
-    sliced: bool
+    sliced: bool = False
     begins: bool
     """Whether a side that waits is to begin its next round or run."""
 
@@ -65,9 +64,9 @@ class Hello(BaseModel):
 class Collected(BaseModel):
     message: Literal["collected"] = "collected"
     tests: list[str]
-    """All its measured tests, also those that were not asked for."""
+    """These are all its measured tests, also those that were not asked for."""
     errors: dict[str, str] = {}
-    """By each file or folder that could not be collected."""
+    """The keys are the files and folders that could not be collected."""
     timeout_s: float
 
 
@@ -87,10 +86,10 @@ class Rounds(BaseModel):
     state: Literal["running", "waiting", "exhausted"]
     """A stream or a fit is `running`, and only a suspension stops it."""
     count: int
-    """Of the rounds so far, or of those of the present fit."""
+    """The test has taken this many rounds so far, or its present fit has."""
     measurement: Measurement | None = None
     fitting: Measurement | None = None
-    """In the midst of a fit: its times so far, with each round counted as one row."""
+    """A fit that is under way gives its times so far, with each round counted as one row."""
     holds_gpu: bool = False
 
 
@@ -98,12 +97,12 @@ class Done(BaseModel):
     message: Literal["done"] = "done"
     result: Result | None
     traceback: str = ""
-    recorded: list[str] = []
-    """The metrics that the test recorded itself."""
+    own_timings: set[str] = set()
+    """The test timed these metrics itself, by a clock that runs on during a suspension."""
     strays: list[str] = []
-    """The modules that it imported from a checkout that is not its own."""
+    """The side imported these modules from a checkout that is not its own."""
     written: list[str] = []
-    """The files and folders that it wrote, if it was asked to watch for that."""
+    """The side wrote these files and folders, if it was asked to watch for that."""
 
 
 class Died(BaseModel):
@@ -111,10 +110,10 @@ class Died(BaseModel):
 
     message: Literal["died"] = "died"
     status: int | None
-    """None where the controller gave it up."""
+    """It is None where the controller gave the side up."""
     log: str
     server: str | None = None
-    """The one that it was given up for, as it connected to that without leave."""
+    """The side was given up because it connected to this server without leave."""
 
 
 Call = Launch | SetUp | Turn | Finish

@@ -2,12 +2,11 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from pytest_raytrain.compare.paired_test import PairedTest
 from pytest_raytrain.compare.session import Session
-from pytest_raytrain.compare.side import OTHER, OURS, Side
 from pytest_raytrain.explain.sweeps import function_of, scaling
 from pytest_raytrain.gate.ranking import RankingEvidence, Standing, best_first, ranks
 from pytest_raytrain.model.result import Ranking, Result
@@ -15,29 +14,18 @@ from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.report import comparing
 
 
-@dataclass(kw_only=True)
 class _Duel(PairedTest):
-    """Our side runs this case, and the other side runs the leader."""
+    """Our side runs this case, and the other side runs the leader as its rival."""
 
-    leader: str
-
-    def name_on(self, side: int) -> str:
-        return self.leader if side == OTHER else self.name
-
-    def opponent(self, other_side: str) -> str:
-        return self.leader.rpartition("::")[2]
+    evidence_type = RankingEvidence
 
     @property
     def rules(self) -> Rules:
         return replace(super().rules, metrics={}, purpose="gate")
 
-    def evidence(self, sides: Sequence[Side] = ()) -> RankingEvidence | None:
-        both = self.so_far(sides)
-        return RankingEvidence(*both, self.rules, self.repeats) if both else None
-
 
 class Sweep:
-    """Cases whose rates can be compared."""
+    """A sweep holds the cases of one test whose rates can be compared."""
 
     def __init__(self, results: Sequence[Result]) -> None:
         self._results = {result.test: result for result in results}
@@ -49,40 +37,37 @@ class Sweep:
         self._pairs = dict.fromkeys(self._results, 0)
         self._notes: dict[str, str] = {}
 
-    def next_duels(self) -> list[_Duel]:
+    def next_duels(self) -> list[PairedTest]:
         waiting, self._waiting = self._waiting, []
         return [
-            _Duel(self._results[name].blank, name.partition("::")[0], leader=self._leader)
+            _Duel(self._results[name].blank, name.partition("::")[0], rival=self._leader)
             for name in waiting
         ]
 
-    def hear(self, duels: Sequence[_Duel]) -> None:
+    def add_outcomes(self, duels: Sequence[PairedTest]) -> None:
         for duel in duels:
             evidence = duel.evidence()
             if evidence and evidence.has_minimum_pairs and not duel.has_failed:
-                found = evidence.comparison.throughput
-                self._standings[duel.name] = Standing.of(found)
-                self._pairs[duel.name] += found.samples
-                self._pairs[duel.leader] += found.samples
+                throughput = evidence.comparison.throughput
+                self._standings[duel.name] = Standing.of(throughput)
+                self._pairs[duel.name] += throughput.samples
+                self._pairs[self._leader] += throughput.samples
             else:
-                missing = duel.missing.get(OURS) or duel.missing.get(OTHER)
-                self._notes[duel.name] = comparing.not_ranked(missing, duel.spent_budget_s)
+                self._notes[duel.name] = comparing.not_ranked(duel.missing, duel.spent_budget_s)
         self._follow_a_new_leader()
 
     def _follow_a_new_leader(self) -> None:
-        """Only the cases that may be as good as the new one meet it. The rest have lost."""
-        standings, name = self._standings, best_first(self._standings)[0]
-        best = standings[name]
-        if name in self._leaders or not best.differs_from(standings[self._leader]):
+        """Only the cases that may be as good as the new leader meet it. The rest have lost."""
+        standings, leader = self._standings, best_first(self._standings)[0]
+        best = standings[leader]
+        if leader in self._leaders or not best.differs_from(standings[self._leader]):
             return
         self._waiting = [
-            other
-            for other, own in standings.items()
-            if other != name and not own.differs_from(best)
+            name for name in standings if name != leader and not standings[name].differs_from(best)
         ]
-        self._standings = {other: own.against(best) for other, own in standings.items()}
-        self._leader = name
-        self._leaders.add(name)
+        self._standings = {name: standing.against(best) for name, standing in standings.items()}
+        self._leader = leader
+        self._leaders.add(leader)
 
     def results(self) -> list[Result]:
         # A leader that no other case could be compared with is the best of nothing.
@@ -105,36 +90,30 @@ class Sweep:
         return [*_with_scaling(ranked), *unranked]
 
 
-def _with_scaling(ranked: list[Result]) -> list[Result]:
-    found = scaling(ranked)
-    return [
-        result.but(ranking=result.ranking.but(workers=own[0], scaling_efficiency=own[1]))
-        if result.ranking and (own := found.get(result.test))
-        else result
-        for result in ranked
-    ]
+def _with_scaling(ranked: list[Result]) -> Iterator[Result]:
+    scaling_by_test = scaling(ranked)
+    for result in ranked:
+        if result.ranking and result.test in scaling_by_test:
+            workers, efficiency = scaling_by_test[result.test]
+            ranking = result.ranking.but(workers=workers, scaling_efficiency=efficiency)
+            result = result.but(ranking=ranking)
+        yield result
 
 
 def sweeps_among(results: Sequence[Result]) -> list[Sweep]:
     """A rate is comparable only in one unit, and a stream's not with a pass's."""
     groups = defaultdict(list)
     for result in results:
-        if (
-            result.decision.verdict
-            and result.observed.measurement
-            and result.params
-            and not result.ending.unfinished
-        ):
-            groups[
-                function_of(result), result.figures.unit, result.observed.measurement.kind
-            ].append(result)
+        is_judged = result.decision.verdict and not result.ending.unfinished
+        if is_judged and result.params and (measurement := result.observed.measurement):
+            groups[function_of(result), result.figures.unit, measurement.kind].append(result)
     return [Sweep(cases) for cases in groups.values() if len(cases) > 1]
 
 
 def rank(sweeps: Sequence[Sweep], session: Session) -> list[Result]:
-    """Both sides of the session run the same code."""
-    while any(duels := [sweep.next_duels() for sweep in sweeps]):
-        session.settle([duel for own in duels for duel in own])
-        for sweep, own in zip(sweeps, duels, strict=True):
-            sweep.hear(own)
+    """Returns the cases with their ranks. Both sides of the session run the same code."""
+    while duels := {duel: sweep for sweep in sweeps for duel in sweep.next_duels()}:
+        settled = list(session.compared(list(duels)))
+        for sweep in sweeps:
+            sweep.add_outcomes([duel for duel in settled if duels[duel] is sweep])
     return [result for sweep in sweeps for result in sweep.results()]

@@ -17,16 +17,15 @@ class Ref:
     name: str
     commit: str | None
     python: Path | None
-    """It has a commit, another environment, or both."""
+    """A ref has a commit, another Python, or both."""
 
     @property
     def unstarted(self) -> Against:
-        """For the result of a test that did not need this side."""
-        commit = self.commit and short_commit(self.commit)
-        return Against(name=self.name, commit=commit, uncompared_dependencies=[])
+        """Returns what the result of a test says of this side, if that did not need to run."""
+        return Against(name=self.name, commit=self.commit and short_commit(self.commit))
 
     def changes(self, inputs: CurrentInputs, reached: Collection[str] = ()) -> InputChanges | None:
-        """Returns None where git cannot tell them, as for another environment.
+        """Returns how a test's inputs differ there, or None where git cannot tell that.
 
         `reached` are further files that the test is known to reach.
         """

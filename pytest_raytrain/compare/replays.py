@@ -1,14 +1,13 @@
 """Replays: one session for all the tests whose baselines measured the same code."""
 
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_raytrain.compare.invocation import Invocation
 from pytest_raytrain.compare.other_side import OtherSide
 from pytest_raytrain.compare.pace import Pace
-from pytest_raytrain.compare.paired_test import PairedTest
+from pytest_raytrain.compare.paired_test import Keep, PairedTest
 from pytest_raytrain.compare.trees.baseline_code import baseline_code
 from pytest_raytrain.compare.trees.checkout import Code
 from pytest_raytrain.compare.trees.repository import Repository
@@ -24,9 +23,6 @@ from pytest_raytrain.report import comparing, inputs
 from pytest_raytrain.results.baselines import StoredBaseline
 from pytest_raytrain.text import short_commit
 
-Keep = Callable[[str, Callable[[], Result]], None]
-"""It gets a test's id, and a function that makes the result which the test has so far."""
-
 
 @dataclass(frozen=True, kw_only=True)
 class Replay:
@@ -36,37 +32,32 @@ class Replay:
     baseline: StoredBaseline
     changes: InputChanges | None
 
-    def paired_test(self, keep: Keep, remarks: Sequence[str]) -> PairedTest:
-        return PairedTest(
-            self.stored.result.blank,
-            self.file,
-            replayed=True,
-            accept=self.stored.rules.accept,
-            kind=self.baseline.measurement.kind,
-            changes=self.changes,
-            keep=lambda so_far: keep(so_far.blank.nodeid, partial(self.result, so_far, remarks)),
-        )
-
-    def result(self, test: PairedTest, remarks: Sequence[str]) -> Result:
-        """The remarks are about the old code, and hold whichever verdict stands."""
-        stored = replace(self.stored, remarks=list(dict.fromkeys([*self.stored.remarks, *remarks])))
-        replayed = test.judged()
-        if replayed and replayed.before:
-            replayed = replace(replayed, remarks=[*replayed.remarks, *remarks])
-            return after_replay(stored, replayed, self.baseline)
-        ending = test.result().ending
-        return without_replay(stored, ending.failure or ending.note or "", self.baseline)
+    def not_run(self, reason: object) -> Result:
+        return without_replay(self.stored, str(reason), self.baseline)
 
 
-@dataclass
-class _Group:
-    """The replays that can share a side."""
-
+@dataclass(eq=False, kw_only=True)
+class _ReplayedTest(PairedTest):
+    replay: Replay
     code: Code
     is_exact: bool
-    pinned: list[PackageChange] | None
+    """Whether that code is just what the baseline measured, and no stand-in for it."""
     unpinned: list[PackageChange]
-    waiting: dict[str, Replay] = field(default_factory=dict, compare=False)
+
+    @property
+    def other_side(self) -> object:
+        """Returns what two tests must have in common in order to share a session."""
+        return self.code, self.changes and self.changes.pinned, self.unpinned
+
+    def result(self) -> Result:
+        stored, baseline = self.replay.stored, self.replay.baseline
+        remarks = [] if self.is_exact else [inputs.stand_in(self.code.commit)]
+        stored = replace(stored, remarks=list(dict.fromkeys([*stored.remarks, *remarks])))
+        if (replayed := self.judged()) and replayed.before:
+            replayed = replace(replayed, remarks=[*replayed.remarks, *remarks])
+            return after_replay(stored, replayed, baseline)
+        ending = super().result().ending
+        return without_replay(stored, ending.failure or ending.note or "", baseline)
 
 
 def replay_all(
@@ -79,64 +70,77 @@ def replay_all(
     mode: str,
     keep: Keep,
 ) -> Generator[Result]:
-    """`mode` is the value of --raytrain-replay."""
-    groups: list[_Group] = []
+    """Yields each test's final result. `mode` is the value of --raytrain-replay."""
+    waiting = []
     for replay in replays:
         try:
-            baseline = replay.baseline
-            code, is_exact = baseline_code(read_project(), baseline.path, baseline.run)
-            if obstacle := why_not_unasked(mode, is_attached=bool(invocation.settings["address"])):
-                raise RaytrainError(obstacle)
+            test = _replayed_test(replay, read_project(), mode, keep)
+            _check_may_run(mode, is_attached=invocation.is_attached)
+            waiting.append(test)
         except RaytrainError as error:
-            yield without_replay(replay.stored, str(error), replay.baseline)
-            continue
-        group = _Group(code, is_exact, replay.changes and replay.changes.pinned, [])
-        if mode == "always" and replay.changes:
-            on_both = (change for change in replay.changes.unpinned if change.before and change.now)
-            group.unpinned = [change for change in on_both if not change.on_workers]
-        if group not in groups:
-            groups.append(group)
-        groups[groups.index(group)].waiting[replay.stored.result.test] = replay
-    for group in groups:
+            yield replay.not_run(error)
+    while waiting:
+        first = waiting[0]
+        group = {test.name: test for test in waiting if test.other_side == first.other_side}
+        waiting = [test for test in waiting if test.name not in group]
         side = OtherSide(
-            invocation,
-            f"commit {short_commit(group.code.commit)}",
-            pace,
-            group.code,
-            read_project(),
+            invocation=invocation,
+            name=f"commit {short_commit(first.code.commit)}",
+            code=first.code,
+            project=read_project(),
+            pace=pace,
             profile=profile,
             unasked=mode == "auto",
-            unpinned=group.unpinned,
+            unpinned=first.unpinned,
         )
-        remarks = [] if group.is_exact else [inputs.stand_in(group.code.commit)]
-        tests = [replay.paired_test(keep, remarks) for replay in group.waiting.values()]
         try:
-            for test in side.compared(tests):
-                yield group.waiting.pop(test.name).result(test, remarks)
+            for compared in side.compared(list(group.values())):
+                yield group.pop(compared.name).result()
         except (RaytrainError, OSError) as error:
-            for replay in group.waiting.values():
-                yield without_replay(replay.stored, str(error), replay.baseline)
+            for test in group.values():
+                yield test.replay.not_run(error)
 
 
 def can_replay(run: Run, root: Path, mode: str, *, is_attached: bool) -> bool:
     """Returns whether the commit of a baseline's run is at hand, and may run in this mode."""
-    if mode == "never" or not run.commit or why_not_unasked(mode, is_attached=is_attached):
+    if mode == "never" or not run.commit:
         return False
     try:
+        _check_may_run(mode, is_attached=is_attached)
         Repository.around(root).commit_of(run.commit)
     except RaytrainError:
         return False
     return True
 
 
-def why_not_unasked(mode: str, *, is_attached: bool) -> str | None:
-    """Returns why old code may not run in this mode, if the kernel could not confine it."""
+def _replayed_test(replay: Replay, project: Project, mode: str, keep: Keep) -> _ReplayedTest:
+    code, is_exact = baseline_code(project, replay.baseline.path, replay.baseline.run)
+    unpinned = replay.changes.unpinned if mode == "always" and replay.changes else []
+    return _ReplayedTest(
+        replay.stored.result.blank,
+        replay.file,
+        replayed=True,
+        accept=replay.stored.rules.accept,
+        kind=replay.baseline.measurement.kind,
+        changes=replay.changes,
+        keep=keep,
+        replay=replay,
+        code=code,
+        is_exact=is_exact,
+        unpinned=[old for old in unpinned if old.before and old.now and not old.on_workers],
+    )
+
+
+def _check_may_run(mode: str, *, is_attached: bool) -> None:
+    """Old code that the user did not ask for runs only where the kernel can confine it."""
     if mode != "auto":
-        return None
+        return
     if is_attached:
-        return comparing.unconfined("on an attached cluster")
-    if not confinement.landlock_version():
-        return comparing.unconfined("without Landlock, which this kernel or container lacks")
-    if not server_guard.can_guard():
-        return comparing.unconfined("without a seccomp filter, which this container forbids")
-    return None
+        where = "on an attached cluster"
+    elif not confinement.landlock_version():
+        where = "without Landlock, which this kernel or container lacks"
+    elif not server_guard.can_guard():
+        where = "without a seccomp filter, which this container forbids"
+    else:
+        return
+    raise RaytrainError(comparing.unconfined(where))

@@ -4,221 +4,296 @@ import contextlib
 import logging
 from collections.abc import Iterator, Sequence
 
-from pytest_raytrain.compare import steps
 from pytest_raytrain.compare.pace import Pace
 from pytest_raytrain.compare.paired_test import PairedTest
-from pytest_raytrain.compare.protocol import Died, Done, Ready, Turn
-from pytest_raytrain.compare.side import OTHER, OURS, Mode, NotTogetherError, Side, Starter
+from pytest_raytrain.compare.protocol import Done, Finish, Ready, Turn
+from pytest_raytrain.compare.side import Side, run_together
+from pytest_raytrain.compare.side_process import Launcher, Mode
 from pytest_raytrain.compare.turns import Turns
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.judging.judged import wants_profile
-from pytest_raytrain.model.result import Against
+from pytest_raytrain.model.findings import Conflict
+from pytest_raytrain.model.measurement import PEAK_GPU_MEMORY
+from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.report import comparing
+from pytest_raytrain.text import short_commit
 
 _log = logging.getLogger(__name__)
+
+# A setup that takes this long, and this many times the other side's, may be waiting for a lock.
+_LEAST_SETUP_S, _SETUP_RATIO = 60, 10
 
 
 class Session:
     def __init__(
-        self,
-        starters: tuple[Starter, Starter],
-        against: Against,
-        pace: Pace,
-        *,
-        profile: str = "never",
-        unasked: bool = False,
-        advice: str = "",
+        self, theirs: Launcher, pace: Pace, *, ours: Launcher | None = None, profile: str = "never"
     ) -> None:
-        """An `unasked` session confines the other side always, and not only beside ours."""
-        self._starters, self._against, self._pace = starters, against, pace
-        self._profile, self._unasked, self._advice = profile, unasked, advice
-        self._collected: dict[int, set[str]] = {}
-        self._written: dict[str, list[str]] = {}
-        """By test, where our side wrote."""
+        """Our side is the working tree unless it is given. `profile` is as --raytrain-profile."""
+        self._theirs, self._ours = theirs, ours or theirs.working_tree()
+        self._pace, self._profile = pace, profile
+        self._their_tests, self._our_tests = set[str](), set[str]()
+        self._written_by_test: dict[str, list[str]] = {}
 
-    def our_tests(self) -> list[str]:
-        with self._launch([OURS], [], Mode(alone=True)) as (ours,):
+    def collect_our_tests(self) -> list[str]:
+        with self._launch([self._ours], [], Mode(alone=True)) as (ours,):
             return ours.collected.tests
 
     def compared(self, tests: Sequence[PairedTest]) -> Iterator[PairedTest]:
-        """Yields each once it is settled. Each launch takes all the tests that still need it."""
+        """Yields each test once it is settled. A launch takes all the tests that still need it."""
+        commit = self._theirs.copy.commit if self._theirs.copy else None
         for test in tests:
-            known = test.against.but(name=self._against.name, commit=self._against.commit)
-            test.against, test.advice = known, self._advice
+            test.their_commit = commit
+            shown_commit = commit and short_commit(commit)
+            test.against = test.against.but(name=self._theirs.name, commit=shown_commit)
         for test in tests:
-            while not test.settled:
-                self._advance([other for other in tests if not other.settled])
+            while not test.is_settled:
+                self._advance([other for other in tests if not other.is_settled])
             if self._lacks_profile(test):
                 self._take_profiles([other for other in tests if self._lacks_profile(other)])
-            lost = self._collected.get(OTHER, set()) - self._collected.get(OURS, set())
+            lost = self._their_tests - self._our_tests
             test.against = test.against.but(missing_tests=sorted(lost))
             yield test
 
-    def settle(self, tests: Sequence[PairedTest]) -> None:
-        """Measures them for a caller that reads their measurements, and needs no verdict."""
-        while unsettled := [test for test in tests if not test.settled]:
-            self._advance(unsettled)
-
     def _advance(self, unsettled: Sequence[PairedTest]) -> None:
-        """One more launch, which begins with the test that is least settled."""
+        """Takes one more launch, which begins with the test that is least settled."""
         tests = sorted(unsettled, key=lambda test: -test.urgency)
         if self._pace.is_spent:
             for test in tests:
                 test.spent_budget_s = self._pace.budget_s
-        elif not tests[0].apart:
-            self._together([test for test in tests if not test.apart])
+        elif not tests[0].conflict:
+            self._run_live([test for test in tests if not test.conflict])
+        elif self._pace.budget_s:  # Whole runs cannot be cut short, so take one test at a time.
+            self._run_whole(tests[:1])
         else:
-            # Whole runs cannot be cut short, so under a budget a launch has only one test.
-            self._apart(tests[:1] if self._pace.budget_s else [t for t in tests if t.apart])
-
-    def _lacks_profile(self, test: PairedTest) -> bool:
-        if test.profiles or not test.settled or self._pace.is_spent:
-            return False
-        if self._profile == "never" or not (judged := test.judged()):
-            return False
-        return wants_profile(judged.now, judged.judgement.comparison, judged.rules, self._profile)
+            self._run_whole([test for test in tests if test.conflict])
 
     @contextlib.contextmanager
     def _launch(
-        self, numbers: Sequence[int], tests: Sequence[PairedTest], mode: Mode
+        self, launchers: Sequence[Launcher], tests: Sequence[PairedTest], mode: Mode
     ) -> Iterator[list[Side]]:
-        """The sides start together if they may, and have collected their tests."""
-        self._pace.audience.show(
-            "starting pytest on both sides" if numbers[1:] else "starting pytest"
-        )
+        """Yields the sides once they have collected their tests."""
+        where = "" if mode.alone else " on both sides"
+        self._pace.audience.show(f"starting pytest{where}")
         # Each side gets the names of both, since pytest cannot run one test twice in a row.
-        names = [name for test in tests for name in dict.fromkeys(map(test.name_on, (OTHER, OURS)))]
-        with contextlib.ExitStack() as stack:
+        names = [name for test in tests for name in (test.rival, test.name) if name]
+        with contextlib.ExitStack() as cleanup:
             sides = []
-            try:
-                for starter in (self._starters[number] for number in numbers):
-                    channel = stack.enter_context(starter.start(names, mode))
-                    sides.append(Side(starter.name, channel, starter.timeout_s))
-                    if channel.runs_by_itself:
-                        steps.await_collection(sides)
-                steps.await_collection(sides)
-            except NotTogetherError as error:
-                if not mode.alone:
-                    raise
-                advice = self._advice if OTHER in numbers else "Try it without comparing."
-                raise RaytrainError(comparing.did_not_start(error.apart, advice)) from None
-            for number, side in zip(numbers, sides, strict=True):
-                self._collected[number] = set(side.collected.tests)
+            for launcher in launchers:
+                sides.append(Side(launcher, names, mode, cleanup))
+                if sides[-1].process.must_run_alone:
+                    _await_collection(sides, mode)
+            _await_collection(sides, mode)
+            for side in sides:
+                if side.is_ours:
+                    self._our_tests = set(side.collected.tests)
+                else:
+                    self._their_tests = set(side.collected.tests)
             yield sides
 
-    def _together(self, tests: Sequence[PairedTest]) -> None:
-        """Both sides stay alive. After a side has died, the tests that are left need a launch."""
+    def _run_live(self, tests: Sequence[PairedTest]) -> None:
+        """Keeps both sides alive. If one dies, the tests that are left wait for the next launch."""
         left = list(tests)
         try:
-            with self._launch([OTHER, OURS], tests, Mode(confined=True)) as sides:
-                while left and not any(isinstance(side.last, Died) for side in sides):
-                    if self._pace.is_spent:
+            with self._launch([self._theirs, self._ours], tests, Mode(confined=True)) as sides:
+                for test in tests:
+                    if self._pace.is_spent or any(side.death for side in sides):
                         return
-                    opponent = left[0].opponent(sides[OTHER].name)
-                    self._pace.audience.say(f"Comparing {left[0].name} with {opponent}")
-                    self._pace.begin(left[0].name, len(left))
-                    self._visit(sides, left[0])
+                    opponent = test.rival.rpartition("::")[2] if test.rival else self._theirs.name
+                    self._pace.audience.say(f"Comparing {test.name} with {opponent}")
+                    self._pace.begin(test.name, len(left))
+                    self._visit(sides, test)
                     self._pace.end()
-                    del left[0]
-                if not left:  # Their fixtures are torn down, so they may end at the same time.
-                    for side in sides:
-                        side.channel.dismiss()
-        except NotTogetherError as error:
+                    left.remove(test)
+                for side in sides:  # Their fixtures are torn down, so they may end at once.
+                    side.process.dismiss()
+        except Conflict as conflict:
             for test in left:
-                test.fall_back(error.apart)
+                test.fall_back(conflict)
 
     def _visit(self, sides: Sequence[Side], test: PairedTest) -> None:
-        present = [number for number in (OTHER, OURS) if steps.has(sides[number], test, number)]
-        ready, apart, profile = steps.set_up(sides, present, test), None, False
+        """Runs one test on two live sides, from its setup to its outcome."""
+        _, ours = sides
+        present = [side for side in sides if test.look_for_on(side)]
+        ready = _set_up(present, test, ours.setup_limit_s)
+        is_paired, conflict, profile = len(ready) == len(sides), None, False
         try:
-            steps.check_together(list(ready.values()))
-            if len(ready) == len(sides):
-                Turns(sides, test, ready[OURS], self._pace).take()
-                profile = self._looks_worth_a_profile(test, sides, ready[OURS])
-            elif OURS in ready and not test.replayed:
-                steps.take_run(sides[OURS], None)
-        except NotTogetherError as error:
-            if error.apart.reason in ("stuck", "memory"):
+            _check_can_share(list(ready.values()))
+            if is_paired:
+                Turns(sides, test, self._pace).take()
+                profile = self._begin_profile(test, sides)
+            elif ours in ready and not test.replayed:
+                ours.take_run(pair=None)
+        except Conflict as error:
+            if error.reason in ("stuck", "memory"):  # The launch cannot go on.
                 raise
-            apart = error.apart
-        steps.finish_both([sides[number] for number in present], profile=profile)
-        if refusal := steps.refused_server(sides):
-            test.missing[OTHER] = refusal
+            conflict = error
+        _finish(present, profile=profile)
+        if refused := _refused_side(sides):  # Whole runs would only be refused again.
+            test.add_outcome(refused)
             return
-        # Whole runs show whether a failure came from the other side's presence, as over a port.
-        wanted = present if len(ready) == len(sides) else [n for n in present if n not in ready]
-        for number in wanted:
-            apart = apart or steps.trouble(sides[number], test)
-        if apart:
-            test.fall_back(apart)
+        # A side that was ready without a partner was stopped by us, so its failure means nothing.
+        unstopped = [side for side in present if is_paired or side not in ready]
+        for side in unstopped:
+            conflict = conflict or _conflict_in_outcome(side, test)
+        if conflict:
+            test.fall_back(conflict)
             return
-        for number in present:
-            if number in wanted or (number == OURS and not test.replayed):
-                steps.hear(sides[number], test, number, profiled=profile)
+        for side in present:
+            if side in unstopped or (side.is_ours and not test.replayed):
+                test.add_outcome(side)
 
-    def _looks_worth_a_profile(self, test: PairedTest, sides: Sequence[Side], ours: Ready) -> bool:
-        if test.profiles or self._pace.is_spent or not (evidence := test.evidence(sides)):
-            return False
-        if not wants_profile(evidence.now, evidence.comparison, test.rules, self._profile):
-            return False
-        test.keep(test.in_the_midst(sides, ours.conditions))
-        return True
-
-    def _apart(self, tests: Sequence[PairedTest]) -> None:
-        """One pair of whole runs. The order ABBA gives each side its share of a steady drift."""
-        if self._unasked and (unknown := [t for t in tests if t.name not in self._written]):
-            self._find_writes(unknown)
-        pairs = {test.name: test.next_pair() for test in tests}
-        for number in (OURS, OTHER) if len(tests[0].launches[OURS]) % 2 else (OTHER, OURS):
-            wanted = [t for t in tests if not t.settled and number not in t.missing]
-            for test, side in self._alone(number, wanted, "Measuring"):
-                with steps.failing_when_stuck(side):
-                    steps.take_run(side, pairs[test.name])
-                    steps.finish(side)
-                steps.hear(side, test, number)
+    def _run_whole(self, tests: Sequence[PairedTest]) -> None:
+        """Takes one pair of whole runs. The order ABBA gives each side its share of a drift."""
+        if self._theirs.unasked:
+            self._find_writes([test for test in tests if test.name not in self._written_by_test])
+        pairs = {test: next(test.pair_numbers) for test in tests}
+        launchers = [self._theirs, self._ours]
+        if len(tests[0].ours.launches) % 2:
+            launchers.reverse()
+        for launcher in launchers:
+            wanted = [test for test in tests if not test.is_settled]
+            if not launcher.is_ours:
+                wanted = [test for test in wanted if not test.theirs.missing]
+            for test, side in self._set_up_alone(launcher, wanted, "Measuring"):
+                side.take_run(pairs[test])
+                side.finish()
+                test.add_outcome(side)
 
     def _find_writes(self, tests: Sequence[PairedTest]) -> None:
-        """Watching slows the work, so it has a run of its own, of one round."""
-        self._written |= {test.name: [] for test in tests}
-        for test, side in self._alone(OURS, tests, "Looking for the files of", watch_writes=True):
-            with steps.failing_when_stuck(side):
-                if isinstance(side.last, Ready):
-                    side.call(Turn(pair=None, sliced=False, begins=True))
-                    side.run_until(lambda side=side: side.last is not None)  # type: ignore[misc]
-                steps.finish(side)
+        """Learns where today's tests write. Watching slows them, so it has a round of its own."""
+        self._written_by_test |= {test.name: [] for test in tests}
+        doing = "Looking for the files of"
+        for test, side in self._set_up_alone(self._ours, tests, doing, watch_writes=True):
+            if side.ready:
+                side.call(Turn(pair=None, begins=True))
+                side.run_until(side.has_answered)
+            side.finish()
             if isinstance(side.last, Done):
-                self._written[test.name] = side.last.written
+                self._written_by_test[test.name] = side.last.written
 
-    def _take_profiles(self, tests: Sequence[PairedTest]) -> None:
-        """For the tests whose sides had ended before the verdict asked for a profile."""
-        for test in tests:
-            test.keep(test)
-            test.profiles = {OTHER: None, OURS: None}
-        try:
-            for number in (OTHER, OURS):
-                for test, side in self._alone(number, tests, "Profiling"):
-                    with steps.failing_when_stuck(side):
-                        steps.finish(side, profile=True)
-                    if isinstance(side.last, Done) and side.last.result:
-                        test.profiles[number] = side.last.result.observed.profile
-        except RaytrainError as error:  # The verdicts stand without it.
-            _log.warning("Nothing could be profiled: %.300s", error)
-
-    def _alone(
-        self, number: int, tests: Sequence[PairedTest], doing: str, *, watch_writes: bool = False
+    def _set_up_alone(
+        self,
+        launcher: Launcher,
+        tests: Sequence[PairedTest],
+        doing: str,
+        *,
+        watch_writes: bool = False,
     ) -> Iterator[tuple[PairedTest, Side]]:
-        """Sets up each of the tests that this side has, with nothing beside it."""
+        """Yields each test that this side has, once it is set up with no other side alive."""
         left = list(tests)
-        writable = [path for test in tests for path in self._written.get(test.name, ())]
-        mode = Mode(True, self._unasked, writable, watch_writes)
+        mode = Mode(
+            alone=True,
+            confined=launcher.unasked,
+            writable=[path for test in tests for path in self._written_by_test.get(test.name, ())],
+            watch_writes=watch_writes,
+        )
         while left:
-            with self._launch([number], left, mode) as (side,):
-                while left and not isinstance(side.last, Died):
-                    if steps.has(side, test := left.pop(0), number):
-                        self._pace.audience.say(f"{doing} {test.name_on(number)} on {side.name}")
+            with self._launch([launcher], left, mode) as (side,):
+                while left and not side.death:
+                    test = left.pop(0)
+                    if test.look_for_on(side):
+                        self._pace.audience.say(f"{doing} {test.name_on(side)} on {side.name}")
                         self._pace.begin(test.name, len(left) + 1)
                         if evidence := test.evidence():
                             self._pace.show(evidence.comparison.throughput)
-                        with steps.failing_when_stuck(side):
-                            steps.call_set_up(side, test, number, side.setup_limit_s)
+                        test.set_up_on(side, side.setup_limit_s)
                         yield test, side
+
+    def _begin_profile(self, test: PairedTest, sides: Sequence[Side]) -> bool:
+        """Returns whether the live sides are to take a profile, which saves further launches."""
+        if test.is_profiled or self._pace.is_spent or not (evidence := test.evidence(sides)):
+            return False
+        if wants_profile(evidence.now, evidence.comparison, test.rules, self._profile):
+            test.keep_so_far(sides)
+            test.is_profiled = True
+        return test.is_profiled
+
+    def _lacks_profile(self, test: PairedTest) -> bool:
+        if self._profile == "never" or test.is_profiled or self._pace.is_spent:
+            return False
+        if not (test.is_settled and (judged := test.judged())):
+            return False
+        return wants_profile(judged.now, judged.judgement.comparison, judged.rules, self._profile)
+
+    def _take_profiles(self, tests: Sequence[PairedTest]) -> None:
+        """Launches the sides again, as they had ended before the verdict asked for a profile."""
+        for test in tests:
+            test.keep_so_far()
+            test.is_profiled = True
+        try:
+            for launcher in (self._theirs, self._ours):
+                for test, side in self._set_up_alone(launcher, tests, "Profiling"):
+                    side.finish(profile=True)
+                    if isinstance(side.last, Done) and side.last.result:
+                        test.record_of(side).profile = side.last.result.observed.profile
+        except RaytrainError as error:  # The verdicts stand without a profile.
+            _log.warning("Nothing could be profiled: %.300s", error)
+
+
+def _await_collection(sides: Sequence[Side], mode: Mode) -> None:
+    """The sides import and collect at the same time, since nothing is measured yet."""
+    run_together(sides, Side.is_between_tests, sides[0].setup_limit_s)
+    for side in sides:
+        if side.death and side.death.server:
+            raise RaytrainError(comparing.connects_to(side.death.server))
+    for side in sides:
+        if side.death:
+            ending = comparing.ending(side.death.status, side.death.log)
+            if mode.alone:
+                raise RaytrainError(comparing.did_not_start(side.name, ending, side.advice))
+            raise Conflict("failed", side.name, ending)
+
+
+def _refused_side(sides: Sequence[Side]) -> Side | None:
+    """Returns a side that was given up because it connected to a server without leave."""
+    return next((side for side in sides if side.death and side.death.server), None)
+
+
+def _set_up(sides: Sequence[Side], test: PairedTest, limit_s: float) -> dict[Side, Ready]:
+    """Sets up one side after the other, and returns those that are then about to measure."""
+    ready = {}
+    for side in sides:
+        began = monotonic()
+        test.set_up_on(side, limit_s)
+        if _refused_side(sides):
+            break
+        if side.ready:
+            ready[side] = side.ready
+            limit_s = min(limit_s, max(_LEAST_SETUP_S, _SETUP_RATIO * (monotonic() - began)))
+    return ready
+
+
+def _check_can_share(messages: Sequence[Ready]) -> None:
+    # In a container NVML may tell only what the whole device holds, which is both sides' memory.
+    for ready in messages:
+        if ready.conditions.rules and PEAK_GPU_MEMORY in ready.conditions.rules.metrics:
+            raise Conflict("gpu memory")
+    if len({ready.conditions.setting.get("object_store") for ready in messages}) > 1:
+        raise Conflict("memory")
+    if len({(ready.kind, ready.repeats) for ready in messages}) > 1:
+        raise Conflict("ways")
+
+
+def _finish(sides: Sequence[Side], *, profile: bool) -> None:
+    """Tears down at the same time, unless the sides are profiled or may share files."""
+    are_apart = all(side.process.has_own_files for side in sides)
+    if are_apart and not profile and not any(side.process.must_run_alone for side in sides):
+        in_test = [side for side in sides if not side.is_between_tests()]
+        for side in in_test:
+            side.call(Finish())
+        run_together(in_test, Side.is_between_tests)
+    # The side that began last must undo its changes first.
+    for side in reversed(sides):
+        side.finish(profile=profile)
+
+
+def _conflict_in_outcome(side: Side, test: PairedTest) -> Conflict | None:
+    """Whole runs show whether a failure came from the other side's presence, as over a port."""
+    done = side.last
+    if not isinstance(done, Done) or not done.result:
+        return Conflict("failed", side.name)
+    if done.result.ending.outcome == "failed":
+        return Conflict("failed", side.name, done.result.ending.failure or "")
+    if gated := test.rules.metrics.keys() & done.own_timings:
+        return Conflict("own timing", side.name, min(gated))
+    return None

@@ -1,134 +1,126 @@
-"""One side as the controller follows it. Every wait for it has a deadline."""
+"""One live side as the controller follows it and calls it. Every wait for it has a deadline."""
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass
+from contextlib import ExitStack
 from functools import partial
-from typing import Protocol
 
-from pytest_raytrain.compare.protocol import Call, Collected, Died, Done, Message, Ready, Rounds
-from pytest_raytrain.model.findings import Apart
+from pytest_raytrain.compare.protocol import (
+    Call,
+    Collected,
+    Died,
+    Done,
+    Finish,
+    Message,
+    Ready,
+    Rounds,
+    Turn,
+)
+from pytest_raytrain.compare.side_process import Launcher, Mode
+from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.gate.stopping import enough_for_a_turn
+from pytest_raytrain.model.findings import Conflict
 from pytest_raytrain.model.measurement import Measurement
 from pytest_raytrain.process.clock import monotonic
+from pytest_raytrain.report import comparing
 
-OTHER, OURS = 0, 1
 # --raytrain-timeout is for a round, and may be shorter than a start.
 _LEAST_WAIT_S = 120
 # Before its first message a side takes a warm-up and a round, each with a setup of its own.
-_DEADLINES_A_MESSAGE = 4
-_GLANCE_S = 0.02
-
-
-class NotTogetherError(Exception):
-    def __init__(self, apart: Apart) -> None:
-        super().__init__(apart)
-        self.apart = apart
-
-
-class Channel(Protocol):
-    """A side's processes, and the socket to them."""
-
-    @property
-    def processes(self) -> int: ...
-
-    @property
-    def suspends(self) -> bool: ...
-
-    @property
-    def has_own_files(self) -> bool:
-        """Whether the two sides are kept from writing the same ones."""
-
-    @property
-    def runs_by_itself(self) -> bool:
-        """Whether the other side must wait for it even while nothing is measured."""
-
-    def send(self, call: Call) -> None: ...
-
-    def receive(self, seconds: float) -> Message | None:
-        """None if nothing came in that time."""
-
-    def running(self, *, beside_another: bool = False) -> AbstractContextManager[None]:
-        """While another side is alive, its processes are suspended outside this block."""
-
-    def uncompared(self) -> dict[str, str]:
-        """Returns the files of which it has used today's version so far, each with the reason."""
-
-    def dismiss(self) -> None:
-        """Tells its processes to end, and does not wait for that."""
-
-    def gpu_fullness(self) -> float:
-        """The share of the memory that is in use on the fullest of its GPUs."""
-
-    def outside_peer(self) -> str | None:
-        """Something that it is connected to, and that is not suspended with it."""
-
-
-@dataclass(frozen=True)
-class Mode:
-    alone: bool = False
-    confined: bool = False
-    """Whether it has a temporary folder of its own, and the other side may write only there."""
-    writable: Sequence[str] = ()
-    """Where else the other side may then write."""
-    watch_writes: bool = False
-
-
-class Starter(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def timeout_s(self) -> float: ...
-
-    def start(self, tests: Sequence[str], mode: Mode) -> AbstractContextManager[Channel]: ...
+_TIMEOUTS_PER_MESSAGE = 4
+_POLL_S = 0.02
 
 
 class Side:
-    def __init__(self, name: str, channel: Channel, timeout_s: float) -> None:
-        self.name, self.channel = name, channel
+    def __init__(
+        self, launcher: Launcher, tests: Sequence[str], mode: Mode, cleanup: ExitStack
+    ) -> None:
+        self.name, self.is_ours, self.advice = launcher.name, launcher.is_ours, launcher.advice
+        self.process = launcher.start(tests, mode, cleanup)
+        self.collected = Collected(tests=[], timeout_s=launcher.invocation.timeout_s)
         self.last: Message | None = None
-        self.collected = Collected(tests=[], timeout_s=timeout_s)
+        """This is its latest message since the last call."""
         self.measurement: Measurement | None = None
-        """Of the present test, so far."""
+        """These are the present test's rounds so far."""
         self.holds_gpu = False
-        """Whether the present test has used one so far."""
-        self._silent_s = 0.0
+        self._is_alone, self._silent_s = mode.alone, 0.0
 
     @property
-    def in_test(self) -> bool:
-        return not isinstance(self.last, Collected | Done | Died)
+    def ready(self) -> Ready | None:
+        return self.last if isinstance(self.last, Ready) else None
 
     @property
     def rounds(self) -> Rounds | None:
-        """Its last message, if that told of rounds."""
         return self.last if isinstance(self.last, Rounds) else None
+
+    @property
+    def death(self) -> Died | None:
+        return self.last if isinstance(self.last, Died) else None
+
+    @property
+    def is_running(self) -> bool:
+        """Whether its work goes on without a further call."""
+        return self.last is None or bool(self.rounds and self.rounds.state == "running")
+
+    @property
+    def can_measure(self) -> bool:
+        return not (self.is_between_tests() or (self.rounds and self.rounds.state == "exhausted"))
 
     @property
     def setup_limit_s(self) -> float:
         return max(self.collected.timeout_s, _LEAST_WAIT_S)
 
+    def has_answered(self) -> bool:
+        return self.last is not None
+
+    def is_between_tests(self) -> bool:
+        return isinstance(self.last, Collected | Done | Died)
+
     def call(self, call: Call) -> None:
-        self.channel.send(call)
+        self.process.send(call)
         self.last = None
 
-    def run_until(self, done: Callable[[], bool], limit_s: float | None = None) -> None:
-        with self.channel.running():
-            self.listen(done, limit_s=limit_s)
+    def take_run(self, pair: int | None) -> None:
+        """Has a ready side take as many rounds as the test would by itself, all in one turn."""
+        if not (ready := self.ready):
+            return
+        rules = ready.conditions.rules
+        assert rules
+        with self.process.running():
+            while self.can_measure:
+                so_far = self.measurement
+                if so_far and enough_for_a_turn(so_far, rules, repeats=ready.repeats):
+                    break
+                self.call(Turn(pair=pair, begins=not self.is_running))
+                self.listen(self.has_answered)
+
+    def finish(self, *, profile: bool = False) -> None:
+        if not self.is_between_tests():
+            self.call(Finish(profile=profile))
+            self.run_until(self.is_between_tests)
+        if isinstance(self.last, Done) and self.last.strays:
+            raise RaytrainError(comparing.strays(self.name, self.last.strays))
+
+    def run_until(self, is_done: Callable[[], bool], limit_s: float | None = None) -> None:
+        with self.process.running():
+            self.listen(is_done, limit_s=limit_s)
 
     def listen(
-        self, done: Callable[[], bool], seconds: float = math.inf, limit_s: float | None = None
+        self, is_done: Callable[[], bool], seconds: float = math.inf, limit_s: float | None = None
     ) -> None:
-        """Hears it for so many seconds, or until `done`. It may be silent for `limit_s` in all."""
-        limit_s = limit_s or _DEADLINES_A_MESSAGE * self.collected.timeout_s + _LEAST_WAIT_S
+        """Takes its messages for so many seconds at most. It may be silent for `limit_s` in all."""
+        limit_s = limit_s or _TIMEOUTS_PER_MESSAGE * self.collected.timeout_s + _LEAST_WAIT_S
         end = monotonic() + seconds
-        while not done() and not isinstance(self.last, Died) and (began := monotonic()) < end:
-            if message := self.channel.receive(min(end - began, limit_s - self._silent_s)):
+        while not is_done() and not self.death and (began := monotonic()) < end:
+            if message := self.process.receive(min(end - began, limit_s - self._silent_s)):
                 self._hear(message)
                 continue
             self._silent_s += monotonic() - began
             if self._silent_s >= limit_s:
-                raise NotTogetherError(Apart("stuck", self.name, f"{limit_s:.0f}"))
+                reason = comparing.stuck(self.name, limit_s)
+                if not self._is_alone:  # It may be waiting for something that the other side holds.
+                    raise Conflict("stuck", self.name, reason)
+                self.last = Died(status=None, log=reason)
 
     def _hear(self, message: Message) -> None:
         self.last, self._silent_s = message, 0.0
@@ -145,17 +137,17 @@ class Side:
 def run_together(
     sides: Sequence[Side], is_done: Callable[[Side], bool], limit_s: float | None = None
 ) -> None:
-    """Each runs until it is done or has died, beside the others if it may."""
-    if len(sides) == 1 or any(side.channel.runs_by_itself for side in sides):
+    """Runs each side until it is done or has died, at the same time as the other if it may."""
+    if len(sides) == 1 or any(side.process.must_run_alone for side in sides):
         for side in sides:
             side.run_until(partial(is_done, side), limit_s)
         return
     with ExitStack() as all_running:
         running = {side: all_running.enter_context(ExitStack()) for side in sides}
         for side, stack in running.items():
-            stack.enter_context(side.channel.running(beside_another=True))
+            stack.enter_context(side.process.running(beside_another=True))
         while running:
             for side in list(running):
-                side.listen(partial(is_done, side), _GLANCE_S, limit_s)
-                if is_done(side) or isinstance(side.last, Died):
+                side.listen(partial(is_done, side), _POLL_S, limit_s)
+                if is_done(side) or side.death:
                     running.pop(side).close()

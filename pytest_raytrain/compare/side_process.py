@@ -6,23 +6,27 @@ import re
 import socket
 import struct
 import subprocess
+import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
 from pytest_raytrain.compare import protocol
-from pytest_raytrain.compare.side import Mode, NotTogetherError
+from pytest_raytrain.compare.invocation import Invocation
 from pytest_raytrain.compare.suspension import Suspension, start_clock
+from pytest_raytrain.compare.trees.checkout import Copy
 from pytest_raytrain.compare.trees.todays_files import TodaysFiles, TodaysWatch
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.instruments.gpu_use import GpuUse
 from pytest_raytrain.measure.machine import memory_available, memory_limit
-from pytest_raytrain.model.findings import Apart
+from pytest_raytrain.model.findings import Conflict
 from pytest_raytrain.process import confinement, pauses, server_guard, service
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.peers import outside_peer
+from pytest_raytrain.report import comparing
 from pytest_raytrain.results.redaction import redacted, secret_variables
 
 FOLDER_VARIABLE = "RAYTRAIN_SIDE_FOLDER"
@@ -30,100 +34,96 @@ _LOG_LINES = 25
 _POLL_S, _TEARDOWN_S, _MESSAGE_S = 0.25, 30, 120
 # Ray begins to kill workers when a twentieth of the memory is left.
 _SPARE_MEMORY = 0.1
-_REFUSED = "refused"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mode:
+    """How a side runs in one launch."""
+
+    alone: bool = False
+    confined: bool = False
+    """A confined side has a temporary folder of its own, and the other side writes only there."""
+    writable: Sequence[str] = ()
+    """The other side may then also write in these places."""
+    watch_writes: bool = False
 
 
 @dataclass(frozen=True)
-class SideProcess:
-    name: str
-    python: Path
-    env: Mapping[str, str]
-    directory: Path
-    arguments: Sequence[str]
-    launch: protocol.Launch
-    """Each start fills in its tests, and gives it a new folder inside this one's."""
-    timeout_s: float
-    writable: Sequence[Path] | None
-    """Where it may write when it is confined. None for our side, which never is."""
-    is_guarded: bool = False
-    """Whether it may connect only to the servers that it starts."""
+class Launcher:
+    """Describes a side. By default it runs the working tree, with this Python and its packages."""
+
+    invocation: Invocation
+    folder: Path
+    name: str = "the working tree"
+    is_ours: bool = False
+    copy: Copy | None = None
+    python: Path | None = None
+    packages: Sequence[Path] = ()
+    """It imports from these folders before it looks in its environment."""
     todays_files: TodaysFiles | None = None
-    """What it must not use of the working tree."""
+    unasked: bool = False
+    """A side that the user did not ask for may connect only to the servers that it starts."""
 
-    @contextlib.contextmanager
-    def start(self, tests: Sequence[str], mode: Mode) -> Iterator["_Channel"]:
-        with contextlib.ExitStack() as stack:
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self.launch.folder)))
-            address = str(folder / "calls")
-            listener = stack.enter_context(socket.create_server(address, family=socket.AF_UNIX))
-            start_clock(folder / "pauses")
-            env = {
-                **self.env,
-                pauses.VARIABLE: str(folder / "pauses"),
-                FOLDER_VARIABLE: str(folder),
-                "PWD": str(self.directory),
-                "PATH": f"{self.python.parent}{os.pathsep}{self.env.get('PATH', os.defpath)}",
-            }
-            command = [str(self.python), "-P", "-m", "pytest", f"--raytrain-side={address}"]
-            command += self.arguments
-            folders, is_attached = [folder], bool(self.launch.settings.get("address"))
-            if is_confined := mode.confined and bool(confinement.landlock_version()):
-                temporary = tempfile.TemporaryDirectory(prefix="side-", ignore_cleanup_errors=True)
-                env["TMPDIR"] = stack.enter_context(temporary)
-                folders.append(Path(env["TMPDIR"]))
-                env.pop("PYTEST_DEBUG_TEMPROOT", None)  # It would put tmp_path somewhere else.
-                env[service.PARENT_VARIABLE] = self.launch.folder
-                if self.writable is not None:
-                    own = [env["TMPDIR"], self.launch.folder, *confinement.usual_places()]
-                    own += confinement.folders_of_ray() if is_attached else []
-                    command = confinement.confined(command, [*own, *self.writable, *mode.writable])
-            command = service.supervised(command, folders, _TEARDOWN_S)
-            if self.is_guarded:
-                command = server_guard.guarded(command, folder / _REFUSED, Path(self.launch.folder))
-            watch = None
-            if self.todays_files:
-                watch = stack.enter_context(contextlib.closing(TodaysWatch(self.todays_files)))
-            with (folder / "log").open("wb") as log:
-                supervisor = subprocess.Popen(
-                    command,
-                    cwd=self.directory,
-                    env=env,
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    start_new_session=True,  # Ctrl-C is to reach it once, from us.
-                )
-            asked = {"tests": list(tests), "folder": str(folder), "watch_writes": mode.watch_writes}
-            # An attached cluster's workers go on whatever becomes of the driver.
-            asked["whole_turns"] = is_attached and not mode.alone
-            channel = _Channel(
-                self.name, supervisor, listener, self.launch.model_copy(update=asked), watch
-            )
-            channel.is_alone, channel.suspends = mode.alone, not (mode.alone or is_attached)
-            channel.has_own_files = is_confined and not self.writable
-            channel.runs_by_itself = bool(self.todays_files and self.todays_files.must_run_alone)
-            yield stack.enter_context(contextlib.closing(channel))
+    def start(
+        self, tests: Sequence[str], mode: Mode, cleanup: contextlib.ExitStack
+    ) -> "SideProcess":
+        return SideProcess(self, tests, mode, cleanup)
 
-
-class _Channel:
-    def __init__(
-        self,
-        name: str,
-        supervisor: "subprocess.Popen[bytes]",
-        listener: socket.socket,
-        launch: protocol.Launch,
-        watch: TodaysWatch | None,
-    ) -> None:
-        self.runs_by_itself, self._watch = False, watch
-        self.is_alone, self.suspends, self.has_own_files = False, True, False
-        self._name, self._supervisor, self._listener = name, supervisor, listener
-        self._launch, self._folder = launch, Path(launch.folder)
-        self._suspension = Suspension(supervisor.pid, self._folder / "pauses")
-        self._connection: Connection | None = None
-        self._memory_checked = 0.0
+    def working_tree(self) -> "Launcher":
+        """Returns our side. It is guarded as this one is, so that connecting costs the same."""
+        return Launcher(self.invocation, self.folder, is_ours=True, unasked=self.unasked)
 
     @property
-    def processes(self) -> int:
+    def advice(self) -> str:
+        """Returns what the user can do if pytest or a test fails on this side."""
+        if self.is_ours:
+            return "Try it without comparing."
+        return comparing.advice(
+            is_copy=bool(self.copy), has_own_python=bool(self.python), unasked=self.unasked
+        )
+
+    @cached_property
+    def env(self) -> dict[str, str]:
+        python = self.python or Path(sys.executable)
+        return self.invocation.environment_in(self.copy, python, self.packages)
+
+
+class SideProcess:
+    def __init__(
+        self, launcher: Launcher, tests: Sequence[str], mode: Mode, cleanup: contextlib.ExitStack
+    ) -> None:
+        """Starts pytest, and leaves it to `cleanup` to end that and to remove its files."""
+        invocation, todays_files = launcher.invocation, launcher.todays_files
+        self._launcher, self._mode = launcher, mode
+        self._folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir=launcher.folder)))
+        self._is_confined = mode.confined and bool(confinement.landlock_version())
+        # An attached cluster's workers go on whatever becomes of the driver.
+        self.suspends = not (mode.alone or invocation.is_attached)
+        self.has_own_files = self._is_confined and not invocation.writable
+        self.must_run_alone = bool(todays_files and todays_files.must_run_alone)
+        tree = launcher.copy.tree if launcher.copy else invocation.top
+        self._launch = protocol.Launch(
+            tests=list(tests),
+            paths=invocation.test_paths_in(tree),
+            settings=dict(invocation.settings),
+            root=str(invocation.path_in(tree, invocation.root)) if invocation.root else None,
+            tree=str(tree),
+            checkouts=list(map(str, invocation.checkouts)),
+            folder=str(self._folder),
+            watch_writes=mode.watch_writes,
+            whole_turns=invocation.is_attached and not mode.alone,
+        )
+        address = str(self._folder / "calls")
+        self._listener = cleanup.enter_context(socket.create_server(address, family=socket.AF_UNIX))
+        self._connection: Connection | None = None
+        self._memory_checked_at = 0.0
+        self._watch: TodaysWatch | None = None
+        self._supervisor = self._start(tree, address, cleanup)
+        self._suspension = Suspension(self._supervisor.pid, self._folder / "pauses")
+        cleanup.callback(self._close)
+
+    @property
+    def process_count(self) -> int:
         return len(self._suspension.pids)
 
     def send(self, call: protocol.Call) -> None:
@@ -132,30 +132,29 @@ class _Channel:
             self._connection.send_bytes(call.model_dump_json().encode())
 
     def receive(self, seconds: float) -> protocol.Message | None:
-        message = self._receive(seconds)
-        # Whatever the side made of the refusal, it is no longer doing the test's work.
-        if (self._folder / _REFUSED).is_symlink():
-            server = str((self._folder / _REFUSED).readlink())
-            return protocol.Died(status=None, log="", server=server)
-        return message
-
-    def _receive(self, seconds: float) -> protocol.Message | None:
+        """Returns None if no message came in that time."""
         self._check_memory()
+        message = None
         if wait([self._connection or self._listener], min(seconds, _POLL_S)):
             try:
                 if self._connection:
-                    return protocol.MESSAGES.validate_json(self._connection.recv_bytes())
-                self._greet()
+                    message = protocol.MESSAGES.validate_json(self._connection.recv_bytes())
+                else:
+                    self._greet()
             except (EOFError, OSError):
-                self._end()
-        if (status := self._supervisor.poll()) is None:
-            return None
-        return protocol.Died(status=status, log=self._end_of_log())
+                self._end(wait_s=_TEARDOWN_S)
+        if message is None and (status := self._supervisor.poll()) is not None:
+            message = protocol.Died(status=status, log=self._end_of_log())
+        # Whatever the side made of a refused connection, it is no longer doing the test's work.
+        if (refusal := self._folder / "refused").is_symlink():
+            return protocol.Died(status=None, log="", server=str(refusal.readlink()))
+        return message
 
     @contextlib.contextmanager
     def running(self, *, beside_another: bool = False) -> Iterator[None]:
+        """While another side is alive, this one is suspended outside of this block."""
         # Until it has connected, it has been running since its start.
-        if self._watch and self._connection and not self.is_alone:
+        if self._watch and self._connection and not self._mode.alone:
             self._watch.pass_over()
         if self.suspends:
             self._suspension.resume()
@@ -166,27 +165,68 @@ class _Channel:
             self._watch.blame_the_other_side()
 
     def uncompared(self) -> dict[str, str]:
+        """Returns the files of which it has used today's version so far, each with the reason."""
         return self._watch.uncompared() if self._watch else {}
 
     def gpu_fullness(self) -> float:
+        """Returns the share of the memory that is in use on the fullest of its GPUs."""
         gpus = GpuUse()
         gpus.find_ours(self._suspension.pids)
         return gpus.fullest_share()
 
     def outside_peer(self) -> str | None:
+        """Names a program that it is connected to, and that is not suspended with it."""
         assert self._connection
         return outside_peer(self._suspension.pids, os.fstat(self._connection.fileno()).st_ino)
 
     def dismiss(self) -> None:
+        """Tells its processes to end, and does not wait for that."""
         self._suspension.resume()
         self._supervisor.terminate()
 
-    def close(self) -> None:
-        self._suspension.resume()
-        self._end(wait_s=0)
-        if self._connection:
-            self._connection.close()
-        self._suspension.end_leftovers()
+    def _start(
+        self, tree: Path, address: str, cleanup: contextlib.ExitStack
+    ) -> "subprocess.Popen[bytes]":
+        launcher, invocation = self._launcher, self._launcher.invocation
+        command = [str(launcher.python or sys.executable), "-P", "-m", "pytest"]
+        command += [f"--raytrain-side={address}", *invocation.arguments_in(tree)]
+        directory = invocation.path_in(tree, ".")
+        directory.mkdir(parents=True, exist_ok=True)
+        start_clock(self._folder / "pauses")
+        env = launcher.env | {
+            pauses.VARIABLE: str(self._folder / "pauses"),
+            FOLDER_VARIABLE: str(self._folder),
+            "PWD": str(directory),
+        }
+        own_folders = [self._folder]
+        if self._is_confined:
+            temporary = tempfile.TemporaryDirectory(prefix="side-", ignore_cleanup_errors=True)
+            env["TMPDIR"] = cleanup.enter_context(temporary)
+            own_folders.append(Path(env["TMPDIR"]))
+            env.pop("PYTEST_DEBUG_TEMPROOT", None)  # It would put tmp_path somewhere else.
+            env[service.PARENT_VARIABLE] = str(launcher.folder)
+        if self._is_confined and not launcher.is_ours:
+            allowed: list[Path | str] = [env["TMPDIR"], launcher.folder, *invocation.writable]
+            allowed += [*self._mode.writable, *confinement.usual_places()]
+            if invocation.is_attached:
+                allowed += confinement.folders_of_ray()
+            command = confinement.confined(command, allowed)
+        command = service.supervised(command, own_folders, _TEARDOWN_S)
+        if launcher.unasked:
+            command = server_guard.guarded(command, self._folder / "refused", launcher.folder)
+        if launcher.todays_files:
+            self._watch = TodaysWatch(launcher.todays_files)
+            cleanup.callback(self._watch.close)
+        with (self._folder / "log").open("wb") as log:
+            return subprocess.Popen(
+                command,
+                cwd=directory,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,  # Ctrl-C is to reach it once, from us.
+            )
 
     def _greet(self) -> None:
         accepted = self._listener.accept()[0]
@@ -195,14 +235,21 @@ class _Channel:
         self._connection = Connection(accepted.detach())
         if protocol.Hello.model_validate_json(self._connection.recv_bytes()) != protocol.Hello():
             raise RaytrainError(
-                f"{self._name} has another release of pytest-raytrain, which cannot be compared "
-                "with this one. Install this release there."
+                f"{self._launcher.name} has another release of pytest-raytrain, which cannot be "
+                "compared with this one. Install this release there."
             )
         self.send(self._launch)
 
-    def _end(self, wait_s: float = _TEARDOWN_S) -> None:
+    def _close(self) -> None:
+        self._suspension.resume()
+        self._end(wait_s=0)
+        if self._connection:
+            self._connection.close()
+        self._suspension.end_leftovers()
+
+    def _end(self, *, wait_s: float) -> None:
         """The supervisor gives pytest time to tear down, and then ends all that it started."""
-        for stop, seconds in ((self._supervisor.terminate, wait_s), (self._supervisor.kill, 60)):
+        for seconds, stop in ((wait_s, self._supervisor.terminate), (60, self._supervisor.kill)):
             try:
                 self._supervisor.wait(seconds)
             except subprocess.TimeoutExpired:
@@ -210,13 +257,13 @@ class _Channel:
         self._supervisor.wait()
 
     def _check_memory(self) -> None:
-        if not self.is_alone and monotonic() - self._memory_checked >= _POLL_S:
-            self._memory_checked = monotonic()
+        if not self._mode.alone and monotonic() - self._memory_checked_at >= _POLL_S:
+            self._memory_checked_at = monotonic()
             if memory_available() < _SPARE_MEMORY * memory_limit():
-                raise NotTogetherError(Apart("memory"))
+                raise Conflict("memory")
 
     def _end_of_log(self) -> str:
-        """It leaves out the stacks of all threads, which follow the reason for a crash."""
+        """Leaves out the stacks of all threads, which follow the reason for a crash."""
         text = (self._folder / "log").read_text(errors="replace")
         text = redacted(text, secret_variables(os.environ))
         lines = re.split(r"(?m)^(?:Current t|T)hread 0x", text)[0].strip().splitlines()

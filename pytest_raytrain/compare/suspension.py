@@ -20,12 +20,12 @@ _LONGEST_DEBT_S = 0.2
 
 
 def start_clock(totals: Path) -> None:
-    """Before the side starts, whose processes read this file."""
+    """Writes the file that a side's processes map, which must exist before they start."""
     totals.write_bytes(Missed(controller=os.getpid()).to_bytes())
 
 
 def overdrawn_s(start: Snapshot, end: Snapshot, quota: float) -> float:
-    """How much longer than this turn a CPU quota takes to grant what the turn used.
+    """Returns how much longer than this turn a CPU quota takes to grant what the turn used.
 
     Both sides draw on one budget, which the kernel refills ten times a second. A side waits that
     time out on its own clock, or its burst would throttle the other side's next slice.
@@ -40,7 +40,7 @@ class Suspension:
         self._supervisor, self._totals = supervisor, totals
         self._tree = ProcessTree([supervisor])
         self._missed = Missed(controller=os.getpid())
-        self._since: Snapshot | None = None
+        self._suspended: Snapshot | None = None
         self._resumed: Snapshot | None = None
         self._quota = cpu_quota()
 
@@ -51,38 +51,38 @@ class Suspension:
     def suspend(self) -> None:
         self._tree.refresh()
         self._signal(self._tree.members, signal.SIGSTOP)
-        self._since = machine_counters()
+        self._suspended = machine_counters()
         if self._quota and self._resumed:
-            time.sleep(overdrawn_s(self._resumed, self._since, self._quota))
-            self._since = machine_counters()
-        while new := self._tree.refresh():  # One may have forked meanwhile.
+            time.sleep(overdrawn_s(self._resumed, self._suspended, self._quota))
+            self._suspended = machine_counters()
+        while new := self._tree.refresh():  # A process may have forked meanwhile.
             self._signal(new, signal.SIGSTOP)
 
     def resume(self) -> None:
         self._tree.refresh()
-        if since := self._since:
-            now, was = machine_counters(), self._missed
+        if since := self._suspended:
+            now, missed = machine_counters(), self._missed
             self._resumed = now
-            self._missed = was._replace(
-                seconds=was.seconds + now.clock - since.clock,
-                idle=was.idle + now.idle - since.idle,
-                steal=was.steal + now.steal - since.steal,
-                container=was.container + (now.container or 0) - (since.container or 0),
+            self._missed = missed._replace(
+                seconds=missed.seconds + now.clock - since.clock,
+                idle=missed.idle + now.idle - since.idle,
+                steal=missed.steal + now.steal - since.steal,
+                container=missed.container + (now.container or 0) - (since.container or 0),
             )
             with self._totals.open("r+b") as file:
                 file.write(self._missed.to_bytes())
         self._signal(self._tree.members, signal.SIGCONT)
-        self._since = None
+        self._suspended = None
 
     def end_leftovers(self) -> None:
-        """There are none, unless the supervisor was killed."""
+        """Ends the processes that are left over if the supervisor was killed."""
         self._tree.refresh()
         self._signal(self._tree.members, signal.SIGTERM)
         _, alive = psutil.wait_procs(list(self._tree.members.values()), _ENDING_S)
-        self._signal([one.pid for one in alive], signal.SIGKILL)
+        self._signal([process.pid for process in alive], signal.SIGKILL)
 
     def _signal(self, pids: Iterable[int], number: int) -> None:
-        # psutil would first read each one's start time, which takes longer than the signal.
+        # psutil would first read each start time, which takes longer than the signal.
         for pid in pids:
             if pid != self._supervisor:
                 with contextlib.suppress(ProcessLookupError, PermissionError):

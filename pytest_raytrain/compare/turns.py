@@ -2,77 +2,62 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from statistics import median
 
 from pytest_raytrain.compare.pace import Pace
 from pytest_raytrain.compare.paired_test import PairedTest
-from pytest_raytrain.compare.protocol import Ready, Turn
-from pytest_raytrain.compare.side import NotTogetherError, Side, run_together
+from pytest_raytrain.compare.protocol import Turn
+from pytest_raytrain.compare.side import Side, run_together
 from pytest_raytrain.gate import slicing
 from pytest_raytrain.model.figures import all_rounds, lasted_s, rate
-from pytest_raytrain.model.findings import Apart
+from pytest_raytrain.model.findings import Conflict
 from pytest_raytrain.model.measurement import BENCHMARK, CALL, CONTINUOUS, FIT
 from pytest_raytrain.model.rules import MIN_ROUNDS
 from pytest_raytrain.process.clock import monotonic
 
 # The shorter a slice, the more alike the machine is for both sides. But each process takes a moment
 # to wake, which is to stay a small part of it.
-_LEAST_SLICE_S, _SLICE_S_A_PROCESS = 0.02, 0.003
-_MOST_SHARE = 2
-# The rounds of a pair in a stream. Where a round is cut is a little arbitrary, which evens out over
-# several. And a suspension hides the wait that it falls into, so a whole turn must hold many.
-_ROUNDS_A_PAIR = 2
-# One round will do if it lasts this long.
-_LONG_ROUND_S = 2.0
-# What a pair is to last on each side, in a fit whose rounds are short.
-_SLICED_S, _WHOLE_S = 1.0, 2.0
+_LEAST_SLICE_S, _SLICE_S_PER_PROCESS = 0.02, 0.003
+_MOST_SLICE_RATIO = 2
+# A turn of a stream has several rounds, unless they are long. Where a round is cut is a little
+# arbitrary, and a suspension hides the wait that it falls into. Both even out over several.
+_ROUNDS_PER_TURN, _LONG_ROUND_S = 2, 2.0
+# In a fit whose rounds are short, a turn is to last this long.
+_SLICED_TURN_S, _WHOLE_TURN_S = 1.0, 2.0
 # On a GPU that is this full, torch's allocator and cuDNN slow down to save memory.
 _FULL_GPU = 0.9
 # A test may seed the usual generator.
-_CHANCE = random.Random()
+_RANDOM = random.Random()
+
+_Goals = Mapping[Side, float]
+"""Each side runs until it has taken this many rounds, or until it waits by itself."""
 
 
 class Turns:
-    def __init__(self, sides: Sequence[Side], test: PairedTest, ours: Ready, pace: Pace) -> None:
-        """Both sides are ready to measure."""
-        self._pace = pace
-        self._sides, self._test, self._repeats = sides, test, ours.repeats
+    def __init__(self, sides: Sequence[Side], test: PairedTest, pace: Pace) -> None:
+        """The other side comes first, and both are ready to measure."""
+        self._sides, self._test, self._pace = sides, test, pace
+        self._theirs, self._ours = sides
+        assert self._ours.ready
+        self._repeats = self._ours.ready.repeats
         # Work that is repeated whole takes its turns as calls do, whatever its kind.
-        self._kind = CALL if ours.repeats else ours.kind
-
-    @property
-    def _sliceable(self) -> bool:
-        # A suspension stops neither what is queued on a GPU, nor a pedantic benchmark's timer.
-        if self._repeats or any(
-            side.holds_gpu or not side.channel.suspends for side in self._sides
-        ):
-            return False
-        # Most metrics that are worth gating are waits, of which slices hide a part.
-        return not self._test.rules.metrics and self._test.rules.max_rounds >= MIN_ROUNDS
+        self._kind = CALL if self._repeats else self._ours.ready.kind
 
     def take(self) -> None:
-        """Until the launch has enough pairs, or a side can give no more."""
+        """Takes pairs until the launch has enough, or until a side can give no more."""
         if self._kind in CONTINUOUS:
             # Each start ends at its own moment, so the round that follows is no part of a pair.
-            self._pair(Turn(pair=None, sliced=self._sliceable, begins=True), [1, 1])
-        while all(map(_can_go_on, self._sides)) and not self._has_enough():
+            warm_up = Turn(pair=None, sliced=self._may_slice(), begins=True)
+            self._take_pair(warm_up, dict.fromkeys(self._sides, 1))
+        while all(side.can_measure for side in self._sides) and not self._has_enough():
             if self._kind == FIT:
-                self._fit()
+                self._take_fit()
             elif self._kind in CONTINUOUS:
-                turn = self._next_turn(begins=False)
-                step = self._rounds_a_pair()
-                goals = [_count(side) + step for side in self._sides]
-                self._pair(turn, goals, flowing=True)
+                self._take_stream_pair()
             else:
-                self._pair(self._next_turn(begins=True), [math.inf] * 2)
-
-    def _rounds_a_pair(self) -> int:
-        so_far = self._sides[0].measurement
-        assert so_far
-        usual_s = median(round_.seconds for round_ in all_rounds(so_far))
-        return 1 if usual_s >= _LONG_ROUND_S else _ROUNDS_A_PAIR
+                self._take_pair(self._next_turn(begins=True), dict.fromkeys(self._sides, math.inf))
 
     def _has_enough(self) -> bool:
         if (evidence := self._test.evidence(self._sides)) is None:
@@ -81,112 +66,127 @@ class Turns:
         is_under_way = all(side.measurement for side in self._sides)
         return is_under_way and evidence.ends_the_launch(in_a_hurry=self._pace.share_is_spent)
 
-    def _fit(self) -> None:
+    def _take_stream_pair(self) -> None:
+        assert self._theirs.measurement
+        usual_s = median(round_.seconds for round_ in all_rounds(self._theirs.measurement))
+        rounds = 1 if usual_s >= _LONG_ROUND_S else _ROUNDS_PER_TURN
+        goals = {side: _round_count(side) + rounds for side in self._sides}
+        self._take_pair(self._next_turn(begins=False), goals, flowing=True)
+
+    def _take_fit(self) -> None:
+        """Runs one fit on each side, in many pairs of turns."""
         # A start is mostly computing, and in one turn would keep the other side suspended for long.
-        sliced = self._slices_are_due() if self._pairs() else self._sliceable
-        turn = Turn(pair=self._test.next_pair(), sliced=sliced, begins=True)
-        fitting = [side.rounds and side.rounds.fitting for side in self._sides]
-        goal, step, running = 1, 1, list[slicing.PairedRounds]()
+        sliced = self._slices_are_due() if self._pairs() else self._may_slice()
+        turn = Turn(pair=next(self._test.pair_numbers), sliced=sliced, begins=True)
+        goal, rounds, fit_so_far = 1, 1, {}
+        pairs_of_fit: list[slicing.PairedRounds] = []
         while True:
-            self._pair(turn, [goal, goal], flowing=not turn.sliced and step > 1)
-            if not any(map(_is_running, self._sides)):
+            goals = dict.fromkeys(self._sides, goal)
+            self._take_pair(turn, goals, flowing=not turn.sliced and rounds > 1)
+            if not any(side.is_running for side in self._sides):
                 return
-            for number, side in enumerate(self._sides):
-                fitting[number] = (side.rounds and side.rounds.fitting) or fitting[number]
-            if fitting[0] and fitting[1]:
-                running = slicing.paired_rounds(fitting[0], fitting[1])
-            turn = self._next_turn(begins=False, running=running)
-            if running:
-                waits = not turn.sliced and not running[-1].sliced
-                least, seconds = (_ROUNDS_A_PAIR, _WHOLE_S) if waits else (1, _SLICED_S)
-                step = max(least, round(seconds * rate(running[-1].now)))
+            for side in self._sides:
+                if side.rounds and side.rounds.fitting:
+                    fit_so_far[side] = side.rounds.fitting
+            if len(fit_so_far) == len(self._sides):
+                theirs, ours = fit_so_far[self._theirs], fit_so_far[self._ours]
+                pairs_of_fit = slicing.paired_rounds(theirs, ours)
+            turn = self._next_turn(begins=False, pairs_of_fit=pairs_of_fit)
+            if pairs_of_fit:
+                rounds_per_s = rate(pairs_of_fit[-1].now)
+                if turn.sliced or pairs_of_fit[-1].sliced:
+                    rounds = max(1, round(_SLICED_TURN_S * rounds_per_s))
+                else:
+                    rounds = max(_ROUNDS_PER_TURN, round(_WHOLE_TURN_S * rounds_per_s))
             # Both go to the same round, since a fit's rounds may differ by their place.
-            goal = max(map(_count, self._sides)) + step
+            goal = max(map(_round_count, self._sides)) + rounds
 
     def _pairs(self) -> list[slicing.PairedRounds]:
-        both = self._test.so_far(self._sides)
-        return slicing.paired_rounds(*both) if both else []
+        evidence = self._test.evidence(self._sides)
+        return slicing.paired_rounds(evidence.before, evidence.now) if evidence else []
 
-    def _slices_are_due(self, running: Sequence[slicing.PairedRounds] = ()) -> bool:
-        # A plain benchmark's first turn is pytest-benchmark's own, which knows of no suspension.
-        if self._kind == BENCHMARK and not self._sides[0].measurement:
+    def _may_slice(self) -> bool:
+        # A suspension stops neither what is queued on a GPU, nor a pedantic benchmark's timer.
+        if self._repeats or any(side.holds_gpu for side in self._sides):
             return False
-        return self._sliceable and slicing.is_due([*self._pairs(), *running])
+        # Most metrics that are worth gating are waits, of which slices hide a part.
+        rules = self._test.rules
+        return self._ours.process.suspends and not rules.metrics and rules.max_rounds >= MIN_ROUNDS
 
-    def _next_turn(self, *, begins: bool, running: Sequence[slicing.PairedRounds] = ()) -> Turn:
-        sliced = self._slices_are_due(running)
-        return Turn(pair=self._test.next_pair(), sliced=sliced, begins=begins)
+    def _slices_are_due(self, pairs_of_fit: Sequence[slicing.PairedRounds] = ()) -> bool:
+        # A plain benchmark's first turn is pytest-benchmark's own, which knows of no suspension.
+        if self._kind == BENCHMARK and not self._theirs.measurement:
+            return False
+        return self._may_slice() and slicing.is_due([*self._pairs(), *pairs_of_fit])
 
-    def _pair(self, turn: Turn, counts: Sequence[float], *, flowing: bool = False) -> None:
-        """Each side runs until it has that many rounds, or waits. A `flowing` one runs on a bit."""
+    def _next_turn(
+        self, *, begins: bool, pairs_of_fit: Sequence[slicing.PairedRounds] = ()
+    ) -> Turn:
+        sliced = self._slices_are_due(pairs_of_fit)
+        return Turn(pair=next(self._test.pair_numbers), sliced=sliced, begins=begins)
+
+    def _take_pair(self, turn: Turn, goals: _Goals, *, flowing: bool = False) -> None:
+        """Work that is `flowing` has no pause between rounds, and runs a little past its goal."""
         for side in self._sides:
             if turn.begins:
                 side.call(turn)
-            elif _is_running(side):
-                side.channel.send(turn)
-        goals = _CHANCE.sample(list(zip(self._sides, counts, strict=True)), 2)
+            elif side.is_running:
+                side.process.send(turn)
+        goals = {side: goals[side] for side in _RANDOM.sample(self._sides, len(self._sides))}
         if turn.sliced and turn.pair is None:
             # A warm-up leaves cores idle, and no verdict rests on the time of this one.
-            run_together(self._sides, lambda side: side.last is not None)
+            run_together(self._sides, Side.has_answered)
         if turn.sliced:
-            _in_slices(goals, evenly=flowing)
+            _run_in_slices(goals, flowing=flowing)
         else:
-            _whole(goals, overshoot=flowing)
+            _run_one_after_the_other(goals, flowing=flowing)
         for side in self._sides:
-            if side.holds_gpu and side.channel.gpu_fullness() > _FULL_GPU:
-                raise NotTogetherError(Apart("gpu"))
+            if side.holds_gpu and side.process.gpu_fullness() > _FULL_GPU:
+                raise Conflict("gpu")
             # Whatever feeds a suspended side goes on, and its backlog would pass for speed.
-            if side.channel.suspends and (peer := side.channel.outside_peer()):
-                raise NotTogetherError(Apart("fed", side.name, peer))
+            if side.process.suspends and (peer := side.process.outside_peer()):
+                raise Conflict("fed", side.name, peer)
 
 
-def _count(side: Side) -> int:
+def _round_count(side: Side) -> int:
     return side.rounds.count if side.rounds else 0
 
 
-def _can_go_on(side: Side) -> bool:
-    return side.in_test and not (side.rounds and side.rounds.state == "exhausted")
+def _has_reached(side: Side, goal: float) -> bool:
+    return not side.is_running or _round_count(side) >= goal
 
 
-def _is_running(side: Side) -> bool:
-    return side.last is None or (side.rounds is not None and side.rounds.state == "running")
+def _run_in_slices(goals: _Goals, *, flowing: bool) -> None:
+    """A side that has reached its goal waits for the other, unless the work is `flowing`."""
+    ratios = {} if flowing else _slice_ratios(list(goals))
+    while pending := {side: goal for side, goal in goals.items() if not _has_reached(side, goal)}:
+        processes = max(side.process.process_count for side in goals)
+        # Slices vary in length, so that no rhythm of the work can fall in with them.
+        slice_s = max(_LEAST_SLICE_S, _SLICE_S_PER_PROCESS * processes) * _RANDOM.uniform(1, 2)
+        if flowing and all(side.is_running for side in goals):
+            pending = dict.fromkeys(goals, math.inf)
+        for side, goal in pending.items():
+            seconds = slice_s * ratios.get(side, 1.0) if len(pending) > 1 else math.inf
+            with side.process.running():
+                side.listen(partial(_has_reached, side, goal), seconds)
 
 
-def _has_reached(side: Side, count: float) -> bool:
-    return not _is_running(side) or _count(side) >= count
-
-
-def _in_slices(goals: Sequence[tuple[Side, float]], *, evenly: bool) -> None:
-    """A side that has reached its goal waits for the other, unless they are to run `evenly`."""
-    shares = _shares([side for side, _ in goals], evenly=evenly)
-    while pending := [(side, count) for side, count in goals if not _has_reached(side, count)]:
-        processes = max(side.channel.processes for side, _ in goals)
-        # They vary in length, so that no rhythm of the work can fall in with them.
-        seconds = max(_LEAST_SLICE_S, _SLICE_S_A_PROCESS * processes) * _CHANCE.uniform(1, 2)
-        if evenly and all(_is_running(side) for side, _ in goals):
-            pending = [(side, math.inf) for side, _ in goals]
-        for side, count in pending:
-            own_s = seconds * shares[side] if pending[1:] else math.inf
-            with side.channel.running():
-                side.listen(partial(_has_reached, side, count), own_s)
-
-
-def _shares(sides: Sequence[Side], *, evenly: bool) -> dict[Side, float]:
+def _slice_ratios(sides: Sequence[Side]) -> dict[Side, float]:
     """The side whose rounds last longer gets longer slices, so that both end at the same time."""
-    last = [all_rounds(side.measurement)[-1] for side in sides if side.measurement]
-    if evenly or len(last) < len(sides):
-        return dict.fromkeys(sides, 1.0)
-    seconds = list(map(lasted_s, last))
+    last_round_s = {
+        side: lasted_s(all_rounds(side.measurement)[-1]) for side in sides if side.measurement
+    }
     return {
-        side: min(_MOST_SHARE, own / min(seconds)) for side, own in zip(sides, seconds, strict=True)
+        side: min(_MOST_SLICE_RATIO, seconds / min(last_round_s.values()))
+        for side, seconds in last_round_s.items()
     }
 
 
-def _whole(goals: Sequence[tuple[Side, float]], *, overshoot: bool) -> None:
-    for side, count in goals:
-        began, rounds = monotonic(), max(1, count - _count(side))
-        with side.channel.running():
-            side.listen(partial(_has_reached, side, count))
-            if overshoot:  # Or each suspension would hide a wait with which a round begins.
+def _run_one_after_the_other(goals: _Goals, *, flowing: bool) -> None:
+    for side, goal in goals.items():
+        began, rounds = monotonic(), max(1, goal - _round_count(side))
+        with side.process.running():
+            side.listen(partial(_has_reached, side, goal))
+            if flowing:  # A suspension at a round's start would always hide the same wait.
                 round_s = (monotonic() - began) / rounds
-                side.listen(partial(_has_reached, side, math.inf), _CHANCE.uniform(0, round_s / 2))
+                side.listen(partial(_has_reached, side, math.inf), _RANDOM.uniform(0, round_s / 2))

@@ -1,10 +1,14 @@
 """What a comparison found out besides its figures. `report/` has their words."""
 
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+MissingReason = Literal["absent", "skipped", "failed", "server"]
 
-class Apart(NamedTuple):
-    """Why two sides cannot both be alive, and so take turns in whole runs."""
+
+@dataclass(eq=False)
+class Conflict(Exception):
+    """The two sides cannot both be alive, and so must take turns in whole runs."""
 
     reason: Literal["gpu", "gpu memory", "memory", "ways", "fed", "stuck", "failed", "own timing"]
     side: str = ""
@@ -12,11 +16,13 @@ class Apart(NamedTuple):
 
 
 class Missing(NamedTuple):
-    """Why one side gave no measurement."""
+    """One side gave no measurement of a test."""
 
-    reason: Literal["absent", "skipped", "failed", "server"]
+    reason: MissingReason
     side: str
-    detail: str = ""
+    is_ours: bool
+    detail: str
+    advice: str
 
 
 class PackageChange(NamedTuple):
@@ -31,13 +37,13 @@ class InputChanges(NamedTuple):
     """How a test's inputs differ from those of its baseline or of a ref."""
 
     files: list[str] = []
-    """Those that count for the test, and were changed, added or removed."""
+    """These files count for the test, and were changed, added or removed."""
     pinned: list[PackageChange] = []
-    """The packages whose pins were changed."""
+    """The pins of these packages were changed."""
     unpinned: list[PackageChange] = []
-    """The other installed packages that differ. They are the machine's, and no part of a change."""
+    """These other packages differ too. They are the machine's, and no part of a change."""
     stand_in: str | None = None
-    """The commit that stands for the baseline's code, where that is lost."""
+    """This commit stands for the baseline's code, where that is lost."""
 
     @property
     def is_unchanged(self) -> bool:

@@ -5,27 +5,36 @@ from collections.abc import Mapping, Sequence
 from pytest_raytrain.gate.change import Change
 from pytest_raytrain.gate.comparison import Comparison
 from pytest_raytrain.gate.second_opinion import SecondOpinion
-from pytest_raytrain.model.findings import Apart, Missing
+from pytest_raytrain.model.findings import Conflict, Missing
 from pytest_raytrain.report.cause import upgrades
 from pytest_raytrain.report.inputs import changed_line
 from pytest_raytrain.report.verdict import difference_text
 from pytest_raytrain.text import percent, plural, span
 
-REF_ADVICE = (
-    "Its copy has the files that git tracks there, and those that it does not track here. If it "
-    "needs a build of its own, set raytrain_prepare. If it needs other packages than it got, "
-    "install them apart and pass --raytrain-against-python."
-)
-PYTHON_ADVICE = (
-    "That environment needs this release of pytest-raytrain, and all that the tests use."
-)
-CONFINED_ADVICE = (
-    "A replay that was not asked for writes only in its own copy, its temporary folder, your cache "
-    "and the files that today's test writes. To let it write elsewhere, pass "
-    "--raytrain-replay=trusted."
-)
 _TRUST = "To run it all the same, pass --raytrain-replay=trusted."
 NO_RIVAL = "no other case could be compared with it"
+
+
+def advice(*, is_copy: bool, has_own_python: bool, unasked: bool) -> str:
+    """Returns what the user can do about a failure on the other side."""
+    sentences = []
+    if is_copy:
+        sentences.append(
+            "Its copy has the files that git tracks there, and those that it does not track here. "
+            "If it needs a build of its own, set raytrain_prepare. If it needs other packages than "
+            "it got, install them apart and pass --raytrain-against-python."
+        )
+    if has_own_python:
+        sentences.append(
+            "That environment needs this release of pytest-raytrain, and all that the tests use."
+        )
+    if unasked:
+        sentences.append(
+            "A replay that was not asked for writes only in its own copy, its temporary folder, "
+            "your cache and the files that today's test writes. To let it write elsewhere, pass "
+            "--raytrain-replay=trusted."
+        )
+    return " ".join(sentences)
 
 
 def not_ranked(missing: Missing | None, spent_budget_s: float | None) -> str:
@@ -35,48 +44,47 @@ def not_ranked(missing: Missing | None, spent_budget_s: float | None) -> str:
     return f"it or the leader gave no measurement in turns ({last_line or missing.reason})"
 
 
-def whole_runs(apart: Apart) -> str:
-    return f"Compared in whole runs, as {_why_apart(apart)}."
+def whole_runs(conflict: Conflict) -> str:
+    return f"Compared in whole runs, as {_conflict_text(conflict)}."
 
 
-def _why_apart(apart: Apart) -> str:
-    error = apart.detail.strip().partition("\n")[0][:200]
-    reason = {
+def _conflict_text(conflict: Conflict) -> str:
+    side, detail = conflict.side, conflict.detail
+    text = {
         "gpu": "the two sides do not fit on the GPU together",
         "gpu memory": "the test gates the memory of a GPU that both sides would use",
         "memory": "the two sides do not fit in memory together",
         "ways": "the two sides measure in different ways",
-        "fed": f"{apart.side} is connected to {apart.detail}, which a suspension does not stop",
-        "stuck": f"{stuck(apart)} while the other side was alive",
-        "failed": f"it failed on {apart.side} while both sides were alive",
-        "own timing": f"the test times {apart.detail} itself, which would count the other's turns",
-    }[apart.reason]
-    if apart.reason == "failed" and error:
-        reason += f" ({error})"
-    return reason
+        "fed": f"{side} is connected to {detail}, which a suspension does not stop",
+        "stuck": f"{detail} while the other side was alive",
+        "failed": f"it failed on {side} while both sides were alive",
+        "own timing": f"the test times {detail} itself, which would count the other's turns",
+    }[conflict.reason]
+    first_line = detail.strip().partition("\n")[0][:200]
+    return f"{text} ({first_line})" if conflict.reason == "failed" and first_line else text
 
 
 def unsettled(budget_s: float) -> str:
     return f"The budget of {budget_s:g} s ran out before this verdict was settled."
 
 
-def beyond_the_budget(budget_s: float, apart: Apart | None) -> str:
+def beyond_the_budget(budget_s: float, conflict: Conflict | None) -> str:
     text = (
         f"The budget of {budget_s:g} s ran out before this test was compared. Raise "
         "--raytrain-budget, or select fewer tests."
     )
-    return f"{text}\nIt needs whole runs, as {_why_apart(apart)}." if apart else text
+    return f"{text}\nIt needs whole runs, as {_conflict_text(conflict)}." if conflict else text
 
 
-def standing(test: str, so_far: Change | None) -> str:
-    """A passing note, with what changes first, as a terminal may cut off its end."""
+def progress(test: str, so_far: Change | None) -> str:
+    """The figures come first, as a terminal may cut off the end of the line."""
     if so_far is None or so_far.interval is None:
         return f"starting {test}"
     return f"{plural(so_far.samples, 'pair')}: {_figures(so_far)}, in {test}"
 
 
-def stuck(apart: Apart) -> str:
-    return f"{apart.side} got no further in {apart.detail} s"
+def stuck(side: str, seconds: float) -> str:
+    return f"{side} got no further in {seconds:.0f} s"
 
 
 def ending(status: int | None, log: str) -> str:
@@ -84,9 +92,8 @@ def ending(status: int | None, log: str) -> str:
     return f"was stopped, as {log}." if status is None else f"ended with status {status}:\n{log}"
 
 
-def did_not_start(apart: Apart, advice: str) -> str:
-    how = ending(None, stuck(apart)) if apart.reason == "stuck" else apart.detail
-    return f"pytest could not run on {apart.side}, and {how}\n{advice}"
+def did_not_start(side: str, how_it_ended: str, remedy: str) -> str:
+    return f"pytest could not run on {side}, and {how_it_ended}\n{remedy}"
 
 
 def strays(side: str, modules: Sequence[str]) -> str:
@@ -119,24 +126,24 @@ def same_reason(first_test: str) -> str:
     return f"This test failed for the same reason as {first_test}."
 
 
-def missing_note(missing: Missing, *, is_ours: bool) -> str:
+def missing_note(missing: Missing) -> str:
     if missing.reason == "absent":
         return f"{missing.side} has no such test"
     if missing.reason == "skipped":
-        return missing.detail if is_ours else f"on {missing.side} it is {missing.detail}"
-    return "failed before the gate" if is_ours else f"failed on {missing.side}"
+        return missing.detail if missing.is_ours else f"on {missing.side} it is {missing.detail}"
+    return "failed before the gate" if missing.is_ours else f"failed on {missing.side}"
 
 
-def missing_failure(missing: Missing, advice: str, *, is_ours: bool) -> str | None:
+def missing_failure(missing: Missing) -> str | None:
     if missing.reason == "server":
         return connects_to(missing.detail)
     if missing.reason != "failed":
         return None
     why = missing.detail or "It was skipped or not collected. Does its id change from run to run?"
-    if is_ours:
+    if missing.is_ours:
         return why
     head = f"This test could not be compared, as it did not pass on {missing.side}."
-    return f"{head}\n\n{why}\n\n{advice}"
+    return f"{head}\n\n{why}\n\n{missing.advice}"
 
 
 def not_replayed(why: str) -> str:
@@ -163,13 +170,13 @@ def uncompared_upgrade(versions: Mapping[str, tuple[str, str]]) -> str:
 
 
 def objection(opinion: SecondOpinion, side: str) -> str:
-    """Why the stored verdict stands in spite of a replay."""
+    """Says why the stored verdict stands in spite of a replay."""
     beside = f"Beside {side} it is {_summary(opinion.replayed)}"
     if opinion.objection == "unrefuted":
         return f"{beside}, which does not rule out this drop."
     assert opinion.reproduction
-    found = opinion.reproduction.changes[opinion.unreproduced]
-    what = f"its stored {opinion.unreproduced or 'rate'} ({_figures(found)})"
+    change = opinion.reproduction.changes[opinion.unreproduced]
+    what = f"its stored {opinion.unreproduced or 'rate'} ({_figures(change)})"
     if opinion.reproduction.differences:
         what = f"its work ({'; '.join(map(difference_text, opinion.reproduction.differences))})"
     return (
@@ -185,7 +192,7 @@ def _figures(change: Change) -> str:
 
 
 def _summary(comparison: Comparison) -> str:
-    found = comparison.throughput
-    if found.change is None or found.interval is None:
+    throughput = comparison.throughput
+    if throughput.change is None or throughput.interval is None:
         return comparison.verdict
-    return f"{comparison.verdict} at {percent(found.change)} ({span(found.interval)})"
+    return f"{comparison.verdict} at {percent(throughput.change)} ({span(throughput.interval)})"

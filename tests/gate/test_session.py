@@ -5,12 +5,12 @@ import random
 
 import pytest
 from builders import reading
-from fake_sides import FakeChannel, FakeComparison, Work
+from fake_sides import FakeComparison, FakeProcess, Work
 
 from pytest_raytrain import Gate
 from pytest_raytrain.compare import pace, side
 from pytest_raytrain.gate.overall import overall
-from pytest_raytrain.model.findings import Apart
+from pytest_raytrain.model.findings import Conflict
 from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.report import run
 
@@ -101,7 +101,7 @@ def test_one_tests_whole_runs_leave_the_next_one_its_turns(trouble):
 def test_a_lack_of_memory_sends_every_test_to_whole_runs():
     works = {"first": Work(), "second": Work()}
     comparison = FakeComparison(works, works)
-    comparison.starters[1].apart = Apart("memory")
+    comparison.launchers[1].conflict = Conflict("memory")
     for result in comparison.results():
         assert (result.verdict, "do not fit in memory" in result.note) == ("ok", True)
 
@@ -126,7 +126,7 @@ def test_more_whole_runs_are_taken_while_the_verdict_is_unclear(seconds, runs):
 )
 def test_a_side_that_cannot_measure_says_why_and_the_next_test_runs(theirs, ours, outcome, text):
     sides = [{"first": Work(alone=trouble), "second": Work()} for trouble in (theirs, ours)]
-    first, second = FakeComparison(*sides, advice="Do this.").results()
+    first, second = FakeComparison(*sides).results()
     assert (first.outcome, second.verdict) == (outcome, "ok")
     assert text in (first.failure or first.note)
 
@@ -202,14 +202,14 @@ class Clock:
     """Each round of a fake side takes its seconds."""
 
     def __init__(self, monkeypatch):
-        self.now, take_round = 0.0, FakeChannel._round
+        self.now, take_round = 0.0, FakeProcess._round
         monkeypatch.setattr(pace, "monotonic", lambda: self.now)
 
         def timed(channel, turn):
             self.now += channel._work.seconds
             return take_round(channel, turn)
 
-        monkeypatch.setattr(FakeChannel, "_round", timed)
+        monkeypatch.setattr(FakeProcess, "_round", timed)
 
 
 def test_a_budget_is_shared_and_then_goes_to_the_least_settled_test(monkeypatch):

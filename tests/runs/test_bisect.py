@@ -4,7 +4,7 @@ import pytest
 from environments import commit_all, git
 
 from pytest_raytrain.cli import main
-from pytest_raytrain.compare.bisection import Difference, bisect
+from pytest_raytrain.cli.bisect import Difference, bisect
 
 
 def search(speeds, margins=None):

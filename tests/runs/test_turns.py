@@ -194,8 +194,8 @@ side_process.memory_available = lambda: 0 if os.path.exists(os.environ["LOG"]) e
 """
 LOCKED = """
 import fcntl
-from pytest_raytrain.compare import steps
-steps._LEAST_SETUP_S = 1
+from pytest_raytrain.compare import session
+session._LEAST_SETUP_S = 1
 
 @pytest.fixture(autouse=True, scope="session")
 def lock():

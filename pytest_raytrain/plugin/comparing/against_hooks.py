@@ -21,8 +21,8 @@ from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.selection import is_measured
 from pytest_raytrain.plugin.stash import AGAINST, UNAFFECTED
 
-_OF_FUNCTIONS = {"callspec", "cls", "fixturenames", "funcargs", "function", "instance", "module"}
-_OF_FUNCTIONS |= {"obj", "originalname"}
+_FUNCTION_ATTRIBUTES = {"callspec", "cls", "fixturenames", "funcargs", "function", "instance"}
+_FUNCTION_ATTRIBUTES |= {"module", "obj", "originalname"}
 
 
 class ComparedItem(pytest.Item):
@@ -35,7 +35,7 @@ class ComparedItem(pytest.Item):
 
     def __getattr__(self, name: str) -> Any:
         """A host's hooks may take every item for a test function."""
-        if name in _OF_FUNCTIONS:
+        if name in _FUNCTION_ATTRIBUTES:
             return getattr(self.original, name)
         raise AttributeError(name)
 
@@ -73,10 +73,10 @@ class AgainstHooks:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        for place, item in enumerate(session.items):
+        for index, item in enumerate(session.items):
             if is_measured(item) and (pending := _known_to_differ(item)):
                 assert item.parent
-                session.items[place] = ComparedItem.from_parent(
+                session.items[index] = ComparedItem.from_parent(
                     item.parent, name=item.name, original=item, pending=pending
                 )
 
@@ -104,7 +104,7 @@ class AgainstHooks:
 
 
 def _known_to_differ(item: pytest.Item) -> Pending | None:
-    """By what its imports reach. None if it must run to tell."""
+    """Goes by what the test's imports reach, and returns None if it must run here to tell."""
     if UNAFFECTED in item.stash:
         return None
     ref = item.config.stash[AGAINST]

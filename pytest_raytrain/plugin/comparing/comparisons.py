@@ -7,17 +7,17 @@ from pathlib import Path
 
 import pytest
 
-from pytest_raytrain.compare.invocation import Invocation, new_session, workspace
+from pytest_raytrain.compare.invocation import Invocation
 from pytest_raytrain.compare.other_side import OtherSide
 from pytest_raytrain.compare.pace import Pace
-from pytest_raytrain.compare.paired_test import PairedTest
+from pytest_raytrain.compare.paired_test import Keep, PairedTest
 from pytest_raytrain.compare.ranking import rank, sweeps_among
-from pytest_raytrain.compare.replays import Keep, replay_all
-from pytest_raytrain.compare.side_process import FOLDER_VARIABLE
+from pytest_raytrain.compare.replays import replay_all
+from pytest_raytrain.compare.session import Session
+from pytest_raytrain.compare.side_process import FOLDER_VARIABLE, Launcher
 from pytest_raytrain.compare.trees.checkout import Code
 from pytest_raytrain.compare.trees.repository import Repository
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.judging.replayed import against_a_ref
 from pytest_raytrain.model.accepting import accepted_for
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.plugin.comparing.held_reports import HeldTest
@@ -29,27 +29,30 @@ from pytest_raytrain.plugin.signals import stop_on_sigterm
 from pytest_raytrain.plugin.stash import AGAINST, HELD, STARTING_ENV
 from pytest_raytrain.report import run
 
-_SHARED = ["cluster", "address", "scale", "overrides", "s3", "storage", "images", "machine"]
-_SHARED += ["timeout_s", "kill_nodes", "workers"]
+# Both sides get these settings of ours, whatever their ini files say.
+_SHARED_SETTINGS = ["cluster", "address", "scale", "overrides", "s3", "storage", "images"]
+_SHARED_SETTINGS += ["machine", "timeout_s", "kill_nodes", "workers"]
 _PACE = pytest.StashKey[Pace]()
 
 
 def compare_held(session: pytest.Session, *, cut_short: bool) -> None:
-    """Each held test is reported, also where the run or the comparison is cut short."""
+    """Reports each held test with what it has, also if the run or the comparison is cut short."""
     config = session.config
-    held = [HeldTest(reports) for reports in config.stash[HELD]]
+    held = [HeldTest.of(reports) for reports in config.stash[HELD]]
     waiting = {test.result.nodeid: test for test in held}
+    so_far: dict[str, Callable[[], Result]] = {
+        nodeid: test.uncompared_result for nodeid, test in waiting.items() if test.pending.replay
+    }
     first_by_reason: dict[str, str] = {}
 
     def keep(nodeid: str, make_result: Callable[[], Result]) -> None:
-        waiting[nodeid].so_far = make_result
+        so_far[nodeid] = make_result
         keep_unfinished(config, nodeid, make_result)
 
-    def release(test: HeldTest, result: Result) -> None:
-        """A reason that several tests share is given in full for the first of them."""
-        reason = run.shared_reason(result)
-        first = first_by_reason.get(reason) if reason else None
-        test.release(config, result, same_reason_as=first)
+    def release(result: Result) -> None:
+        """A reason that several tests share is given in full only for the first of them."""
+        test, reason = waiting.pop(result.nodeid), run.shared_reason(result)
+        test.release(config, result, same_reason_as=first_by_reason.get(reason or ""))
         if reason and test.reports[0].failed:
             first_by_reason.setdefault(reason, result.nodeid)
 
@@ -60,14 +63,14 @@ def compare_held(session: pytest.Session, *, cut_short: bool) -> None:
             with contextlib.closing(compare(config, held, keep)) as results:
                 for result in results:
                     progress_of(config).show("")
-                    release(waiting.pop(result.nodeid), result)
+                    release(result)
                     if session.shouldfail or session.shouldstop:
                         break
     finally:
         progress_of(config).show("")
-        for test in waiting.values():
-            if test.so_far:
-                release(test, test.so_far().ended(unfinished=True))
+        for nodeid in list(waiting):
+            if nodeid in so_far:
+                release(so_far[nodeid]().ended(unfinished=True))
 
 
 def rank_cases(config: pytest.Config, results: Sequence[Result]) -> list[Result]:
@@ -75,9 +78,11 @@ def rank_cases(config: pytest.Config, results: Sequence[Result]) -> list[Result]
     if not (sweeps := sweeps_among(results)):
         return []
     stop_on_sigterm(config)
+    invocation = _invocation(config)
     try:
-        with workspace(invocation := _invocation(config)) as folder:
-            return rank(sweeps, new_session(invocation, folder, "the other side", _pace(config)))
+        with invocation.workspace() as folder:
+            launcher = Launcher(invocation, folder, "the other side")
+            return rank(sweeps, Session(launcher, _pace(config)))
     except RaytrainError as error:
         raise pytest.UsageError(f"--raytrain-rank: {error}") from None
     finally:
@@ -98,37 +103,42 @@ def _replayed(config: pytest.Config, held: Sequence[HeldTest], keep: Keep) -> Ge
 
 
 def _against(config: pytest.Config, held: Sequence[HeldTest], keep: Keep) -> Generator[Result]:
-    settings, ref = config.stash[SETTINGS], config.stash[AGAINST]
     tests = [
         PairedTest(
             test.result.blank,
             test.file,
-            accept=accepted_for(test.result.test, settings.accept),
+            accept=accepted_for(test.result.test, config.stash[SETTINGS].accept),
             changes=test.pending.changes,
-            keep=lambda so_far: keep(so_far.blank.nodeid, partial(_result_against_a_ref, so_far)),
+            keep=keep,
         )
         for test in held
     ]
     try:
-        code, project = (Code(ref.commit), read_project(config)) if ref.commit else (None, None)
-        side = OtherSide(
-            _invocation(config),
-            ref.name,
-            _pace(config),
-            code,
-            project,
-            ref.python,
-            settings.profile,
-        )
-        with contextlib.closing(side.compared(tests)) as compared:
-            yield from map(_result_against_a_ref, compared)
+        with contextlib.closing(_compared_with_ref(config, tests)) as compared:
+            for test in compared:
+                yield test.result()
     except RaytrainError as error:
         raise pytest.UsageError(str(error)) from None
 
 
-def _result_against_a_ref(test: PairedTest) -> Result:
-    judged = test.judged()
-    return against_a_ref(judged) if judged else test.without_a_verdict()
+def _compared_with_ref(config: pytest.Config, tests: Sequence[PairedTest]) -> Generator[PairedTest]:
+    ref, profile = config.stash[AGAINST], config.stash[SETTINGS].profile
+    invocation, pace = _invocation(config), _pace(config)
+    if ref.commit:
+        side = OtherSide(
+            invocation=invocation,
+            name=ref.name,
+            code=Code(ref.commit),
+            project=read_project(config),
+            pace=pace,
+            profile=profile,
+            python=ref.python,
+        )
+        yield from side.compared(tests)
+    else:
+        with invocation.workspace() as folder:
+            launcher = Launcher(invocation, folder, ref.name, python=ref.python)
+            yield from Session(launcher, pace, profile=profile).compared(tests)
 
 
 def _invocation(config: pytest.Config) -> Invocation:
@@ -136,20 +146,20 @@ def _invocation(config: pytest.Config) -> Invocation:
     with contextlib.suppress(RaytrainError):
         repository = Repository.around(settings.root)
     # A side is not to write pytest's cache or the coverage, which are this run's.
-    extra = ["--no-cov"] if config.getoption("cov_source", None) else []
+    options = ["--no-cov"] if config.getoption("cov_source", None) else []
     if config.pluginmanager.has_plugin("cacheprovider"):
-        extra += ["-o", f"cache_dir=${FOLDER_VARIABLE}/cache"]
+        options += ["-o", f"cache_dir=${FOLDER_VARIABLE}/cache"]
     storage = settings.storage
     return Invocation(
         top=repository.top if repository else settings.root.resolve(),
         repository=repository,
         directory=config.invocation_params.dir,
-        arguments=[*extra, *config.invocation_params.args],
+        arguments=[*options, *config.invocation_params.args],
         env=config.stash[STARTING_ENV],
         paths=config.args,
         rootdir=config.rootpath,
         root=settings.root,
-        settings={name: getattr(settings, name) for name in _SHARED},
+        settings={name: getattr(settings, name) for name in _SHARED_SETTINGS},
         timeout_s=settings.timeout_s,
         writable=[Path(storage)] if storage and "://" not in storage else [],
         prepare=settings.prepare,
@@ -158,6 +168,5 @@ def _invocation(config: pytest.Config) -> Invocation:
 
 def _pace(config: pytest.Config) -> Pace:
     """The replays and the ranking share one budget."""
-    return config.stash.setdefault(
-        _PACE, Pace(progress_of(config), config.stash[SETTINGS].budget_s)
-    )
+    pace = Pace(progress_of(config), config.stash[SETTINGS].budget_s)
+    return config.stash.setdefault(_PACE, pace)

@@ -1,16 +1,14 @@
 """Holding back a test's reports until a comparison, after all other tests, gives its outcome."""
 
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pytest
 
 from pytest_raytrain.judging.explaining import explain_unjudged
-from pytest_raytrain.judging.replayed import without_replay
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.plugin.gated_test import Pending
 from pytest_raytrain.plugin.marker import file_key
@@ -23,22 +21,11 @@ from pytest_raytrain.text import plain_text
 _STRICT_XPASS = "[XPASS(strict)] "
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Waiting:
-    """All that the controller needs in order to compare a test and to report it."""
-
-    result: Result
-    pending: Pending
-    file: str
-    name: str
-    xfails_on_error: bool
-
-
 def mark_pending(
     item: pytest.Item, report: pytest.TestReport, result: Result, pending: Pending
 ) -> None:
-    """Marks the report of a call that has passed so far."""
-    waiting = _Waiting(
+    """Marks the report of a call that has passed so far, so that `holding` keeps it back."""
+    test = HeldTest(
         result=result,
         pending=pending,
         file=file_key(item.path, item.config),
@@ -46,15 +33,9 @@ def mark_pending(
         xfails_on_error=any(mark.kwargs.get("raises") for mark in item.iter_markers("xfail")),
     )
     # xdist carries only built-in types from a worker to the controller.
-    report.raytrain_pending = pickle.dumps(waiting)  # type: ignore[attr-defined]
+    report.raytrain_pending = pickle.dumps(test)  # type: ignore[attr-defined]
     if result.observed.measurement:
-        keep_unfinished(item.config, result.nodeid, partial(_cut_short, waiting))
-
-
-def _cut_short(waiting: _Waiting) -> Result:
-    if replay := waiting.pending.replay:
-        return without_replay(replay.stored, "The run was cut short.", replay.baseline)
-    return explain_unjudged(waiting.result)
+        keep_unfinished(item.config, result.nodeid, test.uncompared_result)
 
 
 class _HoldingHooks:
@@ -89,38 +70,48 @@ def holding(item: pytest.Item) -> Iterator[None]:
         del session.gethookproxy
         if held and hasattr(config, "workeroutput"):
             # An xdist worker may report only its present test, so the controller gets them last.
-            sent = [
-                config.hook.pytest_report_to_serializable(config=config, report=r) for r in held
-            ]
+            serialize = config.hook.pytest_report_to_serializable
+            sent = [serialize(config=config, report=report) for report in held]
             config.workeroutput.setdefault("raytrain_held", []).append(sent)
         elif held:
             config.stash.setdefault(HELD, []).append(held)
 
 
+@dataclass(frozen=True, kw_only=True)
 class HeldTest:
-    def __init__(self, reports: list[pytest.TestReport]) -> None:
-        """The reports are of its call, and then of its teardown unless the run was cut short."""
-        self.reports = reports
-        self._waiting: _Waiting = pickle.loads(vars(reports[0]).pop("raytrain_pending"))
-        self.result, self.file = self._waiting.result, self._waiting.file
-        self.pending = self._waiting.pending
-        self.so_far: Callable[[], Result] | None = None
-        """It makes the result that is reported if the comparison does not end."""
+    """Holds all that the controller needs in order to compare a test and to report it."""
+
+    result: Result
+    pending: Pending
+    file: str
+    name: str
+    xfails_on_error: bool
+    reports: Sequence[pytest.TestReport] = ()
+    """The first is of its call, and one of its teardown follows unless the run was cut short."""
+
+    @staticmethod
+    def of(reports: Sequence[pytest.TestReport]) -> "HeldTest":
+        test: HeldTest = pickle.loads(vars(reports[0]).pop("raytrain_pending"))
+        return replace(test, reports=reports)
+
+    def uncompared_result(self) -> Result:
         if self.pending.replay:
-            self.so_far = partial(_cut_short, self._waiting)
+            return self.pending.replay.not_run("The run was cut short.")
+        return explain_unjudged(self.result)
 
     def release(self, config: pytest.Config, result: Result, same_reason_as: str | None) -> None:
-        call, *rest = self.reports
+        call, *teardown = self.reports
         self._set_outcome(call, result)
         if same_reason_as and call.failed:
             call.longrepr = comparing.same_reason(same_reason_as)
-        result = result.ended(outcome=call.outcome, unfinished=result.ending.unfinished or not rest)
-        if failed := [report for report in rest if report.failed]:
+        is_unfinished = result.ending.unfinished or not teardown
+        result = result.ended(outcome=call.outcome, unfinished=is_unfinished)
+        if failed := [report for report in teardown if report.failed]:
             in_teardown = Result.model_validate_json(failed[0].raytrain["result"]).ending.failure
             failure = result.ending.failure or in_teardown
             result = result.ended(outcome="failed", teardown_failed=True, failure=failure)
         payloads = [report.raytrain for report in self.reports if hasattr(report, "raytrain")]
-        entry = benchmark_adapter.entry_for(self._waiting.name, result, payloads[-1].get("entry"))
+        entry = benchmark_adapter.entry_for(self.name, result, payloads[-1].get("entry"))
         for payload in payloads:
             payload |= {"result": result.model_dump_json(), "entry": None}
         payloads[-1]["entry"] = entry
@@ -137,11 +128,9 @@ class HeldTest:
             expected = str(call.longrepr).removeprefix(_STRICT_XPASS)
         if result.ending.outcome == "skipped":
             file, line, _ = call.location
-            call.outcome, call.longrepr = (
-                "skipped",
-                (file, (line or 0) + 1, result.ending.note or ""),
-            )
+            call.outcome = "skipped"
+            call.longrepr = file, (line or 0) + 1, result.ending.note or ""
             return
         call.outcome, call.longrepr = "failed", plain_text(result.ending.failure or "", keep="\n")
-        if expected is not None and not self._waiting.xfails_on_error:
+        if expected is not None and not self.xfails_on_error:
             call.outcome, call.wasxfail = "skipped", expected

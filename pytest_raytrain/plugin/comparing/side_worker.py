@@ -12,9 +12,10 @@ from typing import Any
 import pytest
 
 from pytest_raytrain.compare.partner import Partner
-from pytest_raytrain.compare.protocol import Collected, Done, Hello, Launch, SetUp
+from pytest_raytrain.compare.protocol import Collected, Done, SetUp
 from pytest_raytrain.compare.trees.imports import imported_from
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.model.measurement import TIME_UNITS
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.plugin.marker import file_key, key_of
 from pytest_raytrain.plugin.options import SETTINGS, Settings
@@ -28,7 +29,7 @@ from pytest_raytrain.process.watchdog import watch
 from pytest_raytrain.process.writes import WriteWatch
 from pytest_raytrain.text import map_strings
 
-# The options of pytest and its plugins that write a file, wait for a person or end a run early.
+# These options of pytest and its plugins write a file, wait for a person or end a run early.
 _SWITCHED_OFF: dict[str, object] = {
     **dict.fromkeys(("xmlpath", "htmlpath", "report_log", "basetemp", "pastebin")),
     **dict.fromkeys(("benchmark_json", "benchmark_save", "benchmark_autosave")),
@@ -46,12 +47,8 @@ _SWITCHED_OFF: dict[str, object] = {
 class SideWorker:
     def __init__(self, config: pytest.Config, address: str) -> None:
         self._partner = config.stash[PARTNER] = Partner(address)
-        self._partner.at_home = self._at_home
-        config.add_cleanup(self._partner.close)
-        self._partner.send(Hello())
-        launch = self._partner.receive()
-        assert isinstance(launch, Launch)
-        self._launch, self._partner.whole_turns = launch, launch.whole_turns
+        config.add_cleanup(self._partner.connection.close)
+        launch = self._launch = self._partner.launch
         for name in _SWITCHED_OFF.keys() & vars(config.option).keys():
             setattr(config.option, name, _SWITCHED_OFF[name])
         if launch.paths is not None:
@@ -62,18 +59,18 @@ class SideWorker:
         self._tests: list[str] = []
         self._errors: dict[str, str] = {}
         self._wanted: str | None = None
-        """The test that the controller has called for, until it has run."""
+        """The controller has called for this test, which has not ended yet."""
         self._done = Done(result=None)
         self._traceback = ""
         self._time_limit = math.inf
 
-    def settings(self, own: Settings) -> Settings:
-        """It has no baselines and writes no reports, since the controller judges."""
+    def settings(self, settings: Settings) -> Settings:
+        """A side has no baselines and writes no reports, since the controller judges."""
         shared: dict[str, Any] = self._launch.settings
-        return own._replace(
+        return settings._replace(
             **shared,
-            root=Path(self._launch.root or own.root),
-            # Or code beside the rootdir would be the workers' own install, on both sides.
+            root=Path(self._launch.root or settings.root),
+            # Without this, both sides' workers would take code beside the rootdir from an install.
             code=Path(self._launch.tree),
             baselines=Path(self._launch.folder, "baselines"),
             rank=False,
@@ -89,15 +86,15 @@ class SideWorker:
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         report = yield
         if report.failed:
-            self._errors[file_key(collector.path, collector.config)] = without_secrets(
-                report.longreprtext
-            )
+            place = file_key(collector.path, collector.config)
+            self._errors[place] = without_secrets(report.longreprtext)
         return report
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        self._tests = [self._name(item) for item in items if is_measured(item)]
-        items[:] = [i for i in items if is_measured(i) and self._name(i) in self._launch.tests]
+        measured = list(filter(is_measured, items))
+        self._tests = list(map(self._name, measured))
+        items[:] = [item for item in measured if self._name(item) in self._launch.tests]
         for node in {node for item in items for node in item.listchain()}:
             node.own_markers[:] = [mark for mark in node.own_markers if not _awaits_verdict(mark)]
 
@@ -132,6 +129,7 @@ class SideWorker:
             checkouts = list(map(Path, self._launch.checkouts))
             self._done.strays = imported_from(checkouts, Path(self._launch.tree))
             self._done.written = sorted(self._written)
+            self._done.own_timings = _own_timings(item, self._done.result)
             self._partner.send(self._done)
         return outcome
 
@@ -145,14 +143,12 @@ class SideWorker:
         if call.excinfo:
             error = call.excinfo.value
             self._traceback = without_secrets(traceback_of(error), item, error)
-        if test := item.stash.get(MEASURED_TEST, None):
-            self._done.recorded = sorted(test.own_metrics.recorded)
         if self._writes:
             self._written.update(self._writes.written())
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if payload := getattr(report, "raytrain", None):
-            fields = map_strings(json.loads(payload["result"]), self._at_home)
+            fields = map_strings(json.loads(payload["result"]), self._partner.in_working_tree)
             self._done.result = Result.model_validate_json(json.dumps(fields))
         if report.failed and not self._done.traceback:
             self._done.traceback = self._traceback or without_secrets(report.longreprtext)
@@ -174,14 +170,15 @@ class SideWorker:
         return "Timeout: the test is past its time limit."
 
     def _name(self, item: pytest.Item) -> str:
-        return self._at_home(key_of(item))
+        return self._partner.in_working_tree(key_of(item))
 
-    def _at_home(self, text: str) -> str:
-        """A path into this side's copy, as in a test's id or its work, is the working tree's."""
-        # pytest escapes what is not ASCII in an id.
-        for spell in (str, lambda path: path.encode("unicode_escape").decode()):
-            text = text.replace(spell(self._launch.tree), spell(self._launch.checkouts[0]))
-        return text
+
+def _own_timings(item: pytest.Item, result: Result | None) -> set[str]:
+    if not (result and result.observed.measurement):
+        return set()
+    metrics = result.observed.measurement.metrics
+    recorded = metrics.keys() & item.stash[MEASURED_TEST].own_metrics.recorded
+    return {name for name in recorded if metrics[name].unit.rpartition("/")[2] in TIME_UNITS}
 
 
 def _awaits_verdict(mark: pytest.Mark) -> bool:
