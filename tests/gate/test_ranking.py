@@ -4,13 +4,12 @@ import random
 
 import pytest
 from builders import measurement, new_result, result_of, run
-from fake_sides import FakeStarter, Work
+from fake_sides import FakeLauncher, Work
 
 from pytest_raytrain.compare.pace import Pace
 from pytest_raytrain.compare.ranking import rank, sweeps_among
 from pytest_raytrain.compare.session import Session
 from pytest_raytrain.explain.sweeps import effects
-from pytest_raytrain.model.result import Against
 from pytest_raytrain.report import markdown, ranking
 
 
@@ -23,9 +22,8 @@ def case(seconds=1.0, kind="call", **params):
 def ranked(cases, works, seed=0, pace=None):
     """`cases` have run by themselves, and `works` are what they are in turns."""
     by_name, chance = dict(zip((it.test for it in cases), works, strict=True)), random.Random(seed)
-    sides = tuple(FakeStarter(name, by_name, [], chance) for name in ("other", "ours"))
-    against = Against(name="other", commit=None, uncompared_dependencies=[])
-    found = rank(sweeps_among(cases), Session(sides, against, pace or Pace()))
+    theirs, ours = (FakeLauncher(name, by_name, [], chance) for name in ("other", "ours"))
+    found = rank(sweeps_among(cases), Session(theirs, pace or Pace(), ours=ours))
     return sorted(found, key=lambda result: list(by_name).index(result.test))
 
 
