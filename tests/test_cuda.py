@@ -63,7 +63,7 @@ def test_a_copy_is_timed_until_it_has_arrived(ray_gpu_cluster, pin_memory):
     for _ in range(2):
         done = time_batches(lambda: rows.iter_torch_batches(**arguments), 0, None)
     # No link to a GPU carries a terabyte a second, while queuing a copy takes microseconds.
-    assert done.stage_s[ITERATOR, "copy to device"] > rows.size_bytes() / 1e12
+    assert done.stage_s.seconds[ITERATOR, "copy to device"] > rows.size_bytes() / 1e12
 
 
 @pytest.mark.throughput(max_rounds=2)

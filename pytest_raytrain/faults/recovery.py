@@ -1,4 +1,4 @@
-"""What `train_faults.run` returns, and how the gate gets it. Pure."""
+"""What `train_faults.run` returns, and the run that is stored of it."""
 
 import dataclasses
 from collections.abc import Hashable, Sequence
@@ -10,10 +10,10 @@ from pytest_raytrain.faults.cost import FaultCost, Totals
 from pytest_raytrain.faults.ledger import EpochAudit, Ledger
 from pytest_raytrain.measure.fit_rounds import as_one_round
 from pytest_raytrain.measure.instruments import Readings
-from pytest_raytrain.measure.metrics import built_in, new_round, stored, stored_samples
+from pytest_raytrain.measure.metrics import RATE, built_in, new_round, stored, stored_samples
 from pytest_raytrain.measure.ranks.rank_log import RankLog
 from pytest_raytrain.model.measurement import GOODPUT, PARTS, RECOVERY, Metric, Run
-from pytest_raytrain.model.stage_seconds import CONSUMER, STEP, WAITED
+from pytest_raytrain.model.stage_seconds import CONSUMER, STEP, WAITED, Stage, StageTotals
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +21,7 @@ class Recovery:
     """A fit that came through its faults."""
 
     result: Any = field(repr=False)
-    """Ray Train's own `Result`."""
+    """This is Ray Train's own `Result`."""
     restarts: int
     faults: list[FaultCost] = field(repr=False)
     rows: int
@@ -43,41 +43,50 @@ class Recovery:
 
     @property
     def lost(self) -> dict[int, list[Hashable]]:
-        """By epoch, for those that lost any: the rows that the final model never saw in it."""
+        """Returns the rows that the final model never saw, by each epoch that lost any."""
         self._check_numbers()
-        found = {number: epoch.lost for number, epoch in enumerate(self.epochs) if epoch.lost}
-        if not found and self._ledger and not self._ledger.knows_every_row:
+        lost = {number: epoch.lost for number, epoch in enumerate(self.epochs) if epoch.lost}
+        if not lost and self._ledger and not self._ledger.knows_every_row:
             raise RaytrainError(
                 "No epoch was whole and without a fault, so the ledger cannot know what one should "
                 "hold. Pass its ids to train_faults.run as rows=, or train for one more epoch."
             )
-        return found
+        return lost
 
     @property
     def repeated(self) -> dict[int, list[Hashable]]:
-        """By epoch, for those that repeated any: the rows that it saw more than once."""
+        """Returns the rows that the final model saw more than once, by each epoch that has any."""
         self._check_numbers()
-        return {number: one.repeated for number, one in enumerate(self.epochs) if one.repeated}
+        return {
+            number: epoch.repeated for number, epoch in enumerate(self.epochs) if epoch.repeated
+        }
 
     def _check_numbers(self) -> None:
         if self._ledger and not self._ledger.knows_which_epoch:
             how = "skipped" if self.epochs[-1].lost else "redid"
             raise RaytrainError(
                 f"A restart {how} a whole epoch. Several restarts could have, so the ledger cannot "
-                "tell which epoch it was. Run one fault at a time."
+                "tell which epoch it was. Run epoch fault at a time."
             )
 
 
 def has_wrong_rows(recovery: Recovery) -> bool:
-    return bool(recovery._ledger) and any(one.lost or one.repeated for one in recovery.epochs)
+    return bool(recovery._ledger) and any(epoch.lost or epoch.repeated for epoch in recovery.epochs)
 
 
 def figures(recovery: Recovery) -> dict[str, Any]:
-    """For the result file, which holds counts and no ids."""
-    epochs = recovery._ledger and [
-        {"rows": one.rows} | {n: len(getattr(one, n)) for n in ("lost", "repeated", "left_out")}
-        for one in recovery.epochs
-    ]
+    """Returns the figures for the result file, which holds counts and no ids."""
+    epochs = None
+    if recovery._ledger:
+        epochs = [
+            {
+                "rows": epoch.rows,
+                "lost": len(epoch.lost),
+                "repeated": len(epoch.repeated),
+                "left_out": len(epoch.left_out),
+            }
+            for epoch in recovery.epochs
+        ]
     return {
         "restarts": recovery.restarts,
         "seconds": recovery.seconds,
@@ -93,8 +102,8 @@ def run_of(
     """The whole fit is one round. `logs` are those of its last attempt."""
     step_s = totals.goodput * totals.seconds
     restarts_s = sum(cost.recovery_s for cost in costs if cost.restarted)
-    stage_s = {STEP: step_s, WAITED: totals.waited_s, (CONSUMER, "recovery"): restarts_s}
-    stage_s[CONSUMER, "checkpoints and the rest"] = totals.seconds - sum(stage_s.values())
+    seconds = {STEP: step_s, WAITED: totals.waited_s, Stage(CONSUMER, "recovery"): restarts_s}
+    seconds[Stage(CONSUMER, "checkpoints and the rest")] = totals.seconds - sum(seconds.values())
     # Beside a restart, a fault that training rode out would only blur the mean. Goodput has it.
     costs = [cost for cost in costs if cost.restarted] or costs
     samples = {GOODPUT: [totals.goodput]}
@@ -112,7 +121,7 @@ def run_of(
     if len(totals.rows_per_s_by_workers) > 1:
         for workers, rate in totals.rows_per_s_by_workers.items():
             name = f"rows_per_s_at_{workers}"
-            samples[name], metrics[name] = [rate], Metric(unit="rows/s", better="higher")
+            samples[name], metrics[name] = [rate], RATE
     round_ = new_round(
         "The fit",
         rows=totals.rows,
@@ -122,7 +131,7 @@ def run_of(
         | stored_samples(readings.samples)
         | {name: list(map(stored, values)) for name, values in samples.items()},
         readings=readings,
-        stage_s=[stage_s] * ranks,
+        ranks=[StageTotals(seconds=seconds)] * ranks,
     )
     run = Run(rounds=[round_])
     return run, metrics | built_in(run)

@@ -1,1 +1,1 @@
-"""Timed rounds, and what the machine did during them."""
+"""This package takes timed rounds, and reads what the machine did during them."""

@@ -1,4 +1,4 @@
-"""One timed call, or one timed pass over batches."""
+"""Times one call, or one pass over batches."""
 
 import math
 import time
@@ -19,8 +19,7 @@ from pytest_raytrain.model.stage_seconds import (
     STEP,
     WAITED,
     YIELDED,
-    StageSeconds,
-    add,
+    StageTotals,
 )
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.cuda import wait_for_gpu
@@ -33,9 +32,9 @@ class TimedPass:
     seconds: float
     batches: int | None = None
     samples: dict[str, float] = field(default_factory=dict)
-    stage_s: StageSeconds = field(default_factory=dict)
+    stage_s: StageTotals = field(default_factory=StageTotals)
     remark: str | None = None
-    """What the user should know of the rows that were counted."""
+    """The user should know this of the rows that were counted."""
 
 
 def time_after_gpu() -> float:
@@ -50,62 +49,63 @@ def _returned_rows(returned: object) -> int:
 def time_call(
     fn: Callable[[], object], rows_of: Callable[[Any], int] = _returned_rows
 ) -> TimedPass:
-    """`rows_of` gets what it returned, once the clock has stopped."""
+    """`rows_of` gets what `fn` returned, once the clock has stopped."""
     forget_allocations()
     with timing_datasets() as timings:
         start = time_after_gpu()
         returned = fn()
         seconds = time_after_gpu() - start
-        stage_s = timings.mark()()
-    stage_s = of_a_call(stage_s, seconds)
-    return TimedPass(rows_of(returned), seconds, samples=allocations(), stage_s=stage_s)
+        totals = timings.mark()()
+    totals = of_a_call(totals, seconds)
+    return TimedPass(rows_of(returned), seconds, samples=allocations(), stage_s=totals)
 
 
-def of_a_call(stage_s: StageSeconds, seconds: float) -> StageSeconds:
-    """Adds the caller's own time to the accounts of the datasets that it ran."""
-    if not stage_s:
-        return stage_s
-    running, step = stage_s.get(RUNNING, 0.0), stage_s.get(YIELDED, 0.0)
-    return stage_s | {STEP: step, WAITED: running - step, OUTSIDE: seconds - max(running, step)}
+def of_a_call(totals: StageTotals, seconds: float) -> StageTotals:
+    """Adds the caller's own time to the totals of the datasets that it ran, if it ran any."""
+    if not totals.seconds:
+        return totals
+    running_s, step_s = totals.seconds_of(RUNNING), totals.seconds_of(YIELDED)
+    outside_s = seconds - max(running_s, step_s)
+    return totals.with_seconds({STEP: step_s, WAITED: running_s - step_s, OUTSIDE: outside_s})
 
 
 def time_batches(
     make_batches: Callable[[], Iterable[Any]], step_s: Step, count: Callable[[Any], int] | None
 ) -> TimedPass:
-    one, rows, waits, slept_s = Pass(count=count), 0, [], 0.0
+    pass_, rows, waits, slept_s = Pass(count=count), 0, [], 0.0
     forget_allocations()
     with timing_datasets() as timings:
         start = time_after_gpu()
         batches = make_batches()
         make_s = time_after_gpu() - start
-        planning_s = make_s - timings.mark()().get(RUNNING, 0.0)
-        for _ in Events(monotonic).follow(batches, one):
-            waits.append(one.got - one.asked)
-            rows += one.rows
+        planning_s = max(0.0, make_s - timings.mark()().seconds_of(RUNNING))
+        for _ in Events(monotonic).follow(batches, pass_):
+            waits.append(pass_.got - pass_.asked)
+            rows += pass_.rows
             if step_s:
-                time.sleep(due_s := step_seconds(step_s, one.rows))
+                time.sleep(due_s := step_seconds(step_s, pass_.rows))
                 slept_s += due_s
-        stage_s = timings.mark()()
+        totals = timings.mark()()
     if waits:
         waits[0] += make_s
-    if PLANNING in stage_s:  # Making the dataset may list its files, or read their schema.
-        add(stage_s, dict.fromkeys([PLANNING, FILLING], max(0.0, planning_s)))
-    seconds, stepping = one.got - start, one.asked - start - sum(waits)
-    stage_s = with_step(stage_s, seconds, stepping)
+    if PLANNING in totals.seconds:  # Making the dataset may list its files, or read their schema.
+        totals = totals.plus(StageTotals(seconds={PLANNING: planning_s, FILLING: planning_s}))
+    seconds = pass_.got - start
+    totals = with_step(totals, seconds, stepping_s=pass_.asked - start - sum(waits))
     # As in MLPerf Storage, the wait for the first batch does not count against the accelerator.
     samples = wait_samples(waits) | allocations() | utilisation(slept_s, seconds - sum(waits[:1]))
-    return TimedPass(rows, seconds, len(waits), samples, stage_s)
+    return TimedPass(rows, seconds, batches=len(waits), samples=samples, stage_s=totals)
 
 
 def utilisation(steps_s: float, seconds: float) -> dict[str, float]:
-    """Of an emulated accelerator, if there is one."""
+    """Returns the utilisation of the emulated accelerator, if there is one."""
     return {UTILISATION: steps_s / max(steps_s, seconds)} if steps_s else {}
 
 
-def with_step(stage_s: StageSeconds, seconds: float, stepping_s: float) -> StageSeconds:
+def with_step(totals: StageTotals, seconds: float, stepping_s: float) -> StageTotals:
     # What a generator around Ray Data's iterator does with a batch is part of the step.
-    step = min(seconds, max(stepping_s, stage_s.get(YIELDED, 0.0)))
-    return stage_s | {STEP: step, WAITED: seconds - step}
+    step_s = min(seconds, max(stepping_s, totals.seconds_of(YIELDED)))
+    return totals.with_seconds({STEP: step_s, WAITED: seconds - step_s})
 
 
 def wait_samples(waits: Sequence[float], *, from_the_start: bool = True) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""The one loop that times batches, and the events that it sends. Standard library only."""
+"""The one loop that times batches, and its events. This imports only the standard library."""
 
 import itertools
 import math
@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.rows import rows_in
+from pytest_raytrain.model.stage_seconds import Mark
 from pytest_raytrain.process.cuda import GpuSpan, wait_for_gpu
 from pytest_raytrain.process.stack_samples import in_block
 from pytest_raytrain.process.stacks import note_batch
@@ -23,61 +24,62 @@ _drawing = threading.local()
 
 
 @dataclass(eq=False, slots=True)
-class Loader:
-    """What is known of the source of a pass that no `metered` marks."""
+class FoundLoader:
+    """What is known of the loader of a pass that no `metered` marks."""
 
     description: str
     dataset: str | None = None
-    """The trainer's name for it."""
+    """The trainer knows the dataset by this name."""
     phase: str | None = None
-    """That of a `metered` inside it."""
+    """A `metered` inside the loader has named this phase."""
     without_gradients: bool | None = None
-    """Whether they were switched off at its first batch."""
+    """This is as it was at the first batch."""
     uncountable: str | None = None
-    """Why its rows could not be counted. That matters only if it feeds the training."""
+    """This says why its rows could not be counted, which matters only if it feeds the training."""
 
 
 @dataclass(eq=False, slots=True)
 class Pass:
-    """One pass over some batches: the arguments of `metered`, and where the pass stands."""
+    """A pass over batches has the arguments of `metered`, and the times of its last batch."""
 
     phase: str = TRAIN
     round_steps: int | None = None
     count: Callable[[Any], int] | None = None
     row_ids: str | Callable[[Any], Any] | None = None
-    loader: Loader | None = None
-    """Only of a pass that was found, and not marked."""
+    loader: FoundLoader | None = None
+    """Only a pass that no `metered` marks has one."""
     outer: "Pass | None" = None
-    """The pass whose loader draws these batches."""
+    """The loader of the outer pass draws these batches."""
+    mark: Mark | None = None
+    """A pass whose round may start only in hindsight keeps Ray Data's totals at its start."""
     asked: float = 0.0
-    """When the loop last asked for a batch."""
     got: float = 0.0
-    """When it last got one, or the pass ended."""
+    """The loop last asked for a batch, and then got one or found the pass ended, at these times."""
     lag_s: float = 0.0
-    """The first part of the time between those two, in which the GPU was still at the last step."""
+    """For this long after it asked, the GPU was still at the last step."""
     rows: int = 0
-    """Of that batch."""
+    """The last batch had this many rows."""
     batches: int = 0
 
     @property
     def step_ended(self) -> float:
-        """On the GPU too. The wait for a batch counts from then."""
+        """Returns when the GPU too had done with the step. A wait for a batch counts from then."""
         return self.asked + self.lag_s
 
 
 class Observer:
     """Hears a train function's events, in whichever of its threads they happen."""
 
-    def pass_began(self, one: Pass) -> None: ...
+    def pass_began(self, pass_: Pass) -> None: ...
 
-    def batch_ready(self, one: Pass, batch: Any) -> None: ...
+    def batch_ready(self, pass_: Pass, batch: Any) -> None: ...
 
-    def step_done(self, one: Pass, seconds: float) -> None: ...
+    def step_done(self, pass_: Pass, seconds: float) -> None: ...
 
-    def pass_ended(self, one: Pass, *, ran_out: bool) -> None: ...
+    def pass_ended(self, pass_: Pass, *, ran_out: bool) -> None: ...
 
-    def pass_was_empty(self, one: Pass) -> None:
-        """It gave no batch, or a further loop began on its iterator after that had run out."""
+    def pass_was_empty(self, pass_: Pass) -> None:
+        """The pass gave no batch, or a further loop began on its iterator after it had run out."""
 
     def block_timed(self, name: str) -> AbstractContextManager[None]:
         return nullcontext()
@@ -88,67 +90,67 @@ class Events:
     clock: Callable[[], float]
     observers: Sequence[Observer] = ()
     counts_every_phase: bool = True
-    """If not, a batch of another phase that cannot be counted has no rows, and is no error."""
+    """If this is off, an uncountable batch of another phase has no rows, and is no error."""
     count: Callable[[Any], int] | None = None
-    """For training batches that have no count of their own."""
+    """This counts the training batches that have no count of their own."""
 
-    def start(self, begin: Callable[[], Iterator[Batch]], one: Pass) -> Iterator[Batch]:
-        """Call `begin` at once, as `iter` does, since a DataLoader draws a random seed in it.
+    def start(self, begin: Callable[[], Iterator[Batch]], pass_: Pass) -> Iterator[Batch]:
+        """Calls `begin` at once, as `iter` does, since a DataLoader draws a random seed in it.
 
         The pass begins only once a batch is asked for, since Lightning discards some iterators.
         """
-        called, iterator, returned = self.clock(), _within(one, begin), self.clock()
-        # Not the iterator itself: a loop would call its __iter__, which may start it again.
+        called, iterator, returned = self.clock(), _within(pass_, begin), self.clock()
+        # A loop over the iterator itself would call its __iter__, which may start it again.
         draws = itertools.repeat(partial(next, iterator))
-        batches = self.follow(map(partial(_within, one), draws), one, (called, returned))
-        return _Reusable(batches, partial(self._was_empty, one))
+        batches = self.follow(map(partial(_within, pass_), draws), pass_, (called, returned))
+        return _Reusable(batches, partial(self._was_empty, pass_))
 
-    def _was_empty(self, one: Pass) -> None:
+    def _was_empty(self, pass_: Pass) -> None:
         for observer in self.observers:
-            observer.pass_was_empty(one)
+            observer.pass_was_empty(pass_)
 
     def follow(
-        self, batches: Iterable[Batch], one: Pass, started: tuple[float, float] | None = None
+        self, batches: Iterable[Batch], pass_: Pass, started: tuple[float, float] | None = None
     ) -> Generator[Batch]:
         """If the iteration `started` just before, that time is part of the first batch's wait."""
         clock, observers, ran_out = self.clock, self.observers, False
         wait_for_gpu()
-        one.asked, queued = clock(), None
-        if started and one.asked - started[1] <= started[1] - started[0]:
-            one.asked = started[0]
+        pass_.asked, queued = clock(), None
+        if started and pass_.asked - started[1] <= started[1] - started[0]:
+            pass_.asked = started[0]
         for observer in observers:
-            observer.pass_began(one)
+            observer.pass_began(pass_)
         try:
             for batch in batches:
-                self._note_arrival(one, queued)
+                self._note_arrival(pass_, queued)
                 try:
-                    one.rows = rows_in(batch, one.count)
+                    pass_.rows = rows_in(batch, pass_.count)
                 except RaytrainError:
-                    if self.counts_every_phase or one.phase == TRAIN:
+                    if self.counts_every_phase or pass_.phase == TRAIN:
                         raise
-                    one.rows = 0
-                one.batches += 1
+                    pass_.rows = 0
+                pass_.batches += 1
                 note_batch()
                 for observer in observers:
-                    observer.batch_ready(one, batch)
+                    observer.batch_ready(pass_, batch)
                 yield batch
-                one.asked, queued = clock(), GpuSpan.begin()
+                pass_.asked, queued = clock(), GpuSpan.begin()
                 for observer in observers:
-                    observer.step_done(one, one.asked - one.got)
+                    observer.step_done(pass_, pass_.asked - pass_.got)
             ran_out = True
-            if not one.batches:
-                self._was_empty(one)
+            if not pass_.batches:
+                self._was_empty(pass_)
         finally:
             wait_for_gpu()
-            self._note_arrival(one, queued if ran_out else None)
+            self._note_arrival(pass_, queued if ran_out else None)
             for observer in observers:
-                observer.pass_ended(one, ran_out=ran_out)
+                observer.pass_ended(pass_, ran_out=ran_out)
 
-    def _note_arrival(self, one: Pass, queued: GpuSpan | None) -> None:
+    def _note_arrival(self, pass_: Pass, queued: GpuSpan | None) -> None:
         """`queued` begins after the last step's work on the GPU."""
-        one.got = self.clock()
+        pass_.got = self.clock()
         idle_s = queued.seconds_since_reached() if queued else math.inf
-        one.lag_s = max(0.0, one.got - one.asked - idle_s)
+        pass_.lag_s = max(0.0, pass_.got - pass_.asked - idle_s)
 
     @contextmanager
     def block(self, name: str) -> Iterator[None]:
@@ -159,7 +161,7 @@ class Events:
 
 
 class _Reusable(Iterator[Batch]):
-    """A generator that tells of each loop which finds it used up."""
+    """Wraps a generator, and tells of each loop that finds it used up."""
 
     def __init__(self, batches: Generator[Batch], was_empty: Callable[[], None]) -> None:
         self._batches, self._was_empty = batches, was_empty
@@ -182,11 +184,11 @@ class _Reusable(Iterator[Batch]):
         self._batches.close()
 
 
-def _within(one: Pass, call: Callable[[], Batch]) -> Batch:
-    """A pass that is drawn from meanwhile, in this thread, is nested in this one."""
-    outer = one.outer = getattr(_drawing, "one", None)
-    _drawing.one = one
+def _within(pass_: Pass, call: Callable[[], Batch]) -> Batch:
+    """Any pass that this thread draws from during the call is nested in this pass."""
+    pass_.outer = outer = getattr(_drawing, "current", None)
+    _drawing.current = pass_
     try:
         return call()
     finally:
-        _drawing.one = outer
+        _drawing.current = outer

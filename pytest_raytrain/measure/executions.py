@@ -1,4 +1,4 @@
-"""From the sightings of datasets to the executions that a result lists. Pure."""
+"""Turns the sightings of datasets into the executions that a result lists."""
 
 import re
 from collections import defaultdict
@@ -38,15 +38,15 @@ def source_rows(sightings: Sequence[Sighting]) -> float | None:
 
 def executions_of(sightings: Sequence[Sighting], root: Path) -> list[Execution]:
     """The runs of one line with the same operators, as in a loop over epochs, are one entry."""
-    found: dict[object, Execution] = {}
+    executions: dict[object, Execution] = {}
     first_runs: dict[str, Execution] = {}
     for sighting in sightings:
         file = sighting.execution.file
         execution = replace(sighting.execution, file=file and relative_to(root, file))
         execution = _with_repeats(execution, sighting.stages, first_runs)
         key = (execution.place, *(operator.name for operator in execution.operators))
-        found[key] = _joined(found[key], execution) if key in found else execution
-    return list(found.values())
+        executions[key] = _joined(executions[key], execution) if key in executions else execution
+    return list(executions.values())
 
 
 def _with_repeats(

@@ -1,4 +1,4 @@
-"""The driver's side of a measured fit: runs the instruments, in step with the slowest rank."""
+"""The driver's side of a measured fit runs the instruments in step with the slowest rank."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -15,18 +15,18 @@ _FIRST_NUMBERING = (Evidence.NAMES, False)
 
 @dataclass(frozen=True)
 class RankMessage:
-    """Without a round or a log: the rank has begun."""
+    """A message with neither a round nor a log says that the rank has begun."""
 
     rank: int
     round: int | None = None
     log: RankLog | None = None
     so_far: RankLog | None = None
-    """The rounds that it has ended, while it goes on."""
+    """These are the rounds that it has ended, while it goes on."""
     numbering: Numbering = _FIRST_NUMBERING
     actor: bytes = b""
-    """As it begins: its actor, pickled, so that the channel need not import Ray Train."""
+    """A rank that begins sends its actor, pickled so that the channel need not import Ray Train."""
     group: str = ""
-    """As it begins: what all ranks of this attempt share."""
+    """A rank that begins sends this id, which all ranks of one attempt share."""
 
 
 class FitMonitor:
@@ -47,7 +47,7 @@ class FitMonitor:
         self._clock = clock
         self._by_round = by_round
         self._first: int | None = None
-        """The first round that the running instruments cover."""
+        """The running instruments cover the rounds from this one on."""
         self._since = 0.0
         self._group = ""
         self._rounds: dict[int, int] = {}
@@ -56,9 +56,9 @@ class FitMonitor:
         self._readings: dict[int, Readings] = {}
         self._numbering = _FIRST_NUMBERING
         self.actors: dict[int, bytes] = {}
-        """Of the ranks that have begun."""
-        self.skipped = 0
-        """The rounds of earlier numberings, which the instruments count on from."""
+        """These are the actors of the ranks that have begun."""
+        self._skipped = 0
+        """Earlier numberings had this many rounds, from which the instruments count on."""
         self.restarts = 0
 
     @property
@@ -70,7 +70,7 @@ class FitMonitor:
 
     @property
     def logs_so_far(self) -> list[RankLog]:
-        """Those of a training that has not ended, up to the last round that all ranks have."""
+        """Returns the logs of a running training, up to the last round that all ranks have."""
         logs = [log for _, log in sorted(self._so_far.items())]
         is_whole = self._so_far.keys() >= self._rounds.keys()
         if not (logs and is_whole and len({bool(log.growing) for log in logs}) == 1):
@@ -80,7 +80,7 @@ class FitMonitor:
 
     @property
     def readings(self) -> dict[int, Readings]:
-        return {index - self.skipped: one for index, one in self._readings.items()}
+        return {index - self._skipped: readings for index, readings in self._readings.items()}
 
     @property
     def has_rounds(self) -> bool:
@@ -88,7 +88,7 @@ class FitMonitor:
 
     @property
     def was_ended(self) -> bool:
-        """Whether we ended the training, and have the log of every rank that had rounds."""
+        """Returns whether we ended the training, and have the log of each rank that had rounds."""
         ended = any(log.ended_early for log in self._logs.values())
         return ended and self._logs.keys() >= self._rounds.keys()
 
@@ -112,8 +112,8 @@ class FitMonitor:
                 self.actors[message.rank] = message.actor
         slowest = min(self._rounds.values(), default=None)
         if self._by_round and slowest is not None and slowest != self._first:
-            over = self._logs.keys() >= self.actors.keys()
-            if self._first is None or over or self._clock() - self._since >= _SHORTEST_S:
+            is_over = self._logs.keys() >= self.actors.keys()
+            if self._first is None or is_over or self._clock() - self._since >= _SHORTEST_S:
                 self._cut(slowest)
                 self._first, self._since = slowest, self._clock()
                 self._instruments.start()
@@ -132,15 +132,15 @@ class FitMonitor:
         if numbering > self._numbering:
             self._numbering, self._rounds = numbering, {}
             if self._first:
-                self.skipped = self._first + 1 - index
+                self._skipped = self._first + 1 - index
         if numbering == self._numbering:
-            self._rounds[rank] = max(index + self.skipped, self._rounds.get(rank, 0))
+            self._rounds[rank] = max(index + self._skipped, self._rounds.get(rank, 0))
 
     def _restart(self) -> None:
         """Only the attempt that succeeds is measured."""
         self._cut(0)
         self.restarts += 1
-        self._numbering, self.skipped = _FIRST_NUMBERING, 0
+        self._numbering, self._skipped = _FIRST_NUMBERING, 0
         self.actors, self._rounds, self._logs, self._readings = {}, {}, {}, {}
         self._so_far = {}
 

@@ -1,22 +1,27 @@
-"""From the logs of all ranks to the rounds of one fit. Pure."""
+"""Turns the logs of all ranks into the rounds of one fit."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.instruments import Readings
 from pytest_raytrain.measure.metered import NOT_METERED
-from pytest_raytrain.measure.metrics import BUILT_IN, SECONDS, built_in, new_round, stored_samples
+from pytest_raytrain.measure.metrics import (
+    BUILT_IN,
+    RATE,
+    SECONDS,
+    built_in,
+    new_round,
+    stored_samples,
+)
 from pytest_raytrain.measure.ranks.rank_log import RankLog, RankRound, merged
 from pytest_raytrain.model.accelerators import UTILISATION
-from pytest_raytrain.model.measurement import Metric, Round, Run
-from pytest_raytrain.model.stage_seconds import OUTSIDE, StageSeconds
+from pytest_raytrain.model.measurement import FIRST_BATCH, Metric, Round, Run
+from pytest_raytrain.model.stage_seconds import OUTSIDE, StageTotals
 
-# The timed block that stands for an accelerator's work.
+# The timed block of this name stands for an accelerator's work.
 ACCELERATOR = "accelerator"
-
-Figure = tuple[str, Metric, float]
 
 
 @dataclass(frozen=True)
@@ -25,29 +30,25 @@ class RankSpan:
 
     part: RankRound
     until: float
-    """When this rank started the next round, or returned."""
+    """The rank started its next round, or returned, at this time."""
 
     @property
     def seconds(self) -> float:
-        return (
-            self.until
-            - self.part.start
-            - sum(one.end - one.start for one in self.part.other_passes)
-        )
+        return self.until - self.part.start - sum(other.seconds for other in self.part.other_passes)
 
     @property
-    def stage_s(self) -> StageSeconds:
-        return self.part.stage_s | {OUTSIDE: self.seconds - self.part.charged_s}
+    def stage_totals(self) -> StageTotals:
+        return self.part.stage_totals.with_seconds({OUTSIDE: self.seconds - self.part.charged_s})
 
 
 def counted_spans(logs: Sequence[RankLog]) -> dict[int, dict[int, RankSpan]]:
-    """The rounds that count, by their index and then by rank. The first warms up, unless alone."""
+    """Returns the rounds that count, by index and rank. The first warms up, unless it is alone."""
     rounds = _complete_rounds(logs)
     return dict(list(enumerate(rounds))[min(1, len(rounds) - 1) :])
 
 
 def _complete_rounds(logs: Sequence[RankLog]) -> list[dict[int, RankSpan]]:
-    """Those that every rank which meters has completed."""
+    """Returns the rounds that every rank which has any has completed."""
     ranks = {rank: _whole(log) for rank, log in enumerate(logs) if log.rounds}
     if not ranks:
         raise RaytrainError(NOT_METERED)
@@ -59,13 +60,13 @@ def _complete_rounds(logs: Sequence[RankLog]) -> list[dict[int, RankSpan]]:
             f"No round was completed: round_steps is {part.wanted_steps}, "
             f"and rank {rank} made {part.batches} steps."
         )
-    return [{rank: own[index] for rank, own in ranks.items()} for index in range(count)]
+    return [{rank: spans[index] for rank, spans in ranks.items()} for index in range(count)]
 
 
 def _whole(log: RankLog) -> list[RankSpan]:
     ends = [part.start for part in log.rounds[1:]] + [log.returned]
-    found = list(map(RankSpan, log.rounds, ends))
-    return found[:-1] if found[-1].part.batches < found[-1].part.wanted_steps else found
+    spans = list(map(RankSpan, log.rounds, ends))
+    return spans[:-1] if spans[-1].part.batches < spans[-1].part.wanted_steps else spans
 
 
 def run_of(
@@ -74,18 +75,17 @@ def run_of(
     """`durations` are the fit's own, such as its start-up."""
     metrics: dict[str, Metric] = {}
 
-    def round_of(name: str, spans: Sequence[RankSpan], read: Readings) -> Round:
+    def round_of(name: str, spans: Sequence[RankSpan], readings: Readings) -> Round:
         parts = [span.part for span in spans]
-        untrained = _untrained_seconds(parts)
         seconds = max(span.until for span in spans) - max(part.start for part in parts)
         return new_round(
             name,
             rows=sum(part.rows for part in parts),
-            seconds=seconds - sum(untrained.values()),
+            seconds=seconds - _untrained_seconds(parts),
             batches=sum(part.batches for part in parts),
-            samples=_samples(_figures(spans), metrics) | stored_samples(read.samples),
-            readings=read,
-            stage_s=[span.stage_s for span in spans if span.part.rows],
+            samples=stored_samples(_figures(spans, metrics) | dict(readings.samples)),
+            readings=readings,
+            ranks=[span.stage_totals for span in spans if span.part.rows],
         )
 
     counted = counted_spans(logs)
@@ -99,72 +99,66 @@ def run_of(
     first, warm_up = list(_complete_rounds(logs)[0].values()), None
     if 0 not in counted and any(span.part.rows for span in first):
         warm_up = round_of("The warm-up round", first, readings.get(0, Readings()))
-    once = _samples(_timers([log.before for log in logs]), metrics) | stored_samples(durations)
-    run = Run(rounds=rounds, warm_up=warm_up, samples=once)
+    once = _timers([log.before for log in logs], metrics) | dict(durations)
+    run = Run(rounds=rounds, warm_up=warm_up, samples=stored_samples(once))
     return run, metrics | built_in(run)
 
 
 def as_one_round(logs: Sequence[RankLog]) -> tuple[dict[str, list[float]], dict[str, Metric]]:
-    """The samples of a whole attempt, and what they are of."""
+    """Returns the samples of a whole attempt, and their metrics."""
     spans, metrics = [], dict[str, Metric]()
-    for log in (log for log in logs if log.rounds):
-        whole = merged(log.rounds)
-        whole.timers = merged([log.before, whole]).timers
-        spans.append(RankSpan(whole, log.returned))
-    return _samples(_figures(spans), metrics), metrics
+    for log in logs:
+        if log.rounds:
+            whole = merged(log.rounds)
+            whole.timers = merged([log.before, whole]).timers
+            spans.append(RankSpan(whole, log.returned))
+    return stored_samples(_figures(spans, metrics)), metrics
 
 
-def _samples(figures: Iterator[Figure], metrics: dict[str, Metric]) -> dict[str, list[float]]:
-    """Adds what they are of to `metrics`."""
-    values = {}
-    for name, metric, value in figures:
-        metrics[name], values[name] = metric, value
-    return stored_samples(values)
-
-
-def _untrained_seconds(parts: Sequence[RankRound]) -> dict[str, float]:
-    """By phase, for how long no rank trained. Rank 0 may validate while another is still busy."""
+def _untrained_seconds(parts: Sequence[RankRound]) -> float:
+    """Returns for how long no rank trained. Rank 0 may validate while another is still busy."""
     passes: dict[tuple[str, int], list[tuple[RankRound, RankRound]]] = defaultdict(list)
     for part in parts:
         for number, other in enumerate(part.other_passes):
             passes[other.phase, number].append((part, other))
-    spans: dict[str, float] = defaultdict(float)
-    for (phase, _), sides in passes.items():
-        start = max(max(other.start for _, other in sides), max(part.start for part in parts))
-        if all(other.start >= part.end for part, other in sides):
+    seconds = 0.0
+    for ranks in passes.values():
+        start = max(max(other.start for _, other in ranks), max(part.start for part in parts))
+        if all(other.start >= part.end for part, other in ranks):
             start = max(start, max(part.end for part in parts))
-        spans[phase] += max(0.0, max(other.end for _, other in sides) - start)
-    return spans
+        seconds += max(0.0, max(other.end for _, other in ranks) - start)
+    return seconds
 
 
-def _figures(spans: Sequence[RankSpan]) -> Iterator[Figure]:
-    """Each is the worst rank's, since the others wait for it."""
+def _figures(spans: Sequence[RankSpan], metrics: dict[str, Metric]) -> dict[str, float]:
+    """Returns the worst rank's figures, since the others wait for it, and adds to `metrics`."""
     parts = [span.part for span in spans]
     ranks = [part.waits | part.peaks for part in parts]
-    for name in sorted({name for rank in ranks for name in rank}):
-        yield name, BUILT_IN[name], max(rank.get(name, 0.0) for rank in ranks)
-    yield from _timers(parts)
-    for phase in dict.fromkeys(one.phase for part in parts for one in part.other_passes):
-        own = [[one for one in part.other_passes if one.phase == phase] for part in parts]
-        rows = sum(one.rows for passes in own for one in passes)
-        seconds = max(sum(one.end - one.start for one in passes) for passes in own)
+    names = sorted({name for rank in ranks for name in rank})
+    figures = {name: max(rank.get(name, 0.0) for rank in ranks) for name in names}
+    metrics |= {name: BUILT_IN[name] for name in names}
+    figures |= _timers(parts, metrics)
+    for phase in dict.fromkeys(other.phase for part in parts for other in part.other_passes):
+        by_rank = [[other for other in part.other_passes if other.phase == phase] for part in parts]
+        rows = sum(other.rows for passes in by_rank for other in passes)
+        seconds = max(sum(other.seconds for other in passes) for passes in by_rank)
         if seconds > 0:
-            yield f"{phase}_rows_per_s", Metric(unit="rows/s", better="higher"), rows / seconds
-    # As in MLPerf Storage: compute time over total time, without the wait for the first batch.
+            figures[f"{phase}_rows_per_s"], metrics[f"{phase}_rows_per_s"] = rows / seconds, RATE
+    # As in MLPerf Storage, this is compute time over all but the wait for the first batch.
     used = [
         span.part.timers[ACCELERATOR].total / total
         for span in spans
         if ACCELERATOR in span.part.timers
-        and (total := span.seconds - span.part.waits.get("first_batch_s", 0.0)) > 0
+        and (total := span.seconds - span.part.waits.get(FIRST_BATCH, 0.0)) > 0
     ]
     if used:
-        yield UTILISATION, BUILT_IN[UTILISATION], min(1.0, *used)
+        figures[UTILISATION], metrics[UTILISATION] = min(1.0, *used), BUILT_IN[UTILISATION]
+    return figures
 
 
-def _timers(parts: Sequence[RankRound]) -> Iterator[Figure]:
+def _timers(parts: Sequence[RankRound], metrics: dict[str, Metric]) -> dict[str, float]:
+    figures = {}
     for name in sorted({name for part in parts for name in part.timers}):
-        yield (
-            f"{name}_s",
-            SECONDS,
-            max(part.timers[name].mean for part in parts if name in part.timers),
-        )
+        figures[f"{name}_s"] = max(part.timers[name].mean for part in parts if name in part.timers)
+        metrics[f"{name}_s"] = SECONDS
+    return figures

@@ -1,4 +1,4 @@
-"""One timed Ray Data job, with its rows as Ray Data counted them."""
+"""Times one Ray Data job, and takes its rows as Ray Data counted them."""
 
 import sys
 from collections import Counter
@@ -24,7 +24,7 @@ from pytest_raytrain.ray_compat.datasets.writes import as_batch
 
 INPUT = "input"
 Count = Callable[[Any], int] | int | Literal["input"] | None
-"""A function of each batch that a job writes or returns, a number, or what its sources give."""
+"""A job counts by a function of each batch that it gives, by a number, or by its input."""
 
 _LOOKED_AT = 5
 # A job whose output is under this part of its input is hardly described by the rate of its output.
@@ -117,7 +117,7 @@ def as_counted(rows: int, count: Count) -> int:
 
 
 def remark_on_rows(sightings: Sequence[Sighting]) -> str | None:
-    """For a job that is rated by what it writes."""
+    """Returns a warning if the job is rated by written rows that are far fewer than it read."""
     read = round(source_rows(sightings) or 0)
     written = sum(sighting.execution.rows_out or 0 for sighting in sightings if sighting.writes)
     if not 0 < written < _FAR_FEWER * read:
@@ -135,25 +135,25 @@ def _counted_in(returned: Any, count: Callable[[Any], int]) -> int:
 
 @dataclass
 class Drawn:
-    """The batches that this process drew from Ray Data, counted by their rows."""
+    """The batches that this process drew from Ray Data, as a count for each number of rows."""
 
     every: Counter[int] = field(default_factory=Counter)
     in_whole_passes: Counter[int] = field(default_factory=Counter)
     """This leaves out a look at the first rows, as by `take` or `show`."""
     counts: int = 0
-    """The calls of `count()`, whose answers are no rows."""
+    """This counts the calls of `count()`, whose answers are no rows."""
 
     def follow(self, begin: Callable[[], Iterator[Any]]) -> Iterator[Any]:
-        own: Counter[int] = Counter()
+        of_this_pass: Counter[int] = Counter()
         for batch in begin():
             if is_a_count(batch):
                 self.counts += 1
             else:
                 rows = _size_or_zero(batch)
-                own[rows] += 1
+                of_this_pass[rows] += 1
                 self.every[rows] += 1
             yield batch
-        self.in_whole_passes.update(own)
+        self.in_whole_passes.update(of_this_pass)
 
 
 @contextmanager
@@ -209,8 +209,11 @@ def _rows_in(value: Any, drawn: Counter[int]) -> int:
         )
     if isinstance(value, list):
         # A row that is a tensor looks like a batch, so a batch is only what has a drawn one's size.
-        sizes = Counter(map(_size_or_zero, value)) if len(value) <= drawn.total() else Counter([0])
-        return sum(sizes.elements()) if 0 not in sizes and sizes <= drawn else len(value)
+        if len(value) <= drawn.total():
+            sizes = Counter(map(_size_or_zero, value))
+            if 0 not in sizes and sizes <= drawn:
+                return sum(sizes.elements())
+        return len(value)
     try:
         return size(value)
     except RaytrainError:
@@ -230,7 +233,7 @@ def _holds_no_rows(value: object) -> RaytrainError:
 
 
 def _is_a_result(value: object) -> bool:
-    """A frame, a table or a list of rows, as opposed to a row or a column."""
+    """Tells a frame, a table or a list of rows from a row or a column."""
     if isinstance(value, list):
         return bool(value) and isinstance(value[0], Mapping)
     return hasattr(value, "columns") and hasattr(value, "shape")

@@ -1,10 +1,10 @@
-"""Telling a result from a promise of one, whose work a timing would miss."""
+"""Tells a result from a promise of one, whose work a timing would miss."""
 
 import concurrent.futures
 import inspect
 from collections.abc import Iterator, Mapping
 
-# By the name of the class or of a base, since none of these libraries need be imported.
+# These go by the name of the class or of a base, so that no library need be imported.
 _LAZY_CLASSES = {
     "ray.data.dataset.Dataset": "a Ray dataset that has not run",
     "ray.data.iterator.DataIterator": "an iterator",
@@ -20,7 +20,7 @@ _LOOKED_AT = 100
 
 
 def lazy_part(value: object) -> str | None:
-    """In words, what in this value has yet to do its work."""
+    """Returns words for what in this value has yet to do its work, or None."""
     if isinstance(value, list | tuple | dict):
         parts = list(value.values() if isinstance(value, Mapping) else value)[:_LOOKED_AT]
         return next(filter(None, map(_lazy, parts)), None)

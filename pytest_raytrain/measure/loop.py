@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 class WorkLocation:
-    """Where the work runs: in this process, unless a cluster overrides that."""
+    """The work runs in this process, unless a cluster or a script overrides these methods."""
 
     def instruments(self) -> list[Instrument]:
         return [LocalProbe()]
@@ -30,11 +30,11 @@ class WorkLocation:
         return False
 
     def fresh_workers(self) -> AbstractContextManager[None]:
-        """For rounds that count, in which a worker's start is to take its real time."""
+        """Within the block, a worker's start takes its real time, as it must in a counted round."""
         return nullcontext()
 
     def collector(self) -> Collector:
-        """Of the samples for a profile."""
+        """Returns the collector of the samples for a profile."""
         return StackCollector(own=True)
 
     def consume(self, work: Callable[[], TimedPass]) -> TimedPass:
@@ -44,11 +44,11 @@ class WorkLocation:
         return work()
 
     def deaths(self) -> Mapping[str, int]:
-        """By each metric, the total so far. It is empty where that cannot be told."""
+        """Returns each metric's total of deaths so far, or nothing where that cannot be told."""
         return {}
 
     def why_overdue(self) -> str:
-        """What follows the news of a missed deadline."""
+        """Returns the text that follows the news of a missed deadline."""
         return LONGER
 
 
@@ -58,21 +58,21 @@ class Harness:
 
     timeout_s: float
     give_up: Callable[[str], None] | None = None
-    """For work that is past its deadline and cannot be interrupted."""
+    """This is called for work that is past its deadline and cannot be interrupted."""
     location: WorkLocation = field(default_factory=WorkLocation)
     instruments: Sequence[Instrument] = ()
-    """Besides those of the location."""
+    """These are read besides the location's instruments."""
     own_metrics: OwnMetrics = field(default_factory=OwnMetrics)
     rounds_ended: Callable[[int, Readings], Readings] | None = None
-    """Labels rounds with their pair as they end, also in the midst of a fit."""
+    """This labels rounds with their pair as they end, also in the midst of a fit."""
     min_rounds: int = 1
-    """What a fit must have given before it may be ended."""
+    """A fit must have given this many rounds before it may be ended."""
     unit: str = "rows"
     once: bool = False
-    """Do the work a single time, without a warm-up."""
+    """If this is set, the work is done a single time, without a warm-up."""
 
     def within_deadline(
-        self, name: str, work: Callable[[], T], poll: Callable[[], object] = int
+        self, name: str, work: Callable[[], T], poll: Callable[[], object] = lambda: None
     ) -> T:
         overdue = deadline(self.timeout_s, name, self.location.why_overdue)
 
@@ -86,7 +86,7 @@ class Harness:
 
 
 Source = Callable[[Harness, Instrument], Generator[list[RunRecord]]]
-"""After each round, or each fit, it yields all its runs so far."""
+"""After each round, or each fit, a source yields all its runs so far."""
 
 
 def take_rounds(
@@ -95,9 +95,9 @@ def take_rounds(
     enough: Callable[[list[RunRecord]], bool],
     only: Instrument | None = None,
 ) -> list[RunRecord]:
-    """`only` is read in place of the usual instruments."""
-    each = [only] if only else [*harness.instruments, *harness.location.instruments()]
-    instruments = Instruments(each, harness.rounds_ended)
+    """If `only` is given, it is read in place of the usual instruments."""
+    chosen = [only] if only else [*harness.instruments, *harness.location.instruments()]
+    instruments = Instruments(chosen, harness.rounds_ended)
     deaths_before = harness.location.deaths()
     with closing(instruments), closing(source(harness, instruments)) as progress:
         for records in progress:

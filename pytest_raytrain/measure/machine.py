@@ -1,4 +1,4 @@
-"""This machine's hardware, as far as this process may use it."""
+"""Describes this machine's hardware, as far as this process may use it."""
 
 import math
 import os
@@ -21,12 +21,12 @@ def allowed_cpus() -> list[int]:
 
 
 def cpu_limit(root: Path = _CGROUP, membership: Path = _MEMBERSHIP) -> float:
-    """Cores, after affinity and cgroup quotas."""
+    """Returns the cores that we may use, after affinity and cgroup quotas."""
     return cpu_quota(root, membership) or float(len(allowed_cpus()))
 
 
 def cpu_quota(root: Path = _CGROUP, membership: Path = _MEMBERSHIP) -> float | None:
-    """In cores. None unless it grants fewer than we may run on."""
+    """Returns the cgroup's quota in cores, or None unless that is fewer than we may run on."""
     limits = []
     for folder in _cgroups("cpu", root, membership):
         fields = _words(folder / "cpu.max") or (
@@ -38,7 +38,7 @@ def cpu_quota(root: Path = _CGROUP, membership: Path = _MEMBERSHIP) -> float | N
 
 
 def memory_limit(root: Path = _CGROUP, membership: Path = _MEMBERSHIP) -> int:
-    """Bytes, after cgroup limits."""
+    """Returns the bytes that we may use, after cgroup limits."""
     limits = [psutil.virtual_memory().total]
     for folder in _cgroups("memory", root, membership):
         fields = _words(folder / "memory.max") + _words(folder / "memory.limit_in_bytes")
@@ -47,7 +47,7 @@ def memory_limit(root: Path = _CGROUP, membership: Path = _MEMBERSHIP) -> int:
 
 
 def memory_available(root: Path = _CGROUP, membership: Path = _MEMBERSHIP) -> int:
-    """Bytes, after cgroup limits. Cached files count as free."""
+    """Returns the bytes that are free, after cgroup limits. Cached files count as free."""
     free = [psutil.virtual_memory().available]
     for folder in _cgroups("memory", root, membership):
         limit = _words(folder / "memory.max") + _words(folder / "memory.limit_in_bytes")
@@ -55,15 +55,14 @@ def memory_available(root: Path = _CGROUP, membership: Path = _MEMBERSHIP) -> in
         if limit and used and limit[0].isdigit():
             words = _words(folder / "memory.stat")
             stat = dict(zip(words[::2], words[1::2], strict=False))
-            files = [
-                stat.get(f"total_{n}", stat.get(n, 0)) for n in ("active_file", "inactive_file")
-            ]
+            names = ("active_file", "inactive_file")
+            files = [stat.get(f"total_{name}", stat.get(name, 0)) for name in names]
             free.append(int(limit[0]) - int(used[0]) + sum(map(int, files)))
     return min(free)
 
 
 def cgroup_seconds(root: Path = _CGROUP, membership: Path = _MEMBERSHIP) -> float | None:
-    """The CPU time that our cgroup has used, or None if that is the whole machine."""
+    """Returns the CPU time that our cgroup has used, or None if that is the whole machine."""
     for folder in _cgroups("cpuacct", root, membership):
         # Only the machine's own root lacks cpu.max (version 2), or has release_agent (version 1).
         if (folder / "cpu.max").exists():
@@ -75,7 +74,7 @@ def cgroup_seconds(root: Path = _CGROUP, membership: Path = _MEMBERSHIP) -> floa
 
 
 def _cgroups(controller: str, root: Path, membership: Path) -> Iterator[Path]:
-    """Our cgroup and its parents, in either version: a limit may sit on any of them."""
+    """Yields our cgroup and its parents, in either version, since any of them may have a limit."""
     for line in _read(membership).splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
@@ -96,7 +95,7 @@ def _words(path: Path) -> list[str]:
 
 
 def cpu_model(cpuinfo: str) -> str:
-    """The processor without its clock speed. Clouds hide the generation from the name."""
+    """Names the processor without its clock speed, and with the generation that clouds hide."""
     fields = dict(re.findall(r"^(.+?)[ \t]*:[ \t]*(.*)$", cpuinfo.split("\n\n")[0], re.MULTILINE))
     name = fields.get("model name") or platform.machine()
     name = re.sub(r"\((R|TM)\)|@.*|[\d.]+ ?[GM]Hz|\bCPU\b|\bProcessor\b", " ", name)
@@ -105,7 +104,7 @@ def cpu_model(cpuinfo: str) -> str:
 
 
 def nominal_gib(size: int) -> int:
-    """The size on the price list. The kernel keeps back a share that differs from boot to boot."""
+    """Returns the size on the price list. The kernel keeps back a share that varies by boot."""
     sizes = [1, *(step << power for power in range(16) for step in (2, 3))]
     return min(sizes, key=lambda gib: abs(math.log(gib * 2**30 / (size * 1.03))))
 
@@ -121,7 +120,7 @@ def local_facts() -> dict[str, str]:
 
 
 def cluster_facts(nodes: Sequence[Mapping[str, str]]) -> dict[str, str]:
-    """One description of several nodes, whatever their order."""
+    """Returns one description of several nodes, whatever their order."""
     kinds = sorted(Counter(tuple(sorted(node.items())) for node in nodes).items())
     names = dict.fromkeys(name for node in nodes for name in node)
     facts = {name: " + ".join(dict(kind).get(name, "none") for kind, _ in kinds) for name in names}

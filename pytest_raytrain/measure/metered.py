@@ -1,4 +1,4 @@
-"""What a train function calls. Standard library only, so that it can stay in production code."""
+"""A train function calls these. They need only the standard library, to suit production code."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext

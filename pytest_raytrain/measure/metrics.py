@@ -1,4 +1,4 @@
-"""The built-in metrics, and a round as it is stored."""
+"""Defines the built-in metrics, and makes a round as it is stored."""
 
 from collections.abc import Mapping, Sequence
 
@@ -26,9 +26,10 @@ from pytest_raytrain.model.measurement import (
     Run,
 )
 from pytest_raytrain.model.memory import growth_bytes_per_s
-from pytest_raytrain.model.stage_seconds import StageSeconds
+from pytest_raytrain.model.stage_seconds import StageTotals
 
 SECONDS = Metric(unit="s", better="lower")
+RATE = Metric(unit="rows/s", better="higher")
 _BYTES = Metric(unit="B", better="lower")
 BUILT_IN = {
     FIRST_BATCH: Metric(unit="s", better="lower", adjusted=True),
@@ -47,7 +48,7 @@ BUILT_IN = {
     "make_s": SECONDS,
     STARTUP: SECONDS,
     "fit_s": SECONDS,
-    # A unit of time, so that the gate allows for the machine's speed.
+    # This has a unit of time, so that the gate allows for the machine's speed.
     GOODPUT: Metric(unit="s/s", better="higher"),
     RECOVERY: Metric(unit="s", better="lower", adjusted=True),
     **dict.fromkeys(PARTS.values(), SECONDS),
@@ -69,8 +70,8 @@ def stored_samples(values: Mapping[str, float]) -> dict[str, list[float]]:
 
 
 def built_in(run: Run) -> dict[str, Metric]:
-    """Those that it has samples of."""
-    names = [*(name for one in run.rounds for name in one.samples), *run.samples]
+    """Returns the built-in metrics that the run has samples of."""
+    names = [*(name for round_ in run.rounds for name in round_.samples), *run.samples]
     return {name: BUILT_IN[name] for name in names if name in BUILT_IN}
 
 
@@ -81,13 +82,15 @@ def with_derived(run: Run, metrics: Mapping[str, Metric]) -> tuple[Run, dict[str
         metrics[WARM_UP] = SECONDS
         run = run.but(samples=run.samples | {WARM_UP: [run.warm_up.seconds]})
     for name, field in OF_THE_MACHINE.items():
-        values = [getattr(one.machine, field, None) for one in run.rounds]
+        values = [getattr(round_.machine, field, None) for round_ in run.rounds]
         if all(value is None for value in values):
             continue
         metrics[name] = BUILT_IN[name]
         rounds = [
-            one if value is None else one.but(samples=one.samples | stored_samples({name: value}))
-            for one, value in zip(run.rounds, values, strict=True)
+            round_
+            if value is None
+            else round_.but(samples=round_.samples | stored_samples({name: value}))
+            for round_, value in zip(run.rounds, values, strict=True)
         ]
         run = run.but(rounds=rounds)
     if (growth := growth_bytes_per_s(run)) is not None:
@@ -104,9 +107,9 @@ def new_round(
     batches: int | None,
     samples: dict[str, list[float]],
     readings: Readings,
-    stage_s: Sequence[StageSeconds],
+    ranks: Sequence[StageTotals],
 ) -> Round:
-    """`stage_s` has an entry for each rank that consumed."""
+    """`ranks` has the totals of each rank that consumed batches."""
     if rows == 0:
         raise RaytrainError(
             f"{name} delivered no rows. Every round must do all the work again: "
@@ -121,5 +124,5 @@ def new_round(
         machine=readings.machine,
         pair=readings.pair,
         sliced=readings.sliced,
-        stages=stages_of(stage_s) if any(stage_s) else None,
+        stages=stages_of(ranks) if any(totals.seconds for totals in ranks) else None,
     )

@@ -13,7 +13,7 @@ from pytest_raytrain.text import printable
 class OwnMetrics:
     def __init__(self) -> None:
         self.outside: dict[str, list[float]] = {}
-        """Recorded outside any round."""
+        """These samples were recorded outside any round."""
         self.recorded: set[str] = set()
         self._samples = self.outside
         self._metrics: dict[str, Metric] = {}
@@ -35,7 +35,7 @@ class OwnMetrics:
         self._samples.setdefault(name, []).append(number)
 
     def describe(self, metrics: Mapping[str, Metric]) -> dict[str, Metric]:
-        """Adds these, and returns all that are known."""
+        """Adds these metrics, and returns all that are known."""
         for name, metric in metrics.items():
             if self._metrics.setdefault(name, metric) != metric:
                 raise RaytrainError(

@@ -13,11 +13,11 @@ class Fit:
     """One `fit` of a measured trainer."""
 
     result: Any
-    """Ray Train's own `Result`. None if we ended the fit, and had to kill a rank for that."""
+    """This is Ray Train's own `Result`, or None if we had to kill a rank to end the fit."""
     timers: dict[str, dict[str, float]]
-    """By name: `avg`, `std`, `min`, `max`, `total` and `count`, over all ranks."""
+    """Each timer has its `avg`, `std`, `min`, `max`, `total` and `count`, over all ranks."""
     workers: list[dict[str, Any]]
-    """By rank: its rows and rate, its waits in each round, and Ray Data's statistics."""
+    """Each rank has its rows and rate, its waits in each round, and Ray Data's statistics."""
     restarts: int
 
 
@@ -25,18 +25,18 @@ class Fit:
 class RunRecord:
     run: Run
     metrics: dict[str, Metric] = field(default_factory=dict)
-    """What its samples are of, apart from the test's own."""
+    """These describe the run's samples, apart from the test's own."""
     work: dict[str, Any] = field(default_factory=dict)
     fit: Fit | None = None
     recovery: dict[str, Any] | None = None
-    """The figures of a fit under faults."""
+    """Only a fit under faults has these figures."""
     sightings: Sequence[Sighting] = ()
-    """Of the datasets of its last round, or of its whole stream or fit."""
+    """These are the datasets of the last round, or of the whole stream or fit."""
 
 
 @dataclass(frozen=True)
 class Measured:
-    """Totals over the counted rounds, as measured."""
+    """The totals over the counted rounds, as measured."""
 
     rows: int
     seconds: float
@@ -44,6 +44,6 @@ class Measured:
     rounds: int
     batches: int | None
     metrics: dict[str, float]
-    """Each metric recorded so far: a peak's highest sample, and any other's mean."""
+    """Each metric recorded so far has its value: a peak's highest sample, or any other's mean."""
     fits: list[Fit] = field(default_factory=list)
-    """Those of `throughput.fit` that count."""
+    """These are the fits of `throughput.fit` that count."""

@@ -1,63 +1,101 @@
-"""From the ranks' accounts to the stages of a round, as they are stored."""
+"""Turns the totals of a round's ranks into the stages that are stored."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import reduce
 
-from pytest_raytrain.model import stage_seconds as accounts
 from pytest_raytrain.model.measurement import Operator, Stages
-from pytest_raytrain.model.stage_seconds import StageSeconds
+from pytest_raytrain.model.stage_seconds import (
+    CONSUMER,
+    FILLING,
+    ITERATOR,
+    LOADING,
+    OUTSIDE,
+    PREPROCESS,
+    READ,
+    SCHEDULING,
+    START_UP,
+    STARVED,
+    STEP,
+    WAITED,
+    OperatorTotals,
+    StageTotals,
+)
+
+# Subtracting two totals may leave this much where nothing happened.
+_TRACE_S = 1e-6
 
 
-def stages_of(ranks: Sequence[StageSeconds]) -> Stages:
-    """There is an entry for each rank that consumed."""
-    kinds = {
-        kind: {name: _short(seconds) for name, seconds in own.items() if seconds > 0}
-        for kind, own in accounts.by_kind(ranks).items()
-    }
-    totals: StageSeconds = {}
-    for stage_s in ranks:
-        accounts.add(totals, stage_s)
-    # Subtracting two totals may leave a trace where nothing happened.
-    active = [account for account, value in totals.items() if value > 1e-6]
-    operators = [name for kind, name in active if kind == accounts.CPU]
-    consumer_cpu = {
-        name: _short(totals[kind, name]) for kind, name in active if kind == accounts.CONSUMER_CPU
+def stages_of(ranks: Sequence[StageTotals]) -> Stages:
+    """Takes the totals of each rank that consumed batches."""
+    totals = reduce(StageTotals.plus, ranks)
+    starved_s = min(map(_starved_s, ranks))
+    # The producers' seconds are over all tasks, and the consumer's are for one rank.
+    kinds: dict[str, dict[str, float]] = defaultdict(dict, {START_UP: {}})
+    for stage, seconds in totals.seconds.items():
+        kind = CONSUMER if stage.kind == ITERATOR else stage.kind
+        if stage == SCHEDULING:
+            # Tasks also pause because the consumer is behind, and then it does not wait for them.
+            seconds = min(seconds, starved_s - totals.seconds_of(FILLING))
+        elif kind == CONSUMER:
+            # A rank waits for the others in its step, so the shortest is nearest the truth. The
+            # rest, such as a checkpoint, may fall to one rank and hold up all.
+            choose = min if stage in (STEP, OUTSIDE) else max
+            seconds = choose(rank.seconds_of(stage) for rank in ranks)
+        if kind in (READ, PREPROCESS, START_UP, CONSUMER) and seconds > 0:
+            kinds[kind][stage.name] = _short(seconds)
+    operators = [_operator(*item) for item in totals.operators.items() if item[1].cpu_s > _TRACE_S]
+    cpu_s = {
+        name: _short(spent) for name, spent in totals.consumer_cpu_s.items() if spent > _TRACE_S
     }
     return Stages(
         **kinds,
-        at_once=accounts.tasks_at_once(ranks) or None,
-        starved=_short(min(map(accounts.starved, ranks))),
+        at_once=_tasks_at_once(totals) or None,
+        starved=_short(starved_s),
         ranks=len(ranks),
-        operators=[_operator(name, totals) for name in operators] or None,
-        rows_delivered=_short(totals.get(accounts.DELIVERED, 0.0)) or None,
-        rows_drawn=_short(totals.get(accounts.DRAWN, 0.0)) or None,
-        consumer_cpu=consumer_cpu or None,
-        collate_threads=round(_mean(accounts.THREADS, accounts.COLLATE, totals)) or None,
+        operators=operators or None,
+        rows_delivered=_short(totals.rows_delivered) or None,
+        rows_drawn=_short(totals.rows_drawn) or None,
+        consumer_cpu=cpu_s or None,
+        collate_threads=round(_mean(totals.collate_threads, totals.collated_batches)) or None,
     )
 
 
-def _operator(name: str, totals: StageSeconds) -> Operator:
-    def total(kind: str) -> float:
-        return _short(totals.get((kind, name), 0.0))
+def _starved_s(rank: StageTotals) -> float:
+    """Returns the time for which the producers held this rank up."""
+    iterating_s = sum(seconds for stage, seconds in rank.seconds.items() if stage.kind == ITERATOR)
+    waited_s = rank.seconds_of(WAITED) + rank.seconds_of(LOADING)
+    return max(rank.seconds_of(STARVED), waited_s - iterating_s)
 
+
+def _tasks_at_once(totals: StageTotals) -> dict[str, int]:
+    most: dict[str, int] = {}
+    for names, operator in totals.operators.items():
+        if seen := [tasks for tasks, looks in operator.at_once.items() if looks > 0]:
+            most |= {name: max(most.get(name, 0), *seen) for name in names}
+    return most
+
+
+def _operator(names: Sequence[str], totals: OperatorTotals) -> Operator:
+    limits = totals.limits
     return Operator(
-        stages=name.split(accounts.FUSED),
-        cpu_s=total(accounts.CPU),
-        blocks=total(accounts.MADE),
-        used_blocks=total(accounts.USED),
-        tasks=total(accounts.TASKS),
-        submitted_s=total(accounts.SUBMITTED),
-        backpressure_s=total(accounts.BACKPRESSURE),
-        most_tasks=_mean(accounts.MOST_TASKS, name, totals) or None,
-        num_cpus=_mean(accounts.NUM_CPUS, name, totals),
-        free_cpus=_mean(accounts.FREE_CPUS, name, totals),
-        kept_cpus=_mean(accounts.KEPT_CPUS, name, totals),
-        fixed_pool=_mean(accounts.FIXED_POOL, name, totals) > 0.5,
+        stages=list(names),
+        cpu_s=_short(totals.cpu_s),
+        blocks=_short(totals.blocks),
+        used_blocks=_short(totals.used_blocks),
+        tasks=_short(totals.tasks),
+        submitted_s=_short(totals.submitted_s),
+        backpressure_s=_short(totals.backpressure_s),
+        most_tasks=_mean(limits.most_tasks, limits.blocks) or None,
+        num_cpus=_mean(limits.num_cpus, limits.blocks),
+        free_cpus=_mean(limits.free_cpus, limits.blocks),
+        kept_cpus=_mean(limits.kept_cpus, limits.blocks),
+        fixed_pool=_mean(limits.fixed_pool, limits.blocks) > 0.5,
     )
 
 
-def _mean(kind: str, name: str, totals: StageSeconds) -> float:
-    seen = totals.get((accounts.SEEN, name), 0.0)
-    return _short(totals.get((kind, name), 0.0) / seen) if seen > 1e-6 else 0.0
+def _mean(total: float, count: int) -> float:
+    return _short(total / count) if count > 0 else 0.0
 
 
 def _short(value: float) -> float:

@@ -1,4 +1,4 @@
-"""Counting the rows of a batch. Standard library only."""
+"""Counts the rows of a batch. This imports only the standard library."""
 
 import numbers
 from collections.abc import Callable, Mapping
@@ -12,7 +12,7 @@ def rows_in(batch: object, count: Callable[[Any], int] | None) -> int:
 
 
 def size(batch: object) -> int:
-    """The rows in a batch, where there is only one way to read it."""
+    """Returns the rows in a batch, where there is only one way to read it."""
     sizes = _sizes(batch)
     if len(sizes) == 1:
         return sizes.pop()

@@ -20,81 +20,70 @@ from pytest_raytrain.ray_compat.datasets.sightings import sighting_datasets
 
 Setup = Callable[[], object] | None
 OneFit = Callable[[object, float, Harness, Instrument], RunRecord]
-"""Fits a trainer, which took so many seconds to make."""
+"""It fits a trainer, and is told how many seconds the trainer took to make."""
 
 
 def passes(one_pass: Callable[[WorkLocation], TimedPass], setup: Setup) -> Source:
     def source(harness: Harness, instruments: Instrument) -> Generator[list[RunRecord]]:
-        remark: str | None = None
-        sightings: list[Sighting] = []
-        """These two are of the latest round."""
-
         def measured() -> tuple[TimedPass, Readings]:
             instruments.start()
             return one_pass(harness.location), instruments.stop()
 
-        def take(name: str) -> Round:
-            nonlocal remark, sightings
-            with harness.own_metrics.of_a_round() as own:
+        def take(name: str) -> tuple[Round, str | None, list[Sighting]]:
+            with harness.own_metrics.of_a_round() as samples:
                 if setup:
                     harness.within_deadline(f"{name}'s setup", setup)
                 # The last round's datasets sit in reference cycles, and hold their objects.
                 gc.collect()
                 with sighting_datasets() as seen:
-                    done, readings = harness.within_deadline(name, measured, instruments.poll)
-            remark, sightings = done.remark, seen.at_the_end
-            return round_of(name, done, readings, own)
+                    timed, readings = harness.within_deadline(name, measured, instruments.poll)
+            return round_of(name, timed, readings, samples), timed.remark, seen.at_the_end
 
-        warm_up = None if harness.once else take("The warm-up round")
+        warm_up = None if harness.once else take("The warm-up round")[0]
         rounds = []
         with harness.location.fresh_workers():
             for number in itertools.count(1):
                 # The warm-up has given coverage the same lines.
                 take_next = partial(take, f"Round {number}")
-                rounds.append(take_next() if harness.once else untraced(take_next))
+                round_, remark, sightings = take_next() if harness.once else untraced(take_next)
+                rounds.append(round_)
                 run = Run(rounds=rounds, warm_up=warm_up, guessed=remark)
                 yield [RunRecord(run, built_in(run), sightings=sightings)]
 
     return source
 
 
-def round_of(name: str, done: TimedPass, readings: Readings, own: Samples) -> Round:
+def round_of(name: str, timed: TimedPass, readings: Readings, recorded: Samples) -> Round:
     return new_round(
         name,
-        rows=done.rows,
-        seconds=done.seconds,
-        batches=done.batches,
-        samples=own | stored_samples({**done.samples, **readings.samples}),
+        rows=timed.rows,
+        seconds=timed.seconds,
+        batches=timed.batches,
+        samples=recorded | stored_samples({**timed.samples, **readings.samples}),
         readings=readings,
-        stage_s=[done.stage_s],
+        ranks=[timed.stage_s],
     )
 
 
 def fits(make: Callable[[], object], one_fit: OneFit, setup: Setup) -> Source:
-    def make_and_fit(number: int, harness: Harness, instruments: Instrument) -> RunRecord:
-        start = monotonic()
-        trainer = harness.within_deadline(f"Making the trainer of fit {number}", make)
-        return one_fit(trainer, monotonic() - start, harness, instruments)
-
-    return runs(make_and_fit, setup)
-
-
-def runs(one_run: Callable[[int, Harness, Instrument], RunRecord], setup: Setup) -> Source:
-    """`one_run` gets the number of the fit."""
-
     def source(harness: Harness, instruments: Instrument) -> Generator[list[RunRecord]]:
-        done = []
+        def make_and_fit(number: int) -> RunRecord:
+            start = monotonic()
+            trainer = harness.within_deadline(f"Making the trainer of fit {number}", make)
+            return one_fit(trainer, monotonic() - start, harness, instruments)
+
+        records = []
         for number in itertools.count(1):
             if setup:
                 harness.within_deadline(f"Fit {number}'s setup", setup)
-            done.append(one_run(number, harness, instruments))
-            yield done
+            records.append(make_and_fit(number))
+            yield records
 
     return source
 
 
 def afresh_each_time(source: Source, *, never_pauses: bool) -> Source:
-    """Each step is a whole short run with a warm-up of its own, after which nothing runs."""
+    """Makes each step a whole short run with a warm-up of its own, after which nothing runs."""
 
     def in_runs(harness: Harness, instruments: Instrument) -> Generator[list[RunRecord]]:
         done: list[RunRecord] = []

@@ -1,4 +1,4 @@
-"""What `metered` returns in a test. Standard library only.
+"""`metered` returns a stand-in in a test. This imports only the standard library.
 
 Frameworks choose what to do by the type of the batches, and some build them anew. So whatever
 works on the batches must do the same on their stand-in, and what is made from it stays metered.
@@ -25,9 +25,9 @@ def stand_in(batches: Any, follow: Follow) -> Any:
     members = {name: _forwarded(name) for name in _OPERATORS if getattr(kind, name, None)}
     own_type = _StandInType(kind.__name__, (_StandIn,), members)
     own_type.kind, own_type.follow = kind, follow
-    found: Any = object.__new__(own_type)  # type: ignore[arg-type]
-    _state(found).update(batches=batches, follow=follow)
-    return found
+    instance: Any = object.__new__(own_type)  # type: ignore[arg-type]
+    _state(instance).update(batches=batches, follow=follow)
+    return instance
 
 
 class _StandInType(type):
@@ -47,7 +47,7 @@ class _StandInType(type):
 
 class _StandIn:
     def __getattribute__(self, name: str) -> Any:
-        """Also `__class__`, which `isinstance` asks for, and `__dict__`."""
+        """Python also asks here for `__class__`, which `isinstance` uses, and for `__dict__`."""
         batches, follow = _parts(self)
         if name in _OWN_METHODS or (name == "__next__" and hasattr(batches, name)):
             return object.__getattribute__(self, name)
@@ -78,19 +78,20 @@ class _StandIn:
         return stand_in(copy.deepcopy(batches, memo), follow)
 
 
-def _state(one: _StandIn) -> dict[str, Any]:
-    state: dict[str, Any] = object.__getattribute__(one, "__dict__")
+def _state(instance: _StandIn) -> dict[str, Any]:
+    state: dict[str, Any] = object.__getattribute__(instance, "__dict__")
     return state
 
 
-def _parts(one: _StandIn) -> tuple[Any, Follow]:
-    return _state(one)["batches"], _state(one)["follow"]
+def _parts(instance: _StandIn) -> tuple[Any, Follow]:
+    return _state(instance)["batches"], _state(instance)["follow"]
 
 
 def _forwarded(name: str) -> Callable[..., Any]:
     def method(self: _StandIn, *args: Any) -> Any:
         batches = _state(self)["batches"]
-        found = getattr(batches, name)(*(batches if one is self else one for one in args))
-        return self if found is batches else found
+        arguments = (batches if argument is self else argument for argument in args)
+        returned = getattr(batches, name)(*arguments)
+        return self if returned is batches else returned
 
     return method

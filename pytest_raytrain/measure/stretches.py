@@ -1,4 +1,4 @@
-"""Rounds made of the many short timings of a plain benchmark."""
+"""Makes rounds of the many short timings of a plain benchmark."""
 
 import math
 import platform
@@ -14,7 +14,7 @@ from pytest_raytrain.model.measurement import Round
 from pytest_raytrain.model.rules import MAX_ROUNDS
 from pytest_raytrain.process.clock import monotonic
 
-# Long enough for the machine's speed to be read, even if the calls then get somewhat faster.
+# A round is long enough for the machine's speed to be read, even if the calls get somewhat faster.
 STRETCH_S = 0.4
 _READING_S = 0.25
 _SIZING_S = 0.1
@@ -30,7 +30,7 @@ class Stretches:
         seconds: float = 0.0,
         clock: Callable[[], float] = monotonic,
     ) -> None:
-        """A stretch has at least `size` timings, and as many as usually take `seconds`."""
+        """A round has at least `size` timings, and as many as usually take `seconds`."""
         self.rounds: list[Round] = []
         self._instruments, self._clock = instruments, clock
         self._size, self._seconds = max(1.0, size), seconds
@@ -38,7 +38,7 @@ class Stretches:
         self._timings: list[float] = []
         self._cuts = 0
         self._unread: list[float] = []
-        """Stretches that are too short for a reading of the machine share one."""
+        """Rounds that are too short for a reading of the machine share one."""
 
     def begin(self) -> None:
         self._instruments.start()
@@ -51,10 +51,9 @@ class Stretches:
         while (end := round((self._cuts + 1) * self._size)) <= len(self._timings):
             self._unread.append(fmean(self._timings[round(self._cuts * self._size) : end]))
             self._cuts += 1
-            whole = len(self._timings) - end < self._size
-            if whole and (
-                self._clock() - self._since >= _READING_S or len(self._unread) >= MAX_ROUNDS
-            ):
+            is_last = len(self._timings) - end < self._size
+            is_due = self._clock() - self._since >= _READING_S or len(self._unread) >= MAX_ROUNDS
+            if is_last and is_due:
                 self.end()
                 self.begin()
 
@@ -79,7 +78,7 @@ class Stretches:
         self._unread = []
 
     def _find_size(self) -> bool:
-        """By our own clock: the benchmark's timer may count something else."""
+        """Goes by our own clock, since the benchmark's timer may count something else."""
         self._arrivals.append(self._clock())
         if self._arrivals[-1] - self._arrivals[0] < _SIZING_S:
             return False

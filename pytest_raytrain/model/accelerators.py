@@ -1,4 +1,4 @@
-"""Emulated accelerators, whose step is a sleep. Standard library only."""
+"""Emulated accelerators, whose step is a sleep. This imports only the standard library."""
 
 import math
 from typing import Literal
@@ -13,7 +13,7 @@ Accelerator = Literal[
     "a100-cosmoflow",
     "h100-cosmoflow",
 ]
-# Seconds a row: the step that MLPerf Storage gives for each, over the rows of its batch.
+# Each has its seconds a row: the step that MLPerf Storage gives, over the rows of its batch.
 ACCELERATORS = {
     "a100-resnet50": 0.435 / 400,
     "h100-resnet50": 0.224 / 400,
@@ -25,7 +25,7 @@ ACCELERATORS = {
 UTILISATION = "accelerator_utilisation"
 
 Step = float | Accelerator
-"""Seconds a batch, or the name of an accelerator."""
+"""A step is the seconds for a batch, or the name of an accelerator."""
 
 
 def step_seconds(step: Step, rows: int) -> float:

@@ -1,4 +1,4 @@
-"""What Ray Data ran. Standard library only, since workers make these records too."""
+"""Records of what Ray Data ran. Workers make them too, so they need only the standard library."""
 
 from dataclasses import dataclass, field
 
@@ -8,13 +8,13 @@ class ExecutedOperator:
     """One of a dataset's operators. A figure that Ray does not tell is None."""
 
     name: str
-    """Ray's own, in which arrows join the stages that it has fused."""
+    """The name is Ray's own, in which arrows join the stages that it has fused."""
     rows: int | None = None
-    """Those that it gave, or for a write those that it wrote."""
+    """These are the rows that it gave, or for a write those that it wrote."""
     bytes: int | None = None
     tasks: int | None = None
     seconds: float | None = None
-    """The sum over its tasks."""
+    """This is the sum over its tasks."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,19 +23,18 @@ class Execution:
 
     file: str | None = None
     line: int | None = None
-    """These two say where the user's code started it. A trainer's datasets have no such line."""
+    """The user's code started it at this file and line. A trainer's datasets have neither."""
     seconds: float
     rows_in: int | None = None
-    """The rows that its sources gave. A materialised dataset is no source."""
+    """Its sources gave this many rows. A materialised dataset is no source."""
     rows_out: int | None = None
-    """The rows that it wrote, counted or delivered."""
+    """It wrote, counted or delivered this many rows."""
     operators: list[ExecutedOperator] = field(default_factory=list)
     runs: int = 1
-    """How often that line ran these operators. The figures are the totals."""
+    """That line ran these operators this often. The figures are the totals."""
     repeated: list[str] = field(default_factory=list)
-    """Its stages that had already run on the same source, at another line."""
     first_ran_at: str | None = None
-    """That other line, as `file:line`."""
+    """The `repeated` stages had already run on the same source, at this other `file:line`."""
 
     @property
     def place(self) -> str | None:
@@ -50,13 +49,13 @@ class ScriptRun:
     imports_s: float
     connecting_s: float
     datasets_s: float
-    """The time in which its own process had a dataset running, outside a fit."""
+    """For this long its own process had a dataset running, outside a fit."""
     waiting_s: float = 0.0
-    """The part of that in which they were planned, or waited for their first workers."""
+    """For this part of `datasets_s` they were planned, or waited for their first workers."""
     fit_s: float = 0.0
     fit_place: str | None = None
     ending: str | None = None
-    """Why it did not run to its end."""
+    """This says why the script did not run to its end."""
     kept_in: str | None = None
-    """The folder that holds the files which it wrote."""
+    """This folder holds the files that the script wrote."""
     kept_files: int = 0

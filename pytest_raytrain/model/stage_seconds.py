@@ -1,140 +1,147 @@
-"""Where a process spent its time, and how the ranks' accounts make a round's stages."""
+"""Running totals of where a process spent its time. This imports only the standard library.
+
+The totals of a round are those at its end minus those at its start.
+"""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import accumulate
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
-Account = tuple[str, str]
-"""A kind, and a stage's name."""
-StageSeconds = dict[Account, float]
+
+class Stage(NamedTuple):
+    kind: str
+    name: str
+
 
 READ, PREPROCESS, ITERATOR, CONSUMER = "read", "preprocess", "iterator", "consumer"
 START_UP = "start_up"
-# Its accounts are named "N STAGE", and count the times that this stage had up to N tasks at once.
-AT_ONCE = "at once"
-# These kinds describe operators, each named by its stages with this between them. Ray's own arrow
-# stands within a stage's name where Ray does not time the fused parts apart.
-FUSED = "\n"
-CPU, MADE, USED, BACKPRESSURE = "cpu", "blocks made", "blocks used", "backpressure"
-SUBMITTED, TASKS = "submitted", "tasks ended"
-# The rows in the blocks that left a dataset's last queue, and in the batches that its loop drew.
-DELIVERED, DRAWN = ("rows", "delivered"), ("rows", "drawn")
-# Each block adds its operator's settings to these and one to SEEN, which gives their means.
-SEEN, MOST_TASKS, NUM_CPUS = "seen", "most tasks", "num_cpus"
-FREE_CPUS, KEPT_CPUS, FIXED_POOL = "free cpus", "kept cpus", "fixed pool"
-# These two are by the consumer's stage. Each collated batch adds its threads, and one to SEEN.
-CONSUMER_CPU, THREADS = "consumer's cpu", "threads"
-STARTING, SCHEDULING = (START_UP, "starting workers"), (START_UP, "scheduling")
-PLANNING = (START_UP, "planning")
-STEP = (CONSUMER, "step")
-OUTSIDE = (CONSUMER, "outside the loop")
+STARTING, SCHEDULING = Stage(START_UP, "starting workers"), Stage(START_UP, "scheduling")
+PLANNING = Stage(START_UP, "planning")
+STEP, OUTSIDE = Stage(CONSUMER, "step"), Stage(CONSUMER, "outside the loop")
 FETCH, BATCH, FORMAT, COLLATE, COPY = "fetch", "batch", "format", "collate", "copy to device"
 ITERATOR_STAGES = (FETCH, BATCH, FORMAT, COLLATE, COPY)
-# These overlap the stages.
-WAITED = ("", "the loop waited for a batch")
-LOADING = ("", "the loop waited for a timed block in its loader")
-STARVED = ("", "Ray Data's iterator waited for a block")
-YIELDED = ("", "Ray Data's iterator waited for the loop")
-RUNNING = ("", "a dataset was running")
-FILLING = ("", "a dataset had yet to make its first block")
+# These times overlap the stages above, and so belong to no kind.
+WAITED = Stage("", "the loop waited for a batch")
+LOADING = Stage("", "the loop waited for a timed block in its loader")
+STARVED = Stage("", "Ray Data's iterator waited for a block")
+YIELDED = Stage("", "Ray Data's iterator waited for the loop")
+RUNNING = Stage("", "a dataset was running")
+FILLING = Stage("", "a dataset had yet to make its first block")
 
+StageSeconds = dict[Stage, float]
 Span = tuple[float, float]
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Sums:
+    """A record of numbers, of further such records, and of dicts of either."""
+
+    def plus(self, other: Self, times: float = 1) -> Self:
+        sums = {
+            name: _sum(value, getattr(other, name), times) for name, value in vars(self).items()
+        }
+        return replace(self, **sums)
+
+    def minus(self, other: Self) -> Self:
+        return self.plus(other, times=-1)
+
+
+def _sum(first: Any, second: Any, times: float) -> Any:
+    if isinstance(second, _Sums):
+        return first.plus(second, times)
+    if not isinstance(second, dict):
+        return first + times * second
+    total = dict(first)
+    for key, value in second.items():
+        zero = type(value)()
+        total[key] = _sum(total.get(key, zero), value, times)
+    return total
+
+
+@dataclass(frozen=True, kw_only=True)
+class LimitSums(_Sums):
+    """An operator's limits, summed over `blocks` blocks, since they change while it runs."""
+
+    blocks: int = 0
+    most_tasks: float = 0.0
+    num_cpus: float = 0.0
+    free_cpus: float = 0.0
+    kept_cpus: float = 0.0
+    fixed_pool: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class OperatorTotals(_Sums):
+    """The totals of one of Ray Data's operators. `measurement.Operator` explains the fields."""
+
+    cpu_s: float = 0.0
+    blocks: float = 0.0
+    used_blocks: float = 0.0
+    tasks: float = 0.0
+    submitted_s: float = 0.0
+    backpressure_s: float = 0.0
+    limits: LimitSums = LimitSums()
+    at_once: dict[int, int] = field(default_factory=dict)
+    """Each look at its new blocks adds the most tasks that ran at once to this histogram."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StageTotals(_Sums):
+    seconds: StageSeconds = field(default_factory=dict)
+    operators: dict[tuple[str, ...], OperatorTotals] = field(default_factory=dict)
+    """An operator's key is the names of the stages that Ray has fused into it."""
+    rows_delivered: float = 0.0
+    rows_drawn: float = 0.0
+    """Rows are delivered as their block leaves a dataset, and drawn as the loop gets a batch."""
+    consumer_cpu_s: dict[str, float] = field(default_factory=dict)
+    collated_batches: int = 0
+    collate_threads: int = 0
+    """This is the sum over the collated batches."""
+
+    def seconds_of(self, stage: Stage) -> float:
+        return self.seconds.get(stage, 0.0)
+
+    def with_seconds(self, seconds: Mapping[Stage, float]) -> Self:
+        return replace(self, seconds={**self.seconds, **seconds})
+
+    def with_wall_time_scaled(self, factor: float) -> Self:
+        operators = {
+            names: replace(
+                totals,
+                submitted_s=factor * totals.submitted_s,
+                backpressure_s=factor * totals.backpressure_s,
+            )
+            for names, totals in self.operators.items()
+        }
+        seconds = {stage: factor * spent_s for stage, spent_s in self.seconds.items()}
+        return replace(self, seconds=seconds, operators=operators)
+
+
+Mark = Callable[[], StageTotals]
+"""A mark returns the totals of the moment when it was made, and may wait for other processes."""
+
+
 class Backlog(NamedTuple):
-    """One operator at one moment, in blocks."""
+    """The state of one operator at one moment."""
 
     waiting: int
-    """Those that it has made and the next stage has yet to take."""
+    """This counts the blocks that it has made and the next stage has yet to take."""
     made: int
     finished: bool
     running_actors: int = 0
     starting_actors: int = 0
 
 
-def is_wall_time(account: Account) -> bool:
-    """Whether it goes on counting while the process is suspended."""
-    return account[0] not in (CPU, CONSUMER_CPU, MADE, USED, TASKS, DRAWN[0])
-
-
-def add(total: StageSeconds, more: Mapping[Account, float], times: int = 1) -> StageSeconds:
-    for account, seconds in more.items():
-        total[account] = total.get(account, 0.0) + times * seconds
-    return total
-
-
-def of_kind(stage_s: StageSeconds, *kinds: str) -> float:
-    return sum(seconds for (kind, _), seconds in stage_s.items() if kind in kinds)
-
-
-def by_kind(ranks: Sequence[StageSeconds]) -> dict[str, dict[str, float]]:
-    """The producers' seconds over all tasks, and the consumer's for one rank."""
-    found: dict[str, dict[str, float]] = defaultdict(dict, {START_UP: {}})
-    for account in dict.fromkeys(account for stage_s in ranks for account in stage_s):
-        (kind, name), each = account, [stage_s.get(account, 0.0) for stage_s in ranks]
-        if account == SCHEDULING:
-            # Tasks also pause because the consumer is behind, and then it does not wait for them.
-            waited = min(map(starved, ranks)) - sum(one.get(FILLING, 0.0) for one in ranks)
-            found[kind][name] = min(sum(each), waited)
-        elif kind in (READ, PREPROCESS, START_UP):
-            found[kind][name] = sum(each)
-        elif kind in (ITERATOR, CONSUMER):
-            # A rank waits for the others in its step, so the shortest is nearest the truth. The
-            # rest, such as a checkpoint, may fall to one rank and hold up all.
-            found[CONSUMER][name] = min(each) if account in (STEP, OUTSIDE) else max(each)
-    return found
-
-
-def between_blocks(began: float, operators: Sequence[Sequence[Span]]) -> StageSeconds:
-    """The time in which none of a dataset's tasks was making a block, from the blocks' spans."""
-    operators = [spans for spans in operators if spans]
-    if not operators:
-        return {}
-    firsts = {min(spans) for spans in operators}
-    found, busy_until = {STARTING: 0.0, SCHEDULING: 0.0}, began
-    for start, end in sorted(span for spans in operators for span in spans):
-        found[STARTING if (start, end) in firsts else SCHEDULING] += max(0.0, start - busy_until)
-        busy_until = max(busy_until, end)
-    return found | {FILLING: max(0.0, min(end for _, end in operators[-1]) - began)}
+def add(total: StageSeconds, more: Mapping[Stage, float]) -> None:
+    for stage, seconds in more.items():
+        total[stage] = total.get(stage, 0.0) + seconds
 
 
 def covered_s(spans: Iterable[Span]) -> float:
-    """Returns the time that lies in any of them."""
+    """Returns the time that lies in any of the spans."""
     total, until = 0.0, -math.inf
     for start, end in sorted(spans):
         total += max(0.0, end - max(start, until))
         until = max(until, end)
     return total
-
-
-def shared_listing(listings: Mapping[str, Sequence[Span]]) -> StageSeconds:
-    """Start-up counts as serial, so this takes off the time that several listings had in common."""
-    own_s = {name: sum(end - start for start, end in spans) for name, spans in listings.items()}
-    if len(own_s) < 2 or not (total_s := sum(own_s.values())):
-        return {}
-    part = covered_s(span for spans in listings.values() for span in spans) / total_s
-    return {(START_UP, name): (part - 1) * seconds for name, seconds in own_s.items()}
-
-
-def most_at_once(spans: Sequence[Span]) -> int:
-    changes = sorted(change for start, end in spans for change in ((start, 1), (end, -1)))
-    return max(accumulate(step for _, step in changes), default=0)
-
-
-def tasks_at_once(ranks: Sequence[StageSeconds]) -> dict[str, int]:
-    """The most that each stage had."""
-    seen = (
-        name.split(" ", 1)
-        for own in ranks
-        for (kind, name), n in own.items()
-        if kind == AT_ONCE and n > 0
-    )
-    return dict(sorted(((stage, int(tasks)) for tasks, stage in seen), key=lambda it: it[1]))
-
-
-def starved(stage_s: StageSeconds) -> float:
-    """For how long the producers held this rank up."""
-    waited = stage_s.get(WAITED, 0.0) + stage_s.get(LOADING, 0.0)
-    return max(stage_s.get(STARVED, 0.0), waited - of_kind(stage_s, ITERATOR))

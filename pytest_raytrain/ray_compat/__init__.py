@@ -1,1 +1,1 @@
-"""Every private import of Ray, and every patch. A private name belongs to a `Feature`."""
+"""This package has every private import of Ray, and every patch. Each belongs to a `Feature`."""

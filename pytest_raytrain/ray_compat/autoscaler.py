@@ -1,4 +1,4 @@
-"""What a cluster's autoscaler is doing. Each of Ray's two tells that in its own place."""
+"""Tells what a cluster's autoscaler is doing. Each of Ray's two has its own place for that."""
 
 import json
 
@@ -17,7 +17,7 @@ STATUS = Feature(
 
 @STATUS.or_else(None)
 def is_starting_nodes() -> bool | None:
-    """None where there is no autoscaler. After a plain `ray start`, one runs and starts none."""
+    """Returns None without an autoscaler. After a plain `ray start`, one runs and starts none."""
     if text := STATUS.read(STATUS.key):
         report = json.loads(text).get("autoscaler_report") or {}
         return bool(report.get("pending_nodes") or report.get("pending_launches"))

@@ -1,4 +1,4 @@
-"""Ray Core: connecting, and the state of a cluster."""
+"""The private parts of Ray Core, for connecting and for reading the state of a cluster."""
 
 import contextlib
 import functools
@@ -86,12 +86,12 @@ def reload_credentials() -> None:
 
 @contextlib.contextmanager
 def loopback_only() -> Iterator[None]:
-    """Ray reads these settings at import.
+    """Overrides two settings that Ray reads at import.
 
     The first makes it swap 127.0.0.1 for the machine's address. Under `uv run`, the second makes
     every job upload the checkout and its workers install their own packages.
     """
-    with LOOPBACK.set_to("setting", False), NO_UV_UPLOAD.set_to("setting", False):
+    with LOOPBACK.set_to("setting", value=False), NO_UV_UPLOAD.set_to("setting", value=False):
         yield
 
 
@@ -104,7 +104,7 @@ def launched_by(launcher: str) -> dict[str, Any]:
 
 @IMPORT_PATH.or_else(None)
 def job_with_path(folders: list[str]) -> JobConfig:
-    """Workers look here for imports. Unlike PYTHONPATH, this needs no runtime_env for each."""
+    """Adds to the workers' import path. Unlike PYTHONPATH, this needs no runtime_env for each."""
     # Ray puts each in front of the last.
     return JobConfig(_py_driver_sys_path=folders[::-1])
 
@@ -171,7 +171,7 @@ def kill_actor(actor: Actor) -> bool:
 
 
 def remove_groups(*, of_every_job: bool = False, only: str | None = None) -> None:
-    """Placement groups, by default this job's. The end of a group's id is its job's."""
+    """Removes placement groups, by default this job's, whose id ends with the job's id."""
     job = "" if of_every_job else ray.get_runtime_context().get_job_id()
     for name, group in ray.util.placement_group_table().items():
         if name.endswith(job) and group["state"] != "REMOVED" and only in (None, group["state"]):
@@ -180,7 +180,7 @@ def remove_groups(*, of_every_job: bool = False, only: str | None = None) -> Non
 
 @SPILLING.or_else(None)
 def store_totals() -> tuple[float, float]:
-    """The bytes that all nodes hold, and those that they have spilled since they started."""
+    """Returns the bytes that all nodes hold, and those that they have spilled so far."""
     can_hurry = "timeout_seconds" in inspect.signature(SPILLING.ask).parameters  # Not in Ray 2.55.
     options = {"timeout_seconds": _RPC_TIMEOUT_S} if can_hurry else {}
     stats = SPILLING.ask(SPILLING.state, **options).store_stats
@@ -194,10 +194,10 @@ def is_only_job() -> bool:
 
 @REQUESTS.or_else(())
 def pending_requests() -> list[list[dict[str, float]]]:
-    """What waits to be scheduled: one bundle for a task or an actor, several for a group."""
+    """Returns what waits to be scheduled: one bundle for a task or an actor, more for a group."""
     reply = REQUESTS.worker.gcs_client.get_cluster_resource_state(timeout_s=_RPC_TIMEOUT_S)
     cluster = REQUESTS.reply.FromString(reply).cluster_resource_state
-    requests = [[one.request] for one in cluster.pending_resource_requests]
+    requests = [[pending.request] for pending in cluster.pending_resource_requests]
     requests += [gang.requests for gang in cluster.pending_gang_resource_requests]
     return [
         [
@@ -215,7 +215,7 @@ def pending_requests() -> list[list[dict[str, float]]]:
 
 @AUTOSCALER.or_else(None)
 def possible_nodes() -> list[dict[str, float]] | None:
-    """The nodes that the autoscaler may run, or None where it does not say."""
+    """Returns the nodes that the autoscaler may run, or None where it does not say."""
     if (config := AUTOSCALER.config()) is None:
         return None
     return [
@@ -226,7 +226,7 @@ def possible_nodes() -> list[dict[str, float]] | None:
 
 
 def drain_node(node: str, seconds: float) -> None:
-    """As an autoscaler does when it hears that a spot instance has that long left."""
+    """Does what an autoscaler does when it hears that a spot instance has that long left."""
     accepted, why = _ask_to_drain(node, seconds)
     if not accepted:
         raise RaytrainError(f"Ray refused to drain the node: {why}")

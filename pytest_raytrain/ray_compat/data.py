@@ -1,4 +1,4 @@
-"""Ray Data: its context, and ending its pipelines."""
+"""The private parts of Ray Data, for setting its context and ending its pipelines."""
 
 import contextlib
 import gc
@@ -33,10 +33,10 @@ def set_data_context(context: Any) -> None:
 
 @RESERVATION.or_else(None)
 def switch_off_reservation(context: Any) -> None:
-    """With it on, a pass runs one task at a time for its first second."""
-    # This policy then has nothing to do, and in Ray 2.55 it crashes.
+    """With Ray's reservation of resources, a pass runs one task at a time for its first second."""
+    # The budget's policy has nothing to do without it, and in Ray 2.55 it then crashes.
     enabled = context.get_config(RESERVATION.key, RESERVATION.policies)
-    kept = [one for one in enabled if "ResourceBudget" not in one.__name__]
+    kept = [policy for policy in enabled if "ResourceBudget" not in policy.__name__]
     context.set_config(RESERVATION.key, kept)
     if context.op_resource_reservation_enabled:  # Setting a name that has moved would not fail.
         context.op_resource_reservation_enabled = False
@@ -44,7 +44,7 @@ def switch_off_reservation(context: Any) -> None:
 
 @PIPELINES.or_else(None)
 def stop_pipelines() -> None:
-    """End the passes that a test left half done. Their threads crash us if they outlive Ray."""
+    """Ends the passes that a test left half done. Their threads crash us if they outlive Ray."""
     executor, prefetcher = PIPELINES.executor, PIPELINES.prefetcher
     threads = [
         thread
@@ -57,12 +57,12 @@ def stop_pipelines() -> None:
     if not threads:
         return
     # A traceback can keep an iterator alive until some later test, or the end of the run.
-    for found in gc.get_objects():
-        if type(found) is GeneratorType and found.gi_code.co_filename == ray.data.iterator.__file__:
+    for thing in gc.get_objects():
+        if type(thing) is GeneratorType and thing.gi_code.co_filename == ray.data.iterator.__file__:
             with contextlib.suppress(Exception):  # It may be running, or fail as it ends.
-                found.close()
-        elif type(found) is prefetcher:
-            found.stop()  # Ray 2.55 stops it only at the end of a whole pass.
+                thing.close()
+        elif type(thing) is prefetcher:
+            thing.stop()  # Ray 2.55 stops it only at the end of a whole pass.
     end = monotonic() + _JOIN_S
     for thread in threads:
         thread.join(max(0.0, end - monotonic()))

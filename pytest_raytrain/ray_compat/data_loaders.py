@@ -1,4 +1,4 @@
-"""Following the passes of torch's DataLoaders. Standard library only.
+"""Follows the passes of torch's DataLoaders. This imports only the standard library.
 
 Accelerate and Ray's `prepare_data_loader` build a loader anew from another's attributes, to shard
 it. They hand on its `timeout` as it is, and nothing depends on that number's type. So that number
@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import Any
 
 Follow = Callable[[Callable[[], Iterator[Any]]], Iterator[Any]]
-"""Given a function that starts an iteration, it gives the same batches, and observes them."""
+"""It gets a function that starts an iteration, and gives the same batches as it observes them."""
 
 _following_all: list[Callable[[Any], Follow | None]] = []
 
@@ -24,7 +24,7 @@ class _MarkedTimeout(float):
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Nothing observes in another process."""
+        """Pickles as a plain float, since nothing observes in another process."""
         return float, (float(self),)
 
 
@@ -34,7 +34,7 @@ def is_data_loader(batches: object) -> bool:
 
 
 def marked(timeout: float, follow: Follow) -> float:
-    """A DataLoader that is given this timeout has each of its passes followed."""
+    """Returns a timeout that has each pass followed of the DataLoader which is given it."""
     _patch_loaders()
     number = _MarkedTimeout(timeout)
     number.follow = follow
@@ -47,7 +47,7 @@ def is_marked(batches: Any) -> bool:
 
 @contextmanager
 def following_all(follow_of: Callable[[Any], Follow | None]) -> Iterator[None]:
-    """Meanwhile, each pass of an unmarked loader is followed as `follow_of(loader)` says."""
+    """Follows each pass of an unmarked loader as `follow_of(loader)` says."""
     if "torch.utils.data" in sys.modules:
         _patch_loaders()
     _following_all.append(follow_of)
@@ -75,7 +75,7 @@ class _FollowedIterator:
         return len(self._iterator)
 
     def __iter__(self) -> Iterator[Any]:
-        iter(self._batches)  # It notes that a loop begins.
+        iter(self._batches)  # This tells the follower that a loop begins.
         return self
 
     def __next__(self) -> Any:

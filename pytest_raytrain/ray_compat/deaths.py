@@ -1,4 +1,4 @@
-"""The workers of this job that died, from the tables that Ray keeps of its workers and actors."""
+"""Counts this job's workers that died, from Ray's tables of workers and actors."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ TABLES = Feature(
 )
 # These restarts are the cluster's doing, and no sign of trouble in the work.
 _EXCUSED = ("num_restarts_due_to_node_preemption", "num_restarts_due_to_lineage_reconstruction")
-# The reasons for which an actor is ended on purpose, and Ray's words for a worker that is.
+# An actor is ended on purpose for these reasons, and a worker with these words.
 _ON_PURPOSE = ("OWNER_DIED", "RAY_KILL", "OUT_OF_SCOPE", "REF_DELETED")
 _TOLD_TO_END = "The process receives a SIGTERM"
 

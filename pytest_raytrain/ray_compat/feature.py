@@ -1,4 +1,4 @@
-"""Something of ours that needs private parts of Ray, and is all that is lost when one moves."""
+"""A feature needs private parts of Ray, and is all that is lost when one of them moves."""
 
 import functools
 import logging
@@ -15,7 +15,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Fallback = TypeVar("Fallback")
 Hook = Callable[..., Any]
-"""It gets the plain function, and then that function's arguments."""
+"""A hook gets the plain function, and then that function's arguments."""
 
 _log = logging.getLogger(__name__)
 # A field or an argument that has moved raises one of these. Other errors are a busy cluster's.
@@ -25,7 +25,7 @@ _COMPLETE_RELEASE = (2, 61)
 
 
 def require(what: str, name: str) -> None:
-    """For a public name that older releases lack. `what` completes "has no …"."""
+    """Checks for a public name that older releases lack. `what` completes "has no …"."""
     try:
         pkgutil.resolve_name(name)
     except (ImportError, AttributeError):
@@ -114,15 +114,15 @@ class Feature:
 
     @property
     def works(self) -> bool:
-        """Whether it has lacked nothing so far, so that its figures are whole."""
+        """Returns whether it has lacked nothing so far, so that its figures are whole."""
         return self.available and not self._warned
 
     def check(self) -> None:
-        """In the driver, for what only workers use: nobody would see their warning."""
+        """Warns in the driver of a name that only workers use, whose warning nobody would see."""
         _ = self.available
 
     def or_else(self, fallback: Fallback) -> Callable[[Callable[P, T]], Callable[P, T | Fallback]]:
-        """For a function that uses this feature: its value where Ray does not answer."""
+        """Decorates a function that uses this feature, to return `fallback` where Ray fails it."""
 
         def decorate(function: Callable[P, T]) -> Callable[P, T | Fallback]:
             @functools.wraps(function)
@@ -151,7 +151,7 @@ class Feature:
         return self.instead_of(alias, functools.partial(self._guarded_call, hook))
 
     def instead_of(self, alias: str, hook: Hook) -> AbstractContextManager[None]:
-        """As `around`, for a hook that protects the user's data, and so must never be bypassed."""
+        """Works as `around` does, for a hook that protects data and so must never be bypassed."""
         if not self.available:
             return nullcontext()
         return _patches.setdefault(self.names[alias], _Patch()).hooked(*self._place(alias), hook)

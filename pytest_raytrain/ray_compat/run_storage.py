@@ -1,4 +1,4 @@
-"""Hearing of the storage of a run of Ray Train or Ray Tune, before it is first written."""
+"""Tells of the storage of a run of Ray Train or Ray Tune, before it is first written."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -17,7 +17,7 @@ TUNE_STORAGE = Feature("keeping Ray Tune from its real storage", write=f"{_OF_TU
 
 @contextlib.contextmanager
 def before_run_storage(call: Callable[[str], object]) -> Iterator[None]:
-    """The call gets the path or the URL of the run, and may refuse it by raising."""
+    """Passes the path or the URL of each run to `call`, which may refuse it by raising."""
 
     def write(plain: Any, storage: Any) -> Any:
         call(place_in(storage.storage_filesystem, storage.experiment_fs_path))

@@ -1,4 +1,4 @@
-"""Steps of our own in each train worker, before Ray sets up or ends torch.distributed there."""
+"""Runs our own steps in each train worker, before Ray sets up or ends torch.distributed."""
 
 import contextlib
 import copy
@@ -28,7 +28,7 @@ _for_good = contextlib.ExitStack()
 
 
 def meeting_in(folder: Path, config: Any) -> Any:
-    """The ranks meet in a file. A subclass has a backend of its own, which is left alone.
+    """Has the ranks meet in a file. A subclass has a backend of its own, which is left alone.
 
     torch's TCP store listens on every address, and asks the DNS resolver for each client's name.
     """
@@ -37,7 +37,7 @@ def meeting_in(folder: Path, config: Any) -> Any:
     PORTS.check()
 
     def set_up(workers: Any) -> None:
-        # A new file for every attempt, since a failed one leaves its entries behind.
+        # Every attempt needs a new file, since a failed one leaves its entries behind.
         workers.execute(_meet_at, f"file://{folder}/ranks-{uuid.uuid4().hex}")
         workers.execute(_find_ports_on_loopback)
 
@@ -45,7 +45,7 @@ def meeting_in(folder: Path, config: Any) -> Any:
 
 
 def on_cpu(config: Any) -> Any:
-    """For workers that hold a logical GPU, which Ray would hand to torch as `cuda`.
+    """Keeps torch on the CPU in workers that hold a logical GPU, which Ray would call `cuda`.
 
     Ray chooses the device before the train function starts, and uses it again after that ends.
     """
@@ -73,7 +73,7 @@ def _use_cpu() -> None:
 
 
 def _hide_cuda(workers: Any) -> None:
-    """Or Ray 2.55 empties the CUDA cache of the CPU, which fails. A worker may be dead by now."""
+    """Ray 2.55 would empty the CUDA cache of the CPU, which fails. A worker may be dead by now."""
 
     def hide() -> None:
         torch.cuda.is_available = lambda: False
@@ -82,7 +82,7 @@ def _hide_cuda(workers: Any) -> None:
 
 
 def _meet_at(url: str) -> None:
-    """Ray accepts only its own two methods, so change the one call that it is about to make."""
+    """Ray accepts only its own two methods, so this changes the call that it is about to make."""
     plain = dist.init_process_group
 
     @functools.wraps(plain)
@@ -98,8 +98,8 @@ def _find_ports_on_loopback() -> None:
     """To find a free MASTER_PORT, Ray binds to every address."""
 
     def free_port(*_: object) -> int:
-        with socket.socket() as one:
-            one.bind(("127.0.0.1", 0))
-            return int(one.getsockname()[1])
+        with socket.socket() as listener:
+            listener.bind(("127.0.0.1", 0))
+            return int(listener.getsockname()[1])
 
     _for_good.enter_context(PORTS.set_to("find", free_port))

@@ -1,4 +1,4 @@
-"""Ray Train: around a fit in the driver, and inside its workers."""
+"""The private parts of Ray Train, around a fit in the driver and inside its workers."""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -42,7 +42,7 @@ SHARD_STATISTICS = Feature(
     split="ray.data._internal.iterator.stream_split_iterator:StreamSplitDataIterator",
 )
 
-# What older releases lack. Each raises `RayLacks` there.
+# Older releases lack these features, and each function raises `RayLacks` there.
 require_preemption = partial(require, "notice of preemption", "ray.train:get_preemption_info")
 require_elastic = partial(
     require, "elastic training", "ray.train:ScalingConfig.elastic_resize_monitor_interval_s"
@@ -64,7 +64,7 @@ _ITERATOR_STAGES = {
 
 
 def leaving_sigint_alone() -> AbstractContextManager[Any]:
-    """Its handler calls sys.exit, which pytest takes for one failed test, and carries on."""
+    """Ray's handler calls sys.exit, which pytest takes for one failed test, and so carries on."""
     return SIGINT.set_to("register", lambda *_: None)
 
 
@@ -73,44 +73,44 @@ Report = Callable[[Upload | None], None]
 
 
 def around_reports(around: Callable[[bool, Report], None]) -> AbstractContextManager[Any]:
-    """In a train worker: every `ray.train.report`, however the caller imported it.
+    """Hooks every `ray.train.report` in this train worker, however the caller imported it.
 
     `around` hears whether there is a checkpoint, and makes the report, maybe with its own upload.
     """
     plain = CHECKPOINTS.context().report
 
     def report(*args: Any, **kwargs: Any) -> None:
-        given = inspect.signature(plain).bind(*args, **kwargs).arguments
+        arguments = inspect.signature(plain).bind(*args, **kwargs).arguments
 
         def make(upload: Upload | None) -> None:
             if upload:
-                given["checkpoint_upload_fn"] = upload
+                arguments["checkpoint_upload_fn"] = upload
                 modes = ray.train.CheckpointUploadMode
-                if given.get("checkpoint_upload_mode") == modes.NO_UPLOAD:
-                    given["checkpoint_upload_mode"] = modes.SYNC
-            plain(**given)
+                if arguments.get("checkpoint_upload_mode") == modes.NO_UPLOAD:
+                    arguments["checkpoint_upload_mode"] = modes.SYNC
+            plain(**arguments)
 
-        around(given.get("checkpoint") is not None, make)
+        around(arguments.get("checkpoint") is not None, make)
 
     return replaced(CHECKPOINTS.context(), "report", report)
 
 
 @UPLOADS.or_else(None)
 def wait_for_uploads() -> None:
-    """In a train worker whose function has returned. Ray itself would do this next."""
+    """Waits in a train worker whose function has returned, as Ray itself would do next."""
     UPLOADS.context().checkpoint_upload_threadpool.shutdown()
 
 
 @ATTEMPTS.or_else(())
 def before_each_shutdown(call: Callable[[], object]) -> list[Any]:
-    """Callbacks for a RunConfig. No public one hears of a resize, or of a notice that runs out."""
+    """Returns callbacks for a RunConfig. No public one hears of a resize or an expired notice."""
     methods = {"before_worker_group_shutdown": lambda *_: call()}
     return [type("BeforeShutdown", (ATTEMPTS.callback,), methods)()]
 
 
 @contextmanager
 def hearing_checkpoints(hear: Callable[[Any, float], None]) -> Iterator[None]:
-    """In a train worker: each checkpoint that it gets or opens, with its download's seconds."""
+    """Tells of each checkpoint that this train worker gets or opens, and its download's seconds."""
     context, cls = CHECKPOINTS.context(), ray.train.Checkpoint
     plain_get, plain_to, plain_as = context.get_checkpoint, cls.to_directory, cls.as_directory
     depth = 0
@@ -152,7 +152,7 @@ def hearing_checkpoints(hear: Callable[[Any, float], None]) -> Iterator[None]:
 
 @SHARD_STATISTICS.or_else(None)
 def shard_statistics() -> dict[str, dict[str, float]]:
-    """In a train worker, for each dataset that it read. A figure that cannot be had is left out."""
+    """Returns the figures of each dataset that this train worker read, as far as Ray has them."""
     provider = SHARD_STATISTICS.context().dataset_shard_provider
     shards = if_told(provider, "_cached_dataset_shards")
     if shards is None:
@@ -177,10 +177,11 @@ def _producer_rate(shard: Any, stats: Any) -> float:
     while not (summary.operators_stats and summary.operators_stats[-1].output_num_rows):
         (summary,) = summary.parents
     stages = [stage for stage in _stages(summary) if stage.earliest_start_time]
-    start = min(one.earliest_start_time for one in stages)
-    seconds = max(one.latest_end_time for one in stages) - start
+    start = min(stage.earliest_start_time for stage in stages)
+    seconds = max(stage.latest_end_time for stage in stages) - start
     return float(summary.operators_stats[-1].output_num_rows.sum / seconds)
 
 
 def _stages(summary: Any) -> list[Any]:
-    return [*summary.operators_stats, *(one for up in summary.parents for one in _stages(up))]
+    earlier = (stage for parent in summary.parents for stage in _stages(parent))
+    return [*summary.operators_stats, *earlier]

@@ -1,4 +1,4 @@
-"""In a train worker: hearing of what a train function draws and steps, without its help."""
+"""Tells what a train function draws and when it steps, without its help."""
 
 import functools
 import sys
@@ -25,7 +25,7 @@ def following_datasets(
     follow_of: Callable[[str | None], Follow | None],
     materializing: Callable[[str | None, Callable[[], Any]], Any],
 ) -> Iterator[None]:
-    """Both hear the trainer's name for the dataset, which a materialized shard keeps."""
+    """Both callbacks get the trainer's name for the dataset, which a materialized shard keeps."""
 
     def get(plain: Any, context: Any, dataset_info: Any) -> Any:
         shard = plain(context, dataset_info)
@@ -53,7 +53,7 @@ def _name_of(iterator: Any) -> str | None:
 
 
 def hearing_steps(stepped: Callable[[], None]) -> AbstractContextManager[Any]:
-    """Of every torch optimiser."""
+    """Calls `stepped` after each step of any torch optimiser."""
     if "torch" not in sys.modules:
         return nullcontext()
     from torch.optim.optimizer import register_optimizer_step_post_hook
@@ -62,7 +62,7 @@ def hearing_steps(stepped: Callable[[], None]) -> AbstractContextManager[Any]:
 
 
 def hearing_boosts(boosts: Callable[[Any], None]) -> AbstractContextManager[Any]:
-    """Before each of XGBoost's boosting rounds, with its matrix."""
+    """Calls `boosts` with the matrix before each of XGBoost's boosting rounds."""
     if "xgboost" not in sys.modules:
         return nullcontext()
     kind = sys.modules["xgboost"].Booster

@@ -1,4 +1,4 @@
-"""Waiting for an answer from Ray. Importing this imports no Ray."""
+"""Waits for an answer from Ray. This module does not import Ray."""
 
 import sys
 from typing import Any

@@ -30,8 +30,7 @@ from pytest_raytrain.model.stage_seconds import (
     RUNNING,
     STARTING,
     STARVED,
-    StageSeconds,
-    add,
+    StageTotals,
     covered_s,
 )
 from pytest_raytrain.ray_compat.datasets.dataset_run import Sighting
@@ -49,7 +48,7 @@ _LONGEST_CHAIN = 60
 _WAITS_OF_A_START = (PLANNING, STARTING)
 
 
-class Measured(NamedTuple):
+class Figures(NamedTuple):
     kind: str
     record: RunRecord
     profile: Profile | None
@@ -59,7 +58,7 @@ class _Moment(NamedTuple):
     """The script's totals while one dataset was giving its output."""
 
     total: Total
-    stage_s: StageSeconds
+    stage_totals: StageTotals
 
 
 class RunFigures:
@@ -71,10 +70,10 @@ class RunFigures:
         self._profiler: Profiler | None = None
         self._profile: Profile | None = None
         self._flowing: tuple[str, list[_Moment]] = ("", [])
-        """The id of the dataset that is running, and the moments since its first output."""
+        """This has the running dataset's id, and the moments since its first output."""
         self._steady_from: _Moment | None = None
         self._monitor: FitMonitor | None = None
-        self._fit: Measured | None = None
+        self._fit: Figures | None = None
         self._fit_so_far: RunRecord | None = None
         self.fit_trouble: str | None = None
 
@@ -142,38 +141,42 @@ class RunFigures:
         return f"{relative_to(self._root, file)}:{line}"
 
     def datasets_s(self) -> float:
-        """Datasets that ran side by side count once."""
-        own = (found for found in self._sightings if not found.is_from_a_worker)
-        return covered_s((found.began, found.began + found.execution.seconds) for found in own)
+        """Returns the time in which the script's process ran at least one dataset."""
+        local = [sighting for sighting in self._sightings if not sighting.is_from_a_worker]
+        return covered_s((run.began, run.began + run.execution.seconds) for run in local)
 
     def waiting_s(self) -> float:
-        """Returns the part of that time in which they were planned, or waited for workers."""
-        waiting_s = sum(self._progress.stage_s.get(account, 0.0) for account in _WAITS_OF_A_START)
+        """Returns the part of `datasets_s` in which they were planned, or waited for workers."""
+        waiting_s = sum(map(self._progress.stage_s.seconds_of, _WAITS_OF_A_START))
         # The waits of datasets that ran side by side may add up to more than all their time.
         return waiting_s if waiting_s < self.datasets_s() else 0.0
 
-    def measured(self, remarks: Sequence[str]) -> Measured | None:
+    def measured(self, remarks: Sequence[str]) -> Figures | None:
         """Returns the figures of its last training, or else those of all its datasets."""
-        found = self._fit
-        if found is None and (record := self._job_so_far()):
+        figures = self._fit
+        if figures is None and (record := self._job_so_far()):
             # A function's share is to be of the time that the rate is of, without the start.
             spans = [self._moment().total.seconds]
-            found = Measured(JOB, record, self._profile and self._profile.but(spans=spans))
+            figures = Figures(JOB, record, self._profile and self._profile.but(spans=spans))
             remarks = [*remarks, *filter(None, [self.fit_trouble])]
-        if found is None:
+        if figures is None:
             return None
-        record = with_samples(found.record, self._progress.deaths)
+        record = with_samples(figures.record, self._progress.deaths)
         guessed = "; ".join(filter(None, [record.run.guessed, *remarks])) or None
         run = record.run.but(guessed=guessed)
-        return found._replace(record=replace(record, run=run, sightings=self._sightings))
+        return figures._replace(record=replace(record, run=run, sightings=self._sightings))
 
     def _running(self) -> Sighting | None:
-        unfinished = (found for found in reversed(self._sightings) if not found.has_ended)
-        return next((found for found in unfinished if not found.is_from_a_worker), None)
+        for sighting in reversed(self._sightings):
+            if not (sighting.has_ended or sighting.is_from_a_worker):
+                return sighting
+        return None
 
     def _rows(self) -> float:
         rows = source_rows(self._sightings)
-        return 0 if rows is None else rows or self._progress.drawn_rows or 0
+        if rows is None:
+            return 0
+        return rows or self._progress.drawn_rows or 0
 
     def _note_flow(self) -> None:
         running = self._running()
@@ -185,31 +188,30 @@ class RunFigures:
         self._flowing[1].append(self._moment())
 
     def _moment(self) -> _Moment:
-        waiting_s, stage_s = self.waiting_s(), stages_of(self._progress)
+        waiting_s, totals = self.waiting_s(), stages_of(self._progress)
         if waiting_s:
-            add(stage_s, {RUNNING: -waiting_s, FILLING: -waiting_s, STARVED: -waiting_s})
-            stage_s |= dict.fromkeys(_WAITS_OF_A_START, 0.0)
-        return _Moment(Total(self._progress.working_s - waiting_s, self._rows()), stage_s)
+            overlap = StageTotals(seconds=dict.fromkeys([RUNNING, FILLING, STARVED], waiting_s))
+            totals = totals.minus(overlap).with_seconds(dict.fromkeys(_WAITS_OF_A_START, 0.0))
+        return _Moment(Total(self._progress.working_s - waiting_s, self._rows()), totals)
 
     def _job_so_far(self) -> RunRecord | None:
-        """Its start is a figure of its own, and dilutes neither the rate nor the limit."""
+        """The job's start is a figure of its own, and dilutes neither the rate nor the limit."""
         progress, now = self._progress, self._moment()
-        rows, seconds, stage_s = now.total.rows, now.total.seconds, now.stage_s
+        rows, seconds, totals = now.total.rows, now.total.seconds, now.stage_totals
         if start := self._steady_from:
             rows, seconds = rows - start.total.rows, seconds - start.total.seconds
-            stage_s = add(stage_s, start.stage_s, -1)
+            totals = totals.minus(start.stage_totals)
         if round(rows) < 1:
             return None
-        stage_s = of_a_call(stage_s, seconds)
         samples = {STARTUP: progress.imports_s + progress.connecting_s + self.waiting_s()}
-        timed = TimedPass(round(rows), seconds, samples=samples, stage_s=stage_s)
+        timed = TimedPass(round(rows), seconds, samples=samples, stage_s=of_a_call(totals, seconds))
         run = Run(rounds=[round_of("The script", timed, self._readings, {})])
         return RunRecord(run, built_in(run))
 
     def _note_rounds(self, monitor: FitMonitor) -> None:
         had_rounds = self._fit_so_far is not None
         with contextlib.suppress(RaytrainError):  # It has no whole round yet.
-            self._fit_so_far = record_of(monitor, monitor.logs_so_far, {}, None)
+            self._fit_so_far = record_of(monitor, monitor.logs_so_far, durations={}, result=None)
         if self._fit_so_far and not had_rounds:
             self._start_profile()
 
@@ -220,11 +222,11 @@ class RunFigures:
         monitor.finish()
         logs = monitor.logs if durations else monitor.logs_so_far
         try:
-            record = record_of(monitor, logs, durations, None)
+            record = record_of(monitor, logs, durations, result=None)
         except RaytrainError as error:
             self.fit_trouble = f"Its training has no rate. {error}" if durations else None
         else:
-            self._fit = Measured(FIT, record, self._stop_profile())
+            self._fit = Figures(FIT, record, self._stop_profile())
 
     def _stop_reading(self) -> None:
         if self._is_reading:
@@ -233,7 +235,7 @@ class RunFigures:
             self._start_profile()
 
     def _start_profile(self) -> None:
-        """It has one span, as it is a census of the run and no sample of like rounds."""
+        """The profile has one span, since it covers the whole run and is no sample of rounds."""
         if self._is_profiled:
             self._profiler = Profiler(self._location, self._root)
             self._profiler.start()

@@ -1,4 +1,4 @@
-"""What passes between pytest and the process of a script. Each is pickled."""
+"""The messages that pass, pickled, between pytest and the process of a script."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +9,7 @@ from pytest_raytrain.cluster.shape import Shape
 from pytest_raytrain.measure.fit_monitor import RankMessage
 from pytest_raytrain.measure.ranks.rank_meters import Limit
 from pytest_raytrain.measure.streams.timing import Stretch
-from pytest_raytrain.model.stage_seconds import StageSeconds
+from pytest_raytrain.model.stage_seconds import StageTotals
 from pytest_raytrain.process.stack_samples import Sample
 from pytest_raytrain.ray_compat.datasets.dataset_run import Sighting
 from pytest_raytrain.sandbox.places import Writable
@@ -20,7 +20,7 @@ Cutting = Literal["never", "if long", "always"]
 
 @dataclass(frozen=True)
 class GivenCluster:
-    """The one that the script's `ray.init` joins, whatever it asks for."""
+    """The script's `ray.init` joins this cluster, whatever it asks for."""
 
     shape: Shape
     cluster: Cluster
@@ -31,21 +31,21 @@ class GivenCluster:
 class Launch:
     target: Target
     import_path: list[str]
-    """The folders from which the test can import."""
+    """The test can import from these folders."""
     project: Path
     folder: Path
-    """A temporary one, with a short path."""
+    """This folder is temporary, and has a short path."""
     writable: Writable | None
-    """None for a script that runs in place."""
+    """This is None for a script that runs in place."""
     cluster: GivenCluster | None
     is_repeated: bool
-    """Whether this is one of the runs of a test or a comparison, each of which ends at its fit."""
+    """A run of a test or of a comparison is repeated, and ends with its fit."""
     warms_up_workers: bool = False
-    """Whether Ray Data's workers start as it connects. A test's other rounds have warm ones too."""
+    """Ray Data's workers then start as it connects, since a test's other rounds have warm ones."""
     cutting: Cutting = "never"
-    """Whether its writes are cut into rounds."""
+    """This says when its writes are cut into rounds."""
     count: bytes | None = None
-    """A function of a batch. Unpickling it imports Ray, so that waits until the script has."""
+    """Unpickling this function of a batch imports Ray, so that waits until the script has."""
     is_profiled: bool = False
     timeout_s: float
 
@@ -53,7 +53,7 @@ class Launch:
 @dataclass(frozen=True)
 class FitOrder:
     checkpoints: bytes | None
-    """The pickled place that replaces the trainer's own storage."""
+    """This pickled place replaces the trainer's own storage."""
     limit: Limit | None = None
 
 
@@ -71,21 +71,21 @@ class Progress:
     fit_s: float = 0.0
     activity: Literal["importing", "starting Ray", "running"] = "running"
     place: tuple[str, int] | None = None
-    """The script's innermost line at this moment."""
+    """This is the script's innermost line at this moment."""
     has_connected: bool = False
     has_own_cluster_instead: bool = False
-    """Whether it asked for a cluster that was running already, and got a new one."""
+    """It asked for a cluster that was running already, and got a new one."""
     may_train: bool = False
-    """Whether it has imported Ray Train."""
+    """It has imported Ray Train."""
     nodes: list[str] = field(default_factory=list)
-    """The names under which its workers on this machine tell where they are."""
-    stage_s: StageSeconds = field(default_factory=dict)
+    """Its workers on this machine tell where they are under these names."""
+    stage_s: StageTotals = field(default_factory=StageTotals)
     sightings: list[Sighting] = field(default_factory=list)
-    """Those that have changed since the last progress."""
+    """These are only the ones that have changed since the last progress."""
     drawn_rows: int | None = 0
-    """In whole passes. None if its batches cannot be counted."""
+    """Only whole passes count. It is None if the batches cannot be counted."""
     samples: dict[Sample, float] = field(default_factory=dict)
-    """Those since the last progress."""
+    """These are only the ones since the last progress."""
     referenced_bytes: float | None = None
     store_totals: tuple[float, float] | None = None
     deaths: dict[str, int] = field(default_factory=dict)
@@ -120,13 +120,13 @@ class FitEnded:
 
 @dataclass(frozen=True)
 class Cut:
-    """As a stream gives it: None at the moment of a cut, and then the stretch that ended there."""
+    """The stretch is None at the moment of a cut. The next message has the one that ended there."""
 
     stretch: Stretch | None
 
 
 class IsLong:
-    """Its job has written enough to be cut into rounds."""
+    """The script's job has written enough to be cut into rounds."""
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,7 @@ class Warned:
 
 @dataclass(frozen=True)
 class Refused:
-    """It cannot be measured, or would wait forever."""
+    """The script cannot be measured, or would wait forever."""
 
     reason: str
 
@@ -144,7 +144,7 @@ class Refused:
 @dataclass(frozen=True)
 class Ended:
     failure: str | None
-    """What follows the script's name in a message, if it failed."""
+    """If the script failed, this follows its name in a message."""
 
 
 Order = FitOrder | EndJob

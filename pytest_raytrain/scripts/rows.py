@@ -1,10 +1,11 @@
 """The rows and the stages of a run of a script without a fit."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure import jobs
-from pytest_raytrain.model.stage_seconds import CONSUMER_CPU, DRAWN, ITERATOR, YIELDED, StageSeconds
+from pytest_raytrain.model.stage_seconds import ITERATOR, YIELDED, StageTotals
 from pytest_raytrain.scripts.messages import Progress
 from pytest_raytrain.scripts.run import RunningScript
 
@@ -18,12 +19,12 @@ class Counted(NamedTuple):
 
 def counted_rows(name: str, run: RunningScript, count: jobs.Count) -> Counted:
     sightings, drawn = run.sightings, run.progress.drawn_rows
-    own = [sighting for sighting in sightings if not sighting.is_from_a_worker]
+    local = [sighting for sighting in sightings if not sighting.is_from_a_worker]
     has_read = any(sighting.execution.rows_in != 0 for sighting in sightings)
     if jobs.is_by_input(count) and has_read:
         return Counted(jobs.input_rows(sightings))
-    if jobs.has_writes(own):
-        rows = jobs.as_counted(jobs.written_rows(own), count)
+    if jobs.has_writes(local):
+        rows = jobs.as_counted(jobs.written_rows(local), count)
         return Counted(rows, None if count else jobs.remark_on_rows(sightings))
     if not (has_read or drawn != 0):
         raise nothing_to_measure(name)
@@ -43,15 +44,17 @@ def counted_rows(name: str, run: RunningScript, count: jobs.Count) -> Counted:
     return Counted(rows, None if count else _BY_ITS_INPUT)
 
 
-def stages_of(progress: Progress) -> StageSeconds:
+def stages_of(progress: Progress) -> StageTotals:
     """A script that loops over no dataset has no consumer, though `count` and `show` draw rows."""
+    totals = progress.stage_s
     if progress.drawn_rows != 0:
-        return dict(progress.stage_s)
-    return {
-        account: seconds
-        for account, seconds in progress.stage_s.items()
-        if account[0] not in (ITERATOR, CONSUMER_CPU) and account not in (YIELDED, DRAWN)
+        return totals
+    seconds = {
+        stage: spent_s
+        for stage, spent_s in totals.seconds.items()
+        if stage.kind != ITERATOR and stage != YIELDED
     }
+    return replace(totals, seconds=seconds, rows_drawn=0, consumer_cpu_s={})
 
 
 def nothing_to_measure(name: str) -> RaytrainError:

@@ -32,6 +32,7 @@ FEATURES = {
     for name, value in vars(module).items()
     if isinstance(value, Feature)
 }
+_OUR_RECORDS = ("model/executions.py", "model/stage_seconds.py")
 _OF_PYTHON = (str, bytes, dict, list, set, type, Path, contextlib.ExitStack, logging.LogRecord)
 
 
@@ -48,7 +49,7 @@ _NOT_PRIVATE = """
 @functools.cache
 def _our_own_names():
     found = {*_NOT_PRIVATE.split(), *(name for kind in _OF_PYTHON for name in dir(kind))}
-    for file in [*FOLDER.rglob("*.py"), FOLDER.parent / "model/executions.py"]:
+    for file in [*FOLDER.rglob("*.py"), *(FOLDER.parent / file for file in _OUR_RECORDS)]:
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.FunctionDef):
                 found.add(node.name)

@@ -102,9 +102,9 @@ def test_a_result_lists_the_datasets_of_a_round(throughput, ray_cluster, tmp_pat
         few.write_csv(tmp_path)
 
     assert throughput.job(job).rows == 6
-    throughput._test.conclude()
-    result, line = throughput._test.result, job.__code__.co_firstlineno
-    assert result.guessed.startswith("it reads 100 rows, and is rated by the 3 that it writes")
+    result, line = throughput._test.observed(), job.__code__.co_firstlineno
+    (run,) = result.measurement.runs
+    assert run.guessed.startswith("it reads 100 rows, and is rated by the 3 that it writes")
     counted, written = result.executions
     assert (counted.place, written.line) == (f"tests/clusters/test_jobs.py:{line + 2}", line + 3)
     assert [(found.rows_in, found.rows_out) for found in result.executions] == [(100, 3)] * 2
@@ -117,7 +117,7 @@ def test_a_result_lists_the_datasets_of_a_round(throughput, ray_cluster, tmp_pat
 def test_a_dataset_that_is_returned_runs_within_the_round(ray_cluster):
     done = time_job(rows)
     assert done.rows == 7
-    assert any("Filter" in stage for _, stage in done.stage_s)
+    assert any("Filter" in stage for _, stage in done.stage_s.seconds)
 
 
 @pytest.mark.parametrize("returned", [None, 1000])

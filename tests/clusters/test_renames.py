@@ -20,7 +20,6 @@ from pytest_raytrain import RaytrainError
 from pytest_raytrain.measure.batches import time_batches
 from pytest_raytrain.measure.jobs import time_job
 from pytest_raytrain.measure.streams import steady_job
-from pytest_raytrain.model.stage_seconds import DRAWN, MADE
 from pytest_raytrain.ray_compat import autoscaler, core, data, deaths, train, training_loops
 from pytest_raytrain.ray_compat.datasets.sightings import sighting_datasets
 from pytest_raytrain.ray_compat.datasets.timings import timing_datasets
@@ -62,7 +61,7 @@ def test_ray_data(ray_cluster, tmp_path):
             "in": execution.rows_in,
             "out": execution.rows_out,
             "tasks": sum(operator.tasks or 0 for operator in execution.operators) or None,
-            "blocks": sum(n for (kind, _), n in timed.stage_s.items() if kind == MADE) or None,
+            "blocks": sum(totals.blocks for totals in timed.stage_s.operators.values()) or None,
             # A sink that cannot be placed goes by its name, which nothing allows unasked.
             "place": None if places in ([], ["csv://"]) else places[0],
         }
@@ -85,7 +84,7 @@ def test_ray_data(ray_cluster, tmp_path):
     def draw():
         timed = time_batches(lambda: odd_rows().iter_torch_batches(batch_size=2), 0, None)
         batches = time_job(lambda: list(odd_rows().iter_batches(batch_size=2)))
-        return {"rows": timed.rows, "drawn": timed.stage_s.get(DRAWN) or None, "n": batches.rows}
+        return {"rows": timed.rows, "drawn": timed.stage_s.rows_drawn or None, "n": batches.rows}
 
     def stream(compute=None):
         rows = ray.data.range(400, override_num_blocks=40)

@@ -17,7 +17,7 @@ from pytest_raytrain.measure.batches import TimedPass, time_batches, time_call
 from pytest_raytrain.measure.instruments import Readings
 from pytest_raytrain.measure.metrics import new_round
 from pytest_raytrain.model.measurement import Run
-from pytest_raytrain.model.stage_seconds import PLANNING, STARTING, tasks_at_once
+from pytest_raytrain.model.stage_seconds import PLANNING, STARTING
 from pytest_raytrain.ray_compat.datasets.timings import timing_datasets
 
 NEEDS_BLOCK_TIMES = pytest.mark.skipif(IS_OLD_RAY, reason="this Ray does not time its blocks")
@@ -60,7 +60,7 @@ def pipeline(read=0, work=0):
 
 
 def round_of(done):
-    fields = {"rows": done.rows, "seconds": done.seconds, "stage_s": [done.stage_s]}
+    fields = {"rows": done.rows, "seconds": done.seconds, "ranks": [done.stage_s]}
     return new_round("", batches=None, samples={}, readings=Readings(), **fields)
 
 
@@ -140,7 +140,7 @@ def test_a_stream_has_stages_and_leaves_nothing_running(throughput, ray_cpu_clus
     dataset.context.target_max_block_size = 80
     held = iter(dataset.iter_batches(batch_size=10))
     measured = throughput.stream(lambda: (batch for batch in held))
-    (run,) = throughput._test.measurement.runs
+    (run,) = throughput._test.observed().measurement.runs
     assert (measured.rounds, measured.metrics["first_batch_s"] > 0.1) == (2, True)
     assert stages.mean_costs(run.rounds)["MapBatches(Decode)"].seconds > 0.005
     cpus = ray_cpu_cluster.resources["CPU"]
@@ -167,7 +167,7 @@ def test_spilling_and_the_stores_cpu_are_recorded(throughput, small_store, s3_st
     metrics = throughput(job).metrics
     assert metrics["spilled_bytes"] >= 30 * 2**20
     assert 0 < metrics["store_cpu_share"] < 1
-    assert throughput._test.measurement.runs[0].rounds[0].stages is None
+    assert throughput._test.observed().measurement.runs[0].rounds[0].stages is None
 
 
 class SlowToPlan(ray.data.Datasource):
@@ -186,7 +186,7 @@ def test_the_drivers_planning_is_a_stage_of_its_own(ray_cpu_cluster):
         return ray.data.read_datasource(SlowToPlan()).iter_batches()
 
     began = time.monotonic()
-    stage_s = time_batches(batches, 0, None).stage_s
+    stage_s = time_batches(batches, 0, None).stage_s.seconds
     assert 1.0 <= stage_s[PLANNING] <= time.monotonic() - began - stage_s.get(STARTING, 0)
 
 
@@ -203,7 +203,7 @@ def test_the_most_tasks_at_once_are_recorded(ray_cpu_cluster):
         pool = {"compute": ray.data.TaskPoolStrategy(size=tasks), "num_cpus": 0.3}
         rows = ray.data.from_items(list(range(blocks)), override_num_blocks=blocks)
         naps = rows.map_batches(lambda batch: time.sleep(0.3) or batch, batch_size=None, **pool)
-        return tasks_at_once([time_batches(naps.iter_batches, 0, None).stage_s])
+        return round_of(time_batches(naps.iter_batches, 0, None)).stages.at_once
 
     assert (most(1, 4), most(2, 40)) == ({"MapBatches(<lambda>)": 1}, {"MapBatches(<lambda>)": 2})
 

@@ -160,7 +160,7 @@ def test_shuffled_tabular_rows_come_once_an_epoch_in_a_new_order(
     }
     assert all(0 <= value < math.inf for value in statistics.values())
     assert min(statistics["user_code_s"], statistics["producer_rows_per_s"]) > 0
-    for round_ in throughput._test.measurement.runs[0].rounds:
+    for round_ in throughput._test.observed().measurement.runs[0].rounds:
         assert any("Shuffle" in name for name in round_.stages.preprocess)
         assert round_.stages.consumer.keys() >= {"fetch", "collate", "step"}
         assert round_.samples.keys() >= {"spilled_bytes", "store_cpu_share"}

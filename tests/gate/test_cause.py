@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 from builders import measurement, result_of, staged
 
+from pytest_raytrain.measure.round_stages import stages_of
 from pytest_raytrain.model.measurement import Metric, Round, Run, Stages
 from pytest_raytrain.model.rules import Gate, Rules
 from pytest_raytrain.model.stage_seconds import (
@@ -12,11 +13,9 @@ from pytest_raytrain.model.stage_seconds import (
     SCHEDULING,
     STARTING,
     STARVED,
-    between_blocks,
-    by_kind,
-    shared_listing,
+    StageTotals,
 )
-from pytest_raytrain.ray_compat.datasets.operators import block_costs
+from pytest_raytrain.ray_compat.datasets.blocks import between_blocks, block_costs, shared_listing
 
 USUAL = {"ReadCSV": 0.2, "Map(decode)": 0.5, "collate": 0.1, "step": 0.2}
 
@@ -141,8 +140,8 @@ def test_the_gaps_between_blocks_are_starting_or_scheduling():
 
 @pytest.mark.parametrize(("starved", "scheduling"), [(2, 0), (3, 1), (9, 5)])
 def test_tasks_that_wait_for_the_consumer_are_not_being_scheduled(starved, scheduling):
-    found = by_kind([{SCHEDULING: 5, FILLING: 2, STARVED: starved}])
-    assert found["start_up"] == {"scheduling": scheduling}
+    stages = stages_of([StageTotals(seconds={SCHEDULING: 5, FILLING: 2, STARVED: starved})])
+    assert stages.start_up == ({"scheduling": scheduling} if scheduling else {})
 
 
 def starting(seconds, start_up, **more):

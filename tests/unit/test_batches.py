@@ -11,7 +11,7 @@ import torch
 from pytest_raytrain import RaytrainError
 from pytest_raytrain.measure import batches
 from pytest_raytrain.measure.rows import size
-from pytest_raytrain.model.stage_seconds import STEP, WAITED
+from pytest_raytrain.model.stage_seconds import STEP, WAITED, StageTotals
 from pytest_raytrain.process.watchdog import deadline, watch
 
 
@@ -72,7 +72,7 @@ def test_the_first_wait_is_reported_apart_and_stays_in_the_total(monkeypatch):
             yield "ab"
 
     samples = {"first_batch_s": 5, "p99_batch_wait_s": 2, "accelerator_utilisation": 30 / 33}
-    stage_s = {STEP: 30, WAITED: 8}
+    stage_s = StageTotals(seconds={STEP: 30, WAITED: 8})
     assert batches.time_batches(stream, 10, len) == batches.TimedPass(6, 38, 3, samples, stage_s)
 
 

@@ -23,7 +23,7 @@ from pytest_raytrain.measure.metrics import with_derived
 from pytest_raytrain.model.measurement import Reading
 from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.model.stage_seconds import ITERATOR
-from pytest_raytrain.ray_compat.datasets import device_copies
+from pytest_raytrain.ray_compat.datasets import consumer
 from pytest_raytrain.workloads import recsys
 
 
@@ -72,7 +72,7 @@ def test_the_copy_to_the_device_is_timed_by_the_device(ray_cpu_cluster, monkeypa
             return 250.0
 
     cuda = SimpleNamespace(Event=Event, current_stream=lambda _: None)
-    monkeypatch.setattr(device_copies, "torch_cuda", lambda: cuda)
+    monkeypatch.setattr(consumer, "torch_cuda", lambda: cuda)
     rows = ray.data.range(8).materialize().iterator()
     copy = (
         rows._get_finalize_fn(device=torch.device("cpu"))
@@ -83,7 +83,7 @@ def test_the_copy_to_the_device_is_timed_by_the_device(ray_cpu_cluster, monkeypa
     def batches():
         return rows._iter_batches(batch_size=2, _finalize_fn=lambda one: (copy or dict)(one))
 
-    assert time_batches(batches, 0, None).stage_s[ITERATOR, "copy to device"] == 1.0
+    assert time_batches(batches, 0, None).stage_s.seconds[ITERATOR, "copy to device"] == 1.0
 
 
 @pytest.mark.parametrize(("gpus", "workers"), [(0, 2), (1, 1), (2, 2), (8, 2)])

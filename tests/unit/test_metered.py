@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from pytest_raytrain import RaytrainError, metered, timed
-from pytest_raytrain.measure import fit_details
+from pytest_raytrain.measure import fit_record
 from pytest_raytrain.measure.events import Events
 from pytest_raytrain.measure.fit_rounds import as_one_round, run_of
 from pytest_raytrain.measure.metered import observing
@@ -107,7 +107,7 @@ def test_uneven_shards_add_up_over_the_slowest_ranks_time():
 
     logs = logs_of(train, ranks=3)
     assert shape(run_of(logs, {}, {})[0].rounds) == [(70, 5), (70, 5)]
-    assert [worker["rows"] for worker in fit_details.workers(logs)] == [100, 40, 0]
+    assert [worker["rows"] for worker in fit_record.workers(logs)] == [100, 40, 0]
 
 
 def test_a_rank_that_meters_nothing_is_left_out():
@@ -139,7 +139,7 @@ def test_checkpoints_count_and_validation_does_not():
     }
     assert found.samples == {"load_s": [7], "startup_s": [20]}
     assert metrics["val_rows_per_s"].better == "higher"
-    totals = {name: figures["total"] for name, figures in fit_details.timers(logs).items()}
+    totals = {name: figures["total"] for name, figures in fit_record.timers(logs).items()}
     assert totals == {
         **{"train.epoch": 18, "train.step": 8, "train.first_batch": 4, "train.later_batches": 3},
         **{"val.epoch": 12, "val.step": 12, "val.first_batch": 0, "val.later_batches": 0},
@@ -188,7 +188,7 @@ def test_validation_within_a_pass_is_in_neither_its_time_nor_its_steps(how):
     logs = logs_of(train)
     (only,) = run_of(logs, {}, {})[0].rounds
     assert (only.rows, only.seconds, only.samples["val_rows_per_s"]) == (30, 3, [2])
-    assert fit_details.timers(logs)["train.step"]["max"] == 1
+    assert fit_record.timers(logs)["train.step"]["max"] == 1
 
 
 def test_validating_while_another_rank_still_trains_takes_none_of_its_time_away():

@@ -16,6 +16,7 @@ from pytest_raytrain.measure.streams import timing as stream
 from pytest_raytrain.model.measurement import PASS, STREAM
 from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.model.stage_seconds import Backlog
+from pytest_raytrain.ray_compat.datasets.timings import RayDataTimings
 from pytest_raytrain.report.verdict import advice
 
 
@@ -158,7 +159,7 @@ def test_a_worker_that_starts_late_in_the_warm_up_lengthens_no_round(world):
 
 @pytest.mark.parametrize("making_s", [None, 0.5, 120])
 def test_a_slow_start_is_paid_once(world, monkeypatch, making_s):
-    monkeypatch.setattr(stream.RayDataTimings, "seconds_making_rows", lambda _: making_s)
+    monkeypatch.setattr(RayDataTimings, "seconds_making_rows", lambda _: making_s)
     result = world.measure(world.pipeline(block=10, batch=10, start=120), purpose="save")
     assert (result.rounds, result.rows_per_s) == (10, pytest.approx(200, rel=0.02))
     assert world.now < 145
@@ -180,8 +181,8 @@ def test_the_warm_up_waits_for_a_growing_pool_but_not_forever(
     def backlogs(_):
         return {"model": Backlog(0, int(world.now), False, actors(), 2 - actors())}
 
-    monkeypatch.setattr(stream.RayDataTimings, "seconds_making_rows", lambda _: 60)
-    monkeypatch.setattr(stream.RayDataTimings, "backlogs", backlogs)
+    monkeypatch.setattr(RayDataTimings, "seconds_making_rows", lambda _: 60)
+    monkeypatch.setattr(RayDataTimings, "backlogs", backlogs)
     assert world.measure(pool, purpose="save").rows_per_s == pytest.approx(rate, rel=0.01)
     assert world.now < ends_by
 
@@ -270,7 +271,7 @@ def test_a_queue_between_operators_drains_in_the_warm_up(world, monkeypatch, mos
         made = int(world.now * 20)
         return {"read": Backlog(max(0, made - len(taken)), made, finished=False)}
 
-    monkeypatch.setattr(stream.RayDataTimings, "backlogs", backlogs)
+    monkeypatch.setattr(RayDataTimings, "backlogs", backlogs)
     assert world.measure(counted).rows_per_s == pytest.approx(200, rel=0.02)
 
 
@@ -289,7 +290,7 @@ def test_rounds_after_an_operator_has_finished_do_not_flatter_the_rate(world, mo
     def backlogs(_):
         return {"read": Backlog(2, int(20 * min(7, world.now)), finished=world.now > 7)}
 
-    monkeypatch.setattr(stream.RayDataTimings, "backlogs", backlogs)
+    monkeypatch.setattr(RayDataTimings, "backlogs", backlogs)
     result = world.measure(faster_at_the_end, purpose="save")
     assert result.rows_per_s == pytest.approx(200, rel=0.02)
 

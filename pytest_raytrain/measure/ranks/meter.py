@@ -4,10 +4,11 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.batches import wait_samples
@@ -21,18 +22,26 @@ from pytest_raytrain.model.stage_seconds import (
     PREPROCESS,
     STEP,
     WAITED,
-    Account,
-    StageSeconds,
+    Mark,
+    Stage,
     add,
 )
 from pytest_raytrain.process.cuda import GpuSpan, wait_for_gpu
 from pytest_raytrain.ray_compat.datasets.timings import RayDataTimings
 
 
-class Timings(Protocol):
-    paused: bool
+@dataclass(eq=False)
+class TimedBlock:
+    name: str
+    start: float
+    seconds: float = 0.0
+    thread: int = field(default_factory=threading.get_ident)
+    on_gpu: GpuSpan | None = field(default_factory=GpuSpan.begin)
 
-    def mark(self) -> Callable[[], StageSeconds]: ...
+    def end(self, now: float) -> None:
+        self.seconds = now - self.start
+        if self.on_gpu:
+            self.on_gpu.end()
 
 
 @dataclass
@@ -40,18 +49,18 @@ class _OpenPass:
     part: RankRound
     accounted: float = 0.0
     other_s: float = 0.0
-    """The meter's two totals when the present wait or step began."""
+    """The meter had these two totals when the present wait or step began."""
     step_s: float | None = None
-    """Of a step that the loop has done with, and the GPU perhaps not."""
+    """This is the time of a step that the loop has done with, and the GPU perhaps not."""
 
 
-class _Block(NamedTuple):
-    """A timed block that the GPU may not have done with."""
+class _BlockPlace(NamedTuple):
+    """Where the meter stood as a timed block began."""
 
     part: RankRound
-    name: str
-    seconds: float
-    on_gpu: GpuSpan | None
+    accounted: float
+    kind: str | None
+    """This is None for a block in another thread or phase, which takes none of the round's time."""
     is_in_step: bool
 
 
@@ -60,99 +69,106 @@ class Meter(Observer):
         self,
         clock: Callable[[], float],
         on_round: Callable[[int], object],
-        timings: Timings | None = None,
+        timings: RayDataTimings | None = None,
+        *,
+        pauses_timings: bool = True,
     ) -> None:
         """`on_round` hears the index of each round as it starts."""
-        self._clock = clock
-        self._on_round = on_round
+        self.other_s = 0.0
+        """The passes of other phases have taken this long so far."""
+        self._clock, self._on_round = clock, on_round
+        self._timings, self._pauses_timings = timings or RayDataTimings(), pauses_timings
         now = clock()
         self._round = RankRound("start", now, now)
         self._log = RankLog(before=self._round)
         self._other: RankRound | None = None
-        self._other_s = 0.0
         self._round_waits: list[float] = []
         self._other_waits: list[float] = []
-        self._timings = timings or RayDataTimings()
-        self._marks: list[Callable[[], StageSeconds]] = []
+        self._marks: list[Mark] = []
         self._thread = threading.get_ident()
         self._loading = False
-        """A timed block inside the loader is not the consumer's."""
         self._charged_s = 0.0
         self._passes: dict[Pass, _OpenPass] = {}
-        self._blocks: deque[_Block] = deque()
+        self._open_blocks: WeakKeyDictionary[TimedBlock, _BlockPlace] = WeakKeyDictionary()
+        self._ended_blocks: deque[tuple[TimedBlock, _BlockPlace]] = deque()
         self._counting_blocks = threading.Lock()
 
-    def pass_began(self, one: Pass) -> None:
-        if one.phase != TRAIN:
-            self._passes[one] = _OpenPass(self._start_other(one.phase, one.asked))
+    def pass_began(self, pass_: Pass) -> None:
+        if pass_.phase != TRAIN:
+            self._passes[pass_] = _OpenPass(self._start_other(pass_.phase, pass_.asked))
             return
-        self._end_other(one.asked)
+        self._end_other(pass_.asked)
         # A pass is a round even if it is empty on this rank. Steps make one only once they come.
-        part = self._round if one.round_steps else self._start_round(one.asked, 0)
-        self._passes[one] = _OpenPass(part, self._accounted())
+        if not pass_.round_steps:
+            self._start_round(pass_, pass_.asked)
+        self._passes[pass_] = _OpenPass(self._round, self._accounted())
         self._thread, self._loading = threading.get_ident(), True
 
-    def batch_ready(self, one: Pass, batch: Any) -> None:
-        own, waited = self._passes[one], one.got - one.step_ended
-        self._end_step(one)
-        if one.phase != TRAIN:
-            if own.part is not self._other:  # Training went on between two of its batches.
-                own.part = self._start_other(one.phase, one.asked)
+    def batch_ready(self, pass_: Pass, batch: Any) -> None:
+        state, waited = self._passes[pass_], pass_.got - pass_.step_ended
+        self._end_step(pass_)
+        if pass_.phase != TRAIN:
+            if state.part is not self._other:  # Training went on between two of its batches.
+                state.part = self._start_other(pass_.phase, pass_.asked)
             self._other_waits.append(waited)
         else:
             self._loading = False
-            if one.round_steps:
+            if pass_.round_steps:
                 if self._round_is_full():
-                    self._start_round(one.step_ended, one.round_steps)
-                own.part = self._round
-            elif own.part is not self._round:
+                    self._start_round(pass_, pass_.step_ended)
+                state.part = self._round
+            elif state.part is not self._round:
                 raise RaytrainError(OVERLAP)
             self._round_waits.append(waited)
-            self._charge(own.part, WAITED, one.got - one.asked, own.accounted)
-            own.accounted, own.other_s = self._accounted(), self._other_s
-        own.part.rows += one.rows
-        own.part.batches += 1
-        own.part.end = one.got
+            self._charge(state.part, WAITED, pass_.got - pass_.asked, state.accounted)
+            state.accounted, state.other_s = self._accounted(), self.other_s
+        state.part.rows += pass_.rows
+        state.part.batches += 1
+        state.part.end = pass_.got
 
-    def step_done(self, one: Pass, seconds: float) -> None:
-        own = self._passes[one]
-        if one.phase == TRAIN:
-            own.part.end = one.asked
-            self._end_other(one.asked)
-            own.step_s = seconds - (self._other_s - own.other_s)
-            self._charge(own.part, STEP, seconds, own.accounted)
-            own.accounted, self._loading = self._accounted(), True
-            if one.round_steps and self._round_is_full():
+    def step_done(self, pass_: Pass, seconds: float) -> None:
+        state = self._passes[pass_]
+        if pass_.phase == TRAIN:
+            state.part.end = pass_.asked
+            self._end_other(pass_.asked)
+            state.step_s = seconds - (self.other_s - state.other_s)
+            self._charge(state.part, STEP, seconds, state.accounted)
+            state.accounted, self._loading = self._accounted(), True
+            if pass_.round_steps and self._round_is_full():
                 wait_for_gpu()
-        elif own.part is self._other:
-            own.step_s = seconds
+        elif state.part is self._other:
+            state.step_s = seconds
 
-    def pass_ended(self, one: Pass, *, ran_out: bool) -> None:
-        self._end_step(one)
-        own = self._passes.pop(one)
-        if one.phase == TRAIN:
+    def pass_ended(self, pass_: Pass, *, ran_out: bool) -> None:
+        self._end_step(pass_)
+        state = self._passes.pop(pass_)
+        if pass_.phase == TRAIN:
             self._loading = False
             if ran_out:
-                self._charge(own.part, WAITED, one.got - one.asked, own.accounted)
-        elif own.part is self._other:
-            self._end_other(one.got)
+                self._charge(state.part, WAITED, pass_.got - pass_.asked, state.accounted)
+        elif state.part is self._other:
+            self._end_other(pass_.got)
 
     @contextmanager
-    def block_timed(self, name: str, on_gpu: GpuSpan | None = None) -> Iterator[None]:
-        """`on_gpu` is for a block that is heard of after it has run."""
-        part, start, before = self._round, self._clock(), self._accounted()
-        # A block in another thread, or in another phase, takes none of the round's own time.
-        counts = self._other is None and threading.get_ident() == self._thread
-        account = (PREPROCESS if self._loading else CONSUMER, name)
-        on_gpu = on_gpu or GpuSpan.begin()
-        is_in_step = counts and not self._loading and bool(self._passes)
+    def block_timed(self, name: str) -> Iterator[None]:
+        block = TimedBlock(name, self._clock())
+        self.block_began(block)
         yield
-        seconds = self._clock() - start
-        if on_gpu:
-            on_gpu.end()
-        if counts:
-            self._charge(part, account, seconds, before)
-        self._blocks.append(_Block(part, name, seconds, on_gpu, is_in_step))
+        block.end(self._clock())
+        self.block_ended(block)
+
+    def block_began(self, block: TimedBlock) -> None:
+        kind = None
+        if self._other is None and block.thread == self._thread:
+            kind = PREPROCESS if self._loading else CONSUMER
+        is_in_step = kind == CONSUMER and bool(self._passes)
+        self._open_blocks[block] = _BlockPlace(self._round, self._accounted(), kind, is_in_step)
+
+    def block_ended(self, block: TimedBlock) -> None:
+        place = self._open_blocks.pop(block)
+        if place.kind:
+            self._charge(place.part, Stage(place.kind, block.name), block.seconds, place.accounted)
+        self._ended_blocks.append((block, place))
         self._count_finished_blocks()
 
     def finish(self) -> RankLog:
@@ -161,80 +177,86 @@ class Meter(Observer):
         self._log.returned = self._clock()
         self._end_other(self._log.returned)
         _sum_up(self._round, self._round_waits)
-        self._marks.append(self._timings.mark())
-        return _with_stages(self._log, self._marks)
+        return _with_datasets(self._log, [*self._marks, self._timings.mark()])
 
     def so_far(self) -> Callable[[], RankLog]:
-        """Copies the rounds that have ended. Only the call of what it returns waits for others."""
-        # An ended round does not change, apart from the stages that `_with_stages` adds.
-        ended = [replace(part, stage_s=dict(part.stage_s)) for part in self._log.rounds[:-1]]
-        log = replace(self._log, rounds=ended, returned=self._round.start)
-        return partial(_with_stages, log, list(self._marks))
+        """Takes the rounds that have ended. Only the call of what it returns waits for others."""
+        log = replace(self._log, rounds=self._log.rounds[:-1], returned=self._round.start)
+        return partial(_with_datasets, log, list(self._marks))
 
     def _round_is_full(self) -> bool:
         return self._round.batches >= self._round.wanted_steps
 
-    def _end_step(self, one: Pass) -> None:
+    def _end_step(self, pass_: Pass) -> None:
         """While the GPU is at a step, a wait for the next batch costs nothing."""
-        own = self._passes[one]
-        if own.step_s is not None:
-            own.part.steps.add(own.step_s + one.lag_s)
-            own.step_s = None
-            if one.phase == TRAIN:
-                own.part.end = one.step_ended
-                self._charge(own.part, STEP, one.lag_s, self._accounted())
+        state = self._passes[pass_]
+        if state.step_s is not None:
+            state.part.steps.add(state.step_s + pass_.lag_s)
+            state.step_s = None
+            if pass_.phase == TRAIN:
+                state.part.end = pass_.step_ended
+                self._charge(state.part, STEP, pass_.lag_s, self._accounted())
 
     def _count_finished_blocks(self) -> None:
         """A block lasts as long as it took the CPU or the GPU, whichever is more."""
         with self._counting_blocks:
-            while self._blocks:
-                part, name, seconds, on_gpu, is_in_step = self._blocks[0]
-                if (gpu_s := on_gpu.seconds() if on_gpu else 0.0) is None:
+            while self._ended_blocks:
+                block, place = self._ended_blocks[0]
+                if (gpu_s := block.on_gpu.seconds() if block.on_gpu else 0.0) is None:
                     return
-                self._blocks.popleft()
-                part.timers.setdefault(name, Durations()).add(max(seconds, gpu_s))
-                if is_in_step and gpu_s > seconds:
-                    add(part.stage_s, {(CONSUMER, name): gpu_s - seconds, STEP: seconds - gpu_s})
+                self._ended_blocks.popleft()
+                place.part.timers.setdefault(block.name, Durations()).add(max(block.seconds, gpu_s))
+                if place.is_in_step and (later_s := gpu_s - block.seconds) > 0:
+                    moved = {Stage(CONSUMER, block.name): later_s, STEP: -later_s}
+                    add(place.part.stage_totals.seconds, moved)
 
     def _accounted(self) -> float:
-        return self._charged_s + self._other_s
+        return self._charged_s + self.other_s
 
-    def _charge(self, part: RankRound, account: Account, seconds: float, before: float) -> None:
-        """Without what went to other accounts meanwhile, so that no second is counted twice."""
-        own = max(0.0, seconds - (self._accounted() - before))
-        add(part.stage_s, {account: own, LOADING: own * (account[0] == PREPROCESS)})
-        part.charged_s += own
-        self._charged_s += own
+    def _charge(self, part: RankRound, stage: Stage, seconds: float, before: float) -> None:
+        """Leaves out what went to other stages meanwhile, so that no second is counted twice."""
+        seconds = max(0.0, seconds - (self._accounted() - before))
+        add(part.stage_totals.seconds, {stage: seconds})
+        if stage.kind == PREPROCESS:
+            add(part.stage_totals.seconds, {LOADING: seconds})
+        part.charged_s += seconds
+        self._charged_s += seconds
 
-    def _start_round(self, now: float, wanted_steps: int) -> RankRound:
+    def _start_round(self, pass_: Pass, now: float) -> None:
         _sum_up(self._round, self._round_waits)
-        self._round = RankRound(TRAIN, now, now, wanted_steps=wanted_steps)
+        self._round = RankRound(TRAIN, now, now, wanted_steps=pass_.round_steps or 0)
         self._log.rounds.append(self._round)
-        self._marks.append(self._timings.mark())
+        starts_with_the_pass = pass_.batches <= 1
+        mark = pass_.mark if starts_with_the_pass else None
+        self._marks.append(mark or self._timings.mark())
         self._on_round(len(self._log.rounds) - 1)
-        return self._round
 
     def _start_other(self, phase: str, now: float) -> RankRound:
         self._end_other(now)
         self._other = RankRound(phase, now, now)
         self._round.other_passes.append(self._other)
-        self._timings.paused = True
+        if self._pauses_timings:
+            self._timings.paused = True
         return self._other
 
     def _end_other(self, now: float) -> None:
         if self._other is not None:
             self._other.end = now
-            self._other_s += now - self._other.start
+            self.other_s += self._other.seconds
             _sum_up(self._other, self._other_waits)
-            self._other, self._timings.paused = None, False
+            self._other = None
+            if self._pauses_timings:
+                self._timings.paused = False
 
 
-def _with_stages(log: RankLog, marks: list[Callable[[], StageSeconds]]) -> RankLog:
-    """There is a mark before each round, and one after the last."""
-    totals = pairwise(resolve() for resolve in marks)
-    for part, (start, end) in zip(log.rounds, totals, strict=True):
-        add(add(part.stage_s, end), start, -1)
-    return log
+def _with_datasets(log: RankLog, marks: list[Mark]) -> RankLog:
+    """Adds Ray Data's totals. There is a mark before each round, and one after the last."""
+    spans = pairwise(mark() for mark in marks)
+    rounds = [
+        replace(part, stage_totals=part.stage_totals.plus(end.minus(start)))
+        for part, (start, end) in zip(log.rounds, spans, strict=True)
+    ]
+    return replace(log, rounds=rounds)
 
 
 def _sum_up(part: RankRound, waits: list[float]) -> None:

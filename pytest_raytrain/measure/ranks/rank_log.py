@@ -1,18 +1,18 @@
-"""What one rank of a fit saw. Times are on a clock that all ranks share. Standard library only."""
+"""What one rank of a fit saw, with its times on a clock that all ranks share."""
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from pytest_raytrain.model.stage_seconds import StageSeconds, add
+from pytest_raytrain.model.stage_seconds import StageTotals
 
 P99 = "p99_batch_wait_s"
 
 
 @dataclass
 class Durations:
-    """Durations, without keeping each one."""
+    """The statistics of some durations, which are not kept one by one."""
 
     count: int = 0
     total: float = 0.0
@@ -59,27 +59,30 @@ class RankRound:
     phase: str
     start: float
     end: float
-    """When it had done with its last batch."""
+    """It had done with its last batch at this time."""
     rows: int = 0
     batches: int = 0
     wanted_steps: int = 0
-    """`round_steps`, if that cut it."""
+    """This is `round_steps`, if that cut the round."""
     waits: dict[str, float] = field(default_factory=dict)
-    """The built-in metrics of its waits for a batch."""
     peaks: dict[str, float] = field(default_factory=dict)
-    """Built-in metrics too: the most that it has held so far."""
+    """These are the built-in metrics of its waits, and of the most memory that it has held."""
     later_waits: Durations = field(default_factory=Durations)
     steps: Durations = field(default_factory=Durations)
     other_passes: list["RankRound"] = field(default_factory=list)
-    """The passes of other phases that came before the next round."""
+    """These passes of other phases came before the next round."""
     timers: dict[str, Durations] = field(default_factory=dict)
-    stage_s: StageSeconds = field(default_factory=dict)
+    stage_totals: StageTotals = field(default_factory=StageTotals)
     charged_s: float = 0.0
-    """Its time in waits, steps and timed blocks."""
+    """It spent this long in waits, steps and timed blocks."""
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
 
 
 def merged(parts: Sequence[RankRound]) -> RankRound:
-    """Successive rounds as one."""
+    """Returns successive rounds as one."""
     whole = RankRound(parts[0].phase, parts[0].start, parts[-1].end)
     for part in parts:
         whole.rows += part.rows
@@ -88,7 +91,7 @@ def merged(parts: Sequence[RankRound]) -> RankRound:
         whole.other_passes += part.other_passes
         whole.later_waits.merge(part.later_waits)
         whole.steps.merge(part.steps)
-        add(whole.stage_s, part.stage_s)
+        whole.stage_totals = whole.stage_totals.plus(part.stage_totals)
         whole.waits = part.waits | whole.waits
         whole.peaks |= part.peaks
         for name, durations in part.timers.items():
@@ -109,20 +112,20 @@ class Evidence(IntEnum):
 @dataclass
 class RankLog:
     before: RankRound
-    """From the start of the train function to its first round."""
+    """This lasts from the start of the train function to its first round."""
     rounds: list[RankRound] = field(default_factory=list)
     returned: float = 0.0
     ray_data: dict[str, dict[str, float]] = field(default_factory=dict)
     evidence: Evidence = Evidence.METERED
     growing: int = 0
-    """Where we cut a pass: how many of its first rounds served to find their size."""
+    """Where we chose `round_steps`, this many of the first rounds served to find it."""
     passes: int = 0
-    """How many the training has begun, where no `metered` marks them."""
+    """The training has begun this many passes, where no `metered` marks them."""
     ended_early: bool = False
     empty_passes: int = 0
-    """Those after the last batch of its training."""
+    """This many passes had no batch after the last batch of the training."""
     trained_on: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
-    """These two describe the loaders that no `metered` marks."""
+    """`trained_on` and `left_out` describe the loaders that no `metered` marks."""
     trouble: str | None = None
-    """Why its rounds cannot be trusted."""
+    """This says why its rounds cannot be trusted."""

@@ -1,34 +1,36 @@
 """A rank keeps a meter for each kind of evidence, until a stronger one has a round."""
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
 from pytest_raytrain.measure.events import TRAIN, Observer, Pass
-from pytest_raytrain.measure.ranks.meter import Meter, Timings
+from pytest_raytrain.measure.ranks.meter import Meter, TimedBlock
 from pytest_raytrain.measure.ranks.rank_log import Evidence, RankLog
-from pytest_raytrain.measure.ranks.spent import METERED, EmptyPasses
-from pytest_raytrain.measure.ranks.unmetered.held_meter import HeldMeter, Mark
+from pytest_raytrain.measure.ranks.unmetered.held_meter import HeldMeter
 from pytest_raytrain.measure.ranks.unmetered.phases import ByNames, BySteps, Phases
 from pytest_raytrain.process.unwinding import CutShort
+from pytest_raytrain.ray_compat.datasets.timings import RayDataTimings
 
 Numbering = tuple[Evidence, bool]
-"""Rounds are counted anew when this rises: the evidence, and whether passes are rounds."""
+"""This has the evidence, and whether passes are rounds. Rounds are counted anew when it rises."""
 
 # Agreeing takes a request, which short rounds are to make only so often for each doubling.
 _CHANCES_TO_END = 8
+_METERED = "its metered batches"
 
 
 class Driver(Protocol):
-    """As a rank sees it."""
+    """A rank sees the driver through these calls."""
 
     def round_began(self, index: int, numbering: Numbering) -> None: ...
 
     def agree(self, question: Hashable, answer: bool) -> bool:
-        """The answer of the rank that gave one first."""
+        """Returns the answer of the rank that gave one first."""
 
     def deliver(self, log: RankLog) -> None: ...
 
@@ -47,7 +49,7 @@ class RankMeters(Observer):
         self,
         clock: Callable[[], float],
         driver: Driver,
-        timings: Timings,
+        timings: RayDataTimings,
         datasets: Collection[str] = (),
         limit: Limit | None = None,
     ) -> None:
@@ -58,10 +60,8 @@ class RankMeters(Observer):
             Evidence.NAMES: self._held_meter(Evidence.NAMES, ByNames(datasets)),
             Evidence.STEPS: self._held_meter(Evidence.STEPS, BySteps()),
         }
-        self._empty_passes = EmptyPasses()
-        self._marks: dict[Pass, Mark | None] = {}
-        """Of the passes that have yet to give a batch."""
-        self._followed: set[Pass] = set()
+        self._empty_passes: Counter[str] = Counter()
+        """Each loader has its passes since its last batch, which show a used-up iterator."""
         self._evidence: Evidence | None = None
         self._since, self._round = 0.0, 0
         self._ends_at: int | None = None
@@ -70,37 +70,35 @@ class RankMeters(Observer):
     def wants_loaders(self) -> bool:
         return self._evidence != Evidence.METERED and not self._has_delivered
 
-    def pass_began(self, one: Pass) -> None:
+    def pass_began(self, pass_: Pass) -> None:
         with self._lock:
-            for meter in self._meters_of(one):
-                meter.pass_began(one)
-            if self.wants_loaders() and (one.loader or one.phase != TRAIN):
-                self._marks[one] = self._timings.mark() if one.loader else None
+            for meter in self._meters_of(pass_):
+                meter.pass_began(pass_)
+            if pass_.loader and self.wants_loaders():
+                pass_.mark = self._timings.mark()
 
-    def batch_ready(self, one: Pass, batch: Any) -> None:
+    def batch_ready(self, pass_: Pass, batch: Any) -> None:
         with self._lock:
-            for meter in self._meters_of(one):
-                meter.batch_ready(one, batch)
-            self._empty_passes.batch_ready(one, batch)
-            if one in self._marks:
-                self._first_batch_ready(one, self._marks.pop(one))
+            for meter in self._meters_of(pass_):
+                meter.batch_ready(pass_, batch)
+            self._empty_passes.pop(_loader_name(pass_), None)
+            if pass_.batches == 1 and self.wants_loaders():
+                _name_outer_loader(pass_)
         self._end_if_due()
 
-    def step_done(self, one: Pass, seconds: float) -> None:
+    def step_done(self, pass_: Pass, seconds: float) -> None:
         with self._lock:
-            for meter in self._meters_of(one):
-                meter.step_done(one, seconds)
+            for meter in self._meters_of(pass_):
+                meter.step_done(pass_, seconds)
 
-    def pass_ended(self, one: Pass, *, ran_out: bool) -> None:
+    def pass_ended(self, pass_: Pass, *, ran_out: bool) -> None:
         with self._lock:
-            for meter in self._meters_of(one):
-                meter.pass_ended(one, ran_out=ran_out)
-            self._marks.pop(one, None)
-            self._followed.discard(one)
+            for meter in self._meters_of(pass_):
+                meter.pass_ended(pass_, ran_out=ran_out)
 
-    def pass_was_empty(self, one: Pass) -> None:
+    def pass_was_empty(self, pass_: Pass) -> None:
         with self._lock:
-            self._empty_passes.pass_was_empty(one)
+            self._empty_passes[_loader_name(pass_)] += 1
 
     def stepped(self) -> None:
         with self._lock:
@@ -110,16 +108,19 @@ class RankMeters(Observer):
 
     @contextmanager
     def block_timed(self, name: str) -> Iterator[None]:
-        blocks = ExitStack()
         with self._lock:
-            for meter in (self._metered, *self._held_meters()):
-                blocks.enter_context(meter.block_timed(name))
+            block = TimedBlock(name, self._clock())
+            meters: list[Meter | HeldMeter] = [self._metered, *self._held_meters()]
+            for meter in meters:
+                meter.block_began(block)
         yield
         with self._lock:
-            blocks.close()
+            block.end(self._clock())
+            for meter in meters:
+                meter.block_ended(block)
 
     def deliver(self) -> None:
-        """Once: when the train function has returned, or when it is to end."""
+        """Delivers the log once: when the train function has returned, or when it is to end."""
         with self._lock:
             if self._has_delivered:
                 return
@@ -128,7 +129,8 @@ class RankMeters(Observer):
             evidence = Evidence.STEPS if self._evidence is None else self._evidence
             log = self._held.get(evidence, self._metered).finish()
             log.evidence = evidence
-            log.empty_passes = self._empty_passes.after(log.trained_on or [METERED])
+            loaders = log.trained_on or [_METERED]
+            log.empty_passes = max(self._empty_passes[loader] for loader in loaders)
             if self._ends_at is not None:
                 unfinished = self._round - self._ends_at + 1
                 log.returned, log.ended_early = log.rounds[-unfinished].start, True
@@ -136,7 +138,7 @@ class RankMeters(Observer):
             self._driver.deliver(log)
 
     def so_far(self) -> RankLog | None:
-        """From any thread. Returns the rounds that have ended, or None before there is one."""
+        """Returns the rounds that have ended, or None before there is one. Any thread may ask."""
         with self._lock:
             if self._evidence is None or self._has_delivered:
                 return None
@@ -159,23 +161,12 @@ class RankMeters(Observer):
         least = self._evidence or Evidence.NAMES
         return [meter for evidence, meter in self._held.items() if evidence >= least]
 
-    def _meters_of(self, one: Pass) -> list[Observer]:
-        found: list[Observer] = [] if one.loader or self._has_delivered else [self._metered]
-        return [*found, *self._held_meters()] if one in self._followed else found
+    def _meters_of(self, pass_: Pass) -> list[Observer]:
+        if pass_.loader or self._has_delivered:
+            return [*self._held_meters()]
+        return [self._metered, *self._held_meters()]
 
-    def _first_batch_ready(self, one: Pass, mark: Mark | None) -> None:
-        """Of nested loaders the outermost is counted, under the innermost's name."""
-        if one.outer is None:
-            self._followed.add(one)
-            for meter in self._held_meters():
-                meter.first_batch_ready(one, mark)
-        elif outer := one.outer.loader:
-            if one.loader is None:
-                outer.phase = one.phase
-            elif one.loader.dataset:
-                outer.dataset, outer.description = one.loader.dataset, one.loader.description
-
-    def _round_began(self, evidence: Evidence, index: int, by_passes: bool = False) -> None:
+    def _round_began(self, evidence: Evidence, index: int, *, by_passes: bool = False) -> None:
         if self._evidence is not None and evidence < self._evidence:
             return
         if evidence != self._evidence:
@@ -191,7 +182,8 @@ class RankMeters(Observer):
         limit = self._limit
         if not limit or (self._evidence == Evidence.METERED and not limit.ends_metered):
             return False
-        if index <= limit.rounds or index % max(1, 2 ** index.bit_length() // 2 // _CHANCES_TO_END):
+        between_chances = max(1, 2 ** index.bit_length() // 2 // _CHANCES_TO_END)
+        if index <= limit.rounds or index % between_chances:
             return False
         is_due = self._clock() - self._since >= limit.seconds
         return self._driver.agree(("end", numbering, index), is_due)
@@ -202,3 +194,19 @@ class RankMeters(Observer):
             # In a thread that only prefetches, it would leave the loop waiting.
             if threading.get_ident() == self._thread:
                 raise CutShort
+
+
+def _loader_name(pass_: Pass) -> str:
+    if pass_.loader:
+        return pass_.loader.description
+    return _METERED if pass_.phase == TRAIN else pass_.phase
+
+
+def _name_outer_loader(pass_: Pass) -> None:
+    """Of nested loaders the outermost is counted, under the innermost's name or phase."""
+    if not (pass_.outer and (outer := pass_.outer.loader)):
+        return
+    if pass_.loader is None:
+        outer.phase = pass_.phase
+    elif pass_.loader.dataset:
+        outer.dataset, outer.description = pass_.loader.dataset, pass_.loader.description

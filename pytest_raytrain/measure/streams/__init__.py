@@ -1,1 +1,1 @@
-"""One long iteration, cut into rounds while it runs."""
+"""This package measures one long iteration, which it cuts into rounds while it runs."""

@@ -1,4 +1,4 @@
-"""The stretches of one long iteration as a source of rounds."""
+"""Makes a source of rounds of the stretches of one long iteration."""
 
 import itertools
 import logging
@@ -9,12 +9,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.measure.cuts import LEAST_ROUND_S
 from pytest_raytrain.measure.instruments import Instrument, Readings
 from pytest_raytrain.measure.loop import Harness, Source
 from pytest_raytrain.measure.metrics import SECONDS, built_in
 from pytest_raytrain.measure.records import RunRecord
 from pytest_raytrain.measure.sources import Setup, round_of
-from pytest_raytrain.measure.streams.cuts import (
+from pytest_raytrain.measure.streams.steadiness import (
     Backlogs,
     awaiting_actors,
     draining,
@@ -32,6 +33,8 @@ from pytest_raytrain.text import duration, plural
 _LOG = logging.getLogger(__name__)
 _LEAST_ROUNDS = 3
 _DRAINS_IN_TURNS = 5
+# The four more are for the warm-up, the unfinished last round and a faster day.
+_ROUNDS_TO_ADVISE = SAVE_ROUNDS + 4
 
 
 @dataclass(frozen=True)
@@ -40,18 +43,17 @@ class Flow:
 
     noun: str
     start: str
-    """The metric for the time until its first rows."""
+    """This names the metric for the time until its first rows."""
     alternative: str
-    """For one that is too short."""
+    """This is the advice for one that is too short."""
     has_consumer: bool
     guessed: str | None = None
-    """As in a `Run`."""
 
 
 BATCHES = Flow(
-    "stream",
-    FIRST_BATCH,
-    "To measure a whole pass with its start, use throughput.ingest.",
+    noun="stream",
+    start=FIRST_BATCH,
+    alternative="To measure a whole pass with its start, use throughput.ingest.",
     has_consumer=True,
 )
 
@@ -71,7 +73,6 @@ def stream(iterate: Callable[[], Stretches], setup: Setup, flow: Flow = BATCHES)
         instruments.start()
         cut: list[Round] = []
         taken: list[Round] = []
-        looks: list[Backlogs] = []
         seen: list[Stretch] = []
         with ExitStack() as cleanup:
             sightings = cleanup.enter_context(sighting_datasets()).at_the_end
@@ -82,23 +83,24 @@ def stream(iterate: Callable[[], Stretches], setup: Setup, flow: Flow = BATCHES)
             for number in itertools.count():
                 name = (f"Round {len(taken)}" if number else "The start") + f" of the {flow.noun}"
                 take = partial(harness.within_deadline, name, next_stretch, instruments.poll)
-                with harness.own_metrics.of_a_round() as own:
+                with harness.own_metrics.of_a_round() as recorded:
                     stretch, readings = untraced(take, in_this_thread=number > 0)
                 if number == 0:
                     cleanup.enter_context(harness.location.fresh_workers())
                 seen.append(stretch)
-                if stretch.ran_out and any(one.timed.rows for one in seen) and not harness.once:
+                had_rows = any(earlier.timed.rows for earlier in seen)
+                if stretch.ran_out and had_rows and not harness.once:
                     _ran_out(taken, seen, harness.unit, flow, "ended")
                     return
-                cut.append(round_of(name, stretch.timed, readings, own))
-                looks.append(stretch.backlogs)
+                cut.append(round_of(name, stretch.timed, readings, recorded))
+                looks = [earlier.backlogs for earlier in seen]
                 if is_winding_down([*taken[1:], cut[-1]], looks[-len(taken) - 1 :]):
                     _ran_out(taken, seen, harness.unit, flow, "ran out of input")
                     return
                 if number and not flow.has_consumer and was_only_writing(*looks[-2:]):
                     _ran_out(taken, seen, harness.unit, flow, "had only its write left")
                     return
-                # Afresh each time, since two slow rounds make any before them look drained.
+                # This is decided afresh, as two slow rounds make any before them look drained.
                 taken = _settled(cut, looks, flow, in_turns=harness.rounds_ended is not None)
                 if taken[1:] or harness.once:
                     yield [replace(_record(taken, flow), sightings=sightings)]
@@ -107,7 +109,7 @@ def stream(iterate: Callable[[], Stretches], setup: Setup, flow: Flow = BATCHES)
 
 
 def _settled(cut: list[Round], looks: list[Backlogs], flow: Flow, *, in_turns: bool) -> list[Round]:
-    """The warm-up, which takes in the rounds that were not steady yet, and then the others."""
+    """Returns the warm-up, which takes in the rounds that were not steady yet, and the others."""
     first, *rounds = cut
     # Later, a neighbour who arrives would cost a comparison all the pairs that it had.
     looked_at = rounds[:_DRAINS_IN_TURNS] if in_turns else rounds
@@ -133,18 +135,20 @@ def _record(taken: list[Round], flow: Flow) -> RunRecord:
         return RunRecord(run, built_in(run))
     start = {flow.start: first.samples[flow.start]}
     run = Run(rounds=rounds, warm_up=first, samples=start, guessed=flow.guessed)
-    # Not adjusted, as no counted round holds it.
+    # The start is not adjusted for the machine's speed, as no counted round holds it.
     return RunRecord(run, built_in(run) | {flow.start: SECONDS})
 
 
 def _ran_out(taken: list[Round], seen: list[Stretch], unit: str, flow: Flow, how: str) -> None:
     rounds, rows = max(0, len(taken) - 1), sum(stretch.timed.rows for stretch in seen)
+    seconds = sum(stretch.timed.seconds for stretch in seen)
+    pause_s = max(stretch.longest_wait_s for stretch in seen)
+    needed = _rows_needed(rows, seconds, seen[0].timed.samples[flow.start], pause_s)
     # Its warm-up, or its rounds, may have been longer than the estimate takes them to be.
-    needed = max(seen[-1].rows_needed, rows * max(1.5, min(4.0, (SAVE_ROUNDS + 4) / (rounds + 2))))
+    needed = max(needed, rows * max(1.5, min(4.0, _ROUNDS_TO_ADVISE / (rounds + 2))))
     ended = f"The {flow.noun} {how} after {rows:,} {unit}"
     advice = f"It needs about {float(f'{needed:.2g}'):,.0f} {unit}, and may be endless."
-    pause_s = max(stretch.longest_wait_s for stretch in seen)
-    if not flow.has_consumer and pause_s > sum(stretch.timed.seconds for stretch in seen) / 2:
+    if not flow.has_consumer and pause_s > seconds / 2:
         advice = (
             f"Most of its time was one pause of {duration(pause_s)} between writes. Either it "
             "needs more and smaller blocks, or Ray Data held the write back, as it does when "
@@ -156,3 +160,13 @@ def _ran_out(taken: list[Round], seen: list[Stretch], unit: str, flow: Flow, how
             f"warm-up, and a verdict takes {_LEAST_ROUNDS}. {advice} {flow.alternative}"
         )
     _LOG.warning("%s and %s rounds, before the gate had enough. %s", ended, rounds, advice)
+
+
+def _rows_needed(rows: int, seconds: float, start_s: float, block_s: float) -> float:
+    """Estimates the rows that a save takes, from a stream that ran out after `rows`."""
+    flowing_s = seconds - start_s
+    if flowing_s < start_s / 2:
+        # Rows that all came at once are one block, which took as long to make as the start.
+        flowing_s = block_s = seconds
+    round_s = max(LEAST_ROUND_S, 2 * block_s)
+    return _ROUNDS_TO_ADVISE * round_s * rows / max(flowing_s, 1e-6)

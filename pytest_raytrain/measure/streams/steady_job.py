@@ -1,4 +1,4 @@
-"""One long Ray Data job as a stream, whose batches are what its write tasks have written."""
+"""Measures one long Ray Data job as a stream, whose batches are what its write tasks wrote."""
 
 import contextvars
 import queue
@@ -24,7 +24,7 @@ from pytest_raytrain.ray_compat.datasets.running_writes import (
 from pytest_raytrain.ray_compat.datasets.writes import write_nowhere
 
 _WHOLE = "To measure whole runs with their start, pass steady=False."
-JOB_FLOW = Flow("job", STARTUP, _WHOLE, has_consumer=False)
+JOB_FLOW = Flow(noun="job", start=STARTUP, alternative=_WHOLE, has_consumer=False)
 _ENDING_S = 30
 
 
@@ -57,16 +57,16 @@ def refusal_of(earlier_work: str) -> RaytrainError:
 
 def stretches_of_job(written: Callable[[], Iterable[int]]) -> Stretches:
     """`written` gives the rows of each write task as it ends."""
-    with closing(time_stream(written, 0, int)) as stretches:
+    with closing(time_stream(written, step=0, count=int)) as stretches:
         for stretch in stretches:
-            yield stretch and _without_consumer(stretch)
+            yield _without_consumer(stretch) if stretch else None
 
 
 def _without_consumer(stretch: Stretch) -> Stretch:
     timed = stretch.timed
     samples = {STARTUP: timed.samples[FIRST_BATCH]} if FIRST_BATCH in timed.samples else {}
-    stage_s = timed.stage_s | {STEP: 0.0, WAITED: timed.seconds}
-    return replace(stretch, timed=replace(timed, batches=None, samples=samples, stage_s=stage_s))
+    totals = timed.stage_s.with_seconds({STEP: 0.0, WAITED: timed.seconds})
+    return replace(stretch, timed=replace(timed, batches=None, samples=samples, stage_s=totals))
 
 
 def _written(fn: Callable[[], object], count: Count) -> Generator[int]:
@@ -116,7 +116,7 @@ def _written(fn: Callable[[], object], count: Count) -> Generator[int]:
 
 
 def _await_end(job: threading.Thread) -> None:
-    """It ends by itself in a write, but may be at other work between two."""
+    """The job ends by itself in a write, but may be at other work between two writes."""
     job.join(_ENDING_S)
     if job.is_alive():
         cut_thread_short(job)

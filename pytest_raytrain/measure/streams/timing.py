@@ -1,6 +1,5 @@
-"""Timing one long iteration, in stretches. Its consumer never pauses between them."""
+"""Times one long iteration in stretches, between which its consumer never pauses."""
 
-import math
 import multiprocessing
 import sys
 import threading
@@ -17,84 +16,73 @@ from pytest_raytrain.measure.batches import (
     wait_samples,
     with_step,
 )
+from pytest_raytrain.measure.cuts import Cutter
 from pytest_raytrain.measure.events import Events, Pass
 from pytest_raytrain.measure.instruments.gpu_use import allocations, forget_allocations
-from pytest_raytrain.measure.streams.cuts import Backlogs, Cutter
+from pytest_raytrain.measure.streams.steadiness import Backlogs
 from pytest_raytrain.model.accelerators import Step, step_seconds
-from pytest_raytrain.model.stage_seconds import StageSeconds, add
+from pytest_raytrain.model.stage_seconds import Mark, StageTotals
 from pytest_raytrain.process.clock import monotonic
-from pytest_raytrain.ray_compat.datasets.timings import RayDataTimings, timing_datasets
+from pytest_raytrain.ray_compat.datasets.timings import timing_datasets
 
-# From a cut until its stretch is handed over. By then another thread has read the instruments.
+# A stretch is handed over this long after its cut, once another thread has read the instruments.
 _READING_S = 0.3
 
 
 @dataclass(frozen=True)
 class Stretch:
+    """The part of an iteration between two cuts, with the backlogs at its end."""
+
     timed: TimedPass
     backlogs: Backlogs
-    """At its end."""
-    rows_needed: int
-    """About as many as a save would take."""
     longest_wait_s: float
-    """Between two of its batches."""
     ran_out: bool = False
 
 
 Stretches = Generator[Stretch | None]
-"""None at the moment of each cut. The stretch that ended there follows."""
+"""It yields None at the moment of each cut, and a little later the stretch that ended there."""
 
 
 @dataclass
 class _Tally:
-    """The stretch that is running."""
+    """The stretch that is running, with the state of Ray Data as it began."""
 
-    timings: RayDataTimings
     began: float
+    mark: Mark
+    backlogs: Backlogs
+    is_first: bool = False
     rows: int = 0
     batches: int = 0
-    steps_s: float = 0.0
-    """What the emulated steps were due to take."""
+    emulated_steps_s: float = 0.0
     waits: list[float] = field(default_factory=list)
-    _is_first: bool = True
-    _earlier: StageSeconds = field(default_factory=dict)
 
-    def cut(
-        self, now: float, rows_needed: float, *, ran_out: bool = False
-    ) -> Callable[[], Stretch]:
-        """What it returns may wait for other processes."""
-        rows, waits, seconds, is_first = self.rows, self.waits, now - self.began, self._is_first
-        batches, steps_s, self.batches, self.steps_s = self.batches, self.steps_s, 0, 0.0
-        self.began, self.rows, self.waits, self._is_first = now, 0, [], False
-        totals, backlogs = self.timings.mark(), self.timings.backlogs()
-
-        def stretch() -> Stretch:
-            stage_s = add(totals(), self._earlier, -1)
-            add(self._earlier, stage_s)
-            samples = wait_samples(waits, from_the_start=is_first) | allocations()
-            samples |= utilisation(steps_s, seconds)
-            stage_s = with_step(stage_s, seconds, seconds - sum(waits))
-            timed = TimedPass(rows, seconds, batches, samples, stage_s)
-            longest_wait_s = max(waits[1:] if is_first else waits, default=0.0)
-            return Stretch(timed, backlogs, math.ceil(rows_needed), longest_wait_s, ran_out)
-
-        return stretch
+    def stretch_until(self, following: "_Tally", *, ran_out: bool = False) -> Stretch:
+        """This may wait for other processes."""
+        seconds, totals = following.began - self.began, following.mark().minus(self.mark())
+        totals = with_step(totals, seconds, stepping_s=seconds - sum(self.waits))
+        samples = wait_samples(self.waits, from_the_start=self.is_first) | allocations()
+        samples |= utilisation(self.emulated_steps_s, seconds)
+        timed = TimedPass(self.rows, seconds, self.batches, samples=samples, stage_s=totals)
+        longest_wait_s = max(self.waits[1:] if self.is_first else self.waits, default=0.0)
+        return Stretch(timed, following.backlogs, longest_wait_s, ran_out=ran_out)
 
 
 def time_stream(
     make_batches: Callable[[], Iterable[Any]], step: Step, count: Callable[[Any], int] | None
 ) -> Stretches:
-    one, cutter, ended, rows, catching_up = Pass(count=count), None, None, 0, True
+    pass_, cutter, ended, catching_up = Pass(count=count), None, None, True
     forget_allocations()
     with timing_datasets() as timings, ExitStack() as cleanup:
         cleanup.callback(timings.end_datasets)
         helpers, start = _helpers(), time_after_gpu()
-        tally, batches = _Tally(timings, start), iter(make_batches())
-        cleanup.callback(getattr(batches, "close", int))
-        for steps, _ in enumerate(Events(monotonic).follow(batches, one)):
-            arrived, waited = one.got - start, one.got - one.asked
-            if ended and one.got - tally.began >= _READING_S:
-                yield ended()
+        tally = _Tally(start, mark=StageTotals, backlogs={}, is_first=True)
+        batches = iter(make_batches())
+        if hasattr(batches, "close"):
+            cleanup.callback(batches.close)
+        for steps, _ in enumerate(Events(monotonic).follow(batches, pass_)):
+            arrived, waited = pass_.got - start, pass_.got - pass_.asked
+            if ended and pass_.got - tally.began >= _READING_S:
+                yield ended.stretch_until(tally)
                 ended = None
             tally.waits.append(waited if cutter else arrived)
             if cutter is None:
@@ -102,30 +90,28 @@ def time_stream(
                 may_hide = making_s is None and _may_make_ahead(helpers)
                 cutter = Cutter(arrived, making_s, timings.block_s, may_hide_a_buffer=may_hide)
             elif cutter.cuts_before(arrived, waited):
-                needed, catching_up = cutter.rows_needed(rows, arrived), False
-                ended = tally.cut(time_after_gpu(), needed)
+                ended, tally = tally, _Tally(time_after_gpu(), timings.mark(), timings.backlogs())
+                catching_up = False
                 cutter.follow_blocks(timings.block_s)
                 yield None
-            tally.rows += one.rows
+            tally.rows += pass_.rows
             tally.batches += 1
-            tally.steps_s += (step_s := step_seconds(step, one.rows))
-            rows += one.rows
+            tally.emulated_steps_s += (step_s := step_seconds(step, pass_.rows))
             # The steps that a late start has cost are skipped, unless the producer is behind
             # before that. Either way, what it made during the start is gone when the rounds begin.
             if steps * step_s >= arrived or (steps and waited >= step_s):
                 catching_up = False
             if step_s and not catching_up:
-                time.sleep(max(0.0, one.got + step_s - monotonic()))
+                time.sleep(max(0.0, pass_.got + step_s - monotonic()))
         if ended:
-            yield ended()
-        needed = cutter.rows_needed(rows, one.got - start) if cutter else 0
-        rest = tally.cut(one.got, needed, ran_out=True)
+            yield ended.stretch_until(tally)
+        end = _Tally(pass_.got, timings.mark(), timings.backlogs())
         yield None
-        yield rest()
+        yield tally.stretch_until(end, ran_out=True)
 
 
 def _may_make_ahead(earlier_helpers: set[object]) -> bool:
-    """That takes a thread or a process of the pipeline's own, or a cluster."""
+    """To work ahead, a pipeline needs a thread or a process of its own, or a cluster."""
     has_cluster = "ray" in sys.modules and sys.modules["ray"].is_initialized()
     return has_cluster or not earlier_helpers.issuperset(_helpers())
 

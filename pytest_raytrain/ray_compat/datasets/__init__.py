@@ -1,1 +1,1 @@
-"""Watching Ray Data. Importing these modules imports no Ray, apart from `callback`."""
+"""Watches Ray Data. Apart from `callback`, these modules do not import Ray."""

@@ -1,4 +1,4 @@
-"""Following the batches that this process draws from Ray Data."""
+"""Follows the batches that this process draws from Ray Data."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager

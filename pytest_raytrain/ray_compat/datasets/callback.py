@@ -1,4 +1,4 @@
-"""The class that Ray loads by its name, and makes once for each execution of a dataset."""
+"""Ray loads this class by its name, and makes one for each execution of a dataset."""
 
 from typing import Any
 

@@ -12,8 +12,8 @@ from typing import Any
 from pytest_raytrain.model.executions import ExecutedOperator, Execution
 from pytest_raytrain.process.clock import monotonic, unix_time
 from pytest_raytrain.process.stack_samples import is_library
-from pytest_raytrain.ray_compat.datasets.loads import part_through
 from pytest_raytrain.ray_compat.datasets.mail import MAIL
+from pytest_raytrain.ray_compat.datasets.operators import part_through
 from pytest_raytrain.ray_compat.datasets.tallies import TALLIES, CountBlock, Tally
 from pytest_raytrain.ray_compat.feature import Feature, if_told
 from pytest_raytrain.text import digest, printable
@@ -29,7 +29,7 @@ PLANS = Feature(
     users_map=f"{_LOGICAL}.map_operator:AbstractUDFMap",
 )
 RECORDS = Feature("the figures of each operator")
-# Ray 2.55 has no such operators, so they go by their names. The second feeds the first.
+# Ray 2.55 has no such operators, so they go by their names. The listing feeds the read.
 _READ_FILES, _LIST_FILES = "ReadFiles", "ListFiles"
 # These pass their input's blocks on, with the time that it took to make them.
 _PASSING_ON = ("LimitOperator", "UnionOperator", "OutputSplitter")
@@ -39,29 +39,29 @@ _names_of_objects: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictiona
 
 @dataclass(frozen=True, kw_only=True)
 class Sighting:
-    """What is known of a run at one moment. It can be sent to another process."""
+    """What is known of an execution at one moment. It can be sent to another process."""
 
     id: str
     execution: Execution
     began: float
-    """On the clock of the process that ran it."""
+    """This is on the clock of the process that ran the dataset."""
     has_ended: bool
     writes: bool
     written: int | None
-    """By the listener's own count, if it has one. None where the write could not be counted."""
+    """The written rows are by the listener's `count_written`, and None if they are unknown."""
     part_through: float
-    """The part of its sources' rows that waits in no queue. It ends as 1, or as 0 on failure."""
+    """This part of its sources' rows waits in no queue. It ends as 1, or as 0 on failure."""
     is_from_a_worker: bool = False
     sources: dict[str, int] | None
-    """The rows that each of its sources gave, by a digest that is the same in each run."""
+    """Each source has the rows that it gave, by a digest that is the same in each execution."""
     stages: dict[str, str]
-    """The names of its reads and of the user's functions, by a digest of all that feeds each."""
+    """Each read and each of the user's functions has its name, by a digest of all that feeds it."""
 
 
 class DatasetRun:
     def __init__(self, count_written: CountBlock | None) -> None:
         self.executor: Any = None
-        """Ray's own, while the dataset runs."""
+        """Ray's executor is held only while the dataset runs."""
         self.began_at = unix_time()
         self.write: Tally | None = None
         self.last_sighting: Sighting | None = None
@@ -70,14 +70,14 @@ class DatasetRun:
         self._count_written = count_written
         self._reads: list[tuple[str, Tally]] = []
         self._in_memory: list[tuple[str, Any]] = []
-        """These two have the sources, each with its digest."""
+        """The reads and the operators over data in memory are the sources. Each has its digest."""
         self._writes = self._is_count = False
         self._digests: dict[int, str] = {}
         self._stages: dict[str, str] = {}
 
     @PLANS.or_else(None)
     def planned(self, physical: Any, logical: Any, _inputs: object, context: Any) -> None:
-        """Ray has made this operator of that step. It plans a step after all that feed it."""
+        """Notes that Ray has made an operator of a step. It plans a step after all that feed it."""
         _time_stages_apart(context)
         inputs = [self._digests.get(id(step)) for step in logical.input_dependencies]
         key = self._digests[id(logical)] = digest([logical.name, _identity(logical), inputs])
@@ -138,8 +138,10 @@ class DatasetRun:
 
     @MAIL.or_else(False)
     def _update_tallies(self, *, is_last: bool) -> bool:
-        for tally in filter(None, [*(tally for _, tally in self._reads), self.write]):
+        for _, tally in self._reads:
             tally.update(is_last=is_last)
+        if self.write:
+            self.write.update(is_last=is_last)
         return True
 
     @TALLIES.or_else(None)
@@ -153,7 +155,7 @@ class DatasetRun:
 
 
 def users_line() -> tuple[str, int] | None:
-    """Returns the innermost file and line of the user's that this thread is in."""
+    """Returns the innermost file and line of the user's code that this thread is in."""
     for frame, line in traceback.walk_stack(sys._getframe()):
         if not is_library(frame.f_code.co_filename):
             return printable(frame.f_code.co_filename), line
@@ -174,7 +176,7 @@ def _tally(physical: Any, logical: Any, count: CountBlock | None) -> Tally | Non
 
 
 def _identity(logical: Any) -> object:
-    """What tells a step from another of its name. Ray copies the steps themselves for each run."""
+    """Returns what tells a step from another of its name, since Ray copies steps for each run."""
     if type(logical).__name__ == _LIST_FILES:
         return digest(list(map(str, logical.paths)))
     if isinstance(logical, PLANS.read):
@@ -187,7 +189,7 @@ def _identity(logical: Any) -> object:
 
 
 def _name_of(thing: object) -> str:
-    """Unlike its `id`, this name never passes to a later object."""
+    """Returns a name for the object that, unlike its `id`, never passes to a later object."""
     with contextlib.suppress(TypeError):  # It allows no weak reference, or has no hash.
         return _names_of_objects.setdefault(thing, uuid.uuid4().hex)
     return uuid.uuid4().hex
@@ -195,14 +197,14 @@ def _name_of(thing: object) -> str:
 
 @RECORDS.or_else(None)
 def _operators(executor: Any) -> list[ExecutedOperator]:
-    found = []
+    operators = []
     for operator in executor._topology:
         if not operator.input_dependencies:
             continue
         metrics, blocks = operator.metrics, list(operator.get_stats().values())
         spent = [block.exec_stats for part in blocks for block in list(part) if block.exec_stats]
         is_timed = spent and type(operator).__name__ not in _PASSING_ON
-        found.append(
+        operators.append(
             ExecutedOperator(
                 name=printable(operator.name),
                 rows=metrics.row_outputs_taken,
@@ -211,4 +213,4 @@ def _operators(executor: Any) -> list[ExecutedOperator]:
                 seconds=sum(stats.wall_time_s or 0.0 for stats in spent) if is_timed else None,
             )
         )
-    return found
+    return operators

@@ -30,7 +30,7 @@ _CALLBACK = f"{__package__}.callback.Callback"
 
 
 class Listener:
-    """It hears of the datasets that are planned while it listens, until each has ended."""
+    """A listener hears of the datasets that are planned while it listens, until each has ended."""
 
     count_written: CountBlock | None = None
 
@@ -39,7 +39,7 @@ class Listener:
     def starts(self, run: DatasetRun) -> None: ...
 
     def steps(self, run: DatasetRun) -> None:
-        """In the executor's own thread, ten times a second or more."""
+        """The executor's own thread calls this ten times a second or more."""
 
     def ends(self, run: DatasetRun) -> None: ...
 
@@ -50,7 +50,7 @@ _planning = threading.local()
 
 @contextmanager
 def listening(listener: Listener) -> Iterator[None]:
-    """Listeners that overlap must nest, as blocks do."""
+    """Listeners that overlap must nest, as `with` blocks do."""
     _listeners.append(listener)
     try:
         if _listeners[1:]:
@@ -64,7 +64,7 @@ def listening(listener: Listener) -> Iterator[None]:
 
 @contextmanager
 def unobserved() -> Iterator[None]:
-    """For a dataset of our own in this thread."""
+    """Hides our own datasets, which this thread plans meanwhile, from the listeners."""
     _planning.is_ours = True
     try:
         yield
@@ -73,7 +73,7 @@ def unobserved() -> Iterator[None]:
 
 
 def begin_run() -> tuple[DatasetRun, list[Listener]]:
-    """Ray is about to plan a dataset in this thread."""
+    """Notes that Ray is about to plan a dataset in this thread."""
     listeners = [] if getattr(_planning, "is_ours", False) else list(_listeners)
     counts = (listener.count_written for listener in reversed(listeners))
     run = DatasetRun(next(filter(None, counts), None))
@@ -98,7 +98,7 @@ def _named_to_ray() -> Iterator[None]:
 
 @contextmanager
 def not_inherited() -> Iterator[None]:
-    """For code that hands `os.environ` on, as Ray does when it starts a cluster."""
+    """Takes our callback out of `os.environ`, which Ray hands on when it starts a cluster."""
     if "ray.data" not in sys.modules or not CALLBACKS.available:
         yield
         return
@@ -118,7 +118,7 @@ def _hide_from_children() -> None:
 
 
 def _telling_the_run(plain: Any, *args: Any, **kwargs: Any) -> Any:
-    """Only while Ray plans are a dataset's steps still apart."""
+    """Tells the run of each step as Ray plans it, which is before the steps are fused."""
     plan, run = plain(*args, **kwargs), getattr(_planning, "run", None)
 
     def plan_and_tell(*args: Any, **kwargs: Any) -> Any:

@@ -1,17 +1,19 @@
-"""Following a job's writes while they run, and ending it in their midst."""
+"""Follows a job's writes while they run, and can end the job in their midst."""
 
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from pytest_raytrain.process.clock import monotonic
+from pytest_raytrain.process.importing import once_imported
 from pytest_raytrain.process.unwinding import CutShort
 from pytest_raytrain.ray_compat.datasets.dataset_run import PLANS, DatasetRun
 from pytest_raytrain.ray_compat.datasets.mail import MAIL
 from pytest_raytrain.ray_compat.datasets.observer import CALLBACKS, Listener, listening
 from pytest_raytrain.ray_compat.datasets.tallies import TALLIES, CountBlock
-from pytest_raytrain.ray_compat.datasets.writes import WRITES, around_writes
+from pytest_raytrain.ray_compat.datasets.writes import WRITES
 from pytest_raytrain.ray_compat.feature import Feature
 
 _LOGICAL = "ray.data._internal.logical.operators"
@@ -43,15 +45,16 @@ class RunningWrites(Listener):
         self._on_written, self._on_write = on_written, on_write
         self._has_ended = self._has_run_without_writing = False
         self._running: dict[DatasetRun, tuple[int, int]] = {}
-        """With the write tasks that had finished, and their rows, when each was last looked at."""
+        """Each has the write tasks that had finished at the last look, and the rows of those."""
 
     @contextmanager
     def following(self) -> Iterator[None]:
-        with listening(self), around_writes(self._write):
+        hook = partial(WRITES.around, "write", self._write)
+        with listening(self), once_imported("ray.data", hook):
             yield
 
     def end(self) -> None:
-        """From any thread. The job's code gets `CutShort` from each dataset that it asks."""
+        """Ends the job, from any thread. Each dataset that it asks then raises `CutShort`."""
         for run in list(self._running):
             if run.write:
                 _let_write_tasks_finish(run.executor)
@@ -104,7 +107,7 @@ class RunningWrites(Listener):
         for operator in dataset._logical_plan.dag.post_order_iter():
             if isinstance(operator, RUNNING_WRITES.materialized) and self._has_run_without_writing:
                 return "what it materialises"
-            # This one only changes the order of the blocks as they are listed.
+            # RandomizeBlocks only changes the order of the blocks as they are listed.
             if isinstance(operator, barriers) and type(operator).__name__ != "RandomizeBlocks":
                 for upstream in operator.post_order_iter():
                     if isinstance(upstream, PLANS.users_map):
@@ -123,7 +126,7 @@ def _abandon(executor: Any) -> None:
 
 @RUNNING_WRITES.or_else(None)
 def _let_write_tasks_finish(executor: Any) -> None:
-    """No further one begins. One that was cancelled would leave half a file behind."""
+    """Lets no further write task begin. One that was cancelled would leave half a file behind."""
     if executor is None:
         return
     write, end = executor._output_node[0], monotonic() + _FINISHING_S

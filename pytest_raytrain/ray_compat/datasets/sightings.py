@@ -1,4 +1,4 @@
-"""Gathering the records of the datasets that a Ray job runs, in whichever of its processes."""
+"""Gathers the records of the datasets that a Ray job runs, in whichever of its processes."""
 
 import contextlib
 import functools
@@ -12,9 +12,8 @@ from dataclasses import replace
 
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.ray_compat import feature
-from pytest_raytrain.ray_compat.datasets import mail
 from pytest_raytrain.ray_compat.datasets.dataset_run import DatasetRun, Sighting
-from pytest_raytrain.ray_compat.datasets.mail import MAIL
+from pytest_raytrain.ray_compat.datasets.mail import MAIL, of_this_job
 from pytest_raytrain.ray_compat.datasets.observer import Listener, listening
 from pytest_raytrain.ray_compat.datasets.tallies import CountBlock
 from pytest_raytrain.text import digest
@@ -31,15 +30,13 @@ _in_drivers: "weakref.WeakSet[Sightings]" = weakref.WeakSet()
 
 
 class Sightings(Listener):
-    """In the driver."""
-
     def __init__(self, count_written: CountBlock | None = None) -> None:
         self.count_written = count_written
         self.at_the_end: list[Sighting] = []
         """`sighting_datasets` fills this as its block ends."""
         self.from_workers: dict[str, Sighting] = {}
         self._runs: list[DatasetRun] = []
-        _fetch()  # What was posted before is not this one's.
+        _fetch()  # What was posted before now belongs to the earlier listeners.
         _in_drivers.add(self)
 
     def starts(self, run: DatasetRun) -> None:
@@ -58,16 +55,16 @@ class Sightings(Listener):
 def sighting_datasets(count_written: CountBlock | None = None) -> Iterator[Sightings]:
     sightings = Sightings(count_written)
     # After an error, the cluster may not answer any more.
-    is_sound = False
+    has_failed = True
     try:
         with listening(sightings):
             yield sightings
-        is_sound = True
-    except GeneratorExit:
-        is_sound = True
+        has_failed = False
+    except GeneratorExit:  # This is how a stream is closed.
+        has_failed = False
         raise
     finally:
-        if is_sound:
+        if not has_failed:
             sightings.at_the_end += [*sightings.here(), *sightings.elsewhere()]
         _in_drivers.discard(sightings)
 
@@ -80,9 +77,9 @@ def _fetch() -> None:
 
 @MAIL.or_else(None)
 def _fetch_from_ray() -> None:
-    for key in mail.keys_under(mail.of_this_job(_TOPIC)):
-        value = mail.read(key)
-        mail.discard(key)
+    for key in MAIL.keys(of_this_job(_TOPIC)):
+        value = MAIL.get(key)
+        MAIL.delete(key)
         news = pickle.loads(value) if value else None
         if isinstance(news, Sighting):
             for sightings in list(_in_drivers):
@@ -95,7 +92,7 @@ def _fetch_from_ray() -> None:
 
 
 class _Poster(Listener, logging.Handler):
-    """In a worker. It also posts our warnings, which nobody would see in a worker's log."""
+    """Posts a worker's sightings, and our warnings, which nobody would see in a worker's log."""
 
     def __init__(self) -> None:
         logging.Handler.__init__(self, logging.WARNING)
@@ -118,19 +115,19 @@ class _Poster(Listener, logging.Handler):
 
 
 def _post(sighting: Sighting) -> None:
-    """The last one has a key of its own, so that discarding an earlier one cannot lose it."""
+    """The last sighting has a key of its own, so that discarding an earlier one cannot lose it."""
     name = f"{sighting.id}/{'ended' if sighting.has_ended else 'running'}"
     _post_under(name, replace(sighting, is_from_a_worker=True))
 
 
 @MAIL.or_else(None)
 def _post_under(name: str, news: Sighting | str) -> None:
-    mail.post(mail.of_this_job(_TOPIC) + name, pickle.dumps(news))
+    MAIL.put(of_this_job(_TOPIC) + name, pickle.dumps(news))
 
 
 @functools.cache
 def post_from_this_worker() -> None:
-    """From now on, the driver can hear of the datasets that this process runs."""
+    """Lets the driver hear of the datasets that this process runs from now on."""
     poster = _Poster()
     _log.addHandler(poster)
     _for_good.enter_context(listening(poster))

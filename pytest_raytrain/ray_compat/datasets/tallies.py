@@ -1,4 +1,4 @@
-"""Counting the rows of a read or a write inside its tasks.
+"""Counts the rows of a read or a write inside its tasks.
 
 Ray fuses a read with the stages after it, and then reports only what the last of them gave. Of a
 write it reports only a summary block for each task.
@@ -9,8 +9,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from pytest_raytrain.ray_compat.datasets import mail
-from pytest_raytrain.ray_compat.datasets.mail import MAIL
+from pytest_raytrain.ray_compat.datasets.mail import MAIL, of_this_job
 from pytest_raytrain.ray_compat.feature import Feature, if_told
 
 CountBlock = Callable[[Any], int]
@@ -26,12 +25,12 @@ class Tally:
     """The total of one read or write, over all its tasks."""
 
     def __init__(self, operator: Any, count: CountBlock | None, *, filters: bool) -> None:
-        """Ray has yet to fuse the operator. Without `count`, a block counts by its rows.
+        """Takes an operator that Ray has yet to fuse. Without `count`, a block counts by its rows.
 
         A read of files that `filters` as it reads counts the rows that it goes through.
         """
         column = _CHUNKS if filters else None
-        self._prefix, self._lock = mail.of_this_job(f"rows/{uuid.uuid4().hex}"), threading.Lock()
+        self._prefix, self._lock = of_this_job(f"rows/{uuid.uuid4().hex}"), threading.Lock()
         self._by_task: dict[str, tuple[int, int]] = {}
         self.rows = self.counted = 0
         transform = operator.get_map_transformer().get_transform_fns()[0]
@@ -41,13 +40,13 @@ class Tally:
 
     def update(self, *, is_last: bool = False) -> None:
         with self._lock:
-            for key in mail.keys_under(self._prefix):
-                task, rows, counted = key.removeprefix(self._prefix).split("/")
+            for key in MAIL.keys(self._prefix):
+                task, rows, counted = key.decode().removeprefix(self._prefix).split("/")
                 self._note(task, (int(rows), int(counted)))
                 if not is_last:
-                    mail.discard(key)
+                    MAIL.delete(key)
             if is_last:
-                mail.discard(self._prefix, and_all_under_it=True)
+                MAIL.delete(self._prefix, del_by_prefix=True)
 
     def _note(self, task: str, totals: tuple[int, int]) -> None:
         """A task that Ray runs again posts the same totals again, and must count once."""
@@ -58,8 +57,8 @@ class Tally:
 
 
 def _counting(plain: Any, count: CountBlock | None, prefix: str, listing_column: str | None) -> Any:
-    """What this returns travels by value, since a worker need not have this package."""
-    namespace, posting_s = mail.NAMESPACE, _POSTING_S
+    """Returns a function that is pickled by value, since a worker need not have this package."""
+    posting_s = _POSTING_S
     put_name, accessor_name = MAIL.names["put"], TALLIES.names["blocks"]
 
     def counting(blocks: Any, context: Any, *more: Any) -> Iterator[Any]:
@@ -79,7 +78,7 @@ def _counting(plain: Any, count: CountBlock | None, prefix: str, listing_column:
             task = f"{getattr(context, 'task_idx', '')}-{ray.get_runtime_context().get_task_id()}"
             with contextlib.suppress(Exception):  # The user's task is not to fail for our figure.
                 put = pkgutil.resolve_name(put_name)
-                put(f"{prefix}{task}/{rows}/{counted}", b"", namespace=namespace)
+                put(f"{prefix}{task}/{rows}/{counted}", b"")
                 posted_rows = rows
 
         listings = list(blocks) if listing_column else []

@@ -1,4 +1,4 @@
-"""What a Ray Data write is about to do, before it has touched its destination."""
+"""Tells what a Ray Data write is about to do, before it has touched its destination."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from pytest_raytrain.process.importing import once_imported
-from pytest_raytrain.ray_compat.feature import Feature, Hook
+from pytest_raytrain.ray_compat.feature import Feature
 
 WRITES = Feature("following a job's writes", write="ray.data:Dataset.write_datasink")
 SINKS = Feature(
@@ -14,13 +14,8 @@ SINKS = Feature(
 )
 
 
-def around_writes(hook: Hook) -> AbstractContextManager[None]:
-    """The hook gets the plain method, the dataset, the sink and the options."""
-    return once_imported("ray.data", lambda: WRITES.around("write", hook))
-
-
 def before_writes(call: Callable[[Any, Any], object]) -> AbstractContextManager[None]:
-    """The call gets the dataset and the sink, and may refuse the write by raising."""
+    """Passes the dataset and the sink of each write to `call`, which may refuse it by raising."""
 
     def write(plain: Any, dataset: Any, datasink: Any, *args: Any, **options: Any) -> Any:
         call(dataset, datasink)
@@ -55,18 +50,18 @@ def place_in(filesystem: Any, path: str, as_given: object = "") -> str:
 
 
 def checkpoints_of(dataset: Any) -> str | None:
-    """Ray Data writes its own checkpoints there, and deletes them once the dataset has run."""
+    """Returns where Ray Data writes the checkpoints that it deletes once the dataset has run."""
     config = dataset.context.checkpoint_config
     return config and place_in(config.filesystem, config.checkpoint_path, config.checkpoint_path)
 
 
 def as_batch(block: Any) -> Any:
-    """As `map_batches` gets it by default: a dict of NumPy arrays."""
+    """Returns the block as `map_batches` gets it by default: a dict of NumPy arrays."""
     return sys.modules["ray.data.block"].BlockAccessor.for_block(block).to_batch_format("numpy")
 
 
 def write_nowhere(dataset: Any) -> None:
-    """It runs the dataset as a write would, and keeps none of its blocks."""
+    """Runs the dataset as a write would, and keeps none of its blocks."""
 
     class Nowhere(sys.modules["ray.data"].Datasink):  # type: ignore[misc]
         def write(self, blocks: Iterator[Any], ctx: object) -> None:

@@ -1,1 +1,1 @@
-"""Measuring a train function that has no `metered`."""
+"""This package measures a train function that has no `metered`."""

@@ -9,18 +9,20 @@ from functools import partial
 from typing import Any
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.measure.events import Events, Loader, Pass
-from pytest_raytrain.measure.ranks.meter import Timings
+from pytest_raytrain.measure.events import Events, FoundLoader, Pass
 from pytest_raytrain.measure.ranks.unmetered.phases import is_for_evaluation
 from pytest_raytrain.measure.rows import rows_in
 from pytest_raytrain.ray_compat import data_loaders, training_loops
 from pytest_raytrain.ray_compat.data_loaders import Follow
+from pytest_raytrain.ray_compat.datasets.timings import RayDataTimings
 
 Count = Callable[[Any], int] | None
 
 
 class LoaderFinder:
-    def __init__(self, events: Events, timings: Timings, is_wanted: Callable[[], bool]) -> None:
+    def __init__(
+        self, events: Events, timings: RayDataTimings, is_wanted: Callable[[], bool]
+    ) -> None:
         self._events, self._count, self._timings = events, events.count, timings
         self._is_wanted = is_wanted
         self._process = os.getpid()
@@ -51,7 +53,7 @@ class LoaderFinder:
         count = self._count
         if count is None and loader.collate_fn is torch_data.default_collate:
             count = _rows_of_columns
-        return lambda begin: self._start(begin, Loader(description), count)
+        return lambda begin: self._start(begin, FoundLoader(description), count)
 
     def _of_dataset(self, name: str | None) -> Follow | None:
         if not self._follows():
@@ -63,7 +65,7 @@ class LoaderFinder:
     def _untimed_if_evaluated(
         self, name: str | None, begin: Callable[[], Iterator[Any]]
     ) -> Iterator[Any]:
-        """Its operators are no stages of the training. They start with the first batch."""
+        """An evaluation's operators, which its first batch starts, are no stages of training."""
         batches, was_paused = begin(), self._timings.paused
         self._timings.paused = was_paused or is_for_evaluation(name)
         try:
@@ -76,7 +78,7 @@ class LoaderFinder:
             yield from batches
 
     def _materializing(self, name: str | None, materialize: Callable[[], Any]) -> Any:
-        """A pass of one batch, for a trainer that takes all its rows at once."""
+        """Makes a pass of one batch, for a trainer that takes all its rows at once."""
         if not self._follows():
             return materialize()
         once = (materialize() for _ in range(1))
@@ -89,31 +91,31 @@ class LoaderFinder:
             return
         if self._boosting is None:
             matrices = (self._matrix for _ in itertools.count())
-            count = self._count or (lambda one: one.num_row())
-            self._boosting = self._start(lambda: matrices, Loader("XGBoost's matrix"), count)
+            count = self._count or (lambda batch: batch.num_row())
+            self._boosting = self._start(lambda: matrices, FoundLoader("XGBoost's matrix"), count)
         self._matrix = matrix
         next(self._boosting)
         stepped()
 
-    def _start(self, begin: Callable[[], Iterator[Any]], loader: Loader, count: Count) -> Any:
+    def _start(self, begin: Callable[[], Iterator[Any]], loader: FoundLoader, count: Count) -> Any:
         def rows(batch: Any) -> int:
             if loader.without_gradients is None:
                 torch = sys.modules.get("torch")
                 loader.without_gradients = bool(torch and not torch.is_grad_enabled())
             try:
-                return rows_in(batch, count) if self._is_wanted() and not one.outer else 0
+                return rows_in(batch, count) if self._is_wanted() and not pass_.outer else 0
             except RaytrainError as error:
                 loader.uncountable = str(error)
             except Exception as error:
                 loader.uncountable = f"count= raised {error!r} on a batch of {loader.description}."
             return 0
 
-        one = Pass(count=rows, loader=loader)
-        return self._events.start(begin, one)
+        pass_ = Pass(count=rows, loader=loader)
+        return self._events.start(begin, pass_)
 
 
-def _dataset(name: str | None) -> Loader:
-    return Loader(f"the dataset {name!r}" if name else "a dataset of its own", name)
+def _dataset(name: str | None) -> FoundLoader:
+    return FoundLoader(f"the dataset {name!r}" if name else "a dataset of its own", name)
 
 
 def _rows_of_columns(batch: Any) -> int:

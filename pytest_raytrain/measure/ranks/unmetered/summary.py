@@ -1,11 +1,11 @@
-"""From the logs of all ranks to those that count, and to what was guessed for them. Pure."""
+"""Chooses the logs and rounds that count, and says what was guessed for them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.measure.ranks.rank_log import Evidence, RankLog
-from pytest_raytrain.measure.ranks.unmetered.cuts import with_whole_rounds
+from pytest_raytrain.measure.ranks.rank_log import Evidence, RankLog, merged
 from pytest_raytrain.measure.ranks.unmetered.held_meter import CHOOSE
 
 NOTHING_DRAWN = (
@@ -20,7 +20,7 @@ _BY = {Evidence.NAMES: "though no optimiser stepped", Evidence.STEPS: "going by 
 
 
 def trusted(logs: Sequence[RankLog]) -> list[RankLog]:
-    """Only the ranks with the strongest evidence have rounds."""
+    """Returns the logs with whole rounds, which only the ranks with the strongest evidence keep."""
     strongest = max((log.evidence for log in logs if log.rounds), default=None)
     if strongest is None:
         if not (seen := _listed(log.left_out for log in logs)):
@@ -42,11 +42,43 @@ def trusted(logs: Sequence[RankLog]) -> list[RankLog]:
                 "epochs trained on nothing. An iterator or a generator that is made once is empty "
                 "after its first pass: make it anew in each epoch."
             )
-    return with_whole_rounds(kept)
+    return _with_whole_rounds(kept)
+
+
+def _with_whole_rounds(logs: list[RankLog]) -> list[RankLog]:
+    """Makes the growing rounds the warm-up, and has the last complete round take in the rest.
+
+    A training that had no round of the final size warms up in its first steps.
+    """
+    cut = [log for log in logs if log.growing]
+    if all(map(_works_after_its_only_pass, cut)):
+        return [
+            replace(log, rounds=[merged(log.rounds)], growing=0) if log.growing else log
+            for log in logs
+        ]
+    complete = min(
+        sum(part.batches == part.wanted_steps for part in log.rounds[log.growing :]) for log in cut
+    )
+    warms_up = all(len(log.rounds) > 1 for log in cut)
+
+    def whole(log: RankLog) -> RankLog:
+        starts = [0, 1] if warms_up else [0]
+        if complete:
+            starts = [0, *range(log.growing, log.growing + complete)]
+        spans = pairwise([*starts, len(log.rounds)])
+        return replace(log, rounds=[merged(log.rounds[start:end]) for start, end in spans])
+
+    return [whole(log) if log.growing else log for log in logs]
+
+
+def _works_after_its_only_pass(log: RankLog) -> bool:
+    """No part of such a pass stands for the training, as with scikit-learn or LightGBM."""
+    first, last = log.rounds[0], log.rounds[-1]
+    return log.passes == 1 and log.returned - last.end > last.end - first.start
 
 
 def check_end(logs: Sequence[RankLog]) -> None:
-    """For a training that we ended without being asked to."""
+    """Refuses a training that we ended unasked, and that may not have begun to train."""
     for log in logs:
         if log.ended_early and log.evidence == Evidence.NAMES and log.passes == 1:
             raise RaytrainError(
@@ -59,17 +91,17 @@ def check_end(logs: Sequence[RankLog]) -> None:
 
 def guessed(logs: Sequence[RankLog]) -> str | None:
     logs = [log for log in logs if log.rounds]
-    found = []
+    guesses = []
     if how := _BY.get(logs[0].evidence):
-        found.append(f"trains on {_listed(log.trained_on for log in logs)}, {how}")
+        guesses.append(f"trains on {_listed(log.trained_on for log in logs)}, {how}")
         if left_out := _listed(log.left_out for log in logs):
-            found.append(f"leaves out {left_out}")
-        found.append(_what_a_round_is(logs[0]))
+            guesses.append(f"leaves out {left_out}")
+        guesses.append(_what_a_round_is(logs[0]))
     if any(log.empty_passes for log in logs):
-        found.append("its last pass had no batches, as when an iterator is used up")
+        guesses.append("its last pass had no batches, as when an iterator is used up")
     if any(log.ended_early for log in logs):
-        found.append("ended early")
-    return "; ".join(found) or None
+        guesses.append("ended early")
+    return "; ".join(guesses) or None
 
 
 def _what_a_round_is(log: RankLog) -> str:
@@ -79,4 +111,4 @@ def _what_a_round_is(log: RankLog) -> str:
 
 
 def _listed(descriptions: Iterable[list[str]]) -> str:
-    return " and ".join(dict.fromkeys(one for of_a_rank in descriptions for one in of_a_rank))
+    return " and ".join(dict.fromkeys(text for of_a_rank in descriptions for text in of_a_rank))
