@@ -1,5 +1,6 @@
 """From the stages of two measurements to a cause."""
 
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -122,7 +123,8 @@ def test_listings_that_run_side_by_side_share_their_time():
     assert not any(shared_listing(both | {"ListFiles #2": [(6, 8)]}).values())
 
 
-def test_fused_operators_share_a_blocks_time_as_far_as_ray_tells():
+def test_fused_operators_share_a_blocks_time_as_far_as_ray_tells(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", SimpleNamespace(__version__="2.61.0"))
     names = ["ReadCSV", "Map(f)"]
     block = SimpleNamespace(wall_time_s=7.0, block_ser_time_s=1.0, stage_time_s=(2.0, 3.0, 1.0))
     assert block_costs(names, block) == {("read", "ReadCSV"): 2, ("preprocess", "Map(f)"): 6}

@@ -269,7 +269,8 @@ def test_mistakes_name_their_cause(train, message):
 
 def test_outside_a_test_they_pass_through_and_load_only_the_standard_library():
     code = """
-import sys
+import sys, sysconfig
+sysconfig.get_paths()  # Its data is a standard module that stdlib_module_names does not list.
 before = set(sys.modules)
 from pytest_raytrain import metered, timed
 batches = [object()]
