@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from pytest_raytrain.faults.ledger import EpochAudit as EpochAudit
     from pytest_raytrain.faults.recovery import Recovery as Recovery
     from pytest_raytrain.faults.train_faults import TrainFaults as TrainFaults
-    from pytest_raytrain.measure.metered import metered as metered
-    from pytest_raytrain.measure.metered import timed as timed
+    from pytest_raytrain.measure.ranks.metered import metered as metered
+    from pytest_raytrain.measure.ranks.metered import timed as timed
     from pytest_raytrain.measure.records import Fit as Fit
     from pytest_raytrain.measure.records import Measured as Measured
     from pytest_raytrain.model.rules import Gate as Gate
@@ -35,7 +35,7 @@ else:
         "faults.recovery": ("Recovery",),
         "faults.train_faults": ("TrainFaults",),
         "model.rules": ("Gate",),
-        "measure.metered": ("metered", "timed"),
+        "measure.ranks.metered": ("metered", "timed"),
         "measure.records": ("Fit", "Measured"),
         "plugin.fixtures": ("cluster_fixture",),
         "storage.corpus": ("ImageCorpus",),

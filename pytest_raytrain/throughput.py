@@ -141,7 +141,7 @@ class Throughput:
         host, places = self._script_host(), granted(writes)
         target = target_of(path, module, args, host.root)
         writes_for_real = any(place != "/" for place in places)
-        how = Measuring(
+        measuring = Measuring(
             count=count,
             train_s=train_s,
             steady=steady,
@@ -150,7 +150,7 @@ class Throughput:
         )
         with (
             confined_stage(host, target, places) as stage,
-            closing(RepeatedScript(stage, how)) as script,
+            closing(RepeatedScript(stage, measuring)) as script,
         ):
             kind, source = script.kind_and_source()
             return self._test.measure(kind, source, unit, work, location=script.location)
@@ -181,7 +181,7 @@ def _check_train_s(train_s: object) -> None:
 def _checked(
     make_batches: object, step_s: Step, work: Mapping[str, Any] | None, where: str
 ) -> Mapping[str, Any] | None:
-    """The work, of which the step is a part."""
+    """Checks the arguments, and returns the work with the step as a part of it."""
     check_callable(make_batches, where)
     check_step(step_s, "step_s")
     return {"step_s": step_s, **(work or {})} if step_s else work

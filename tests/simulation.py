@@ -8,7 +8,7 @@ from unittest import mock
 from pytest_raytrain.faults import kills, observer
 from pytest_raytrain.faults.timeline import Timeline, Worker
 from pytest_raytrain.measure.events import Events
-from pytest_raytrain.measure.metered import observing
+from pytest_raytrain.measure.ranks.metered import observing
 
 DETECT_S, RESTART_S = 1, 10
 

@@ -11,8 +11,8 @@ from test_turns import compared
 from pytest_raytrain import metered, timed
 from pytest_raytrain.measure.batches import time_batches, time_call
 from pytest_raytrain.measure.events import Events
-from pytest_raytrain.measure.metered import observing
 from pytest_raytrain.measure.ranks.meter import Meter
+from pytest_raytrain.measure.ranks.metered import observing
 from pytest_raytrain.model.stage_seconds import ITERATOR
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.workloads import IngestCase, normalise_images
@@ -63,7 +63,7 @@ def test_a_copy_is_timed_until_it_has_arrived(ray_gpu_cluster, pin_memory):
     for _ in range(2):
         done = time_batches(lambda: rows.iter_torch_batches(**arguments), 0, None)
     # No link to a GPU carries a terabyte a second, while queuing a copy takes microseconds.
-    assert done.stage_s.seconds[ITERATOR, "copy to device"] > rows.size_bytes() / 1e12
+    assert done.stage_totals.seconds[ITERATOR, "copy to device"] > rows.size_bytes() / 1e12
 
 
 @pytest.mark.throughput(max_rounds=2)

@@ -11,12 +11,12 @@ from typing import Literal, TypeVar
 import ray
 
 from pytest_raytrain.cluster import worker_stacks
+from pytest_raytrain.cluster.attached.node_probe import NodeProbe, node_facts
 from pytest_raytrain.cluster.demand import shortfall, totals, with_present
 from pytest_raytrain.cluster.forking import ForkSwitch
 from pytest_raytrain.cluster.gpus import GpuConsumer
 from pytest_raytrain.cluster.handle import Cluster
 from pytest_raytrain.cluster.node_changes import NodeChanges
-from pytest_raytrain.cluster.node_probe import NodeProbe, node_facts
 from pytest_raytrain.cluster.on_node import node_resources
 from pytest_raytrain.cluster.shape import MOCK_GPU, Shape
 from pytest_raytrain.errors import RaytrainError
@@ -27,9 +27,9 @@ from pytest_raytrain.measure.instruments.probe import LocalProbe
 from pytest_raytrain.measure.instruments.profiler import Collector
 from pytest_raytrain.measure.loop import WorkLocation
 from pytest_raytrain.measure.machine import cluster_facts, local_facts
-from pytest_raytrain.process import hangs
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.service import Service
+from pytest_raytrain.process.stacks import hangs
 from pytest_raytrain.ray_compat import core, forks
 from pytest_raytrain.ray_compat.deaths import deaths_so_far
 

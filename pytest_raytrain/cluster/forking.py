@@ -11,7 +11,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from pytest_raytrain.inputs.project import is_own
+from pytest_raytrain.process.user_code import is_installed, is_own
 from pytest_raytrain.ray_compat import forks
 
 # torch, NumPy and Arrow read variables with such names as they are imported.
@@ -66,7 +66,7 @@ def needs_fresh_workers(root: Path) -> bool:
 
 @functools.cache
 def _is_under(root: Path, file: str) -> bool:
-    return "-packages/" not in file and is_own(Path(file).resolve(), root.resolve())
+    return not is_installed(file) and is_own(Path(file).resolve(), root.resolve())
 
 
 @functools.cache

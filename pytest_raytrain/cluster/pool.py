@@ -7,7 +7,7 @@ from pathlib import Path
 
 import ray
 
-from pytest_raytrain.cluster import attach, promise
+from pytest_raytrain.cluster.attached import attach, promise
 from pytest_raytrain.cluster.connection import ClusterConnection, describe_cluster
 from pytest_raytrain.cluster.demand import totals
 from pytest_raytrain.cluster.job import connected, remove_leftovers

@@ -11,9 +11,9 @@ import ray
 
 from pytest_raytrain.cluster import submitted
 from pytest_raytrain.cluster.on_node import ask_actors, live_nodes, on_node
-from pytest_raytrain.process import stacks
-from pytest_raytrain.process.stack_collector import StackCollector
-from pytest_raytrain.process.stack_samples import Sample
+from pytest_raytrain.process.stacks import whereabouts
+from pytest_raytrain.process.stacks.collector import StackCollector
+from pytest_raytrain.process.stacks.samples import Sample
 
 WATCHING = [f"{__package__}.serving_stacks", "pytest_raytrain.ray_compat.datasets.posting_worker"]
 """Each worker imports these modules as it starts."""
@@ -38,7 +38,7 @@ def serve() -> None:
     """Makes this worker answer questions about its stacks."""
     node = ray.get_runtime_context().get_node_id()
     with contextlib.suppress(OSError):  # A sandbox may forbid the socket.
-        stacks.serve(socket_name(node), lambda: ray.get_runtime_context().get_job_id())
+        whereabouts.serve(socket_name(node), lambda: ray.get_runtime_context().get_job_id())
 
 
 def with_setup_hook(runtime_env: Mapping[str, Any]) -> dict[str, Any]:
@@ -60,7 +60,7 @@ def with_setup_hook(runtime_env: Mapping[str, Any]) -> dict[str, Any]:
     return {**runtime_env, _HOOK: set_up}
 
 
-def of_this_job() -> list[stacks.Whereabouts]:
+def of_this_job() -> list[whereabouts.Whereabouts]:
     """Asks each process where it is, which takes seconds. A silent node is left out."""
     try:
         return _ask_every_node() if ray.is_initialized() else []
@@ -68,11 +68,11 @@ def of_this_job() -> list[stacks.Whereabouts]:
         return []
 
 
-def _ask_every_node() -> list[stacks.Whereabouts]:
+def _ask_every_node() -> list[whereabouts.Whereabouts]:
     here, elsewhere = nodes_here_and_elsewhere()
-    task: Any = ray.remote(max_retries=0)(stacks.ask_all)
+    task: Any = ray.remote(max_retries=0)(whereabouts.ask_all)
     asked = [task.options(**on_node(node)).remote([socket_name(node)]) for node in elsewhere]
-    processes = stacks.ask_all([socket_name(node) for node in here])
+    processes = whereabouts.ask_all([socket_name(node) for node in here])
     for answer in ray.wait(asked, num_returns=len(asked), timeout=_ANSWER_S)[0] if asked else ():
         with contextlib.suppress(ray.exceptions.RayError):
             processes += ray.get(answer)

@@ -17,9 +17,9 @@ from pytest_raytrain.compare.trees.checkout import Code, Copy, write_copy
 from pytest_raytrain.compare.trees.imports import other_checkouts, python_path
 from pytest_raytrain.compare.trees.preparing import prepare
 from pytest_raytrain.compare.trees.repository import Repository
-from pytest_raytrain.inputs.project import is_own
-from pytest_raytrain.process.confinement import landlock_version
 from pytest_raytrain.process.service import folder_keeper
+from pytest_raytrain.process.user_code import is_own
+from pytest_raytrain.sandbox.confinement import landlock_version
 from pytest_raytrain.text import short_commit
 
 # A side judges nothing, so it does not get these options.

@@ -18,9 +18,9 @@ from pytest_raytrain.judging.replayed import after_replay, without_replay
 from pytest_raytrain.model.findings import InputChanges, PackageChange
 from pytest_raytrain.model.measurement import Run
 from pytest_raytrain.model.result import Result
-from pytest_raytrain.process import confinement, server_guard
 from pytest_raytrain.report import comparing, inputs
 from pytest_raytrain.results.baselines import StoredBaseline
+from pytest_raytrain.sandbox import confinement, server_guard
 from pytest_raytrain.text import short_commit
 
 

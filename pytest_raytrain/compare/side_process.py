@@ -23,11 +23,12 @@ from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.instruments.gpu_use import GpuUse
 from pytest_raytrain.measure.machine import memory_available, memory_limit
 from pytest_raytrain.model.findings import Conflict
-from pytest_raytrain.process import confinement, pauses, server_guard, service
+from pytest_raytrain.process import pauses, service
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.peers import outside_peer
 from pytest_raytrain.report import comparing
 from pytest_raytrain.results.redaction import redacted, secret_variables
+from pytest_raytrain.sandbox import confinement, server_guard
 
 FOLDER_VARIABLE = "RAYTRAIN_SIDE_FOLDER"
 _LOG_LINES = 25

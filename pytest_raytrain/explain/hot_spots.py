@@ -14,7 +14,7 @@ from statistics import variance
 
 from pytest_raytrain.model.profile import HotSpot, Profile, Stack
 from pytest_raytrain.model.result import Decision, Result
-from pytest_raytrain.process.stack_samples import INTERVAL_S
+from pytest_raytrain.process.stacks.samples import INTERVAL_S
 
 _Key = Callable[[Stack], Hashable]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pytest_raytrain.faults.cost import blamed
 from pytest_raytrain.faults.plan import DELAYED, NODE_LOSSES
 from pytest_raytrain.faults.timeline import Timeline
-from pytest_raytrain.measure.metered import NOT_METERED
+from pytest_raytrain.measure.ranks.metered import NOT_METERED
 from pytest_raytrain.text import plural
 
 _NO_CHANCE = {

@@ -21,7 +21,7 @@ from pytest_raytrain.faults.observer import injecting
 from pytest_raytrain.faults.plan import NODE_LOSSES, RESIZES, STORE, Fault
 from pytest_raytrain.faults.store_faults import store_faults
 from pytest_raytrain.faults.timeline import Timeline
-from pytest_raytrain.measure.fit_monitor import FitMonitor
+from pytest_raytrain.measure.fits.monitor import FitMonitor
 from pytest_raytrain.process.environment import environment
 from pytest_raytrain.ray_compat.train import CHECKPOINTS, before_each_shutdown, require_preemption
 from pytest_raytrain.storage.session import Storage

@@ -16,7 +16,7 @@ from pytest_raytrain.faults.node_faults import NodeFaults
 from pytest_raytrain.faults.plan import FATAL, NODE_LOSSES, STORE, Fault
 from pytest_raytrain.faults.timeline import RankProgress, Timeline, Worker
 from pytest_raytrain.measure.events import TRAIN, Observer, Pass
-from pytest_raytrain.measure.metered import OVERLAP
+from pytest_raytrain.measure.ranks.metered import OVERLAP
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.ray_compat.train import (
     Report,

@@ -8,7 +8,7 @@ from typing import Any
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.faults.cost import FaultCost, Totals
 from pytest_raytrain.faults.ledger import EpochAudit, Ledger
-from pytest_raytrain.measure.fit_rounds import as_one_round
+from pytest_raytrain.measure.fits.rounds import as_one_round
 from pytest_raytrain.measure.instruments import Readings
 from pytest_raytrain.measure.metrics import RATE, built_in, new_round, stored, stored_samples
 from pytest_raytrain.measure.ranks.rank_log import RankLog

@@ -18,7 +18,7 @@ from pytest_raytrain.faults.plan import (
 )
 from pytest_raytrain.faults.recovery import Recovery, figures, has_wrong_rows, run_of
 from pytest_raytrain.measure import sources
-from pytest_raytrain.measure.fit_monitor import FitMonitor
+from pytest_raytrain.measure.fits.monitor import FitMonitor
 from pytest_raytrain.measure.instruments import Instrument
 from pytest_raytrain.measure.measured_test import MeasuredTest
 from pytest_raytrain.measure.metrics import built_in, stored_samples
@@ -32,7 +32,7 @@ class TrainFaults:
     """Ask for faults, then `run` a trainer. A step counts one rank's train batches, from 0."""
 
     def __init__(self, target: FaultTarget, test: MeasuredTest | None) -> None:
-        """With a `test`, the recovery is gated."""
+        """The recovery is gated if there is a `test`."""
         self._target = target
         self._test = test
         self._asked: list[Fault | Schedule] = []
@@ -185,6 +185,6 @@ def _ids(rows: int | Iterable[Hashable] | None) -> Sequence[Hashable] | None:
     if rows is None:
         return None
     if isinstance(rows, Iterable) and not isinstance(rows, str):
-        return ids_in(rows, lambda given: given)
+        return ids_in(rows, lambda ids: ids)
     check_whole("rows, if it does not list the ids,", rows, 1)
     return range(int(rows))

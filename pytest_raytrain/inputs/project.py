@@ -10,8 +10,7 @@ from pathlib import Path
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.inputs.counting import Entries, Entry, FileRules
 from pytest_raytrain.process.git import LINK, SUBMODULE, ask_git, blob_ids, ls_files
-from pytest_raytrain.process.user_code import PACKAGE_FOLDERS, PLUGIN, is_environment
-from pytest_raytrain.process.user_code import is_own as is_own
+from pytest_raytrain.process.user_code import PACKAGE_FOLDERS, PLUGIN, is_environment, is_own
 
 _NOT_OURS = {"__pycache__", "node_modules", *PACKAGE_FOLDERS}
 _MOST_FILES_OUTSIDE_GIT = 50_000

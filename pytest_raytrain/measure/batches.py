@@ -32,7 +32,7 @@ class TimedPass:
     seconds: float
     batches: int | None = None
     samples: dict[str, float] = field(default_factory=dict)
-    stage_s: StageTotals = field(default_factory=StageTotals)
+    stage_totals: StageTotals = field(default_factory=StageTotals)
     remark: str | None = None
     """The user should know this of the rows that were counted."""
 
@@ -57,7 +57,7 @@ def time_call(
         seconds = time_after_gpu() - start
         totals = timings.mark()()
     totals = of_a_call(totals, seconds)
-    return TimedPass(rows_of(returned), seconds, samples=allocations(), stage_s=totals)
+    return TimedPass(rows_of(returned), seconds, samples=allocations(), stage_totals=totals)
 
 
 def of_a_call(totals: StageTotals, seconds: float) -> StageTotals:
@@ -94,7 +94,7 @@ def time_batches(
     totals = with_step(totals, seconds, stepping_s=pass_.asked - start - sum(waits))
     # As in MLPerf Storage, the wait for the first batch does not count against the accelerator.
     samples = wait_samples(waits) | allocations() | utilisation(slept_s, seconds - sum(waits[:1]))
-    return TimedPass(rows, seconds, batches=len(waits), samples=samples, stage_s=totals)
+    return TimedPass(rows, seconds, batches=len(waits), samples=samples, stage_totals=totals)
 
 
 def utilisation(steps_s: float, seconds: float) -> dict[str, float]:

@@ -13,8 +13,8 @@ from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.rows import rows_in
 from pytest_raytrain.model.stage_seconds import Mark
 from pytest_raytrain.process.cuda import GpuSpan, wait_for_gpu
-from pytest_raytrain.process.stack_samples import in_block
-from pytest_raytrain.process.stacks import note_batch
+from pytest_raytrain.process.stacks.samples import in_block
+from pytest_raytrain.process.stacks.whereabouts import note_batch
 
 Batch = TypeVar("Batch")
 

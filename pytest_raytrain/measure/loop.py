@@ -12,8 +12,8 @@ from pytest_raytrain.measure.instruments.profiler import Collector
 from pytest_raytrain.measure.metrics import BUILT_IN, stored_samples
 from pytest_raytrain.measure.own_metrics import OwnMetrics
 from pytest_raytrain.measure.records import RunRecord
-from pytest_raytrain.process.hangs import LONGER
-from pytest_raytrain.process.stack_collector import StackCollector
+from pytest_raytrain.process.stacks.collector import StackCollector
+from pytest_raytrain.process.stacks.hangs import LONGER
 from pytest_raytrain.process.watchdog import deadline, watch
 
 T = TypeVar("T")

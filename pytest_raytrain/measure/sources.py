@@ -61,7 +61,7 @@ def round_of(name: str, timed: TimedPass, readings: Readings, recorded: Samples)
         batches=timed.batches,
         samples=recorded | stored_samples({**timed.samples, **readings.samples}),
         readings=readings,
-        ranks=[timed.stage_s],
+        ranks=[timed.stage_totals],
     )
 
 

@@ -5,33 +5,33 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationInfo, model_validator
 
 Verdict = Literal["ok", "improved", "new", "inconclusive", "changed", "regressed"]
-"""From best to worst."""
+"""The verdicts stand in order, from the best to the worst."""
 
 # The kinds of measurement. A file may name one that a later release has added.
 CALL, PASS, STREAM, BENCHMARK = "call", "pass", "stream", "benchmark"
 JOB, STEADY_JOB, FIT, UNDER_FAULTS = "job", "steady job", "fit", "fit under faults"
 # These kinds run without a pause, and are cut into rounds by the clock.
 CONTINUOUS = (STREAM, STEADY_JOB)
-# The metrics for the time of a run's warm-up round, and for the wait for a first batch.
+# These metrics are the time of a run's warm-up round, and the wait for a first batch.
 WARM_UP, FIRST_BATCH = "warm_up_s", "first_batch_s"
 STARTUP, PEAK_MEMORY = "startup_s", "peak_memory_bytes"
 PEAK_GPU_MEMORY = "peak_gpu_memory_bytes"
 MEMORY_GROWTH = "memory_growth_bytes_per_s"
-# All that the object stores held, and the part of it to which Ray had a reference.
+# These are all that the object stores held, and the part of it to which Ray had a reference.
 PEAK_STORE, PEAK_REFERENCED = "peak_object_store_bytes", "peak_referenced_bytes"
-# The metrics that count the deaths of workers, which Ray hides by running their work again.
+# These metrics count the deaths of workers, which Ray hides by running their work again.
 MEMORY_KILLS, CRASHES, ACTOR_RESTARTS = DEATHS = "memory_kills", "worker_crashes", "actor_restarts"
 # These are the metrics of a fit under faults, and of the parts of its recovery.
 RECOVERY = "recovery_s"
 GOODPUT = "goodput"
 PARTS = {part: f"recovery_{part}_s" for part in ("detect", "restart", "download", "load", "replay")}
-# The context in which to validate a file whose format has no fields but those known here.
+# A file is validated in this context if its format has no fields but those known here.
 CLOSED = {"closed": True}
 
 Better = Literal["higher", "lower"]
 TIME_UNITS = ("s", "ms", "us", "µs", "ns", "sec", "seconds", "min")
 
-# Far beyond any real figure, and near enough that sums and squares of them stay finite.
+# This is far beyond any real figure, and small enough that sums and squares stay finite.
 LARGEST = 1e30
 Positive = Annotated[float, Field(ge=1 / LARGEST, le=LARGEST)]
 Seconds = Annotated[float, Field(ge=0, le=LARGEST)]
@@ -61,32 +61,32 @@ class Reading(Model):
     """The machine during one round. CPU figures are in cores, averaged over the round."""
 
     probes: dict[str, Positive]
-    """CPU seconds for a fixed piece of work, by its kind and the version of its library."""
+    """A probe is the CPU seconds of a fixed piece of work, named with its library's version."""
     cpus: Positive
     own: Cores
     busiest: Cores
-    """The one process of ours that used most."""
+    """The busiest process of ours used this much."""
     others: Cores
-    """Other programs, as far as they competed with us."""
+    """Other programs used this much while they competed with us."""
     steal: Cores
     waited: Cores | None = None
-    """Our threads that were ready to run, and had no core."""
+    """This many of our threads were ready to run, and had no core."""
     inline: dict[str, Positive] | None = None
-    """Probes that the measuring thread ran itself, just before and after the round."""
+    """The measuring thread ran these probes itself, just before and after the round."""
     memory: Annotated[int, Field(ge=0, le=10**30)] | None = None
-    """The most bytes that our processes held."""
+    """Our processes held at most this many bytes."""
     gpu: Annotated[float, Field(ge=0, le=1)] | None = None
-    """The part of the round in which the busiest of our GPUs ran a kernel."""
+    """The busiest of our GPUs ran a kernel for this part of the round."""
     gpu_least: Annotated[float, Field(ge=0, le=1)] | None = None
-    """The same for the least busy. It is 0 where another program may have used one of them."""
+    """This is the least busy GPU's part. It is 0 where another program may have used a GPU."""
     gpu_memory: Annotated[int, Field(ge=0, le=10**30)] | None = None
-    """The most bytes that we held on one GPU."""
+    """We held at most this many bytes on one GPU."""
     gpu_unread: bool | None = None
     """Whether the work used a GPU whose utilisation could not be read."""
     coarse: bool | None = None
     """Whether the kernel's CPU clocks tick too seldom to time a probe."""
     seconds: Positive | None = None
-    """How long the round lasted, where its own seconds are those of a mean call."""
+    """The round lasted this long, where its own seconds are those of a mean call."""
 
     @property
     def all_probes(self) -> dict[str, float]:
@@ -100,19 +100,19 @@ class Operator(Model):
     cpu_s: Seconds
     blocks: Seconds
     used_blocks: Seconds
-    """As many as reached the consumer meanwhile. It makes more while it runs ahead."""
+    """This many blocks reached the consumer. The operator makes more while it runs ahead."""
     tasks: Seconds = 0.0
     submitted_s: Seconds = 0.0
-    """Over all tasks, from their submission until Ray Data saw them end. It is 0 for actors."""
+    """This sums each task's time from submission until Ray Data saw it end. Actors have 0."""
     backpressure_s: Seconds = 0.0
     most_tasks: Positive | None = None
-    """What its settings and the cluster allow at once. None where nothing limits that."""
+    """Its settings and the cluster allow this many tasks at once. None means no limit."""
     num_cpus: Cores = 0.0
-    """What each task reserves."""
+    """Each task reserves this many CPUs."""
     free_cpus: Cores = 0.0
-    """What the dataset may reserve besides its pools of a fixed size."""
+    """The dataset may reserve this many CPUs besides its pools of a fixed size."""
     kept_cpus: Cores = 0.0
-    """The part of those that Ray Data keeps for the other operators, even while they are idle."""
+    """Ray Data keeps this many of the free CPUs for the other operators, even if they idle."""
     fixed_pool: bool = False
 
 
@@ -121,23 +121,23 @@ class Stages(Model):
 
     read: dict[str, Seconds] = {}
     preprocess: dict[str, Seconds] = {}
-    """Both over all tasks."""
+    """The seconds of reading and of preprocessing are summed over all tasks."""
     start_up: dict[str, Seconds] | None = None
-    """What held the tasks up. None where that was not timed."""
+    """These stages held the tasks up. It is None where that was not timed."""
     at_once: dict[str, int] | None = None
-    """The most tasks that each of the producers' stages ran at the same time."""
+    """Each of the producers' stages ran at most this many tasks at the same time."""
     consumer: dict[str, Seconds] = {}
     starved: Seconds = 0.0
-    """The wait for the producers. Both for one rank."""
+    """One rank waited this long for the producers. The consumer's seconds are one rank's too."""
     ranks: Annotated[int, Field(gt=0, le=10**9)] = 1
     operators: list[Operator] | None = None
     rows_delivered: Seconds | None = None
     rows_drawn: Seconds | None = None
-    """Ray Data's own counts. The first is of whole blocks, and the second of batches."""
+    """Ray Data counts the delivered rows in whole blocks, and the drawn rows in batches."""
     consumer_cpu: dict[str, Seconds] | None = None
-    """The CPU seconds of those of the consumer's stages that were read, over all ranks."""
+    """These are the CPU seconds of the consumer's stages over all ranks, where they were read."""
     collate_threads: Annotated[int, Field(gt=0, le=10**9)] | None = None
-    """Of one rank."""
+    """Each rank collates in this many threads."""
 
 
 class Round(Model):
@@ -150,37 +150,37 @@ class Round(Model):
     pair: int | None = None
     """Side by side, the other side's rounds of this number ran in turn with it."""
     sliced: bool | None = None
-    """Whether they did so in slices."""
+    """Whether the two sides took their turns in slices."""
 
 
 class Inputs(Model):
     """What a test ran with. Files are named relative to the folder that tests are named from."""
 
     files: dict[str, str]
-    """Those that it reached, each with git's blob id."""
+    """The test reached these files, each of which has git's blob id."""
     other_files: str | None = None
-    """A digest of the other files that count for it. It is None outside git, and from 0.3."""
+    """This is a digest of the other files that count. It is None outside git, and from 0.3."""
     used_untracked: bool | None = None
     """Whether it may have read a file that git neither tracked nor ignored."""
     packages: dict[str, str] = {}
     on_workers: dict[str, str] | None = None
-    """The versions on an attached cluster's nodes, where those are not the driver's."""
+    """An attached cluster's nodes had these versions, which are not the driver's."""
 
 
 class Run(Model):
     rounds: Annotated[list[Round], Field(min_length=1)]
     warm_up: Round | None = None
     samples: Samples = {}
-    """Recorded outside any round."""
+    """These samples were recorded outside any round."""
     cut: bool | None = None
     """Whether the size of a fit's rounds was chosen by the clock."""
     forked: bool | None = None
     """Whether the workers that started before its counted rounds were forks."""
     guessed: str | None = None
-    """What was taken to be the work, where the test did not say."""
+    """This says what was taken to be the work, where the test did not say."""
     versions: dict[str, str] = {}
     distributions: str | None = None
-    """A digest of all that were installed."""
+    """This is a digest of all the installed packages."""
     commit: str | None = None
     dirty: bool | None = None
     """Whether the working tree differed from that commit."""
@@ -188,11 +188,11 @@ class Run(Model):
     """In a dirty tree, git's blob id of each file that differed, or "" for one that was deleted.
     Of the files that git did not track, only Python's are listed."""
     processor: str | None = None
-    """Its model, as the facts of the machine class have it."""
+    """This is the processor's model, as the facts of the machine class have it."""
     time: str | None = None
-    """When it was measured, in ISO 8601 and UTC."""
+    """The run was measured at this time, in ISO 8601 and UTC."""
     inputs: Inputs | None = None
-    """Those of a measurement's last run count. They are None if they are unknown."""
+    """Only the inputs of a measurement's last run count. They are None if they are unknown."""
 
 
 class Metric(Model):
@@ -211,7 +211,7 @@ class Check(Model):
 
 class Measurement(Model):
     kind: str | None = None
-    """Format 1 does not say."""
+    """It is None in format 1, which does not record the kind."""
     unit: str = "rows"
     work: dict[str, JsonValue] = {}
     metrics: dict[str, Metric] = {}
@@ -232,7 +232,7 @@ class Machine(Model):
 
 
 class Key(Model):
-    """What a baseline is the baseline of."""
+    """A key names the test, the machine class and the setting that a baseline belongs to."""
 
     test: str
     machine: Machine
@@ -240,6 +240,6 @@ class Key(Model):
 
     @property
     def place(self) -> str:
-        """The machine class and the setting, in words."""
+        """Returns the machine class and the setting in words."""
         setting = (f"{name} {value}" for name, value in sorted(self.setting.items()))
         return ", ".join([self.machine.name, *setting])

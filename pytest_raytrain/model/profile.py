@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from pytest_raytrain.model.measurement import Model, Positive, Seconds
-from pytest_raytrain.process.stack_samples import Role
+from pytest_raytrain.process.stacks.samples import Role
 
 
 class Line(Model):

@@ -50,22 +50,22 @@ class Against(Model):
     name: str
     commit: str | None
     uncompared_dependencies: list[str] = []
-    """The files that list other dependencies there, though both sides ran with today's."""
+    """These files list other dependencies there, though both sides ran with today's."""
     uncompared_inputs: dict[str, str] = {}
-    """The changed files and packages that it could not have, each with the reason."""
+    """The other side could not have these changed files and packages, for these reasons."""
     slower_packages: list[str] = []
-    """The upgrade that was found to have cost most of the drop."""
+    """These upgrades were found to have cost most of the drop."""
     missing_tests: list[str] = []
-    """The measured tests that only the other side has."""
+    """Only the other side has these measured tests."""
 
 
 class Pooling(Model):
     """What the overall change needs to know of a test that was compared side by side."""
 
     lasting_change: float
-    """Its change without a lone hiccup."""
+    """This is the test's change without a lone hiccup."""
     launch_margin: float
-    """The part of its interval's half-width that the tests of a launch share, in log units."""
+    """The tests of a launch share this part of the interval's half-width, in log units."""
 
 
 class Overall(Model):
@@ -90,7 +90,7 @@ class Ranking(Model):
     """This says why the case has no rank."""
     workers: int | None = None
     scaling_efficiency: float | None = None
-    """Its rate for each worker, over that of the like case with the fewest workers."""
+    """This is its rate for each worker, over that of the like case with the fewest workers."""
 
 
 class Conditions(Model):

@@ -18,7 +18,7 @@ class Gate:
     """Gates one more metric: against its baseline, and between `min` and `max` without one."""
 
     tolerance: float | None = None
-    """How much worse it may get, as a fraction. The default is the test's tolerance."""
+    """The metric may get worse by this fraction. The default is the test's tolerance."""
     min: float | None = None
     max: float | None = None
 
@@ -34,7 +34,7 @@ class Gate:
 
 @dataclass(frozen=True, kw_only=True)
 class Rules:
-    """Fixed before the first round."""
+    """A test's rules are fixed before its first round."""
 
     tolerance: float = 0.1
     min_rows_per_s: float | None = None
@@ -44,12 +44,12 @@ class Rules:
     """Whether more than `max_rounds` may be taken, to see if a stall recurs."""
     metrics: Mapping[str, Gate] = field(default_factory=dict)
     fail_on: tuple[str, ...] = ("changed",)
-    """The verdicts that fail besides `regressed`."""
+    """These verdicts fail besides `regressed`."""
     purpose: Literal["gate", "save", "extend"] = "gate"
     side_by_side: bool = False
     """Whether the other side was measured here and now, and is no stored baseline."""
     replayed: bool = False
-    """Whether that side is the code of a stored baseline."""
+    """Whether the other side is the code of a stored baseline."""
     whole_runs: bool = False
     """Whether each side ended before the other began."""
     same_inputs: bool = False
@@ -79,7 +79,7 @@ class Rules:
 
     @property
     def tolerances(self) -> dict[str | None, float]:
-        """Of each gated metric. None stands for throughput."""
+        """Returns the tolerance of each gated metric. The key None stands for throughput."""
         return {None: self.tolerance} | {
             name: self.tolerance if gate.tolerance is None else gate.tolerance
             for name, gate in self.metrics.items()
@@ -91,7 +91,7 @@ class Rules:
 
     @property
     def acceptance(self) -> Acceptance | None:
-        """The one that holds for this run. A save or an extension accepts no slowdown."""
+        """Returns the acceptance that holds. A save or an extension accepts no slowdown."""
         return None if self.saving else self.accept
 
     @property
@@ -100,7 +100,7 @@ class Rules:
 
     @property
     def looks(self) -> int:
-        """How often a comparison may look at its rounds before the budget is spent."""
+        """Returns how often a comparison may look at its rounds before the budget is spent."""
         return self.max_rounds - self.min_rounds + 1
 
 

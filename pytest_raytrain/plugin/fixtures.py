@@ -45,7 +45,7 @@ def _raytrain_throughput(request: pytest.FixtureRequest, benchmark: object) -> T
     from pytest_raytrain.throughput import Throughput
 
     def script_host() -> ScriptHost:
-        from pytest_raytrain.plugin import scripts
+        from pytest_raytrain.plugin.resources import scripts
 
         return scripts.script_host(request)
 
@@ -66,7 +66,7 @@ def throughput(_raytrain_throughput: Throughput) -> Throughput:
 
 @pytest.fixture(scope="session")
 def _raytrain_pool(pytestconfig: pytest.Config) -> Iterator[ClusterPool]:
-    from pytest_raytrain.plugin.services import services_of
+    from pytest_raytrain.plugin.resources.services import services_of
 
     yield services_of(pytestconfig).pool()
     services_of(pytestconfig).close_pool()
@@ -76,10 +76,11 @@ def _raytrain_pool(pytestconfig: pytest.Config) -> Iterator[ClusterPool]:
 def _raytrain_connect(
     request: pytest.FixtureRequest, _raytrain_pool: ClusterPool
 ) -> Iterator[Connect]:
-    from pytest_raytrain.cluster import attach, shape
-    from pytest_raytrain.plugin.conditions import may_fork
+    from pytest_raytrain.cluster import shape
+    from pytest_raytrain.cluster.attached import attach
+    from pytest_raytrain.plugin.gating.conditions import may_fork
     from pytest_raytrain.plugin.input_hooks import watching_nodes
-    from pytest_raytrain.plugin.pickling import sent_by_value
+    from pytest_raytrain.plugin.resources.pickling import sent_by_value
     from pytest_raytrain.plugin.signals import abandon_run
     from pytest_raytrain.train.guard import guarded_fits
 
@@ -197,7 +198,7 @@ def _raytrain_connection(
 def _raytrain_checkpoints(
     request: pytest.FixtureRequest, _raytrain_connection: ClusterConnection
 ) -> Iterator[Callable[[], Place]]:
-    from pytest_raytrain.plugin.checkpoints import checkpoint_place
+    from pytest_raytrain.plugin.resources.checkpoints import checkpoint_place
 
     with ExitStack() as stack:
         yield cache(partial(checkpoint_place, request, _raytrain_connection, stack))
@@ -255,7 +256,7 @@ def train_faults(
 
 @pytest.fixture(scope="session")
 def _raytrain_store(pytestconfig: pytest.Config) -> Iterator[Storage]:
-    from pytest_raytrain.plugin.services import services_of
+    from pytest_raytrain.plugin.resources.services import services_of
 
     pytestconfig.stash[STORAGE] = services_of(pytestconfig).storage()
     yield pytestconfig.stash[STORAGE]
@@ -283,6 +284,6 @@ def proxied_s3_store(_raytrain_store: Storage) -> Iterator[S3Store]:
 @pytest.fixture(scope="session")
 def image_corpus(pytestconfig: pytest.Config, _raytrain_store: Storage) -> ImageCorpus:
     """Images in the store, as objects and as Parquet: generated ones, or --raytrain-images."""
-    from pytest_raytrain.plugin.services import services_of
+    from pytest_raytrain.plugin.resources.services import services_of
 
     return services_of(pytestconfig).corpus()

@@ -81,11 +81,11 @@ class Hooks:
         if any(map(is_measured, items)) and not self._is_worker:
             self._expect_results()
         if self._settings.affected and not self._settings.is_side:
-            from pytest_raytrain.plugin.affected import skip_unaffected
+            from pytest_raytrain.plugin.gating.affected import skip_unaffected
 
             skip_unaffected(items)
         if listing := self._config.option.raytrain_list_stale:
-            from pytest_raytrain.plugin.stale_baselines import stale_baselines
+            from pytest_raytrain.plugin.gating.stale_baselines import stale_baselines
 
             Path(listing).write_text(json.dumps(stale_baselines(session, collected, len(items))))
         if wanted or self._config.option.raytrain_set:

@@ -82,7 +82,7 @@ def watching_nodes(item: pytest.Item) -> Iterator[None]:
     if not (hooks and is_measured(item) and item.config.stash[SETTINGS].address):
         yield
         return
-    from pytest_raytrain.cluster.node_watch import NodeWatch
+    from pytest_raytrain.cluster.attached.node_watch import NodeWatch
 
     # Ray reads every module that it sends to the nodes, whether or not a worker imports it.
     with hooks.recorder.recording(on=False):

@@ -18,6 +18,7 @@ from pytest_raytrain.model.rules import MAX_ROUNDS, MIN_ROUNDS, Rules
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.parameters import parameter_texts
 from pytest_raytrain.plugin.stash import UNAFFECTED
+from pytest_raytrain.process.user_code import PACKAGE_FOLDERS
 from pytest_raytrain.text import printable
 
 _KEYWORDS = ("tolerance", "min_rows_per_s", "min_rounds", "max_rounds", "name", "metrics")
@@ -38,8 +39,8 @@ def _keywords(item: pytest.Item) -> dict[str, Any]:
 
 
 def rules_of(item: pytest.Item, kind: str | None = None) -> Rules:
-    given = _keywords(item)
-    name = given.pop("name", "-")
+    keywords = _keywords(item)
+    name = keywords.pop("name", "-")
     if not isinstance(name, str) or not name:
         raise RaytrainError(f"The throughput marker's name must be a string, not {name!r}.")
     settings = item.config.stash[SETTINGS]
@@ -48,25 +49,25 @@ def rules_of(item: pytest.Item, kind: str | None = None) -> Rules:
     if kind == UNDER_FAULTS:
         tolerance = max(tolerance, recovery.TOLERANCE)
         usual_min, usual_max = recovery.MIN_FITS, recovery.MAX_FITS
-    given.setdefault("tolerance", tolerance)
-    if isinstance(gates := given.get("metrics"), Mapping):
-        given["metrics"] = {printable(str(metric)): gate for metric, gate in gates.items()}
-    given["may_overrun"] = "max_rounds" not in given
+    keywords.setdefault("tolerance", tolerance)
+    if isinstance(gates := keywords.get("metrics"), Mapping):
+        keywords["metrics"] = {printable(str(metric)): gate for metric, gate in gates.items()}
+    keywords["may_overrun"] = "max_rounds" not in keywords
     # Setting one bound moves the other out of its way.
-    if isinstance(most := given.get("max_rounds", usual_max), int):
-        given.setdefault("min_rounds", max(1, min(usual_min, most)))
-    if isinstance(least := given.get("min_rounds"), int):
-        given.setdefault("max_rounds", max(usual_max, least))
+    if isinstance(most := keywords.get("max_rounds", usual_max), int):
+        keywords.setdefault("min_rounds", max(1, min(usual_min, most)))
+    if isinstance(least := keywords.get("min_rounds"), int):
+        keywords.setdefault("max_rounds", max(usual_max, least))
     purpose: Any = "save" if settings.save else "extend" if settings.extend else "gate"
-    given["accept"] = accepted_for(key_of(item), settings.accept)
+    keywords["accept"] = accepted_for(key_of(item), settings.accept)
     try:
-        return Rules(**given, fail_on=tuple(sorted(settings.fail_on)), purpose=purpose)
+        return Rules(**keywords, fail_on=tuple(sorted(settings.fail_on)), purpose=purpose)
     except RaytrainError as error:
         raise RaytrainError(f"In the throughput marker, {error}") from None
 
 
 def key_of(item: pytest.Item) -> str:
-    """Built from the test's own parts: a node id varies with the rootdir and the xdist group."""
+    """Returns the test's name. Its node id would vary with the rootdir and the xdist group."""
     names = [m.kwargs["name"] for m in item.iter_markers("throughput") if m.kwargs.get("name")]
     if names:
         callspec = getattr(item, "callspec", None)
@@ -90,9 +91,9 @@ def blank_result(item: pytest.Item) -> Result:
 
 def file_key(path: Path, config: pytest.Config) -> str:
     package = Path(__file__).parents[1]
-    if path.is_relative_to(package):  # The bundled suite, as it is named in a checkout.
+    if path.is_relative_to(package):  # The bundled suite keeps its name from a checkout.
         return path.relative_to(package).as_posix()
     for folder in map(Path, sys.path):
-        if folder.name in ("site-packages", "dist-packages") and path.is_relative_to(folder):
+        if folder.name in PACKAGE_FOLDERS and path.is_relative_to(folder):
             return path.relative_to(folder).as_posix()
     return Path(os.path.relpath(path, config.stash[SETTINGS].root)).as_posix()

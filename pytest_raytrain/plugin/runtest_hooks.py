@@ -13,7 +13,8 @@ import pytest
 from pytest_raytrain.errors import RayLacks, RaytrainError
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.plugin.comparing.held_reports import holding, mark_pending
-from pytest_raytrain.plugin.gated_test import GatedTest
+from pytest_raytrain.plugin.gating.gated_test import GatedTest
+from pytest_raytrain.plugin.gating.stale_baselines import stale_baselines
 from pytest_raytrain.plugin.marker import blank_result, key_of, rules_of
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.other_plugins import benchmark_adapter
@@ -24,9 +25,8 @@ from pytest_raytrain.plugin.output.errors import message_of, without_our_frames,
 from pytest_raytrain.plugin.output.failure_logs import shorten_logs
 from pytest_raytrain.plugin.output.log_warnings import LogWarnings
 from pytest_raytrain.plugin.output.progress import progress_of
-from pytest_raytrain.plugin.services import services_of
+from pytest_raytrain.plugin.resources.services import services_of
 from pytest_raytrain.plugin.signals import abandon_run
-from pytest_raytrain.plugin.stale_baselines import stale_baselines
 from pytest_raytrain.plugin.stash import (
     AFTER_BODY,
     BENCHMARK,
@@ -37,7 +37,7 @@ from pytest_raytrain.plugin.stash import (
 )
 from pytest_raytrain.plugin.suites import check_overrides
 from pytest_raytrain.process.environment import despite_imports
-from pytest_raytrain.process.stacks import own_code
+from pytest_raytrain.process.stacks.whereabouts import own_code
 from pytest_raytrain.process.watchdog import watch
 from pytest_raytrain.text import plain_text
 from pytest_raytrain.train.failures import worker_tracebacks
@@ -65,9 +65,9 @@ class RuntestHooks:
         self._worker: dict[str, Any] | None = getattr(self._config, "workerinput", None)
         self._lock_folder: Path | None = None
         self._in_body = False
-        """A report that is made meanwhile is a subtest's."""
+        """A report that is made while the test's body runs is a subtest's."""
         self._all_passed = True
-        """Of the present test's reports so far."""
+        """Whether all the present test's reports so far have passed."""
         LogWarnings(self._config)
         self._test: GatedTest | None = None
         """This is the present test, if that is measured."""
@@ -121,20 +121,19 @@ class RuntestHooks:
 
     @pytest.hookimpl(specname="pytest_runtest_setup")
     def pytest_runtest_setup_cluster(self, item: pytest.Item) -> None:
-        """After the marks that skip a test, and before its fixtures."""
+        """Starts the cluster after the marks that skip a test, and before its fixtures."""
         if "_raytrain_store" in getattr(item, "fixturenames", ()):
             services_of(self._config).start_cluster_for(item)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
         test = self._test
-        plain = (
-            getattr(item, "funcargs", {}).get("benchmark") if BENCHMARK not in item.stash else None
-        )
-        if test and plain and not self._config.stash[SETTINGS].disabled:
-            item.stash[BENCHMARK] = plain
-            benchmark_adapter.enable(self._config, plain)
-            measure_calls(plain, test.measuring, rules_of(item).max_rounds)
+        benchmark = getattr(item, "funcargs", {}).get("benchmark")
+        is_plain_benchmark = benchmark is not None and BENCHMARK not in item.stash
+        if test and is_plain_benchmark and not self._config.stash[SETTINGS].disabled:
+            item.stash[BENCHMARK] = benchmark
+            benchmark_adapter.enable(self._config, benchmark)
+            measure_calls(benchmark, test.measuring, rules_of(item).max_rounds)
         self._in_body = True
         try:
             with despite_imports(), _watched(item):
@@ -244,7 +243,7 @@ def _watched(item: pytest.Item) -> AbstractContextManager[None]:
         return nullcontext()
 
     def trouble() -> str | None:
-        # Looked up each time, since during setup they do not exist yet.
+        # They are looked up each time, since during setup they do not exist yet.
         connection = item.stash.get(CONNECTION, None)
         storage = item.config.stash.get(STORAGE, None) if uses_store else None
         return (connection.trouble() if connection else None) or (

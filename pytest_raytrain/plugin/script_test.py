@@ -9,7 +9,7 @@ import pytest
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.output.progress import progress_of
-from pytest_raytrain.plugin.scripts import script_host
+from pytest_raytrain.plugin.resources.scripts import script_host
 from pytest_raytrain.plugin.stash import MEASURED_TEST
 from pytest_raytrain.sandbox.places import granted
 from pytest_raytrain.scripts.single_run import Wishes, run_once

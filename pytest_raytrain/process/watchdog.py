@@ -9,8 +9,8 @@ from types import FrameType
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.process.clock import monotonic
-from pytest_raytrain.process.hangs import LONGER
-from pytest_raytrain.process.stacks import own_code
+from pytest_raytrain.process.stacks.hangs import LONGER
+from pytest_raytrain.process.stacks.whereabouts import own_code
 
 Check = Callable[[], str | None]
 """A check returns the reason to stop waiting, or None."""

@@ -3,10 +3,10 @@
 import functools
 import logging
 import pkgutil
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from importlib import import_module
 from typing import Any, ParamSpec, TypeVar
 
 from pytest_raytrain.errors import RayLacks
@@ -29,13 +29,13 @@ def require(what: str, name: str) -> None:
     try:
         pkgutil.resolve_name(name)
     except (ImportError, AttributeError):
-        version = sys.modules["ray"].__version__
+        version = import_module("ray").__version__
         raise RayLacks(f"Ray {version} has no {what} ({name.replace(':', '.')})") from None
 
 
 def if_told(owner: object, attribute: str, default: Any = None) -> Any:
     """Reads an attribute that older releases lack. In a newer one, its absence is an error."""
-    release = tuple(map(int, sys.modules["ray"].__version__.split(".")[:2]))
+    release = tuple(map(int, import_module("ray").__version__.split(".")[:2]))
     if release < _COMPLETE_RELEASE:
         return getattr(owner, attribute, default)
     return getattr(owner, attribute)
@@ -131,7 +131,7 @@ class Feature:
                     return function(*args, **kwargs) if self.available else fallback
                 except Exception as error:
                     _log.debug("%s failed", function.__qualname__, exc_info=True)
-                    if isinstance(error, _MOVED) and sys.modules["ray"].is_initialized():
+                    if isinstance(error, _MOVED) and import_module("ray").is_initialized():
                         self._warn(repr(error))
                     return fallback
 
@@ -184,7 +184,7 @@ class Feature:
     def _warn(self, why: str) -> None:
         if not self._warned:
             self._warned = True
-            version = sys.modules["ray"].__version__
+            version = import_module("ray").__version__
             text = (
                 "With Ray %s, pytest-raytrain does without %s: %s. A newer release may mend that."
             )

@@ -15,8 +15,8 @@ import subprocess
 import sys
 from typing import NamedTuple
 
-from pytest_raytrain.process.server_guard import HeldCall, hold_calls
 from pytest_raytrain.sandbox.places import Writable
+from pytest_raytrain.sandbox.server_guard import HeldCall, hold_calls
 
 
 class _Signature(NamedTuple):

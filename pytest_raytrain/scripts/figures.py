@@ -13,8 +13,8 @@ from pytest_raytrain.explain.explanation import explain
 from pytest_raytrain.gate.steadiness import Total, settled_from
 from pytest_raytrain.measure.batches import TimedPass, of_a_call
 from pytest_raytrain.measure.executions import relative_to, source_rows
-from pytest_raytrain.measure.fit_monitor import FitMonitor
-from pytest_raytrain.measure.fit_record import record_of
+from pytest_raytrain.measure.fits.monitor import FitMonitor
+from pytest_raytrain.measure.fits.record import record_of
 from pytest_raytrain.measure.instruments import Instruments, Readings
 from pytest_raytrain.measure.instruments.profiler import Profiler
 from pytest_raytrain.measure.loop import with_samples
@@ -147,7 +147,7 @@ class RunFigures:
 
     def waiting_s(self) -> float:
         """Returns the part of `datasets_s` in which they were planned, or waited for workers."""
-        waiting_s = sum(map(self._progress.stage_s.seconds_of, _WAITS_OF_A_START))
+        waiting_s = sum(map(self._progress.stage_totals.seconds_of, _WAITS_OF_A_START))
         # The waits of datasets that ran side by side may add up to more than all their time.
         return waiting_s if waiting_s < self.datasets_s() else 0.0
 
@@ -204,7 +204,9 @@ class RunFigures:
         if round(rows) < 1:
             return None
         samples = {STARTUP: progress.imports_s + progress.connecting_s + self.waiting_s()}
-        timed = TimedPass(round(rows), seconds, samples=samples, stage_s=of_a_call(totals, seconds))
+        timed = TimedPass(
+            round(rows), seconds, samples=samples, stage_totals=of_a_call(totals, seconds)
+        )
         run = Run(rounds=[round_of("The script", timed, self._readings, {})])
         return RunRecord(run, built_in(run))
 

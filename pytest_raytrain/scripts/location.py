@@ -10,8 +10,8 @@ from pytest_raytrain.measure.instruments.object_store import ObjectStoreUse
 from pytest_raytrain.measure.instruments.probe import LocalProbe
 from pytest_raytrain.measure.instruments.profiler import Collector
 from pytest_raytrain.measure.loop import WorkLocation
-from pytest_raytrain.process import hangs, stacks
-from pytest_raytrain.process.stack_samples import Sample
+from pytest_raytrain.process.stacks import hangs, whereabouts
+from pytest_raytrain.process.stacks.samples import Sample
 from pytest_raytrain.scripts.messages import Progress
 from pytest_raytrain.scripts.run import RunningScript
 from pytest_raytrain.scripts.stage import Stage
@@ -71,7 +71,7 @@ class ScriptLocation(WorkLocation):
         return total
 
     def why_overdue(self) -> str:
-        processes = stacks.ask_all(self._progress.nodes) if self._progress.nodes else []
+        processes = whereabouts.ask_all(self._progress.nodes) if self._progress.nodes else []
         text = hangs.progress(processes) + hangs.places(processes)
         if place := self._progress.place:
             text += f"\nThe script was at {place[0]}:{place[1]}."

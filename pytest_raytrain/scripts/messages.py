@@ -6,11 +6,11 @@ from typing import Literal
 
 from pytest_raytrain.cluster.handle import Cluster
 from pytest_raytrain.cluster.shape import Shape
-from pytest_raytrain.measure.fit_monitor import RankMessage
+from pytest_raytrain.measure.fits.monitor import RankMessage
 from pytest_raytrain.measure.ranks.rank_meters import Limit
 from pytest_raytrain.measure.streams.timing import Stretch
 from pytest_raytrain.model.stage_seconds import StageTotals
-from pytest_raytrain.process.stack_samples import Sample
+from pytest_raytrain.process.stacks.samples import Sample
 from pytest_raytrain.ray_compat.datasets.dataset_run import Sighting
 from pytest_raytrain.sandbox.places import Writable
 from pytest_raytrain.scripts.targets import Target
@@ -79,7 +79,7 @@ class Progress:
     """It has imported Ray Train."""
     nodes: list[str] = field(default_factory=list)
     """Its workers on this machine tell where they are under these names."""
-    stage_s: StageTotals = field(default_factory=StageTotals)
+    stage_totals: StageTotals = field(default_factory=StageTotals)
     sightings: list[Sighting] = field(default_factory=list)
     """These are only the ones that have changed since the last progress."""
     drawn_rows: int | None = 0

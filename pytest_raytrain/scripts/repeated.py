@@ -14,8 +14,8 @@ from functools import partial
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure import jobs
 from pytest_raytrain.measure.batches import TimedPass, of_a_call
-from pytest_raytrain.measure.fit_monitor import FitMonitor
-from pytest_raytrain.measure.fit_record import limit_for, record_of
+from pytest_raytrain.measure.fits.monitor import FitMonitor
+from pytest_raytrain.measure.fits.record import limit_for, record_of
 from pytest_raytrain.measure.instruments import Instrument, Readings
 from pytest_raytrain.measure.loop import Harness, Source
 from pytest_raytrain.measure.metrics import built_in
@@ -146,8 +146,8 @@ class RepeatedScript:
             progress = run.progress
             rows = counted_rows(self._name, run, self._how.count).rows
             samples = {STARTUP: progress.imports_s + progress.connecting_s}
-            stage_s = of_a_call(stages_of(progress), progress.working_s)
-            timed = TimedPass(rows, progress.working_s, samples=samples, stage_s=stage_s)
+            stage_totals = of_a_call(stages_of(progress), progress.working_s)
+            timed = TimedPass(rows, progress.working_s, samples=samples, stage_totals=stage_totals)
             return round_of(name, timed, readings, {})
 
         def follow(run: RunningScript) -> Readings:

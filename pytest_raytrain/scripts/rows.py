@@ -46,7 +46,7 @@ def counted_rows(name: str, run: RunningScript, count: jobs.Count) -> Counted:
 
 def stages_of(progress: Progress) -> StageTotals:
     """A script that loops over no dataset has no consumer, though `count` and `show` draw rows."""
-    totals = progress.stage_s
+    totals = progress.stage_totals
     if progress.drawn_rows != 0:
         return totals
     seconds = {

@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.process.clock import monotonic
-from pytest_raytrain.process.stack_samples import Sample
+from pytest_raytrain.process.stacks.samples import Sample
 from pytest_raytrain.ray_compat.datasets.dataset_run import Sighting
 from pytest_raytrain.scripts.messages import (
     Ended,

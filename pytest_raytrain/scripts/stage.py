@@ -13,9 +13,8 @@ from pytest_raytrain.cluster import local
 from pytest_raytrain.cluster.forking import ForkSwitch
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.inputs.project import top_of_repository
-from pytest_raytrain.process import confinement
 from pytest_raytrain.process.service import folder_keeper, python_module, supervised
-from pytest_raytrain.sandbox import witness
+from pytest_raytrain.sandbox import confinement, witness
 from pytest_raytrain.sandbox.places import Writable, is_url
 from pytest_raytrain.sandbox.project_copy import NoCopy, ProjectCopy
 from pytest_raytrain.scripts.host import ScriptHost

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from pytest_raytrain.process import hangs
+from pytest_raytrain.process.stacks import hangs
 
 _KEPT, _OTHERS = "raytrain_traceback", "raytrain_others"
 # This matches the timeouts of Ray's collectives, of gloo's, and of torch's store.

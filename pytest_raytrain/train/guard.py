@@ -12,8 +12,8 @@ import ray.train
 from pytest_raytrain.cluster import worker_stacks
 from pytest_raytrain.cluster.connection import ClusterConnection
 from pytest_raytrain.measure.loop import WorkLocation
-from pytest_raytrain.process import stacks
 from pytest_raytrain.process.environment import environment
+from pytest_raytrain.process.stacks import whereabouts
 from pytest_raytrain.process.watchdog import deadline, watch
 from pytest_raytrain.ray_compat.train import FITS, leaving_sigint_alone
 from pytest_raytrain.train.failures import keeping_traceback
@@ -82,5 +82,5 @@ def guarded_fits(
 def as_rank(train_fn: Callable[[], Any]) -> Any:
     """Calls the train function so that a hang or a failure can show where this rank was."""
     worker_stacks.serve()
-    with stacks.as_rank(ray.train.get_context().get_world_rank()):
+    with whereabouts.as_rank(ray.train.get_context().get_world_rank()):
         return keeping_traceback(train_fn)

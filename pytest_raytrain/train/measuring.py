@@ -15,8 +15,8 @@ import ray.train
 from ray import cloudpickle
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.measure.fit_monitor import FitMonitor
-from pytest_raytrain.measure.fit_record import limit_for, record_of
+from pytest_raytrain.measure.fits.monitor import FitMonitor
+from pytest_raytrain.measure.fits.record import limit_for, record_of
 from pytest_raytrain.measure.instruments import Instrument
 from pytest_raytrain.measure.loop import Harness
 from pytest_raytrain.measure.ranks.unmetered import summary

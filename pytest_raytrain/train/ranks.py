@@ -12,9 +12,9 @@ import ray.train
 from ray import cloudpickle
 
 from pytest_raytrain.measure.events import Events, Observer
-from pytest_raytrain.measure.fit_monitor import RankMessage
-from pytest_raytrain.measure.metered import observing
+from pytest_raytrain.measure.fits.monitor import RankMessage
 from pytest_raytrain.measure.ranks.meter import Meter
+from pytest_raytrain.measure.ranks.metered import observing
 from pytest_raytrain.measure.ranks.rank_log import Evidence, RankLog
 from pytest_raytrain.measure.ranks.rank_meters import Limit, Numbering, RankMeters
 from pytest_raytrain.measure.ranks.unmetered.loaders import LoaderFinder

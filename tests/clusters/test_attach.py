@@ -7,7 +7,7 @@ import pytest
 import ray
 
 from pytest_raytrain import RaytrainError
-from pytest_raytrain.cluster import attach
+from pytest_raytrain.cluster.attached import attach
 from pytest_raytrain.cluster.local import DRIVER_ENV
 from pytest_raytrain.cluster.pool import ClusterPool
 from pytest_raytrain.cluster.shape import Shape, cuda_devices

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from pytest_raytrain.process.hangs import LONGER, places, progress
-from pytest_raytrain.process.stacks import Whereabouts
+from pytest_raytrain.process.stacks.hangs import LONGER, places, progress
+from pytest_raytrain.process.stacks.whereabouts import Whereabouts
 from pytest_raytrain.train.failure_log import shortened
 
 

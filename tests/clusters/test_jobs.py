@@ -117,7 +117,7 @@ def test_a_result_lists_the_datasets_of_a_round(throughput, ray_cluster, tmp_pat
 def test_a_dataset_that_is_returned_runs_within_the_round(ray_cluster):
     done = time_job(rows)
     assert done.rows == 7
-    assert any("Filter" in stage for _, stage in done.stage_s.seconds)
+    assert any("Filter" in stage for _, stage in done.stage_totals.seconds)
 
 
 @pytest.mark.parametrize("returned", [None, 1000])

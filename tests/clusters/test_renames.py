@@ -61,7 +61,8 @@ def test_ray_data(ray_cluster, tmp_path):
             "in": execution.rows_in,
             "out": execution.rows_out,
             "tasks": sum(operator.tasks or 0 for operator in execution.operators) or None,
-            "blocks": sum(totals.blocks for totals in timed.stage_s.operators.values()) or None,
+            "blocks": sum(totals.blocks for totals in timed.stage_totals.operators.values())
+            or None,
             # A sink that cannot be placed goes by its name, which nothing allows unasked.
             "place": None if places in ([], ["csv://"]) else places[0],
         }
@@ -84,7 +85,11 @@ def test_ray_data(ray_cluster, tmp_path):
     def draw():
         timed = time_batches(lambda: odd_rows().iter_torch_batches(batch_size=2), 0, None)
         batches = time_job(lambda: list(odd_rows().iter_batches(batch_size=2)))
-        return {"rows": timed.rows, "drawn": timed.stage_s.rows_drawn or None, "n": batches.rows}
+        return {
+            "rows": timed.rows,
+            "drawn": timed.stage_totals.rows_drawn or None,
+            "n": batches.rows,
+        }
 
     def stream(compute=None):
         rows = ray.data.range(400, override_num_blocks=40)

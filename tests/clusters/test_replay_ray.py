@@ -5,7 +5,7 @@ from builders import rounds_of
 from environments import commit_all
 from test_turns import WORK
 
-from pytest_raytrain.process.confinement import landlock_version
+from pytest_raytrain.sandbox.confinement import landlock_version
 
 TESTS = (
     WORK.partition("def test_call")[0]

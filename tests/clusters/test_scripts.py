@@ -15,9 +15,9 @@ from pyarrow.fs import FileSelector
 
 from pytest_raytrain import RaytrainError
 from pytest_raytrain.plugin.options import SETTINGS
-from pytest_raytrain.plugin.scripts import script_host
+from pytest_raytrain.plugin.resources.scripts import script_host
 from pytest_raytrain.plugin.stash import EARLIER_KIND
-from pytest_raytrain.process import confinement
+from pytest_raytrain.sandbox import confinement
 from pytest_raytrain.throughput import Throughput
 
 ONE_ROUND = pytest.mark.throughput(min_rounds=1, max_rounds=1)

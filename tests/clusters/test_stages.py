@@ -60,7 +60,7 @@ def pipeline(read=0, work=0):
 
 
 def round_of(done):
-    fields = {"rows": done.rows, "seconds": done.seconds, "ranks": [done.stage_s]}
+    fields = {"rows": done.rows, "seconds": done.seconds, "ranks": [done.stage_totals]}
     return new_round("", batches=None, samples={}, readings=Readings(), **fields)
 
 
@@ -186,8 +186,8 @@ def test_the_drivers_planning_is_a_stage_of_its_own(ray_cpu_cluster):
         return ray.data.read_datasource(SlowToPlan()).iter_batches()
 
     began = time.monotonic()
-    stage_s = time_batches(batches, 0, None).stage_s.seconds
-    assert 1.0 <= stage_s[PLANNING] <= time.monotonic() - began - stage_s.get(STARTING, 0)
+    stage_totals = time_batches(batches, 0, None).stage_totals.seconds
+    assert 1.0 <= stage_totals[PLANNING] <= time.monotonic() - began - stage_totals.get(STARTING, 0)
 
 
 @pytest.mark.throughput(min_rounds=2, max_rounds=2)
@@ -235,7 +235,7 @@ def test_a_stream_tells_what_its_operators_may_run_and_which_one_runs_ahead(ray_
     with timing_datasets() as timings:
         batches = iter(dataset.iter_torch_batches(batch_size=8, prefetch_batches=2))
         rows = sum(len(next(batches)["id"]) for _ in range(6))
-        found = round_of(TimedPass(rows, 1.0, stage_s=timings.mark()())).stages
+        found = round_of(TimedPass(rows, 1.0, stage_totals=timings.mark()())).stages
         timings.end_datasets()
     read, model = found.operators
     assert (model.most_tasks, model.num_cpus, model.fixed_pool) == (1, 0.5, True)

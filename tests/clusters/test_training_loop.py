@@ -12,8 +12,8 @@ from builders import picture, write_files
 
 from pytest_raytrain import RaytrainError
 from pytest_raytrain.measure.events import Events
-from pytest_raytrain.measure.metered import observing
 from pytest_raytrain.measure.ranks.meter import Meter
+from pytest_raytrain.measure.ranks.metered import observing
 from pytest_raytrain.storage.session import open_storage
 from pytest_raytrain.workloads import (
     ImageTrainingCase,

@@ -14,10 +14,10 @@ from pytest_raytrain import RaytrainError
 from pytest_raytrain.compare.trees.checkout import Code, write_copy
 from pytest_raytrain.compare.trees.repository import Repository, files_in
 from pytest_raytrain.inputs.counting import Entry
-from pytest_raytrain.process.confinement import confined, landlock_version
 from pytest_raytrain.process.peers import outside_peer
 from pytest_raytrain.results.provenance import provenance
 from pytest_raytrain.sandbox import copier
+from pytest_raytrain.sandbox.confinement import confined, landlock_version
 
 
 def copy_of(top, **fields):
@@ -105,7 +105,7 @@ def test_a_confined_command_writes_only_where_it_may(tmp_path, require, command,
 
 WRITES = """
 import os, time
-from pytest_raytrain.process.writes import WriteWatch
+from pytest_raytrain.sandbox.writes import WriteWatch
 time.sleep(0.2)
 watch = WriteWatch()
 open("real/precious").close()

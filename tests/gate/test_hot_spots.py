@@ -11,7 +11,7 @@ from pytest_raytrain.model.accepting import Acceptance
 from pytest_raytrain.model.measurement import Machine
 from pytest_raytrain.model.profile import Line, Profile, Stack
 from pytest_raytrain.model.rules import Rules
-from pytest_raytrain.process.stack_samples import Call, sample_of
+from pytest_raytrain.process.stacks.samples import Call, sample_of
 from pytest_raytrain.report import html
 from pytest_raytrain.report.html import flame_graph
 

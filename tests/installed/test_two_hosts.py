@@ -10,7 +10,7 @@ from environments import commit_all
 
 from benchmarks.two_hosts import hosts
 from perf_tests.test_recovery import RESTARTS_A_NODE
-from pytest_raytrain.cluster.user_code import project_modules
+from pytest_raytrain.cluster.attached.project_code import project_modules
 
 STEPS = f"""
 import os, time, pytest_raytrain, ray

@@ -7,7 +7,7 @@ from builders import write_files
 from environments import commit_all, git
 from test_replay import LAPTOP, SLOWED, halved, save
 
-from pytest_raytrain.process.confinement import landlock_version
+from pytest_raytrain.sandbox.confinement import landlock_version
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ from test_against import verdicts
 from test_replay import LAPTOP, SLOWED, halved, save
 
 from pytest_raytrain.inputs.installed import Installed
-from pytest_raytrain.process.confinement import landlock_version
+from pytest_raytrain.sandbox.confinement import landlock_version
 
 TAKE = """
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_raytrain.plugin.keys import machine_name, store_name
+from pytest_raytrain.plugin.gating.keys import machine_name, store_name
 
 SUITE = """
 import dataclasses, pytest

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 from test_replay import LAPTOP, SLOWED, save
 
-from pytest_raytrain.process.confinement import landlock_version
+from pytest_raytrain.sandbox.confinement import landlock_version
 
 # The controlling run and both sides note in one log each time that these functions give a value.
 TRACING = """

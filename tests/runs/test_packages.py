@@ -10,7 +10,7 @@ import uv
 from environments import commit_all, environment, install
 from test_replay import LAPTOP, SLOWED, TESTS, halved, save
 
-from pytest_raytrain.process.confinement import landlock_version
+from pytest_raytrain.sandbox.confinement import landlock_version
 
 NAMES = ["alpha", "beta", "gamma", "delta"]
 MINE = f"import {', '.join(NAMES)}\nSECONDS = {' * '.join(f'{name}.COST' for name in NAMES)}"

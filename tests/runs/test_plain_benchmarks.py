@@ -9,9 +9,9 @@ from builders import measurement, reading, run
 from pytest_raytrain import RaytrainError
 from pytest_raytrain.gate.comparison import compare
 from pytest_raytrain.measure.instruments import Instrument, Readings
-from pytest_raytrain.measure.stretches import Stretches
 from pytest_raytrain.model.measurement import BENCHMARK
 from pytest_raytrain.model.rules import Rules
+from pytest_raytrain.plugin.other_plugins.benchmark_rounds import BenchmarkRounds
 
 
 class Counting(Instrument):
@@ -26,7 +26,7 @@ class Counting(Instrument):
 
 def stretches_of(timings, *sizes):
     now = [0.0]
-    stretches = Stretches(Counting(), *sizes, clock=lambda: now[0])
+    stretches = BenchmarkRounds(Counting(), *sizes, clock=lambda: now[0])
     stretches.begin()
     for seconds in timings:
         now[0] += seconds

@@ -6,7 +6,7 @@ import pytest
 from test_inputs import write_tests
 from test_replay import SLOWED, save
 
-from pytest_raytrain.process.confinement import landlock_version
+from pytest_raytrain.sandbox.confinement import landlock_version
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,7 @@ from builders import write_files
 from environments import commit_all, git
 from test_against import state, verdicts
 
-from pytest_raytrain.process.confinement import landlock_version
+from pytest_raytrain.sandbox.confinement import landlock_version
 
 TESTS = """
 import mine, os, pytest, time

@@ -14,7 +14,7 @@ from test_replay import SLOWED, TESTS, halved, save
 from pytest_raytrain.compare.trees.checkout import Code, write_copy
 from pytest_raytrain.compare.trees.repository import Repository
 from pytest_raytrain.compare.trees.todays_files import TodaysFiles, TodaysWatch
-from pytest_raytrain.process.confinement import landlock_version
+from pytest_raytrain.sandbox.confinement import landlock_version
 
 AGAINST = "--raytrain-against=HEAD"
 BUILD = "cc -shared -fPIC -o build/native.so native.c"

@@ -10,7 +10,7 @@ from test_against import verdicts
 from test_inputs import changed, save_all, write_tests
 from test_replay import LAPTOP, SLOWED, halved, save
 
-from pytest_raytrain.process.confinement import landlock_version
+from pytest_raytrain.sandbox.confinement import landlock_version
 
 
 @pytest.fixture(autouse=True)

@@ -72,8 +72,10 @@ def test_the_first_wait_is_reported_apart_and_stays_in_the_total(monkeypatch):
             yield "ab"
 
     samples = {"first_batch_s": 5, "p99_batch_wait_s": 2, "accelerator_utilisation": 30 / 33}
-    stage_s = StageTotals(seconds={STEP: 30, WAITED: 8})
-    assert batches.time_batches(stream, 10, len) == batches.TimedPass(6, 38, 3, samples, stage_s)
+    stage_totals = StageTotals(seconds={STEP: 30, WAITED: 8})
+    assert batches.time_batches(stream, 10, len) == batches.TimedPass(
+        6, 38, 3, samples, stage_totals
+    )
 
 
 def test_the_outer_of_two_watchdogs_gets_its_say():

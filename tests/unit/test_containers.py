@@ -19,7 +19,7 @@ from pytest_raytrain.measure.instruments import cpu_use, sampler
 from pytest_raytrain.measure.instruments.cpu_use import Snapshot
 from pytest_raytrain.model.measurement import Reading
 from pytest_raytrain.model.readings import cpu_share
-from pytest_raytrain.plugin.keys import machine_name
+from pytest_raytrain.plugin.gating.keys import machine_name
 from pytest_raytrain.report.run import warnings
 from pytest_raytrain.workloads import IngestCase
 

@@ -2,7 +2,7 @@
 
 from test_metered import Rank
 
-from pytest_raytrain.measure.fit_monitor import FitMonitor, RankMessage
+from pytest_raytrain.measure.fits.monitor import FitMonitor, RankMessage
 from pytest_raytrain.measure.instruments import Instrument, Instruments, Readings
 from pytest_raytrain.measure.instruments.object_store import ObjectStoreUse
 

@@ -8,9 +8,9 @@ import pytest
 
 from pytest_raytrain import metered, timed
 from pytest_raytrain.measure.events import Events
-from pytest_raytrain.measure.fit_rounds import run_of
-from pytest_raytrain.measure.metered import observing
+from pytest_raytrain.measure.fits.rounds import run_of
 from pytest_raytrain.measure.ranks.meter import Meter
+from pytest_raytrain.measure.ranks.metered import observing
 
 
 class Cuda:

@@ -83,7 +83,7 @@ def test_the_copy_to_the_device_is_timed_by_the_device(ray_cpu_cluster, monkeypa
     def batches():
         return rows._iter_batches(batch_size=2, _finalize_fn=lambda one: (copy or dict)(one))
 
-    assert time_batches(batches, 0, None).stage_s.seconds[ITERATOR, "copy to device"] == 1.0
+    assert time_batches(batches, 0, None).stage_totals.seconds[ITERATOR, "copy to device"] == 1.0
 
 
 @pytest.mark.parametrize(("gpus", "workers"), [(0, 2), (1, 1), (2, 2), (8, 2)])

@@ -10,7 +10,7 @@ import psutil
 import pytest
 from builders import reading, write_files
 
-from pytest_raytrain.cluster.node_probe import combine
+from pytest_raytrain.cluster.attached.node_probe import combine
 from pytest_raytrain.measure import machine
 from pytest_raytrain.measure.instruments import cpu_use
 from pytest_raytrain.measure.instruments.cpu_use import Snapshot, between

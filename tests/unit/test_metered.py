@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from pytest_raytrain import RaytrainError, metered, timed
-from pytest_raytrain.measure import fit_record
 from pytest_raytrain.measure.events import Events
-from pytest_raytrain.measure.fit_rounds import as_one_round, run_of
-from pytest_raytrain.measure.metered import observing
+from pytest_raytrain.measure.fits import record as fit_record
+from pytest_raytrain.measure.fits.rounds import as_one_round, run_of
 from pytest_raytrain.measure.ranks.meter import Meter
+from pytest_raytrain.measure.ranks.metered import observing
 from pytest_raytrain.model.figures import rate
 
 

@@ -7,9 +7,15 @@ import sys
 import pytest
 from builders import write_files
 
-from pytest_raytrain.process import confinement, server_guard
 from pytest_raytrain.process.service import python_module
-from pytest_raytrain.sandbox import copier, kept_runs, project_copy, witness
+from pytest_raytrain.sandbox import (
+    confinement,
+    copier,
+    kept_runs,
+    project_copy,
+    server_guard,
+    witness,
+)
 from pytest_raytrain.sandbox.places import Writable, granted
 from pytest_raytrain.sandbox.project_copy import ProjectCopy
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from pytest_raytrain.process.server_guard import can_guard, guarded
+from pytest_raytrain.sandbox.server_guard import can_guard, guarded
 
 CLIENT = """
 import os, socket, sys

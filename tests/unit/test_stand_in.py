@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 
 from pytest_raytrain import metered
 from pytest_raytrain.measure.events import Events, Observer
-from pytest_raytrain.measure.metered import observing
+from pytest_raytrain.measure.ranks.metered import observing
 
 
 class Passes(Observer):

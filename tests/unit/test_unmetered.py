@@ -12,8 +12,8 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from pytest_raytrain import RaytrainError, metered, timed
 from pytest_raytrain.measure.events import Events
-from pytest_raytrain.measure.fit_rounds import run_of
-from pytest_raytrain.measure.metered import observing
+from pytest_raytrain.measure.fits.rounds import run_of
+from pytest_raytrain.measure.ranks.metered import observing
 from pytest_raytrain.measure.ranks.rank_meters import Limit, RankMeters
 from pytest_raytrain.measure.ranks.unmetered import summary
 from pytest_raytrain.measure.ranks.unmetered.loaders import LoaderFinder

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from pytest_raytrain.process import user_code
-from pytest_raytrain.process.stack_samples import Call, sample_of
+from pytest_raytrain.process.stacks.samples import Call, sample_of
 from pytest_raytrain.process.user_code import is_library, is_own
 
 RUNTIME = "/tmp/ray/session_latest/runtime_resources"

@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.process import confinement, service
+from pytest_raytrain.process import service
 from pytest_raytrain.report import inputs as words
 from pytest_raytrain.results.redaction import redacted, secret_variables
+from pytest_raytrain.sandbox import confinement
 
 _LOG_LINES = 8
 

@@ -14,7 +14,7 @@ from pytest_raytrain.measure.instruments import Instrument, Readings
 from pytest_raytrain.measure.records import RunRecord
 from pytest_raytrain.model.profile import Line, Profile, Stack
 from pytest_raytrain.process.clock import monotonic
-from pytest_raytrain.process.stack_samples import Call, Sample
+from pytest_raytrain.process.stacks.samples import Call, Sample
 from pytest_raytrain.text import printable
 
 _SPAN_S = 0.75

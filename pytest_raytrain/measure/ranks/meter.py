@@ -14,7 +14,7 @@ from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.batches import wait_samples
 from pytest_raytrain.measure.events import TRAIN, Observer, Pass
 from pytest_raytrain.measure.instruments.gpu_use import allocations
-from pytest_raytrain.measure.metered import OVERLAP
+from pytest_raytrain.measure.ranks.metered import OVERLAP
 from pytest_raytrain.measure.ranks.rank_log import Durations, RankLog, RankRound
 from pytest_raytrain.model.stage_seconds import (
     CONSUMER,

@@ -65,8 +65,10 @@ def stretches_of_job(written: Callable[[], Iterable[int]]) -> Stretches:
 def _without_consumer(stretch: Stretch) -> Stretch:
     timed = stretch.timed
     samples = {STARTUP: timed.samples[FIRST_BATCH]} if FIRST_BATCH in timed.samples else {}
-    totals = timed.stage_s.with_seconds({STEP: 0.0, WAITED: timed.seconds})
-    return replace(stretch, timed=replace(timed, batches=None, samples=samples, stage_s=totals))
+    totals = timed.stage_totals.with_seconds({STEP: 0.0, WAITED: timed.seconds})
+    return replace(
+        stretch, timed=replace(timed, batches=None, samples=samples, stage_totals=totals)
+    )
 
 
 def _written(fn: Callable[[], object], count: Count) -> Generator[int]:

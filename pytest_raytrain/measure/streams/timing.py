@@ -62,7 +62,7 @@ class _Tally:
         totals = with_step(totals, seconds, stepping_s=seconds - sum(self.waits))
         samples = wait_samples(self.waits, from_the_start=self.is_first) | allocations()
         samples |= utilisation(self.emulated_steps_s, seconds)
-        timed = TimedPass(self.rows, seconds, self.batches, samples=samples, stage_s=totals)
+        timed = TimedPass(self.rows, seconds, self.batches, samples=samples, stage_totals=totals)
         longest_wait_s = max(self.waits[1:] if self.is_first else self.waits, default=0.0)
         return Stretch(timed, following.backlogs, longest_wait_s, ran_out=ran_out)
 

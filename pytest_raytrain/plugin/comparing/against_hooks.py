@@ -14,7 +14,7 @@ from pytest_raytrain.compare.trees.repository import Repository
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.inputs.current import InputsUnknown
 from pytest_raytrain.plugin.comparing.held_reports import holding, mark_pending
-from pytest_raytrain.plugin.gated_test import Pending
+from pytest_raytrain.plugin.gating.gated_test import Pending
 from pytest_raytrain.plugin.input_hooks import current_inputs
 from pytest_raytrain.plugin.marker import blank_result, rules_of
 from pytest_raytrain.plugin.options import SETTINGS

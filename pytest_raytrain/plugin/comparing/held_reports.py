@@ -10,7 +10,7 @@ import pytest
 
 from pytest_raytrain.judging.explaining import explain_unjudged
 from pytest_raytrain.model.result import Result
-from pytest_raytrain.plugin.gated_test import Pending
+from pytest_raytrain.plugin.gating.gated_test import Pending
 from pytest_raytrain.plugin.marker import file_key
 from pytest_raytrain.plugin.other_plugins import benchmark_adapter
 from pytest_raytrain.plugin.output.unfinished import keep_unfinished

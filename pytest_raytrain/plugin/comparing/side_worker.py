@@ -20,13 +20,13 @@ from pytest_raytrain.model.result import Result
 from pytest_raytrain.plugin.marker import file_key, key_of
 from pytest_raytrain.plugin.options import SETTINGS, Settings
 from pytest_raytrain.plugin.output.errors import traceback_of, without_secrets
+from pytest_raytrain.plugin.resources.services import services_of
 from pytest_raytrain.plugin.selection import is_measured
-from pytest_raytrain.plugin.services import services_of
 from pytest_raytrain.plugin.signals import abandon_run, stop_on_sigterm
 from pytest_raytrain.plugin.stash import BENCHMARK, MEASURED_TEST, PARTNER
 from pytest_raytrain.process.environment import despite_imports
 from pytest_raytrain.process.watchdog import watch
-from pytest_raytrain.process.writes import WriteWatch
+from pytest_raytrain.sandbox.writes import WriteWatch
 from pytest_raytrain.text import map_strings
 
 # These options of pytest and its plugins write a file, wait for a person or end a run early.

@@ -11,9 +11,9 @@ from pytest_raytrain.measure.lazy import lazy_part
 from pytest_raytrain.measure.loop import Harness
 from pytest_raytrain.measure.measured_test import MeasuredTest
 from pytest_raytrain.measure.records import RunRecord
-from pytest_raytrain.measure.stretches import STRETCH_S, Stretches
 from pytest_raytrain.model.measurement import BENCHMARK, Run
 from pytest_raytrain.plugin.other_plugins.benchmark_adapter import PlainCall, intercept
+from pytest_raytrain.plugin.other_plugins.benchmark_rounds import STRETCH_S, BenchmarkRounds
 
 _log = logging.getLogger(__name__)
 
@@ -46,18 +46,18 @@ def _calibrated(
 ) -> Generator[list[RunRecord]]:
     """Makes rounds of pytest-benchmark's own timings, and then of more such timings."""
     seconds = max(STRETCH_S, call.max_time_s / max_rounds)
-    stretches = Stretches(instruments, call.least_timings / max_rounds, seconds)
-    call.run(stretches.begin, stretches.add)
+    taken = BenchmarkRounds(instruments, call.least_timings / max_rounds, seconds)
+    call.run(taken.begin, taken.add)
     _check_result(call)
     known_rounds = 0
 
     def has_a_new_round() -> bool:
-        return len(stretches.rounds) > known_rounds
+        return len(taken.rounds) > known_rounds
 
     while True:
         call.go_on(until=has_a_new_round)
-        known_rounds = len(stretches.rounds)
-        yield [RunRecord(Run(rounds=list(stretches.rounds)))]
+        known_rounds = len(taken.rounds)
+        yield [RunRecord(Run(rounds=list(taken.rounds)))]
 
 
 def _pedantic(
@@ -66,11 +66,11 @@ def _pedantic(
     """The test has said how often to call its function, so each run is all of those calls."""
 
     def run() -> RunRecord:
-        stretches = Stretches(instruments, call.least_timings / max_rounds)
-        call.run(stretches.begin, stretches.add)
-        stretches.end()
+        taken = BenchmarkRounds(instruments, call.least_timings / max_rounds)
+        call.run(taken.begin, taken.add)
+        taken.end()
         _check_result(call)
-        return RunRecord(Run(rounds=stretches.rounds))
+        return RunRecord(Run(rounds=taken.rounds))
 
     records = [run()]
     yield records

@@ -15,13 +15,12 @@ import pytest
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.plugin.parameters import is_shown, is_suite_case, parameters_of
-from pytest_raytrain.process.user_code import is_library
+from pytest_raytrain.process.user_code import PLUGIN, is_library
 from pytest_raytrain.results.redaction import redacted, secret_texts, secret_variables
 from pytest_raytrain.text import printable
 from pytest_raytrain.train.failures import worker_tracebacks
 
-_PLUGIN = Path(__file__).parents[2]
-_WORK = (_PLUGIN / "workloads", _PLUGIN / "perf_tests")
+_WORK = (PLUGIN / "workloads", PLUGIN / "perf_tests")
 
 
 def without_our_frames(
@@ -34,7 +33,7 @@ def without_our_frames(
     entry: TracebackType | None = raised.tb
     while entry:
         path = Path(entry.tb_frame.f_code.co_filename)
-        is_ours = path.is_relative_to(_PLUGIN) and not any(map(path.is_relative_to, _WORK))
+        is_ours = path.is_relative_to(PLUGIN) and not any(map(path.is_relative_to, _WORK))
         if is_ours and since_ours is None:
             since_ours = len(kept)
         elif not is_library(str(path)) and since_ours is not None:

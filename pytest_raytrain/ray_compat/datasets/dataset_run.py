@@ -11,7 +11,7 @@ from typing import Any
 
 from pytest_raytrain.model.executions import ExecutedOperator, Execution
 from pytest_raytrain.process.clock import monotonic, unix_time
-from pytest_raytrain.process.stack_samples import is_library
+from pytest_raytrain.process.user_code import is_library
 from pytest_raytrain.ray_compat.datasets.mail import MAIL
 from pytest_raytrain.ray_compat.datasets.operators import part_through
 from pytest_raytrain.ray_compat.datasets.tallies import TALLIES, CountBlock, Tally

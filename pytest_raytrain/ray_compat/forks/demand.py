@@ -6,6 +6,7 @@ import sys
 from importlib.machinery import PathFinder
 from pathlib import Path
 
+from pytest_raytrain.process.user_code import is_installed
 from pytest_raytrain.ray_compat import forks
 
 
@@ -13,12 +14,12 @@ def wanted() -> list[str]:
     """Returns the libraries to preload. A checkout of the user's is left to each worker."""
     folder = Path(os.environ[forks.FOLDER_VARIABLE])
     asked_for = [name for name in forks.ON_DEMAND if (folder / f"{name}.wanted").exists()]
-    return list(filter(_is_installed, asked_for))
+    return list(filter(_is_a_library, asked_for))
 
 
-def _is_installed(name: str) -> bool:
+def _is_a_library(name: str) -> bool:
     spec = PathFinder.find_spec(name.partition(".")[0])
-    return bool(spec and "-packages/" in (spec.origin or ""))
+    return bool(spec and is_installed(spec.origin or ""))
 
 
 class _Listener:
@@ -26,7 +27,7 @@ class _Listener:
 
     @staticmethod
     def find_spec(name: str, *_: object) -> None:
-        if name in forks.ON_DEMAND and _is_installed(name):
+        if name in forks.ON_DEMAND and _is_a_library(name):
             with contextlib.suppress(KeyError, OSError):
                 forks.ask_for(Path(os.environ[forks.FOLDER_VARIABLE]), {name})
 

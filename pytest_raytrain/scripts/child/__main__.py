@@ -8,8 +8,9 @@ import traceback
 from itertools import pairwise
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.process.stack_samples import in_block, is_library
+from pytest_raytrain.process.stacks.samples import in_block
 from pytest_raytrain.process.unwinding import until_cut_short
+from pytest_raytrain.process.user_code import is_library
 from pytest_raytrain.results.redaction import redacted, secret_variables
 from pytest_raytrain.scripts.child.line import Line
 from pytest_raytrain.scripts.child.watching import Watching

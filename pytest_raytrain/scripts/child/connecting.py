@@ -10,7 +10,8 @@ from typing import Any
 
 import ray
 
-from pytest_raytrain.cluster import attach, local, submitted
+from pytest_raytrain.cluster import local, submitted
+from pytest_raytrain.cluster.attached import attach
 from pytest_raytrain.cluster.connection import ClusterConnection, describe_cluster
 from pytest_raytrain.cluster.shape import Shape
 from pytest_raytrain.errors import RaytrainError

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from pytest_raytrain.measure.fit_monitor import FitMonitor, RankMessage
+from pytest_raytrain.measure.fits.monitor import FitMonitor, RankMessage
 from pytest_raytrain.measure.instruments import Instrument
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.unwinding import CutShort

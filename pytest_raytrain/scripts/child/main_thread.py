@@ -6,7 +6,7 @@ import time
 import traceback
 
 from pytest_raytrain.process.clock import monotonic
-from pytest_raytrain.process.stack_samples import is_library
+from pytest_raytrain.process.user_code import is_library
 from pytest_raytrain.text import printable
 
 _LOOK_S = 0.02

@@ -169,6 +169,6 @@ class Watching:
         if monotonic() - self._asked_at >= _ASKING_THE_CLUSTER_S:
             known = replace(known, store_totals=store_totals(), deaths=dict(connection.deaths()))
             self._asked_at = monotonic()
-        self._of_the_cluster = replace(known, stage_s=self._timings.mark()())
+        self._of_the_cluster = replace(known, stage_totals=self._timings.mark()())
         if self._launch.writable and (trouble := connection.trouble()):
             self._line.send(Refused(trouble))

@@ -11,7 +11,7 @@ from typing import Any
 import ray.train
 import torch
 
-from pytest_raytrain.measure.metered import timed
+from pytest_raytrain.measure.ranks.metered import timed
 from pytest_raytrain.workloads.training.resuming import Position
 from pytest_raytrain.workloads.training.task import Task
 

@@ -9,8 +9,8 @@ import torch
 import torch.distributed as dist
 
 from pytest_raytrain.errors import RaytrainError
-from pytest_raytrain.measure.fit_rounds import ACCELERATOR
-from pytest_raytrain.measure.metered import metered, timed
+from pytest_raytrain.measure.fits.rounds import ACCELERATOR
+from pytest_raytrain.measure.ranks.metered import metered, timed
 from pytest_raytrain.measure.rows import size
 from pytest_raytrain.model.accelerators import step_seconds
 from pytest_raytrain.workloads.training.checkpoints import ModelState

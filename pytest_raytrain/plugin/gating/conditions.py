@@ -9,8 +9,8 @@ from pytest_raytrain.measure.loop import Harness, WorkLocation
 from pytest_raytrain.measure.measured_test import Plan
 from pytest_raytrain.model.measurement import BENCHMARK as PLAIN
 from pytest_raytrain.model.result import Conditions
+from pytest_raytrain.plugin.gating.keys import baseline_key
 from pytest_raytrain.plugin.input_hooks import run_provenance, unrecorded
-from pytest_raytrain.plugin.keys import baseline_key
 from pytest_raytrain.plugin.marker import rules_of
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.other_plugins import benchmark_adapter
@@ -27,7 +27,7 @@ def baselines_of(config: pytest.Config) -> Baselines:
 
 
 def may_fork(item: pytest.Item) -> bool:
-    """Only for a test whose verdict rests on its rate alone. A metric may be about the start."""
+    """Returns whether the test's workers may be forks. A gated metric may be about their start."""
     from pytest_raytrain.cluster.forking import needs_fresh_workers, ray_can_fork
 
     settings, fixtures = item.config.stash[SETTINGS], getattr(item, "fixturenames", ())

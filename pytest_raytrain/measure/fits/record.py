@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from pytest_raytrain.measure.fit_monitor import FitMonitor
-from pytest_raytrain.measure.fit_rounds import RankSpan, counted_spans, run_of
+from pytest_raytrain.measure.fits.monitor import FitMonitor
+from pytest_raytrain.measure.fits.rounds import RankSpan, counted_spans, run_of
 from pytest_raytrain.measure.loop import Harness
 from pytest_raytrain.measure.ranks.rank_log import Durations, RankLog, RankRound
 from pytest_raytrain.measure.ranks.rank_meters import Limit

@@ -18,7 +18,7 @@ from pathlib import Path
 from types import FrameType
 
 from pytest_raytrain.process.clock import monotonic
-from pytest_raytrain.process.stack_samples import send_samples
+from pytest_raytrain.process.stacks.samples import send_samples
 from pytest_raytrain.process.user_code import is_library
 
 WATCH_S = 2.0

@@ -20,7 +20,7 @@ _READING_S = 0.25
 _SIZING_S = 0.1
 
 
-class Stretches:
+class BenchmarkRounds:
     """Each round is the mean call of equally many timings, so that every call weighs the same."""
 
     def __init__(

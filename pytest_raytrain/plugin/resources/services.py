@@ -83,7 +83,7 @@ class Services:
         is_needed = _uses(item, "ray_cluster", "_raytrain_connect")
         if is_needed and not (self._pool or self._settings.address):
             from pytest_raytrain.cluster.shape import local_shape
-            from pytest_raytrain.plugin.conditions import may_fork
+            from pytest_raytrain.plugin.gating.conditions import may_fork
 
             self.pool().start_early(local_shape(self._settings.cluster), forks=may_fork(item))
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.events import TRAIN, Events, Pass
-from pytest_raytrain.measure.stand_in import stand_in
+from pytest_raytrain.measure.ranks.stand_in import stand_in
 
 Batches = TypeVar("Batches", bound=Iterable[Any])
 

@@ -6,8 +6,8 @@ import threading
 from collections import defaultdict
 from collections.abc import Sequence
 
-from pytest_raytrain.process import stacks
-from pytest_raytrain.process.stack_samples import Sample, read_samples, send_samples
+from pytest_raytrain.process.stacks import whereabouts
+from pytest_raytrain.process.stacks.samples import Sample, read_samples, send_samples
 
 _POLL_S = 0.1
 
@@ -42,10 +42,10 @@ class StackCollector:
 
     def _follow(self) -> None:
         while not self._closed.is_set():
-            names = stacks.serving(self._nodes) - self._asked if self._nodes else set()
+            names = whereabouts.serving(self._nodes) - self._asked if self._nodes else set()
             with self._lock:
                 for name in names:
-                    if connection := stacks.ask(name, self._job):
+                    if connection := whereabouts.ask(name, self._job):
                         self._asked.add(name)
                         self._listen(connection)
                 self._read()

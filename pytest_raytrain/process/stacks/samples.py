@@ -14,7 +14,7 @@ from types import FrameType
 from typing import Literal, NamedTuple
 
 from pytest_raytrain.process.clock import monotonic
-from pytest_raytrain.process.user_code import is_library as is_library
+from pytest_raytrain.process.user_code import is_library
 
 INTERVAL_S = 0.01
 # Most of Ray's processes never run the user's code, and their looks would take CPU from the work.

@@ -21,9 +21,9 @@ from pytest_raytrain.model.findings import InputChanges
 from pytest_raytrain.model.measurement import BENCHMARK, Measurement
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.model.rules import Rules
-from pytest_raytrain.plugin.conditions import baselines_of, conditions_of, plan_for
+from pytest_raytrain.plugin.gating.conditions import baselines_of, conditions_of, plan_for
+from pytest_raytrain.plugin.gating.keys import baseline_key
 from pytest_raytrain.plugin.input_hooks import current_inputs, unrecorded
-from pytest_raytrain.plugin.keys import baseline_key
 from pytest_raytrain.plugin.marker import blank_result, file_key
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.other_plugins.time_limit import without_time_limit

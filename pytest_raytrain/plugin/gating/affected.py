@@ -11,9 +11,9 @@ from pytest_raytrain.inputs.current import CurrentInputs, InputsUnknown
 from pytest_raytrain.measure.machine import local_facts
 from pytest_raytrain.model.findings import InputChanges
 from pytest_raytrain.model.measurement import Key, Machine
-from pytest_raytrain.plugin.conditions import baselines_of
+from pytest_raytrain.plugin.gating.conditions import baselines_of
+from pytest_raytrain.plugin.gating.keys import expected_setting, machine_name
 from pytest_raytrain.plugin.input_hooks import current_inputs, unrecorded
-from pytest_raytrain.plugin.keys import expected_setting, machine_name
 from pytest_raytrain.plugin.marker import key_of
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.selection import is_measured

@@ -11,9 +11,10 @@ import psutil
 import ray
 
 from pytest_raytrain.cluster import submitted, worker_stacks
+from pytest_raytrain.cluster.attached.project_code import project_modules
 from pytest_raytrain.cluster.on_node import live_nodes
-from pytest_raytrain.cluster.user_code import project_modules
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.process.user_code import PLUGIN
 from pytest_raytrain.ray_compat import core
 
 _CONNECT_TIMEOUT_S = 5
@@ -38,7 +39,7 @@ def for_workers(runtime_env: Mapping[str, Any], root: Path | None) -> dict[str, 
     if root and not {"working_dir", "py_modules"} & runtime_env.keys():
         modules = project_modules(root)
     submitted_modules = submitted.runtime_env().get("py_modules", ())
-    modules = [*submitted_modules, *modules, str(Path(__file__).parents[1])]
+    modules = [*submitted_modules, *modules, str(PLUGIN)]
     return worker_stacks.with_setup_hook({**runtime_env, "py_modules": modules})
 
 

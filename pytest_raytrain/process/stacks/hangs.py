@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from pytest_raytrain.process.stacks import WATCH_S, Whereabouts, as_text
+from pytest_raytrain.process.stacks.whereabouts import WATCH_S, Whereabouts, as_text
 from pytest_raytrain.text import plural
 
 LONGER = "If it needs longer, set --raytrain-timeout."

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.instruments import Readings
-from pytest_raytrain.measure.metered import NOT_METERED
 from pytest_raytrain.measure.metrics import (
     BUILT_IN,
     RATE,
@@ -15,6 +14,7 @@ from pytest_raytrain.measure.metrics import (
     new_round,
     stored_samples,
 )
+from pytest_raytrain.measure.ranks.metered import NOT_METERED
 from pytest_raytrain.measure.ranks.rank_log import RankLog, RankRound, merged
 from pytest_raytrain.model.accelerators import UTILISATION
 from pytest_raytrain.model.measurement import FIRST_BATCH, Metric, Round, Run

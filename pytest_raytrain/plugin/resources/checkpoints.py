@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_raytrain.cluster import attach
+from pytest_raytrain.cluster.attached import attach
 from pytest_raytrain.cluster.connection import ClusterConnection
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.train.checkpoints import Place

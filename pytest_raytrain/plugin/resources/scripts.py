@@ -51,10 +51,10 @@ def _own_places(request: pytest.FixtureRequest) -> Iterator[str]:
     yield str(request.getfixturevalue("tmp_path_factory").getbasetemp())
     if service := request.node.stash[CONNECTION].service:
         yield str(service.folder)
-    given = request.config.stash[SETTINGS].storage
-    if given and not given.startswith("s3://"):
-        Path(given).mkdir(parents=True, exist_ok=True)
-        yield given
+    folder = request.config.stash[SETTINGS].storage
+    if folder and not folder.startswith("s3://"):
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        yield folder
     if storage := request.config.stash.get(STORAGE, None):
         yield f"s3://{storage.store.path('')}"
 

@@ -1,0 +1,1 @@
+"""What only a cluster that was already running needs."""

@@ -1,0 +1,1 @@
+"""A fit as the driver sees it: following its ranks, and making rounds of their logs."""

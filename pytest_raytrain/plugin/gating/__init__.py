@@ -1,0 +1,1 @@
+"""A measured test's path, from its baseline to its verdict."""

@@ -1,0 +1,1 @@
+"""What the fixtures start or prepare for a test."""

@@ -1,0 +1,1 @@
+"""Where each process is: its stacks on request, and samples of them for a profile."""
