@@ -66,7 +66,7 @@ class Recovery:
             how = "skipped" if self.epochs[-1].lost else "redid"
             raise RaytrainError(
                 f"A restart {how} a whole epoch. Several restarts could have, so the ledger cannot "
-                "tell which epoch it was. Run epoch fault at a time."
+                "tell which epoch it was. Run one fault at a time."
             )
 
 

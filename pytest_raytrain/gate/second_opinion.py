@@ -39,12 +39,14 @@ def is_wanted(judgement: Judgement, rules: Rules, mode: str, *, had_rounds: bool
 
 def weigh(
     saved: Measurement | None,
-    stored: Comparison,
+    now: Measurement,
     replayed: Comparison,
     old_side: Measurement,
     rules: Rules,
 ) -> SecondOpinion:
-    """Weighs the comparison with the `saved` rounds against that with the replay's `old_side`."""
+    """Weighs what the `saved` rounds say of `now` against the pairs of the replay's `old_side`."""
+    # The replay must also answer for a drop that the baseline's inputs alone would have excused.
+    stored = compare(saved, now, rules)
     if saved is None:
         return SecondOpinion(stored, replayed, None, None)
     reproduction = compare(saved, by_itself(old_side) or old_side, rules)

@@ -20,9 +20,7 @@ def after_replay(stored: Judged, replayed: Judged, baseline: StoredBaseline) -> 
     against = replayed.result.against
     assert against
     assert replayed.before
-    opinion = weigh(
-        stored.before, stored.comparison, replayed.comparison, replayed.before, stored.rules
-    )
+    opinion = weigh(stored.before, stored.now, replayed.comparison, replayed.before, stored.rules)
     if opinion.objection:
         return _without_a_second_opinion(
             stored, comparing.objection(opinion, against.name), baseline

@@ -37,6 +37,7 @@ class Plan:
     """How to measure and when to stop. Only its maker knows of baselines and comparisons."""
 
     harness: Harness
+    name: str = "The test"
     enough: Callable[[Measurement], bool] = lambda _: True
     """It is asked after each round or fit."""
     begin: Callable[[], bool] = lambda: True
@@ -159,7 +160,7 @@ class MeasuredTest:
             # A side that runs only for its profile has no other rounds to return to the test.
             self._records = self._records or records
         except Exception as error:  # The work may not bear repeating, and the verdict stands.
-            _log.warning("The test could not be profiled: %.300r", error)
+            _log.warning("%s could not be profiled: %.300r", self._plan.name, error)
         finally:
             self.own_metrics = timed_metrics
 

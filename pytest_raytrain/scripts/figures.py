@@ -48,7 +48,7 @@ _LONGEST_CHAIN = 60
 _WAITS_OF_A_START = (PLANNING, STARTING)
 
 
-class Figures(NamedTuple):
+class ScriptFigures(NamedTuple):
     kind: str
     record: RunRecord
     profile: Profile | None
@@ -73,7 +73,7 @@ class RunFigures:
         """This has the running dataset's id, and the moments since its first output."""
         self._steady_from: _Moment | None = None
         self._monitor: FitMonitor | None = None
-        self._fit: Figures | None = None
+        self._fit: ScriptFigures | None = None
         self._fit_so_far: RunRecord | None = None
         self.fit_trouble: str | None = None
 
@@ -151,13 +151,13 @@ class RunFigures:
         # The waits of datasets that ran side by side may add up to more than all their time.
         return waiting_s if waiting_s < self.datasets_s() else 0.0
 
-    def measured(self, remarks: Sequence[str]) -> Figures | None:
+    def measured(self, remarks: Sequence[str]) -> ScriptFigures | None:
         """Returns the figures of its last training, or else those of all its datasets."""
         figures = self._fit
         if figures is None and (record := self._job_so_far()):
             # A function's share is to be of the time that the rate is of, without the start.
             spans = [self._moment().total.seconds]
-            figures = Figures(JOB, record, self._profile and self._profile.but(spans=spans))
+            figures = ScriptFigures(JOB, record, self._profile and self._profile.but(spans=spans))
             remarks = [*remarks, *filter(None, [self.fit_trouble])]
         if figures is None:
             return None
@@ -228,7 +228,7 @@ class RunFigures:
         except RaytrainError as error:
             self.fit_trouble = f"Its training has no rate. {error}" if durations else None
         else:
-            self._fit = Figures(FIT, record, self._stop_profile())
+            self._fit = ScriptFigures(FIT, record, self._stop_profile())
 
     def _stop_reading(self) -> None:
         if self._is_reading:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from pyarrow import fs
@@ -36,13 +36,17 @@ class Place:
     def filesystem(self) -> fs.FileSystem:
         return self.store.filesystem if self.store else fs.LocalFileSystem()
 
-    def names(self) -> list[str]:
-        """Returns every file's path below the root. A root that is a file has the empty name."""
+    def names(self, hidden: tuple[str, ...] = (".",)) -> list[str]:
+        """Returns every file's path below the root. A root that is a file has the empty name.
+
+        On a disk, it does not enter a folder whose name has a `hidden` prefix.
+        """
         if self.store is None:
-            return [""] if Path(self.root).is_file() else list(_walk(Path(self.root), frozenset()))
+            root = Path(self.root)
+            return [""] if root.is_file() else list(_walk(root, hidden, frozenset()))
         bucket, prefix = split_uri(self.root)
         keys = list_objects(self.store, bucket, prefix)
-        if not keys and PurePosixPath(prefix).suffix:
+        if not keys and self.filesystem.get_file_info(self.root).is_file:
             return [""]
         start = len(prefix) + 1 if prefix else 0
         return [key[start:] for key in keys if not key.endswith("/")]
@@ -70,7 +74,7 @@ class Place:
             raise UnreadableError(f"Could not read {self.path(name)}: {error.strerror}.") from None
 
 
-def _walk(folder: Path, parents: frozenset[Path]) -> Iterator[str]:
+def _walk(folder: Path, hidden: tuple[str, ...], parents: frozenset[Path]) -> Iterator[str]:
     # Subsets of a data set are often made of links, so follow them, but not in circles.
     if (real := folder.resolve()) in parents:
         return
@@ -81,6 +85,6 @@ def _walk(folder: Path, parents: frozenset[Path]) -> Iterator[str]:
     for entry in entries:
         if not entry.is_dir():
             yield entry.name
-        elif not entry.name.startswith(".") and entry.name != "lost+found":
-            below = _walk(Path(entry.path), parents | {real})
+        elif not entry.name.startswith(hidden) and entry.name != "lost+found":
+            below = _walk(Path(entry.path), hidden, parents | {real})
             yield from (f"{entry.name}/{name}" for name in below)

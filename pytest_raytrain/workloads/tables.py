@@ -103,7 +103,8 @@ def existing(store: S3Store, location: str, files: int, columns: Collection[str]
 def data_files(place: Place, pattern: str) -> list[str]:
     """Returns the sorted paths of the files whose lower-case name matches a regular expression."""
     # Tools keep files such as `_SUCCESS` and `.part.crc` beside the data.
-    names = [name for name in sorted(place.names()) if not re.search("(^|/)[._]", name)]
+    listed = place.names(hidden=(".", "_"))
+    names = [name for name in sorted(listed) if not re.search("(^|/)[._]", name)]
     paths = map(place.path, names)
     return [path for path in paths if re.search(pattern, path.rpartition("/")[2].lower())]
 

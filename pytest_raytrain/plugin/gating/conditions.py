@@ -11,7 +11,7 @@ from pytest_raytrain.model.measurement import BENCHMARK as PLAIN
 from pytest_raytrain.model.result import Conditions
 from pytest_raytrain.plugin.gating.keys import baseline_key
 from pytest_raytrain.plugin.input_hooks import run_provenance, unrecorded
-from pytest_raytrain.plugin.marker import rules_of
+from pytest_raytrain.plugin.marker import key_of, rules_of
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.other_plugins import benchmark_adapter
 from pytest_raytrain.plugin.other_plugins.time_limit import without_time_limit
@@ -70,6 +70,7 @@ def plan_for(item: pytest.Function, conditions: Conditions, kind: str) -> Plan:
     processor = conditions.machine.facts.get("cpu")
     return Plan(
         harness=harness,
+        name=key_of(item),
         while_profiling=partial(without_time_limit, item),
         root=settings.root,
         provenance=run_provenance(item.config) | {"processor": processor},
