@@ -68,7 +68,8 @@ def _be_pytest(arguments, env, import_path, output):
     os.close(file)
     os.environ.clear()
     os.environ.update(env)
-    sys.argv, sys.path[:], tempfile.tempdir = ["pytest", *arguments], import_path, None
+    # As the pytest command, it would give its sides the variables that the server started with.
+    sys.argv, sys.path[:], tempfile.tempdir = ["-c", *arguments], import_path, None
     multiprocessing.set_start_method(None, force=True)
     if numpy := sys.modules.get("numpy"):
         numpy.random.seed()

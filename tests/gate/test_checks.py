@@ -8,6 +8,7 @@ import pytest
 from builders import measurement, result_of, run
 
 from pytest_raytrain import Gate, RaytrainError
+from pytest_raytrain.gate.judge import judge
 from pytest_raytrain.gate.second_opinion import is_wanted
 from pytest_raytrain.measure.metrics import BUILT_IN
 from pytest_raytrain.model.checks import new_check
@@ -95,7 +96,8 @@ def dying(seconds=1.0, **counts):
 def test_a_death_fails_where_the_baseline_had_none_even_at_full_speed(name):
     found = result_of(dying(), joined([dying(**{name: 2}), dying()]), Rules(same_inputs=True))
     assert (found.verdict, found.metrics[name].value) == ("regressed", 2)
-    assert not is_wanted(dying(), dying(**{name: 2}), Rules(), "auto")
+    judgement = judge(dying(), dying(**{name: 2}), Rules())
+    assert not is_wanted(judgement, Rules(), "auto", had_rounds=True)
     assert f'metrics={{"{name}": Gate(max=2)}}' in found.failure
 
 
