@@ -265,7 +265,7 @@ def test_where_it_cannot_run_the_reason_is_given(repo, tmp_path):
     done = repo.run("--raytrain-replay=never")
     assert (done.status, done.result["verdict"]) == (0, "new")
     without = (
-        "\nfrom pytest_raytrain.process import confinement\nconfinement.landlock_version = int"
+        "\nfrom pytest_raytrain.sandbox import confinement\nconfinement.landlock_version = int"
     )
     repo.write("conftest.py", (repo.path / "conftest.py").read_text() + without)
     assert "without Landlock" in repo.run().result["failure"]
