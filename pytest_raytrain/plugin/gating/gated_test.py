@@ -113,6 +113,9 @@ class GatedTest:
         assert self.result.conditions.rules
         return self.result.conditions.rules
 
+    def _rules_given(self, changes: InputChanges | None) -> Rules:
+        return replace(self._rules, same_inputs=bool(changes and changes.is_unchanged))
+
     def _plan(self, kind: str, repeats: bool) -> Plan:
         conditions = conditions_of(self._item, kind)
         self.result = self.result.but(conditions=conditions)
@@ -121,7 +124,7 @@ class GatedTest:
             return self._partner.in_turns(plan, conditions, kind, repeats=repeats)
         # A damaged baseline is found here, and so costs no measuring.
         before, changes = self._stored_rounds, self._changes_so_far()
-        rules = replace(self._rules, same_inputs=bool(changes and changes.is_unchanged))
+        rules = self._rules_given(changes)
         has_enough = stopping.enough_repeats if repeats else stopping.enough
 
         def enough(now: Measurement) -> bool:
@@ -146,9 +149,12 @@ class GatedTest:
             return None
 
     def _wants_profile(self, changes: InputChanges | None) -> bool:
-        when, now = self._settings.profile, self.measuring.observed().measurement
+        when = self._settings.profile
+        if when == "never" or self._settings.disabled:
+            return False
+        now = self.measuring.observed().measurement
         # pytest-benchmark would add further calls to its statistics.
-        if now is None or now.kind == BENCHMARK or when == "never" or self._settings.disabled:
+        if now is None or now.kind == BENCHMARK:
             return False
         has_changed = changes is not None and not changes.is_unchanged
         if when == "auto" and has_changed and self._can_be_replayed():
@@ -204,7 +210,7 @@ class GatedTest:
             return changes_since(baseline.path, baseline.run, inputs, is_own=baseline.is_own)
 
     def _judge(self, result: Result, changes: InputChanges | None) -> Judged:
-        rules = replace(self._rules, same_inputs=bool(changes and changes.is_unchanged))
+        rules = self._rules_given(changes)
         against = self._ref.unstarted if self._ref else None
         result = result.but(changed=words.changed(changes), against=against)
         baseline, elsewhere = self._baseline, None
