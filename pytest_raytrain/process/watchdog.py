@@ -1,10 +1,11 @@
 """Turns a wait that cannot end into an error."""
 
+import contextlib
+import inspect
 import signal
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from types import FrameType
 
 from pytest_raytrain.errors import RaytrainError
@@ -28,7 +29,7 @@ def deadline(seconds: float, what: str, explain: Callable[[], str] = lambda: LON
     return lambda: message + explain() if monotonic() > end else None
 
 
-@contextmanager
+@contextlib.contextmanager
 def watch(check: Check, give_up: Callable[[str], None] | None = None) -> Iterator[None]:
     """Polls `check` beside the block, and raises its reason from wherever the block is waiting.
 
@@ -43,7 +44,7 @@ def watch(check: Check, give_up: Callable[[str], None] | None = None) -> Iterato
     outer = signal.getsignal(_SIGNAL)
 
     def interrupt(number: int, frame: FrameType | None) -> None:
-        if reasons and not done.is_set():
+        if reasons and not done.is_set() and _is_in_the_block(frame):
             places.append(own_code(traceback.extract_stack(frame)))
             # Ray's blocking calls let this one exception through, and keep waiting on any other.
             raise KeyboardInterrupt
@@ -86,3 +87,14 @@ def watch(check: Check, give_up: Callable[[str], None] | None = None) -> Iterato
     if reasons:
         where = f"\nThe test was waiting in:\n{places[0]}" if places and places[0] else ""
         raise RaytrainError(reasons[0] + where)
+
+
+def _is_in_the_block(frame: FrameType | None) -> bool:
+    """An interrupt that came while `watch` is entered or left would escape it, and end the run.
+
+    That is likely where the check itself ends the wait. A signal that is passed over is sent again.
+    """
+    if frame and frame.f_code.co_filename == contextlib.__file__:
+        return False
+    code_of_watch = inspect.unwrap(watch).__code__
+    return all(caller.f_code is not code_of_watch for caller, _ in traceback.walk_stack(frame))

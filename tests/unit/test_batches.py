@@ -1,5 +1,8 @@
 """Counting rows, and timing a pass."""
 
+import signal
+import sys
+import threading
 import time
 
 import numpy as np
@@ -90,3 +93,31 @@ def test_the_outer_of_two_watchdogs_gets_its_say():
 def test_a_watchdog_lets_ctrl_c_through():
     with pytest.raises(KeyboardInterrupt), watch(lambda: None):
         raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("error", [None, ValueError("The check took the request away.")])
+def test_an_interrupt_that_comes_as_the_block_ends_does_not_end_the_run(monkeypatch, error):
+    """The signal is held back, and then delivered at each call on the way out of the watch."""
+    has_reason = threading.Event()
+    monkeypatch.setattr(signal, "pthread_kill", lambda *_: has_reason.set())
+
+    def deliver(frame, _event, _argument):
+        handler = signal.getsignal(signal.SIGUSR2)
+        if frame.f_code is not wait.__code__ and callable(handler):
+            handler(signal.SIGUSR2, frame)
+
+    def wait():
+        with watch(lambda: "It can never be met."):
+            assert has_reason.wait(30)
+            sys.setprofile(deliver)
+            if error:
+                raise error
+
+    raised = None
+    try:
+        wait()
+    except BaseException as escaped:
+        raised = escaped
+    finally:
+        sys.setprofile(None)
+    assert repr(raised) == "RaytrainError('It can never be met.')"
