@@ -164,7 +164,8 @@ class RunFigures:
         record = with_samples(figures.record, self._progress.deaths)
         guessed = "; ".join(filter(None, [record.run.guessed, *remarks])) or None
         run = record.run.but(guessed=guessed)
-        return figures._replace(record=replace(record, run=run, sightings=self._sightings))
+        sightings = list(map(_without_queued_rows, self._sightings))
+        return figures._replace(record=replace(record, run=run, sightings=sightings))
 
     def _running(self) -> Sighting | None:
         for sighting in reversed(self._sightings):
@@ -247,6 +248,15 @@ class RunFigures:
             return None
         self._profiler.stop()
         return self._profiler.profile()
+
+
+def _without_queued_rows(sighting: Sighting) -> Sighting:
+    """A source runs far ahead, so its rows would give a running dataset a rate that it has not."""
+    execution = sighting.execution
+    if sighting.has_ended or not execution.rows_in:
+        return sighting
+    rows_in = round(execution.rows_in * sighting.part_through)
+    return replace(sighting, execution=replace(execution, rows_in=rows_in))
 
 
 def _figures(kind: str, record: RunRecord) -> str:

@@ -187,6 +187,10 @@ def test_ctrl_c_gives_the_report_of_the_rows_that_went_through_and_kills_a_deaf_
     assert "did not end when it was told to, and was killed" in text
     # The read runs far ahead of the map, and a few blocks are always under way.
     assert 0 < execution["rows_out"] - 10 <= result["rows"] <= execution["rows_out"] + 40
+    assert execution["rows_in"] == result["rows"]
+    # The dataset was still running, and its time is not the script's own.
+    outside_s = rounds_of(result)[0]["stages"]["consumer"].get("outside the loop", 0)
+    assert outside_s < result["script"]["seconds"] - execution["seconds"]
 
 
 def test_a_training_is_ended_once_its_rate_has_settled(repo):

@@ -94,6 +94,8 @@ class RayDataTimings(Listener):
         self._lock = threading.RLock()
         self._ended = StageTotals()
         self._running: dict[DatasetRun, BlockTimes] = {}
+        self._running_since = 0.0
+        """Datasets may overlap, so their time is counted from when the first of them began."""
         self._counted_blocks: set[Span] = set()
         self._first_rows_at = math.inf
         self._iterators: dict[int, tuple[Any, StageTotals]] = {}
@@ -148,13 +150,16 @@ class RayDataTimings(Listener):
     def starts(self, run: DatasetRun) -> None:
         if not self.paused:
             with self._lock:
+                if not self._running:
+                    self._running_since = run.began_at
                 self._running[run] = BlockTimes(run.executor, run.began_at, self._counted_blocks)
 
     def ends(self, run: DatasetRun) -> None:
         with self._lock:
             if blocks := self._running.pop(run, None):
-                ran = {RUNNING: unix_time() - run.began_at}
-                self._ended = self._ended.plus(self._count(blocks).with_seconds(ran))
+                self._ended = self._ended.plus(self._count(blocks))
+                if not self._running:
+                    self._ended = self._ended.plus(self._time_running())
 
     @contextlib.contextmanager
     def following_iterators(self) -> Iterator[None]:
@@ -209,11 +214,16 @@ class RayDataTimings(Listener):
 
     def _totals_of_datasets(self) -> StageTotals:
         totals, latest = self._ended, []
+        if self._running:
+            totals = totals.plus(self._time_running())
         for blocks in list(self._running.values()):
             totals = totals.plus(self._count(blocks))
             latest += [spans[-1] for spans in blocks.spans_of_rows()]
         self.block_s = self._awake.part() * max((end - start for start, end in latest), default=0.0)
         return totals
+
+    def _time_running(self) -> StageTotals:
+        return StageTotals(seconds={RUNNING: unix_time() - self._running_since})
 
     def _count(self, blocks: BlockTimes) -> StageTotals:
         totals = blocks.totals()
