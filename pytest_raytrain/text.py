@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
@@ -54,7 +55,16 @@ def percent(fraction: float) -> str:
 
 
 def span(interval: Sequence[float]) -> str:
-    return f"{percent(interval[0])} to {percent(interval[1])}"
+    """An interval that leaves out zero must not be rounded so that it seems to reach it."""
+    low, high = interval
+    form = percent if low <= 0 <= high else _percent_beside_zero
+    return f"{form(low)} to {form(high)}"
+
+
+def _percent_beside_zero(fraction: float) -> str:
+    if (text := percent(fraction)) != "+0%":
+        return text
+    return f"{math.copysign(max(abs(fraction), 0.001), fraction):+.1%}"
 
 
 def printable(text: str) -> str:

@@ -11,6 +11,8 @@ from pytest_raytrain.model.measurement import MEMORY_GROWTH, Measurement, Run
 # Python's allocators and Ray's own records make memory creep up by less than this in a run, which
 # would otherwise be called a leak.
 _LEAST_GROWTH_BYTES = 16e6
+# Each of Ray's workers creeps, so that a cluster's unchanged work gains up to 6% in a short run.
+_NOTABLE_GROWTH = 0.1
 # A leak follows the rate, so without this spread between runs it would fail on a faster machine.
 _GROWTH_SPREAD = 0.1
 
@@ -34,6 +36,12 @@ def keeps_growing(run: Run) -> bool:
     quarters = [median(held[n * len(held) // 4 : (n + 1) * len(held) // 4]) for n in range(4)]
     gains = [later - earlier for earlier, later in pairwise(quarters)]
     return held[-1] - held[0] > _LEAST_GROWTH_BYTES and min(gains) > sum(gains) / 8 > 0
+
+
+def leaks_notably(run: Run) -> bool:
+    """Returns whether it keeps growing by enough to tell a user who has set no gate on that."""
+    held = [size for _, size in _held_over_time(run)]
+    return keeps_growing(run) and held[-1] > (1 + _NOTABLE_GROWTH) * held[0]
 
 
 def _held_over_time(run: Run) -> list[tuple[float, int]]:

@@ -30,11 +30,11 @@ def throughput_lines(
     throughput, old, new = comparison.throughput, counted_rounds(before), counted_rounds(now)
     assert throughput.change is not None
     assert throughput.interval is not None
-    (low, high), halved = throughput.interval, throughput.halved
+    high, halved = throughput.interval[1], throughput.halved
     if halved:
         head = f"fell {-halved:.0%} as measured, and half is never put down to the machine"
     elif high < 0:
-        head = f"fell {_size(throughput)} ({-high:.0%} to {-low:.0%})"
+        head = f"fell {_size(throughput)} ({_sizes(throughput.interval)})"
     else:
         head = f"changed {with_interval(throughput.change, throughput.interval)}"
     yield f"Throughput {head}; {_tolerance(throughput)}"
@@ -117,7 +117,15 @@ def _worse_or_better(interval: tuple[float, float]) -> str:
     low, high = interval
     if low < 0 < high:
         return f"{high:,.0%} better to {-low:,.0%} worse"
-    return " to ".join(f"{end:,.0%}" for end in sorted(map(abs, interval)))
+    return _sizes(interval)
+
+
+def _sizes(interval: tuple[float, float]) -> str:
+    """Returns the ends of an interval that lies on one side of zero, without their signs."""
+    ends = sorted(map(abs, interval))
+    return " to ".join(
+        f"{max(end, 0.001):.1%}" if 0 < end <= 0.005 else f"{end:,.0%}" for end in ends
+    )
 
 
 def _tolerance(change: Change) -> str:

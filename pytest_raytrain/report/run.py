@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import get_args
 
 from pytest_raytrain.gate.overall import overall
+from pytest_raytrain.gate.stored import HALF
 from pytest_raytrain.model.measurement import WARM_UP, Verdict
 from pytest_raytrain.model.result import Against, Result
 from pytest_raytrain.report import comparing, explanation, inputs
@@ -252,8 +253,18 @@ def _row(result: Result, shared_unit: str | None) -> Row:
         "detects": "" if drop is None else percent(-drop),
         "starved": explanation.starved(result.diagnosis),
         "bound by": shortened(explanation.bound_by(result.diagnosis), _STAGE_CHARACTERS),
-        "verdict": status(result),
+        "verdict": status(result) + _grounds(result),
     }
+
+
+def _grounds(result: Result) -> str:
+    """Says what has regressed, where the change beside the verdict does not show it."""
+    decision, rows_per_s = result.decision, result.figures.rows_per_s
+    if status(result) != "regressed" or not decision.interval or decision.interval[1] < 0:
+        return ""
+    if decision.baseline and rows_per_s and rows_per_s <= HALF * decision.baseline.rows_per_s:
+        return " (halved)"
+    return " (not the rate)"
 
 
 def alone(result: Result) -> str:

@@ -1,18 +1,21 @@
 """The summary at the end of a run, as lines with a colour each."""
 
+import os
 import textwrap
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 
 from pytest_raytrain.model.measurement import GOODPUT, PARTS, RECOVERY
 from pytest_raytrain.model.result import Figures, Result
 from pytest_raytrain.report import explanation, ranking, run
-from pytest_raytrain.text import number, plain_text, plural
+from pytest_raytrain.text import number, plain_text, plural, shortened
 
 Line = tuple[str, str | None]
 
 _COLOURS = {"ok": "green", "improved": "green", "inconclusive": "yellow", "new": "yellow"}
-# Large rates widen a table. These columns then go in turn, so that its verdicts stay whole.
+# A name that is cut shorter than this is hard to recognise.
+_LEAST_NAME = 16
+# Long names and large rates widen a table. These columns then go in turn, so that a row is a line.
 _DISPENSABLE = ("adjusted", "starved", "bound by")
 _RECOVERY_COLUMNS = {"recovery": RECOVERY, **PARTS, "steps lost": "steps_lost", "goodput": GOODPUT}
 
@@ -88,15 +91,24 @@ def _table(
     width: int,
     colours: Sequence[str | None] = (),
 ) -> Iterator[Line]:
-    header = {title: title for title in rows[0]}
+    header, names = {title: title for title in rows[0]}, list(map(plain_text, names))
     widths = {title: max(len(row[title]) for row in [header, *rows]) for title in header}
 
     def room_for_names() -> int:
         return width - sum(widths.values()) - 2 * len(widths)
 
-    for title in _DISPENSABLE:
-        if room_for_names() < len(heading):
-            widths.pop(title, None)
+    def make_room(needed: int) -> None:
+        for title in _DISPENSABLE:
+            if room_for_names() < needed:
+                widths.pop(title, None)
+
+    if len(names) > 1 and max(map(len, names)) > room_for_names():
+        start, rests = _without_shared_start(names)
+        needed = max(len(start), _width_that_tells_apart(rests))
+        if needed <= room_for_names() + sum(widths.get(title, -2) + 2 for title in _DISPENSABLE):
+            make_room(needed)
+            heading, names = start or heading, [_cut(rest, room_for_names()) for rest in rests]
+    make_room(len(heading))
     *figures, last = widths
 
     def joined(row: run.Row) -> str:
@@ -106,10 +118,29 @@ def _table(
     name_width = max(map(len, [heading, *fitting]))
     yield f"{heading:<{name_width}}  {joined(header)}", "bold"
     for name, row, colour in zip_longest(names, rows, colours):
-        if len(name) > name_width:  # It gets a line of its own, as a shortened id selects nothing.
+        if len(name) > name_width:  # It is alone, or only its end tells it from the others.
             yield name, colour
             name = ""
         yield f"{name:<{name_width}}  {joined(row)}", colour
+
+
+def _without_shared_start(names: Sequence[str]) -> tuple[str, list[str]]:
+    """Returns a heading of the parameters with which all the ids begin, and the rest of each."""
+    shared = os.path.commonprefix(list(names))  # noqa: RUF071
+    cut = shared.rfind("-") + 1
+    heading = shortened(f"{shared[:cut]}…", _LEAST_NAME) if cut else ""
+    return heading, [name[cut:] for name in names]
+
+
+def _cut(name: str, most: int) -> str:
+    """Keeps the beginning, by which `-k` still selects the test."""
+    return name if len(name) <= most else f"{name[: most - 1]}…"
+
+
+def _width_that_tells_apart(names: Sequence[str]) -> int:
+    """Returns the width in which the beginning of each name, with an ellipsis, is its alone."""
+    shared = (len(os.path.commonprefix(pair)) for pair in pairwise(sorted(names)))  # noqa: RUF071
+    return min(max(map(len, names)), max(_LEAST_NAME, max(shared, default=0) + 2))
 
 
 def _recovery_row(figures: Figures) -> run.Row:

@@ -189,7 +189,7 @@ def advice(now: Measurement) -> str | None:
     for name, count in deaths_in(now).items():
         if count and now.kind != UNDER_FAULTS:
             clauses.append(f"{deaths_text(name, count)} ({name})")
-    if growing := [run for run in now.runs if memory.keeps_growing(run)]:
+    if growing := [run for run in now.runs if memory.leaks_notably(run)]:
         megabytes = number(fmean(memory.growth_bytes_per_s(run) or 0 for run in growing) / 1e6)
         clauses.append(f"its memory keeps growing, by {megabytes} MB a second ({MEMORY_GROWTH})")
     rounds = counted_rounds(now)

@@ -16,6 +16,7 @@ from pytest_raytrain.model.measurement import (
     Round,
     Run,
 )
+from pytest_raytrain.model.memory import keeps_growing
 from pytest_raytrain.model.rules import Rules
 
 
@@ -76,6 +77,12 @@ def test_a_leak_has_its_slope_is_said_and_fails_its_gate():
     assert result.metrics[MEMORY_GROWTH].value == pytest.approx(5e6)
     assert result.advice.startswith("its memory keeps growing, by 5 MB a second")
     assert result.verdict == "regressed"
+
+
+def test_the_creep_of_a_clusters_workers_is_not_called_a_leak():
+    held = [2100, 2139, 2187, 2197, 2197, 2208, 2208, 2220, 2237, 2215, 2246]
+    assert keeps_growing(holding(held).runs[0])
+    assert result_of(None, holding(held)).advice is None
 
 
 @pytest.mark.parametrize("spike", [1, 9])

@@ -88,7 +88,7 @@ def test_the_terminal_table_fits_100_columns_and_holds_no_control_character():
     lines = [text for text, _ in terminal.summary(RESULTS, [])]
     assert max(map(len, lines)) == 100
     assert all(line.isprintable() for line in lines)
-    assert "long-" * 40 in "".join(lines)
+    assert any("long-long" in line and "…" in line for line in lines)
     assert any(line.split()[-2:] == ["Map(decode)", "regressed"] for line in lines if line)
 
 
