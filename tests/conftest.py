@@ -52,8 +52,8 @@ LAST = files("""
 ALWAYS_FORKED = files("""
     against_ray attach changing_nodes clusters faults frameworks gpus hangs host installed jobs
     lifetime loaders ray_compat ray_recovery renames resuming run_command scripts stages steady_jobs
-    stores submitted suite text_and_inference trainers training_data training_loop two_hosts
-    unmetered_fits
+    stores submitted suite table_jobs text_and_inference trainers training_data training_loop
+    two_hosts unmetered_fits
 """)
 # These files assert the totals of several rounds that they measure in this process. The tests run
 # beside each other, and a round that a neighbour disturbs would be missing from the totals.

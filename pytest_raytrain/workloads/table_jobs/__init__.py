@@ -1,0 +1,1 @@
+"""The transform suite: its case, its tables, its jobs and the check of their output."""
