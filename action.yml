@@ -10,6 +10,11 @@ inputs:
       What a pull request or a merge queue is compared with: its `base`, measured in the same job,
       or the stored `baselines`.
     default: base
+  counts:
+    description: >
+      Whether to run each test's work once and compare only its counts, rows and checks. That is
+      quick on any runner, and cannot see a line that only got slower.
+    default: "false"
   install:
     description: >
       What `uv pip install` gets besides the plugin and the project's lock. Without it, a project
@@ -50,6 +55,7 @@ runs:
       env:
         ARGS: ${{ inputs.args }}
         COMPARE: ${{ inputs.compare }}
+        COUNTS: ${{ inputs.counts }}
         HISTORY: ${{ inputs.history }}
         NAME: ${{ inputs.name }}
         # An older torch that the other side pins is to be the same build as today's.

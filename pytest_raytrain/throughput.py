@@ -43,7 +43,7 @@ class Throughput:
     ) -> Measured:
         """Measure `fn`, which does one round of work and returns the rows it processed."""
         check_callable(fn, "throughput()")
-        return self._test.measure(CALL, sources.passes(lambda _: time_call(fn), setup), unit, work)
+        return self._test.measure(CALL, sources.passes(partial(time_call, fn), setup), unit, work)
 
     def ingest(
         self,
@@ -58,7 +58,7 @@ class Throughput:
         """Measure passes over `make_batches()`, sleeping `step_s` after each batch."""
         work = _checked(make_batches, step_s, work, "throughput.ingest()")
         one_pass = partial(time_batches, make_batches, step_s, count)
-        source = sources.passes(lambda location: location.consume(one_pass), setup)
+        source = sources.passes(one_pass, setup, draws_batches=True)
         return self._test.measure(PASS, source, unit, work)
 
     def stream(
@@ -94,7 +94,7 @@ class Throughput:
         check_count(count)
         if steady:
             return self._test.measure(STEADY_JOB, steady_job(fn, count, setup), unit, work)
-        source = sources.passes(lambda _: time_job(fn, count), setup)
+        source = sources.passes(partial(time_job, fn, count), setup)
         return self._test.measure(JOB, source, unit, work)
 
     def fit(

@@ -55,9 +55,12 @@ def _figures(measurement: Measurement) -> list[str]:
     last, age = measurement.runs[-1], "unknown"
     if last.time:
         age = plural((datetime.now(UTC) - datetime.fromisoformat(last.time)).days, "day")
+    commit = plain_text(short_commit(last.commit or "unknown"))
+    if measurement.untimed:
+        return [age, commit, "counts only", ""]
     drop, _ = detectable_drop(measurement, Rules())
     speed = plain_text(f"{number(rate(counted_rounds(measurement)))} {measurement.unit}/s")
-    return [age, plain_text(short_commit(last.commit or "unknown")), speed, f"{drop:.0%}"]
+    return [age, commit, speed, f"{drop:.0%}"]
 
 
 def _prune(folder: Path, pytest_arguments: list[str], *, has_consent: bool) -> int:

@@ -52,6 +52,8 @@ class PairedTest:
     rival: str | None = None
     """The other side runs this test in its place."""
     accept: Acceptance | None = None
+    counts_only: bool = False
+    """Each side then does the work once, by itself."""
     changes: InputChanges | None = None
     keep: Keep = lambda _nodeid, _make_result: None
     """It is called before a profile or a search for the cause, which a kill may cut short."""

@@ -76,6 +76,7 @@ class Partner:
         """Returns the plan by which the controller says when to begin, to stop and to profile."""
         repeats = repeats or kind == UNDER_FAULTS
         in_whole_runs = self.launch.whole_turns and not repeats and kind != BENCHMARK
+        in_whole_runs &= not plan.harness.once
         holds_gpu = torch_cuda() is not None or conditions.accelerator == "real"
         ready = Ready(
             conditions=conditions, kind=kind, repeats=repeats or in_whole_runs, holds_gpu=holds_gpu

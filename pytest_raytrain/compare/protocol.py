@@ -11,7 +11,7 @@ from pytest_raytrain.model.measurement import Measurement
 from pytest_raytrain.model.result import Conditions, Result
 
 # Raise this with any change here. A side of another version is refused.
-VERSION = 8
+VERSION = 9
 
 
 class Launch(BaseModel):

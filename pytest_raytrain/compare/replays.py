@@ -53,7 +53,7 @@ class _ReplayedTest(PairedTest):
         stored, baseline = self.replay.stored, self.replay.baseline
         remarks = [] if self.is_exact else [inputs.stand_in(self.code.commit)]
         stored = replace(stored, remarks=list(dict.fromkeys([*stored.remarks, *remarks])))
-        if (replayed := self.judged()) and replayed.before:
+        if (replayed := self.judged()) and replayed.counted:
             replayed = replace(replayed, remarks=[*replayed.remarks, *remarks])
             return after_replay(stored, replayed, baseline)
         ending = super().result().ending
@@ -121,6 +121,7 @@ def _replayed_test(replay: Replay, project: Project, mode: str, keep: Keep) -> _
         replay.file,
         replayed=True,
         accept=replay.stored.rules.accept,
+        counts_only=replay.stored.rules.counts_only,
         kind=replay.baseline.measurement.kind,
         changes=replay.changes,
         keep=keep,

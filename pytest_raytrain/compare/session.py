@@ -11,6 +11,7 @@ from pytest_raytrain.compare.side import Side, run_together
 from pytest_raytrain.compare.side_process import Launcher, Mode
 from pytest_raytrain.compare.turns import Turns
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.gate.comparison import failing_counts
 from pytest_raytrain.judging.judged import wants_profile
 from pytest_raytrain.model.findings import Conflict
 from pytest_raytrain.model.measurement import PEAK_GPU_MEMORY
@@ -60,6 +61,8 @@ class Session:
         if self._pace.is_spent:
             for test in tests:
                 test.spent_budget_s = self._pace.budget_s
+        elif tests[0].counts_only:
+            self._run_whole(tests)
         elif not tests[0].conflict:
             self._run_live([test for test in tests if not test.conflict])
         elif self._pace.budget_s:  # Whole runs cannot be cut short, so take one test at a time.
@@ -202,6 +205,8 @@ class Session:
     def _begin_profile(self, test: PairedTest, sides: Sequence[Side]) -> bool:
         """Returns whether the live sides are to take a profile, which saves further launches."""
         if test.is_profiled or self._pace.is_spent or not (evidence := test.evidence(sides)):
+            return False
+        if self._profile == "auto" and failing_counts(evidence.before, evidence.now, test.rules):
             return False
         if wants_profile(evidence.now, evidence.comparison, test.rules, self._profile):
             test.keep_so_far(sides)

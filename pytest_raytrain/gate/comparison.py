@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, get_args
 
 from pytest_raytrain.gate import recovery
 from pytest_raytrain.gate.change import Change, Figure
+from pytest_raytrain.gate.counts import CountChange, compare_counts
 from pytest_raytrain.gate.paired import PairedCheck
 from pytest_raytrain.gate.stored import HALF, StoredCheck
 from pytest_raytrain.model.checks import agree
@@ -54,6 +55,11 @@ class Comparison:
     sliced: bool = False
     latest_pairs: int = 0
     """How many of the pairs that decide are from the last launch."""
+    counts: dict[str, CountChange] = field(default_factory=dict)
+
+    @property
+    def grown_counts(self) -> list[str]:
+        return [name for name, change in self.counts.items() if change.has_regressed]
 
     @property
     def changes(self) -> dict[str | None, Change]:
@@ -63,6 +69,8 @@ class Comparison:
     @property
     def verdict(self) -> Verdict:
         """The worst of all the gated figures' verdicts."""
+        if self.grown_counts:
+            return "regressed"
         verdicts = (change.verdict for change in self.changes.values())
         return max(verdicts, key=get_args(Verdict).index)
 
@@ -226,6 +234,39 @@ def on_any_machine(before: Measurement, now: Measurement) -> list[Difference]:
     """Returns the differences in what depends on no machine: a round's rows, and the checks."""
     counts_alike = before.unit == now.unit and before.kind in (None, now.kind)
     return (_other_rows(before, now) if counts_alike else []) + other_output(before, now)
+
+
+def count_changes(
+    before: Measurement | None, now: Measurement, rules: Rules
+) -> dict[str, CountChange]:
+    """A count is for one row, so it can be compared only where a row means the same."""
+    if before is None or _other_work(before, now):
+        return {}
+    if _other_rows(before, now) and abs(_rows(now) / _rows(before) - 1) > _SLIGHTLY:
+        return {}
+    return compare_counts(before, now, rules)
+
+
+def failing_counts(before: Measurement | None, now: Measurement, rules: Rules) -> list[str]:
+    """Returns the counts that fail the test, whatever further rounds would show."""
+    if rules.purpose == "save" or rules.acceptance:
+        return []
+    changes = count_changes(before, now, rules)
+    return [name for name, change in changes.items() if change.has_regressed]
+
+
+def untimed_differences(before: Measurement, now: Measurement) -> list[Difference]:
+    """Returns how the work differs from that of a baseline of any machine."""
+    return _other_work(before, now) + on_any_machine(before, now)
+
+
+def _other_work(before: Measurement, now: Measurement) -> list[Difference]:
+    """Leaves out a fit's workers and its warm-up, which change the rate and not a row's work."""
+    return [
+        difference
+        for difference in _differences(before, now, gated=())
+        if difference.of != "output" and difference.name not in ("workers", "warm_up")
+    ]
 
 
 def other_output(before: Measurement, now: Measurement) -> list[Difference]:

@@ -5,8 +5,11 @@ from typing import Literal
 
 from pytest_raytrain.gate.change import Change
 from pytest_raytrain.gate.comparison import Comparison, compare
+from pytest_raytrain.gate.counts import has_other_library
 from pytest_raytrain.gate.judge import Judgement
+from pytest_raytrain.model.counts import COUNTS
 from pytest_raytrain.model.figures import by_itself
+from pytest_raytrain.model.findings import InputChanges
 from pytest_raytrain.model.measurement import DEATHS, Measurement
 from pytest_raytrain.model.rules import Rules
 
@@ -35,6 +38,25 @@ def is_wanted(judgement: Judgement, rules: Rules, mode: str, *, had_rounds: bool
     verdicts = {change.verdict for change in judgement.comparison.changes.values()}
     unsettled = not verdicts.isdisjoint({"regressed", "inconclusive", "improved"})
     return mode == "always" or not had_rounds or (unsettled and not judgement.accepted)
+
+
+def may_be_the_library(
+    judgement: Judgement,
+    before: Measurement | None,
+    now: Measurement,
+    changes: InputChanges | None,
+) -> bool:
+    """Returns whether all the counts that fail may have grown with a package that nobody pinned.
+
+    Only then are they replayed, since a test never fails for another machine's packages.
+    """
+    pinned = {package.name for package in changes.pinned} if changes else set()
+    if not (before and judgement.refused_counts) or judgement.refused or judgement.broken_limits:
+        return False
+    return all(
+        has_other_library(name, before, now) and COUNTS[name].library not in pinned
+        for name in judgement.refused_counts
+    )
 
 
 def weigh(

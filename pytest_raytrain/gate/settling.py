@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pytest_raytrain.gate.change import Change
-from pytest_raytrain.gate.comparison import Comparison, compare
+from pytest_raytrain.gate.comparison import Comparison, compare, failing_counts
 from pytest_raytrain.gate.stopping import are_clear, is_cheap
 from pytest_raytrain.model.figures import all_rounds
 from pytest_raytrain.model.measurement import BENCHMARK, Measurement
@@ -47,11 +47,13 @@ class Evidence:
     @property
     def is_settled(self) -> bool:
         """Whether no further launch is needed."""
+        if self._is_other_work:
+            return True
         # A metric with one sample a run needs a second launch, or one slow start would fail it.
         changes, pairs = self.comparison.changes.values(), self.comparison.throughput.samples
         is_lone = pairs > 1 and any(change.samples == 1 for change in changes)
         is_sure = not is_lone and _are_sure(changes)
-        return self._is_other_work or (self.has_minimum_pairs and is_sure)
+        return self.has_minimum_pairs and is_sure
 
     @property
     def excess_width(self) -> float:
@@ -88,6 +90,9 @@ class Evidence:
 
     @property
     def _is_other_work(self) -> bool:
+        """Whether the verdict needs no times, as the work has changed or a count has grown."""
+        if self.rules.counts_only or failing_counts(self.before, self.now, self.rules):
+            return True
         return self.comparison.verdict == "changed" and self.comparison.throughput.change is None
 
     @property

@@ -21,7 +21,9 @@ _FAILED_ELSEWHERE = "**pytest failed for a reason that is in the job's log.**\n\
 def gate(job: Job) -> int:
     job.reports.mkdir(parents=True, exist_ok=True)
     job.result.unlink(missing_ok=True)
-    pytest = command(job, os.environ["COMPARE"], shlex.split(os.environ["ARGS"]))
+    pytest = command(
+        job, os.environ["COMPARE"], shlex.split(os.environ["ARGS"]), os.environ["COUNTS"]
+    )
     os.execv(pytest[0], pytest)
 
 

@@ -12,11 +12,16 @@ from pytest_raytrain.github.job import Job
 from pytest_raytrain.process.git import git
 
 
-def command(job: Job, compare: str, arguments: Sequence[str]) -> list[str]:
+def command(job: Job, compare: str, arguments: Sequence[str], counts: str = "false") -> list[str]:
     """The user's arguments come last, so that they can override ours."""
     if compare not in ("base", "baselines"):
         raise RaytrainError(f"The input `compare` is base or baselines, not {compare!r}.")
     ours = [f"--raytrain-json={job.result}", f"--raytrain-html={job.result.with_suffix('.html')}"]
+    if counts not in ("true", "false"):
+        raise RaytrainError(f"The input `counts` is true or false, not {counts!r}.")
+    # A history is one of rates, so a run that adds to it is always timed.
+    if counts == "true" and not job.history:
+        ours.append("--raytrain-counts")
     if job.event_name == "pull_request_target":
         raise RaytrainError(
             "pull_request_target checks out the base, and would pass any change. Use pull_request."

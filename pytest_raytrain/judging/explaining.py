@@ -6,13 +6,16 @@ from pytest_raytrain.explain import hot_spots, stages
 from pytest_raytrain.explain.cause import find_cause
 from pytest_raytrain.explain.explanation import explain
 from pytest_raytrain.gate.change import Change
+from pytest_raytrain.gate.counts import CountChange
 from pytest_raytrain.judging.judged import Judged
 from pytest_raytrain.model import readings
+from pytest_raytrain.model.counts import COUNTS
 from pytest_raytrain.model.figures import all_rounds, counted_rounds, metric_values, rate
 from pytest_raytrain.model.measurement import Measurement
 from pytest_raytrain.model.profile import Profile
 from pytest_raytrain.model.result import (
     BaselineResult,
+    CountResult,
     Decision,
     Diagnosis,
     Figures,
@@ -22,7 +25,7 @@ from pytest_raytrain.model.result import (
     Result,
     StageResult,
 )
-from pytest_raytrain.report import verdict
+from pytest_raytrain.report import counts, verdict
 from pytest_raytrain.report.cause import cause_text
 from pytest_raytrain.text import short_commit
 
@@ -35,15 +38,17 @@ def explain_result(judged: Judged) -> Result:
     result = judged.result.but(
         conditions=judged.result.conditions.but(rules=rules),
         decision=_decision(judged),
-        figures=_figures(now, before, comparison.metrics),
+        figures=_figures(now, before, comparison.metrics, comparison.counts),
         diagnosis=_diagnosis(judged.result, now, before),
     )
     diagnosis = result.diagnosis.but(
-        cause=cause_text(cause, now, result) if cause else None,
+        cause=cause_text(cause, now, result, comparison.counts) if cause else None,
         hot_spots=hot_spots.named(result, cause.stage if cause else None),
     )
     result = result.but(diagnosis=diagnosis)
     note = verdict.note(before, now, comparison, rules, judged.why_absent)
+    if judged.judgement.by_counts and judged.counted and not comparison.differences:
+        note = counts.not_compared(judged.counted, now, comparison.counts)
     lines = verdict.failure_lines(result.ended(note=note), before, judged.judgement, judged.remarks)
     failure = "\n".join(lines) or None
     return result.ended(
@@ -57,7 +62,7 @@ def explain_unjudged(result: Result) -> Result:
     """Completes the result of a test that did not reach the gate, as far as it has measured."""
     if (now := result.observed.measurement) is None:
         return result
-    return result.but(figures=_figures(now, None, {}), diagnosis=_diagnosis(result, now, None))
+    return result.but(figures=_figures(now, None, {}, {}), diagnosis=_diagnosis(result, now, None))
 
 
 def _decision(judged: Judged) -> Decision:
@@ -88,6 +93,8 @@ def _interval(change: Change) -> list[float] | None:
 
 def _method(judged: Judged) -> Method | None:
     rules, comparison = judged.rules, judged.comparison
+    if judged.judgement.by_counts:
+        return None if comparison.verdict == "new" else "counts"
     if judged.before is None:
         return "inputs" if rules.same_inputs and not comparison.differences else None
     if not rules.side_by_side:
@@ -111,7 +118,32 @@ def _baseline(before: Measurement, profile: Profile | None) -> BaselineResult:
     )
 
 
-def _figures(now: Measurement, before: Measurement | None, gated: dict[str, Change]) -> Figures:
+def _counts(now: Measurement, changes: dict[str, CountChange]) -> dict[str, CountResult]:
+    results = {}
+    for name, kind in COUNTS.items():
+        if change := changes.get(name):
+            place = change.place if counts.is_shown(change) else None
+            results[name] = CountResult(
+                value=change.now,
+                unit=kind.unit,
+                baseline=change.before,
+                verdict="regressed" if change.has_regressed else "ok",
+                place=counts.place_text(name, place) if place else None,
+            )
+        elif count := (now.counts or {}).get(name):
+            results[name] = CountResult(value=count.value, unit=kind.unit)
+    return results
+
+
+def _figures(
+    now: Measurement,
+    before: Measurement | None,
+    gated: dict[str, Change],
+    count_changes: dict[str, CountChange],
+) -> Figures:
+    if now.untimed:
+        rows = sum(round_.rows for round_ in all_rounds(now))
+        return Figures(unit=now.unit, rows=rows, counts=_counts(now, count_changes))
     values_before = metric_values(before) if before else {}
     metrics = {}
     for name, value in metric_values(now).items():
@@ -139,10 +171,13 @@ def _figures(now: Measurement, before: Measurement | None, gated: dict[str, Chan
         disturbed_rounds=len(all_rounds(now)) - len(readings.undisturbed(all_rounds(now))),
         coarse_clocks=readings.has_coarse_clocks(now.runs),
         metrics=metrics,
+        counts=_counts(now, count_changes),
     )
 
 
 def _diagnosis(result: Result, now: Measurement, before: Measurement | None) -> Diagnosis:
+    if now.untimed:
+        return Diagnosis(guessed=now.runs[-1].guessed)
     machine = result.conditions.machine
     on_one_machine = machine is None or machine.facts.get("nodes", "1") == "1"
     bound, explanation = explain(now, on_one_machine=on_one_machine)

@@ -17,6 +17,9 @@ class Judged:
     result: Result
     """Its conditions, its observations and its changes are filled in."""
     before: Measurement | None
+    """It is None where no times were compared."""
+    counted: Measurement | None = None
+    """The counts were compared with this."""
     now: Measurement
     rules: Rules
     judgement: Judgement
@@ -32,18 +35,29 @@ class Judged:
 
 
 def judge_result(
-    result: Result, before: Measurement | None, rules: Rules, elsewhere: Measurement | None = None
+    result: Result,
+    before: Measurement | None,
+    rules: Rules,
+    elsewhere: Measurement | None = None,
+    counted: Measurement | None = None,
 ) -> Judged:
-    """`elsewhere` is a baseline of another machine class, for a test that has none of its own."""
+    """`elsewhere` and `counted` are as `judge` takes them."""
     now = result.observed.measurement
     assert now
-    judgement = judge(before, now, rules, elsewhere)
-    return Judged(result=result, before=before, now=now, rules=rules, judgement=judgement)
+    judgement = judge(before, now, rules, elsewhere, counted)
+    return Judged(
+        result=result,
+        before=None if judgement.by_counts else before,
+        counted=counted or before,
+        now=now,
+        rules=rules,
+        judgement=judgement,
+    )
 
 
 def wants_profile(now: Measurement, comparison: Comparison, rules: Rules, when: str) -> bool:
     """`when` is the value of --raytrain-profile. By default, a drop that fails is profiled."""
-    if when == "never" or now.kind == UNDER_FAULTS:
+    if when == "never" or now.kind == UNDER_FAULTS or rules.counts_only:
         return False
     if when == "always":
         return True

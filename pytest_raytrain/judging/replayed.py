@@ -19,6 +19,8 @@ def after_replay(stored: Judged, replayed: Judged, baseline: StoredBaseline) -> 
     """`stored` was judged by the baseline's rounds, if those are of this machine class."""
     against = replayed.result.against
     assert against
+    if replayed.judgement.by_counts:
+        return _with_todays_inputs(against_a_ref(replayed), stored)
     assert replayed.before
     opinion = weigh(stored.before, stored.now, replayed.comparison, replayed.before, stored.rules)
     if opinion.objection:
@@ -38,10 +40,15 @@ def after_replay(stored: Judged, replayed: Judged, baseline: StoredBaseline) -> 
     is_upgraded = saved_run.distributions not in (None, todays_run.distributions)
     if is_upgraded and not stored.before and stored.result.changed.changed_inputs is None:
         remarks.append(comparing.uncompared_upgrade(other_versions(saved_run, todays_run)))
-    result = explain_result(replayed)
-    # A side records no inputs, and `raytrain promote` needs them.
-    observed = result.observed.but(measurement=with_inputs(replayed.now, todays_run.inputs))
-    return result.but(observed=observed).ended(note=with_remarks(result.ending.note, remarks))
+    result = _with_todays_inputs(explain_result(replayed), stored)
+    return result.ended(note=with_remarks(result.ending.note, remarks))
+
+
+def _with_todays_inputs(result: Result, stored: Judged) -> Result:
+    """A side records no inputs, and `raytrain promote` needs them."""
+    assert result.observed.measurement
+    measurement = with_inputs(result.observed.measurement, stored.now.runs[-1].inputs)
+    return result.but(observed=result.observed.but(measurement=measurement))
 
 
 def without_replay(stored: Judged, why: str, baseline: StoredBaseline) -> Result:
@@ -52,7 +59,7 @@ def _without_a_second_opinion(stored: Judged, remark: str, baseline: StoredBasel
     """The stored verdict stands. Where there is none, a baseline went unused, and that fails."""
     remarks = [remark, *stored.remarks]
     result = explain_result(replace(stored, remarks=remarks))
-    if stored.before:
+    if stored.before or stored.judgement.by_counts:
         return result
     changed = result.changed.changed_inputs
     return _inconclusive(result).ended(

@@ -42,6 +42,8 @@ def why_no_baseline(result: Result, stored: Measurement | None) -> str | None:
     decision, ending = result.decision, result.ending
     if not (decision.verdict and result.observed.measurement and result.conditions.machine):
         return ending.note or "it was not measured"
+    if result.observed.measurement.untimed:
+        return "it was only counted. To store its counts, run pytest with --raytrain-save too"
     if ending.unfinished:
         return "its run ended before the test did"
     failing = {"regressed", *result.stored_rules.fail_on}

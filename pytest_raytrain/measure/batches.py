@@ -10,7 +10,7 @@ from pytest_raytrain.measure.events import Events, Pass
 from pytest_raytrain.measure.instruments.gpu_use import allocations, forget_allocations
 from pytest_raytrain.measure.rows import whole
 from pytest_raytrain.model.accelerators import UTILISATION, Step, step_seconds
-from pytest_raytrain.model.measurement import FIRST_BATCH
+from pytest_raytrain.model.measurement import FIRST_BATCH, Count
 from pytest_raytrain.model.stage_seconds import (
     FILLING,
     OUTSIDE,
@@ -35,6 +35,9 @@ class TimedPass:
     stage_totals: StageTotals = field(default_factory=StageTotals)
     remark: str | None = None
     """The user should know this of the rows that were counted."""
+    counts: dict[str, Count] | None = None
+    has_read_ahead: bool = False
+    """Whether a counted pass may have read more than it used, by an amount that varies."""
 
 
 def time_after_gpu() -> float:

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from pytest_raytrain.measure.batches import TimedPass
+from pytest_raytrain.measure.counting.work import StoreTraffic
 from pytest_raytrain.measure.instruments import Instrument, Instruments, Readings
 from pytest_raytrain.measure.instruments.probe import LocalProbe
 from pytest_raytrain.measure.instruments.profiler import Collector
@@ -70,6 +71,13 @@ class Harness:
     unit: str = "rows"
     once: bool = False
     """If this is set, the work is done a single time, without a warm-up."""
+    counts: Literal["in the warm-up", "apart"] | None = None
+    """This says when a pass is counted. A pass `apart` follows a warm-up whose time is gated."""
+    store_traffic: Callable[[], StoreTraffic | None] = lambda: None
+
+    def fresh_workers(self) -> AbstractContextManager[None]:
+        """Work that is done once is not timed, so its workers may start as soon as they can."""
+        return nullcontext() if self.once else self.location.fresh_workers()
 
     def within_deadline(
         self, name: str, work: Callable[[], T], poll: Callable[[], object] = lambda: None
@@ -97,6 +105,8 @@ def take_rounds(
 ) -> list[RunRecord]:
     """If `only` is given, it is read in place of the usual instruments."""
     chosen = [only] if only else [*harness.instruments, *harness.location.instruments()]
+    if harness.once and harness.counts:
+        chosen = []
     instruments = Instruments(chosen, harness.rounds_ended)
     deaths_before = harness.location.deaths()
     with closing(instruments), closing(source(harness, instruments)) as progress:

@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.measure.counting.totals import with_relative_lines
 from pytest_raytrain.measure.executions import executions_of
 from pytest_raytrain.measure.instruments.profiler import Profiler
 from pytest_raytrain.measure.loop import Harness, Source, WorkLocation, take_rounds
@@ -151,7 +152,7 @@ class MeasuredTest:
     def _take_profile(self, source: Source, harness: Harness) -> None:
         # The samples that the test records meanwhile are not to count.
         timed_metrics, self.own_metrics = self.own_metrics, copy.deepcopy(self.own_metrics)
-        harness = replace(harness, own_metrics=self.own_metrics, rounds_ended=None)
+        harness = replace(harness, own_metrics=self.own_metrics, rounds_ended=None, counts=None)
         try:
             with self._plan.while_profiling():
                 profiler = Profiler(harness.location.collector(), self._plan.root)
@@ -191,11 +192,14 @@ class MeasuredTest:
             )
             runs.append(run)
             all_metrics |= metrics
+        counts = records[0].counts
         return Measurement(
             kind=self._kind,
             unit=self._unit,
             work=last.work | self._work,
             checks=dict(self._checks) or None,
+            counts=None if counts is None else with_relative_lines(counts, self._plan.root),
+            untimed=bool(self._plan.harness.once and self._plan.harness.counts) or None,
             metrics=all_metrics,
             runs=runs,
         )

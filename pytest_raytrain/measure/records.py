@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pytest_raytrain.model.measurement import Metric, Run
+from pytest_raytrain.model.measurement import Count, Metric, Run
 from pytest_raytrain.ray_compat.datasets.dataset_run import Sighting
 
 
@@ -32,6 +32,7 @@ class RunRecord:
     """Only a fit under faults has these figures."""
     sightings: Sequence[Sighting] = ()
     """These are the datasets of the last round, or of the whole stream or fit."""
+    counts: dict[str, Count] | None = None
 
 
 @dataclass(frozen=True)

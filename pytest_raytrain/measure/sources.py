@@ -4,12 +4,14 @@ import gc
 import itertools
 from collections.abc import Callable, Generator
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.batches import TimedPass
+from pytest_raytrain.measure.counting.work import Counts, counted_pass, of_the_store
 from pytest_raytrain.measure.instruments import Instrument, Readings
-from pytest_raytrain.measure.loop import Harness, Source, WorkLocation
+from pytest_raytrain.measure.loop import Harness, Source
 from pytest_raytrain.measure.metrics import built_in, new_round, stored_samples
 from pytest_raytrain.measure.records import RunRecord
 from pytest_raytrain.model.measurement import Round, Run, Samples
@@ -23,34 +25,68 @@ OneFit = Callable[[object, float, Harness, Instrument], RunRecord]
 """It fits a trainer, and is told how many seconds the trainer took to make."""
 
 
-def passes(one_pass: Callable[[WorkLocation], TimedPass], setup: Setup) -> Source:
-    def source(harness: Harness, instruments: Instrument) -> Generator[list[RunRecord]]:
-        def measured() -> tuple[TimedPass, Readings]:
-            instruments.start()
-            return one_pass(harness.location), instruments.stop()
+def passes(
+    one_pass: Callable[[], TimedPass], setup: Setup, *, draws_batches: bool = False
+) -> Source:
+    """A pass that `draws_batches` runs where the consumer of batches belongs, as on a GPU."""
 
-        def take(name: str) -> tuple[Round, str | None, list[Sighting]]:
+    def source(harness: Harness, instruments: Instrument) -> Generator[list[RunRecord]]:
+        def run(work: Callable[[], TimedPass]) -> TimedPass:
+            return harness.location.consume(work) if draws_batches else work()
+
+        def measured(work: Callable[[], TimedPass]) -> tuple[TimedPass, Readings]:
+            instruments.start()
+            return work(), instruments.stop()
+
+        def take(name: str, *, counts: bool = False) -> tuple[Round, TimedPass, list[Sighting]]:
+            work = partial(run, partial(counted_pass, one_pass) if counts else one_pass)
+            if counts:
+                work = partial(_with_store_counts, work, harness)
             with harness.own_metrics.of_a_round() as samples:
                 if setup:
                     harness.within_deadline(f"{name}'s setup", setup)
                 # The last round's datasets sit in reference cycles, and hold their objects.
                 gc.collect()
                 with sighting_datasets() as seen:
-                    timed, readings = harness.within_deadline(name, measured, instruments.poll)
-            return round_of(name, timed, readings, samples), timed.remark, seen.at_the_end
+                    timed, readings = harness.within_deadline(
+                        name, partial(measured, work), instruments.poll
+                    )
+            return round_of(name, timed, readings, samples), timed, seen.at_the_end
 
-        warm_up = None if harness.once else take("The warm-up round")[0]
+        if harness.once:
+            round_, timed, sightings = take("Round 1", counts=bool(harness.counts))
+            yield [_record([round_], None, timed, sightings, timed.counts)]
+            return
+        warm_up, counted, _ = take("The warm-up round", counts=harness.counts == "in the warm-up")
+        if harness.counts == "apart":
+            counted = take("The round that counts the work", counts=True)[1]
         rounds = []
-        with harness.location.fresh_workers():
+        with harness.fresh_workers():
             for number in itertools.count(1):
                 # The warm-up has given coverage the same lines.
-                take_next = partial(take, f"Round {number}")
-                round_, remark, sightings = take_next() if harness.once else untraced(take_next)
+                round_, timed, sightings = untraced(partial(take, f"Round {number}"))
                 rounds.append(round_)
-                run = Run(rounds=rounds, warm_up=warm_up, guessed=remark)
-                yield [RunRecord(run, built_in(run), sightings=sightings)]
+                yield [_record(rounds, warm_up, timed, sightings, counted.counts)]
 
     return source
+
+
+def _record(
+    rounds: list[Round],
+    warm_up: Round | None,
+    last: TimedPass,
+    sightings: list[Sighting],
+    counts: Counts | None,
+) -> RunRecord:
+    run = Run(rounds=rounds, warm_up=warm_up, guessed=last.remark)
+    return RunRecord(run, built_in(run), sightings=sightings, counts=counts)
+
+
+def _with_store_counts(counted: Callable[[], TimedPass], harness: Harness) -> TimedPass:
+    before, timed, after = harness.store_traffic(), counted(), harness.store_traffic()
+    if not (before and after and timed.rows) or timed.has_read_ahead:
+        return timed
+    return replace(timed, counts=(timed.counts or {}) | of_the_store(before, after, timed.rows))
 
 
 def round_of(name: str, timed: TimedPass, readings: Readings, recorded: Samples) -> Round:

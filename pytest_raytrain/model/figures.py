@@ -103,7 +103,9 @@ def with_inputs(measurement: Measurement, inputs: Inputs | None) -> Measurement:
 
 
 def by_itself(measurement: Measurement) -> Measurement | None:
-    """Returns the whole rounds without their pair numbers, or None if all ran in slices."""
+    """Returns the whole rounds without their pair numbers, or None if no round was timed whole."""
+    if measurement.untimed:
+        return None
     runs = []
     for run in measurement.runs:
         whole = [round_.but(pair=None, sliced=None) for round_ in run.rounds if not round_.sliced]

@@ -35,6 +35,7 @@ TIME_UNITS = ("s", "ms", "us", "µs", "ns", "sec", "seconds", "min")
 LARGEST = 1e30
 Positive = Annotated[float, Field(ge=1 / LARGEST, le=LARGEST)]
 Seconds = Annotated[float, Field(ge=0, le=LARGEST)]
+Amount = Annotated[float, Field(ge=0, le=LARGEST)]
 Cores = Annotated[float, Field(ge=0, le=1e6)]
 Samples = dict[str, list[Annotated[float, Field(ge=-LARGEST, le=LARGEST)]]]
 
@@ -209,6 +210,25 @@ class Check(Model):
     rtol: Annotated[float, Field(ge=0)]
 
 
+class CountPlace(Model):
+    value: Amount
+    line: str | None = None
+    """This is the user's `file:line`."""
+
+
+class Count(Model):
+    """Work that does not depend on the machine's speed, for one row."""
+
+    value: Amount
+    rows: Annotated[int, Field(gt=0, le=10**30)]
+    """The work has this many rows, by which a growth is weighed."""
+    error: Amount | None = None
+    """Where only some steps or tasks were counted and they differ, this is the standard error."""
+    only_with: str | None = None
+    """It can be compared only with a count that has the same, such as a device."""
+    places: dict[str, CountPlace] = {}
+
+
 class Measurement(Model):
     kind: str | None = None
     """It is None in format 1, which does not record the kind."""
@@ -216,6 +236,10 @@ class Measurement(Model):
     work: dict[str, JsonValue] = {}
     metrics: dict[str, Metric] = {}
     checks: dict[str, Check] | None = None
+    counts: dict[str, Count] | None = None
+    """It is None where the work was not counted, and empty where it had nothing to count."""
+    untimed: bool | None = None
+    """Whether the work ran once for its counts, so that its seconds mean nothing."""
     runs: Annotated[list[Run], Field(min_length=1)]
 
     @property

@@ -13,7 +13,7 @@ from pytest_raytrain.model.rules import Rules
 FORMAT = 1
 
 Kind = Literal["start-up", "reading", "preprocessing", "consumer"]
-Method = Literal["stored", "inputs", "slices", "rounds", "runs"]
+Method = Literal["stored", "inputs", "counts", "slices", "rounds", "runs"]
 
 
 class MetricResult(Model):
@@ -25,6 +25,16 @@ class MetricResult(Model):
     baseline: float | None = None
     change: float | None = None
     interval: list[float] | None = None
+
+
+class CountResult(Model):
+    value: float
+    unit: str
+    baseline: float | None = None
+    """It is None where there was no count to compare with, and so is the verdict."""
+    verdict: Verdict | None = None
+    place: str | None = None
+    """This place has changed most. It is None where the count has hardly changed."""
 
 
 class StageResult(Model):
@@ -118,7 +128,7 @@ class Decision(Model):
     verdict: Verdict | None = None
     """It is None where the test did not get as far as the gate."""
     method: Method | None = None
-    """It was compared with stored rounds, by its inputs alone, or in turns of that length."""
+    """It was compared with stored rounds, by its inputs or counts alone, or in turns so long."""
     accepted: str | None = None
     """The test passes in spite of its verdict, for this reason."""
     tolerance: float | None = None
@@ -143,6 +153,7 @@ class Figures(Model):
     coarse_clocks: bool = False
     """Whether the kernel's CPU clocks tick too seldom to read the machine's speed."""
     metrics: dict[str, MetricResult] = {}
+    counts: dict[str, CountResult] = {}
 
 
 class Diagnosis(Model):
@@ -200,8 +211,8 @@ class Result(Model):
 
     @property
     def compared(self) -> bool:
-        """Whether its throughput was compared. A gated metric may still be new."""
-        return self.decision.change is not None or self.decision.method == "inputs"
+        """Whether its throughput or its counts were compared. A gated metric may still be new."""
+        return self.decision.change is not None or self.decision.method in ("inputs", "counts")
 
     @property
     def blank(self) -> "Result":

@@ -54,6 +54,8 @@ class Rules:
     """Whether each side ended before the other began."""
     same_inputs: bool = False
     """Whether the test's files and pins are the baseline's, so that no code can be to blame."""
+    counts_only: bool = False
+    """Whether the work runs once, and only its counts, rows and checks are judged."""
     accept: Acceptance | None = None
 
     def __post_init__(self) -> None:

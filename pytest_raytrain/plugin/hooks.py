@@ -57,7 +57,14 @@ class Hooks:
         # With these options, a run that measures nothing must say so.
         must_write = any(reports.values()) or settings.save or settings.extend
         must_compare = "new" in settings.fail_on or settings.against or settings.against_python
-        if must_write or must_compare or settings.accept or settings.rank or settings.explain:
+        if (
+            must_write
+            or must_compare
+            or settings.accept
+            or settings.rank
+            or settings.explain
+            or settings.counts
+        ):
             self._collect_results()
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:

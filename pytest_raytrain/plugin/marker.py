@@ -59,6 +59,7 @@ def rules_of(item: pytest.Item, kind: str | None = None) -> Rules:
     if isinstance(least := keywords.get("min_rounds"), int):
         keywords.setdefault("max_rounds", max(usual_max, least))
     purpose: Any = "save" if settings.save else "extend" if settings.extend else "gate"
+    keywords["counts_only"] = settings.counts
     keywords["accept"] = accepted_for(key_of(item), settings.accept)
     try:
         return Rules(**keywords, fail_on=tuple(sorted(settings.fail_on)), purpose=purpose)

@@ -63,6 +63,8 @@ class Settings(NamedTuple):
     save: bool
     extend: bool
     affected: bool
+    counts: bool
+    """Under --raytrain-counts the work is run once, and nothing is timed."""
     explain: bool
     rank: bool
     script: str | None
@@ -121,6 +123,8 @@ def register(parser: pytest.Parser) -> None:
     parser.addini("raytrain_prepare", text, default=None)
     text = "Skip the tests whose files and pins are those of their baseline."
     group.addoption("--raytrain-affected", action="store_true", help=text)
+    text = "Run each test's work once, time nothing, and judge its counts, rows and checks."
+    group.addoption("--raytrain-counts", action="store_true", help=text)
     text = "Say what limits each test's rate, and what would raise it."
     group.addoption("--raytrain-explain", action="store_true", help=text)
     text = "Measure the cases of each parametrised test in turn, and list them best first."
@@ -205,6 +209,7 @@ def read(config: pytest.Config) -> Settings:
         save=config.getoption("raytrain_save"),
         extend=config.getoption("raytrain_extend"),
         affected=config.getoption("raytrain_affected"),
+        counts=config.getoption("raytrain_counts"),
         explain=explain,
         rank=config.getoption("raytrain_rank"),
         script=config.getoption("raytrain_script"),
@@ -281,6 +286,13 @@ def _check_together(config: pytest.Config, settings: Settings, *, asked_to_fail:
     if settings.disabled and (settings.explain or settings.rank):
         raise pytest.UsageError(
             "--benchmark-disable measures nothing, so there would be nothing to explain or to rank."
+        )
+    needs_times = settings.extend or settings.explain or settings.rank or settings.disabled
+    if settings.counts and (needs_times or settings.script):
+        raise pytest.UsageError(
+            "--raytrain-counts runs the work once and times nothing, so it cannot go with "
+            "--raytrain-extend, --raytrain-explain, --raytrain-rank, --benchmark-disable or "
+            "`raytrain run`."
         )
     if settings.script and writes:
         raise pytest.UsageError(

@@ -39,6 +39,7 @@ from pytest_raytrain.plugin.suites import check_overrides
 from pytest_raytrain.process.environment import despite_imports
 from pytest_raytrain.process.stacks.whereabouts import own_code
 from pytest_raytrain.process.watchdog import watch
+from pytest_raytrain.ray_compat.datasets.lines import noting_lines
 from pytest_raytrain.text import plain_text
 from pytest_raytrain.train.failures import worker_tracebacks
 
@@ -86,10 +87,11 @@ class RuntestHooks:
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         self._test = None
         with ExitStack() as stack:
-            if self._lock_folder:
+            if self._lock_folder and not self._config.stash[SETTINGS].counts:
                 stack.enter_context(machine_lock(self._lock_folder, alone=item in self._measured))
             if item in self._measured:
                 stack.enter_context(holding(item))
+                stack.enter_context(noting_lines())
             return (yield)
 
     @pytest.hookimpl(wrapper=True, optionalhook=True)

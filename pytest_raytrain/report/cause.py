@@ -4,6 +4,8 @@ from collections.abc import Mapping
 
 from pytest_raytrain.explain.cause import Cause
 from pytest_raytrain.explain.suspects import Growth
+from pytest_raytrain.gate.counts import CountChange
+from pytest_raytrain.model.counts import PIPELINE_RUNS
 from pytest_raytrain.model.figures import counted_rounds
 from pytest_raytrain.model.measurement import (
     ACTOR_RESTARTS,
@@ -14,9 +16,11 @@ from pytest_raytrain.model.measurement import (
 )
 from pytest_raytrain.model.profile import HotSpot
 from pytest_raytrain.model.result import Result
+from pytest_raytrain.report.counts import cause_texts
 from pytest_raytrain.text import duration, duration_scale, number, per_row, plural, short_commit
 
 _NO_STAGE = "no single stage"
+_RUNS_AGAIN = 0.1
 _TITLES = {
     "spilled_bytes": "spilled a round",
     "peak_object_store_bytes": "peak object store",
@@ -25,13 +29,19 @@ _TITLES = {
 }
 
 
-def cause_text(cause: Cause, now: Measurement, result: Result) -> str:
+def cause_text(
+    cause: Cause, now: Measurement, result: Result, counts: Mapping[str, CountChange]
+) -> str:
     changed_inputs = result.changed.changed_inputs
     slower_packages = result.against.slower_packages if result.against else []
     parts = [", ".join(slower_packages)] if slower_packages else []
     parts += [deaths_text(name, round(count)) for name, _, count in cause.deaths]
-    if not cause.deaths or cause.stages or cause.part:
+    runs = counts.get(PIPELINE_RUNS)
+    # The stages of a pipeline that runs twice take twice as long, and none of them got slower.
+    runs_again = runs is not None and runs.growth >= _RUNS_AGAIN
+    if (not cause.deaths or cause.stages or cause.part) and not runs_again:
         parts.append(_culprit(cause, now))
+    parts += cause_texts(counts, now.unit)
     for name, before, after in cause.pressure:
         if name.endswith("bytes"):
             parts.append(f"{_TITLES[name]} {number(before / 1e6)} → {number(after / 1e6)} MB")

@@ -7,9 +7,10 @@ from typing import get_args
 
 from pytest_raytrain.gate.overall import overall
 from pytest_raytrain.gate.stored import HALF
+from pytest_raytrain.model.counts import TENSOR_OPERATIONS
 from pytest_raytrain.model.measurement import WARM_UP, Verdict
 from pytest_raytrain.model.result import Against, Result
-from pytest_raytrain.report import comparing, explanation, inputs
+from pytest_raytrain.report import comparing, counts, explanation, inputs
 from pytest_raytrain.report.changes import with_interval
 from pytest_raytrain.text import number, percent, plain_text, plural, shortened
 
@@ -111,6 +112,8 @@ def warnings(results: Sequence[Result], *, complete: bool) -> list[str]:
             "server's as much as the pipeline's. MinIO is faster than moto (--raytrain-s3=minio), "
             "and a store on another machine takes no CPU from the test."
         )
+    if any(map(is_untimed, results)):
+        texts.append(counts.UNTIMED)
     if any(result.figures.coarse_clocks and not result.against for result in results):
         texts.append(_COARSE_CLOCKS)
     uncompared = sum(
@@ -176,6 +179,8 @@ def _remark(result: Result) -> str:
         clauses.append(ending.note)
     if diagnosis.cause and not ending.failure:
         clauses.append(f"it looks slower: {diagnosis.cause}")
+    if not ((ending.failure and result.decision.method == "counts") or diagnosis.cause):
+        clauses.append(counts.changed_text(result.figures.counts))
     if result.changed.changed_inputs and not ending.failure:
         clauses.append(f"changed: {inputs.some(result.changed.changed_inputs)}")
     if result.ranking and result.ranking.note:
@@ -203,9 +208,17 @@ def _slower_warm_up(result: Result) -> str | None:
     """The warm-up is gated only on request, as its time varies with what ran before it."""
     metric = result.figures.metrics.get(WARM_UP)
     before, now = (metric.baseline, metric.value) if metric else (None, 0.0)
+    # Counting torch's work slows the warm-up, and an older baseline's was not counted.
+    operations = result.figures.counts.get(TENSOR_OPERATIONS)
+    if operations and operations.baseline is None:
+        return None
     if before and now > max(2 * before, before + 0.1):
         return f"its warm-up took longer ({WARM_UP}: {number(before)} → {number(now)})"
     return None
+
+
+def is_untimed(result: Result) -> bool:
+    return bool(result.observed.measurement and result.observed.measurement.untimed)
 
 
 def _is_unaffected(result: Result) -> bool:
@@ -215,7 +228,9 @@ def _is_unaffected(result: Result) -> bool:
 
 def _needed_no_second_run(result: Result) -> bool:
     rules = result.conditions.rules
-    return bool(rules and rules.same_inputs and result.ending.outcome == "passed")
+    return bool(
+        rules and rules.same_inputs and not rules.counts_only and result.ending.outcome == "passed"
+    )
 
 
 def _was_replayed(result: Result) -> bool:
@@ -242,10 +257,12 @@ def without_empty_columns(rows: Sequence[Row]) -> list[Row]:
 
 def _row(result: Result, shared_unit: str | None) -> Row:
     figures, decision, drop = result.figures, result.decision, result.ending.detectable_drop
+    count_cells = counts.cells(figures.counts)
     rate_title, unit = "rate", f" {figures.unit}/s"
     if shared_unit is not None:
         rate_title, unit = plain_text(f"{shared_unit}/s"), ""
     return {
+        **{title: cell if is_untimed(result) else "" for title, cell in count_cells.items()},
         rate_title: "" if figures.rows_per_s is None else number(figures.rows_per_s) + unit,
         "adjusted": number(decision.adjusted_rows_per_s) if decision.adjusted_rows_per_s else "",
         "baseline": number(decision.baseline.rows_per_s) if decision.baseline else "",

@@ -31,7 +31,7 @@ def summary(results: Sequence[Result], gone: Sequence[str], width: int = 100) ->
 
 
 def _lines(results: Sequence[Result], width: int) -> Iterator[Line]:
-    measured = [result for result in results if result.figures.rows_per_s is not None]
+    measured = [result for result in results if result.figures.rows is not None]
     if measured:
         shared_name, names = run.short_names(measured)
         if shared_name:

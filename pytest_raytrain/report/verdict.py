@@ -25,7 +25,7 @@ from pytest_raytrain.model.measurement import (
 from pytest_raytrain.model.result import Result
 from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.model.stage_seconds import STARTING
-from pytest_raytrain.report import explanation, inputs
+from pytest_raytrain.report import counts, explanation, inputs
 from pytest_raytrain.report.cause import deaths_text, hot_spot_text
 from pytest_raytrain.report.changes import metric_lines, stalled, throughput_lines
 from pytest_raytrain.text import number, told_apart
@@ -62,11 +62,16 @@ def failure_lines(
     if judgement.too_disturbed:
         yield _TOO_DISTURBED
         return
-    if not judgement.refused:
+    if not (judgement.refused or judgement.refused_counts):
         return
     comparison = judgement.comparison
-    if before is None and comparison.differences:
-        yield from _difference_lines(comparison, "that of another machine's baseline")
+    if judgement.refused_counts:
+        yield from counts.failure_lines(comparison.counts, now.unit)
+        if comparison.differences:
+            yield from _difference_lines(comparison, "the baseline's")
+    elif before is None and comparison.differences:
+        other = "the baseline's" if judgement.by_counts else "that of another machine's baseline"
+        yield from _difference_lines(comparison, other)
     elif before is None:
         yield f"Nothing to compare with: {result.ending.note}."
     else:
@@ -80,7 +85,10 @@ def failure_lines(
     if rules.same_inputs:
         yield inputs.outside(changed.other_packages)
     yield from remarks
-    yield from _what_to_do([comparison.changes[name].verdict for name in judgement.refused], rules)
+    verdicts = [comparison.changes[name].verdict for name in judgement.refused]
+    yield from _what_to_do(["regressed"] if judgement.refused_counts else verdicts, rules)
+    if judgement.refused_counts:
+        yield counts.how_to_loosen(judgement.refused_counts[0])
 
 
 def _cause_lines(result: Result, now: Measurement) -> Iterator[str]:
@@ -105,14 +113,15 @@ def _broken_limit(limit: BrokenLimit, now: Measurement) -> str:
     if limit.how == "unrecorded":
         return (
             f"The marker gates the metric {limit.metric}, which this test did not record. "
-            f"It recorded: {', '.join(metric_values(now)) or 'none'}."
+            f"It recorded: {', '.join([*metric_values(now), *(now.counts or ())]) or 'none'}."
         )
     if limit.how == "unfailable":
         return (
             f"The Gate of {limit.metric} can never fail: higher is better, and it cannot fall by "
             f"more than 100%. Its tolerance is a fraction, such as 0.25; not {limit.limit:g}."
         )
-    value = f"{value} {now.metrics[limit.metric].unit}".rstrip()
+    metric = now.metrics.get(limit.metric)
+    value = f"{value} {metric.unit if metric else counts.unit_of(limit.metric, now.unit)}".rstrip()
     which = "min" if limit.how == "below" else "max"
     return f"{limit.metric} is {value}, {limit.how} its {which} of {bound}."
 

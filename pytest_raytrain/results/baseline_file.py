@@ -24,7 +24,7 @@ class Baseline(Model):
 
 
 def dumps(key: Key, measurement: Measurement) -> str:
-    """Returns indented JSON with one round a line, so that a diff is short."""
+    """Returns indented JSON with one round or place a line, so that a diff is short."""
     baseline = Baseline(format=2, key=key, measurement=measurement)
     return _layout(baseline.model_dump(mode="json", exclude_none=True), "") + "\n"
 
@@ -32,7 +32,11 @@ def dumps(key: Key, measurement: Measurement) -> str:
 def _layout(value: Any, indent: str, name: str = "") -> str:
     inner = indent + "  "
     if isinstance(value, dict) and value and name != "warm_up":
-        lines = [f"{json.dumps(key)}: {_layout(item, inner, key)}" for key, item in value.items()]
+        lines = [
+            f"{json.dumps(key)}: "
+            + (json.dumps(item) if name == "places" else _layout(item, inner, key))
+            for key, item in value.items()
+        ]
         return "{\n" + ",\n".join(inner + line for line in lines) + f"\n{indent}}}"
     if isinstance(value, list) and value and name in ("runs", "rounds"):
         lines = [_layout(item, inner) if name == "runs" else json.dumps(item) for item in value]

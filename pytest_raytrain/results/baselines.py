@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.model.figures import with_inputs
-from pytest_raytrain.model.measurement import Key, Measurement, Run
+from pytest_raytrain.model.measurement import Key, Machine, Measurement, Run
 from pytest_raytrain.results import baseline_file
 from pytest_raytrain.results.files import locked, remove_drafts, write_atomically
 from pytest_raytrain.text import digest, printable, slug
@@ -99,6 +99,16 @@ class Baselines:
         others = self._same_work(key, other_name)
         return replace(others[0], is_own=False) if others else None
 
+    def with_counts(self, key: Key) -> StoredBaseline | None:
+        """Returns the test's newest baseline that has counts, from any machine or cluster.
+
+        A save on one machine so accepts a heavier pipeline on all of them.
+        """
+        for baseline in self._same_work(key, None):
+            if baseline.measurement.counts is not None:
+                return replace(baseline, is_own=baseline.path == self.path(key))
+        return None
+
     def that_may_serve(self, key: Key, other_name: str | None = None) -> list[StoredBaseline]:
         """Returns each baseline that `serving` could choose, once the test's cluster is known."""
         baselines = self._same_work(key, other_name)
@@ -141,6 +151,11 @@ class Baselines:
         setting, facts = _differences(nearest, key)
         differences = "; ".join(facts + setting) or "same hardware"
         return f"the nearest is for {nearest.machine.name} ({differences})"
+
+
+def for_any_machine(key: Key) -> Key:
+    """Returns the key of a run that timed nothing, which must replace no machine's rounds."""
+    return key.but(machine=Machine(name="any-machine"))
 
 
 def _file_name(test: str) -> str:
@@ -186,5 +201,6 @@ def _joined(stored: Measurement, new: Measurement, path: Path) -> Measurement:
             )
     runs, metrics = stored.runs + new.runs, stored.metrics | new.metrics
     checks = (new.checks or {}) | (stored.checks or {}) or None
-    both = stored.but(kind=new.kind, runs=runs, metrics=metrics, checks=checks)
+    counts = new.counts if stored.counts is None else stored.counts
+    both = stored.but(kind=new.kind, runs=runs, metrics=metrics, checks=checks, counts=counts)
     return with_inputs(both, runs[-1].inputs)

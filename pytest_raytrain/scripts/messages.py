@@ -47,6 +47,8 @@ class Launch:
     count: bytes | None = None
     """Unpickling this function of a batch imports Ray, so that waits until the script has."""
     is_profiled: bool = False
+    tasks_to_count: float = 0
+    """Each step of its datasets is counted in this many tasks."""
     timeout_s: float
 
 

@@ -14,8 +14,9 @@ from functools import partial
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure import jobs
 from pytest_raytrain.measure.batches import TimedPass, of_a_call
+from pytest_raytrain.measure.counting.work import of_a_pass
 from pytest_raytrain.measure.fits.monitor import FitMonitor
-from pytest_raytrain.measure.fits.record import limit_for, record_of
+from pytest_raytrain.measure.fits.record import limit_for, record_of, with_datasets
 from pytest_raytrain.measure.instruments import Instrument, Readings
 from pytest_raytrain.measure.loop import Harness, Source
 from pytest_raytrain.measure.metrics import built_in
@@ -47,6 +48,8 @@ _log = logging.getLogger(__name__)
 _CUT = "cut into rounds, and ended in its first long write; steady=False runs it whole"
 # The files that a steady job is writing as it is ended get this long.
 _FINISHING_S = 60
+# The first run may prove a steady job and go on into timed rounds, so its counting has an end.
+_COUNTED_TASKS = 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +86,7 @@ class RepeatedScript:
         host, how = self._stage.host, self._how
         harness = Harness(timeout_s=host.timeout_s, give_up=host.give_up, location=self.location)
         self._launch = replace(self._launch, cutting=self._cutting())
-        run = self._first = self._start(harness)
+        run = self._first = self._start(harness, tasks_to_count=_COUNTED_TASKS)
         waiting = partial(run.wait_for, FitBegins, IsLong, meanwhile=self._keep_stretch)
         sign = harness.within_deadline(self._name, waiting)
         if isinstance(sign, FitBegins):
@@ -116,11 +119,13 @@ class RepeatedScript:
             return "if long"
         return "always" if kind == STEADY_JOB else "never"
 
-    def _start(self, harness: Harness) -> RunningScript:
+    def _start(self, harness: Harness, tasks_to_count: int = 0) -> RunningScript:
         self._current_run.close()
         if self._how.setup:
             harness.within_deadline(f"The setup of {self._name}", self._how.setup)
-        launch = replace(self._launch, is_profiled=self.location.is_profiling)
+        launch = replace(
+            self._launch, is_profiled=self.location.is_profiling, tasks_to_count=tasks_to_count
+        )
         run = self._current_run.enter_context(running(self._stage, launch))
         self.location.follow(run)
         return run
@@ -161,11 +166,13 @@ class RepeatedScript:
         def record(run: RunningScript, rounds: list[Round], warm_up: Round | None) -> RunRecord:
             remark = counted_rows(self._name, run, self._how.count).remark
             measured = Run(rounds=rounds, warm_up=warm_up, guessed=remark)
-            return RunRecord(measured, built_in(measured), sightings=run.sightings)
+            return RunRecord(measured, built_in(measured), sightings=run.sightings, counts=counts)
 
-        warm_up, rounds = None, []
+        warm_up, rounds, counts = None, [], None
         if first := self._take_first():
             warm_up = round_from("The first run", first, Readings())
+            its_own = [seen for seen in first.sightings if not seen.is_from_a_worker]
+            counts = of_a_pass(its_own, [], warm_up.rows)
             if harness.once:
                 yield [record(first, [warm_up], None)]
         for number in itertools.count(1):
@@ -197,7 +204,7 @@ class RepeatedScript:
         place = checkpoints() if checkpoints else str(self._stage.folder / "checkpoints")
         run.order(FitOrder(pickle.dumps(place), limit_for(harness, self._how.train_s)))
         with contextlib.ExitStack() as training:
-            fresh = partial(training.enter_context, harness.location.fresh_workers())
+            fresh = partial(training.enter_context, harness.fresh_workers())
             monitor = FitMonitor(instruments, on_begin=fresh)
 
             def hear(news: News) -> None:
@@ -213,7 +220,7 @@ class RepeatedScript:
         result = pickle.loads(ended.result) if ended.result else None
         durations = {"make_s": make_s, **ended.durations}
         record = record_of(monitor, monitor.logs, durations, result, self._how.train_s)
-        return replace(record, sightings=run.sightings)
+        return with_datasets(record, monitor.logs, run.sightings)
 
     def _steady_job(self, harness: Harness, instruments: Instrument) -> Generator[list[RunRecord]]:
         run = self._take_first() or self._start(harness)

@@ -43,6 +43,7 @@ def start_server(kind: str) -> tuple[S3Store, Service]:
             "MINIO_ROOT_PASSWORD": str(store.secret_key),
             "MINIO_UPDATE": "off",
             "MINIO_BROWSER": "off",
+            "MINIO_PROMETHEUS_AUTH_TYPE": "public",
             # Its background scan would land in the middle of a round.
             "MINIO_SCANNER_SPEED": "slowest",
         }

@@ -8,6 +8,7 @@ import logging
 import sys
 import tempfile
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +20,7 @@ from werkzeug.http import parse_range_header
 from werkzeug.serving import WSGIRequestHandler, make_server
 from werkzeug.test import run_wsgi_app
 
+_TRAFFIC_PAGE = "/minio/metrics/v3/api/requests"
 _PER_RESPONSE_HEADERS = ("content-length", "date", "server", "x-amz-checksum", "x-amzn-requestid")
 
 
@@ -68,17 +70,51 @@ def _is_an_object(path: str) -> bool:
     return "/" in path.strip("/")
 
 
+class _Traffic:
+    """The requests and the bytes so far, under the names that MinIO gives its own totals."""
+
+    def __init__(self) -> None:
+        self._lock, self._totals = threading.Lock(), Counter[str]()
+
+    def add(self, total: str, amount: int) -> None:
+        with self._lock:
+            self._totals[total] += amount
+
+    def page(self) -> bytes:
+        with self._lock:
+            totals = self._totals.items()
+            return "".join(f"minio_api_requests_{name} {sum_}\n" for name, sum_ in totals).encode()
+
+
 class _Handler(WSGIRequestHandler):
-    copies = _Copies()
+    copies, traffic = _Copies(), _Traffic()
     disable_nagle_algorithm = True
 
     def run_wsgi(self) -> None:
         path = unquote(self.path.partition("?")[0])
+        if path == _TRAFFIC_PAGE:
+            self._send_traffic()
+            return
+        is_listing = self.command == "GET" and not _is_an_object(path)
+        self.traffic.add(f'total{{name="{"LIST" if is_listing else self.command}"}}', 1)
+        self.traffic.add("traffic_received_bytes{}", int(self.headers.get("Content-Length", 0)))
         if self.command not in ("GET", "HEAD"):
             with self.copies.writing(path):
                 super().run_wsgi()
         elif not (_is_an_object(path) and self._is_plain_read() and self._send_copy(path)):
             super().run_wsgi()
+
+    def send_header(self, keyword: str, value: str) -> None:
+        if keyword.lower() == "content-length" and self.command != "HEAD":
+            self.traffic.add("traffic_sent_bytes{}", int(value))
+        super().send_header(keyword, value)
+
+    def _send_traffic(self) -> None:
+        """The page has no length, and so does not count itself."""
+        self.close_connection = True
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(self.traffic.page())
 
     def _is_plain_read(self) -> bool:
         has_condition = any(name.lower().startswith("if-") for name in self.headers)

@@ -6,7 +6,6 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +15,7 @@ from ray import cloudpickle
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.fits.monitor import FitMonitor
-from pytest_raytrain.measure.fits.record import limit_for, record_of
+from pytest_raytrain.measure.fits.record import limit_for, record_of, with_datasets
 from pytest_raytrain.measure.instruments import Instrument
 from pytest_raytrain.measure.loop import Harness
 from pytest_raytrain.measure.ranks.unmetered import summary
@@ -58,7 +57,7 @@ def measure_fit(
     check_features()
     training = contextlib.ExitStack()
     monitor = FitMonitor(
-        instruments, on_begin=lambda: training.enter_context(harness.location.fresh_workers())
+        instruments, on_begin=lambda: training.enter_context(harness.fresh_workers())
     )
     orders = RankOrders(list(trainer.datasets), count=count, limit=limit_for(harness, train_s))
     with (
@@ -75,7 +74,7 @@ def measure_fit(
                 error.add_note(summary.NO_ROUND_YET)
             raise
     record = record_of(monitor, monitor.logs, {"make_s": make_s, **durations}, result, train_s)
-    return replace(record, sightings=sightings.at_the_end)
+    return with_datasets(record, monitor.logs, sightings.at_the_end)
 
 
 def check_features() -> None:

@@ -13,6 +13,7 @@ from ray import cloudpickle
 
 from pytest_raytrain.measure.events import Events, Observer
 from pytest_raytrain.measure.fits.monitor import RankMessage
+from pytest_raytrain.measure.ranks.first_steps import FirstStepsCounter
 from pytest_raytrain.measure.ranks.meter import Meter
 from pytest_raytrain.measure.ranks.metered import observing
 from pytest_raytrain.measure.ranks.rank_log import Evidence, RankLog
@@ -89,8 +90,11 @@ def measured_rank(
     value = None  # It stays so if the training is cut short.
     post_from_this_worker()
     with timing_datasets() as timings:
-        meters = RankMeters(driver.clock, driver, timings, orders.datasets, orders.limit)
-        events = Events(driver.clock, [meters], count=orders.count)
+        counter = FirstStepsCounter() if ray.train.get_context().get_world_rank() == 0 else None
+        meters = RankMeters(driver.clock, driver, timings, orders.datasets, orders.limit, counter)
+        events = Events(
+            driver.clock, [meters, counter] if counter else [meters], count=orders.count
+        )
         finder = LoaderFinder(events, timings, meters.wants_loaders)
         if orders.reports_progress:
             reporting = partial(driver.keep_reporting, meters, has_returned)

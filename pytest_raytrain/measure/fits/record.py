@@ -3,16 +3,20 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from pytest_raytrain.measure.counting.work import of_a_start
 from pytest_raytrain.measure.fits.monitor import FitMonitor
 from pytest_raytrain.measure.fits.rounds import RankSpan, counted_spans, run_of
 from pytest_raytrain.measure.loop import Harness
 from pytest_raytrain.measure.ranks.rank_log import Durations, RankLog, RankRound
 from pytest_raytrain.measure.ranks.rank_meters import Limit
 from pytest_raytrain.measure.ranks.unmetered import summary
+from pytest_raytrain.measure.ranks.unmetered.phases import is_for_evaluation
 from pytest_raytrain.measure.records import Fit, RunRecord
 from pytest_raytrain.model.measurement import FIRST_BATCH
+from pytest_raytrain.ray_compat.datasets.dataset_run import Sighting
 
 _TRAIN_S, _PART_OF_TIMEOUT = 30, 0.25
 
@@ -40,6 +44,20 @@ def record_of(
         work["warm_up"] = False
     fit = Fit(result, timers=timers(logs), workers=workers(logs), restarts=monitor.restarts)
     return RunRecord(run, metrics, work=work, fit=fit)
+
+
+def with_datasets(
+    record: RunRecord, logs: Sequence[RankLog], sightings: Sequence[Sighting]
+) -> RunRecord:
+    """Adds the fit's datasets, and the counts of those and of its first steps."""
+    first_steps = logs[0].first_steps
+    feeding = [
+        sighting
+        for sighting in sightings
+        if sighting.is_from_a_worker and not is_for_evaluation(sighting.dataset)
+    ]
+    counts = of_a_start(first_steps, feeding) if first_steps else None
+    return replace(record, sightings=sightings, counts=counts)
 
 
 def timers(logs: Sequence[RankLog]) -> dict[str, dict[str, float]]:

@@ -74,6 +74,9 @@ def run_of(
 ) -> tuple[Run, dict[str, Metric]]:
     """`durations` are the fit's own, such as its start-up."""
     metrics: dict[str, Metric] = {}
+    # Only the fit's end shows that its first round is its only one, and so no warm-up.
+    first_steps = logs[0].first_steps if 0 in counted_spans(logs) else None
+    counting_s = sum(step.counting_s for step in first_steps.steps) if first_steps else 0.0
 
     def round_of(name: str, spans: Sequence[RankSpan], readings: Readings) -> Round:
         parts = [span.part for span in spans]
@@ -81,7 +84,7 @@ def run_of(
         return new_round(
             name,
             rows=sum(part.rows for part in parts),
-            seconds=seconds - _untrained_seconds(parts),
+            seconds=seconds - _untrained_seconds(parts) - counting_s,
             batches=sum(part.batches for part in parts),
             samples=stored_samples(_figures(spans, metrics) | dict(readings.samples)),
             readings=readings,

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+from pytest_raytrain.measure.counting.first_steps import CountedSteps
 from pytest_raytrain.model.stage_seconds import StageTotals
 
 P99 = "p99_batch_wait_s"
@@ -129,3 +130,5 @@ class RankLog:
     """`trained_on` and `left_out` describe the loaders that no `metered` marks."""
     trouble: str | None = None
     """This says why its rounds cannot be trusted."""
+    first_steps: CountedSteps | None = None
+    """Only rank 0 counts its first steps."""

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from pytest_raytrain.measure.events import TRAIN, Observer, Pass
+from pytest_raytrain.measure.ranks.first_steps import FirstStepsCounter
 from pytest_raytrain.measure.ranks.meter import Meter, TimedBlock
 from pytest_raytrain.measure.ranks.rank_log import Evidence, RankLog
 from pytest_raytrain.measure.ranks.unmetered.held_meter import HeldMeter
@@ -52,7 +53,10 @@ class RankMeters(Observer):
         timings: RayDataTimings,
         datasets: Collection[str] = (),
         limit: Limit | None = None,
+        counter: FirstStepsCounter | None = None,
     ) -> None:
+        """The `counter` is to hear each event after these meters, which say when it must stop."""
+        self._counter = counter
         self._clock, self._driver, self._timings, self._limit = clock, driver, timings, limit
         self._lock, self._thread = threading.RLock(), threading.get_ident()
         self._metered = Meter(clock, partial(self._round_began, Evidence.METERED), timings)
@@ -102,6 +106,8 @@ class RankMeters(Observer):
 
     def stepped(self) -> None:
         with self._lock:
+            if self._counter:
+                self._counter.stepped()
             for meter in self._held_meters():
                 meter.stepped()
         self._end_if_due()
@@ -129,6 +135,7 @@ class RankMeters(Observer):
             evidence = Evidence.STEPS if self._evidence is None else self._evidence
             log = self._held.get(evidence, self._metered).finish()
             log.evidence = evidence
+            log.first_steps = self._counter.first_steps.counted if self._counter else None
             loaders = log.trained_on or [_METERED]
             log.empty_passes = max(self._empty_passes[loader] for loader in loaders)
             if self._ends_at is not None:
@@ -172,6 +179,8 @@ class RankMeters(Observer):
         if evidence != self._evidence:
             self._evidence, self._since, self._ends_at = evidence, self._clock(), None
         self._round = index
+        if self._counter:
+            self._counter.is_warming_up = index == 0
         if self._ends_at is None:
             self._driver.round_began(index, (evidence, by_passes))
             if self._is_last(index, (evidence, by_passes)):

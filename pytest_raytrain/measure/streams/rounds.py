@@ -86,7 +86,7 @@ def stream(iterate: Callable[[], Stretches], setup: Setup, flow: Flow = BATCHES)
                 with harness.own_metrics.of_a_round() as recorded:
                     stretch, readings = untraced(take, in_this_thread=number > 0)
                 if number == 0:
-                    cleanup.enter_context(harness.location.fresh_workers())
+                    cleanup.enter_context(harness.fresh_workers())
                 seen.append(stretch)
                 had_rows = any(earlier.timed.rows for earlier in seen)
                 if stretch.ran_out and had_rows and not harness.once:
@@ -103,7 +103,11 @@ def stream(iterate: Callable[[], Stretches], setup: Setup, flow: Flow = BATCHES)
                 # This is decided afresh, as two slow rounds make any before them look drained.
                 taken = _settled(cut, looks, flow, in_turns=harness.rounds_ended is not None)
                 if taken[1:] or harness.once:
-                    yield [replace(_record(taken, flow), sightings=sightings)]
+                    yield [
+                        replace(
+                            _record(taken, flow), sightings=sightings, counts=seen[0].timed.counts
+                        )
+                    ]
 
     return source
 

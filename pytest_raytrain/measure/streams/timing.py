@@ -16,6 +16,7 @@ from pytest_raytrain.measure.batches import (
     wait_samples,
     with_step,
 )
+from pytest_raytrain.measure.counting.work import Counts, StreamCounter
 from pytest_raytrain.measure.cuts import Cutter
 from pytest_raytrain.measure.events import Events, Pass
 from pytest_raytrain.measure.instruments.gpu_use import allocations, forget_allocations
@@ -55,6 +56,11 @@ class _Tally:
     batches: int = 0
     emulated_steps_s: float = 0.0
     waits: list[float] = field(default_factory=list)
+    counts: Counts | None = None
+
+    def take_counts(self, counter: StreamCounter) -> None:
+        if self.is_first:
+            self.counts = counter.finish()
 
     def stretch_until(self, following: "_Tally", *, ran_out: bool = False) -> Stretch:
         """This may wait for other processes."""
@@ -62,7 +68,14 @@ class _Tally:
         totals = with_step(totals, seconds, stepping_s=seconds - sum(self.waits))
         samples = wait_samples(self.waits, from_the_start=self.is_first) | allocations()
         samples |= utilisation(self.emulated_steps_s, seconds)
-        timed = TimedPass(self.rows, seconds, self.batches, samples=samples, stage_totals=totals)
+        timed = TimedPass(
+            self.rows,
+            seconds,
+            self.batches,
+            samples=samples,
+            stage_totals=totals,
+            counts=self.counts,
+        )
         longest_wait_s = max(self.waits[1:] if self.is_first else self.waits, default=0.0)
         return Stretch(timed, following.backlogs, longest_wait_s, ran_out=ran_out)
 
@@ -72,14 +85,16 @@ def time_stream(
 ) -> Stretches:
     pass_, cutter, ended, catching_up = Pass(count=count), None, None, True
     forget_allocations()
-    with timing_datasets() as timings, ExitStack() as cleanup:
+    counter = StreamCounter()
+    with timing_datasets() as timings, counter.counting(), ExitStack() as cleanup:
         cleanup.callback(timings.end_datasets)
         helpers, start = _helpers(), time_after_gpu()
         tally = _Tally(start, mark=StageTotals, backlogs={}, is_first=True)
         batches = iter(make_batches())
         if hasattr(batches, "close"):
             cleanup.callback(batches.close)
-        for steps, _ in enumerate(Events(monotonic).follow(batches, pass_)):
+        for steps, batch in enumerate(Events(monotonic).follow(batches, pass_)):
+            counter.batch_ready(batch, pass_.rows)
             arrived, waited = pass_.got - start, pass_.got - pass_.asked
             if ended and pass_.got - tally.began >= _READING_S:
                 yield ended.stretch_until(tally)
@@ -90,6 +105,7 @@ def time_stream(
                 may_hide = making_s is None and _may_make_ahead(helpers)
                 cutter = Cutter(arrived, making_s, timings.block_s, may_hide_a_buffer=may_hide)
             elif cutter.cuts_before(arrived, waited):
+                tally.take_counts(counter)
                 ended, tally = tally, _Tally(time_after_gpu(), timings.mark(), timings.backlogs())
                 catching_up = False
                 cutter.follow_blocks(timings.block_s)
@@ -105,6 +121,7 @@ def time_stream(
                 time.sleep(max(0.0, pass_.got + step_s - monotonic()))
         if ended:
             yield ended.stretch_until(tally)
+        tally.take_counts(counter)
         end = _Tally(pass_.got, timings.mark(), timings.backlogs())
         yield None
         yield tally.stretch_until(end, ran_out=True)

@@ -31,7 +31,7 @@ from pytest_raytrain.report import run
 
 # Both sides get these settings of ours, whatever their ini files say.
 _SHARED_SETTINGS = ["cluster", "address", "scale", "overrides", "s3", "storage", "images"]
-_SHARED_SETTINGS += ["machine", "timeout_s", "kill_nodes", "workers"]
+_SHARED_SETTINGS += ["machine", "timeout_s", "kill_nodes", "workers", "counts"]
 _PACE = pytest.StashKey[Pace]()
 
 
@@ -108,6 +108,7 @@ def _against(config: pytest.Config, held: Sequence[HeldTest], keep: Keep) -> Gen
             test.result.blank,
             test.file,
             accept=accepted_for(test.result.test, config.stash[SETTINGS].accept),
+            counts_only=config.stash[SETTINGS].counts,
             changes=test.pending.changes,
             keep=keep,
         )

@@ -1,5 +1,6 @@
 """From a test's fixtures, its marker and the options, to how it is measured."""
 
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -7,7 +8,9 @@ import pytest
 from pytest_raytrain.measure.instruments import StoreCpu
 from pytest_raytrain.measure.loop import Harness, WorkLocation
 from pytest_raytrain.measure.measured_test import Plan
+from pytest_raytrain.model.counts import COUNTS
 from pytest_raytrain.model.measurement import BENCHMARK as PLAIN
+from pytest_raytrain.model.measurement import WARM_UP
 from pytest_raytrain.model.result import Conditions
 from pytest_raytrain.plugin.gating.keys import baseline_key
 from pytest_raytrain.plugin.input_hooks import run_provenance, unrecorded
@@ -19,6 +22,7 @@ from pytest_raytrain.plugin.parameters import parameter_values
 from pytest_raytrain.plugin.signals import abandon_run
 from pytest_raytrain.plugin.stash import BENCHMARK, CONNECTION, STORAGE
 from pytest_raytrain.results.baselines import Baselines
+from pytest_raytrain.storage.traffic import traffic_of
 
 
 def baselines_of(config: pytest.Config) -> Baselines:
@@ -37,7 +41,8 @@ def may_fork(item: pytest.Item) -> bool:
     if "_raytrain_throughput" not in fixtures:
         return False
     with unrecorded(item.config):  # This reads the modules of all tests.
-        return ray_can_fork() and not (rules_of(item).metrics or needs_fresh_workers(settings.code))
+        gates_a_metric = rules_of(item).metrics.keys() - COUNTS.keys() and not settings.counts
+        return ray_can_fork() and not (gates_a_metric or needs_fresh_workers(settings.code))
 
 
 def conditions_of(item: pytest.Function, kind: str) -> Conditions:
@@ -65,8 +70,13 @@ def plan_for(item: pytest.Function, conditions: Conditions, kind: str) -> Plan:
         location=item.stash.get(CONNECTION, None) or WorkLocation(),
         instruments=[StoreCpu(server.cpu_seconds)] if server else [],
         min_rounds=conditions.rules.min_rounds,
-        once=settings.disabled,
+        once=settings.disabled or settings.counts,
     )
+    if not settings.disabled:
+        is_apart = WARM_UP in conditions.rules.metrics
+        harness = replace(harness, counts="apart" if is_apart else "in the warm-up")
+    if storage and server:
+        harness = replace(harness, store_traffic=partial(traffic_of, str(storage.store.endpoint)))
     processor = conditions.machine.facts.get("cpu")
     return Plan(
         harness=harness,

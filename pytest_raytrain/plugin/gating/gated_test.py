@@ -10,7 +10,7 @@ import pytest
 from pytest_raytrain.compare.changes import changes_since
 from pytest_raytrain.compare.replays import Replay, can_replay
 from pytest_raytrain.gate import second_opinion, stopping
-from pytest_raytrain.gate.comparison import compare
+from pytest_raytrain.gate.comparison import compare, failing_counts
 from pytest_raytrain.inputs.current import CurrentInputs, InputsUnknown
 from pytest_raytrain.judging.explaining import explain_result, explain_unjudged
 from pytest_raytrain.judging.judged import Judged, judge_result, wants_profile
@@ -99,9 +99,26 @@ class GatedTest:
             return None
         with unrecorded(self._config):
             baselines, key = baselines_of(self._config), baseline_key(self._item)
+            if settings.counts and (self._counted or settings.save):
+                return self._counted
             if settings.save or settings.extend:
                 return baselines.own(key)
             return baselines.serving(key, name_without_cuda(self._item))
+
+    @cached_property
+    def _counted(self) -> StoredBaseline | None:
+        """The baseline of the counts may be of any machine class."""
+        settings = self._settings
+        # A save is to replace a damaged file of its own, and to stumble over no other.
+        if self._ref or self._partner or settings.script or settings.disabled or settings.save:
+            return None
+        with unrecorded(self._config):
+            return baselines_of(self._config).with_counts(baseline_key(self._item))
+
+    @property
+    def _stored_counts(self) -> Measurement | None:
+        baseline = self._baseline if self._settings.counts else self._counted
+        return baseline.measurement if baseline else None
 
     @property
     def _stored_rounds(self) -> Measurement | None:
@@ -129,7 +146,9 @@ class GatedTest:
 
         def enough(now: Measurement) -> bool:
             self._show(progress_text(now))
-            return has_enough(before, now, rules)
+            return bool(failing_counts(self._stored_counts, now, rules)) or has_enough(
+                before, now, rules
+            )
 
         self._show("warming up")
         return replace(
@@ -156,6 +175,8 @@ class GatedTest:
         # pytest-benchmark would add further calls to its statistics.
         if now is None or now.kind == BENCHMARK:
             return False
+        if when == "auto" and failing_counts(self._stored_counts, now, self._rules_given(changes)):
+            return False  # The count has named the place.
         has_changed = changes is not None and not changes.is_unchanged
         if when == "auto" and has_changed and self._can_be_replayed():
             return False  # A replay takes its own profiles, of both sides.
@@ -216,7 +237,7 @@ class GatedTest:
         baseline, elsewhere = self._baseline, None
         if baseline and not baseline.is_own and baseline.key.setting == result.key.setting:
             elsewhere = baseline.measurement
-        judged = judge_result(result, self._stored_rounds, rules, elsewhere)
+        judged = judge_result(result, self._stored_rounds, rules, elsewhere, self._stored_counts)
         # A save has its remarks on the note that it writes.
         remarks = [] if rules.saving else list(self._remarks)
         if changes and changes.stand_in:
@@ -228,7 +249,7 @@ class GatedTest:
             return ""
         if self._ref:
             return words.same_as_ref(self._ref.name)
-        if self._baseline and rules.same_inputs:
+        if self._baseline and rules.same_inputs and not rules.counts_only:
             return words.same_as_baseline(self._baseline.key, self.result.key)
         nearest = self._baseline.key if self._baseline else None
         return no_baseline(baselines_of(self._config).why_absent(self.result.key, nearest))
@@ -237,13 +258,20 @@ class GatedTest:
         mode = self._settings.replay
         if self._baseline is None or judged.rules.saving or mode == "never":
             return None
-        had_rounds = judged.before is not None
-        if not second_opinion.is_wanted(
-            judged.judgement, judged.rules, mode, had_rounds=had_rounds
-        ):
+        baseline: StoredBaseline | None = self._baseline
+        if judged.judgement.by_counts:
+            baseline = self._counted
+            is_wanted = second_opinion.may_be_the_library(
+                judged.judgement, judged.counted, judged.now, changes
+            )
+        else:
+            is_wanted = second_opinion.is_wanted(
+                judged.judgement, judged.rules, mode, had_rounds=judged.before is not None
+            )
+        if not (is_wanted and baseline):
             return None
         file = file_key(self._item.path, self._config)
-        return Replay(stored=judged, file=file, baseline=self._baseline, changes=changes)
+        return Replay(stored=judged, file=file, baseline=baseline, changes=changes)
 
     def _show(self, note: str) -> None:
         progress_of(self._config).show(f"{note}, in {self._item.name}")

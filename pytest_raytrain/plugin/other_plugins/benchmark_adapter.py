@@ -100,6 +100,10 @@ class PlainCall:
         finally:
             del fixture._make_stats
 
+    def run_once(self) -> None:
+        """Calls the function of a call that is not pedantic, outside pytest-benchmark's timings."""
+        self.last_returned = self._args[0](*self._args[1:], **self._kwargs)
+
     def go_on(self, until: Callable[[], bool]) -> None:
         """Takes more timings like those of `run`. A pedantic call cannot go on."""
         from pytest_benchmark.fixture import PauseInstrumentation
@@ -136,7 +140,10 @@ def intercept(fixture: Any, measure: Callable[[PlainCall], None]) -> None:
 def publish(config: pytest.Config, fixture: Any, result: Result) -> None:
     """Puts the rounds into pytest-benchmark's table and JSON, and our figures into `extra_info`."""
     enable(config, fixture)
-    if fixture.stats is None and (measurement := result.observed.measurement):
+    if (measurement := result.observed.measurement) and measurement.untimed:
+        withdraw(config, fixture)
+        fixture.stats = None
+    elif fixture.stats is None and measurement:
         _add_timings(fixture, [round_.seconds for round_ in counted_rounds(measurement)])
     fixture.extra_info.update(_shown(result))
 
@@ -159,7 +166,7 @@ def entry_for(name: str, result: Result, entry: dict[str, Any] | None) -> dict[s
     """Returns what `adopt` takes for a compared test. `entry` is that of its own run, if any."""
     if entry:
         return entry | {"extra_info": entry["extra_info"] | _shown(result)}
-    if result.observed.measurement is None:
+    if result.observed.measurement is None or result.observed.measurement.untimed:
         return None
     return {
         "name": name,

@@ -1,17 +1,20 @@
 """Gating a marked test that leaves the timing to pytest-benchmark."""
 
 import logging
+import sys
 from collections.abc import Generator
 from functools import partial
 from typing import Any
 
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.measure.batches import time_call
+from pytest_raytrain.measure.counting.work import Counts, counted_pass
 from pytest_raytrain.measure.instruments import Instrument
 from pytest_raytrain.measure.lazy import lazy_part
 from pytest_raytrain.measure.loop import Harness
 from pytest_raytrain.measure.measured_test import MeasuredTest
 from pytest_raytrain.measure.records import RunRecord
-from pytest_raytrain.model.measurement import BENCHMARK, Run
+from pytest_raytrain.model.measurement import BENCHMARK, Round, Run
 from pytest_raytrain.plugin.other_plugins.benchmark_adapter import PlainCall, intercept
 from pytest_raytrain.plugin.other_plugins.benchmark_rounds import STRETCH_S, BenchmarkRounds
 
@@ -42,9 +45,19 @@ def _measures_nothing(lazy: str) -> RaytrainError:
 
 
 def _calibrated(
-    call: PlainCall, max_rounds: int, _: Harness, instruments: Instrument
+    call: PlainCall, max_rounds: int, harness: Harness, instruments: Instrument
 ) -> Generator[list[RunRecord]]:
     """Makes rounds of pytest-benchmark's own timings, and then of more such timings."""
+    counts: Counts = {}
+    # A further call is worth its time only where there may be something to count.
+    if harness.once or not sys.modules.keys().isdisjoint({"torch", "ray.data"}):
+        counted = counted_pass(partial(time_call, call.run_once, lambda _: 1))
+        _check_result(call)
+        counts = counted.counts or {}
+        if harness.once:
+            once = Round(rows=1, seconds=max(counted.seconds, 1e-12))
+            yield [RunRecord(Run(rounds=[once]), counts=counts)]
+            return
     seconds = max(STRETCH_S, call.max_time_s / max_rounds)
     taken = BenchmarkRounds(instruments, call.least_timings / max_rounds, seconds)
     call.run(taken.begin, taken.add)
@@ -57,7 +70,7 @@ def _calibrated(
     while True:
         call.go_on(until=has_a_new_round)
         known_rounds = len(taken.rounds)
-        yield [RunRecord(Run(rounds=list(taken.rounds)))]
+        yield [RunRecord(Run(rounds=list(taken.rounds)), counts=counts)]
 
 
 def _pedantic(

@@ -1,19 +1,16 @@
 """One execution of a dataset, from its planning until it ends."""
 
-import contextlib
-import sys
-import traceback
 import uuid
-import weakref
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pytest_raytrain.model.executions import ExecutedOperator, Execution
 from pytest_raytrain.process.clock import monotonic, unix_time
-from pytest_raytrain.process.user_code import is_library
+from pytest_raytrain.ray_compat.datasets.lines import identity, users_line
 from pytest_raytrain.ray_compat.datasets.mail import MAIL
 from pytest_raytrain.ray_compat.datasets.operators import part_through
+from pytest_raytrain.ray_compat.datasets.steps import STEPS, Step, StepTallies
 from pytest_raytrain.ray_compat.datasets.tallies import TALLIES, CountBlock, Tally
 from pytest_raytrain.ray_compat.feature import Feature, if_told
 from pytest_raytrain.text import digest, printable
@@ -29,12 +26,10 @@ PLANS = Feature(
     users_map=f"{_LOGICAL}.map_operator:AbstractUDFMap",
 )
 RECORDS = Feature("the figures of each operator")
-# Ray 2.55 has no such operators, so they go by their names. The listing feeds the read.
-_READ_FILES, _LIST_FILES = "ReadFiles", "ListFiles"
+# Ray 2.55 has no such operator, so it goes by its name.
+_READ_FILES = "ReadFiles"
 # These pass their input's blocks on, with the time that it took to make them.
 _PASSING_ON = ("LimitOperator", "UnionOperator", "OutputSplitter")
-
-_names_of_objects: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,10 +51,16 @@ class Sighting:
     """Each source has the rows that it gave, by a digest that is the same in each execution."""
     stages: dict[str, str]
     """Each read and each of the user's functions has its name, by a digest of all that feeds it."""
+    steps: list[Step] = field(default_factory=list)
+    """It has steps only if a listener asked for them to be counted."""
+    is_complete: bool = False
+    """Whether it ran to its end."""
+    dataset: str | None = None
+    """A trainer names each of its datasets."""
 
 
 class DatasetRun:
-    def __init__(self, count_written: CountBlock | None) -> None:
+    def __init__(self, count_written: CountBlock | None, tasks_to_count: float = 0) -> None:
         self.executor: Any = None
         """Ray's executor is held only while the dataset runs."""
         self.began_at = unix_time()
@@ -74,13 +75,18 @@ class DatasetRun:
         self._writes = self._is_count = False
         self._digests: dict[int, str] = {}
         self._stages: dict[str, str] = {}
+        self._steps = StepTallies(tasks_to_count) if tasks_to_count and MAIL.available else None
+
+    def to_plan(self, logical: Any) -> Any:
+        """Returns the step that Ray is to plan in place of this one."""
+        return (self._steps and self._steps.with_counted_calls(logical)) or logical
 
     @PLANS.or_else(None)
     def planned(self, physical: Any, logical: Any, _inputs: object, context: Any) -> None:
         """Notes that Ray has made an operator of a step. It plans a step after all that feed it."""
         _time_stages_apart(context)
         inputs = [self._digests.get(id(step)) for step in logical.input_dependencies]
-        key = self._digests[id(logical)] = digest([logical.name, _identity(logical), inputs])
+        key = self._digests[id(logical)] = digest([logical.name, identity(logical), inputs])
         is_read = isinstance(logical, PLANS.read) or type(logical).__name__ == _READ_FILES
         if isinstance(logical, PLANS.write):
             self._writes, self.write = True, _tally(physical, logical, self._count_written)
@@ -91,6 +97,8 @@ class DatasetRun:
         self._is_count |= isinstance(logical, PLANS.count)
         if is_read or isinstance(logical, PLANS.users_map):
             self._stages[key] = printable(logical.name)
+        if self._steps:
+            self._steps.planned(physical, logical, key)
 
     def sighting(self, *, has_ended: bool = False) -> Sighting:
         executor = self.executor
@@ -108,6 +116,7 @@ class DatasetRun:
         if self._writes or not PLANS.works:
             rows_out = write.rows if write else None
         part = float(not self.has_failed) if has_ended or not executor else part_through(executor)
+        steps = (self._steps.steps() if self._steps else None) or []
         file, line = self._place or (None, None)
         execution = Execution(
             file=file,
@@ -127,6 +136,9 @@ class DatasetRun:
             part_through=part,
             sources=sources,
             stages=self._stages,
+            steps=steps if is_counted and STEPS.works else [],
+            is_complete=bool(has_ended and steps and _is_complete(executor)),
+            dataset=_dataset_name(executor) if steps and executor else None,
         )
 
     def end(self) -> None:
@@ -154,14 +166,6 @@ class DatasetRun:
         return dict(rows)
 
 
-def users_line() -> tuple[str, int] | None:
-    """Returns the innermost file and line of the user's code that this thread is in."""
-    for frame, line in traceback.walk_stack(sys._getframe()):
-        if not is_library(frame.f_code.co_filename):
-            return printable(frame.f_code.co_filename), line
-    return None
-
-
 @RECORDS.or_else(None)
 def _time_stages_apart(context: Any) -> None:
     """Stages that Ray fuses into one task would otherwise have one time between them."""
@@ -175,24 +179,15 @@ def _tally(physical: Any, logical: Any, count: CountBlock | None) -> Tally | Non
     return Tally(physical, count, filters=filters) if MAIL.available else None
 
 
-def _identity(logical: Any) -> object:
-    """Returns what tells a step from another of its name, since Ray copies steps for each run."""
-    if type(logical).__name__ == _LIST_FILES:
-        return digest(list(map(str, logical.paths)))
-    if isinstance(logical, PLANS.read):
-        return _name_of(logical.datasource)
-    if isinstance(logical, PLANS.users_map):
-        return _name_of(logical.fn)
-    if not logical.input_dependencies:
-        return [str(bundle.block_refs[:1]) for bundle in logical.input_data[:1]]
-    return None
+@RECORDS.or_else(False)
+def _is_complete(executor: Any) -> bool:
+    """Ray also calls an execution a success when its consumer has left it early."""
+    return bool(list(executor._topology)[-1].has_completed())
 
 
-def _name_of(thing: object) -> str:
-    """Returns a name for the object that, unlike its `id`, never passes to a later object."""
-    with contextlib.suppress(TypeError):  # It allows no weak reference, or has no hash.
-        return _names_of_objects.setdefault(thing, uuid.uuid4().hex)
-    return uuid.uuid4().hex
+@RECORDS.or_else(None)
+def _dataset_name(executor: Any) -> str:
+    return str(executor._dataset_id)
 
 
 @RECORDS.or_else(None)

@@ -27,12 +27,18 @@ CALLBACKS = Feature(
     fails=f"{_BASE}.after_execution_fails",
 )
 _CALLBACK = f"{__package__}.callback.Callback"
+# Of a dataset that goes on into the timed rounds, each step is counted in this many tasks.
+FIRST_TASKS = 8
 
 
 class Listener:
     """A listener hears of the datasets that are planned while it listens, until each has ended."""
 
     count_written: CountBlock | None = None
+
+    def tasks_to_count(self) -> float:
+        """Returns in how many of its tasks each step of the next dataset is to be counted."""
+        return 0
 
     def plans(self, run: DatasetRun) -> None: ...
 
@@ -76,7 +82,10 @@ def begin_run() -> tuple[DatasetRun, list[Listener]]:
     """Notes that Ray is about to plan a dataset in this thread."""
     listeners = [] if getattr(_planning, "is_ours", False) else list(_listeners)
     counts = (listener.count_written for listener in reversed(listeners))
-    run = DatasetRun(next(filter(None, counts), None))
+    run = DatasetRun(
+        count_written=next(filter(None, counts), None),
+        tasks_to_count=max((listener.tasks_to_count() for listener in listeners), default=0),
+    )
     _planning.run = run if listeners else None
     for listener in listeners:
         listener.plans(run)
@@ -121,10 +130,10 @@ def _telling_the_run(plain: Any, *args: Any, **kwargs: Any) -> Any:
     """Tells the run of each step as Ray plans it, which is before the steps are fused."""
     plan, run = plain(*args, **kwargs), getattr(_planning, "run", None)
 
-    def plan_and_tell(*args: Any, **kwargs: Any) -> Any:
-        physical = plan(*args, **kwargs)
+    def plan_and_tell(logical: Any, *args: Any, **kwargs: Any) -> Any:
+        physical = plan(run.to_plan(logical) if run else logical, *args, **kwargs)
         if run:
-            run.planned(physical, *args, **kwargs)
+            run.planned(physical, logical, *args, **kwargs)
         return physical
 
     return plan_and_tell

@@ -14,7 +14,7 @@ from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.ray_compat import feature
 from pytest_raytrain.ray_compat.datasets.dataset_run import DatasetRun, Sighting
 from pytest_raytrain.ray_compat.datasets.mail import MAIL, of_this_job
-from pytest_raytrain.ray_compat.datasets.observer import Listener, listening
+from pytest_raytrain.ray_compat.datasets.observer import FIRST_TASKS, Listener, listening
 from pytest_raytrain.ray_compat.datasets.tallies import CountBlock
 from pytest_raytrain.text import digest
 
@@ -30,14 +30,18 @@ _in_drivers: "weakref.WeakSet[Sightings]" = weakref.WeakSet()
 
 
 class Sightings(Listener):
-    def __init__(self, count_written: CountBlock | None = None) -> None:
-        self.count_written = count_written
+    def __init__(self, count_written: CountBlock | None = None, most_tasks: float = 0) -> None:
+        """Each step of a dataset is counted in `most_tasks` of its tasks."""
+        self.count_written, self._most_tasks = count_written, most_tasks
         self.at_the_end: list[Sighting] = []
         """`sighting_datasets` fills this as its block ends."""
         self.from_workers: dict[str, Sighting] = {}
         self._runs: list[DatasetRun] = []
         _fetch()  # What was posted before now belongs to the earlier listeners.
         _in_drivers.add(self)
+
+    def tasks_to_count(self) -> float:
+        return self._most_tasks
 
     def starts(self, run: DatasetRun) -> None:
         self._runs.append(run)
@@ -97,8 +101,14 @@ class _Poster(Listener, logging.Handler):
     def __init__(self) -> None:
         logging.Handler.__init__(self, logging.WARNING)
         self._due: dict[DatasetRun, float] = {}
+        self._has_run_one = False
+
+    def tasks_to_count(self) -> float:
+        """A trainer runs each dataset in a process of its own, where the first run warms up."""
+        return 0 if self._has_run_one else FIRST_TASKS
 
     def starts(self, run: DatasetRun) -> None:
+        self._has_run_one = True
         self._due[run] = monotonic() + _POSTING_S
 
     def steps(self, run: DatasetRun) -> None:

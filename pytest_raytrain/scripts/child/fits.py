@@ -12,7 +12,7 @@ from pytest_raytrain.measure.fits.monitor import FitMonitor, RankMessage
 from pytest_raytrain.measure.instruments import Instrument
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.unwinding import CutShort
-from pytest_raytrain.ray_compat.datasets.dataset_run import users_line
+from pytest_raytrain.ray_compat.datasets.lines import users_line
 from pytest_raytrain.scripts.child.line import Line
 from pytest_raytrain.scripts.messages import FitBegins, FitEnded, FitOrder, FromRanks
 

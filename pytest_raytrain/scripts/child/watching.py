@@ -16,6 +16,7 @@ from pytest_raytrain.measure.jobs import block_counter, counting_drawn_rows
 from pytest_raytrain.process.clock import monotonic
 from pytest_raytrain.process.importing import once_imported
 from pytest_raytrain.ray_compat.datasets.dataset_run import Sighting
+from pytest_raytrain.ray_compat.datasets.lines import noting_lines
 from pytest_raytrain.ray_compat.datasets.observer import listening
 from pytest_raytrain.ray_compat.datasets.sightings import Sightings
 from pytest_raytrain.ray_compat.datasets.timings import timing_datasets
@@ -41,7 +42,8 @@ class Watching:
     def __init__(self, line: Line) -> None:
         self._line, self._launch, self._starting_env = line, line.launch, dict(os.environ)
         self._began, self._main_thread = monotonic(), MainThread()
-        self._sightings, self._fits = Sightings(), Fits(line, self._connect, self._report_in_full)
+        self._sightings = Sightings(most_tasks=line.launch.tasks_to_count)
+        self._fits = Fits(line, self._connect, self._report_in_full)
         self._steady = SteadyWrites(line) if line.launch.cutting != "never" else None
         self.connecting: Connecting | None = None
         self._connection: ClusterConnection | None = None
@@ -58,6 +60,7 @@ class Watching:
         """The hooks stay until the process ends, since the script's exit handlers may write."""
         self._hooks = hooks = contextlib.ExitStack()
         hooks.enter_context(listening(self._sightings))
+        hooks.enter_context(noting_lines())
         self._timings = hooks.enter_context(timing_datasets())
         self._drawn = hooks.enter_context(counting_drawn_rows())
         hooks.enter_context(once_imported("ray", self._hook_connecting))

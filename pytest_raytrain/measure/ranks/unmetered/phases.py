@@ -32,7 +32,7 @@ def _words(dataset: str | None) -> list[str]:
     return re.findall("[a-z]+", (dataset or "").lower())
 
 
-def _evaluates(loader: FoundLoader) -> bool:
+def evaluates(loader: FoundLoader) -> bool:
     return bool(loader.phase or loader.without_gradients) or is_for_evaluation(loader.dataset)
 
 
@@ -72,7 +72,7 @@ class ByNames(Phases):
         if pass_.phase is None:
             name = pass_.loader.dataset
             fits = name is None or _is_for_training(name) or len(self._datasets) == 1
-            self._decide(pass_, trains=fits and not _evaluates(pass_.loader))
+            self._decide(pass_, trains=fits and not evaluates(pass_.loader))
             if len(self.trained_on) > 1:
                 self.doubt = f"It drew on {' and '.join(self.trained_on)}, and no optimiser stepped"
 
@@ -90,7 +90,7 @@ class BySteps(Phases):
         for earlier in [earlier for earlier in self._drawn if earlier.has_ended]:
             self._leave_out(earlier)
             del self._drawn[earlier]
-        if _evaluates(pass_.loader):
+        if evaluates(pass_.loader):
             self._leave_out(pass_)
         else:
             self._drawn.pop(pass_, None)

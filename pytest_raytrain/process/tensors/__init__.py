@@ -1,0 +1,1 @@
+"""Counts the work that torch does, in whichever process runs it."""

@@ -1,0 +1,165 @@
+"""The dispatch mode through which torch shows us each operation of a thread."""
+
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from types import FrameType
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
+from torch.utils.flop_counter import flop_registry
+
+from pytest_raytrain.process.clock import monotonic
+from pytest_raytrain.process.tensors.work import TensorStep
+from pytest_raytrain.process.user_code import is_library
+
+_TORCH = f"{Path(torch.__file__).parent}/"
+_OPTIMISERS = f"{_TORCH}optim/"
+_MODULE_CALL = torch.nn.Module._call_impl.__code__
+# These write nothing, though their schemas do not call them views.
+_WRITING_NOTHING = ("empty", "new_empty", "_unsafe_view", "_reshape_alias", "lift_fresh")
+_SHOWING_DATA = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+
+
+class _Operation(NamedTuple):
+    name: str
+    is_free: bool = False
+    is_read: bool = False
+    flops: Any = None
+
+
+class _Counting(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    def __init__(self, step: TensorStep) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.step: TensorStep | None = step
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, step = kwargs or {}, self.step
+        # Elsewhere torch has already taken an operation such as `linear` apart.
+        if step and torch.is_inference_mode_enabled() and _is_composite(func):
+            with self:
+                return func.decompose(*args, **kwargs)
+        output = func(*args, **kwargs)
+        if step:
+            began = monotonic()
+            # A tensor subclass may refuse any question, and the user's step is not to fail for it.
+            with contextlib.suppress(Exception):
+                _count(step, _described(func), args, kwargs, output)
+            step.counting_s += monotonic() - began
+        return output
+
+
+@contextlib.contextmanager
+def counting(step: TensorStep) -> Iterator[None]:
+    """A step need not nest with the user's own modes, so we never take one of those off."""
+    _leave_if_innermost()
+    if _get_current_dispatch_mode():
+        yield
+        return
+    mode = _Counting(step).__enter__()  # type: ignore[no-untyped-call]
+    try:
+        yield
+    finally:
+        mode.step = None
+        _leave_if_innermost()
+
+
+def _leave_if_innermost() -> None:
+    if isinstance(mode := _get_current_dispatch_mode(), _Counting):
+        mode.__exit__(None, None, None)  # type: ignore[no-untyped-call]
+
+
+# A DataLoader's worker would otherwise stay slowed through all the timed rounds.
+os.register_at_fork(after_in_child=_leave_if_innermost)
+
+
+@functools.cache
+def _is_composite(func: Any) -> bool:
+    if not isinstance(func, torch._ops.OpOverload) or func.namespace != "aten":
+        return False
+    return bool(func.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd))
+
+
+@functools.cache
+def _described(func: Any) -> _Operation:
+    if not isinstance(func, torch._ops.OpOverload):
+        return _Operation(func.name())
+    name = func.overloadpacket.__name__
+    # torch has formulas for the GPU's fused attention, and none for the CPU's.
+    on_a_gpu = getattr(torch.ops.aten, name.replace("_for_cpu", ""), None)
+    return _Operation(
+        name=name,
+        is_free=func.is_view or func.namespace == "profiler" or name.startswith(_WRITING_NOTHING),
+        is_read=not _SHOWING_DATA.isdisjoint(func.tags),
+        flops=flop_registry.get(func.overloadpacket) or flop_registry.get(on_a_gpu),
+    )
+
+
+def _count(step: TensorStep, operation: _Operation, args: Any, kwargs: Any, output: Any) -> None:
+    # An operation that returns nothing has changed its first argument.
+    written = _tensors(args[:1] if output is None else output)
+    if operation.is_free or not (written or operation.is_read):
+        return
+    owner, line, is_in_optimiser = _whereabouts(sys._getframe(2))
+    work = step.by_place[f"{operation.name} in {owner}", line]
+    work.operations += 1
+    for tensor in written:
+        if tensor.layout == torch.strided:
+            work.bytes += tensor.numel() * tensor.element_size()
+        if not tensor.is_cpu and not tensor.is_meta:
+            step.device = tensor.device.type
+    if _waits_for_the_gpu(step, operation, args, written) and not is_in_optimiser:
+        work.reads += 1
+    if operation.flops:
+        work.flops += operation.flops(*args, **kwargs, out_val=output)
+
+
+def _waits_for_the_gpu(
+    step: TensorStep, operation: _Operation, args: Any, written: list[torch.Tensor]
+) -> bool:
+    """Where there is no GPU, every tensor stands for one that would be on it."""
+    given = _tensors(args)
+    if step.device != "cpu" and all(tensor.is_cpu for tensor in given):
+        return False
+    if operation.name == "_to_copy":
+        return written[0].is_cpu and not given[0].is_cpu
+    if operation.name == "index":  # Only a mask makes the result's size depend on the data.
+        return any(index.dtype == torch.bool for index in given[1:])
+    return operation.is_read
+
+
+def _tensors(value: object) -> list[torch.Tensor]:
+    if isinstance(value, list | tuple):
+        return [tensor for part in value for tensor in _tensors(part)]
+    return [value] if isinstance(value, torch.Tensor) else []
+
+
+def _whereabouts(frame: FrameType | None) -> tuple[str, str | None, bool]:
+    """Returns the module or function, the user's line, and whether an optimiser is stepping.
+
+    An optimiser reads its step counters, which stay on the CPU.
+    """
+    module, owner, is_in_optimiser = "", "", False
+    while frame:
+        code = frame.f_code
+        if not code.co_filename.startswith((_TORCH, __file__)):
+            owner = owner or module + code.co_qualname.rpartition("<locals>.")[2]
+            if not is_library(code.co_filename):
+                return owner, f"{code.co_filename}:{frame.f_lineno}", is_in_optimiser
+        elif code is _MODULE_CALL and not (module or owner):
+            module = f"{type(frame.f_locals['self']).__name__} of "
+        elif code.co_filename.startswith(_OPTIMISERS) and not owner:
+            is_in_optimiser = True
+        frame = frame.f_back
+    # A GPU's backward pass runs in a thread of torch's own.
+    return owner or "the backward pass", None, is_in_optimiser

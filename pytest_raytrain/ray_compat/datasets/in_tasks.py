@@ -1,0 +1,142 @@
+"""Wraps a step's functions, so that they count its work inside Ray Data's tasks.
+
+The wrappers are pickled by value and use no name of this module, since a worker need not have this
+package. Those of one step are pickled together, and so still share their `shared` in the worker.
+"""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+Wrapper = Callable[..., Iterator[Any]]
+
+
+def counting_rows(
+    apply: Any,
+    make_blocks: Any,
+    shared: dict[Any, Any],
+    *,
+    prefix: str,
+    most_tasks: float,
+    takes: str | None,
+    put_name: str,
+    accessor_name: str,
+) -> tuple[Wrapper, Wrapper]:
+    """Returns stand-ins for a transform's function, and for what makes blocks of its results.
+
+    `takes` is "Row", "Batch" or "Block", or None for a read. Ray draws on the second stand-in,
+    which draws on the first, and an actor may do so in several threads at once.
+    """
+
+    def rows_of(item: Any) -> int:
+        import pkgutil
+
+        if isinstance(item, dict):
+            return len(next(iter(item.values()), ()))
+        return int(pkgutil.resolve_name(accessor_name)(item).num_rows())
+
+    def counted(items: Iterable[Any], task: dict[str, Any]) -> Iterator[Any]:
+        for item in items:
+            task["rows_in"] += 1 if takes == "Row" else rows_of(item)
+            yield item
+
+    def taking(items: Any, context: Any, *more: Any) -> Any:
+        import contextlib
+        import threading
+
+        index = getattr(context, "task_idx", 0)
+        if index >= most_tasks:
+            return apply(items, context, *more)
+        task = shared[threading.get_ident()] = {"index": index, "rows_in": 0}
+        if index == 0 and shared.get("calls_a_function"):
+            with contextlib.suppress(ImportError):
+                from pytest_raytrain.process.tensors.steps import StepCounter
+
+                task["counter"] = shared["counter"] = StepCounter()
+        return apply(counted(items, task) if takes else items, context, *more)
+
+    def giving(results: Any) -> Iterator[Any]:
+        import contextlib
+        import pickle
+        import pkgutil
+        import threading
+
+        import ray
+
+        rows = size = posts = 0
+        task, accessor = None, pkgutil.resolve_name(accessor_name)
+
+        def post(task: dict[str, Any]) -> None:
+            nonlocal posts
+            posts += 1
+            # A shuffle's tasks share one index, and a thread of an actor has no task's id.
+            name = f"{task['index']}-{ray.get_runtime_context().get_task_id()}"
+            steps = list(task["counter"].steps) if "counter" in task else []
+            news = (task["rows_in"], rows, size), task["index"] + 1 >= most_tasks, steps
+            with contextlib.suppress(Exception):  # The user's task is not to fail for our figure.
+                pkgutil.resolve_name(put_name)(f"{prefix}{name}/{posts}", pickle.dumps(news))
+
+        blocks = 0
+        for block in make_blocks(results):
+            if task := task or shared.pop(threading.get_ident(), None):
+                rows += accessor(block).num_rows()
+                size += accessor(block).size_bytes()
+                blocks += 1
+                # A stream may end before this task does. Ever rarer posts cost it next to nothing.
+                if blocks == 2**posts:
+                    post(task)
+            yield block
+        if task := task or shared.pop(threading.get_ident(), None):
+            if "counter" in task:
+                del shared["counter"]
+            post(task)
+
+    return taking, giving
+
+
+def counting_calls(function: Any, shared: dict[Any, Any], is_batch: bool) -> Any:
+    """Returns a stand-in for the user's function or class, which counts torch's work in its calls.
+
+    Ray calls a class in a thread of its own, so nothing around that call would see the work.
+    """
+    shared["calls_a_function"] = True
+
+    def call(plain: Any, item: Any, *args: Any, **kwargs: Any) -> Any:
+        counter = shared.get("counter")
+        if not (counter and counter.begin()):
+            return plain(item, *args, **kwargs)
+        rows, is_lazy = 1, False
+        try:
+            if is_batch:
+                rows = len(next(iter(item.values()), ()) if isinstance(item, dict) else item)
+            result = plain(item, *args, **kwargs)
+            is_lazy = inspect.isgenerator(result)
+        finally:
+            counter.end(0 if is_lazy else rows)
+        return counted_draws(result, counter, rows) if is_lazy else result
+
+    def counted_draws(results: Iterator[Any], counter: Any, rows: int) -> Iterator[Any]:
+        """The later stages run between two draws, so the step is counted in parts."""
+        end = object()
+        continues = False
+        while True:
+            has_begun = counter.begin(continues=continues)
+            try:
+                result = next(results, end)
+            finally:
+                if has_begun:
+                    counter.end(rows)
+            if result is end:
+                return
+            continues = has_begun
+            yield result
+
+    if not inspect.isclass(function):
+        return lambda item, *args, **kwargs: call(function, item, *args, **kwargs)
+
+    class Counted(function):  # type: ignore[misc]
+        def __call__(self, item: Any, *args: Any, **kwargs: Any) -> Any:
+            return call(super().__call__, item, *args, **kwargs)
+
+    Counted.__name__, Counted.__qualname__ = function.__name__, function.__qualname__
+    return Counted
