@@ -3,6 +3,7 @@
 import contextlib
 import os
 import time
+from functools import partial
 
 import pytest
 import ray
@@ -18,9 +19,11 @@ from waiting import wait_for
 
 from pytest_raytrain import RaytrainError
 from pytest_raytrain.measure.batches import time_batches
+from pytest_raytrain.measure.counting.work import counted_pass
 from pytest_raytrain.measure.jobs import time_job
 from pytest_raytrain.measure.streams import steady_job
 from pytest_raytrain.ray_compat import autoscaler, core, data, deaths, train, training_loops
+from pytest_raytrain.ray_compat.datasets.lines import noting_lines
 from pytest_raytrain.ray_compat.datasets.sightings import sighting_datasets
 from pytest_raytrain.ray_compat.datasets.timings import timing_datasets
 from pytest_raytrain.ray_compat.datasets.writes import before_writes, destination_of
@@ -129,9 +132,22 @@ def test_ray_data(ray_cluster, tmp_path):
             except RaytrainError:
                 return {"refused": True}
 
+    def counted():
+        with noting_lines():
+            rows = ray.data.from_items([{"id": 1}], override_num_blocks=1).filter(
+                expr=col("id") != 0
+            )
+            rows = ray.data.range(4, override_num_blocks=1).union(rows).map(lambda row: row)
+            counts = counted_pass(partial(time_job, lambda: rows.limit(9))).counts
+        places = counts["operator_rows"].places if "operator_rows" in counts else {}
+        return {
+            "bytes": counts["read_bytes"].value if "read_bytes" in counts else None,
+            "line": places["Map(<lambda>)"].line if places else None,
+        }
+
     modules = [module for module in MODULES if "datasets" in module.__name__]
     works = [place_in_a_store, write, count, draw, stream, split, read_files, pool, steady, sorts]
-    assert faults_of(modules, works) == []
+    assert faults_of(modules, [*works, counted]) == []
 
 
 def test_ray_core(ray_cluster):

@@ -88,7 +88,7 @@ def test_a_lock_that_moves_to_a_slower_version_fails_in_a_project_that_lists_the
     job.env |= {"GITHUB_SHA": git(repo.path, "rev-parse", "HEAD"), "NAME": "throughput"}
     assert job.step("Install")[0] == 0
     assert job.step("Install", INSTALL="'gamma >= 1'")[0] == 0
-    status, text = job.step("Gate", COMPARE="base", ARGS="--raytrain-profile=never")
+    status, text = job.step("Gate", COMPARE="base", COUNTS="false", ARGS="--raytrain-profile=never")
     assert (status, "Throughput fell 50%" in text, "cause     gamma 1 → 2" in text) == (
         1,
         True,

@@ -44,7 +44,7 @@ def harness(*instruments, **fields):
 
 def taking(seconds, setup=None):
     each = iter(seconds)
-    return sources.passes(lambda _: TimedPass(100, next(each)), setup)
+    return sources.passes(lambda: TimedPass(100, next(each)), setup)
 
 
 def after(count):
@@ -84,7 +84,7 @@ def test_an_instruments_samples_are_the_rounds():
 
 
 def test_a_round_past_its_deadline_fails_and_the_instruments_are_closed():
-    log, source = [], sources.passes(lambda _: time.sleep(60), None)
+    log, source = [], sources.passes(lambda: time.sleep(60), None)
     with pytest.raises(RaytrainError, match="The warm-up round did not finish"):
         take_rounds(source, harness(Noting("a", log), timeout_s=0.01), after(1))
     assert log == ["start a", "close a"]

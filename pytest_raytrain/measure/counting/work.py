@@ -52,7 +52,7 @@ class _Runs(Listener):
         self._most_tasks = 0
 
     def sightings(self) -> list[Sighting]:
-        return [run.sighting() for run in list(self._runs)]
+        return [run.sighting(with_sources=False) for run in list(self._runs)]
 
 
 def counted_pass(one_pass: Callable[[], TimedPass]) -> TimedPass:

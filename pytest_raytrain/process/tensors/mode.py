@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatc
 from torch.utils.flop_counter import flop_registry
 
 from pytest_raytrain.process.clock import monotonic
+from pytest_raytrain.process.importing import once_imported
 from pytest_raytrain.process.tensors.work import TensorStep
 from pytest_raytrain.process.user_code import is_library
 
@@ -43,6 +44,11 @@ class _Counting(TorchDispatchMode):
     def ignore_compile_internals(cls) -> bool:
         return True
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """For that torch would import its compiler, which takes seconds."""
+        return False
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, step = kwargs or {}, self.step
         # Elsewhere torch has already taken an operation such as `linear` apart.
@@ -68,10 +74,18 @@ def counting(step: TensorStep) -> Iterator[None]:
         return
     mode = _Counting(step).__enter__()  # type: ignore[no-untyped-call]
     try:
-        yield
+        with once_imported("torch._dynamo", _hidden_from_dynamo):
+            yield
     finally:
         mode.step = None
         _leave_if_innermost()
+
+
+@functools.cache
+def _hidden_from_dynamo() -> contextlib.nullcontext[None]:
+    """The compiler would otherwise take our method for a part of the user's compiled code."""
+    _Counting.__torch_dispatch__ = torch.compiler.disable(_Counting.__torch_dispatch__)  # type: ignore[method-assign]
+    return contextlib.nullcontext()
 
 
 def _leave_if_innermost() -> None:
@@ -110,7 +124,9 @@ def _count(step: TensorStep, operation: _Operation, args: Any, kwargs: Any, outp
     written = _tensors(args[:1] if output is None else output)
     if operation.is_free or not (written or operation.is_read):
         return
-    owner, line, is_in_optimiser = _whereabouts(sys._getframe(2))
+    if (whereabouts := _whereabouts(sys._getframe(2))) is None:
+        return
+    owner, line, is_in_optimiser = whereabouts
     work = step.by_place[f"{operation.name} in {owner}", line]
     work.operations += 1
     for tensor in written:
@@ -144,14 +160,17 @@ def _tensors(value: object) -> list[torch.Tensor]:
     return [value] if isinstance(value, torch.Tensor) else []
 
 
-def _whereabouts(frame: FrameType | None) -> tuple[str, str | None, bool]:
+def _whereabouts(frame: FrameType | None) -> tuple[str, str | None, bool] | None:
     """Returns the module or function, the user's line, and whether an optimiser is stepping.
 
-    An optimiser reads its step counters, which stay on the CPU.
+    An optimiser reads its step counters, which stay on the CPU. The import of a library has no
+    whereabouts, since it is part of whichever test happens to need it first.
     """
     module, owner, is_in_optimiser = "", "", False
     while frame:
         code = frame.f_code
+        if code.co_filename.startswith("<frozen importlib"):
+            return None
         if not code.co_filename.startswith((_TORCH, __file__)):
             owner = owner or module + code.co_qualname.rpartition("<locals>.")[2]
             if not is_library(code.co_filename):

@@ -100,12 +100,14 @@ class DatasetRun:
         if self._steps:
             self._steps.planned(physical, logical, key)
 
-    def sighting(self, *, has_ended: bool = False) -> Sighting:
+    def sighting(self, *, has_ended: bool = False, with_sources: bool = True) -> Sighting:
+        """The rows of the sources take a request for each task since the last sighting."""
         executor = self.executor
         if self.last_sighting:
             return self.last_sighting
-        is_counted = self._update_tallies(is_last=has_ended) and PLANS.works and TALLIES.works
-        sources = self._sources() if is_counted and executor else None
+        is_updated = self._update_tallies(is_last=has_ended, with_sources=with_sources)
+        is_counted = is_updated and PLANS.works and TALLIES.works
+        sources = self._sources() if is_counted and executor and with_sources else None
         write = self.write if is_counted else None
         operators = (_operators(executor) if executor else None) or []
         if self._writes and operators:
@@ -116,7 +118,7 @@ class DatasetRun:
         if self._writes or not PLANS.works:
             rows_out = write.rows if write else None
         part = float(not self.has_failed) if has_ended or not executor else part_through(executor)
-        steps = (self._steps.steps() if self._steps else None) or []
+        steps = (self._steps.steps(is_last=has_ended) if self._steps else None) or []
         file, line = self._place or (None, None)
         execution = Execution(
             file=file,
@@ -149,8 +151,8 @@ class DatasetRun:
         self.executor, self._in_memory = None, []
 
     @MAIL.or_else(False)
-    def _update_tallies(self, *, is_last: bool) -> bool:
-        for _, tally in self._reads:
+    def _update_tallies(self, *, is_last: bool, with_sources: bool) -> bool:
+        for _, tally in self._reads if with_sources else ():
             tally.update(is_last=is_last)
         if self.write:
             self.write.update(is_last=is_last)

@@ -8,6 +8,7 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+TENSORS = "tensors"
 Wrapper = Callable[..., Iterator[Any]]
 
 
@@ -27,6 +28,8 @@ def counting_rows(
     `takes` is "Row", "Batch" or "Block", or None for a read. Ray draws on the second stand-in,
     which draws on the first, and an actor may do so in several threads at once.
     """
+
+    tensors_key = TENSORS
 
     def rows_of(item: Any) -> int:
         import pkgutil
@@ -71,10 +74,14 @@ def counting_rows(
             posts += 1
             # A shuffle's tasks share one index, and a thread of an actor has no task's id.
             name = f"{task['index']}-{ray.get_runtime_context().get_task_id()}"
-            steps = list(task["counter"].steps) if "counter" in task else []
-            news = (task["rows_in"], rows, size), task["index"] + 1 >= most_tasks, steps
+            is_the_last = int(task["index"] + 1 >= most_tasks)
+            # With the figures in the key, one request gives the driver those of all tasks.
+            key = f"{prefix}{name}/{is_the_last}/{task['rows_in']}/{rows}/{size}"
             with contextlib.suppress(Exception):  # The user's task is not to fail for our figure.
-                pkgutil.resolve_name(put_name)(f"{prefix}{name}/{posts}", pickle.dumps(news))
+                put = pkgutil.resolve_name(put_name)
+                if "counter" in task and any(step.by_place for step in task["counter"].steps):
+                    put(f"{prefix}{tensors_key}", pickle.dumps(task["counter"].steps))
+                put(key, b"")
 
         blocks = 0
         for block in make_blocks(results):

@@ -13,7 +13,13 @@ from pytest_raytrain.process.user_code import is_library
 from pytest_raytrain.ray_compat.feature import Feature
 from pytest_raytrain.text import digest, printable
 
-LINES = Feature("the line that added each step", made="ray.data:Dataset.__init__")
+_LOGICAL = "ray.data._internal.logical.operators"
+LINES = Feature(
+    "the line that added each step",
+    made="ray.data:Dataset.__init__",
+    read=f"{_LOGICAL}.read_operator:Read",
+    users_map=f"{_LOGICAL}.map_operator:AbstractUDFMap",
+)
 
 _names_of_objects: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 _lines: dict[str, dict[str, str]] = {}
@@ -53,9 +59,10 @@ def identity(logical: Any) -> object:
     """Returns what tells a step from another of its name, since Ray copies steps for each run."""
     if type(logical).__name__ == "ListFiles":
         return digest(list(map(str, logical.paths)))
-    for attribute in ("datasource", "fn"):
-        if (part := getattr(logical, attribute, None)) is not None:
-            return _name_of(part)
+    if isinstance(logical, LINES.read):
+        return _name_of(logical.datasource)
+    if isinstance(logical, LINES.users_map):
+        return str(logical.predicate_expr) if logical.fn is None else _name_of(logical.fn)
     if not logical.input_dependencies:
         return [str(bundle.block_refs[:1]) for bundle in logical.input_data[:1]]
     return None

@@ -3,13 +3,12 @@
 import copy
 import inspect
 import pickle
-import threading
 import uuid
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from pytest_raytrain.process.tensors.work import TensorStep
-from pytest_raytrain.ray_compat.datasets.in_tasks import counting_calls, counting_rows
+from pytest_raytrain.ray_compat.datasets.in_tasks import TENSORS, counting_calls, counting_rows
 from pytest_raytrain.ray_compat.datasets.lines import line_of
 from pytest_raytrain.ray_compat.datasets.mail import MAIL, of_this_job
 from pytest_raytrain.ray_compat.datasets.tallies import TALLIES
@@ -70,13 +69,10 @@ class StepTallies:
     """The steps of one execution, each counted inside its first `most_tasks` tasks."""
 
     def __init__(self, most_tasks: float) -> None:
-        self._most_tasks, self._lock = most_tasks, threading.Lock()
+        self._most_tasks = most_tasks
         self._prefix = of_this_job(f"steps/{uuid.uuid4().hex}")
         self._planned: list[Step] = []
         self._positions: dict[int, int] = {}
-        self._posts: dict[tuple[int, str], tuple[int, Flow, list[TensorStep]]] = {}
-        """The latest post of each step's task has its number, its flow and torch's work."""
-        self._sampled: set[int] = set()
         self._shared: dict[Any, Any] = {}
 
     @STEPS.or_else(None)
@@ -134,33 +130,27 @@ class StepTallies:
         transform._post_process = giving
 
     @MAIL.or_else(None)
-    def steps(self) -> list[Step]:
+    def steps(self, *, is_last: bool) -> list[Step]:
         """Returns the steps with what their tasks have posted so far."""
-        with self._lock:
-            self._fetch()
-            return [self._step(position) for position in range(len(self._planned))]
-
-    def _fetch(self) -> None:
+        flows: list[dict[str, Flow]] = [{} for _ in self._planned]
+        steps = list(self._planned)
         for key in MAIL.keys(self._prefix):
-            position, task, number = key.decode().removeprefix(self._prefix).split("/")
-            flow, is_the_last_counted, tensor_steps = pickle.loads(MAIL.get(key))
-            MAIL.delete(key)
-            if is_the_last_counted:
-                self._sampled.add(int(position))
-            # A task that Ray runs again posts the same figures again, and must count once.
-            known = self._posts.get((int(position), task))
-            if known is None or int(number) >= known[0]:
-                self._posts[int(position), task] = int(number), Flow(*flow), tensor_steps
-
-    def _step(self, position: int) -> Step:
-        posts = [post for (step, _), post in self._posts.items() if step == position]
-        planned = self._planned[position]
-        return replace(
-            planned,
-            flows=planned.flows or [flow for _, flow, _ in posts],
-            tensor_steps=next((steps for _, _, steps in posts if steps), []),
-            is_sample=position in self._sampled,
-        )
+            number, task, *figures = key.decode().removeprefix(self._prefix).split("/")
+            position = int(number)
+            if task == TENSORS:
+                steps[position] = replace(steps[position], tensor_steps=pickle.loads(MAIL.get(key)))
+                continue
+            is_the_last, *flow = map(int, figures)
+            # A task posts its totals as it goes, and again if Ray runs it again.
+            flows[position][task] = max(Flow(*flow), flows[position].get(task, Flow(0, 0, 0)))
+            if is_the_last:
+                steps[position] = replace(steps[position], is_sample=True)
+        if is_last:
+            MAIL.delete(self._prefix, del_by_prefix=True)
+        return [
+            replace(step, flows=step.flows or list(by_task.values()))
+            for step, by_task in zip(steps, flows, strict=True)
+        ]
 
 
 def _kind_of(logical: Any) -> StepKind:
