@@ -43,7 +43,7 @@ _NOT_PRIVATE = """
     DESCRIPTOR FromString HasField Name fields_by_name raytrain_patches raytrain_timings
     get_runtime_context get_task_id remote write_datasink on_write_failed get_config set_config
     to_pylist context checkpoint_config checkpoint_path num_rows NO_UPLOAD SYNC
-    size_bytes get_ident dumps begin
+    size_bytes get_ident dumps begin by_place
 """
 
 

@@ -101,7 +101,7 @@ def test_a_stream_counts_a_delivered_row_and_the_torch_of_its_actor(
             yield {name: column[::2] for name, column in batch.items()}
 
     pool = {"compute": ray.data.ActorPoolStrategy(size=1), "num_cpus": 0}
-    rows = numbers(200_000, 1000).map_batches(Model, batch_size=50, **pool)
+    rows = numbers(100_000, 100).map_batches(Model, batch_size=50, **pool)
     throughput.stream(lambda: rows.iter_batches(batch_size=10), step_s=0.01)
     found = values(counts_in(request))
     assert (found["read_bytes"], found["operator_rows"]) == (16, 2)

@@ -69,7 +69,7 @@ def test_once_means_one_round_and_no_warm_up():
 def test_instruments_surround_the_work_and_not_its_setup():
     log = []
     source = sources.passes(
-        lambda _: log.append("work") or TimedPass(1, 1.0), lambda: log.append("setup")
+        lambda: log.append("work") or TimedPass(1, 1.0), lambda: log.append("setup")
     )
     take_rounds(source, harness(Noting("a", log), Noting("b", log), once=True), after(1))
     assert ", ".join(log) == "setup, start a, start b, work, stop b, stop a, close a, close b"

@@ -84,7 +84,7 @@ def counting(step: TensorStep) -> Iterator[None]:
 @functools.cache
 def _hidden_from_dynamo() -> contextlib.nullcontext[None]:
     """The compiler would otherwise take our method for a part of the user's compiled code."""
-    _Counting.__torch_dispatch__ = torch.compiler.disable(_Counting.__torch_dispatch__)  # type: ignore[method-assign]
+    _Counting.__torch_dispatch__ = torch.compiler.disable(_Counting.__torch_dispatch__)  # type: ignore[method-assign,no-untyped-call]
     return contextlib.nullcontext()
 
 

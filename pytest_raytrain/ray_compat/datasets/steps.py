@@ -32,7 +32,7 @@ _KINDS: dict[str, StepKind] = {
     "Write": "write",
     "Limit": "limit",
     "Count": "count",
-    "RandomizeBlocks": "other",
+    **dict.fromkeys(("ListFiles", "RandomizeBlocks"), "other"),
 }
 
 
@@ -84,7 +84,7 @@ class StepTallies:
         if not call or inspect.iscoroutinefunction(call) or inspect.isasyncgenfunction(call):
             return None
         counted = copy.copy(logical)
-        is_batch = type(logical).__name__ == "MapBatches"
+        is_batch = _takes_batches(logical)
         object.__setattr__(counted, "fn", counting_calls(function, self._shared, is_batch))
         return counted
 
@@ -101,7 +101,7 @@ class StepTallies:
             inputs=inputs,
             limit=logical.limit if kind == "limit" else None,
             shares_rows=type(logical).__name__ in ("Union", "Mix"),
-            has_fixed_batches=isinstance(getattr(logical, "batch_size", 1), int),
+            has_fixed_batches=not _takes_batches(logical) or isinstance(logical.batch_size, int),
         )
         if kind == "memory":
             flows = [
@@ -153,6 +153,10 @@ class StepTallies:
         ]
 
 
+def _takes_batches(logical: Any) -> bool:
+    return type(logical).__name__ == "MapBatches"
+
+
 def _kind_of(logical: Any) -> StepKind:
     if kind := _KINDS.get(type(logical).__name__):
         return kind
@@ -160,4 +164,4 @@ def _kind_of(logical: Any) -> StepKind:
         return "map"
     if isinstance(logical, STEPS.shuffle):
         return "shuffle"
-    return "memory" if hasattr(logical, "input_data") else "other"
+    return "other" if logical.input_dependencies else "memory"
