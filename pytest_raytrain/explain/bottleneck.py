@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from pytest_raytrain.explain.pipeline import Limit, Pipeline
+from pytest_raytrain.explain.settings import has_too_few_blocks
 from pytest_raytrain.model.explanation import FED, Reason
 from pytest_raytrain.model.stage_seconds import COLLATE, SCHEDULING, STEP
 
@@ -23,8 +24,8 @@ class Bottleneck(NamedTuple):
 
 def find_bottleneck(pipeline: Pipeline) -> Bottleneck:
     limit = _fullest(pipeline)
-    serial_s, serial = sum(pipeline.serial.values()), pipeline.serial
-    if serial and serial_s > (min(limit.row_s, pipeline.running_s) if limit else 0.0):
+    serial = pipeline.serial
+    if serial and max(serial.values()) > (min(limit.row_s, pipeline.running_s) if limit else 0.0):
         stage = max(serial, key=serial.__getitem__)
         is_held = stage == SCHEDULING[1] and limit and _is_held_back(pipeline, limit)
         if not is_held:
@@ -79,6 +80,8 @@ def _reason(pipeline: Pipeline, limit: Limit) -> Reason:
         return "store"
     if _has_no_spare_cores(pipeline):
         return "cores"
+    if has_too_few_blocks(pipeline, limit):
+        return "blocks"
     # Further threads may only share Python's GIL.
     return "cost" if limit.largest == COLLATE and share >= _COMPUTES else "parallelism"
 

@@ -6,6 +6,13 @@ from typing import NamedTuple
 from pytest_raytrain.explain.bottleneck import Bottleneck, find_bottleneck
 from pytest_raytrain.explain.pipeline import Limit, Pipeline, pipeline_of
 from pytest_raytrain.explain.predictions import WhatIf, outcomes, predicted
+from pytest_raytrain.explain.scaling import scaling_of
+from pytest_raytrain.explain.settings import (
+    more_lanes,
+    more_tasks,
+    needs_cpus,
+    settings_for_more_lanes,
+)
 from pytest_raytrain.explain.stages import stages_in
 from pytest_raytrain.model.explanation import FED, Explanation, Prediction, Workers
 from pytest_raytrain.model.figures import counted_rounds
@@ -44,6 +51,15 @@ def explain(now: Measurement, *, on_one_machine: bool = True) -> Explained:
         producing_s = max(outcomes(pipeline, bottleneck, alone)).row_s
         if producing_s and sees_every_producer:
             consumers_fed = pipeline.ranks * fed_row_s / producing_s
+    settings = None
+    if runner and runner.operator and bottleneck.reason in ("parallelism", "blocks"):
+        settings = settings_for_more_lanes(pipeline, runner)
+    is_fixed = (
+        pipeline.starts and pipeline.kinds.get(stage) == "start-up" and stage != SCHEDULING[1]
+    )
+    lead = pipeline.leads.get(stage)
+    if lead and lead.row_s >= pipeline.serial.get(stage, pipeline.running_s):
+        lead = None  # The other branch would end sooner even if this stage cost nothing.
     explanation = Explanation(
         bottleneck=stage,
         reason=bottleneck.reason,
@@ -54,6 +70,11 @@ def explain(now: Measurement, *, on_one_machine: bool = True) -> Explained:
         busy=min(1.0, runner.work_s / runner.lanes / pipeline.running_s) if runner else None,
         computing=pipeline.computing(stage),
         kept_cpus=runner.operator.kept_cpus if runner and runner.operator else None,
+        settings=settings,
+        fixed_s=pipeline.serial[stage] / pipeline.starts if is_fixed else None,
+        rival=lead.rival if lead else None,
+        lead_s=lead.row_s / pipeline.starts if lead else None,
+        scaling=scaling_of(pipeline),
         cores=cores.lanes if cores else None,
         cpu_s_per_row=cpu_s,
         cores_needed=cores_needed,
@@ -114,7 +135,8 @@ def _predictions(pipeline: Pipeline, bottleneck: Bottleneck) -> Iterator[Predict
             shares[name] = max(shares.get(name, 0.0), seconds / limit.lanes)
     shares.pop(SCHEDULING[1], None)
     for name, seconds in shares.items():
-        if seconds < _NEGLIGIBLE * pipeline.row_s:
+        # The critical path may have waited for a branch beside it, or for something else meanwhile.
+        if seconds < _NEGLIGIBLE * pipeline.row_s or name in pipeline.beside:
             continue
         if outcome := predicted(pipeline, bottleneck, WhatIf(free=[name])):
             yield Prediction(
@@ -131,22 +153,21 @@ def _with_more_workers(pipeline: Pipeline, bottleneck: Bottleneck, stage: str) -
     # A store that is slow to answer gives more to more tasks. One that is at its limit does not.
     if bottleneck.reason == "store" and stage == bottleneck.stage:
         return None
-    count, operator = 2 * _count(pipeline, runner), runner.operator
+    now, operator = _count(pipeline, runner), runner.operator
+    count = more_lanes(runner) if operator else 2 * now
     if operator is None and count > _MOST_COLLATE_THREADS:
         return None
-    if not (outcome := predicted(pipeline, bottleneck, WhatIf(doubled=runner.seconds.keys()))):
+    tasks = more_tasks(pipeline, runner)
+    change = WhatIf(widened=runner.seconds.keys(), times=count / now, tasks=tasks)
+    if not (outcome := predicted(pipeline, bottleneck, change)):
         return None
-    needs_cpus = False
-    if operator and operator.fixed_pool:  # The other operators' tasks need some too.
-        needs_cpus = runner.lanes * operator.num_cpus >= operator.free_cpus
-    elif operator:
-        needs_cpus = count * operator.num_cpus > operator.free_cpus - operator.kept_cpus
     return Prediction(
         stage=stage,
         count=count,
         workers=_workers(runner),
         fused_with=[name for name in operator.stages if name != stage] if operator else [],
-        needs_cpus=needs_cpus,
+        needs_cpus=needs_cpus(runner) if operator else False,
+        settings=settings_for_more_lanes(pipeline, runner) if operator else None,
         rows_per_s=1 / outcome.row_s,
         next_bottleneck=outcome.next_bottleneck,
     )

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Literal
 
+from pytest_raytrain.explain.phases import Lead, leads, serial_stages, stages_beside
 from pytest_raytrain.explain.stages import LOADER, PRODUCERS, mean_costs, stages_in
 from pytest_raytrain.model.figures import lasted_s
 from pytest_raytrain.model.measurement import FIRST_BATCH, Operator, Round, Stages
@@ -32,6 +33,17 @@ Seconds = dict[str, float]
 
 # A limit that needs less than this part of a row's time is left out.
 _NOTHING = 1e-9
+# These fields of an operator add up over rounds.
+_SUMS = (
+    "cpu_s",
+    "blocks",
+    "used_blocks",
+    "tasks",
+    "blocks_in",
+    "rows_in",
+    "submitted_s",
+    "backpressure_s",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +82,11 @@ class Pipeline:
     cpu: Seconds
     """The wall and CPU times are summed over all tasks or ranks."""
     serial: Seconds
-    """The stages during which nothing else runs, such as the parts of a start."""
+    """The stages that come on top of the limits: those of a start, and a job's shorter phases."""
+    has_phases: bool
+    leads: dict[str, Lead]
+    beside: set[str]
+    """These stages were never on a job's critical path."""
     ranks: int
     queued: float
     """The seconds for which our threads waited for a core, for each second that they ran."""
@@ -125,6 +141,9 @@ def pipeline_of(rounds: Sequence[Round], *, on_one_machine: bool) -> Pipeline:
     serial = {name: wall[name] for name, cost in costs.items() if cost.kind == "start-up"}
     if OUTSIDE[1] in wall:
         serial[OUTSIDE[1]] = wall[OUTSIDE[1]] / ranks
+    phases = [phase for stages in staged for phase in stages.phases or ()]
+    serial |= serial_stages(phases, costs, rows)
+    starts = sum(bool(stages.phases) or PLANNING[1] in (stages.start_up or {}) for stages in staged)
     ran = sum(reading.own for reading in readings)
     pipeline = Pipeline(
         row_s=sum(round_.seconds for round_ in rounds) / rows,
@@ -132,15 +151,20 @@ def pipeline_of(rounds: Sequence[Round], *, on_one_machine: bool) -> Pipeline:
         wall=wall,
         cpu=cpu,
         serial=serial,
+        has_phases=bool(phases),
+        leads=leads(phases, rows),
+        beside=stages_beside(phases),
         ranks=ranks,
         queued=sum(reading.waited or 0.0 for reading in readings) / ran if ran else 0.0,
-        starts=sum(PLANNING[1] in (stages.start_up or {}) for stages in staged) / rows,
+        starts=starts / rows,
         first_batch_s=sum(sum(round_.samples.get(FIRST_BATCH, ())) for round_ in rounds) / rows,
     )
     threads = max((stages.collate_threads or 1 for stages in staged), default=1)
     limits = [*_consumer_limits(pipeline, threads), *_operator_limits(pipeline, operators)]
     # The other producers are timed blocks in a loader, or operators whose cap Ray does not tell.
-    known = {LOADER}.union(*(operator.stages for operator in operators if operator.most_tasks))
+    known = {LOADER, *serial}.union(
+        *(operator.stages for operator in operators if operator.most_tasks)
+    )
     if others := [name for name in wall if costs[name].kind in PRODUCERS and name not in known]:
         lanes = max(ranks, *(costs[name].lanes for name in others))
         limits.append(Limit("tasks", lanes, pipeline.wall_of(*others)))
@@ -167,8 +191,8 @@ def _merged_operators(staged: Sequence[Stages], rows: int) -> list[Operator]:
     merged = []
     for records in by_stages.values():
         totals = {
-            name: sum(getattr(operator, name) for operator in records) / rows
-            for name in ("cpu_s", "blocks", "used_blocks", "tasks", "submitted_s", "backpressure_s")
+            name: sum(getattr(operator, name) or 0.0 for operator in records) / rows
+            for name in _SUMS
         }
         if drawn and delivered:
             totals["used_blocks"] *= drawn / delivered
@@ -214,7 +238,9 @@ def _cores_limit(pipeline: Pipeline, rounds: Sequence[Round], operators: list[Op
     weights = [lasted_s(round_) for round_ in rounds if round_.machine]
     ours = fmean([reading.own for reading in readings], weights)
     left = fmean([reading.cpus - reading.others - reading.steal for reading in readings], weights)
-    seconds = dict(pipeline.cpu) if pipeline.wall else {STEP[1]: ours * pipeline.row_s}
+    seconds = {name: cpu_s for name, cpu_s in pipeline.cpu.items() if name not in pipeline.serial}
+    if not pipeline.wall:
+        seconds = {STEP[1]: ours * pipeline.row_s}
     # An embedded store works only for the reads.
     shares = [share for round_ in rounds for share in round_.samples.get("store_cpu_share", ())]
     if shares and (reads := [name for name in seconds if pipeline.kinds.get(name) == "reading"]):

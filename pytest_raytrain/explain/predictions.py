@@ -17,7 +17,7 @@ from pytest_raytrain.explain.stages import LOADER, PRODUCERS
 from pytest_raytrain.model.stage_seconds import COLLATE, ITERATOR_STAGES, SCHEDULING, STEP
 
 # The middle of rates that differ by this factor is about a tenth from each.
-_AGREEMENT = 1.22
+AGREEMENT = 1.22
 # A pipeline that gets much faster than this meets limits that the rounds could not show.
 _MOST_FACTOR = 5
 # Ray Data's loop waits for all its tasks for up to 0.1 s, and sees the end of a task in the first
@@ -29,8 +29,11 @@ _LATE_S = 0.15
 class WhatIf:
     free: Collection[str] = ()
     """The stages that would cost nothing."""
-    doubled: Collection[str] = ()
-    """The stages that would have twice the tasks or threads."""
+    widened: Collection[str] = ()
+    times: float = 2.0
+    """The `widened` stages would have this many times the tasks or threads."""
+    tasks: int | None = None
+    """Their rows would make this many tasks in each pass or job. None leaves that as it is."""
     without: Collection[str] = ()
     """The kinds of limit that would be gone."""
 
@@ -39,7 +42,7 @@ class WhatIf:
 
         def spread(costs: Seconds) -> Seconds:
             return {
-                name: cost / 2 if is_spread and name in self.doubled else cost
+                name: cost / self.times if is_spread and name in self.widened else cost
                 for name, cost in costs.items()
             }
 
@@ -63,7 +66,7 @@ class _Assumption(NamedTuple):
 def predicted(pipeline: Pipeline, bottleneck: Bottleneck, change: WhatIf) -> Outcome | None:
     """Returns the outcome of a change, or None where the evidence is weak."""
     fastest, *_, slowest = sorted(outcomes(pipeline, bottleneck, change))
-    if slowest.row_s > _AGREEMENT * fastest.row_s or _MOST_FACTOR * fastest.row_s < pipeline.row_s:
+    if slowest.row_s > AGREEMENT * fastest.row_s or _MOST_FACTOR * fastest.row_s < pipeline.row_s:
         return None
     return slowest._replace(row_s=min(pipeline.row_s, math.sqrt(fastest.row_s * slowest.row_s)))
 
@@ -100,22 +103,31 @@ def _outcome(
         if limit.row_s > now_s or (is_holding and not assumed.overhead_is_per_row):
             row_s *= now_s / limit.row_s
         elif is_holding:
-            has_more_lanes = limit.of != "cores" and limit.largest in change.doubled
-            row_s += (now_s - limit.row_s) / (2 if has_more_lanes else 1)
+            has_more_lanes = limit.of != "cores" and limit.largest in change.widened
+            row_s += (now_s - limit.row_s) / (change.times if has_more_lanes else 1)
         if limit.operator and assumed.overhead_is_per_row:
-            is_doubled = limit.largest in change.doubled
-            if is_doubled or not is_holding:
+            is_widened = limit.largest in change.widened
+            if is_widened or not is_holding:
                 # The tasks of a pass do not all begin with it, nor end together. A shuffle does
                 # not count its tasks, so its blocks stand for them.
                 tasks = limit.operator.tasks or limit.operator.blocks or math.inf
-                row_s += pipeline.starts * after.work_s * (2 if is_doubled else 1) / tasks
+                if is_widened and change.tasks:
+                    tasks = change.tasks * pipeline.starts
+                row_s += (
+                    pipeline.starts * after.work_s * (change.times if is_widened else 1) / tasks
+                )
         is_work = after.work_s > after.overhead_s
         candidates.append(Outcome(row_s, after.largest if is_work else SCHEDULING[1]))
     slowest, serial_s = max(candidates), sum(serial.values())
-    name = max(serial, key=serial.__getitem__) if serial_s > slowest.row_s else None
+    is_serial = max(serial.values(), default=0.0) > slowest.row_s
+    name = max(serial, key=serial.__getitem__) if is_serial else slowest.next_bottleneck
     # Datasets that start side by side can add up to more start-up than there was time.
     serial_s = min(serial_s, pipeline.row_s - now_s)
-    return Outcome(serial_s + slowest.row_s, name or slowest.next_bottleneck)
+    leads = [
+        pipeline.leads[name] for name in (*change.free, *change.widened) if name in pipeline.leads
+    ]
+    of_rivals = [Outcome(pipeline.row_s - lead.row_s, lead.rival) for lead in leads]
+    return max([Outcome(serial_s + slowest.row_s, name), *of_rivals])
 
 
 def _after_crowding(limit: Limit, pipeline: Pipeline, change: WhatIf) -> Limit:
@@ -130,7 +142,7 @@ def _after_crowding(limit: Limit, pipeline: Pipeline, change: WhatIf) -> Limit:
         queued = min(waits, pipeline.queued * (1 - waits))
         seconds[name] *= 1 - relief * queued
     operator, overhead = limit.operator, limit.overhead
-    if operator and operator.submitted_s and limit.lanes == 1 and limit.largest in change.doubled:
+    if operator and operator.submitted_s and limit.lanes == 1 and limit.largest in change.widened:
         overhead = {name: max(idle, _LATE_S * operator.tasks) for name, idle in overhead.items()}
     return replace(limit, seconds=seconds, overhead=overhead)
 

@@ -58,7 +58,7 @@ def time_call(
         start = time_after_gpu()
         returned = fn()
         seconds = time_after_gpu() - start
-        totals = timings.mark()()
+        totals = timings.totals_of_a_call()
     totals = of_a_call(totals, seconds)
     return TimedPass(rows_of(returned), seconds, samples=allocations(), stage_totals=totals)
 

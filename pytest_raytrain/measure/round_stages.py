@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import reduce
 
-from pytest_raytrain.model.measurement import Operator, Stages
+from pytest_raytrain.model.measurement import Operator, Phase, Stages
 from pytest_raytrain.model.stage_seconds import (
     CONSUMER,
     FILLING,
@@ -19,6 +19,8 @@ from pytest_raytrain.model.stage_seconds import (
     STEP,
     WAITED,
     OperatorTotals,
+    PhaseKey,
+    PhaseTotals,
     StageTotals,
 )
 
@@ -54,6 +56,7 @@ def stages_of(ranks: Sequence[StageTotals]) -> Stages:
         starved=_short(starved_s),
         ranks=len(ranks),
         operators=operators or None,
+        phases=[_phase(*item) for item in totals.phases.items()] or None,
         rows_delivered=_short(totals.rows_delivered) or None,
         rows_drawn=_short(totals.rows_drawn) or None,
         consumer_cpu=cpu_s or None,
@@ -91,6 +94,20 @@ def _operator(names: Sequence[str], totals: OperatorTotals) -> Operator:
         free_cpus=_mean(limits.free_cpus, limits.blocks),
         kept_cpus=_mean(limits.kept_cpus, limits.blocks),
         fixed_pool=_mean(limits.fixed_pool, limits.blocks) > 0.5,
+        size=_mean(limits.size, limits.blocks) or None,
+        # A batch size is worked out from the rows, so they are not rounded.
+        blocks_in=max(0.0, float(totals.blocks_in)) or None,
+        rows_in=max(0.0, float(totals.rows_in)) or None,
+    )
+
+
+def _phase(key: PhaseKey, totals: PhaseTotals) -> Phase:
+    return Phase(
+        stages=list(key.stages),
+        seconds=_short(totals.seconds),
+        is_critical=key.is_critical,
+        rival=key.rival,
+        lead_s=_short(totals.lead_s),
     )
 
 

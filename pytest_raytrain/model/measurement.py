@@ -115,6 +115,23 @@ class Operator(Model):
     kept_cpus: Cores = 0.0
     """Ray Data keeps this many of the free CPUs for the other operators, even if they idle."""
     fixed_pool: bool = False
+    size: Positive | None = None
+    """The user has limited its tasks, or fixed its pool of actors, to this number."""
+    blocks_in: Seconds | None = None
+    rows_in: Seconds | None = None
+    """It got these blocks and rows."""
+
+
+class Phase(Model):
+    """Stages of a job that passed blocks to each other while they worked."""
+
+    stages: list[str]
+    seconds: Seconds
+    is_critical: bool = True
+    """Off the job's critical path, `seconds` are only those in which nothing on it worked."""
+    rival: str | None = None
+    lead_s: Seconds = 0.0
+    """If they ended over `lead_s` sooner, the job would wait for the branch of `rival`."""
 
 
 class Stages(Model):
@@ -132,6 +149,7 @@ class Stages(Model):
     """One rank waited this long for the producers. The consumer's seconds are one rank's too."""
     ranks: Annotated[int, Field(gt=0, le=10**9)] = 1
     operators: list[Operator] | None = None
+    phases: list[Phase] | None = None
     rows_delivered: Seconds | None = None
     rows_drawn: Seconds | None = None
     """Ray Data counts the delivered rows in whole blocks, and the drawn rows in batches."""

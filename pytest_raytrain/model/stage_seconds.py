@@ -69,6 +69,7 @@ class LimitSums(_Sums):
     free_cpus: float = 0.0
     kept_cpus: float = 0.0
     fixed_pool: int = 0
+    size: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +80,8 @@ class OperatorTotals(_Sums):
     blocks: float = 0.0
     used_blocks: float = 0.0
     tasks: float = 0.0
+    blocks_in: float = 0.0
+    rows_in: float = 0.0
     submitted_s: float = 0.0
     backpressure_s: float = 0.0
     limits: LimitSums = LimitSums()
@@ -86,11 +89,27 @@ class OperatorTotals(_Sums):
     """Each look at its new blocks adds the most tasks that ran at once to this histogram."""
 
 
+class PhaseKey(NamedTuple):
+    stages: tuple[str, ...]
+    is_critical: bool
+    rival: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PhaseTotals(_Sums):
+    """The totals of one phase of a job. `measurement.Phase` explains the fields."""
+
+    seconds: float = 0.0
+    lead_s: float = 0.0
+
+
 @dataclass(frozen=True, kw_only=True)
 class StageTotals(_Sums):
     seconds: StageSeconds = field(default_factory=dict)
     operators: dict[tuple[str, ...], OperatorTotals] = field(default_factory=dict)
     """An operator's key is the names of the stages that Ray has fused into it."""
+    phases: dict[PhaseKey, PhaseTotals] = field(default_factory=dict)
+    """Only a call whose datasets have all ended has phases."""
     rows_delivered: float = 0.0
     rows_drawn: float = 0.0
     """Rows are delivered as their block leaves a dataset, and drawn as the loop gets a batch."""

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from pytest_raytrain.model.explanation import FED, Explanation, Prediction
+from pytest_raytrain.model.explanation import FED, LARGER, Explanation, Prediction, Scaling
 from pytest_raytrain.model.result import Diagnosis, Figures, Kind, Result
 from pytest_raytrain.model.stage_seconds import SCHEDULING
 from pytest_raytrain.report import script
+from pytest_raytrain.report.arguments import arguments
 from pytest_raytrain.report.cause import hot_spot_text
 from pytest_raytrain.text import duration, number, per_row, percent, plural
 
@@ -16,6 +17,7 @@ _REASONS = {
     "cost": "",
     "scheduling": "Its tasks are so short that Ray's scheduling takes longer than their work, so "
     "make larger blocks.",
+    "blocks": "Its rows make too few tasks to keep more workers busy.",
     "cores": "The cores are full, so it takes less computing or more cores.",
     "store": "It waits for the store.",
     "backpressure": "Ray Data holds its tasks back, as it does when it is short of object store "
@@ -48,6 +50,8 @@ def _limit_lines(diagnosis: Diagnosis, figures: Figures) -> Iterator[tuple[str, 
     if explanation is None:
         return
     yield "limit", _limit(explanation, diagnosis.bound, unit)
+    if explanation.scaling:
+        yield "fixed", _scaling(explanation.scaling, unit)
     if share := starved(diagnosis):
         yield "starved", f"The consumer waited for batches {share} of the time."
     if explanation.cpu_s_per_row:
@@ -64,12 +68,30 @@ def _limit(explanation: Explanation, bound: Kind | None, unit: str) -> str:
     if explanation.s_per_row is None:
         return "This work has no stages that can be told apart."
     text = f"{explanation.bottleneck} takes {duration(explanation.s_per_row)} {per_row(unit)}"
+    if explanation.fixed_s:
+        text = f"{explanation.bottleneck} takes {duration(explanation.fixed_s)}"
     if explanation.count and explanation.workers:
         workers = plural(explanation.count, explanation.workers)
         text += f" on {workers}, busy {explanation.busy:.0%} of the time"
     if explanation.computing is not None:
         text += f", and computes for {explanation.computing:.0%} of that"
-    return f"{text}. {_reason(explanation, bound)}".rstrip()
+    sentences = [f"{text}.", _reason(explanation, bound)]
+    if change := arguments(explanation.bottleneck, explanation.workers, explanation.settings):
+        sentences.append(f"Try {change}.")
+    if explanation.rival and explanation.lead_s is not None:
+        sentences.append(
+            f"The branch of {explanation.rival} runs beside it and ends "
+            f"{duration(explanation.lead_s)} sooner, which bounds the gain."
+        )
+    return " ".join(filter(None, sentences))
+
+
+def _scaling(scaling: Scaling, unit: str) -> str:
+    ends = dict.fromkeys(map(number, (scaling.least_rows_per_s, scaling.most_rows_per_s)))
+    return (
+        f"Its start takes {duration(scaling.fixed_s)}, and the rest {duration(scaling.s_per_row)} "
+        f"{per_row(unit)}. {LARGER} times the input would run at {' to '.join(ends)} {unit}/s."
+    )
 
 
 def _reason(explanation: Explanation, bound: Kind | None) -> str:
@@ -118,7 +140,9 @@ def _condition(prediction: Prediction) -> str:
     text = f"if {prediction.stage} had {plural(prediction.count, prediction.workers)}"
     if prediction.workers == "thread":
         return f"{text} (prefetch_batches={prediction.count})"
-    if not prediction.needs_cpus:
-        return text
+    if change := arguments(prediction.stage, prediction.workers, prediction.settings):
+        text += f" at work, with {change}"
+    elif prediction.needs_cpus:
+        text += ", at half the num_cpus"
     fused = ", ".join(prediction.fused_with)
-    return f"{text}, at half the num_cpus" + (f" (also for {fused})" if fused else "")
+    return f"{text} (also for {fused})" if fused and prediction.needs_cpus else text

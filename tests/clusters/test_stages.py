@@ -13,6 +13,7 @@ from ray.data.collate_fn import NumpyBatchCollateFn
 from pytest_raytrain import cluster_fixture
 from pytest_raytrain.explain import stages
 from pytest_raytrain.explain.explanation import explain
+from pytest_raytrain.explain.pipeline import pipeline_of
 from pytest_raytrain.measure.batches import TimedPass, time_batches, time_call
 from pytest_raytrain.measure.instruments import Readings
 from pytest_raytrain.measure.metrics import new_round
@@ -243,3 +244,30 @@ def test_a_stream_tells_what_its_operators_may_run_and_which_one_runs_ahead(ray_
     assert read.used_blocks < read.blocks
     assert model.cpu_s < found.preprocess["MapBatches(Model)"]
     assert (found.collate_threads, found.consumer_cpu.keys()) == (2, {"step", "collate"})
+
+
+@NEEDS_BLOCK_TIMES
+def test_a_count_is_no_consumer_and_leaves_the_other_stages_their_cost(ray_cpu_cluster):
+    rows = ray.data.range(8, override_num_blocks=2)
+    naps = rows.map_batches(lambda batch: time.sleep(0.2) or batch, batch_size=8)
+    alone = round_of(time_call(naps.count)).stages
+    assert (alone.rows_drawn, alone.consumer.keys() - {"outside the loop"}) == (None, set())
+    round_ = round_of(time_call(lambda: len(naps.take(1)) + naps.materialize().count()))
+    wall = pipeline_of([round_], on_one_machine=True).wall
+    assert sum(wall[name] for name in wall if "<lambda>" in name) * round_.rows >= 0.39
+
+
+@NEEDS_BLOCK_TIMES
+def test_a_job_tells_its_phases_and_what_its_operators_got(ray_cpu_cluster):
+    rows = ray.data.range(8, override_num_blocks=4).materialize()
+    naps = rows.map_batches(
+        lambda batch: time.sleep(0.2) or batch,
+        batch_size=8,
+        compute=ray.data.TaskPoolStrategy(size=2),
+    )
+    round_ = round_of(time_call(lambda: naps.sort("id").materialize().count()))
+    phases = round_.stages.phases
+    assert (len(phases) > 1, all(phase.is_critical for phase in phases)) == (True, True)
+    assert 0.2 <= phases[-1].seconds < sum(phase.seconds for phase in phases) < round_.seconds
+    nap = round_.stages.operators[0]
+    assert (nap.size, nap.blocks_in, nap.rows_in, nap.tasks) == (2, 4, 8, 1)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
+from pytest_raytrain.model.critical_path import TimedOperator, phases_of
 from pytest_raytrain.model.stage_seconds import (
     FILLING,
     PLANNING,
@@ -14,6 +15,8 @@ from pytest_raytrain.model.stage_seconds import (
     STARTING,
     LimitSums,
     OperatorTotals,
+    PhaseKey,
+    PhaseTotals,
     Span,
     Stage,
     StageSeconds,
@@ -44,6 +47,8 @@ class BlockTimes:
         """Only an operator's blocks show which of its stages Ray times apart."""
         self._flows: dict[tuple[str, ...], OperatorTotals] = {}
         self._rows_delivered = 0.0
+        self._keys: dict[Any, list[str]] = {}
+        """Each of Ray's operators has the names of its parts, in the order in which they run."""
 
     def totals(self) -> StageTotals:
         """Counts the blocks that are new, and returns the totals since the execution began."""
@@ -62,11 +67,31 @@ class BlockTimes:
         return [spans for name, spans in operators if spans and operator_kind(name) != START_UP]
 
     @OPERATORS.or_else(None)
+    def phases(self) -> dict[PhaseKey, PhaseTotals]:
+        """Returns the phases of the blocks that have been counted."""
+        last = list(self._executor._topology)[-1]
+        return phases_of(self._timed_until(last))
+
+    def _timed_until(self, operator: Any) -> list[TimedOperator]:
+        """Returns the operator, or for one that made no blocks those whose blocks it passed on."""
+        last = [
+            timed for feeding in operator.input_dependencies for timed in self._timed_until(feeding)
+        ]
+        for key in self._keys.get(operator, ()):
+            if spans := self._spans[key]:
+                stages, is_listing = self._timed_apart[key], operator_kind(key) == START_UP
+                last = [
+                    TimedOperator(stages=stages, spans=spans, inputs=last, is_listing=is_listing)
+                ]
+        return last
+
+    @OPERATORS.or_else(None)
     def _count_operators(self) -> None:
         named: Counter[str] = Counter()
         for operator in self._executor._topology:
             if type(operator).__name__ == "LimitOperator":
                 continue  # It passes on its input's blocks, with the time that made them.
+            keys = self._keys[operator] = []
             for title, blocks in operator.get_stats().items():
                 # The `map` and the `reduce` of a shuffle have a title each.
                 last_stage = operator.name.rpartition("->")[2]
@@ -74,6 +99,7 @@ class BlockTimes:
                     title = f"{last_stage} {title}"
                 names = [_numbered(name, named) for name in title.split("->")]
                 self._count_blocks(operator, names, blocks)
+                keys.append(names[-1])
                 stages = self._timed_apart.get(names[-1])
                 if stages and (flow := flow_of(self._executor, operator)):
                     # The last operator's rows are the dataset's.

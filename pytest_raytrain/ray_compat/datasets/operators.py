@@ -81,7 +81,15 @@ def limits_of(executor: Any, operator: Any) -> LimitSums:
         free_cpus=_zero_if_unlimited(free_cpus),
         kept_cpus=_zero_if_unlimited(kept_cpus),
         fixed_pool=int(is_fixed_pool),
+        size=_size(operator),
     )
+
+
+def _size(operator: Any) -> int:
+    """Returns the `size` of the operator's `compute`, or 0 if it has none."""
+    if isinstance(operator, LOADS.with_actors):
+        return operator._actor_pool.max_size() if _is_fixed_pool(operator) else 0
+    return operator.get_max_concurrency_limit() or 0
 
 
 def _zero_if_unlimited(limit: float) -> float:
@@ -120,6 +128,8 @@ def flow_of(executor: Any, operator: Any) -> tuple[OperatorTotals, float]:
         blocks=metrics.num_task_outputs_generated,
         used_blocks=metrics.num_task_outputs_generated * part,
         tasks=metrics.num_tasks_finished,
+        blocks_in=metrics.num_inputs_received,
+        rows_in=metrics.num_row_inputs_received,
         submitted_s=_submitted_s(operator),
         backpressure_s=max(_backpressure_s(metrics, of) for of in ("submission", "output")),
     )

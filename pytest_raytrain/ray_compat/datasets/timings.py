@@ -5,6 +5,7 @@ import functools
 import math
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from pytest_raytrain.model.stage_seconds import (
@@ -20,6 +21,7 @@ from pytest_raytrain.model.stage_seconds import (
     YIELDED,
     Backlog,
     Mark,
+    PhaseTotals,
     Span,
     Stage,
     StageSeconds,
@@ -32,7 +34,7 @@ from pytest_raytrain.process.pauses import with_missed
 from pytest_raytrain.ray_compat.datasets.batches import ITERATE
 from pytest_raytrain.ray_compat.datasets.blocks import OPERATORS, BlockTimes
 from pytest_raytrain.ray_compat.datasets.consumer import ConsumerTimes
-from pytest_raytrain.ray_compat.datasets.dataset_run import DatasetRun
+from pytest_raytrain.ray_compat.datasets.dataset_run import PLANS, DatasetRun
 from pytest_raytrain.ray_compat.datasets.observer import Listener, listening
 from pytest_raytrain.ray_compat.datasets.operators import operator_backlogs
 from pytest_raytrain.ray_compat.datasets.sightings import post_from_this_worker
@@ -96,6 +98,8 @@ class RayDataTimings(Listener):
         self._running: dict[DatasetRun, BlockTimes] = {}
         self._running_since = 0.0
         """Datasets may overlap, so their time is counted from when the first of them began."""
+        self._datasets, self._have_overlapped = 0, False
+        self._phases = StageTotals()
         self._counted_blocks: set[Span] = set()
         self._first_rows_at = math.inf
         self._iterators: dict[int, tuple[Any, StageTotals]] = {}
@@ -127,6 +131,22 @@ class RayDataTimings(Listener):
 
         return with_coordinators
 
+    def totals_of_a_call(self) -> StageTotals:
+        """Returns the totals of code that runs whole datasets, with the phases of those."""
+        with self._lock:
+            mark, phases, ran_s = self.mark(), self._phases.phases, self._ended.seconds_of(RUNNING)
+            # The phases of datasets that overlap would add up to more than their time.
+            has_path = ran_s and not (self._running or self._have_overlapped)
+        totals = mark()
+        if self._datasets > 1:
+            # The rows that were drawn from one dataset say nothing of those that another made.
+            totals = replace(totals, rows_drawn=0)
+        if not has_path:
+            return totals
+        awake = min(1.0, totals.seconds_of(RUNNING) / ran_s)
+        phases = {key: PhaseTotals().plus(phase, times=awake) for key, phase in phases.items()}
+        return replace(totals, phases=phases)
+
     def seconds_making_rows(self) -> float | None:
         """Returns the wait for workers plus the time since the first rows were begun, if known."""
         with self._lock:
@@ -150,7 +170,10 @@ class RayDataTimings(Listener):
     def starts(self, run: DatasetRun) -> None:
         if not self.paused:
             with self._lock:
-                if not self._running:
+                self._datasets += 1
+                if self._running:
+                    self._have_overlapped = True
+                else:
                     self._running_since = run.began_at
                 self._running[run] = BlockTimes(run.executor, run.began_at, self._counted_blocks)
 
@@ -158,6 +181,7 @@ class RayDataTimings(Listener):
         with self._lock:
             if blocks := self._running.pop(run, None):
                 self._ended = self._ended.plus(self._count(blocks))
+                self._phases = self._phases.plus(StageTotals(phases=blocks.phases() or {}))
                 if not self._running:
                     self._ended = self._ended.plus(self._time_running())
 
@@ -165,11 +189,15 @@ class RayDataTimings(Listener):
     def following_iterators(self) -> Iterator[None]:
         """Ray's callbacks tell nothing of a dataset's consumer, so this patches its iterators."""
         with (
-            ITERATORS.around("whole", self._iterates),
+            ITERATORS.around("whole", self._iterates_a_whole),
             ITERATORS.around("split", self._iterates_a_split),
             COLLATING.around("iterate", self._collates),
         ):
             yield
+
+    def _iterates_a_whole(self, plain: Any, iterator: Any) -> Any:
+        """`count()` draws its answer from an iterator, but is no consumer of the rows."""
+        return plain(iterator) if _is_of_a_count(iterator) else self._iterates(plain, iterator)
 
     def _iterates(self, plain: Any, iterator: Any) -> Any:
         returned = plain(iterator)
@@ -230,6 +258,11 @@ class RayDataTimings(Listener):
         for spans in blocks.spans_of_rows():
             self._first_rows_at = min(self._first_rows_at, min(spans)[0])
         return totals
+
+
+@PLANS.or_else(False)
+def _is_of_a_count(iterator: Any) -> bool:
+    return isinstance(iterator._base_dataset._logical_plan.dag, PLANS.count)
 
 
 def _timers(stats: Any) -> StageTotals:

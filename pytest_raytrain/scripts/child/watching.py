@@ -172,6 +172,6 @@ class Watching:
         if monotonic() - self._asked_at >= _ASKING_THE_CLUSTER_S:
             known = replace(known, store_totals=store_totals(), deaths=dict(connection.deaths()))
             self._asked_at = monotonic()
-        self._of_the_cluster = replace(known, stage_totals=self._timings.mark()())
+        self._of_the_cluster = replace(known, stage_totals=self._timings.totals_of_a_call())
         if self._launch.writable and (trouble := connection.trouble()):
             self._line.send(Refused(trouble))
