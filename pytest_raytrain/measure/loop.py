@@ -44,6 +44,10 @@ class WorkLocation:
     def stream(self, work: Callable[[], Generator[T]]) -> Generator[T]:
         return work()
 
+    def at_home(self, file: str) -> str:
+        """Returns the project's own file for one that the work has used, which may be a copy."""
+        return file
+
     def deaths(self) -> Mapping[str, int]:
         """Returns each metric's total of deaths so far, or nothing where that cannot be told."""
         return {}

@@ -192,13 +192,15 @@ class MeasuredTest:
             )
             runs.append(run)
             all_metrics |= metrics
-        counts = records[0].counts
+        if counts := records[0].counts:
+            at_home = self._plan.harness.location.at_home
+            counts = with_relative_lines(counts, self._plan.root, at_home)
         return Measurement(
             kind=self._kind,
             unit=self._unit,
             work=last.work | self._work,
             checks=dict(self._checks) or None,
-            counts=None if counts is None else with_relative_lines(counts, self._plan.root),
+            counts=counts,
             untimed=bool(self._plan.harness.once and self._plan.harness.counts) or None,
             metrics=all_metrics,
             runs=runs,

@@ -50,6 +50,9 @@ class ScriptLocation(WorkLocation):
         switch = self._stage.fork_switch
         return switch.off() if switch else contextlib.nullcontext()
 
+    def at_home(self, file: str) -> str:
+        return self._stage.at_home(file)
+
     def collector(self) -> Collector:
         self.is_profiling = True
         return self

@@ -1,5 +1,6 @@
 """The counts of real pipelines, against figures that follow from their data."""
 
+import contextlib
 import io
 import shutil
 from functools import partial
@@ -15,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from waiting import wait_for
 
 from pytest_raytrain import metered
-from pytest_raytrain.measure.counting.work import counted_pass
+from pytest_raytrain.measure.counting.work import StreamCounter, counted_pass
 from pytest_raytrain.measure.jobs import time_job
 from pytest_raytrain.plugin.stash import MEASURED_TEST
 from pytest_raytrain.ray_compat.datasets.lines import noting_lines
@@ -77,6 +78,16 @@ def test_splitting_or_keeping_a_dataset_moves_no_more_bytes_and_a_sort_does(ray_
 def test_what_was_read_ahead_of_a_limit_is_not_counted(ray_cluster):
     counts = counts_of(lambda: numbers(4000, 8).map_batches(halve).limit(10))
     assert (counts["read_bytes"].value, counts["operator_rows"].value) == (16, 2)
+
+
+def test_a_task_that_is_still_running_gives_the_figures_of_a_finished_one(ray_cluster):
+    """The one batch fills many blocks, of which the consumer has only the first."""
+    rows = numbers(100_000, 1).map_batches(widen, batch_size=100_000)
+    rows.context.target_max_block_size = 1000
+    counter = StreamCounter()
+    with counter.counting(), contextlib.closing(iter(rows.iter_batches(batch_size=5))) as batches:
+        counter.batch_ready(next(batches), 5)
+        assert counter.finish()["operator_rows"].value == pytest.approx(1, abs=0.05)
 
 
 def test_a_second_run_has_both_lines(ray_cluster, tmp_path):

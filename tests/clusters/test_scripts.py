@@ -16,7 +16,7 @@ from pyarrow.fs import FileSelector
 from pytest_raytrain import RaytrainError
 from pytest_raytrain.plugin.options import SETTINGS
 from pytest_raytrain.plugin.resources.scripts import script_host
-from pytest_raytrain.plugin.stash import EARLIER_KIND
+from pytest_raytrain.plugin.stash import EARLIER_KIND, MEASURED_TEST
 from pytest_raytrain.sandbox import confinement
 from pytest_raytrain.throughput import Throughput
 
@@ -142,7 +142,7 @@ def test_each_run_starts_from_the_same_files_and_the_real_ones_stay(throughput, 
 
 @ONE_ROUND
 def test_a_job_has_the_tests_shape_and_store_and_leaves_the_test_as_it_was(
-    throughput, ray_cluster, s3_store, tmp_path, here
+    throughput, ray_cluster, s3_store, tmp_path, here, request
 ):
     def process():
         return list(sys.argv), list(sys.path), Path.cwd(), "LEFT_BEHIND" in os.environ
@@ -159,6 +159,9 @@ def test_a_job_has_the_tests_shape_and_store_and_leaves_the_test_as_it_was(
     assert throughput.script(folder / "job.py", args, count=lambda _: 5).rows == 15
     assert (process(), ray.get(held), "beside" in sys.modules) == (before, "the test's own", False)
     assert len(s3_store.filesystem.get_file_info(FileSelector(s3_store.path("out")))) == 6
+    counts = request.node.stash[MEASURED_TEST].observed().measurement.counts
+    lines = [place.line for place in counts["operator_bytes"].places.values()]
+    assert {line.partition(":")[0] for line in lines} == {"job.py"}
 
 
 @ONE_ROUND

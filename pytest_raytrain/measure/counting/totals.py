@@ -2,9 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from pytest_raytrain.measure.executions import relative_to
 from pytest_raytrain.measure.metrics import stored
@@ -65,10 +65,17 @@ def relative_error(samples: Sequence[tuple[float, float]]) -> float:
     return math.sqrt(squares * len(samples) / (len(samples) - 1)) / amount
 
 
-def with_relative_lines(counts: Mapping[str, Count], root: Path) -> dict[str, Count]:
+def with_relative_lines(
+    counts: Mapping[str, Count], root: Path, at_home: Callable[[str], str]
+) -> dict[str, Count]:
+    def shortened(line: str) -> str:
+        """A baseline holds no absolute path, so a file outside the project has only its name."""
+        path = PurePath(relative_to(root, at_home(line)))
+        return path.name if path.is_absolute() else str(path)
+
     def relative(place: CountPlace) -> CountPlace:
         lines = place.line.split(" and ") if place.line else []
-        return place.but(line=" and ".join(relative_to(root, line) for line in lines) or None)
+        return place.but(line=" and ".join(map(shortened, lines)) or None)
 
     return {
         name: count.but(places={key: relative(place) for key, place in count.places.items()})

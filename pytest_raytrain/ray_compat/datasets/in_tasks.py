@@ -5,11 +5,16 @@ package. Those of one step are pickled together, and so still share their `share
 """
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 TENSORS = "tensors"
 Wrapper = Callable[..., Iterator[Any]]
+
+
+def _row_counter() -> Callable[[Any], int]:
+    """Returns a function for the rows of a batch or a block, which is pickled by value."""
+    return lambda rows: len(next(iter(rows.values()), ()) if isinstance(rows, Mapping) else rows)
 
 
 def counting_rows(
@@ -29,18 +34,11 @@ def counting_rows(
     which draws on the first, and an actor may do so in several threads at once.
     """
 
-    tensors_key = TENSORS
+    tensors_key, rows_in = TENSORS, _row_counter()
 
-    def rows_of(item: Any) -> int:
-        import pkgutil
-
-        if isinstance(item, dict):
-            return len(next(iter(item.values()), ()))
-        return int(pkgutil.resolve_name(accessor_name)(item).num_rows())
-
-    def counted(items: Iterable[Any], task: dict[str, Any]) -> Iterator[Any]:
+    def counted(items: Iterable[Any], task: dict[str, Any], total: str) -> Iterator[Any]:
         for item in items:
-            task["rows_in"] += 1 if takes == "Row" else rows_of(item)
+            task[total] += 1 if takes == "Row" else rows_in(item)
             yield item
 
     def taking(items: Any, context: Any, *more: Any) -> Any:
@@ -50,13 +48,15 @@ def counting_rows(
         index = getattr(context, "task_idx", 0)
         if index >= most_tasks:
             return apply(items, context, *more)
-        task = shared[threading.get_ident()] = {"index": index, "rows_in": 0}
+        task = shared[threading.get_ident()] = {"index": index, "taken": 0, "made": 0}
         if index == 0 and shared.get("calls_a_function"):
             with contextlib.suppress(ImportError):
                 from pytest_raytrain.process.tensors.steps import StepCounter
 
                 task["counter"] = shared["counter"] = StepCounter()
-        return apply(counted(items, task) if takes else items, context, *more)
+        if not takes:
+            return apply(items, context, *more)
+        return counted(apply(counted(items, task, "taken"), context, *more), task, "made")
 
     def giving(results: Any) -> Iterator[Any]:
         import contextlib
@@ -75,8 +75,10 @@ def counting_rows(
             # A shuffle's tasks share one index, and a thread of an actor has no task's id.
             name = f"{task['index']}-{ray.get_runtime_context().get_task_id()}"
             is_the_last = int(task["index"] + 1 >= most_tasks)
+            # Some of the rows that were made still wait for their block.
+            taken = task["taken"] * rows // task["made"] if task["made"] else task["taken"]
             # With the figures in the key, one request gives the driver those of all tasks.
-            key = f"{prefix}{name}/{is_the_last}/{task['rows_in']}/{rows}/{size}"
+            key = f"{prefix}{name}/{is_the_last}/{taken}/{rows}/{size}"
             with contextlib.suppress(Exception):  # The user's task is not to fail for our figure.
                 put = pkgutil.resolve_name(put_name)
                 if "counter" in task and any(step.by_place for step in task["counter"].steps):
@@ -106,7 +108,7 @@ def counting_calls(function: Any, shared: dict[Any, Any], is_batch: bool) -> Any
 
     Ray calls a class in a thread of its own, so nothing around that call would see the work.
     """
-    shared["calls_a_function"] = True
+    shared["calls_a_function"], rows_in = True, _row_counter()
 
     def call(plain: Any, item: Any, *args: Any, **kwargs: Any) -> Any:
         counter = shared.get("counter")
@@ -114,8 +116,7 @@ def counting_calls(function: Any, shared: dict[Any, Any], is_batch: bool) -> Any
             return plain(item, *args, **kwargs)
         rows, is_lazy = 1, False
         try:
-            if is_batch:
-                rows = len(next(iter(item.values()), ()) if isinstance(item, dict) else item)
+            rows = rows_in(item) if is_batch else 1
             result = plain(item, *args, **kwargs)
             is_lazy = inspect.isgenerator(result)
         finally:
