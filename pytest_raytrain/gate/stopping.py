@@ -10,7 +10,7 @@ from pytest_raytrain.gate.change import Change
 from pytest_raytrain.gate.comparison import compare
 from pytest_raytrain.gate.stored import compared_rounds
 from pytest_raytrain.model import readings
-from pytest_raytrain.model.figures import seconds_per_row
+from pytest_raytrain.model.figures import lasted_s, seconds_per_row
 from pytest_raytrain.model.measurement import Measurement, Run
 from pytest_raytrain.model.rules import Rules
 
@@ -47,7 +47,8 @@ def enough(before: Measurement | None, now: Measurement, rules: Rules) -> bool:
     # hardly narrow the interval.
     if calm >= len(readings.counted(readings.counted_runs(before.runs)[-1])):
         return True
-    if cheap and not rules.same_inputs:
+    # Even with the same inputs, the least rounds are too few while they are that cheap in all.
+    if cheap and (not rules.same_inputs or sum(map(lasted_s, run.rounds)) < _CHEAP_S):
         return False
     changes = compare(before, now, rules).changes.values()
     # With the same inputs, only a drop that comes from outside could fail it.

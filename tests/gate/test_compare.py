@@ -211,6 +211,16 @@ def test_when_a_run_stops():
     assert rounds_taken(before, [1.095] * 20) < 15
 
 
+@pytest.mark.parametrize(("round_s", "stops_after"), [(0.2, 24), (1.0, 5)])
+def test_short_rounds_of_the_same_inputs_go_on_until_a_late_stall_shows(round_s, stops_after):
+    before, seconds = measurement(run(round_s)), [round_s] * 8 + [4.0] + [round_s] * 30
+    stops = [
+        enough(before, measurement(run(seconds[:count])), Rules(same_inputs=True))
+        for count in range(1, len(seconds))
+    ]
+    assert stops.index(True) + 1 == stops_after
+
+
 def test_a_drop_barely_beyond_the_tolerance_must_outlast_more_rounds():
     before, unlucky = measurement(run(4.0)), [4.24, 4.72, 4.48, 4.32, 4.64]
     assert compare(before, measurement(run(unlucky)), RULES).verdict == "regressed"
