@@ -101,6 +101,9 @@ class ClusterConnection(WorkLocation):
     def deaths(self) -> Mapping[str, int]:
         return deaths_so_far(is_alone=not self.cluster.attached) or {}
 
+    def has_fixed_nodes(self) -> bool:
+        return not self.cluster.attached
+
     def why_overdue(self) -> str:
         processes = worker_stacks.of_this_job()
         text = hangs.progress(processes)

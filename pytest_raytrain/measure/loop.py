@@ -15,7 +15,7 @@ from pytest_raytrain.measure.own_metrics import OwnMetrics
 from pytest_raytrain.measure.records import RunRecord
 from pytest_raytrain.process.stacks.collector import StackCollector
 from pytest_raytrain.process.stacks.hangs import LONGER
-from pytest_raytrain.process.watchdog import deadline, watch
+from pytest_raytrain.process.watchdog import Check, deadline, watch
 
 T = TypeVar("T")
 
@@ -52,6 +52,10 @@ class WorkLocation:
         """Returns each metric's total of deaths so far, or nothing where that cannot be told."""
         return {}
 
+    def has_fixed_nodes(self) -> bool:
+        """Returns whether it is known that no node will join."""
+        return False
+
     def why_overdue(self) -> str:
         """Returns the text that follows the news of a missed deadline."""
         return LONGER
@@ -70,6 +74,8 @@ class Harness:
     own_metrics: OwnMetrics = field(default_factory=OwnMetrics)
     rounds_ended: Callable[[int, Readings], Readings] | None = None
     """This labels rounds with their pair as they end, also in the midst of a fit."""
+    show_wait: Callable[[str], None] | None = None
+    """Another thread tells this what a stream's warm-up waits for."""
     min_rounds: int = 1
     """A fit must have given this many rounds before it may be ended."""
     unit: str = "rows"
@@ -83,16 +89,9 @@ class Harness:
         """Work that is done once is not timed, so its workers may start as soon as they can."""
         return nullcontext() if self.once else self.location.fresh_workers()
 
-    def within_deadline(
-        self, name: str, work: Callable[[], T], poll: Callable[[], object] = lambda: None
-    ) -> T:
+    def within_deadline(self, name: str, work: Callable[[], T], poll: Check = lambda: None) -> T:
         overdue = deadline(self.timeout_s, name, self.location.why_overdue)
-
-        def check() -> str | None:
-            poll()
-            return overdue()
-
-        with watch(check, self.give_up):
+        with watch(lambda: poll() or overdue(), self.give_up):
             done = work()
         return done
 

@@ -152,7 +152,9 @@ class MeasuredTest:
     def _take_profile(self, source: Source, harness: Harness) -> None:
         # The samples that the test records meanwhile are not to count.
         timed_metrics, self.own_metrics = self.own_metrics, copy.deepcopy(self.own_metrics)
-        harness = replace(harness, own_metrics=self.own_metrics, rounds_ended=None, counts=None)
+        harness = replace(
+            harness, own_metrics=self.own_metrics, rounds_ended=None, counts=None, show_wait=None
+        )
         try:
             with self._plan.while_profiling():
                 profiler = Profiler(harness.location.collector(), self._plan.root)

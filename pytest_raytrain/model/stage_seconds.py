@@ -150,6 +150,20 @@ class Backlog(NamedTuple):
     finished: bool
     running_actors: int = 0
     starting_actors: int = 0
+    working_s: float = 0.0
+    """Its tasks have spent this long on the blocks that they made."""
+    running_tasks: int = 0
+    submitted: int = 0
+    """Tasks are numbered as they are submitted, so this is the next one's number."""
+    overtaking: range = range(0)
+    """These tasks follow the oldest that has given no block, up to the latest that has ended."""
+    awaits_limits: bool = False
+    """Ray Data has yet to learn what it may use of the cluster."""
+
+    @property
+    def at_once(self) -> int:
+        """A pool's further tasks only queue for its actors."""
+        return self.running_actors or self.running_tasks
 
 
 def add(total: StageSeconds, more: Mapping[Stage, float]) -> None:

@@ -23,7 +23,9 @@ from pytest_raytrain.measure.counting.work import counted_pass
 from pytest_raytrain.measure.jobs import time_job
 from pytest_raytrain.measure.streams import steady_job
 from pytest_raytrain.ray_compat import autoscaler, core, data, deaths, train, training_loops
+from pytest_raytrain.ray_compat.datasets.activity import Activities
 from pytest_raytrain.ray_compat.datasets.lines import noting_lines
+from pytest_raytrain.ray_compat.datasets.observer import listening
 from pytest_raytrain.ray_compat.datasets.sightings import sighting_datasets
 from pytest_raytrain.ray_compat.datasets.timings import timing_datasets
 from pytest_raytrain.ray_compat.datasets.writes import before_writes, destination_of
@@ -99,9 +101,14 @@ def test_ray_data(ray_cluster, tmp_path):
         rows = rows.map_batches(
             Same if compute else lambda batch: batch, compute=compute, num_cpus=0.5
         )
-        with timing_datasets() as timings, sighting_datasets() as seen:
+        with (
+            timing_datasets() as timings,
+            sighting_datasets() as seen,
+            listening(activities := Activities()),
+        ):
             batches = iter(rows.iter_batches(batch_size=5))
             first = next(batches)
+            activities.of_each_dataset()
             timings.backlogs(), timings.mark()(), seen.here(), timings.end_datasets()
             batches.close()
         return {"rows": len(first["id"])}

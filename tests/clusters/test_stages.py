@@ -223,6 +223,24 @@ def test_the_queue_after_an_operator_is_read(ray_cpu_cluster):
     assert (naps.made > 0, naps.finished) == (True, False)
 
 
+def test_a_task_that_later_ones_overtake_is_seen(ray_cpu_cluster):
+    def second_hangs(batch):
+        time.sleep(600 * (batch["id"][0] == 1))
+        return batch
+
+    dataset = ray.data.range(400, override_num_blocks=400).map_batches(
+        second_hangs, batch_size=None
+    )
+    with timing_datasets() as timings:
+        for _ in dataset.iter_batches(batch_size=None, prefetch_batches=0):
+            (tasks,) = timings.backlogs().values()
+            if tasks.made > 5:
+                break
+        timings.end_datasets()
+    assert (tasks.overtaking[0], tasks.awaits_limits, tasks.working_s > 0) == (2, False, True)
+    assert 5 <= tasks.overtaking[-1] < tasks.submitted
+
+
 def test_a_stream_tells_what_its_operators_may_run_and_which_one_runs_ahead(ray_cpu_cluster):
     class Model:
         def __call__(self, batch):

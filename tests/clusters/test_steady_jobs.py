@@ -12,8 +12,9 @@ import ray.data
 from waiting import wait_for
 
 from pytest_raytrain import RaytrainError
-from pytest_raytrain.measure.loop import Harness, take_rounds
+from pytest_raytrain.measure.loop import Harness, WorkLocation, take_rounds
 from pytest_raytrain.measure.streams import steady_job as steady
+from pytest_raytrain.measure.streams import waiting as stream_waits
 from pytest_raytrain.measure.streams.steady_job import steady_job
 from pytest_raytrain.ray_compat.deaths import deaths_so_far
 
@@ -177,6 +178,24 @@ def test_a_job_that_cannot_be_steady_says_why(ray_cluster, subtests, tmp_path):
         measure(pauses)
     with pytest.raises(Exception, match="the model is broken"):
         measure(lambda: ray.data.range(4).map_batches(broken))
+
+
+def test_a_write_that_gets_no_cpu_says_who_holds_them(ray_cpu_cluster, tmp_path, monkeypatch):
+    def job():
+        pool = ray.data.ActorPoolStrategy(size=1)
+        rows = ray.data.range(3000, override_num_blocks=3000)
+        cpus = ray_cpu_cluster.resources["CPU"] - 1.5
+        rows.map_batches(Model, compute=pool, num_cpus=cpus, batch_size=1).write_csv(tmp_path)
+
+    monkeypatch.setattr(stream_waits, "_SPAN_S", 1)
+    monkeypatch.setattr(stream_waits, "_SPEED_UP", 0.01)
+    shown, location = [], WorkLocation()
+    location.has_fixed_nodes = lambda: True
+    harness = Harness(timeout_s=180, location=location, show_wait=shown.append)
+    wait = r"Write waits for a CPU while ReadRange holds 1 and MapBatches\(Model\) holds"
+    with pytest.raises(RaytrainError, match=rf"(?s){wait}.*at this pace.*lower num_cpus"):
+        take_rounds(steady_job(job, None, None), harness, lambda _: False)
+    assert any("under way" in text for text in shown)
 
 
 def test_a_job_that_is_between_two_writes_is_ended_too(ray_cluster, tmp_path, monkeypatch):

@@ -13,7 +13,8 @@ from pytest_raytrain import Gate, RaytrainError, Throughput
 from pytest_raytrain.gate.comparison import compare
 from pytest_raytrain.measure.loop import Harness
 from pytest_raytrain.measure.streams import timing as stream
-from pytest_raytrain.model.measurement import PASS, STREAM
+from pytest_raytrain.measure.streams.steadiness import unsettled
+from pytest_raytrain.model.measurement import PASS, STREAM, Round
 from pytest_raytrain.model.rules import Rules
 from pytest_raytrain.model.stage_seconds import Backlog
 from pytest_raytrain.ray_compat.datasets.timings import RayDataTimings
@@ -185,6 +186,102 @@ def test_the_warm_up_waits_for_a_growing_pool_but_not_forever(
     monkeypatch.setattr(RayDataTimings, "backlogs", backlogs)
     assert world.measure(pool, purpose="save").rows_per_s == pytest.approx(rate, rel=0.01)
     assert world.now < ends_by
+
+
+def rounds_of_tasks(world, monkeypatch, at_work, state, **harness):
+    """Each task at work makes 100 rows/s. `state` gives the other fields of their backlog."""
+    working_s = [0.0]
+
+    def batches():
+        world.sleep(2)
+        while True:
+            world.sleep(0.1 / at_work())
+            working_s[0] += 0.1
+            yield range(10)
+
+    def backlogs(_):
+        return {"map": Backlog(0, int(working_s[0]), False, working_s=working_s[0], **state())}
+
+    monkeypatch.setattr(RayDataTimings, "seconds_making_rows", lambda _: 2)
+    monkeypatch.setattr(RayDataTimings, "backlogs", backlogs)
+    return world.measure(batches, harness=harness)
+
+
+def tasks_of(world, at_once, *, oldest):
+    """Ten tasks are submitted a second. `oldest` has given no block, unless it is None."""
+    submitted = at_once + int(10 * world.now)
+    overtaking = range(0) if oldest is None else range(oldest + 1, submitted - 1)
+    return {"running_tasks": at_once, "submitted": submitted, "overtaking": overtaking}
+
+
+@pytest.mark.parametrize(("cpus", "ready_at"), [(2, 7), (8, 15), (32, 40)])
+@pytest.mark.parametrize("limits_at", [0, 12])
+def test_an_even_rate_does_not_count_while_other_workers_start(
+    world, monkeypatch, cpus, ready_at, limits_at
+):
+    def at_work():
+        return cpus if world.now > limits_at + ready_at else 1
+
+    def state():
+        if world.now < limits_at:
+            return tasks_of(world, 1, oldest=None) | {"awaits_limits": True}
+        return tasks_of(world, cpus, oldest=None if at_work() == cpus else 10 * limits_at)
+
+    result = rounds_of_tasks(world, monkeypatch, at_work, state)
+    assert (result.rounds, result.rows_per_s) == (5, pytest.approx(100 * cpus, rel=0.01))
+    assert world.now < limits_at + ready_at + 8
+
+
+def test_rounds_with_fewer_tasks_at_work_belong_to_the_warm_up(world, monkeypatch):
+    result = rounds_of_tasks(world, monkeypatch, lambda: min(16, 1 + int(world.now)), dict)
+    assert result.rows_per_s == pytest.approx(1600, rel=0.05)
+
+
+def test_slow_first_rounds_count_if_as_many_tasks_were_at_work(world):
+    def speeding_up():
+        while True:
+            world.sleep(0.02 if world.now < 3 else 0.01)
+            yield range(2)
+
+    rounds = world.measure(speeding_up).measurement.runs[0].rounds
+    assert [round(round_.rows / round_.seconds, -1) for round_ in rounds[::4]] == [100, 200]
+
+
+def test_long_tasks_that_are_always_overtaken_are_waited_for_once(world, monkeypatch):
+    def state():
+        return tasks_of(world, 8, oldest=int(10 * (world.now - 3)))
+
+    assert rounds_of_tasks(world, monkeypatch, lambda: 8, state).rounds == 5
+    assert world.now < 15
+
+
+def test_a_task_that_never_starts_is_not_waited_for_beyond_the_timeout(world, monkeypatch):
+    def state():
+        return tasks_of(world, 2, oldest=0)
+
+    result = rounds_of_tasks(world, monkeypatch, lambda: 1, state, timeout_s=30)
+    assert (result.rows_per_s, 30 < world.now < 45) == (pytest.approx(100), True)
+    assert rounds_of_tasks(world, monkeypatch, lambda: 1, state, once=True).rounds == 1
+
+
+def test_noise_seldom_lengthens_the_warm_up_and_never_by_much(world, monkeypatch):
+    chance, seconds = random.Random(0), []
+    for _ in range(40):
+        levels, world.now = [chance.lognormvariate(0, 0.15) for _ in range(100)], 0.0
+        rounds_of_tasks(world, monkeypatch, lambda of=levels: of[int(world.now)], dict)
+        seconds.append(world.now)
+    assert sum(seconds) / len(seconds) < min(seconds) + 1.5
+    assert max(seconds) < min(seconds) + 8
+
+
+@pytest.mark.parametrize(("in_turns", "rate"), [(False, 400), (True, 100)])
+def test_a_late_change_takes_no_pairs_from_a_comparison(in_turns, rate):
+    rates = [100] * 8 + [400] * 4
+    rounds = [Round(rows=rows, seconds=1.0) for rows in rates]
+    working = itertools.accumulate([0, *rates])
+    looks = [{"map": Backlog(0, 0, False, working_s=total / 100)} for total in working]
+    count = unsettled(rounds, looks, start_s=1, timeout_s=60, horizon=5 if in_turns else None)
+    assert rates[count] == rate
 
 
 def test_a_stall_that_recurs_counts_in_full(world):

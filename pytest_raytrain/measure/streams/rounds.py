@@ -17,22 +17,24 @@ from pytest_raytrain.measure.records import RunRecord
 from pytest_raytrain.measure.sources import Setup, round_of
 from pytest_raytrain.measure.streams.steadiness import (
     Backlogs,
-    awaiting_actors,
-    draining,
-    draining_a_queue,
     is_winding_down,
+    unsettled,
     was_only_writing,
 )
 from pytest_raytrain.measure.streams.timing import Stretch, Stretches
+from pytest_raytrain.measure.streams.waiting import Wait
 from pytest_raytrain.model.measurement import FIRST_BATCH, Round, Run
 from pytest_raytrain.model.rules import SAVE_ROUNDS
 from pytest_raytrain.process.tracing import untraced
+from pytest_raytrain.ray_compat.datasets.activity import Activities
+from pytest_raytrain.ray_compat.datasets.observer import listening
 from pytest_raytrain.ray_compat.datasets.sightings import sighting_datasets
 from pytest_raytrain.text import duration, plural
 
 _LOG = logging.getLogger(__name__)
 _LEAST_ROUNDS = 3
-_DRAINS_IN_TURNS = 5
+# Without this, a neighbour who arrives later would cost a comparison all the pairs that it had.
+_HORIZON_IN_TURNS = 5
 # The four more are for the warm-up, the unfinished last round and a faster day.
 _ROUNDS_TO_ADVISE = SAVE_ROUNDS + 4
 
@@ -68,6 +70,12 @@ def stream(iterate: Callable[[], Stretches], setup: Setup, flow: Flow = BATCHES)
             assert stretch
             return stretch, readings.result()
 
+        def poll(wait: Wait) -> str | None:
+            instruments.poll()
+            if not taken[1:]:
+                wait.show()
+            return wait.why_hopeless()
+
         if setup:
             harness.within_deadline(f"The {flow.noun}'s setup", setup)
         instruments.start()
@@ -76,13 +84,15 @@ def stream(iterate: Callable[[], Stretches], setup: Setup, flow: Flow = BATCHES)
         seen: list[Stretch] = []
         with ExitStack() as cleanup:
             sightings = cleanup.enter_context(sighting_datasets()).at_the_end
+            cleanup.enter_context(listening(activities := Activities()))
             reader = ThreadPoolExecutor(1)
             stretches = harness.location.stream(iterate) if flow.has_consumer else iterate()
             cleanup.callback(reader.shutdown, wait=False)
             cleanup.callback(harness.within_deadline, f"Closing the {flow.noun}", stretches.close)
             for number in itertools.count():
                 name = (f"Round {len(taken)}" if number else "The start") + f" of the {flow.noun}"
-                take = partial(harness.within_deadline, name, next_stretch, instruments.poll)
+                wait = Wait(activities.of_each_dataset, harness, flow.noun)
+                take = partial(harness.within_deadline, name, next_stretch, partial(poll, wait))
                 with harness.own_metrics.of_a_round() as recorded:
                     stretch, readings = untraced(take, in_this_thread=number > 0)
                 if number == 0:
@@ -101,7 +111,7 @@ def stream(iterate: Callable[[], Stretches], setup: Setup, flow: Flow = BATCHES)
                     _ran_out(taken, seen, harness.unit, flow, "had only its write left")
                     return
                 # This is decided afresh, as two slow rounds make any before them look drained.
-                taken = _settled(cut, looks, flow, in_turns=harness.rounds_ended is not None)
+                taken = _settled(cut, looks, flow, harness)
                 if taken[1:] or harness.once:
                     yield [
                         replace(
@@ -112,16 +122,15 @@ def stream(iterate: Callable[[], Stretches], setup: Setup, flow: Flow = BATCHES)
     return source
 
 
-def _settled(cut: list[Round], looks: list[Backlogs], flow: Flow, *, in_turns: bool) -> list[Round]:
+def _settled(cut: list[Round], looks: list[Backlogs], flow: Flow, harness: Harness) -> list[Round]:
     """Returns the warm-up, which takes in the rounds that were not steady yet, and the others."""
     first, *rounds = cut
-    # Later, a neighbour who arrives would cost a comparison all the pairs that it had.
-    looked_at = rounds[:_DRAINS_IN_TURNS] if in_turns else rounds
-    start_s = first.samples[flow.start][0]
-    count = max(
-        draining(looked_at, start_s),
-        draining_a_queue(looks),
-        awaiting_actors(rounds, looks, start_s),
+    count = unsettled(
+        rounds,
+        looks,
+        start_s=first.samples[flow.start][0],
+        timeout_s=harness.timeout_s,
+        horizon=_HORIZON_IN_TURNS if harness.rounds_ended else None,
     )
     early = [first, *rounds[:count]]
     warm_up = first.but(

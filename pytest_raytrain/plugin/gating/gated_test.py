@@ -153,6 +153,7 @@ class GatedTest:
         self._show("warming up")
         return replace(
             plan,
+            harness=replace(plan.harness, show_wait=lambda wait: self._show(f"warming up: {wait}")),
             enough=enough,
             wants_profile=partial(self._wants_profile, changes),
             while_profiling=partial(self._profiling, changes),

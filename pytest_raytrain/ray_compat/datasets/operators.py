@@ -16,7 +16,8 @@ from pytest_raytrain.ray_compat.feature import Feature, if_told
 
 _OPERATORS = "ray.data._internal.execution.operators"
 BACKLOGS = Feature(
-    "telling a steady stream from one that drains a queue",
+    "telling when a stream has settled",
+    with_tasks=f"{_OPERATORS}.task_pool_map_operator:TaskPoolMapOperator",
     has_queues=f"{_OPERATORS}.base_physical_operator:InternalQueueOperatorMixin",
 )
 LOADS = Feature(
@@ -44,8 +45,30 @@ def operator_backlogs(executor: Any) -> dict[str, Backlog]:
                 finished=operator.has_execution_finished(),
                 running_actors=actors.running,
                 starting_actors=actors.pending,
+                working_s=operator.metrics.block_generation_time,
+                running_tasks=operator.num_active_tasks(),
+                submitted=operator.metrics.num_tasks_submitted,
+                overtaking=_overtaking_tasks(operator),
+                awaits_limits=not knows_limits(executor),
             )
     return backlogs
+
+
+def knows_limits(executor: Any) -> bool:
+    """Ray Data runs one task at a time until an actor of its own has told it what it may use."""
+    return bool(executor._resource_manager._global_limits.object_store_memory)
+
+
+def _overtaking_tasks(operator: Any) -> range:
+    """A task waits for the worker that is started for it, while later ones reuse those that run."""
+    if not isinstance(operator, BACKLOGS.with_tasks):
+        return range(0)
+    latest_ended = operator.metrics.num_tasks_submitted - 1
+    running = dict(operator.metrics._running_tasks)
+    while latest_ended in running:
+        latest_ended -= 1
+    silent = [number for number, task in running.items() if not task.num_outputs]
+    return range(min(silent, default=latest_ended) + 1, latest_ended + 1)
 
 
 def _waiting_blocks(operator: Any, state: Any) -> int:
