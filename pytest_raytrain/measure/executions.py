@@ -42,7 +42,12 @@ def executions_of(sightings: Sequence[Sighting], root: Path) -> list[Execution]:
     first_runs: dict[str, Execution] = {}
     for sighting in sightings:
         file = sighting.execution.file
-        execution = replace(sighting.execution, file=file and relative_to(root, file))
+        lines = sighting.execution.stage_lines
+        execution = replace(
+            sighting.execution,
+            file=file and relative_to(root, file),
+            stage_lines={stage: relative_to(root, line) for stage, line in lines.items()},
+        )
         execution = _with_repeats(execution, sighting.stages, first_runs)
         key = (execution.place, *(operator.name for operator in execution.operators))
         executions[key] = _joined(executions[key], execution) if key in executions else execution

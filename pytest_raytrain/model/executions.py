@@ -30,6 +30,8 @@ class Execution:
     rows_out: int | None = None
     """It wrote, counted or delivered this many rows."""
     operators: list[ExecutedOperator] = field(default_factory=list)
+    stage_lines: dict[str, str] = field(default_factory=dict)
+    """Each stage has the `file:line` that added it to the dataset, where that is known."""
     runs: int = 1
     """That line ran these operators this often. The figures are the totals."""
     repeated: list[str] = field(default_factory=list)

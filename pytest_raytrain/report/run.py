@@ -269,7 +269,7 @@ def _row(result: Result, shared_unit: str | None) -> Row:
         "change": with_interval(decision.change, decision.interval),
         "detects": "" if drop is None else percent(-drop),
         "starved": explanation.starved(result.diagnosis),
-        "bound by": shortened(explanation.bound_by(result.diagnosis), _STAGE_CHARACTERS),
+        "bound by": shortened(explanation.bound_by(result), _STAGE_CHARACTERS),
         "verdict": status(result) + _grounds(result),
     }
 

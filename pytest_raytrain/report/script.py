@@ -67,9 +67,13 @@ def remark_lines(observed: Observed, figures: Figures) -> Iterator[tuple[str, st
         yield "files", kept(observed.script)
 
 
+def without_settings(name: str) -> str:
+    """Ray puts the settings of some operators, such as a shuffle, into their names."""
+    return _SETTINGS.sub("", name)
+
+
 def chain_of(execution: Execution) -> str:
-    """Returns a dataset's stages, without the settings that Ray puts into some names."""
-    names = (_SETTINGS.sub("", operator.name) for operator in execution.operators)
+    names = (without_settings(operator.name) for operator in execution.operators)
     return " → ".join(names).replace("->", " → ") or "a dataset"
 
 

@@ -100,7 +100,7 @@ def _cause_lines(result: Result, now: Measurement) -> Iterator[str]:
     if any(round_.stages for round_ in counted_rounds(now)):
         share = explanation.starved(diagnosis)
         starved = f"; the consumer starved {share} of the time" if share else ""
-        yield f"  bound by  {explanation.bound_by(diagnosis)}{starved}"
+        yield f"  bound by  {explanation.bound_by(result)}{starved}"
 
 
 def _broken_limit(limit: BrokenLimit, now: Measurement) -> str:

@@ -144,7 +144,10 @@ class RunningScript:
             self.progress = replace(news, place=place)
             for sighting in news.sightings:
                 file = sighting.execution.file
-                execution = replace(sighting.execution, file=file and at_home(file))
+                lines = {name: at_home(at) for name, at in sighting.execution.stage_lines.items()}
+                execution = replace(
+                    sighting.execution, file=file and at_home(file), stage_lines=lines
+                )
                 self._sightings[sighting.id] = replace(sighting, execution=execution)
             for sample, seconds in news.samples.items():
                 calls = tuple(call._replace(file=at_home(call.file)) for call in sample.calls)

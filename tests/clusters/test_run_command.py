@@ -150,6 +150,7 @@ def test_a_script_runs_once_in_a_copy_and_is_explained_whole(repo, outside):
         (found["line"], found["rows_in"], found["rows_out"]) for found in result["executions"]
     ]
     assert figures == [(10, 800, 800), (11, 800, 5)]
+    assert "limit      MapBatches(clean) at job.py:9 takes" in text
     assert "ReadRange and MapBatches(clean) ran at job.py:10, and again at job.py:11" in text
     script = result["script"]
     parts = [script[name] for name in ("imports_s", "connecting_s", "datasets_s")]

@@ -194,7 +194,7 @@ def test_the_words_mark_each_prediction_and_say_what_to_change():
     text = "\n".join(text for _, text in lines)
     assert "Map takes 18 ms a row on 2 tasks" in text
     assert (
-        "(+100%) if Map had 4 tasks, at half the num_cpus (also for Read); then Map limits it."
+        "(+100%) if Map had 4 tasks, at half the num_cpus (also for Read); it is then still the"
         in text
     )
     assert "Under 5% more if step cost nothing." in text

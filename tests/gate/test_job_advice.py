@@ -5,12 +5,14 @@ from builders import measurement, result_of
 
 from pytest_raytrain.measure.round_stages import stages_of
 from pytest_raytrain.model.critical_path import TimedOperator, phases_of
+from pytest_raytrain.model.executions import Execution
 from pytest_raytrain.model.explanation import Settings
 from pytest_raytrain.model.measurement import Operator, Round, Run
 from pytest_raytrain.model.stage_seconds import PLANNING, Stage, StageTotals
 from pytest_raytrain.ray_compat.datasets.operators import operator_kind
 from pytest_raytrain.report.arguments import arguments
 from pytest_raytrain.report.explanation import labelled_lines
+from pytest_raytrain.report.stage_lines import with_line
 
 ROWS = 1600
 
@@ -98,8 +100,9 @@ def test_the_phases_around_a_sort_add_up():
 
 def test_a_jobs_fixed_seconds_are_apart_from_its_cost_a_row():
     result = job(timed("Map", (5, 13), after=[timed("ListFiles", (1, 5))]))
-    assert words(result)["fixed"] == (
-        "Its start takes 5 s, and the rest 5 ms a row. 100 times the input would run at 199 rows/s."
+    assert words(result)["scaling"] == (
+        "It takes 5 s whatever its input, and 5 ms a row. "
+        "100 times the input would run at 199 rows/s."
     )
 
 
@@ -141,3 +144,13 @@ def test_a_read_has_arguments_of_its_own_and_a_shuffle_none():
     settings = Settings(size=2, blocks=8)
     assert arguments("ReadCSV", "task", settings) == "concurrency=2 and override_num_blocks=8"
     assert arguments("SortShuffleMap(partitions=2)", "task", settings) == ""
+
+
+def test_a_stage_is_called_by_the_line_that_added_it():
+    lines = {"ListFiles": "a.py:3", "ListFiles #2": "a.py:5", "Join(parts=2)": "a.py:6"}
+    executions = [Execution(seconds=1.0, stage_lines=lines | {"Map": "a.py:4", "Map #2": "a.py:4"})]
+    limit = words(job(join_of_two_listings()).having(executions=executions))["limit"]
+    assert limit.startswith("ListFiles at a.py:3 takes")
+    assert "The branch of ListFiles at a.py:5 runs" in limit
+    names = [with_line(stage, executions) for stage in ("Join(parts=2)", "Map #2", "step")]
+    assert names == ["Join at a.py:6", "Map #2 at a.py:4", "step"]

@@ -26,6 +26,7 @@ from pytest_raytrain.model.stage_seconds import (
 )
 from pytest_raytrain.process.clock import unix_time
 from pytest_raytrain.ray_compat.datasets.operators import flow_of, limits_of, operator_kind
+from pytest_raytrain.ray_compat.datasets.stage_names import named_parts, without_splitting
 from pytest_raytrain.ray_compat.feature import Feature, if_told
 
 OPERATORS = Feature("the stages of Ray Data's operators")
@@ -87,23 +88,15 @@ class BlockTimes:
 
     @OPERATORS.or_else(None)
     def _count_operators(self) -> None:
-        named: Counter[str] = Counter()
-        for operator in self._executor._topology:
-            if type(operator).__name__ == "LimitOperator":
-                continue  # It passes on its input's blocks, with the time that made them.
-            keys = self._keys[operator] = []
-            for title, blocks in operator.get_stats().items():
-                # The `map` and the `reduce` of a shuffle have a title each.
-                last_stage = operator.name.rpartition("->")[2]
-                if not (operator.name.startswith(title) or title.startswith(last_stage)):
-                    title = f"{last_stage} {title}"
-                names = [_numbered(name, named) for name in title.split("->")]
-                self._count_blocks(operator, names, blocks)
-                keys.append(names[-1])
-                stages = self._timed_apart.get(names[-1])
-                if stages and (flow := flow_of(self._executor, operator)):
-                    # The last operator's rows are the dataset's.
-                    self._flows[stages], self._rows_delivered = flow
+        keys: dict[Any, list[str]] = {}
+        for operator, names, blocks in named_parts(self._executor):
+            self._count_blocks(operator, names, blocks)
+            keys.setdefault(operator, []).append(names[-1])
+            stages = self._timed_apart.get(names[-1])
+            if stages and (flow := flow_of(self._executor, operator)):
+                # The last operator's rows are the dataset's.
+                self._flows[stages], self._rows_delivered = flow
+        self._keys = keys
 
     def _count_blocks(self, operator: Any, names: list[str], blocks: list[Any]) -> None:
         key, unseen = names[-1], blocks[self._blocks_seen[names[-1]] :]
@@ -132,17 +125,11 @@ class BlockTimes:
             self._of_blocks = self._of_blocks.plus(gained)
 
 
-def _numbered(name: str, named: Counter[str]) -> str:
-    named[name] += 1
-    return name if named[name] == 1 else f"{name} #{named[name]}"
-
-
 def block_costs(names: Sequence[str], stats: Any) -> StageSeconds:
     """Splits one block's time among the stages that were fused to make it."""
     whole = (stats.wall_time_s or 0.0) + (stats.block_ser_time_s or 0.0)
     parts = list(if_told(stats, "stage_time_s") or ())
-    # Whether Ray adds this step, and with what number, depends on the cluster.
-    names = [name for name in names if not name.startswith("SplitBlocks(")]
+    names = without_splitting(names)
     if len(parts) < len(names):
         kinds = {operator_kind(name) for name in names[:1] + names[-1:]}
         return {Stage(kinds.pop() if len(kinds) == 1 else PREPROCESS, "->".join(names)): whole}

@@ -10,6 +10,7 @@ from pytest_raytrain.process.clock import monotonic, unix_time
 from pytest_raytrain.ray_compat.datasets.lines import identity, users_line
 from pytest_raytrain.ray_compat.datasets.mail import MAIL
 from pytest_raytrain.ray_compat.datasets.operators import part_through
+from pytest_raytrain.ray_compat.datasets.stage_names import lines_of_stages
 from pytest_raytrain.ray_compat.datasets.steps import STEPS, Step, StepTallies
 from pytest_raytrain.ray_compat.datasets.tallies import TALLIES, CountBlock, Tally
 from pytest_raytrain.ray_compat.feature import Feature, if_told
@@ -127,6 +128,7 @@ class DatasetRun:
             rows_in=None if sources is None else sum(sources.values()),
             rows_out=rows_out,
             operators=operators if PLANS.works else [],
+            stage_lines=(lines_of_stages(executor) if executor else None) or {},
         )
         return Sighting(
             id=self._id,
