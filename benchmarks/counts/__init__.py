@@ -1,0 +1,1 @@
+"""What counts alone catch, what they wrongly fail, and what they cost."""
