@@ -81,9 +81,13 @@ class Partner:
         ready = Ready(
             conditions=conditions, kind=kind, repeats=repeats or in_whole_runs, holds_gpu=holds_gpu
         )
+        # A side does not know the other's counts, so only a second pass is sure to be like those.
+        harness = replace(
+            plan.harness, rounds_ended=self._rounds_ended, counts_again=lambda _: True
+        )
         return replace(
             plan,
-            harness=replace(plan.harness, rounds_ended=self._rounds_ended),
+            harness=harness,
             begin=partial(self._begin, ready),
             enough=self._enough,
             in_whole_runs=in_whole_runs,

@@ -1,11 +1,13 @@
 """Compares the counts of two measurements, which may come from any two machines."""
 
 import math
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pytest_raytrain.model.counts import COUNTS, OPERATOR_ROWS, TENSOR_FLOPS, TOLERANCE
-from pytest_raytrain.model.measurement import Count, Measurement
+from pytest_raytrain.model.counts import COUNTS, NEGLIGIBLE, OPERATOR_ROWS, TENSOR_FLOPS, TOLERANCE
+from pytest_raytrain.model.measurement import Count, CountPlace, Measurement
 from pytest_raytrain.model.rules import Gate, Rules
 
 # Where only a sample of unlike steps was counted, a growth must be this many standard errors.
@@ -55,10 +57,24 @@ def compare_counts(before: Measurement, now: Measurement, rules: Rules) -> dict[
     return changes
 
 
+def needs_a_second_pass(
+    before: Measurement | None, rules: Rules, first_pass: Mapping[str, Count]
+) -> bool:
+    """Returns whether it could matter that a first pass has also done what is done only once."""
+    if rules.saving or not COUNTS.keys().isdisjoint(rules.metrics):
+        return True
+    stored = (before and before.counts) or {}
+    return any(
+        count.value > (1 + NEGLIGIBLE) * stored[name].value
+        for name, count in first_pass.items()
+        if name in stored
+    )
+
+
 def has_other_library(name: str, before: Measurement, now: Measurement) -> bool:
-    """Returns whether the two had different versions of the library that does the counted work."""
-    old, new = (side.runs[-1].versions.get(COUNTS[name].library) for side in (before, now))
-    return old != new
+    """Returns whether the two had different builds of the library that does the counted work."""
+    runs = before.runs[-1], now.runs[-1]
+    return len({(run.versions.get(COUNTS[name].library), run.architecture) for run in runs}) > 1
 
 
 def _change(name: str, old: Count, new: Count, gate: Gate | None, *, may_fail: bool) -> CountChange:
@@ -82,8 +98,22 @@ def _change(name: str, old: Count, new: Count, gate: Gate | None, *, may_fail: b
 
 def _with_shared_places(count: Count, other: Count) -> Count:
     """Splitting a function in two passes its rows through one more operator, and adds no work."""
-    places = {name: place for name, place in count.places.items() if name in other.places}
+    places: dict[str, CountPlace] = {}
+    others = _by_function(other)
+    for function, own in _by_function(count).items():
+        if len(own) == len(others[function]):
+            places |= own
+        elif others[function]:  # Their numbers no longer say which of them is which.
+            places[function] = max(own.values(), key=lambda place: place.value)
     return count.but(value=float(sum(place.value for place in places.values())), places=places)
+
+
+def _by_function(count: Count) -> defaultdict[str, dict[str, CountPlace]]:
+    """Steps whose functions have one name, as all lambdas do, are numbered."""
+    grouped: defaultdict[str, dict[str, CountPlace]] = defaultdict(dict)
+    for name, place in count.places.items():
+        grouped[name.partition(" #")[0]][name] = place
+    return grouped
 
 
 def _changed_place(old: Count, new: Count) -> PlaceChange | None:

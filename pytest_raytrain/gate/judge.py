@@ -91,7 +91,7 @@ def _by_counts(
     counts = count_changes(before, now, rules)
     differences = untimed_differences(of_this_setting, now) if of_this_setting else []
     # A test whose inputs are those of the ref has no other side, and needs none.
-    is_compared = (counts or not now.counts) if before else rules.same_inputs
+    is_compared = (counts or not (now.counts or before.counts)) if before else rules.same_inputs
     verdict: Verdict = "ok" if is_compared else "new"
     throughput = Change("changed" if differences else verdict, rules.tolerance)
     comparison = Comparison(throughput, differences=differences, counts=counts)

@@ -18,7 +18,7 @@ def save_result(
         return result
     if now.untimed:
         baselines.save(for_any_machine(result.key), now)
-        note = None if now.counts else "it has no work that can be counted"
+        note = None if now.counts else "none of its work can be counted"
         return result.ended(saved="saved", note=with_remarks(note, remarks))
     extend = rules.purpose == "extend"
     drop, tolerance = detectable_drop(baselines.save(result.key, now, extend=extend), rules)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, TypeVar
 
 from pytest_raytrain.measure.batches import TimedPass
-from pytest_raytrain.measure.counting.work import StoreTraffic
+from pytest_raytrain.measure.counting.work import Counts, StoreTraffic
 from pytest_raytrain.measure.instruments import Instrument, Instruments, Readings
 from pytest_raytrain.measure.instruments.probe import LocalProbe
 from pytest_raytrain.measure.instruments.profiler import Collector
@@ -83,7 +83,13 @@ class Harness:
     """If this is set, the work is done a single time, without a warm-up."""
     counts: Literal["in the warm-up", "apart"] | None = None
     """This says when a pass is counted. A pass `apart` follows a warm-up whose time is gated."""
+    counts_again: Callable[[Counts], bool] = lambda _: False
+    """Given the counts of a first pass, this says whether a second is to give them instead."""
     store_traffic: Callable[[], StoreTraffic | None] = lambda: None
+
+    def doubts(self, first_pass: TimedPass) -> bool:
+        """A first pass also fills caches, unless an earlier test happens to have filled them."""
+        return bool(first_pass.counts and self.counts_again(first_pass.counts))
 
     def fresh_workers(self) -> AbstractContextManager[None]:
         """Work that is done once is not timed, so its workers may start as soon as they can."""

@@ -55,10 +55,12 @@ def passes(
 
         if harness.once:
             round_, timed, sightings = take("Round 1", counts=bool(harness.counts))
+            if harness.doubts(timed):
+                round_, timed, sightings = take("Round 2", counts=True)
             yield [_record([round_], None, timed, sightings, timed.counts)]
             return
         warm_up, counted, _ = take("The warm-up round", counts=harness.counts == "in the warm-up")
-        if harness.counts == "apart":
+        if harness.counts == "apart" or harness.doubts(counted):
             counted = take("The round that counts the work", counts=True)[1]
         rounds = []
         with harness.fresh_workers():

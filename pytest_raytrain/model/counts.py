@@ -10,6 +10,8 @@ TENSOR_FLOPS, TENSOR_READS = "tensor_flops", "tensor_reads"
 
 # A count that has grown by this part fails its test.
 TOLERANCE = 0.5
+# A count that has changed by less is not worth a reader's time.
+NEGLIGIBLE = 0.02
 # A stream or a training has no size of its own, so its counts are weighed as those of these rows.
 NOMINAL_ROWS = 1000
 

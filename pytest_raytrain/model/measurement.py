@@ -208,6 +208,8 @@ class Run(Model):
     Of the files that git did not track, only Python's are listed."""
     processor: str | None = None
     """This is the processor's model, as the facts of the machine class have it."""
+    architecture: str | None = None
+    """Another architecture has another build of torch, which may fuse other operations."""
     time: str | None = None
     """The run was measured at this time, in ISO 8601 and UTC."""
     inputs: Inputs | None = None

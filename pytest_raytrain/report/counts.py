@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from pytest_raytrain.gate.counts import CountChange, PlaceChange
-from pytest_raytrain.model.counts import COUNTS, PIPELINE_RUNS
+from pytest_raytrain.model.counts import COUNTS, NEGLIGIBLE, PIPELINE_RUNS
 from pytest_raytrain.model.measurement import Measurement
 from pytest_raytrain.model.result import CountResult
 from pytest_raytrain.text import number, per_row, percent, told_apart
@@ -12,8 +12,6 @@ UNTIMED = (
     "--raytrain-counts timed nothing, so it cannot see a line that only got slower. "
     "For that, run without it."
 )
-# A count that has changed by less is not worth a reader's time.
-_SHOWN = 0.02
 
 
 def failure_lines(changes: Mapping[str, CountChange], unit: str) -> Iterator[str]:
@@ -43,7 +41,7 @@ def place_text(name: str, place: PlaceChange) -> str:
 
 
 def is_shown(change: CountChange) -> bool:
-    return change.has_regressed or (change.is_sure and abs(change.growth) >= _SHOWN)
+    return change.has_regressed or (change.is_sure and abs(change.growth) >= NEGLIGIBLE)
 
 
 def cause_texts(changes: Mapping[str, CountChange], unit: str) -> list[str]:
@@ -89,7 +87,7 @@ def not_compared(
     if before.counts is None and now.counts:
         return "the baseline has no counts"
     if not (before.counts or now.counts):
-        return "it has no work that can be counted, so only its rows and checks were compared"
+        return "none of its work can be counted, so only its rows and checks were compared"
     both = [name for name in COUNTS if name in (before.counts or {}) | (now.counts or {})]
     missing = [name for name in both if name not in changes and not _is_zero(name, before, now)]
     return f"not compared: {', '.join(missing)}" if missing else None

@@ -102,7 +102,8 @@ class Baselines:
     def with_counts(self, key: Key) -> StoredBaseline | None:
         """Returns the test's newest baseline that has counts, from any machine or cluster.
 
-        A save on one machine so accepts a heavier pipeline on all of them.
+        A save on one machine so accepts a heavier pipeline on all of them. One of the same setting
+        leads, since a save on GPUs says nothing of torch's work on a CPU.
         """
         for baseline in self._same_work(key, None):
             if baseline.measurement.counts is not None:
@@ -201,6 +202,6 @@ def _joined(stored: Measurement, new: Measurement, path: Path) -> Measurement:
             )
     runs, metrics = stored.runs + new.runs, stored.metrics | new.metrics
     checks = (new.checks or {}) | (stored.checks or {}) or None
-    counts = new.counts if stored.counts is None else stored.counts
-    both = stored.but(kind=new.kind, runs=runs, metrics=metrics, checks=checks, counts=counts)
+    # Counts go by the time and the versions of the last run, so they must be that run's.
+    both = stored.but(kind=new.kind, runs=runs, metrics=metrics, checks=checks, counts=new.counts)
     return with_inputs(both, runs[-1].inputs)

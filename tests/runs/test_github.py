@@ -150,6 +150,10 @@ def test_each_event_is_compared_with_what_it_would_change(repo, runner, tmp_path
     assert ours(queued) == [f"--raytrain-against={base}"]
     assert ours(queued, "baselines") == ["--raytrain-affected", "--raytrain-fail-on=new,changed"]
     assert ours(runner("workflow_dispatch")) == []
+    counting = command(queued, "base", [], "true")[6:]
+    assert counting == ["--raytrain-counts", f"--raytrain-against={base}"]
+    with pytest.raises(RaytrainError, match="true or false, not 'yes'"):
+        command(queued, "base", [], "yes")
     git(repo.path, "switch", "change")
     unmerged = runner(event={"pull_request": {"base": {"sha": base}}}, GITHUB_SHA=head)
     assert ours(unmerged) == [f"--raytrain-against={fork_point}"]

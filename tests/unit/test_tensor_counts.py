@@ -8,9 +8,13 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 
 from pytest_raytrain.measure.batches import time_call
+from pytest_raytrain.measure.counting.tensors import add_mapped_work
+from pytest_raytrain.measure.counting.totals import new_totals
 from pytest_raytrain.measure.counting.work import counted_pass, of_a_start
 from pytest_raytrain.measure.events import Events, FoundLoader, Pass
 from pytest_raytrain.measure.ranks.first_steps import FirstStepsCounter
+from pytest_raytrain.process.tensors.work import TensorStep, TensorWork
+from pytest_raytrain.ray_compat.datasets.steps import Step
 
 pytestmark = pytest.mark.skipif(
     not hasattr(TorchDispatchMode, "ignore_compile_internals"), reason="this torch is not counted"
@@ -50,6 +54,54 @@ def test_fused_attention_has_the_flops_of_attention_by_hand_and_far_fewer_bytes(
 def test_an_operation_in_place_writes_as_much_as_one_that_is_not():
     values = torch.ones(100)
     assert values_of(values.relu_) == values_of(values.relu)
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_inference_mode_runs_the_kernels_that_it_would_run_uncounted(mode):
+    images, made = torch.randn(1, 3, 8, 8), []
+
+    def enlarge(context):
+        with context():
+            made.append(nn.functional.interpolate(images, scale_factor=2, mode=mode))
+
+    assert values_of(lambda: enlarge(torch.inference_mode)) == values_of(
+        lambda: enlarge(torch.no_grad)
+    )
+    enlarge(torch.inference_mode)
+    assert torch.equal(made[0], made[2])
+
+
+@pytest.mark.filterwarnings("ignore:.*nested")
+@pytest.mark.parametrize("layout", [torch.strided, torch.jagged])
+def test_nested_tensors_keep_their_own_kernels(layout):
+    layer, made = nn.Linear(4, 2), []
+    rows = torch.nested.nested_tensor([torch.ones(3, 4), torch.ones(5, 4)], layout=layout)
+    with torch.inference_mode():
+        counts_of(lambda: made.append(layer(rows)))
+    assert [part.shape for part in made[0].unbind()] == [(3, 2), (5, 2)]
+
+
+def test_a_write_by_index_has_the_bytes_of_a_write_to_a_slice():
+    table, rows, places = torch.zeros(1000, 64), torch.ones(8, 64), torch.arange(8)
+    for write in (
+        lambda: table.__setitem__(slice(8), rows),
+        lambda: table.__setitem__(places, rows),
+        lambda: table.index_add_(0, places, rows),
+    ):
+        assert values_of(write)["bytes"] == 8 * 64 * 4
+
+
+def of_calls(*rows, can_be_repeated=True):
+    calls = [TensorStep(part, {("mm", None): TensorWork(operations=10)}) for part in rows]
+    step, totals = Step(name="Map", kind="map", tensor_steps=calls, batch_rows=256), new_totals()
+    add_mapped_work(totals, step, 2560, can_be_repeated=can_be_repeated)
+    return totals["tensor_operations"].value, totals["tensor_operations"].error
+
+
+def test_a_mapped_functions_operations_are_sure_only_from_a_full_batch_that_loads_nothing():
+    assert of_calls(256, 256, 88) == of_calls(256) == (100, 0)
+    assert of_calls(256, 64) == (400, 400)
+    assert of_calls(256, can_be_repeated=False) == (100, 100)
 
 
 def test_reads_are_those_that_a_gpu_would_wait_for():

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from pytest_raytrain.measure.counting.tensors import add_tensor_work
+from pytest_raytrain.measure.counting.tensors import add_mapped_work
 from pytest_raytrain.measure.counting.totals import Totals, relative_error
 from pytest_raytrain.model.counts import OPERATOR_BYTES, OPERATOR_ROWS, PIPELINE_RUNS, READ_BYTES
 from pytest_raytrain.ray_compat.datasets.dataset_run import Sighting
@@ -39,7 +39,7 @@ def add_whole_runs(totals: Totals, sightings: Sequence[Sighting]) -> None:
     kept_rows: set[float | None] = set()
     for sighting in sightings:
         if used := _used_steps(sighting):
-            _add_steps(totals, used, sighting, scale=1.0, kept_rows=kept_rows)
+            _add_steps(totals, used, sighting, scale=1.0, kept_rows=kept_rows, is_a_pass=True)
             if not sighting.writes:
                 kept_rows.add(used[-1].rows_out)
 
@@ -55,7 +55,8 @@ def add_running(totals: Totals, sightings: Sequence[Sighting], rows: float) -> N
     for sighting in furthest.values():
         delivered = sighting.written if sighting.writes else sighting.execution.rows_out
         if delivered and (used := _used_steps(sighting)):
-            _add_steps(totals, used, sighting, scale=rows / delivered, kept_rows=set())
+            scale = rows / delivered
+            _add_steps(totals, used, sighting, scale=scale, kept_rows=set(), is_a_pass=False)
 
 
 def add_repeats(totals: Totals, sightings: Sequence[Sighting]) -> float:
@@ -94,6 +95,7 @@ def _add_steps(
     *,
     scale: float,
     kept_rows: set[float | None],
+    is_a_pass: bool,
 ) -> None:
     """`kept_rows` are the sizes of the datasets that the same pass has made, and so counted."""
     added: dict[str, float] = defaultdict(float)
@@ -109,12 +111,7 @@ def _add_steps(
             totals[OPERATOR_BYTES].show(place, line, scale * used.bytes)
             totals[OPERATOR_BYTES].value += scale * moved
             added[OPERATOR_BYTES] += scale * moved
-        add_tensor_work(
-            totals,
-            used.step.tensor_steps,
-            scale * used.rows_in,
-            has_fixed_batches=used.step.has_fixed_batches,
-        )
+        add_mapped_work(totals, used.step, scale * used.rows_in, can_be_repeated=is_a_pass)
     if not _is_exact(sighting):
         error = max(_spread(used.step) for used in steps)
         for name, value in added.items():

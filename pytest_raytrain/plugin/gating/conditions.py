@@ -1,5 +1,6 @@
 """From a test's fixtures, its marker and the options, to how it is measured."""
 
+import platform
 from dataclasses import replace
 from functools import partial
 
@@ -83,5 +84,6 @@ def plan_for(item: pytest.Function, conditions: Conditions, kind: str) -> Plan:
         name=key_of(item),
         while_profiling=partial(without_time_limit, item),
         root=settings.root,
-        provenance=run_provenance(item.config) | {"processor": processor},
+        provenance=run_provenance(item.config)
+        | {"processor": processor, "architecture": platform.machine()},
     )

@@ -11,6 +11,7 @@ from pytest_raytrain.compare.changes import changes_since
 from pytest_raytrain.compare.replays import Replay, can_replay
 from pytest_raytrain.gate import second_opinion, stopping
 from pytest_raytrain.gate.comparison import compare, failing_counts
+from pytest_raytrain.gate.counts import needs_a_second_pass
 from pytest_raytrain.inputs.current import CurrentInputs, InputsUnknown
 from pytest_raytrain.judging.explaining import explain_result, explain_unjudged
 from pytest_raytrain.judging.judged import Judged, judge_result, wants_profile
@@ -151,9 +152,14 @@ class GatedTest:
             )
 
         self._show("warming up")
+        harness = replace(
+            plan.harness,
+            show_wait=lambda wait: self._show(f"warming up: {wait}"),
+            counts_again=partial(needs_a_second_pass, self._stored_counts, rules),
+        )
         return replace(
             plan,
-            harness=replace(plan.harness, show_wait=lambda wait: self._show(f"warming up: {wait}")),
+            harness=harness,
             enough=enough,
             wants_profile=partial(self._wants_profile, changes),
             while_profiling=partial(self._profiling, changes),

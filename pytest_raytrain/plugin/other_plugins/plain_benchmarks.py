@@ -51,8 +51,11 @@ def _calibrated(
     counts: Counts = {}
     # A further call is worth its time only where there may be something to count.
     if harness.once or not sys.modules.keys().isdisjoint({"torch", "ray.data"}):
-        counted = counted_pass(partial(time_call, call.run_once, lambda _: 1))
+        one_call = partial(time_call, call.run_once, lambda _: 1)
+        counted = counted_pass(one_call)
         _check_result(call)
+        if harness.doubts(counted):
+            counted = counted_pass(one_call)
         counts = counted.counts or {}
         if harness.once:
             once = Round(rows=1, seconds=max(counted.seconds, 1e-12))

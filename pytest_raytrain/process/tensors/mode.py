@@ -24,12 +24,15 @@ _MODULE_CALL = torch.nn.Module._call_impl.__code__
 # These write nothing, though their schemas do not call them views.
 _WRITING_NOTHING = ("empty", "new_empty", "_unsafe_view", "_reshape_alias", "lift_fresh")
 _SHOWING_DATA = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_OF_A_DEVICE = (torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA)
 
 
 class _Operation(NamedTuple):
     name: str
     is_free: bool = False
     is_read: bool = False
+    writes_by_index: bool = False
     flops: Any = None
 
 
@@ -52,9 +55,9 @@ class _Counting(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, step = kwargs or {}, self.step
         # Elsewhere torch has already taken an operation such as `linear` apart.
-        if step and torch.is_inference_mode_enabled() and _is_composite(func):
+        if step and torch.is_inference_mode_enabled() and _runs_in_parts(func, args, kwargs):
             with self:
-                return func.decompose(*args, **kwargs)
+                return func._op_dk(_COMPOSITE, *args, **kwargs)
         output = func(*args, **kwargs)
         if step:
             began = monotonic()
@@ -97,11 +100,23 @@ def _leave_if_innermost() -> None:
 os.register_at_fork(after_in_child=_leave_if_innermost)
 
 
+def _runs_in_parts(func: Any, args: Any, kwargs: Any) -> bool:
+    """Returns whether torch itself would run the kernel that calls other operations."""
+    return _is_only_composite(func) and all(
+        type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        and tensor.layout == torch.strided
+        and not (tensor.is_nested or tensor.is_quantized)
+        for tensor in _tensors([*args, *kwargs.values()])
+    )
+
+
 @functools.cache
-def _is_composite(func: Any) -> bool:
+def _is_only_composite(func: Any) -> bool:
+    """This asks for compiled kernels alone, since those in Python compute in other ways."""
     if not isinstance(func, torch._ops.OpOverload) or func.namespace != "aten":
         return False
-    return bool(func.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd))
+    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, func.name())
+    return has_kernel(_COMPOSITE) and not any(map(has_kernel, _OF_A_DEVICE))
 
 
 @functools.cache
@@ -111,10 +126,13 @@ def _described(func: Any) -> _Operation:
     name = func.overloadpacket.__name__
     # torch has formulas for the GPU's fused attention, and none for the CPU's.
     on_a_gpu = getattr(torch.ops.aten, name.replace("_for_cpu", ""), None)
+    is_view = func.is_view or torch.Tag.inplace_view in func.tags
     return _Operation(
         name=name,
-        is_free=func.is_view or func.namespace == "profiler" or name.startswith(_WRITING_NOTHING),
+        is_free=is_view or func.namespace == "profiler" or name.startswith(_WRITING_NOTHING),
         is_read=not _SHOWING_DATA.isdisjoint(func.tags),
+        writes_by_index=name.endswith("_")
+        and any(argument.name in ("index", "indices") for argument in func._schema.arguments),
         flops=flop_registry.get(func.overloadpacket) or flop_registry.get(on_a_gpu),
     )
 
@@ -130,7 +148,9 @@ def _count(step: TensorStep, operation: _Operation, args: Any, kwargs: Any, outp
     work = step.by_place[f"{operation.name} in {owner}", line]
     work.operations += 1
     for tensor in written:
-        if tensor.layout == torch.strided:
+        if operation.writes_by_index:  # It leaves the rest of its target as it was.
+            work.bytes += max(map(torch.numel, _tensors(args[1:]))) * tensor.element_size()
+        elif tensor.layout == torch.strided:
             work.bytes += tensor.numel() * tensor.element_size()
         if not tensor.is_cpu and not tensor.is_meta:
             step.device = tensor.device.type

@@ -47,13 +47,17 @@ def counting_rows(
 
         index = getattr(context, "task_idx", 0)
         if index >= most_tasks:
+            shared.pop("counter", None)
             return apply(items, context, *more)
         task = shared[threading.get_ident()] = {"index": index, "taken": 0, "made": 0}
         if index == 0 and shared.get("calls_a_function"):
             with contextlib.suppress(ImportError):
                 from pytest_raytrain.process.tensors.steps import StepCounter
 
-                task["counter"] = shared["counter"] = StepCounter()
+                shared["counter"] = StepCounter()
+        # An actor's further tasks go on with its counter, since its first call may be its only one.
+        if "counter" in shared:
+            task["counter"] = shared["counter"]
         if not takes:
             return apply(items, context, *more)
         return counted(apply(counted(items, task, "taken"), context, *more), task, "made")
@@ -96,8 +100,6 @@ def counting_rows(
                     post(task)
             yield block
         if task := task or shared.pop(threading.get_ident(), None):
-            if "counter" in task:
-                del shared["counter"]
             post(task)
 
     return taking, giving

@@ -33,7 +33,7 @@ def without_splitting(names: Sequence[str]) -> list[str]:
 
 @LINES.or_else(None)
 def lines_of_stages(executor: Any) -> dict[str, str]:
-    lines = {}
+    lines: dict[str, str] = {}
     for operator, names, _ in named_parts(executor):
         # The line of a read adds its listing too.
         owner = operator.output_dependencies[0] if operator.name == "ListFiles" else operator

@@ -61,8 +61,8 @@ class Step:
     """Whether each of its inputs gives only a part of its rows, as in a union."""
     tensor_steps: list[TensorStep] = field(default_factory=list)
     """These are the first calls of the user's function."""
-    has_fixed_batches: bool = True
-    """Otherwise a batch is a block, whose size follows the cluster's cores."""
+    batch_rows: int | None = 1
+    """It is None where a call takes a block, whose size follows the cluster's cores."""
 
 
 class StepTallies:
@@ -101,7 +101,7 @@ class StepTallies:
             inputs=inputs,
             limit=logical.limit if kind == "limit" else None,
             shares_rows=type(logical).__name__ in ("Union", "Mix"),
-            has_fixed_batches=not _takes_batches(logical) or isinstance(logical.batch_size, int),
+            batch_rows=_batch_rows(logical),
         )
         if kind == "memory":
             flows = [
@@ -155,6 +155,11 @@ class StepTallies:
 
 def _takes_batches(logical: Any) -> bool:
     return type(logical).__name__ == "MapBatches"
+
+
+def _batch_rows(logical: Any) -> int | None:
+    size = logical.batch_size if _takes_batches(logical) else 1
+    return size if isinstance(size, int) else None
 
 
 def _kind_of(logical: Any) -> StepKind:
