@@ -137,14 +137,19 @@ class FakeComparison:
         ]
         self._profile = profile
 
-    def results(self, replayed=False, pace=None):
+    def settled(self, replayed=False, pace=None):
         theirs, ours = self.launchers
         session = Session(theirs, pace or Pace(), ours=ours, profile=self._profile)
         tests = [
             PairedTest(Result(test=name, nodeid=name), "test_it.py", replayed)
             for name in ours.works
         ]
-        return [flat(test.result()) for test in session.compared(tests)]
+        return session.compared(tests)
+
+    def results(self, replayed=False, pace=None):
+        """Returns them in the order of our side's tests."""
+        by_name = {test.name: flat(test.result()) for test in self.settled(replayed, pace)}
+        return [by_name[name] for name in self.launchers[1].works]
 
     def result(self, replayed=False):
         (only,) = self.results(replayed)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Generator, Mapping, Sequence, Set
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -65,13 +66,15 @@ class OtherSide:
                     uncompared_dependencies=self._pins.unfollowed, uncompared_inputs=unavailable
                 )
             slower = {}
-            for test in Session(launcher, self.pace, profile=self.profile).compared(tests):
-                comparison = _comparison(test) if packages else None
-                if comparison and comparison.verdict == "regressed":
-                    slower[test] = comparison
-                    test.keep_so_far()
-                else:
-                    yield test
+            session = Session(launcher, self.pace, profile=self.profile)
+            with closing(session.compared(tests)) as settled:
+                for test in settled:
+                    comparison = _comparison(test) if packages else None
+                    if comparison and comparison.verdict == "regressed":
+                        slower[test] = comparison
+                        test.keep_so_far()
+                    else:
+                        yield test
             if slower:
                 self._name_slower_packages(slower, folder)
             yield from slower

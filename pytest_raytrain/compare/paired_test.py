@@ -11,6 +11,7 @@ from typing import ClassVar
 from pytest_raytrain.compare.protocol import Died, Done, Ready, SetUp
 from pytest_raytrain.compare.side import Side
 from pytest_raytrain.gate.settling import Evidence
+from pytest_raytrain.judging.explaining import explain_unjudged
 from pytest_raytrain.judging.judged import Judged, judge_result
 from pytest_raytrain.judging.replayed import against_a_ref
 from pytest_raytrain.model.accepting import Acceptance
@@ -70,6 +71,8 @@ class PairedTest:
     ready: Ready | None = None
     """Our side said this when it was first about to measure."""
     is_profiled: bool = False
+    interrupted: Measurement | None = None
+    """Our side had measured this in a launch that did not end."""
     spent_budget_s: float | None = None
     """It is set only if the budget ran out before the test was settled."""
     pair_numbers: Iterator[int] = field(default_factory=itertools.count)
@@ -190,6 +193,14 @@ class PairedTest:
             launch = self.blank.but(conditions=self.ready.conditions, observed=observed)
             test.record_of(side).launches = [*self.record_of(side).launches, launch]
         self.keep(self.blank.nodeid, test.result)
+
+    def unjudged(self) -> Result | None:
+        """Returns our side's rounds so far, which get no verdict before the test is settled."""
+        parts = [part for part in (*self.ours.measurements, self.interrupted) if part]
+        if not (parts and self.ready):
+            return None
+        observed = Observed(measurement=joined(parts))
+        return explain_unjudged(self.blank.but(conditions=self.ready.conditions, observed=observed))
 
     def judged(self) -> Judged | None:
         """Returns what the gate makes of a settled test, or None if that has no verdict."""

@@ -1,6 +1,7 @@
 """Replays: one session for all the tests whose baselines measured the same code."""
 
 from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -72,7 +73,7 @@ def replay_all(
 ) -> Generator[Result]:
     """Yields each test's final result. `mode` is the value of --raytrain-replay."""
     waiting = []
-    for replay in replays:
+    for replay in sorted(replays, key=_likeliest_failure_first):
         try:
             test = _replayed_test(replay, read_project(), mode, keep)
             _check_may_run(mode, is_attached=invocation.is_attached)
@@ -94,11 +95,17 @@ def replay_all(
             unpinned=first.unpinned,
         )
         try:
-            for compared in side.compared(list(group.values())):
-                yield group.pop(compared.name).result()
+            with closing(side.compared(list(group.values()))) as settled:
+                for compared in settled:
+                    yield group.pop(compared.name).result()
         except (RaytrainError, OSError) as error:
             for test in group.values():
                 yield test.replay.not_run(error)
+
+
+def _likeliest_failure_first(replay: Replay) -> tuple[bool, float]:
+    comparison = replay.stored.judgement.comparison
+    return comparison.verdict != "regressed", comparison.throughput.change or 0.0
 
 
 def can_replay(run: Run, root: Path, mode: str, *, is_attached: bool) -> bool:

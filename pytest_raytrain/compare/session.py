@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 
 from pytest_raytrain.compare.pace import Pace
 from pytest_raytrain.compare.paired_test import PairedTest
@@ -39,24 +39,36 @@ class Session:
         with self._launch([self._ours], [], Mode(alone=True)) as (ours,):
             return ours.collected.tests
 
-    def compared(self, tests: Sequence[PairedTest]) -> Iterator[PairedTest]:
+    def compared(self, tests: Sequence[PairedTest]) -> Generator[PairedTest]:
         """Yields each test once it is settled. A launch takes all the tests that still need it."""
         commit = self._theirs.copy.commit if self._theirs.copy else None
         for test in tests:
             test.their_commit = commit
             shown_commit = commit and short_commit(commit)
             test.against = test.against.but(name=self._theirs.name, commit=shown_commit)
-        for test in tests:
-            while not test.is_settled:
-                self._advance([other for other in tests if not other.is_settled])
-            if self._lacks_profile(test):
-                self._take_profiles([other for other in tests if self._lacks_profile(other)])
-            lost = self._their_tests - self._our_tests
-            test.against = test.against.but(missing_tests=sorted(lost))
-            yield test
+        waiting = list(tests)
+        while waiting:
+            if unsettled := [test for test in waiting if not test.is_settled]:
+                with contextlib.closing(self._advance(unsettled)) as visited:
+                    for test in visited:
+                        if test.is_settled and not self._lacks_profile(test):
+                            waiting.remove(test)
+                            yield self._with_lost_tests(test)
+            if unprofiled := [test for test in waiting if self._lacks_profile(test)]:
+                self._take_profiles(unprofiled)
+            for test in [test for test in waiting if test.is_settled]:
+                waiting.remove(test)
+                yield self._with_lost_tests(test)
 
-    def _advance(self, unsettled: Sequence[PairedTest]) -> None:
-        """Takes one more launch, which begins with the test that is least settled."""
+    def _with_lost_tests(self, test: PairedTest) -> PairedTest:
+        test.against = test.against.but(missing_tests=sorted(self._their_tests - self._our_tests))
+        return test
+
+    def _advance(self, unsettled: Sequence[PairedTest]) -> Generator[PairedTest]:
+        """Takes one more launch, which begins with the test that is least settled.
+
+        Live sides yield each test as they leave it, so that its verdict need not wait for the rest.
+        """
         tests = sorted(unsettled, key=lambda test: -test.urgency)
         if self._pace.is_spent:
             for test in tests:
@@ -64,7 +76,7 @@ class Session:
         elif tests[0].counts_only:
             self._run_whole(tests)
         elif not tests[0].conflict:
-            self._run_live([test for test in tests if not test.conflict])
+            yield from self._run_live([test for test in tests if not test.conflict])
         elif self._pace.budget_s:  # Whole runs cannot be cut short, so take one test at a time.
             self._run_whole(tests[:1])
         else:
@@ -93,7 +105,7 @@ class Session:
                     self._their_tests = set(side.collected.tests)
             yield sides
 
-    def _run_live(self, tests: Sequence[PairedTest]) -> None:
+    def _run_live(self, tests: Sequence[PairedTest]) -> Generator[PairedTest]:
         """Keeps both sides alive. If one dies, the tests that are left wait for the next launch."""
         left = list(tests)
         try:
@@ -107,6 +119,8 @@ class Session:
                     self._visit(sides, test)
                     self._pace.end()
                     left.remove(test)
+                    if left:
+                        yield test
                 for side in sides:  # Their fixtures are torn down, so they may end at once.
                     side.process.dismiss()
         except Conflict as conflict:
@@ -130,6 +144,9 @@ class Session:
             if error.reason in ("stuck", "memory"):  # The launch cannot go on.
                 raise
             conflict = error
+        except KeyboardInterrupt:
+            test.interrupted = ours.measurement
+            raise
         _finish(present, profile=profile)
         if refused := _refused_side(sides):  # Whole runs would only be refused again.
             test.add_outcome(refused)

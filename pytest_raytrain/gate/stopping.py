@@ -10,7 +10,7 @@ from pytest_raytrain.gate.change import Change
 from pytest_raytrain.gate.comparison import compare
 from pytest_raytrain.gate.stored import compared_rounds
 from pytest_raytrain.model import readings
-from pytest_raytrain.model.figures import lasted_s, seconds_per_row
+from pytest_raytrain.model.figures import all_rounds, lasted_s, seconds_per_row
 from pytest_raytrain.model.measurement import Measurement, Run
 from pytest_raytrain.model.rules import Rules
 
@@ -57,6 +57,21 @@ def enough(before: Measurement | None, now: Measurement, rules: Rules) -> bool:
     # The stored interval does not allow for repeated looks. Without this higher bar, a run would
     # stop on its first unlucky rounds, and fail.
     return not cheap and are_clear(changes, part=1.0)
+
+
+def is_left_to_a_replay(before: Measurement | None, now: Measurement, rules: Rules) -> bool:
+    """Returns whether further rounds could not spare a test the replay of its baseline."""
+    # Limits are judged on the test's own rounds, and an accepted drop is not replayed.
+    if rules.min_rows_per_s is not None or rules.metrics or rules.accept:
+        return False
+    if before is None:
+        return True
+    rounds = all_rounds(now)
+    if len(rounds) < rules.min_rounds or is_cheap(now.runs[-1]):
+        return False
+    # Costly rounds that a neighbour disturbed are not made up for, as pairs do not mind it.
+    is_disturbed = len(readings.undisturbed(rounds)) < len(rounds)
+    return is_disturbed and compare(before, now, rules).verdict in ("regressed", "inconclusive")
 
 
 def is_cheap(run: Run) -> bool:

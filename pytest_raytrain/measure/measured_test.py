@@ -86,9 +86,7 @@ class MeasuredTest:
         if plan.in_whole_runs:
             timed_source = afresh_each_time(source, never_pauses=kind in CONTINUOUS)
         if plan.begin():
-            self._records = take_rounds(
-                timed_source, harness, lambda records: plan.enough(self._measurement(records))
-            )
+            self._take_timed_rounds(timed_source, harness)
         if plan.wants_profile():
             self._take_profile(source, harness)
         if not self._records:
@@ -148,6 +146,20 @@ class MeasuredTest:
         forked = harness.location.prepare_workers() or None
         provenance = {**plan.provenance, "time": utc_now(), "forked": forked}
         self._plan = replace(plan, harness=harness, provenance=provenance)
+
+    def _take_timed_rounds(self, source: Source, harness: Harness) -> None:
+        """An interrupt keeps the rounds so far. Those of work that fails are not to be reported."""
+        so_far: list[RunRecord] = []
+
+        def enough(records: list[RunRecord]) -> bool:
+            so_far[:] = records
+            return self._plan.enough(self._measurement(records))
+
+        try:
+            self._records = take_rounds(source, harness, enough)
+        except KeyboardInterrupt:
+            self._records = so_far
+            raise
 
     def _take_profile(self, source: Source, harness: Harness) -> None:
         # The samples that the test records meanwhile are not to count.

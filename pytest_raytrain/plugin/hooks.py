@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,9 +15,10 @@ import pytest
 
 from pytest_raytrain.plugin.options import Settings
 from pytest_raytrain.plugin.selection import is_measured
-from pytest_raytrain.plugin.stash import HELD, WORKERS_FOLDER
+from pytest_raytrain.plugin.stash import HELD, KEEP_UNFINISHED, WORKERS_FOLDER
 
 if TYPE_CHECKING:
+    from pytest_raytrain.model.result import Result
     from pytest_raytrain.plugin.output.reporting_hooks import ReportingHooks
 
 _SERVICES = frozenset({"_raytrain_pool", "_raytrain_store"})
@@ -31,6 +32,7 @@ class Hooks:
         self._results: ReportingHooks | None = None
         self._lock_folder: Path | None = None
         self._images: str | None = None
+        config.stash[KEEP_UNFINISHED] = self._keep_unfinished
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
@@ -161,6 +163,9 @@ class Hooks:
         if self._settings.release:
             _check_writable("TEST_OUTPUT_JSON", self._settings.release, folder=False)
             self._collect_results().expect_results()
+
+    def _keep_unfinished(self, nodeid: str, make_result: Callable[[], Result]) -> None:
+        self._collect_results().keep_unfinished(nodeid, make_result)
 
     def _collect_results(self) -> ReportingHooks:
         if self._results is None:

@@ -146,6 +146,8 @@ class RuntestHooks:
             self._all_passed = False
             if isinstance(error, RayLacks):
                 pytest.skip(str(error))
+            if test and isinstance(error, KeyboardInterrupt):
+                test.keep_rounds_so_far()
             raise
         finally:
             self._in_body = False

@@ -174,7 +174,7 @@ def _remark(result: Result) -> str:
     ending, diagnosis = result.ending, result.diagnosis
     clauses = [acceptance(result)]
     if ending.unfinished:
-        clauses.append("the run ended after its rounds and before the test did")
+        clauses.append("the run ended before the test did")
     if ending.note != f"skipped ({inputs.UNAFFECTED})":  # The summary counts those in one line.
         clauses.append(ending.note)
     if diagnosis.cause and not ending.failure:

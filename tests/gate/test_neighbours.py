@@ -4,7 +4,7 @@ import pytest
 from builders import measurement, reading, run
 
 from pytest_raytrain.gate.comparison import compare
-from pytest_raytrain.gate.stopping import enough
+from pytest_raytrain.gate.stopping import enough, is_left_to_a_replay
 from pytest_raytrain.gate.stored import compared_rounds
 from pytest_raytrain.model import readings
 from pytest_raytrain.model.measurement import Run
@@ -97,3 +97,19 @@ def test_stalls_that_were_disturbed_in_the_baseline_too_fail_nothing():
     rounds = run(1.0, 4, machine=ONE).rounds + run(20.0, 1, machine=SHARED_BOTH).rounds
     same = measurement(Run(rounds=rounds * 3))
     assert compare(same, same, Rules()).verdict == "ok"
+
+
+@pytest.mark.parametrize(
+    ("now", "rules", "is_left"),
+    [
+        (run(15.0, 5, machine=SHARED_BOTH), Rules(), True),
+        (run(15.0, 4, machine=SHARED_BOTH), Rules(), False),
+        (run(15.0, 5, machine=SHARED_BOTH), Rules(min_rows_per_s=1), False),
+        (run(10.0, 5, machine=BOTH), Rules(), False),
+    ],
+    ids=["disturbed", "too few rounds", "a floor", "calm"],
+)
+def test_a_disturbed_job_is_not_repeated_where_a_replay_will_decide(now, rules, is_left):
+    before, now = measurement(run(10.0, machine=BOTH)), measurement(now)
+    assert not enough(before, now, rules)
+    assert is_left_to_a_replay(before, now, rules) is is_left

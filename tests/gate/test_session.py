@@ -253,3 +253,13 @@ def test_looking_again_and_again_keeps_the_verdicts_right(drop, verdict):
     verdicts = [result.verdict for result in results]
     assert {"ok", "regressed"} & {*verdicts} == {verdict}
     assert (verdicts.count(verdict) >= 95, covered(results, drop) >= 90) == (True, True)
+
+
+def test_a_settled_test_is_reported_before_the_next_one_begins():
+    said, audience = [], pace.Audience()
+    audience.say = said.append
+    theirs = {"marginal": Work(), "slowed": Work(), "same": Work()}
+    ours = {"marginal": Work(1.05, rules=STRICT), "slowed": Work(2.0), "same": Work()}
+    first = next(FakeComparison(theirs, ours).settled(pace=pace.Pace(audience)))
+    assert (first.name, first.result().decision.verdict) == ("slowed", "regressed")
+    assert said == ["Comparing marginal with main", "Comparing slowed with main"]

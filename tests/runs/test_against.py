@@ -195,3 +195,34 @@ def test_a_side_with_another_release_of_the_plugin_is_refused(repo):
     done = repo.run("--raytrain-against=HEAD")
     assert done.status == pytest.ExitCode.USAGE_ERROR
     assert "HEAD has another release of pytest-raytrain" in done.text
+
+
+INTERRUPTS = """
+import itertools, os, pathlib, signal, time
+import mine
+signal.signal(signal.SIGINT, signal.default_int_handler)
+THE_RUN = pathlib.Path(os.environ["LOG"])
+if not THE_RUN.exists():
+    THE_RUN.write_text(str(os.getpid()))
+
+def test_long(throughput, job):
+    calls = itertools.count()
+    def work():
+        if next(calls) == 4:
+            os.kill(int(THE_RUN.read_text()), signal.SIGINT)
+            time.sleep(2)
+        return job()
+    throughput(work)
+"""
+
+
+@pytest.mark.parametrize("options", [[], ["--raytrain-against=HEAD"]], ids=["alone", "in turns"])
+def test_an_interrupted_test_reports_the_rounds_that_it_has(repo, options):
+    repo.write("test_it.py", INTERRUPTS)
+    repo.write("mine.py", "")
+    commit_all(repo.path)
+    repo.write("mine.py", "EDITED = True")
+    done = repo.run(*options)
+    assert (done.status, done.result["unfinished"]) == (pytest.ExitCode.INTERRUPTED, True)
+    assert (done.result["rows_per_s"], done.result["verdict"]) == (pytest.approx(100), None)
+    assert "the run ended before the test did" in " ".join(done.text.split())

@@ -278,3 +278,34 @@ def test_a_run_that_is_cut_short_still_reports_the_stored_verdict(repo):
     done = repo.run(LAPTOP)
     assert (done.status, done.result["verdict"]) == (pytest.ExitCode.INTERRUPTED, "regressed")
     assert "The run was cut short" in done.result["failure"]
+
+
+def test_the_likeliest_failure_is_replayed_first_and_told_at_once(repo):
+    save(repo, "\ndef test_faster(take): take(1 / mine.SECONDS)\n" + SLOWED)
+    repo.write("mine.py", "SECONDS = 2")
+    done = repo.run(LAPTOP)
+    assert list(verdicts(done).items()) == [("slowed", "regressed"), ("faster", "improved")]
+    told = done.text.index("test_it.py::test_slowed: Throughput fell 50%")
+    assert told < done.text.index("Comparing test_it.py::test_faster")
+
+
+ALONE = """
+def test_alone(throughput, job):
+    measured = throughput(job)
+    if "RAYTRAIN_PAUSES" not in os.environ:
+        with open(os.environ["LOG"], "w") as log:
+            print(measured.rounds, file=log)
+"""
+
+
+@pytest.mark.parametrize(
+    ("marker", "rounds"), [("", 1), ("\n@pytest.mark.throughput(min_rows_per_s=1)", 5)]
+)
+def test_only_a_limit_makes_a_test_take_rounds_that_no_baseline_can_judge(
+    repo, tmp_path, marker, rounds
+):
+    save(repo, marker + ALONE)
+    repo.write("mine.py", "SECONDS = 1  # An edit.")
+    result = repo.run().result
+    assert (result["verdict"], result["method"]) == ("ok", "rounds")
+    assert int((tmp_path / "log").read_text()) == rounds

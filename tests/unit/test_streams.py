@@ -400,3 +400,12 @@ def test_an_emulated_accelerator_steps_by_the_rows_and_has_a_utilisation(world, 
     assert found.explanation.starved == pytest.approx(1 - busy, abs=0.03)
     with pytest.raises(RaytrainError, match=r"or one of a100-resnet50, .*; not 'h100'"):
         world.measure(world.pipeline(), "h100")
+
+
+def test_a_cut_that_takes_longer_than_a_round_loses_no_round(world, monkeypatch):
+    def slowly(counter):
+        world.sleep(1.5)
+
+    monkeypatch.setattr(stream.StreamCounter, "finish", slowly)
+    result = world.measure(world.pipeline(block=32, start=0.1, buffers=True, rate=1e6, most=200))
+    assert result.rows_per_s == pytest.approx(200, rel=0.01)

@@ -96,7 +96,8 @@ def time_stream(
         for steps, batch in enumerate(Events(monotonic).follow(batches, pass_)):
             counter.batch_ready(batch, pass_.rows)
             arrived, waited = pass_.got - start, pass_.got - pass_.asked
-            if ended and pass_.got - tally.began >= _READING_S:
+            is_cut = cutter is not None and cutter.cuts_before(arrived, waited)
+            if ended and (is_cut or pass_.got - tally.began >= _READING_S):
                 yield ended.stretch_until(tally)
                 ended = None
             tally.waits.append(waited if cutter else arrived)
@@ -104,7 +105,7 @@ def time_stream(
                 making_s = timings.seconds_making_rows()
                 may_hide = making_s is None and _may_make_ahead(helpers)
                 cutter = Cutter(arrived, making_s, timings.block_s, may_hide_a_buffer=may_hide)
-            elif cutter.cuts_before(arrived, waited):
+            elif is_cut:
                 tally.take_counts(counter)
                 ended, tally = tally, _Tally(time_after_gpu(), timings.mark(), timings.backlogs())
                 catching_up = False

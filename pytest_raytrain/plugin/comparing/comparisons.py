@@ -28,6 +28,7 @@ from pytest_raytrain.plugin.output.unfinished import keep_unfinished
 from pytest_raytrain.plugin.signals import stop_on_sigterm
 from pytest_raytrain.plugin.stash import AGAINST, HELD, STARTING_ENV
 from pytest_raytrain.report import run
+from pytest_raytrain.text import plain_text
 
 # Both sides get these settings of ours, whatever their ini files say.
 _SHARED_SETTINGS = ["cluster", "address", "scale", "overrides", "s3", "storage", "images"]
@@ -66,11 +67,19 @@ def compare_held(session: pytest.Session, *, cut_short: bool) -> None:
                     release(result)
                     if session.shouldfail or session.shouldstop:
                         break
+                    if waiting:
+                        _tell_of_a_drop(config, result)
     finally:
         progress_of(config).show("")
         for nodeid in list(waiting):
             if nodeid in so_far:
                 release(so_far[nodeid]().ended(unfinished=True))
+
+
+def _tell_of_a_drop(config: pytest.Config, result: Result) -> None:
+    """pytest shows a failure only at the run's end, which may be minutes away."""
+    if result.compared and result.decision.verdict == "regressed" and result.ending.failure:
+        progress_of(config).say(plain_text(f"{result.test}: {result.ending.failure}", keep="\n"))
 
 
 def rank_cases(config: pytest.Config, results: Sequence[Result]) -> list[Result]:
@@ -120,6 +129,11 @@ def _against(config: pytest.Config, held: Sequence[HeldTest], keep: Keep) -> Gen
                 yield test.result()
     except RaytrainError as error:
         raise pytest.UsageError(str(error)) from None
+    except KeyboardInterrupt:
+        for test in tests:
+            if so_far := test.unjudged():
+                keep_unfinished(config, so_far.nodeid, so_far.ended)
+        raise
 
 
 def _compared_with_ref(config: pytest.Config, tests: Sequence[PairedTest]) -> Generator[PairedTest]:

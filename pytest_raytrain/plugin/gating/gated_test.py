@@ -55,6 +55,7 @@ class GatedTest:
         self._ref = item.config.stash.get(AGAINST, None)
         self._partner = item.config.stash.get(PARTNER, None)
         self._remarks: list[str] = []
+        self._has_kept_a_verdict = False
 
     def gate(self) -> None:
         """Runs once the test's body has passed, and leaves the result or what it waits for.
@@ -78,6 +79,12 @@ class GatedTest:
         """Keeps what a test has measured if it failed or ran as one side of a comparison."""
         result = self.result.but(observed=self.measuring.observed())
         self.result = result if self._partner else explain_unjudged(result)
+
+    def keep_rounds_so_far(self) -> None:
+        """pytest makes no report of a test that was interrupted."""
+        if self.measuring.has_measured and not (self._partner or self._has_kept_a_verdict):
+            so_far = self.result.but(observed=self.measuring.observed())
+            keep_unfinished(self._config, so_far.nodeid, partial(explain_unjudged, so_far))
 
     def save(self) -> None:
         if self.result.decision.verdict:
@@ -144,11 +151,14 @@ class GatedTest:
         before, changes = self._stored_rounds, self._changes_so_far()
         rules = self._rules_given(changes)
         has_enough = stopping.enough_repeats if repeats else stopping.enough
+        may_replay = self._may_replay(changes)
 
         def enough(now: Measurement) -> bool:
             self._show(progress_text(now))
-            return bool(failing_counts(self._stored_counts, now, rules)) or has_enough(
-                before, now, rules
+            return (
+                bool(failing_counts(self._stored_counts, now, rules))
+                or has_enough(before, now, rules)
+                or (may_replay and stopping.is_left_to_a_replay(before, now, rules))
             )
 
         self._show("warming up")
@@ -184,12 +194,14 @@ class GatedTest:
             return False
         if when == "auto" and failing_counts(self._stored_counts, now, self._rules_given(changes)):
             return False  # The count has named the place.
-        has_changed = changes is not None and not changes.is_unchanged
-        if when == "auto" and has_changed and self._can_be_replayed():
+        if when == "auto" and self._may_replay(changes):
             return False  # A replay takes its own profiles, of both sides.
         return wants_profile(now, compare(self._stored_rounds, now, self._rules), self._rules, when)
 
-    def _can_be_replayed(self) -> bool:
+    def _may_replay(self, changes: InputChanges | None) -> bool:
+        """Returns whether the inputs are known to differ from those of a baseline that can run."""
+        if changes is None or changes.is_unchanged:
+            return False
         assert self._baseline
         settings = self._settings
         with unrecorded(self._config):
@@ -207,6 +219,7 @@ class GatedTest:
         keep_unfinished(
             self._config, so_far.nodeid, lambda: explain_result(self._judge(so_far, changes))
         )
+        self._has_kept_a_verdict = True
         self._show("profiling")
         with without_time_limit(self._item):
             yield

@@ -17,7 +17,7 @@ from pytest_raytrain.plugin.other_plugins import benchmark_adapter
 from pytest_raytrain.plugin.output.job_outputs import keep_outputs
 from pytest_raytrain.plugin.output.unfinished import FromWorkers
 from pytest_raytrain.plugin.signals import stop_on_sigterm
-from pytest_raytrain.plugin.stash import AGAINST, KEEP_UNFINISHED, WORKERS_FOLDER
+from pytest_raytrain.plugin.stash import AGAINST, WORKERS_FOLDER
 from pytest_raytrain.report import formats, ranking, run, terminal
 from pytest_raytrain.report.file import ReportFile
 from pytest_raytrain.text import plain_text
@@ -33,7 +33,6 @@ class ReportingHooks:
         self._unfinished: dict[str, Callable[[], Result]] = {}
         self._from_workers: FromWorkers | None = None
         self._writing = threading.Lock()
-        config.stash[KEEP_UNFINISHED] = self._keep_unfinished
         self._gone: list[str] = []
         self.crashed = False
         self._archive_note: str | None = None
@@ -80,7 +79,7 @@ class ReportingHooks:
     def pytest_xdist_node_collection_finished(self) -> None:
         if self._from_workers is None:
             folder = self._config.stash[WORKERS_FOLDER]
-            self._from_workers = FromWorkers(folder, self._keep_unfinished)
+            self._from_workers = FromWorkers(folder, self.keep_unfinished)
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
         if result := self._results.get(nodeid):
@@ -88,7 +87,7 @@ class ReportingHooks:
                 self._unfinished.pop(result.nodeid, None)
                 self._add_to_files(result)
 
-    def _keep_unfinished(self, nodeid: str, make_result: Callable[[], Result]) -> None:
+    def keep_unfinished(self, nodeid: str, make_result: Callable[[], Result]) -> None:
         with self._writing:
             if nodeid not in self._results:
                 self._unfinished[nodeid] = make_result

@@ -29,8 +29,8 @@ def keep_unfinished(config: pytest.Config, nodeid: str, make_result: Callable[[]
     if worker := getattr(config, "workerinput", None):
         path = Path(worker["raytrain_locks"], f"{digest(nodeid)}.json")
         write_atomically(path, unfinished().model_dump_json())
-    elif keep := config.stash.get(KEEP_UNFINISHED, None):
-        keep(nodeid, unfinished)
+    else:
+        config.stash[KEEP_UNFINISHED](nodeid, unfinished)
 
 
 class FromWorkers:
