@@ -1,4 +1,7 @@
-"""python -m benchmarks.two_hosts: two streams are compared, unchanged and a third slower."""
+"""python -m benchmarks.two_hosts [waits computes tasks]
+
+Each stream is compared unchanged and a third slower. $WORKER_CPUS sets the size of the worker.
+"""
 
 import json
 import subprocess
@@ -32,12 +35,12 @@ def main(project: Path) -> bool:
     (project / "test_work.py").write_text(SOURCE)
     (project / "pytest.ini").write_text("[pytest]\n")
     (project / ".gitignore").write_text("__pycache__\n*.json\n")
-    commit_all(project, "Two streams")
+    commit_all(project, "Three streams")
     right = []
-    for how in ("waits", "computes"):
+    for how in sys.argv[1:] or ("waits", "computes", "tasks"):
         (project / "test_work.py").write_text(SOURCE)
         _, alone_s = timed_run(project, "-k", how, "--raytrain-save")
-        print(f"A stream that {how}: a save took {alone_s:.0f} s.", flush=True)
+        print(f"{how}: a save took {alone_s:.0f} s.", flush=True)
         for cost, (verdict, truth) in TRUTHS.items():
             edited = SOURCE.replace("COST = 1.0", f"COST = {cost}  # Edited.")
             (project / "test_work.py").write_text(edited)

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 HEAD, WORKER = "10.77.0.1", "10.77.0.2"
-WORKER_CPUS = 2
+WORKER_CPUS = int(os.environ.get("WORKER_CPUS", "2"))
 OPTIONS = [
     f"--raytrain-address={HEAD}:6379",
     f"--raytrain-s3=http://{HEAD}:9000",

@@ -37,3 +37,10 @@ def test_stream(throughput: Throughput, ray_cluster: Cluster, how: str) -> None:
     rows = ray.data.range(40_000, override_num_blocks=400)
     dataset = rows.map_batches(Stage, compute=pool, fn_constructor_args=[how])
     throughput.stream(lambda: dataset.iter_batches(batch_size=100))
+
+
+def test_tasks(throughput: Throughput, ray_cluster: Cluster) -> None:
+    """Ray Data adds these tasks one by one, as their workers start."""
+    rows = ray.data.range(500_000, override_num_blocks=5000)
+    dataset = rows.map_batches(waits, batch_size=None)  # type: ignore[arg-type]
+    throughput.stream(lambda: dataset.iter_batches(batch_size=100))

@@ -1,0 +1,1 @@
+"""Whether the limit, the advice and the scaling of whole jobs are right."""
