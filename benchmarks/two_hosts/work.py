@@ -42,5 +42,5 @@ def test_stream(throughput: Throughput, ray_cluster: Cluster, how: str) -> None:
 def test_tasks(throughput: Throughput, ray_cluster: Cluster) -> None:
     """Ray Data adds these tasks one by one, as their workers start."""
     rows = ray.data.range(500_000, override_num_blocks=5000)
-    dataset = rows.map_batches(waits, batch_size=None)  # type: ignore[arg-type]
+    dataset = rows.map_batches(waits, batch_size=None)
     throughput.stream(lambda: dataset.iter_batches(batch_size=100))

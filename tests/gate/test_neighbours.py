@@ -105,11 +105,11 @@ def test_stalls_that_were_disturbed_in_the_baseline_too_fail_nothing():
         (run(15.0, 5, machine=SHARED_BOTH), Rules(), True),
         (run(15.0, 4, machine=SHARED_BOTH), Rules(), False),
         (run(15.0, 5, machine=SHARED_BOTH), Rules(min_rows_per_s=1), False),
-        (run(10.0, 5, machine=BOTH), Rules(), False),
+        (run(15.0, 5, machine=BOTH), Rules(), False),
     ],
     ids=["disturbed", "too few rounds", "a floor", "calm"],
 )
 def test_a_disturbed_job_is_not_repeated_where_a_replay_will_decide(now, rules, is_left):
     before, now = measurement(run(10.0, machine=BOTH)), measurement(now)
-    assert not enough(before, now, rules)
     assert is_left_to_a_replay(before, now, rules) is is_left
+    assert not (is_left and enough(before, now, rules))

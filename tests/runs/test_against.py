@@ -74,7 +74,10 @@ def test_a_ref_and_the_working_tree_take_turns(repo, tmp_path):
     expected |= dict.fromkeys(["dies", "broken", "fixed[1]"])
     assert (done.status, verdicts(done)) == (1, expected)
     assert "4 failed, 3 passed, 1 xfailed" in done.text
-    slowed, _, _, dies, broken, fixed, new = done.results
+    by_name = dict(zip(verdicts(done), done.results, strict=True))
+    slowed, dies, broken, fixed, new = map(
+        by_name.get, ["slowed", "dies", "broken", "fixed[1]", "new"]
+    )
     assert "During this test, pytest ended with status 7" in dies["failure"]
     assert (slowed["change"], slowed["baseline"]["runs"]) == (pytest.approx(-0.5), 1)
     assert slowed["against"]["commit"] == git(repo.path, "rev-parse", "--short=7", "HEAD")

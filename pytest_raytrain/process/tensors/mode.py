@@ -115,7 +115,8 @@ def _is_only_composite(func: Any) -> bool:
     """This asks for compiled kernels alone, since those in Python compute in other ways."""
     if not isinstance(func, torch._ops.OpOverload) or func.namespace != "aten":
         return False
-    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, func.name())
+    name = func.name()  # type: ignore[no-untyped-call]
+    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, name)
     return has_kernel(_COMPOSITE) and not any(map(has_kernel, _OF_A_DEVICE))
 
 
