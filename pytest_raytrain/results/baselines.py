@@ -1,8 +1,9 @@
 """The folder of baselines, in which each file is MACHINE/SETTING/TEST.json."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from pytest_raytrain.errors import RaytrainError
@@ -32,6 +33,11 @@ class Baselines:
     folder: Path
     chosen: bool = False
     """This is true if the user named the folder."""
+    read: Callable[[Path], baseline_file.Baseline | None] = baseline_file.read
+
+    def reading_once(self) -> "Baselines":
+        """Returns a view that remembers each file, and so is not for saving."""
+        return replace(self, read=cache(self.read))
 
     def path(self, key: Key) -> Path:
         name = key.machine.name
@@ -42,7 +48,7 @@ class Baselines:
 
     def load(self, key: Key) -> Measurement | None:
         path = self.path(key)
-        baseline = baseline_file.read(path)
+        baseline = self.read(path)
         if baseline is None:
             return None
         if self.path(baseline.key) != path:
@@ -131,7 +137,7 @@ class Baselines:
             )
             for name in sorted({_file_name(key.test), _file_name(other_name or key.test)})
             for path in sorted(self.folder.glob(f"*/*/{name}"))
-            if (baseline := baseline_file.read(path)) and _work(baseline.key) == _work(key)
+            if (baseline := self.read(path)) and _work(baseline.key) == _work(key)
         ]
         return sorted(
             baselines,

@@ -54,6 +54,8 @@ class GatedTest:
         self._settings = item.config.stash[SETTINGS]
         self._ref = item.config.stash.get(AGAINST, None)
         self._partner = item.config.stash.get(PARTNER, None)
+        # The baselines of the rounds and of the counts are mostly one file.
+        self._baselines = baselines_of(item.config).reading_once()
         self._remarks: list[str] = []
         self._has_kept_a_verdict = False
 
@@ -106,7 +108,7 @@ class GatedTest:
         if self._ref or self._partner or settings.script or settings.disabled:
             return None
         with unrecorded(self._config):
-            baselines, key = baselines_of(self._config), baseline_key(self._item)
+            baselines, key = self._baselines, baseline_key(self._item)
             if settings.counts and (self._counted or settings.save):
                 return self._counted
             if settings.save or settings.extend:
@@ -121,7 +123,7 @@ class GatedTest:
         if self._ref or self._partner or settings.script or settings.disabled or settings.save:
             return None
         with unrecorded(self._config):
-            return baselines_of(self._config).with_counts(baseline_key(self._item))
+            return self._baselines.with_counts(baseline_key(self._item))
 
     @property
     def _stored_counts(self) -> Measurement | None:
