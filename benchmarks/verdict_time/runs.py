@@ -27,6 +27,12 @@ def comparison(clone: Path) -> Timing:
     return _timed(clone, clone, *_HEADLINE, "--raytrain-against=HEAD")
 
 
+def replays(clone: Path) -> Timing:
+    """Gates the same edit on a machine class without baselines."""
+    _edit(clone / "pytest_raytrain/workloads/transforms.py")
+    return _timed(clone, clone, *_HEADLINE, "--raytrain-machine=without-baselines")
+
+
 def unchanged(clone: Path) -> Timing:
     """Runs what `make perf` runs, with replays off."""
     return _timed(clone, clone, *_HEADLINE, "--raytrain-replay=never")
@@ -45,7 +51,7 @@ def slow_start(clone: Path) -> Timing:
 
 
 RUNS: dict[str, Callable[[Path], Timing]] = {
-    run.__name__: run for run in (comparison, unchanged, plain, slow_start)
+    run.__name__: run for run in (comparison, replays, unchanged, plain, slow_start)
 }
 
 
