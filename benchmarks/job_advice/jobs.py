@@ -1,4 +1,4 @@
-"""Eight jobs. In each, the stage `limiting` takes about five seconds, and no other as long."""
+"""Eight jobs. In each, the stage `limiting` takes five seconds or more, and no other as long."""
 
 import hashlib
 import time
@@ -33,12 +33,10 @@ class Job:
             pyarrow.parquet.write_table(table, self._orders / f"{ids[0]}.parquet")
 
     def orders(self) -> Any:
-        return ray.data.read_parquet(str(self._orders), **self._of_the_source("Read"))
+        return ray.data.read_parquet(str(self._orders), **self._cpus_of("Read"))
 
     def numbers(self) -> Any:
-        options = {"override_num_blocks": BLOCKS * self.times} | self._of_the_source("Read")
-        options.pop("num_cpus", None)  # `range` has no such argument.
-        return ray.data.range(ROWS * self.times, **options)
+        return ray.data.range(ROWS * self.times, override_num_blocks=BLOCKS * self.times)
 
     def limited(
         self, rows: Any, work: Callable[[int], None], *, actors: bool = False, **arguments: Any
@@ -56,7 +54,8 @@ class Job:
                 return limiting(batch)
 
         arguments = {"batch_size": 500} | arguments | self._settings
-        arguments.pop("blocks", None)
+        if blocks := arguments.pop("blocks", None):
+            rows = rows.repartition(blocks)
         if size := arguments.pop("size", None):
             pool = ray.data.ActorPoolStrategy if actors else ray.data.TaskPoolStrategy
             arguments["compute"] = pool(size=size)
@@ -79,10 +78,6 @@ class Job:
         is_fused = any(name.startswith(stage) for name in self.prediction.get("fused_with", ()))
         cpus = self._settings.get("num_cpus")
         return {"num_cpus": cpus} if is_fused and cpus else {}
-
-    def _of_the_source(self, stage: str) -> dict[str, Any]:
-        blocks = self._settings.get("blocks")
-        return self._cpus_of(stage) | ({"override_num_blocks": blocks} if blocks else {})
 
 
 def waiting(seconds: float) -> Callable[[int], None]:
