@@ -17,6 +17,8 @@ from pytest_raytrain.model.explanation import LARGER
 
 TIMES = 10
 OPTIONS = ["--raytrain-explain", "--raytrain-profile=never", "--raytrain-workers=fresh"]
+RECORDINGS = Path("recordings/job_advice")
+"""Each result is kept here, to look into a prediction."""
 
 
 class Score(NamedTuple):
@@ -37,6 +39,8 @@ def measured(job: str, folder: Path, prediction: dict[str, Any]) -> Any:
         # By default eight actors read Parquet's footers, and starting them would be the limit.
         RAY_DATA_PARQUET_FOOTER_NUM_ACTORS="1",
     )
+    RECORDINGS.mkdir(parents=True, exist_ok=True)
+    (RECORDINGS / f"{job}{'-changed' if prediction else ''}.json").write_text(json.dumps(result))
     return result
 
 

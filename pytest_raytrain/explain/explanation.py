@@ -158,7 +158,10 @@ def _with_more_workers(pipeline: Pipeline, bottleneck: Bottleneck, stage: str) -
     if operator is None and count > _MOST_COLLATE_THREADS:
         return None
     tasks = more_tasks(pipeline, runner)
-    change = WhatIf(widened=runner.seconds.keys(), times=count / now, tasks=tasks)
+    halves_cpus = needs_cpus(runner) if operator else False
+    change = WhatIf(
+        widened=runner.seconds.keys(), times=count / now, tasks=tasks, halves_cpus=halves_cpus
+    )
     if not (outcome := predicted(pipeline, bottleneck, change)):
         return None
     return Prediction(
@@ -166,7 +169,7 @@ def _with_more_workers(pipeline: Pipeline, bottleneck: Bottleneck, stage: str) -
         count=count,
         workers=_workers(runner),
         fused_with=[name for name in operator.stages if name != stage] if operator else [],
-        needs_cpus=needs_cpus(runner) if operator else False,
+        needs_cpus=halves_cpus,
         settings=settings_for_more_lanes(pipeline, runner) if operator else None,
         rows_per_s=1 / outcome.row_s,
         next_bottleneck=outcome.next_bottleneck,

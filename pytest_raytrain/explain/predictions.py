@@ -34,15 +34,21 @@ class WhatIf:
     """The `widened` stages would have this many times the tasks or threads."""
     tasks: int | None = None
     """Their rows would make this many tasks in each pass or job. None leaves that as it is."""
+    halves_cpus: bool = False
+    """Whether each of their tasks would reserve half the CPUs. Otherwise more tasks free none."""
     without: Collection[str] = ()
     """The kinds of limit that would be gone."""
 
     def applied(self, limit: Limit) -> Limit:
-        is_spread = limit.of in ("tasks", "cpus", "threads")
+        divisors = {
+            "tasks": self.times,
+            "threads": self.times,
+            "cpus": 2 if self.halves_cpus else 1,
+        }
 
         def spread(costs: Seconds) -> Seconds:
             return {
-                name: cost / self.times if is_spread and name in self.widened else cost
+                name: cost / divisors.get(limit.of, 1) if name in self.widened else cost
                 for name, cost in costs.items()
             }
 

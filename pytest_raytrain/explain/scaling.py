@@ -24,7 +24,9 @@ def scaling_of(pipeline: Pipeline) -> Scaling | None:
     limit_s = min(pipeline.running_s, max(limit.row_s for limit in limits))
     rest_s = max(0.0, pipeline.row_s - fixed_s - limit_s)
     wide = list(map(_with_enough_tasks, limits))
-    slowest_s = min(limit_s, max(limit.row_s for limit in wide)) + rest_s + fixed_s / LARGER
+    # Ray joins small files into one block, so a larger input need not come in more blocks.
+    surely = [_with_enough_tasks(it) if _joins_blocks(it) else it for it in limits]
+    slowest_s = min(limit_s, max(limit.row_s for limit in surely)) + rest_s + fixed_s / LARGER
     working_s = min(limit_s, max(limit.work_s / limit.lanes for limit in wide))
     fastest_s = working_s + (pipeline.row_s - working_s) / LARGER
     fastest_s = min(fastest_s, slowest_s)
@@ -36,6 +38,12 @@ def scaling_of(pipeline: Pipeline) -> Scaling | None:
         least_rows_per_s=1 / slowest_s,
         most_rows_per_s=1 / fastest_s,
     )
+
+
+def _joins_blocks(limit: Limit) -> bool:
+    """Returns whether its batches hold several blocks, so that more rows make more tasks."""
+    operator = limit.operator
+    return bool(operator and (operator.blocks_in or 0) > (operator.tasks or math.inf))
 
 
 def _with_enough_tasks(limit: Limit) -> Limit:

@@ -135,9 +135,20 @@ def test_the_advice_names_the_argument_that_holds_the_workers_back(fields, reaso
     assert seconds_after(result)["MapBatches(f)", 2][0] == pytest.approx(8, abs=0.6)
 
 
-def test_a_larger_input_has_tasks_for_the_actor_that_idles():
-    result = job(timed("Map", (4, 12)), Map=POOL | {"tasks": 1.0})
-    assert result.explanation.scaling.least_rows_per_s == pytest.approx(400, rel=0.03)
+@pytest.mark.parametrize(("blocks", "least"), [(16.0, 400), (1.0, 200)])
+def test_a_larger_input_surely_has_more_tasks_only_where_a_batch_joins_blocks(blocks, least):
+    result = job(timed("Map", (4, 12)), Map=POOL | {"tasks": 1.0, "blocks_in": blocks})
+    scaling = result.explanation.scaling
+    rates = (scaling.least_rows_per_s, scaling.most_rows_per_s)
+    assert rates == pytest.approx((least, 400), rel=0.03)
+
+
+def test_a_larger_pool_shares_rays_cpus_with_the_other_operators():
+    write = timed("Write", (2, 4), (5, 7), (8, 9), after=[timed("Map", (1, 9))])
+    result = job(write, Map={"size": 1.0, "free_cpus": 2.0}, Write={"free_cpus": 2.0})
+    assert result.explanation.settings == Settings(size=2)
+    # Both need 13 seconds of two CPUs, after a second of planning.
+    assert seconds_after(result)["Map", 2][0] == pytest.approx(7.5, abs=0.2)
 
 
 def test_a_read_has_arguments_of_its_own_and_a_shuffle_none():
