@@ -157,7 +157,8 @@ def test_only_a_warm_up_is_forked_and_its_time_is_no_baseline_for_a_fresh_one(pr
     assert f"forked: [{not IS_OLD_RAY}, False]" in done.text
     project.write("test_it.py", MEASURED.replace("METRICS", "{'warm_up_s': Gate()}"))
     done = project.run("-s", "--raytrain-tolerance=0.9")
-    assert "forked: [False, False]" in done.text
+    # A warm-up that is gated is not counted, so the counts take a pass of their own.
+    assert "forked: [False, False, False]" in done.text
     assert (done.result["metrics"]["warm_up_s"]["verdict"] == "new") != IS_OLD_RAY
 
 

@@ -116,6 +116,18 @@ def test_ray_data(ray_cluster, tmp_path):
     def pool():
         return stream(ray.data.ActorPoolStrategy(size=1))
 
+    def running_task():
+        """Some names are read only of a task that is running, so this looks again and again."""
+        rows = ray.data.range(400, override_num_blocks=40)
+        rows = rows.map_batches(lambda batch: time.sleep(0.3) or batch, num_cpus=0.5)
+        with timing_datasets() as timings:
+            batches = iter(rows.iter_batches(batch_size=5))
+            next(batches)
+            for _ in range(20):
+                timings.backlogs(), time.sleep(0.02)
+            timings.end_datasets(), batches.close()
+        return {}
+
     (shard,) = odd_rows().streaming_split(1)
 
     def split():
@@ -145,6 +157,7 @@ def test_ray_data(ray_cluster, tmp_path):
                 expr=col("id") != 0
             )
             rows = ray.data.range(4, override_num_blocks=1).union(rows).map(lambda row: row)
+            rows = rows.map_batches(lambda batch: batch, batch_size=2)
             counts = counted_pass(partial(time_job, lambda: rows.limit(9))).counts
         places = counts["operator_rows"].places if "operator_rows" in counts else {}
         return {
@@ -154,7 +167,7 @@ def test_ray_data(ray_cluster, tmp_path):
 
     modules = [module for module in MODULES if "datasets" in module.__name__]
     works = [place_in_a_store, write, count, draw, stream, split, read_files, pool, steady, sorts]
-    assert faults_of(modules, [*works, counted]) == []
+    assert faults_of(modules, [*works, counted, running_task]) == []
 
 
 def test_ray_core(ray_cluster):

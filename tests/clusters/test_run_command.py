@@ -40,7 +40,7 @@ def test_a_module_is_compared_and_explained_whatever_the_projects_own_tests_need
     (result,) = json.loads((repo.path / "result.json").read_text())["results"]
     assert (done.ret, result["verdict"], result["rows"]) == (1, "regressed", 7 * result["rounds"])
     assert result["setting"] == {"cluster": "cpu"}
-    assert "limit      MapBatches(decode) takes" in done.stdout.str()
+    assert "limit      MapBatches(decode) at shop/job.py:9 takes" in done.stdout.str()
 
 
 COUNT_THEN_WRITE = """
