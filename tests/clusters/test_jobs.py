@@ -8,6 +8,7 @@ from ray.data.expressions import col
 
 from pytest_raytrain import RaytrainError
 from pytest_raytrain.measure.jobs import time_job
+from pytest_raytrain.measure.round_stages import stages_of
 
 INFERENCE = """
 import os, time, pytest, ray.data
@@ -171,3 +172,12 @@ def test_several_results_count_by_their_rows_and_a_promise_is_refused(ray_cpu_cl
     for job, lazy in [(eight.iter_batches, "an iterator"), (eight.to_arrow_refs, "a future")]:
         with subtests.test(lazy), pytest.raises(RaytrainError, match=f"returned {lazy}"):
             time_job(job)
+
+
+def test_the_cpus_that_a_write_keeps_are_known_after_the_job_has_ended(ray_cluster, tmp_path):
+    rows = ray.data.range(8, override_num_blocks=4).materialize()
+    rows = rows.map_batches(lambda batch: batch, num_cpus=0.5)
+    timed = time_job(lambda: rows.write_parquet(tmp_path))
+    mapping, writing = stages_of([timed.stage_totals]).operators
+    assert (mapping.stages, writing.kept_cpus) == (["MapBatches(<lambda>)"], 0)
+    assert mapping.kept_cpus > 0

@@ -124,7 +124,15 @@ def _kept_for_others(executor: Any, operator: Any, cpus: float) -> float:
     context = executor._data_context
     if not context.op_resource_reservation_enabled:
         return 0.0
-    eligible = list(filter(executor._resource_manager.is_op_eligible, executor._topology))
+    # A job's blocks are read once it has ended, but the later operators ran while this one did.
+    operators = list(executor._topology)
+    later = operators[operators.index(operator) :]
+    eligible = [
+        other
+        for other in operators
+        if executor._resource_manager.is_op_eligible(other)
+        or (other in later and not other.throttling_disabled())
+    ]
     share, kept = context.op_resource_reservation_ratio * cpus / max(1, len(eligible)), 0.0
     for other in eligible:
         if other is not operator and not _is_fixed_pool(other):
