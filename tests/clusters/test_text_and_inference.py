@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import lzma
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -36,6 +37,11 @@ SAVED = {
     "with gaps": {"a.ndjson": CLEAN.replace(b"\n", b'\n\n{"text": null}\n'), "b.jsonl": b""},
     "packed": {"x/a.json.gz": gzip.compress(CLEAN), "info.json": b"[1]", "._a.jsonl": b"?"},
     "as Parquet": {"a.parquet": parquet(id=[1, 2, 3], text=TEXTS), "_SUCCESS": b"", "a.json": b"1"},
+    "as zstd": {"a.jsonl.zstd": pa.compress(CLEAN, "zstd", asbytes=True)},
+    "as xz": {"a.jsonl.xz": lzma.compress(CLEAN)},
+    "as an array": {"a.json": json.dumps([{"text": text} for text in TEXTS], indent=2).encode()},
+    "with a NaN": {"a.jsonl": CLEAN.replace(b'"meta": 1', b'"meta": NaN')},
+    "with side files": {"attributes/a.jsonl": b'{"id": 1}', "documents/a.jsonl": CLEAN},
 }
 
 
@@ -47,27 +53,71 @@ def test_documents_give_the_same_tokens_however_they_were_saved(ray_cluster, tmp
         with subtests.test(name):
             found = documents.existing(None, str(write_files(tmp_path / name, files)), 8, "text")
             texts = found.dataset(1)
-            if IS_OLD_RAY and found.form == "parquet":
+            if IS_OLD_RAY and name == "as Parquet":
                 # It splits even so small a file, and each block is packed by itself.
                 texts = texts.repartition(1)
             rows = packer.sequences(texts).take_all()
             assert [row["tokens"].tolist() for row in rows] == expected
 
 
+def test_every_document_of_a_mixed_corpus_is_read(ray_cluster, tmp_path):
+    files = {
+        "corpus/a.json": CLEAN,
+        "corpus/b.jsonl": b'{"text": "cut here \\ud83d"}',
+        "corpus/c.parquet": parquet(text=["from Parquet"]),
+        "elsewhere/a.jsonl": b'{"text": "linked"}\n' * 300,
+    }
+    corpus = write_files(tmp_path, files) / "corpus"
+    (corpus / "books").symlink_to(tmp_path / "elsewhere")
+    found = documents.existing(None, str(corpus), 8, "text")
+    texts = [row["text"] for row in found.dataset(sum(found.sizes.values())).take_all()]
+    assert sorted(texts) == sorted([*TEXTS, "cut here ?", "from Parquet", *["linked"] * 300])
+
+
+@pytest.mark.parametrize(
+    ("names", "read", "passed_over"),
+    [
+        ("test-0 test-1 train-0", "train-0", "2 files of a held-out split (test-0.jsonl, test-1"),
+        ("books val/a", "books", "1 file of a held-out split (val/a.jsonl)"),
+        ("test-0 test-1 test-2", "test-0 test-1", "1 file beyond files=2 (test-2.jsonl)"),
+        ("rejected train-0", "rejected train-0", ""),
+    ],
+)
+def test_the_files_that_are_passed_over_are_named(tmp_path, caplog, names, read, passed_over):
+    write_files(tmp_path, {f"{name}.jsonl": CLEAN for name in names.split()})
+    found = documents.existing(None, str(tmp_path), 2, "text")
+    assert list(found.sizes) == [f"{tmp_path}/{name}.jsonl" for name in read.split()]
+    assert (passed_over in caplog.text, bool(caplog.text)) == (True, bool(passed_over))
+
+
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"a.txt": b"words"}, "no documents in Parquet or JSON Lines"),
-        ({"a.json": b'[{"text": "a"}]'}, r"a\.json cannot be read as JSON Lines"),
-        ({"a.jsonl": CLEAN.decode().encode("utf-16")}, "cannot be read as JSON Lines"),
-        ({"a.jsonl": CLEAN, "b.jsonl": b'{"body": "a"}'}, r"b\.jsonl has no text .* text_column="),
-        ({"a.parquet": parquet(text=[1])}, "has no text in a column 'text'"),
+        ({"a.txt": b"words"}, r"no documents .* 1 file in neither Parquet nor JSON \(a\.txt\)"),
+        ({"a.jsonl": CLEAN.decode().encode("utf-16")}, r"Line 1 of .*a\.jsonl .* is not UTF-8"),
+        ({"a.jsonl": CLEAN + b'\n{"text": "cu\n' + CLEAN}, r"Line 5 of .*a\.jsonl cannot be read"),
+        ({"a.jsonl": b'{"text": "cu\n' + CLEAN}, r"Line 1 of .*a\.jsonl cannot be read"),
+        ({"a.json": b'[\n{"text": "a"},\n{"text": a}\n]'}, r"Line 3 of .*a\.json cannot be read"),
+        ({"a.jsonl.xz": lzma.compress(CLEAN)[:-30]}, r"a\.jsonl\.xz cannot be read as JSON"),
+        ({"a.jsonl.gz": CLEAN}, r"a\.jsonl\.gz cannot be read as JSON"),
+        (
+            {"b.jsonl": b'{"body": "a"}'},
+            r"without text in a column 'text' \(b\.jsonl.*text_column=",
+        ),
+        ({"a.parquet": parquet(text=[1])}, "without text in a column 'text'"),
         ({"a.parquet": b"PAR1"}, "cannot be read as Parquet"),
     ],
 )
 def test_files_without_documents_are_named(tmp_path, files, message):
     with pytest.raises(RaytrainError, match=message):
         documents.existing(None, str(write_files(tmp_path, files)), 8, "text")
+
+
+def test_a_damaged_record_that_only_a_task_reaches_has_its_file_and_line(ray_cluster, tmp_path):
+    write_files(tmp_path, {"a.jsonl": CLEAN * 100 + b'{"text": "cu'})
+    found = documents.existing(None, str(tmp_path), 8, "text")
+    with pytest.raises(Exception, match=r"Line 301 of .*a\.jsonl cannot be read as JSON"):
+        found.dataset(1).take_all()
 
 
 def test_generated_documents_are_the_same_in_both_forms_and_serve_as_your_own(

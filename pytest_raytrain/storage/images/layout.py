@@ -163,9 +163,13 @@ def first_few(names: Sequence[str]) -> str:
 
 
 def parquet_files(names: Iterable[str]) -> dict[str, list[str]]:
+    return by_split(tables_among(names))
+
+
+def by_split(names: Iterable[str]) -> dict[str, list[str]]:
     """Groups files by split, as in `val/0.parquet`, `data/val-0.parquet` or `digits_val.pq`."""
-    paths = {name: _without_labels(name) for name in tables_among(names)}
-    exact = {name: split for name, path in paths.items() if (split := _parquet_split(path))}
+    paths = {name: _without_labels(name) for name in names}
+    exact = {name: split for name, path in paths.items() if (split := _named_split(path))}
     splits, rest = defaultdict(list), []
     for name, path in paths.items():
         if name in exact:
@@ -194,7 +198,7 @@ def partitions(name: str) -> dict[str, str]:
     return {unquote(key): unquote(value) for key, sign, value in folders if sign}
 
 
-def _parquet_split(name: str) -> str | None:
+def _named_split(name: str) -> str | None:
     *folders, file = name.lower().split("/")
     words = [folder.rpartition("=")[2] for folder in folders]
     # A folder such as `train_old` holds files that are named like those of `train`.

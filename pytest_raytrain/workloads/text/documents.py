@@ -1,37 +1,35 @@
-"""Documents in Parquet or JSON Lines: generated in the store, or the user's own."""
+"""Documents in Parquet or JSON: generated in the store, or the user's own."""
 
 import contextlib
 import functools
 import itertools
+import logging
 import math
-from collections.abc import Generator
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.json
-import pyarrow.parquet as pq
 import ray.data
 
 from pytest_raytrain.errors import RaytrainError
+from pytest_raytrain.storage.images.layout import by_split, first_few
 from pytest_raytrain.storage.places import Place
 from pytest_raytrain.storage.store import S3Store
+from pytest_raytrain.text import plural
 from pytest_raytrain.workloads import tables
+from pytest_raytrain.workloads.text.document_files import is_json, is_parquet, texts_in
 
-Form = Literal["parquet", "jsonl"]
+_log = logging.getLogger(__name__)
 
-# The first of these that has documents is read. Beside other data, a .json file only describes it.
-_FILE_NAMES: list[tuple[Form, str]] = [
-    ("parquet", r"\.parquet"),
-    ("jsonl", r"\.(jsonl|ndjson|(jsonl?|ndjson)\.(gz|zst|bz2))$"),
-    ("jsonl", r"\.json$"),
-]
 _DOCUMENTS_A_FILE, _WORDS, _USUAL_WORDS_A_DOCUMENT = 1000, 30_000, 250
 _MOST_PATHS = 10_000
-# A line must fit in one of the blocks that pyarrow parses.
-_JSON_BLOCK_BYTES = 16 * 2**20
+_DOCUMENTS_A_BATCH = 256
 _SAMPLED = 64
+# A file without a text in this many records is a side file, such as the attributes of documents.
+_RECORDS_LOOKED_AT = 10_000
 
 
 @dataclass(frozen=True)
@@ -39,81 +37,92 @@ class Documents:
     place: Place
     sizes: dict[str, int]
     """The bytes of each file, by its path."""
-    form: Form
     column: str
+    is_generated: bool = False
 
     def dataset(self, least_bytes: int) -> ray.data.Dataset:
         """Returns a dataset that repeats the files as often as it takes to read that much."""
-        filesystem = self.place.filesystem
         count = math.ceil(len(self.sizes) * least_bytes / sum(self.sizes.values()))
         paths = list(itertools.islice(itertools.cycle(self.sizes), min(count, _MOST_PATHS)))
-        if self.form == "parquet":
-            rows = ray.data.read_parquet(paths, filesystem=filesystem, file_extensions=None)
-            return rows.select_columns([self.column])
-        return ray.data.read_json(
-            paths,
-            filesystem=filesystem,
-            file_extensions=None,
-            override_num_blocks=len(paths),
-            parse_options=self._only_the_text,
-        )
+        options: dict[str, Any] = {"filesystem": self.place.filesystem, "file_extensions": None}
+        if all(map(is_parquet, self.sizes)):
+            return ray.data.read_parquet(paths, **options).select_columns([self.column])
+        if self.is_generated:
+            # This case times Ray's own reader, which refuses much of what real files hold.
+            return ray.data.read_json(paths, override_num_blocks=len(paths), **options)
+        numbers: Any = ray.data.range(len(paths), override_num_blocks=len(paths))
+        documents: ray.data.Dataset = numbers.map_batches(self.read, batch_size=None)
+        return documents
 
-    def sample(self, path: str | None = None) -> list[str]:
-        """Returns the first documents of a file, which is the first file by default."""
-        path = path or next(iter(self.sizes))
-        try:
-            with contextlib.closing(self._batches(path)) as batches:
-                batch = next(batches, None)
-        except (OSError, pa.ArrowException) as error:
-            name = "Parquet" if self.form == "parquet" else "JSON Lines (an object a line)"
-            raise RaytrainError(f"{path} cannot be read as {name}: {error}") from None
-        if batch is None:
-            return []
-        texts = batch[self.column].drop_null() if self.column in batch.schema.names else None
-        if not texts or not isinstance(texts[0].as_py(), str):
-            raise RaytrainError(
-                f"{path} has no text in a column {self.column!r}. Name the column with "
-                "--raytrain-set text_column=NAME."
-            )
-        return list(texts[:_SAMPLED].to_pylist())
+    def read(self, numbers: dict[str, np.ndarray]) -> Iterator[pa.Table]:
+        """Yields the documents of the files with these numbers, which go round the list."""
+        paths = list(self.sizes)
+        for number in numbers["id"]:
+            texts = texts_in(self.place.filesystem, paths[number % len(paths)], self.column)
+            while batch := list(itertools.islice(texts, _DOCUMENTS_A_BATCH)):
+                yield pa.table({self.column: pa.array(batch, pa.string())})
 
-    def _batches(self, path: str) -> Generator[pa.RecordBatch]:
-        if self.form == "parquet":
-            with pq.ParquetFile(path, filesystem=self.place.filesystem) as file:
-                yield from file.iter_batches()
-        else:
-            options = pyarrow.json.ReadOptions(block_size=_JSON_BLOCK_BYTES)
-            with self.place.filesystem.open_input_stream(path) as stream:
-                yield from pyarrow.json.open_json(stream, options, self._only_the_text)
-
-    @property
-    def _only_the_text(self) -> pyarrow.json.ParseOptions:
-        """Other fields often change their type from line to line, which pyarrow would refuse."""
-        schema = pa.schema([(self.column, pa.string())])
-        return pyarrow.json.ParseOptions(schema, unexpected_field_behavior="ignore")
+    def sample(self) -> list[str]:
+        """Returns the first documents of the first file."""
+        return _first_texts(self.place, next(iter(self.sizes)), self.column)
 
 
-def generated(store: S3Store, form: Form, files: int) -> Documents:
+def generated(store: S3Store, form: Literal["parquet", "jsonl"], files: int) -> Documents:
     name = f"documents-{form}"
     written = tables.generated(store, name, _table, files=files, rows=_DOCUMENTS_A_FILE, form=form)
-    return Documents(written.place, _sizes(written.place, written.paths, files), form, "text")
+    sizes = {path: _size(written.place, path) for path in written.paths}
+    return Documents(written.place, sizes, "text", is_generated=True)
 
 
 def existing(store: S3Store, location: str, files: int, column: str) -> Documents:
-    """Returns the documents of the first `files` files under a folder or an s3:// prefix."""
+    """Returns the first `files` files with documents under a folder or an s3:// prefix."""
     place = Place.parse(location, store)
-    for form, pattern in _FILE_NAMES:
-        sizes = _sizes(place, tables.data_files(place, pattern), files)
-        documents = Documents(place, sizes, form, column)
-        if with_text := {path: size for path, size in sizes.items() if documents.sample(path)}:
-            return replace(documents, sizes=with_text)
-    raise RaytrainError(f"There are no documents in Parquet or JSON Lines files under {location}.")
+    names = {path: _name(place, path) for path in tables.data_files(place, "")}
+    splits = by_split(names.values())
+    held_out = {*splits.get("val", ()), *splits.get("test", ())}
+    chosen: list[str] = []
+    passed_over: dict[str, list[str]] = defaultdict(list)
+    # Held-out splits come last, and are read only where there are no other documents.
+    for path in sorted(names, key=lambda path: names[path] in held_out):
+        if not (is_parquet(path) or is_json(path)):
+            passed_over["in neither Parquet nor JSON"].append(names[path])
+        elif names[path] in held_out and chosen and names[chosen[0]] not in held_out:
+            passed_over["of a held-out split"].append(names[path])
+        elif len(chosen) == files:
+            passed_over[f"beyond files={files}"].append(names[path])
+        elif not (_size(place, path) and _first_texts(place, path, column)):
+            passed_over[f"without text in a column {column!r}"].append(names[path])
+        else:
+            chosen.append(path)
+    left_out = "".join(
+        f" Passed over: {plural(len(others), 'file')} {reason} ({first_few(others)})."
+        for reason, others in passed_over.items()
+    )
+    if not chosen:
+        raise RaytrainError(
+            f"There are no documents in Parquet or JSON files under {location}.{left_out} If "
+            "their column has another name, give that with --raytrain-set text_column=NAME."
+        )
+    if passed_over:
+        read = f"{plural(len(chosen), 'file')} ({first_few([names[path] for path in chosen])})"
+        _log.warning("The documents of %s are read from %s.%s", location, read, left_out)
+    return Documents(place, {path: _size(place, path) for path in chosen}, column)
 
 
-def _sizes(place: Place, paths: list[str], count: int) -> dict[str, int]:
-    """Returns the sizes of the first `count` files that are not empty."""
-    files = map(place.filesystem.get_file_info, paths)
-    return dict(itertools.islice(((file.path, file.size) for file in files if file.size), count))
+def _name(place: Place, path: str) -> str:
+    return path.removeprefix(f"{place.root}/")
+
+
+def _size(place: Place, path: str) -> int:
+    if (size := place.filesystem.get_file_info(path).size) is None:
+        raise RaytrainError(f"{path} is a link to a file that does not exist.")
+    return int(size)
+
+
+def _first_texts(place: Place, path: str, column: str) -> list[str]:
+    with contextlib.closing(texts_in(place.filesystem, path, column)) as texts:
+        looked_at = itertools.islice(texts, _RECORDS_LOOKED_AT)
+        return list(itertools.islice((text for text in looked_at if text is not None), _SAMPLED))
 
 
 def _table(number: int, rows: int) -> pa.Table:
