@@ -14,6 +14,8 @@ from pytest_raytrain.model.accepting import TRAILER
 from pytest_raytrain.model.deaths import deaths_in
 from pytest_raytrain.model.figures import counted_rounds, metric_values, rate, seconds_per_row
 from pytest_raytrain.model.measurement import (
+    BENCHMARK,
+    CALL,
     DEATHS,
     FIRST_BATCH,
     JOB,
@@ -28,9 +30,11 @@ from pytest_raytrain.model.stage_seconds import STARTING
 from pytest_raytrain.report import counts, explanation, inputs
 from pytest_raytrain.report.cause import deaths_text, hot_spot_text
 from pytest_raytrain.report.changes import metric_lines, stalled, throughput_lines
-from pytest_raytrain.text import number, told_apart
+from pytest_raytrain.text import duration, number, told_apart
 
 NO_BASELINE = "no baseline"
+# A first call that only finds the processor's caches cold stays under one of these.
+_COSTLY_FIRST_CALL_TIMES, _COSTLY_FIRST_CALL_S = 10, 0.01
 _TOO_DISTURBED = (
     "Other programs disturbed nearly every round, and such a run would blunt the gate, so the "
     "baseline is left as it was. Run again when the machine is quiet, or delete its file to save "
@@ -214,7 +218,26 @@ def advice(now: Measurement) -> str | None:
             "starting its workers takes most of a round; with a longer input, "
             "throughput.job(steady=True) measures the running job"
         )
+    if first_call := _costly_first_call(now):
+        clauses.append(first_call)
     return "; ".join(clauses) or None
+
+
+def _costly_first_call(now: Measurement) -> str | None:
+    """Only the user can tell a call that uses up its input from one that fills a cache."""
+    setups = {BENCHMARK: "benchmark.pedantic(setup=)", CALL: "throughput(setup=)"}
+    first = now.runs[0].warm_up
+    # A function's warm-up is also the pass that is counted, which slows it.
+    if now.kind not in setups or first is None or (now.kind == CALL and now.counts):
+        return None
+    later_s = max(round_.seconds for round_ in now.runs[0].rounds)
+    if first.seconds < max(_COSTLY_FIRST_CALL_TIMES * later_s, _COSTLY_FIRST_CALL_S):
+        return None
+    return (
+        f"its first call took {duration(first.seconds)} and is not gated, while the others took "
+        f"{duration(later_s)} at most; if those find the work done, give each a fresh input with "
+        f"{setups[now.kind]}"
+    )
 
 
 def about_a_save(

@@ -185,3 +185,35 @@ def test_a_benchmark_whose_work_never_runs_is_refused(project):
     done = project.run("--raytrain-save", "--benchmark-max-time=0.01")
     kinds = [result["failure"].partition(", so its work")[0].split()[-1] for result in done.results]
     assert (kinds, project.baselines()) == (["coroutine", "generator", "iterator"], {})
+
+
+USED_UP = """
+import time, pytest
+pytestmark = pytest.mark.throughput(max_rounds=2)
+
+def expire(records):
+    while records:
+        time.sleep(records.pop())
+    return 1
+
+def test_benchmark(benchmark):
+    benchmark(expire, [0.5])
+
+def test_function(throughput):
+    records = [0.5]
+    throughput(lambda: expire(records))
+
+def test_fresh_input(throughput):
+    records = []
+    throughput(lambda: expire(records), setup=lambda: records.append(0.5))
+"""
+
+
+def test_a_first_call_that_does_all_the_work_is_pointed_out(project):
+    project.write("test_it.py", USED_UP)
+    done = project.run()
+    plain, function, fresh = (result["advice"] or "" for result in done.results)
+    assert plain.endswith("give each a fresh input with benchmark.pedantic(setup=)")
+    assert function.endswith("give each a fresh input with throughput(setup=)")
+    assert ("first call" in fresh, "its first call took" in done.text) == (False, True)
+    assert done.results[0]["metrics"]["warm_up_s"]["value"] >= 0.5

@@ -48,10 +48,15 @@ def _calibrated(
     call: PlainCall, max_rounds: int, harness: Harness, instruments: Instrument
 ) -> Generator[list[RunRecord]]:
     """Makes rounds of pytest-benchmark's own timings, and then of more such timings."""
+    one_call = partial(time_call, call.run_once, lambda _: 1)
     counts: Counts = {}
+    first_call = None
+    if not harness.once:
+        # pytest-benchmark's calibration would hide the one call that finds its input untouched.
+        first_call = Round(rows=1, seconds=max(one_call().seconds, 1e-12))
+        _check_result(call)
     # A further call is worth its time only where there may be something to count.
     if harness.once or not sys.modules.keys().isdisjoint({"torch", "ray.data"}):
-        one_call = partial(time_call, call.run_once, lambda _: 1)
         counted = counted_pass(one_call)
         _check_result(call)
         if harness.doubts(counted):
@@ -73,7 +78,7 @@ def _calibrated(
     while True:
         call.go_on(until=has_a_new_round)
         known_rounds = len(taken.rounds)
-        yield [RunRecord(Run(rounds=list(taken.rounds)), counts=counts)]
+        yield [RunRecord(Run(rounds=list(taken.rounds), warm_up=first_call), counts=counts)]
 
 
 def _pedantic(
