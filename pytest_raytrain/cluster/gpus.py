@@ -16,10 +16,11 @@ from pytest_raytrain.process.environment import environment
 T = TypeVar("T")
 
 _CANCEL_S = 30
-_VISIBLE = "CUDA_VISIBLE_DEVICES"
+# On AMD's GPUs the first of these overrides the second, and Ray refuses them if they differ.
+_VISIBLE = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 _A_SLIVER = 0.001
 # Ray 2.55 hides every device from a task that reserves none.
-SEEING_ALL = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
+SEEING_ALL = {"env_vars": {f"RAY_EXPERIMENTAL_NOSET_{name}": "1" for name in _VISIBLE}}
 
 
 def _gpu_node(resources: Iterable[str]) -> Any:
@@ -57,9 +58,9 @@ class GpuConsumer:
         node = _gpu_node(shape.resources)
         # Ray gives out the first device first.
         last = int(node["Resources"]["GPU"]) - 1
-        listed = ask_gpu_node(shape.resources, lambda: os.environ.get(_VISIBLE))
+        listed = ask_gpu_node(shape.resources, _listed_devices)
         device = listed.split(",")[last] if listed else str(last)
-        return cls(on_node(node["NodeID"]), {_VISIBLE: device})
+        return cls(on_node(node["NodeID"]), dict.fromkeys(_VISIBLE, device))
 
     def consume(self, work: Callable[[], TimedPass]) -> TimedPass:
         timed_pass: TimedPass = ray.get(self._start(_call, work))
@@ -77,6 +78,10 @@ class GpuConsumer:
         # By default a GPU task gets a new process every time, which would undo the warm-up.
         task: Any = ray.remote(max_calls=0, max_retries=0, **self.options)(run)
         return task.remote(work, ray.data.DataContext.get_current(), self.variables)
+
+
+def _listed_devices() -> str | None:
+    return next(filter(None, map(os.environ.get, _VISIBLE)), None)
 
 
 def _call(work: Callable[[], T], context: Any, variables: dict[str, str]) -> T:

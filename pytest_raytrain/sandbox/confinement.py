@@ -11,6 +11,7 @@ import os
 import struct
 import sys
 from collections.abc import Iterable, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 # These numbers are the same on every architecture.
@@ -19,6 +20,7 @@ _ASK_VERSION, _PATH_BENEATH, _PR_SET_NO_NEW_PRIVS = 1, 1, 38
 _WRITE_FILE, _REFER, _TRUNCATE = 1 << 1, 1 << 13, 1 << 14
 # Removing a folder or a file, and making each of the seven kinds of file.
 _REMOVE_AND_MAKE = sum(1 << bit for bit in range(4, 13))
+_CACHE_VARIABLES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "CUPY_CACHE_DIR")
 
 
 def _syscall(number: int, *arguments: int | bytes | None) -> int:
@@ -38,13 +40,24 @@ def landlock_version() -> int:
 
 
 def usual_places() -> list[str]:
-    """Returns what any code may write: the user's cache, devices and its own process's settings."""
+    """Returns what any code may write: the user's caches, devices and its process's settings."""
     import platformdirs  # As a script, this file has only the standard library.
 
-    cache = platformdirs.user_cache_path()
-    with contextlib.suppress(OSError):
-        cache.mkdir(parents=True, exist_ok=True)
-    return [str(cache), "/dev", "/proc"]
+    caches = [platformdirs.user_cache_path(), *_kernel_caches()]
+    for cache in caches:
+        with contextlib.suppress(OSError):
+            cache.mkdir(parents=True, exist_ok=True)
+    return [*(str(cache.resolve()) for cache in caches), "/dev", "/proc"]
+
+
+def _kernel_caches() -> list[Path]:
+    """Returns the folders outside the user's cache in which compiled GPU kernels are kept."""
+    caches = [Path(folder) for folder in map(os.environ.get, _CACHE_VARIABLES) if folder]
+    if find_spec("triton"):
+        caches.append(Path(os.environ.get("TRITON_HOME") or Path.home(), ".triton"))
+    if find_spec("cupy"):
+        caches.append(Path.home() / ".cupy")
+    return caches
 
 
 def folders_of_ray() -> list[str]:

@@ -167,7 +167,8 @@ def test_the_gpu_consumer_holds_a_gpu_and_stays_warm(pool, tmp_path):
         def work():
             # The pipeline can have every GPU, and the consumer still sees one.
             gpus = len(ray.get(ray.remote(num_gpus=count)(lambda: ray.get_gpu_ids()).remote()))
-            return TimedPass(gpus, os.getpid(), samples={os.environ["CUDA_VISIBLE_DEVICES"]: 1})
+            seen = {os.environ[f"{kind}_VISIBLE_DEVICES"]: 1 for kind in ("CUDA", "HIP")}
+            return TimedPass(gpus, os.getpid(), samples=seen)
 
         count = shape.num_gpus
         consumer = GpuConsumer.on(connection.cluster, shape)

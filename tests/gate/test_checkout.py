@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import time
+from importlib.util import find_spec
 
 import pytest
 from builders import write_files
@@ -17,7 +18,7 @@ from pytest_raytrain.inputs.counting import Entry
 from pytest_raytrain.process.peers import outside_peer
 from pytest_raytrain.results.provenance import provenance
 from pytest_raytrain.sandbox import copier
-from pytest_raytrain.sandbox.confinement import confined, landlock_version
+from pytest_raytrain.sandbox.confinement import confined, landlock_version, usual_places
 
 
 def copy_of(top, **fields):
@@ -101,6 +102,15 @@ def test_a_confined_command_writes_only_where_it_may(tmp_path, require, command,
     writable = [tmp_path / "own", tmp_path / "real/granted", tmp_path / "absent"]
     done = subprocess.run(confined(["/bin/sh", "-c", command], writable), cwd=tmp_path)
     assert (done.returncode == 0, (tmp_path / "real/precious").read_text()) == (allowed, "old")
+
+
+@pytest.mark.parametrize("variable", ["HOME", "TRITON_HOME", "TRITON_CACHE_DIR"])
+def test_a_confined_command_can_cache_a_triton_kernel(tmp_path, require, monkeypatch, variable):
+    require(landlock_version() >= 2 and find_spec("triton"), "Landlock and Triton")
+    monkeypatch.setenv(variable, str(tmp_path))
+    program = "from triton.runtime import cache; cache.FileCacheManager('key').put('x', 'kernel')"
+    subprocess.run(confined([sys.executable, "-c", program], usual_places()), check=True)
+    assert [file.read_text() for file in tmp_path.rglob("key/kernel")] == ["x"]
 
 
 WRITES = """

@@ -193,7 +193,8 @@ def test_only_the_visible_devices_are_read(three_devices, monkeypatch, visible, 
         ([[], [], [US, NEIGHBOUR]], figures(0.5, 0.0, 20), 0.5),
         ([[ON_THE_HOST], [], [ON_THE_HOST + 1]], figures(0.9, 0.0, 200), 0.5),
         ([None, None, None], figures(0.9, 0.0, 300), 0.75),
-        ([[NEIGHBOUR], [], []], {}, 0),
+        pytest.param([[NEIGHBOUR], [], []], {"gpu_unread": True}, 0, id="an-mps-server"),
+        ([[], [], []], {}, 0),
     ],
 )
 def test_only_our_own_devices_count(three_devices, users, fields, fullness):

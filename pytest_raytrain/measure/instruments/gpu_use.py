@@ -62,6 +62,7 @@ class GpuUse:
         self._most_bytes = 0
         self._used: dict[int, _Device] = {}
         """These are the devices that are ours or may be, by their index."""
+        self._has_seen_users = False
         for device in self._devices:
             device.busy = []
 
@@ -69,6 +70,7 @@ class GpuUse:
         """In a container NVML may give the host's pids. A device in use may then be anyone's."""
         users_by_device = [self._users(device) for device in self._devices]
         listed = {pid for users in users_by_device for pid in users or ()}
+        self._has_seen_users |= bool(listed)
         knows_pids = not listed.isdisjoint(our_pids) or all(map(psutil.pid_exists, listed))
         for index, (device, users) in enumerate(zip(self._devices, users_by_device, strict=True)):
             ours = [held for pid, held in (users or {}).items() if pid in our_pids]
@@ -89,8 +91,10 @@ class GpuUse:
         memory: dict[str, float] = {"gpu_memory": self._most_bytes} if self._most_bytes else {}
         read = [device for device in self._used.values() if device.busy]
         if not read:
-            # Devices that can be read and that we have not used leave nothing in doubt.
-            return memory | {"gpu_unread": True} if self._used or not self._devices else memory
+            # Only a device that nobody uses is known to be idle. Under MPS, for one, NVML lists
+            # the server that runs our kernels, and none of our own processes.
+            is_idle = self._devices and not (self._used or self._has_seen_users)
+            return memory if is_idle else memory | {"gpu_unread": True}
         means = [round(fmean(device.busy), 3) for device in read]
         # A rank that waits for a starved peer keeps its GPU busy, and so does a stranger.
         least = min(means) if all(device.is_only_ours for device in read) else 0.0
