@@ -83,7 +83,7 @@ class Reading(Model):
     gpu_memory: Annotated[int, Field(ge=0, le=10**30)] | None = None
     """We held at most this many bytes on one GPU."""
     gpu_unread: bool | None = None
-    """Whether the work used a GPU whose utilisation could not be read."""
+    """Whether the work may have used a GPU whose utilisation is not known."""
     coarse: bool | None = None
     """Whether the kernel's CPU clocks tick too seldom to time a probe."""
     seconds: Positive | None = None

@@ -117,7 +117,8 @@ class Changed(Model):
     """How a test's inputs differ from those of its baseline or of a ref."""
 
     changed_inputs: list[str] | None = None
-    """These files and pinned packages differ. It is None if that is unknown."""
+    """These files and pinned packages differ. It is None if that is unknown, and has
+    `other tracked files` where only the digest shows a change."""
     other_packages: list[str] = []
     """These installed packages differ, though no pin has changed."""
 
