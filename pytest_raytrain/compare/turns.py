@@ -127,25 +127,29 @@ class Turns:
 
     def _take_pair(self, turn: Turn, goals: _Goals, *, flowing: bool = False) -> None:
         """Work that is `flowing` has no pause between rounds, and runs a little past its goal."""
-        for side in self._sides:
-            if turn.begins:
-                side.call(turn)
-            elif side.is_running:
-                side.process.send(turn)
         goals = {side: goals[side] for side in _RANDOM.sample(self._sides, len(self._sides))}
-        if turn.sliced and turn.pair is None:
-            # A warm-up leaves cores idle, and no verdict rests on the time of this one.
-            run_together(self._sides, Side.has_answered)
         if turn.sliced:
+            for side in self._sides:
+                _announce(turn, side)
+            if turn.pair is None:
+                # A warm-up leaves cores idle, and no verdict rests on the time of this one.
+                run_together(self._sides, Side.has_answered)
             _run_in_slices(goals, flowing=flowing)
         else:
-            _run_one_after_the_other(goals, flowing=flowing)
+            _run_one_after_the_other(turn, goals, flowing=flowing)
         for side in self._sides:
             if side.holds_gpu and side.process.gpu_fullness() > _FULL_GPU:
                 raise Conflict("gpu")
             # Whatever feeds a suspended side goes on, and its backlog would pass for speed.
             if side.process.suspends and (peer := side.process.outside_peer()):
                 raise Conflict("fed", side.name, peer)
+
+
+def _announce(turn: Turn, side: Side) -> None:
+    if turn.begins:
+        side.call(turn)
+    elif side.is_running:
+        side.process.send(turn)
 
 
 def _round_count(side: Side) -> int:
@@ -182,8 +186,10 @@ def _slice_ratios(sides: Sequence[Side]) -> dict[Side, float]:
     }
 
 
-def _run_one_after_the_other(goals: _Goals, *, flowing: bool) -> None:
+def _run_one_after_the_other(turn: Turn, goals: _Goals, *, flowing: bool) -> None:
     for side, goal in goals.items():
+        # On an attached cluster no side is suspended, so one that was told sooner would begin then.
+        _announce(turn, side)
         began, rounds = monotonic(), max(1, goal - _round_count(side))
         with side.process.running():
             side.listen(partial(_has_reached, side, goal))
