@@ -10,8 +10,7 @@ from pytest_raytrain import MakeTrainer, Throughput, metered
 
 CHANGE = os.environ.get("CHANGE", "none")
 LAYERS = 10 if CHANGE == "layer" else 9
-WIDTH = 4096
-DEVICE = "cuda"
+DEVICE, WIDTH = ("cuda", 4096) if torch.cuda.is_available() else ("cpu", 64)
 STEPS_A_ROUND = 8
 
 
