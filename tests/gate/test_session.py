@@ -9,6 +9,7 @@ from fake_sides import FakeComparison, FakeProcess, Work
 
 from pytest_raytrain import Gate
 from pytest_raytrain.compare import pace, side
+from pytest_raytrain.compare.protocol import Turn
 from pytest_raytrain.gate.overall import overall
 from pytest_raytrain.model.findings import Conflict
 from pytest_raytrain.model.rules import Rules
@@ -144,6 +145,27 @@ def test_an_unasked_side_stays_confined_to_where_todays_test_writes(unasked, wri
     together, *alone = [mode for name, _, mode in comparison.launches if name == "main"]
     assert (together.confined, list(together.writable)) == (True, [])
     assert [(mode.confined, list(mode.writable)) for mode in alone] == [(unasked, writable)] * 2
+
+
+def test_sides_that_are_not_suspended_never_work_at_the_same_time(monkeypatch):
+    """On an attached cluster, Ray Data would give each of them half the CPUs."""
+    at_work, most_at_once = set(), []
+    send, receive = FakeProcess.send, FakeProcess.receive
+
+    def begins(process, call):
+        if isinstance(call, Turn):
+            at_work.add(process)
+            most_at_once.append(len(at_work))
+        send(process, call)
+
+    def answers(process, seconds):
+        at_work.discard(process)
+        return receive(process, seconds)
+
+    for name, value in {"suspends": False, "send": begins, "receive": answers}.items():
+        monkeypatch.setattr(FakeProcess, name, value)
+    assert FakeComparison(Work(), Work()).result().verdict == "ok"
+    assert set(most_at_once) == {1}
 
 
 @pytest.mark.parametrize(("peer", "launches"), [(None, 2), ("a server", 8)])
