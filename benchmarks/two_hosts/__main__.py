@@ -1,6 +1,7 @@
 """python -m benchmarks.two_hosts [waits computes tasks]
 
-Each stream is compared unchanged and a third slower. $WORKER_CPUS sets the size of the worker.
+Each stream is compared unchanged, and with half as much work again for each row. The true change is
+taken from a save of each version by itself. $WORKER_CPUS sets the size of the worker.
 """
 
 import json
@@ -15,8 +16,8 @@ from benchmarks.pytest_run import commit_all
 from benchmarks.two_hosts import hosts
 
 SOURCE = Path(__file__).with_name("work.py").read_text()
-# By the cost of a row: the verdict, and the change of the rate.
-TRUTHS = {1.0: ("ok", 0.0), 1.5: ("regressed", -1 / 3)}
+VERDICTS = {1.0: "ok", 1.5: "regressed"}
+"""The right verdict for each cost of a row."""
 MARGIN = 0.07
 
 
@@ -38,12 +39,14 @@ def main(project: Path) -> bool:
     commit_all(project, "Three streams")
     right = []
     for how in sys.argv[1:] or ("waits", "computes", "tasks"):
-        (project / "test_work.py").write_text(SOURCE)
-        _, alone_s = timed_run(project, "-k", how, "--raytrain-save")
-        print(f"{how}: a save took {alone_s:.0f} s.", flush=True)
-        for cost, (verdict, truth) in TRUTHS.items():
+        rates = {}
+        for cost, verdict in VERDICTS.items():
             edited = SOURCE.replace("COST = 1.0", f"COST = {cost}  # Edited.")
             (project / "test_work.py").write_text(edited)
+            saved, alone_s = timed_run(project, "-k", how, "--raytrain-save")
+            rates[cost] = saved["rows_per_s"]
+            truth = rates[cost] / rates[1.0] - 1
+            print(f"{how}: a save took {alone_s:.0f} s, at {rates[cost]:.0f} rows/s.", flush=True)
             result, seconds = timed_run(project, "-k", how, "--raytrain-against=HEAD")
             said = f"{result['verdict']} at {result['change']:+.1%} in {seconds:.0f} s"
             print(f"  {truth:+.1%}: {said}, by {result['method']}; {result['cause']}", flush=True)

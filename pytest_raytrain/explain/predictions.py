@@ -124,6 +124,8 @@ def _outcome(
                 )
         is_work = after.work_s > after.overhead_s
         candidates.append(Outcome(row_s, after.largest if is_work else SCHEDULING[1]))
+    if change.widened and pipeline.has_phases:
+        candidates.append(Outcome(min(now_s, _whole_cpus_s(pipeline, change)), SCHEDULING[1]))
     slowest, serial_s = max(candidates), sum(serial.values())
     is_serial = max(serial.values(), default=0.0) > slowest.row_s
     name = max(serial, key=serial.__getitem__) if is_serial else slowest.next_bottleneck
@@ -134,6 +136,24 @@ def _outcome(
     ]
     of_rivals = [Outcome(pipeline.row_s - lead.row_s, lead.rival) for lead in leads]
     return max([Outcome(serial_s + slowest.row_s, name), *of_rivals])
+
+
+def _whole_cpus_s(pipeline: Pipeline, change: WhatIf) -> float:
+    """Returns a row's time for the other operators' tasks that need a whole CPU, such as writes.
+
+    They cannot use what is left of a CPU beside the widened stage's tasks or actors.
+    """
+    left_cpus, needed_s = math.inf, 0.0
+    for limit in pipeline.limits:
+        if (operator := limit.operator) is None:
+            continue
+        if limit.largest in change.widened:
+            held_now = limit.lanes * operator.num_cpus
+            held = held_now * change.times / (2 if change.halves_cpus else 1)
+            left_cpus = operator.free_cpus - held + (held_now if operator.fixed_pool else 0.0)
+        elif operator.num_cpus >= 1 and not operator.fixed_pool:
+            needed_s += operator.num_cpus * (limit.work_s + limit.overhead_s)
+    return needed_s / max(1, math.floor(left_cpus)) if 0 < left_cpus < math.inf else 0.0
 
 
 def _after_crowding(limit: Limit, pipeline: Pipeline, change: WhatIf) -> Limit:

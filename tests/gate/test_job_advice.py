@@ -165,3 +165,12 @@ def test_a_stage_is_called_by_the_line_that_added_it():
     assert "The branch of ListFiles at a.py:5 runs" in limit
     names = [with_line(stage, executions) for stage in ("Join(parts=2)", "Map #2", "step")]
     assert names == ["Join at a.py:6", "Map #2 at a.py:4", "step"]
+
+
+@pytest.mark.parametrize(("free_cpus", "seconds"), [(2.0, 8.0), (3.0, 5.0)])
+def test_tasks_of_a_whole_cpu_cannot_use_what_a_wider_stage_leaves_of_one(free_cpus, seconds):
+    read = timed("Read", (1, 2.5), (4, 6))
+    write = timed("Write", (2, 3.5), (7, 9), after=[timed("Map", (1.5, 8.9), after=[read])])
+    cpus = {"free_cpus": free_cpus}
+    result = job(write, Read=cpus, Write=cpus, Map=cpus | {"size": 1.0, "num_cpus": 0.25})
+    assert seconds_after(result)["Map", 2][0] == pytest.approx(seconds, abs=0.2)
