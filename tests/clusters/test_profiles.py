@@ -53,7 +53,9 @@ def test_a_stored_baseline_shows_where_the_time_is_now(project):
     found = project.run("--raytrain-profile=auto", "--timeout=10").result
     assert "mine.py:6 in upload: now takes" in found["failure"]
     assert "calls" not in found["measurement"]["runs"][0]["samples"]
-    assert found["rounds"] <= 3
+    # The profile's rounds are not among the timed ones, of which a disturbed one is repeated.
+    disturbed = found["disturbed_rounds"]
+    assert max(len(found["measurement"]["runs"][0]["rounds"]) - disturbed, disturbed) == 3
 
 
 def test_work_that_cannot_be_repeated_keeps_its_verdict(project):
