@@ -59,7 +59,7 @@ class FakeLauncher:
 
 
 class FakeProcess:
-    process_count, has_own_files, suspends, must_run_alone = 1, True, True, False
+    process_count, has_own_files, suspends = 1, True, True
 
     def __init__(self, launcher, mode):
         self._launcher, self._mode, self._work = launcher, mode, Work()

@@ -6,8 +6,8 @@ from collections.abc import Generator, Iterator, Sequence
 
 from pytest_raytrain.compare.pace import Pace
 from pytest_raytrain.compare.paired_test import PairedTest
-from pytest_raytrain.compare.protocol import Done, Finish, Ready, Turn
-from pytest_raytrain.compare.side import Side, run_together
+from pytest_raytrain.compare.protocol import Done, Ready, Turn
+from pytest_raytrain.compare.side import Side, finish_together
 from pytest_raytrain.compare.side_process import Launcher, Mode
 from pytest_raytrain.compare.turns import Turns
 from pytest_raytrain.errors import RaytrainError
@@ -95,9 +95,7 @@ class Session:
             sides = []
             for launcher in launchers:
                 sides.append(Side(launcher, names, mode, cleanup))
-                if sides[-1].process.must_run_alone:
-                    _await_collection(sides, mode)
-            _await_collection(sides, mode)
+                _await_collection(sides[-1], mode)
             for side in sides:
                 if side.is_ours:
                     self._our_tests = set(side.collected.tests)
@@ -252,18 +250,16 @@ class Session:
             _log.warning("Nothing could be profiled: %.300s", error)
 
 
-def _await_collection(sides: Sequence[Side], mode: Mode) -> None:
-    """The sides import and collect at the same time, since nothing is measured yet."""
-    run_together(sides, Side.is_between_tests, sides[0].setup_limit_s)
-    for side in sides:
-        if side.death and side.death.server:
-            raise RaytrainError(comparing.connects_to(side.death.server))
-    for side in sides:
-        if side.death:
-            ending = comparing.ending(side.death.status, side.death.log)
-            if mode.alone:
-                raise RaytrainError(comparing.did_not_start(side.name, ending, side.advice))
-            raise Conflict("failed", side.name, ending)
+def _await_collection(side: Side, mode: Mode) -> None:
+    side.run_until(side.is_between_tests, side.setup_limit_s)
+    if not side.death:
+        return
+    if side.death.server:
+        raise RaytrainError(comparing.connects_to(side.death.server))
+    ending = comparing.ending(side.death.status, side.death.log)
+    if mode.alone:
+        raise RaytrainError(comparing.did_not_start(side.name, ending, side.advice))
+    raise Conflict("failed", side.name, ending)
 
 
 def _refused_side(sides: Sequence[Side]) -> Side | None:
@@ -299,11 +295,8 @@ def _check_can_share(messages: Sequence[Ready]) -> None:
 def _finish(sides: Sequence[Side], *, profile: bool) -> None:
     """Tears down at the same time, unless the sides are profiled or may share files."""
     are_apart = all(side.process.has_own_files for side in sides)
-    if are_apart and not profile and not any(side.process.must_run_alone for side in sides):
-        in_test = [side for side in sides if not side.is_between_tests()]
-        for side in in_test:
-            side.call(Finish())
-        run_together(in_test, Side.is_between_tests)
+    if are_apart and not profile:
+        finish_together([side for side in sides if not side.is_between_tests()])
     # The side that began last must undo its changes first.
     for side in reversed(sides):
         side.finish(profile=profile)

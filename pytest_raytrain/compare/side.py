@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import partial
 
 from pytest_raytrain.compare.protocol import (
     Call,
@@ -134,20 +133,15 @@ class Side:
             self.holds_gpu = isinstance(message, Ready) and message.holds_gpu
 
 
-def run_together(
-    sides: Sequence[Side], is_done: Callable[[Side], bool], limit_s: float | None = None
-) -> None:
-    """Runs each side until it is done or has died, at the same time as the other if it may."""
-    if len(sides) == 1 or any(side.process.must_run_alone for side in sides):
-        for side in sides:
-            side.run_until(partial(is_done, side), limit_s)
-        return
+def finish_together(sides: Sequence[Side]) -> None:
+    """Tears down each side's test, at the same time as the other's."""
     with ExitStack() as all_running:
         running = {side: all_running.enter_context(ExitStack()) for side in sides}
         for side, stack in running.items():
+            side.call(Finish())
             stack.enter_context(side.process.running(beside_another=True))
         while running:
             for side in list(running):
-                side.listen(partial(is_done, side), _POLL_S, limit_s)
-                if is_done(side) or side.death:
+                side.listen(side.is_between_tests, _POLL_S)
+                if side.is_between_tests():
                     running.pop(side).close()

@@ -94,14 +94,16 @@ class SideProcess:
         self, launcher: Launcher, tests: Sequence[str], mode: Mode, cleanup: contextlib.ExitStack
     ) -> None:
         """Starts pytest, and leaves it to `cleanup` to end that and to remove its files."""
-        invocation, todays_files = launcher.invocation, launcher.todays_files
+        invocation = launcher.invocation
         self._launcher, self._mode = launcher, mode
-        self._folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir=launcher.folder)))
         self._is_confined = mode.confined and bool(confinement.landlock_version())
+        # A file that both sides write could give each the other's data, and so hide a drop.
+        if launcher.copy and not (mode.alone or self._is_confined):
+            raise Conflict("unconfined")
+        self._folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir=launcher.folder)))
         # An attached cluster's workers go on whatever becomes of the driver.
         self.suspends = not (mode.alone or invocation.is_attached)
         self.has_own_files = self._is_confined and not invocation.writable
-        self.must_run_alone = bool(todays_files and todays_files.must_run_alone)
         tree = launcher.copy.tree if launcher.copy else invocation.top
         self._launch = protocol.Launch(
             tests=list(tests),

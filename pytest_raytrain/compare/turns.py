@@ -9,7 +9,7 @@ from statistics import median
 from pytest_raytrain.compare.pace import Pace
 from pytest_raytrain.compare.paired_test import PairedTest
 from pytest_raytrain.compare.protocol import Turn
-from pytest_raytrain.compare.side import Side, run_together
+from pytest_raytrain.compare.side import Side
 from pytest_raytrain.gate import slicing
 from pytest_raytrain.model.figures import all_rounds, lasted_s, rate
 from pytest_raytrain.model.findings import Conflict
@@ -132,8 +132,9 @@ class Turns:
             for side in self._sides:
                 _announce(turn, side)
             if turn.pair is None:
-                # A warm-up leaves cores idle, and no verdict rests on the time of this one.
-                run_together(self._sides, Side.has_answered)
+                # No verdict rests on the time of this warm-up, so it is spared the slices.
+                for side in self._sides:
+                    side.run_until(side.has_answered)
             _run_in_slices(goals, flowing=flowing)
         else:
             _run_one_after_the_other(turn, goals, flowing=flowing)

@@ -10,7 +10,9 @@ MissingReason = Literal["absent", "skipped", "failed", "server"]
 class Conflict(Exception):
     """The two sides cannot both be alive, and so must take turns in whole runs."""
 
-    reason: Literal["gpu", "gpu memory", "memory", "ways", "fed", "stuck", "failed", "own timing"]
+    reason: Literal[
+        "gpu", "gpu memory", "memory", "ways", "fed", "stuck", "failed", "own timing", "unconfined"
+    ]
     side: str = ""
     detail: str = ""
 

@@ -59,6 +59,7 @@ def _conflict_text(conflict: Conflict) -> str:
         "stuck": f"{detail} while the other side was alive",
         "failed": f"it failed on {side} while both sides were alive",
         "own timing": f"the test times {detail} itself, which would count the other's turns",
+        "unconfined": "this kernel or container lacks Landlock, which keeps the sides' files apart",
     }[conflict.reason]
     first_line = detail.strip().partition("\n")[0][:200]
     return f"{text} ({first_line})" if conflict.reason == "failed" and first_line else text

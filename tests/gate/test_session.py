@@ -8,7 +8,7 @@ from builders import reading
 from fake_sides import FakeComparison, FakeProcess, Work
 
 from pytest_raytrain import Gate
-from pytest_raytrain.compare import pace, side
+from pytest_raytrain.compare import pace, side, turns
 from pytest_raytrain.compare.protocol import Turn
 from pytest_raytrain.gate.overall import overall
 from pytest_raytrain.model.findings import Conflict
@@ -21,6 +21,12 @@ STRICT = Rules(tolerance=0.05)
 @pytest.fixture(autouse=True)
 def _short_deadlines(monkeypatch):
     monkeypatch.setattr(side, "_LEAST_WAIT_S", 0.01)
+
+
+@pytest.fixture(autouse=True)
+def _seeded_order(monkeypatch):
+    """The sides draw from one generator, so the order of their turns decides their times."""
+    monkeypatch.setattr(turns, "_RANDOM", random.Random(0))
 
 
 def test_tests_share_one_launch_and_each_gets_its_own_verdict():

@@ -136,3 +136,33 @@ def test_nor_is_a_changed_script_that_the_test_runs_by_its_absolute_path(repo):
     commit(repo, "", {"job.py": b"SECONDS = 1", "test_it.py": (TESTS + test).encode()})
     repo.write("job.py", "SECONDS = 2")
     assert "job.py, as the other side opened it" in refused(repo.run(AGAINST))
+
+
+def test_nor_is_one_that_another_process_runs_while_the_tests_are_collected(repo):
+    run_it = f"subprocess.check_output([sys.executable, '-S', '{repo.path}/job.py'])"
+    commit(repo, f"import subprocess, sys\nSECONDS = int({run_it})", {"job.py": b"print(1)"})
+    repo.write("job.py", "print(2)")
+    assert "job.py, as the other side opened it" in refused(repo.run(AGAINST))
+
+
+PREPARED = """
+def test_it(throughput, job, monkeypatch):
+    with open(os.environ["LOG"], "w") as file:
+        file.write(str(mine.SECONDS))
+    def work():
+        monkeypatch.setenv("SECONDS_A_ROUND", open(os.environ["LOG"]).read())
+        return job()
+    throughput(work)
+"""
+
+
+def test_without_landlock_no_side_reads_what_the_other_has_just_written(repo):
+    without = (
+        "\nfrom pytest_raytrain.sandbox import confinement\nconfinement.landlock_version = int"
+    )
+    repo.write("conftest.py", (repo.path / "conftest.py").read_text() + without)
+    commit(repo, "SECONDS = 1", {"test_it.py": (TESTS + PREPARED).encode()})
+    repo.write("mine.py", "SECONDS = 2")
+    done = repo.run(AGAINST)
+    assert (halved(done), done.result["method"]) == (True, "runs")
+    assert "lacks Landlock" in done.result["note"]

@@ -40,14 +40,6 @@ class TodaysFiles:
     """The compiled modules that an install of the project has put among the libraries."""
     is_prepared: bool
 
-    @property
-    def must_run_alone(self) -> bool:
-        """Returns whether the sides must never run at once, as the kernel names no process.
-
-        Changed modules alone do not call for that, since a side reports where it imported them.
-        """
-        return bool(self.sources) or not all(name.endswith(".py") for name in self.changed)
-
     def changed_places(self) -> Iterator[tuple[Path, str]]:
         for name in self.changed:
             yield self.top / name, name
@@ -133,7 +125,10 @@ class _Reads:
 
 
 class TodaysWatch:
-    """Whatever is opened while only the other side runs is that side's doing."""
+    """The kernel names no process, so the sides start and measure one at a time.
+
+    Whatever is opened while only the other side runs is then that side's doing.
+    """
 
     def __init__(self, files: TodaysFiles) -> None:
         self._files = files
