@@ -50,10 +50,10 @@ LAST = files("""
 # Users get forked workers only before a measured test's counted rounds. These files start many
 # other workers, which would each import for seconds, so all their workers are forked.
 ALWAYS_FORKED = files("""
-    against_ray attach changing_nodes clusters counting faults frameworks gpus hangs host installed
-    jobs lifetime loaders ray_compat ray_recovery renames resuming run_command scripts stages
-    steady_jobs stores submitted suite table_jobs text_and_inference trainers training_data
-    training_loop two_hosts unmetered_fits
+    against_ray attach changing_nodes clusters console_examples counting faults frameworks gpus
+    hangs host installed jobs lifetime loaders ray_compat ray_recovery renames resuming run_command
+    scripts stages steady_jobs stores submitted suite table_jobs text_and_inference trainers
+    training_data training_loop two_hosts unmetered_fits
 """)
 # These files assert the totals of several rounds that they measure in this process. The tests run
 # beside each other, and a round that a neighbour disturbs would be missing from the totals.

@@ -5,11 +5,13 @@ import socket
 import subprocess
 import sys
 import time
+from importlib.metadata import version
 from importlib.util import find_spec
 
 import pytest
 from builders import write_files
 from environments import commit_all, git
+from packaging.version import Version
 
 from pytest_raytrain import RaytrainError
 from pytest_raytrain.compare.trees.checkout import Code, write_copy
@@ -107,6 +109,8 @@ def test_a_confined_command_writes_only_where_it_may(tmp_path, require, command,
 @pytest.mark.parametrize("variable", ["HOME", "TRITON_HOME", "TRITON_CACHE_DIR"])
 def test_a_confined_command_can_cache_a_triton_kernel(tmp_path, require, monkeypatch, variable):
     require(landlock_version() >= 2 and find_spec("triton"), "Landlock and Triton")
+    if variable == "TRITON_HOME" and Version(version("triton")) < Version("3.2"):
+        pytest.skip("this Triton does not know the variable")
     monkeypatch.setenv(variable, str(tmp_path))
     program = "from triton.runtime import cache; cache.FileCacheManager('key').put('x', 'kernel')"
     subprocess.run(confined([sys.executable, "-c", program], usual_places()), check=True)

@@ -53,6 +53,7 @@ def wheel(checkout, tmp_path_factory):
 
 
 RECIPES = ROOT / "docs/how-to/frameworks.md"
+OF_THE_EXAMPLE_PROJECT = ROOT / "examples/tests/test_script.py"
 
 
 @pytest.mark.parametrize(
@@ -64,6 +65,8 @@ def test_the_manuals_examples_run(downstream, wheel, paths, least):
     install(downstream.python, wheel)
     pages = "".join(path.read_text() for path in paths)
     examples = re.findall(r"```python\n(.*?)```", pages, re.DOTALL)
+    # The last test of this file runs that one, in the project that has its script.
+    examples = [text for text in examples if text != OF_THE_EXAMPLE_PROJECT.read_text()]
     for number, example in enumerate(examples):
         downstream.write(f"test_example_{number}.py", example)
     few_images = ["--raytrain-set=images=8"] if "image_corpus" in "".join(examples) else []
