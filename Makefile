@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 DASHBOARD := .venv/dashboard
 
-.PHONY: install recsys perf quick test package lint types constraints
+.PHONY: install recsys perf gpu-check quick test package lint types constraints
 
 install: $(INSTALLED)
 
@@ -25,6 +25,10 @@ $(DASHBOARD): $(INSTALLED)
 
 perf: $(INSTALLED)
 	$(BIN)/pytest perf_tests -k s3_parquet $(ARGS)
+
+# All that needs a GPU, in at most eight minutes. ARGS=--mock-gpu tries it without one.
+gpu-check: $(INSTALLED)
+	$(BIN)/python -m benchmarks.gpu_check $(ARGS)
 
 # Every test that needs neither a cluster nor an inner pytest.
 quick: $(INSTALLED)

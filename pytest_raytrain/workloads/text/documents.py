@@ -80,20 +80,20 @@ def existing(store: S3Store, location: str, files: int, column: str) -> Document
     names = {path: _name(place, path) for path in tables.data_files(place, "")}
     splits = by_split(names.values())
     held_out = {*splits.get("val", ()), *splits.get("test", ())}
-    chosen: list[str] = []
+    chosen: dict[str, int] = {}
     passed_over: dict[str, list[str]] = defaultdict(list)
     # Held-out splits come last, and are read only where there are no other documents.
     for path in sorted(names, key=lambda path: names[path] in held_out):
         if not (is_parquet(path) or is_json(path)):
             passed_over["in neither Parquet nor JSON"].append(names[path])
-        elif names[path] in held_out and chosen and names[chosen[0]] not in held_out:
+        elif names[path] in held_out and chosen and names[next(iter(chosen))] not in held_out:
             passed_over["of a held-out split"].append(names[path])
         elif len(chosen) == files:
             passed_over[f"beyond files={files}"].append(names[path])
-        elif not (_size(place, path) and _first_texts(place, path, column)):
+        elif not ((size := _size(place, path)) and _first_texts(place, path, column)):
             passed_over[f"without text in a column {column!r}"].append(names[path])
         else:
-            chosen.append(path)
+            chosen[path] = size
     left_out = "".join(
         f" Passed over: {plural(len(others), 'file')} {reason} ({first_few(others)})."
         for reason, others in passed_over.items()
@@ -106,7 +106,7 @@ def existing(store: S3Store, location: str, files: int, column: str) -> Document
     if passed_over:
         read = f"{plural(len(chosen), 'file')} ({first_few([names[path] for path in chosen])})"
         _log.warning("The documents of %s are read from %s.%s", location, read, left_out)
-    return Documents(place, {path: _size(place, path) for path in chosen}, column)
+    return Documents(place, chosen, column)
 
 
 def _name(place: Place, path: str) -> str:
