@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure import sources
-from pytest_raytrain.measure.batches import time_batches, time_call
+from pytest_raytrain.measure.batches import refuse_a_dataset, time_batches, time_call
 from pytest_raytrain.measure.jobs import Count, check_count, time_job
 from pytest_raytrain.measure.measured_test import MeasuredTest
 from pytest_raytrain.measure.records import Measured
@@ -182,6 +182,7 @@ def _checked(
     make_batches: object, step_s: Step, work: Mapping[str, Any] | None, where: str
 ) -> Mapping[str, Any] | None:
     """Checks the arguments, and returns the work with the step as a part of it."""
+    refuse_a_dataset(make_batches)
     check_callable(make_batches, where)
     check_step(step_s, "step_s")
     return {"step_s": step_s, **(work or {})} if step_s else work

@@ -112,7 +112,8 @@ class Session:
                     if self._pace.is_spent or any(side.death for side in sides):
                         return
                     opponent = test.rival.rpartition("::")[2] if test.rival else self._theirs.name
-                    self._pace.audience.say(f"Comparing {test.name} with {opponent}")
+                    again = f" {comparing.AGAIN}" if test.ours.launches else ""
+                    self._pace.audience.say(f"Comparing {test.name} with {opponent}{again}")
                     self._pace.begin(test.name, len(left))
                     self._visit(sides, test)
                     self._pace.end()

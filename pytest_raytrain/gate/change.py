@@ -33,7 +33,7 @@ class Change:
     halved: float | None = None
     """The change as measured, where it is `regressed` only because the throughput halved."""
     may_be_the_machine: bool = False
-    """Whether the correction for the machine is larger than the change, or alone shows a drop."""
+    """Whether the machine and its other programs could give this change to the same code."""
     launch_margin: float | None = None
     """Side by side, the part of the interval's half-width that only further launches narrow.
     It is in log units, and joins the rest as a root of summed squares."""

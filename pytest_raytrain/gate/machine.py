@@ -33,6 +33,9 @@ _PROBE_SETS: tuple[tuple[dict[str, float], float], ...] = (
 _SPEED_DOUBT, _CONTENTION_DOUBT = 0.3, 0.5
 # The probes miss this part of the speed's swing, which would fail tests on a restless machine.
 _UNSTEADY_PART = 0.3
+# Through caches, memory and a core's other hardware thread, a neighbour may slow a round by this
+# factor beyond the time that it takes. No reading shows that.
+UNSEEN_COST = 1.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +54,8 @@ class Correction:
     """By how much `slowdown` may be wrong either way."""
     may_explain: float = 0.0
     """How much more the machine may have slowed the new side. It is negative for a faster one."""
+    neighbours: float = 0.0
+    """How much other programs may have slowed either side in all."""
     run_spread: float = RUN_SPREAD
 
     def stretch(self, reading: Reading | None) -> float:
@@ -109,8 +114,13 @@ def correction(
         slowdown=slowdown,
         doubt=doubt,
         may_explain=unseen_share * slower,
+        neighbours=share * max(fmean(map(_most_cost_of_neighbours, side)) for side in sides),
         run_spread=RUN_SPREAD + share * max(probed_spread, _UNSTEADY_PART * swing),
     )
+
+
+def _most_cost_of_neighbours(reading: Reading) -> float:
+    return contention(reading) + min(1.0, reading.others) * math.log(UNSEEN_COST)
 
 
 def _speeds(readings: Sequence[Reading], slopes: dict[str, float]) -> list[float]:

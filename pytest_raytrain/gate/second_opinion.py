@@ -72,6 +72,9 @@ def weigh(
     if saved is None:
         return SecondOpinion(stored, replayed, None, None)
     reproduction = compare(saved, by_itself(old_side) or old_side, rules)
+    # Where both show a drop, the pairs tell its size and its line better, whatever else has slowed.
+    if stored.verdict == replayed.verdict == "regressed":
+        return SecondOpinion(stored, replayed, None, reproduction)
     doubted = [name for name, change in stored.changes.items() if change.verdict != "ok"]
     # If both sides lost their speed to something that they share, the replay would clear the drop.
     for name in dict.fromkeys([None, *doubted]):

@@ -22,7 +22,7 @@ from pytest_raytrain.gate.change import (
     pooled_variance,
     sampling_margin,
 )
-from pytest_raytrain.gate.machine import Correction
+from pytest_raytrain.gate.machine import UNSEEN_COST, Correction
 from pytest_raytrain.model import memory, readings
 from pytest_raytrain.model.figures import counted_rounds, seconds_per_row
 from pytest_raytrain.model.measurement import (
@@ -42,9 +42,6 @@ from pytest_raytrain.model.rules import MIN_ROUNDS
 HALF = 0.5
 # A step that fills this part of the rounds sets their pace, however busy the CPU is.
 _PACED = 0.9
-# Through caches and memory, a neighbour may slow a round by this factor beyond the time it takes.
-# Without it, such a round would count as a stall of the work.
-_UNSEEN_COST = 1.5
 # A stall that the baseline set aside is forgiven up to this many times its length. With less, its
 # own variation would fail a test, and with no bound a small hiccup would excuse a large stall.
 _STALL_SLACK = 2
@@ -123,8 +120,10 @@ class StoredCheck:
                 before, now, lasting = _without_hiccups(before, now)
         estimate = _estimate(before, now, lasting, length, scale, correction)
         change = scale.change_of(estimate, figure.tolerance, sum(map(len, now)))
-        # Some work follows the machine further than the probes, which would fail the same code.
-        return replace(change, may_be_the_machine=abs(estimate.value) < abs(correction.slowdown))
+        # Some work follows the machine further than the probes, or suffers more from neighbours
+        # than the readings show. Either would fail the same code.
+        reach = abs(correction.slowdown) + correction.neighbours
+        return replace(change, may_be_the_machine=abs(estimate.value) < reach)
 
     def can_halve(self) -> bool:
         """Returns whether half the throughput is a regression, whatever the machine seemed to do.
@@ -211,9 +210,10 @@ def compared_rounds(run: Run) -> list[Round]:
             rounds.append(round_)
         elif reading := round_.machine:
             seconds = round_.seconds * (1 - readings.lost_at_most(reading))
-            if seconds / round_.rows > _UNSEEN_COST * stalls.FACTOR * usual:
+            # What a neighbour costs unseen would otherwise count as a stall of the work.
+            if seconds / round_.rows > UNSEEN_COST * stalls.FACTOR * usual:
                 alone = reading.but(others=0.0, steal=0.0)
-                rounds.append(round_.but(seconds=seconds / _UNSEEN_COST, machine=alone))
+                rounds.append(round_.but(seconds=seconds / UNSEEN_COST, machine=alone))
     return rounds
 
 

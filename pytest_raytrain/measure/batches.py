@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from pytest_raytrain.errors import RaytrainError
 from pytest_raytrain.measure.events import Events, Pass
 from pytest_raytrain.measure.instruments.gpu_use import allocations, forget_allocations
+from pytest_raytrain.measure.lazy import is_a_dataset
 from pytest_raytrain.measure.rows import whole
 from pytest_raytrain.model.accelerators import UTILISATION, Step, step_seconds
 from pytest_raytrain.model.measurement import FIRST_BATCH, Count
@@ -72,6 +74,25 @@ def of_a_call(totals: StageTotals, seconds: float) -> StageTotals:
     return totals.with_seconds({STEP: step_s, WAITED: running_s - step_s, OUTSIDE: outside_s})
 
 
+def refuse_a_dataset(given: object) -> None:
+    if is_a_dataset(given):
+        raise RaytrainError(
+            "A dataset is not its batches. Pass `lambda: dataset.iter_batches()`, or the "
+            "iteration that your code uses. To measure a write, use throughput.job."
+        )
+
+
+def batches_from(make_batches: Callable[[], Iterable[Any]]) -> Iterable[Any]:
+    batches = make_batches()
+    refuse_a_dataset(batches)
+    if not (isinstance(batches, Iterable) or hasattr(batches, "__getitem__")):
+        raise RaytrainError(
+            f"The function must return batches to iterate over, not a {type(batches).__name__}. "
+            "If it does the work itself, as a write does, pass it to throughput.job."
+        )
+    return batches
+
+
 def time_batches(
     make_batches: Callable[[], Iterable[Any]], step_s: Step, count: Callable[[Any], int] | None
 ) -> TimedPass:
@@ -79,7 +100,7 @@ def time_batches(
     forget_allocations()
     with timing_datasets() as timings:
         start = time_after_gpu()
-        batches = make_batches()
+        batches = batches_from(make_batches)
         make_s = time_after_gpu() - start
         planning_s = max(0.0, make_s - timings.mark()().seconds_of(RUNNING))
         for _ in Events(monotonic).follow(batches, pass_):

@@ -4,9 +4,10 @@ import concurrent.futures
 import inspect
 from collections.abc import Iterator, Mapping
 
+_DATASET = "ray.data.dataset.Dataset"
 # These go by the name of the class or of a base, so that no library need be imported.
 _LAZY_CLASSES = {
-    "ray.data.dataset.Dataset": "a Ray dataset that has not run",
+    _DATASET: "a Ray dataset that has not run",
     "ray.data.iterator.DataIterator": "an iterator",
     "ray.data.iterator._IterableFromIterator": "an iterator",
     "ray.data.grouped_data.GroupedData": "a Ray dataset that has not run",
@@ -27,8 +28,16 @@ def lazy_part(value: object) -> str | None:
     return _lazy(value)
 
 
+def is_a_dataset(value: object) -> bool:
+    return _DATASET in _classes_of(value)
+
+
+def _classes_of(value: object) -> list[str]:
+    return [f"{kind.__module__}.{kind.__name__}" for kind in type(value).__mro__]
+
+
 def _lazy(value: object) -> str | None:
-    classes = [f"{kind.__module__}.{kind.__name__}" for kind in type(value).__mro__]
+    classes = _classes_of(value)
     if inspect.iscoroutine(value) or inspect.isasyncgen(value):
         return "a coroutine"
     if isinstance(value, concurrent.futures.Future) or inspect.isawaitable(value):

@@ -142,5 +142,5 @@ def check_callable(fn: object, where: str) -> None:
     if not callable(fn):
         raise RaytrainError(
             f"{where} calls its argument itself, so it needs a function, "
-            f"not a {type(fn).__name__}. Put `lambda:` in front."
+            f"not a {type(fn).__name__.lstrip('_')}. Put `lambda:` in front."
         )

@@ -49,7 +49,7 @@ def throughput_lines(
     shown = rate(new) / rate(old) - 1
     if abs(shown - (halved or throughput.change)) >= _NOTICED:
         why = _why_rates_differ(before, now, comparison, rules)
-        yield f"  why       those rates differ by {percent(shown)}, but the change {why}"
+        yield f"  why       those rates differ by {percent(shown)}, but {why}"
     if text := stalled(now):
         yield f"  stalls    {text}"
 
@@ -58,22 +58,22 @@ def _why_rates_differ(
     before: Measurement, now: Measurement, comparison: Comparison, rules: Rules
 ) -> str:
     if before.unit != now.unit:
-        return "is that of a round's time, as their units differ"
+        return "the change is that of a round's time, as their units differ"
     if comparison.sliced:
         rounds = plural(len(figures.sliced_rounds(now)), "round")
-        return f"comes from {rounds} in slices, where both sides met the same machine"
+        return f"the change comes from {rounds} in slices, where both sides met the same machine"
     if rules.side_by_side:
-        return "comes from the pairs of rounds, each adjusted for the machine's speed"
+        return "the change comes from the pairs of rounds, each adjusted for the machine's speed"
     throughput, reasons = comparison.throughput, []
     factor = 1.0 if throughput.halved else math.exp(comparison.machine_slowdown)
     adjusted = rate(counted_rounds(now)) * factor
     if abs(slower := 1 - 1 / factor) >= 0.005:
-        machine = f"a machine {abs(slower):.0%} {'slower' if slower > 0 else 'faster'}"
-        reasons.append(f"takes {number(adjusted)} for now, after adjusting for {machine}")
+        machine = f"the machine is {abs(slower):.0%} {'slower' if slower > 0 else 'faster'} today"
+        reasons.append(f"{machine}, so today's rate counts as {number(adjusted)}")
     compared = adjusted / max(1e-30, 1 + (throughput.halved or throughput.change or 0.0))
     if abs(compared / rate(counted_rounds(before)) - 1) >= _NOTICED or not reasons:
         which = "without its stalls" if stalled(before) else "in the rounds that match today's"
-        reasons.append(f"takes {number(compared)} for the baseline, {which}")
+        reasons.append(f"the baseline's rate is {number(compared)} {which}")
     return ", and ".join(reasons)
 
 

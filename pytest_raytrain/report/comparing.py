@@ -12,6 +12,7 @@ from pytest_raytrain.report.verdict import difference_text
 from pytest_raytrain.text import percent, plural, span
 
 _TRUST = "To run it all the same, pass --raytrain-replay=trusted."
+AGAIN = "again, as the verdict is not settled. --raytrain-budget limits the time."
 NO_RIVAL = "no other case could be compared with it"
 
 

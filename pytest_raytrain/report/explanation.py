@@ -5,7 +5,7 @@ from functools import partial
 
 from pytest_raytrain.model.explanation import FED, LARGER, Explanation, Prediction, Scaling
 from pytest_raytrain.model.result import Diagnosis, Figures, Kind, Result
-from pytest_raytrain.model.stage_seconds import SCHEDULING
+from pytest_raytrain.model.stage_seconds import OUTSIDE, SCHEDULING
 from pytest_raytrain.report import script
 from pytest_raytrain.report.arguments import arguments
 from pytest_raytrain.report.cause import hot_spot_text
@@ -49,9 +49,14 @@ def starved(diagnosis: Diagnosis) -> str:
 def labelled_lines(result: Result) -> Iterator[tuple[str, str]]:
     """Yields a label and a text for each line."""
     yield from script.time_lines(result.observed, result.figures)
-    named = partial(with_line, executions=result.observed.executions)
-    yield from _limit_lines(result.diagnosis, result.figures, named)
+    yield from _limit_lines(result.diagnosis, result.figures, partial(_named, result))
     yield from script.remark_lines(result.observed, result.figures)
+
+
+def _named(result: Result, stage: str) -> str:
+    if stage == OUTSIDE[1]:
+        return "the rest of your code"
+    return with_line(stage, result.observed.executions)
 
 
 def _limit_lines(

@@ -74,7 +74,10 @@ def explanations(
 
 
 def _wrapped(text: str, colour: str | None, width: int, indent: int = 4) -> Iterator[Line]:
-    lines = textwrap.wrap(text, width, subsequent_indent=" " * indent, break_on_hyphens=False)
+    # A path that is broken across lines could not be copied.
+    lines = textwrap.wrap(
+        text, width, subsequent_indent=" " * indent, break_on_hyphens=False, break_long_words=False
+    )
     return ((plain_text(line), colour) for line in lines)
 
 

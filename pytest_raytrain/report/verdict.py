@@ -190,7 +190,7 @@ def _what_to_do(verdicts: Sequence[str], rules: Rules) -> Iterator[str]:
     elif rules.side_by_side and not rules.replayed:
         yield (
             f"If this is intended, end a commit's message with `{TRAILER}: TEST 30% REASON`, "
-            "or pass --raytrain-accept 'TEST=30%', with a bound of your own."
+            "or pass --raytrain-accept 'TEST=30%', with this test's name and the drop to allow."
         )
     else:
         yield "If this is intended, run again with --raytrain-save."
@@ -210,7 +210,7 @@ def advice(now: Measurement) -> str | None:
     first_batches_s = sum(sum(round_.samples.get(FIRST_BATCH, ())) for round_ in rounds)
     if now.kind == PASS and first_batches_s > half_s:
         clauses.append(
-            "the first batch takes most of a round; throughput.stream measures the running pipeline"
+            "the first batch takes most of a round, so use throughput.stream to leave that out"
         )
     starts = [round_.stages.start_up or {} for round_ in rounds if round_.stages]
     if now.kind == JOB and sum(start.get(STARTING[1], 0.0) for start in starts) > half_s:
@@ -249,7 +249,7 @@ def about_a_save(
         texts = "; ".join(map(difference_text, differences))
         remarks.append(f"warning: the output is not the old baseline's ({texts})")
     if not readings.was_quiet(run):
-        remarks.append("other programs disturbed it; save again when quiet")
+        remarks.append("other programs disturbed it, so save again when the machine is quiet")
     if text := stalled(now):
         recurs = stalls.period(seconds_per_row(compared_rounds(run)))
         remarks.append(f"{text}; that is {'kept as part of the work' if recurs else 'set aside'}")
@@ -282,6 +282,8 @@ def note(
     if comparison.verdict == "new":
         missing = [name for name, change in comparison.metrics.items() if change.verdict == "new"]
         return f"no baseline for {', '.join(missing)}"
+    if rules.same_inputs and comparison.verdict == "ok" and comparison.throughput.beyond_tolerance:
+        return "its inputs are the baseline's, and the machine's speed or load can explain the drop"
     if comparison.verdict != "inconclusive":
         unchecked = sorted((now.checks or {}).keys() - (before.checks or {}).keys())
         return f"no baseline for the check {', '.join(unchecked)}" if unchecked else None

@@ -35,10 +35,7 @@ def test_a_change_that_the_two_rates_do_not_show_has_its_reason():
     now = measurement(run(1.235, machine=reading(speed=0.77)))
     failure = result_of(before, now).failure
     assert "Throughput fell 43%" in failure
-    assert (
-        "differ by -19%, but the change takes 56.9 for now, after adjusting for a machine"
-        in failure
-    )
+    assert "-19%, but the machine is 42% faster today, so today's rate counts as 56.9" in failure
     assert "why" not in result_of(before, measurement(run(1.5, machine=reading()))).failure
 
 

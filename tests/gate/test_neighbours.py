@@ -1,7 +1,7 @@
 """What another program on the machine explains, and what it does not."""
 
 import pytest
-from builders import measurement, reading, run
+from builders import measurement, reading, result_of, run
 
 from pytest_raytrain.gate.comparison import compare
 from pytest_raytrain.gate.stopping import enough, is_left_to_a_replay
@@ -44,6 +44,26 @@ def test_a_neighbour_explains_only_our_wait_for_a_core(was, is_, seconds, verdic
     before, now = measurement(run(1.0, machine=was)), measurement(run(seconds, machine=is_))
     found = compare(before, now, Rules()).throughput
     assert (found.verdict, found.change) == (verdict, pytest.approx(change, abs=0.015))
+
+
+CROWDED = machine(0.7, 2, others=1.3, waited=1.3)
+
+
+@pytest.mark.parametrize(
+    ("was", "is_", "seconds", "verdict"),
+    [
+        pytest.param(ONE, KEPT_ITS_CORE, 1.4, "ok", id="a-busy-sibling-core"),
+        pytest.param(CROWDED, CROWDED, 1.55, "ok", id="two-crowded-runs"),
+        pytest.param(ONE, ONE, 1.4, "regressed", id="no-neighbour"),
+        pytest.param(ONE, KEPT_ITS_CORE, 1.7, "regressed", id="more-than-a-sibling-costs"),
+        pytest.param(CROWDED, CROWDED, 10, "regressed", id="more-than-a-crowd-costs"),
+    ],
+)
+def test_the_same_inputs_do_not_fail_for_what_neighbours_may_cost(was, is_, seconds, verdict):
+    sides = measurement(run(1.0, machine=was)), measurement(run(seconds, machine=is_))
+    assert result_of(*sides).verdict == "regressed"
+    found = result_of(*sides, Rules(same_inputs=True))
+    assert (found.verdict, "load can explain" in (found.note or "")) == (verdict, verdict == "ok")
 
 
 def test_a_round_is_disturbed_only_if_we_waited_and_others_ran():

@@ -69,12 +69,16 @@ def slow_day(factor):
 
 
 PROBED = SAVED.but(rounds=slow_day(1.0).rounds)
+CROWD = reading(own=0.7, others=1.3)
+CROWDED = SAVED.but(rounds=run(1.0, machine=CROWD).rounds)
 # The stored rounds, today's, the replay's old and new side, the verdict, and what is said.
 CASES = {
     "bad luck": (SAVED, run(1.5), run(1.0), run(1.0), "ok", "stored rounds gave regressed at -33%"),
     "a drop": (SAVED, run(1.5), run(1.0), run(1.3), "regressed", "run here side by side"),
     "a halved machine": (PROBED, slow_day(2.2), slow_day(2.2), slow_day(2.2), "ok", "stored"),
     "a shared cause": (SAVED, run(2.0), run(2.0), run(2.0), "regressed", "its stored rate (-50%"),
+    "a crowd": (CROWDED, *[run(1.5, machine=CROWD)] * 3, "ok", "stored rounds gave regressed"),
+    "a drop besides": (SAVED, run(5.0), run(1.3), run(5.0), "regressed", "run here side by side"),
     "a broken old side": (SAVED, run(2.0), run(2.8), run(2.0), "regressed", "does not count"),
     "a backlog": (SAVED, run(1.5), run(0.7), run(0.7), "regressed", "its stored rate (+43%"),
     "other data": (SAVED, run(1.0), run(1.0, rows=7), run(1.0), "ok", "rows a round: 100 → 7"),

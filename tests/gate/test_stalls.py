@@ -113,7 +113,7 @@ def test_how_long_a_save_takes(seconds, rules, rounds):
 def test_a_failure_names_the_stalls_and_the_baseline_that_was_compared():
     before = measured(once(4, 2.1), None, SAVE)
     text = result_of(before, measured(every(3, 0.63), before, RULES)).failure
-    assert "differ by -22%, but the change takes 476 for the baseline, without its stalls" in text
+    assert "differ by -22%, but the baseline's rate is 476 without its stalls" in text
     assert "stalls    rounds 2, 5, 8, 11, 14, 17 of 19 took 4 times the usual time" in text
 
 

@@ -121,3 +121,16 @@ def test_an_interrupt_that_comes_as_the_block_ends_does_not_end_the_run(monkeypa
     finally:
         sys.setprofile(None)
     assert repr(raised) == "RaytrainError('It can never be met.')"
+
+
+DATASET = type("Dataset", (), {"__module__": "ray.data.dataset"})()
+
+
+@pytest.mark.parametrize(
+    ("returned", "remedy"),
+    [(None, r"throughput\.job"), (DATASET, r"dataset\.iter_batches")],
+    ids=["a-write", "a-dataset"],
+)
+def test_a_function_that_gives_no_batches_is_told_what_to_use(returned, remedy):
+    with pytest.raises(RaytrainError, match=remedy):
+        batches.time_batches(lambda: returned, 0, None)

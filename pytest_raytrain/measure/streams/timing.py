@@ -11,6 +11,7 @@ from typing import Any
 
 from pytest_raytrain.measure.batches import (
     TimedPass,
+    batches_from,
     time_after_gpu,
     utilisation,
     wait_samples,
@@ -90,7 +91,7 @@ def time_stream(
         cleanup.callback(timings.end_datasets)
         helpers, start = _helpers(), time_after_gpu()
         tally = _Tally(start, mark=StageTotals, backlogs={}, is_first=True)
-        batches = iter(make_batches())
+        batches = iter(batches_from(make_batches))
         if hasattr(batches, "close"):
             cleanup.callback(batches.close)
         for steps, batch in enumerate(Events(monotonic).follow(batches, pass_)):
