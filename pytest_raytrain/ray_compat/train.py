@@ -162,10 +162,15 @@ def shard_statistics() -> dict[str, dict[str, float]]:
 
 def _statistics(shard: Any) -> dict[str, float]:
     is_split = isinstance(shard, SHARD_STATISTICS.split)
-    stats = shard._iter_stats if is_split else shard._base_dataset._raw_stats()
+    stats = shard._iter_stats if is_split else _stats_of(shard._base_dataset)
     figures = {name: timer_seconds(stats, timer) for name, timer in _ITERATOR_STAGES.items()}
     figures["producer_rows_per_s"] = _producer_rate(shard, stats)
     return {name: value for name, value in figures.items() if value is not None}
+
+
+def _stats_of(dataset: Any) -> Any:
+    read = if_told(dataset, "_raw_stats") or dataset._plan.stats
+    return read()
 
 
 @SHARD_STATISTICS.or_else(None)

@@ -62,7 +62,8 @@ def remark_lines(observed: Observed, figures: Figures) -> Iterator[tuple[str, st
             text = f"{' and '.join(execution.repeated)} ran at {execution.first_ran_at}, and again "
             yield "twice", f"{text}at {execution.place}. materialize() would keep the rows."
     if observed.script and figures.disturbed_rounds:
-        yield "disturbed", "Other programs took CPU time from this run, so it may be slower for it."
+        text = "Other programs took CPU time from this run. That lengthens waits most, so a stage "
+        yield "disturbed", f"{text}that waits may only seem to be the limit. Try a quiet machine."
     if observed.script and observed.script.kept_in:
         yield "files", kept(observed.script)
 

@@ -244,8 +244,8 @@ def test_in_a_train_worker(run_on_workers):
             with train.leaving_sigint_alone(), train.FITS.around("fit", int):
                 return {}
 
-        # Only Ray 2.55 has the name that is passed over.
-        return faults_of([train, training_loops], [whole, split, hook], ["_dataset_iterators"])
+        only_in_ray_2_55 = ["_dataset_iterators", "_plan"]
+        return faults_of([train, training_loops], [whole, split, hook], only_in_ray_2_55)
 
     config = ray.train.DataConfig(datasets_to_split=["split"])
     datasets = {"whole": odd_rows(), "split": odd_rows()}
