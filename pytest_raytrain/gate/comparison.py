@@ -9,8 +9,9 @@ from typing import Literal, NamedTuple, get_args
 from pytest_raytrain.gate import recovery
 from pytest_raytrain.gate.change import Change, Figure
 from pytest_raytrain.gate.counts import CountChange, compare_counts
+from pytest_raytrain.gate.machine import HALF
 from pytest_raytrain.gate.paired import PairedCheck
-from pytest_raytrain.gate.stored import HALF, StoredCheck
+from pytest_raytrain.gate.stored import StoredCheck
 from pytest_raytrain.model.checks import agree
 from pytest_raytrain.model.deaths import deaths_in
 from pytest_raytrain.model.figures import all_rounds, counted_rounds, metric_values, rate

@@ -33,6 +33,8 @@ _PROBE_SETS: tuple[tuple[dict[str, float], float], ...] = (
 _SPEED_DOUBT, _CONTENTION_DOUBT = 0.3, 0.5
 # The probes miss this part of the speed's swing, which would fail tests on a restless machine.
 _UNSTEADY_PART = 0.3
+# A drop of this much as measured always fails, or code that also slows the probes would pass.
+HALF = 0.5
 # Through caches, memory and a core's other hardware thread, a neighbour may slow a round by this
 # factor beyond the time that it takes. No reading shows that.
 UNSEEN_COST = 1.5
@@ -54,8 +56,8 @@ class Correction:
     """By how much `slowdown` may be wrong either way."""
     may_explain: float = 0.0
     """How much more the machine may have slowed the new side. It is negative for a faster one."""
-    neighbours: float = 0.0
-    """How much other programs may have slowed either side in all."""
+    reach: float = 0.0
+    """The largest change that the machine and its other programs could give to the same code."""
     run_spread: float = RUN_SPREAD
 
     def stretch(self, reading: Reading | None) -> float:
@@ -106,6 +108,9 @@ def correction(
     if may_only_wait or any(reading.gpu_unread for reading in (*before, *now)):
         doubt = max(doubt, abs(slowdown))
     swing = math.sqrt(fmean(map(pvariance, speeds)))
+    neighbours = max(fmean(map(_most_cost_of_neighbours, side)) for side in sides)
+    # Without a probe, a slow minute cannot be told from slower work.
+    unknown_speed = 0.0 if slopes else -math.log(HALF)
     return Correction(
         cpu_share=share,
         slopes=slopes,
@@ -114,7 +119,7 @@ def correction(
         slowdown=slowdown,
         doubt=doubt,
         may_explain=unseen_share * slower,
-        neighbours=share * max(fmean(map(_most_cost_of_neighbours, side)) for side in sides),
+        reach=abs(slowdown) + share * (neighbours + unknown_speed),
         run_spread=RUN_SPREAD + share * max(probed_spread, _UNSTEADY_PART * swing),
     )
 

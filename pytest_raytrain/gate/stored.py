@@ -22,7 +22,7 @@ from pytest_raytrain.gate.change import (
     pooled_variance,
     sampling_margin,
 )
-from pytest_raytrain.gate.machine import UNSEEN_COST, Correction
+from pytest_raytrain.gate.machine import HALF, UNSEEN_COST, Correction
 from pytest_raytrain.model import memory, readings
 from pytest_raytrain.model.figures import counted_rounds, seconds_per_row
 from pytest_raytrain.model.measurement import (
@@ -38,8 +38,6 @@ from pytest_raytrain.model.measurement import (
 )
 from pytest_raytrain.model.rules import MIN_ROUNDS
 
-# A drop of this much as measured always fails, or code that also slows the probes would pass.
-HALF = 0.5
 # A step that fills this part of the rounds sets their pace, however busy the CPU is.
 _PACED = 0.9
 # A stall that the baseline set aside is forgiven up to this many times its length. With less, its
@@ -122,8 +120,7 @@ class StoredCheck:
         change = scale.change_of(estimate, figure.tolerance, sum(map(len, now)))
         # Some work follows the machine further than the probes, or suffers more from neighbours
         # than the readings show. Either would fail the same code.
-        reach = abs(correction.slowdown) + correction.neighbours
-        return replace(change, may_be_the_machine=abs(estimate.value) < reach)
+        return replace(change, may_be_the_machine=abs(estimate.value) < correction.reach)
 
     def can_halve(self) -> bool:
         """Returns whether half the throughput is a regression, whatever the machine seemed to do.

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Generator, Iterator
-from functools import cached_property, partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -95,15 +95,13 @@ def watching_nodes(item: pytest.Item) -> Iterator[None]:
 class InputHooks:
     def __init__(self, config: pytest.Config, recorder: Recorder) -> None:
         self._config, self.recorder = config, recorder
+        # This is no property, as pytest 8 reads each of those when it registers a plugin.
+        self._installed = cache(lambda: Installed(recorder.project))
 
     def stop(self) -> None:
         if self._config.pluginmanager.is_registered(self):
             self._config.pluginmanager.unregister(self)
             self.recorder.close()
-
-    @cached_property
-    def installed(self) -> Installed:
-        return Installed(self.recorder.project)
 
     def of(self, item: pytest.Item) -> "CurrentInputs":
         """Returns the inputs so far. Before the test's setup, those are what its imports reach."""
@@ -114,10 +112,10 @@ class InputHooks:
             opened, on_nodes = node_watch.take()
             recorder.note(opened)
         with recorder.recording(on=False):
-            reach = recorder.reach(self._imported_for(item), self.installed.sources)
+            reach = recorder.reach(self._imported_for(item), self._installed().sources)
             if reach.outside_modules:
                 self._check_for_other_checkouts()
-        return CurrentInputs(recorder.project, self.installed, reach, on_nodes)
+        return CurrentInputs(recorder.project, self._installed(), reach, on_nodes)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> Generator[None, object, object]:

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
+from pytest_raytrain.gate.machine import HALF
 from pytest_raytrain.gate.overall import overall
-from pytest_raytrain.gate.stored import HALF
 from pytest_raytrain.model.counts import TENSOR_OPERATIONS
 from pytest_raytrain.model.measurement import WARM_UP, Verdict
 from pytest_raytrain.model.result import Against, Result

@@ -81,3 +81,11 @@ def test_work_that_sleeps_is_not_sliced_among_busy_neighbours():
 def test_under_a_quota_of_half_a_core_work_that_half_waits_is_not_sliced():
     rounds = run(1.0, machine=reading(own=0.25).but(cpus=0.5)).rounds
     assert not slicing.suits([slicing.PairedRounds(rounds, rounds, sliced=False, run=0)])
+
+
+@pytest.mark.parametrize(("seconds", "verdict"), [(1.3, "ok"), (2.2, "regressed")])
+def test_without_a_probe_the_same_code_fails_only_once_it_has_halved(seconds, verdict):
+    unprobed = reading().but(probes={})
+    before, now = (measurement(run(time, machine=unprobed)) for time in (1.0, seconds))
+    assert result_of(before, now).verdict == "regressed"
+    assert result_of(before, now, Rules(same_inputs=True)).verdict == verdict
