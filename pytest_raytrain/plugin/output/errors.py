@@ -106,5 +106,5 @@ def _fixture_values(item: pytest.Item, error: BaseException | None) -> Iterator[
     # The arguments of a fixture that failed are not among the test's yet.
     for frame, _ in traceback.walk_tb(error.__traceback__) if error else ():
         if not is_library(frame.f_code.co_filename):
-            names = frame.f_locals.keys() & set(getattr(item, "fixturenames", ()))
+            names = set(frame.f_locals) & set(getattr(item, "fixturenames", ()))
             yield from ((name, frame.f_locals[name]) for name in names)
