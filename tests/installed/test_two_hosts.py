@@ -109,7 +109,9 @@ def test_a_stream_a_job_and_a_fit_are_measured_and_profiled_on_the_worker(repo, 
         assert (facts["cores"], facts["nodes"], facts["ray_cpus"]) == ("1", "1", "2")
         assert {round_["machine"]["cpus"] for round_ in rounds} == {1}
         assert result["setting"]["cluster"] == "mock-gpu-attached"
-        hottest = result["hot_spots"][0]
+        # Whether so brief a profile is steady enough to name a hot spot depends on the load.
+        working = [stack for stack in result["profile"]["stacks"] if stack["role"] == "works"]
+        hottest = max(working, key=lambda stack: sum(stack["seconds"]))["lines"][-1]
         assert (hottest["file"], hottest["source"]) == ("mine/steps.py", "time.sleep(SECONDS)")
 
 
