@@ -31,9 +31,7 @@ import pytest, ray.data
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from mine import steps
 from pytest_raytrain import metered
-from pytest_raytrain.measure.instruments import profiler
 
-profiler._ENOUGH_S = 1
 pytestmark = pytest.mark.throughput(min_rounds=2, max_rounds=2)
 
 def rows(blocks):
@@ -109,9 +107,7 @@ def test_a_stream_a_job_and_a_fit_are_measured_and_profiled_on_the_worker(repo, 
         assert (facts["cores"], facts["nodes"], facts["ray_cpus"]) == ("1", "1", "2")
         assert {round_["machine"]["cpus"] for round_ in rounds} == {1}
         assert result["setting"]["cluster"] == "mock-gpu-attached"
-        # Whether so brief a profile is steady enough to name a hot spot depends on the load.
-        working = [stack for stack in result["profile"]["stacks"] if stack["role"] == "works"]
-        hottest = max(working, key=lambda stack: sum(stack["seconds"]))["lines"][-1]
+        hottest = result["hot_spots"][0]
         assert (hottest["file"], hottest["source"]) == ("mine/steps.py", "time.sleep(SECONDS)")
 
 
