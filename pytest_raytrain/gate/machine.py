@@ -33,7 +33,7 @@ _PROBE_SETS: tuple[tuple[dict[str, float], float], ...] = (
 _SPEED_DOUBT, _CONTENTION_DOUBT = 0.3, 0.5
 # The probes miss this part of the speed's swing, which would fail tests on a restless machine.
 _UNSTEADY_PART = 0.3
-# A drop of this much as measured always fails, or code that also slows the probes would pass.
+# A drop of this much as measured is `regressed`, or code that also slows the probes would pass.
 HALF = 0.5
 # Through caches, memory and a core's other hardware thread, a neighbour may slow a round by this
 # factor beyond the time that it takes. No reading shows that.

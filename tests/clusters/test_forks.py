@@ -90,11 +90,11 @@ def test_a_forked_worker_is_like_a_fresh_one_whatever_an_earlier_one_did(pool, o
             actor = worker(**options)
             assert ray.get(actor.is_forked.remote()) == forked
             looks[forked] = ray.get(actor.look.remote()) | {"draws": None}
-            # On Python 3.13, readline sets the last two in Ray's script that enters a runtime_env.
-            for name in (
-                ("CUDA_VISIBLE_DEVICES", "COLUMNS", "LINES") if "num_gpus" in options else ()
-            ):
-                looks[forked]["env"].pop(name, None)
+            if "num_gpus" in options:
+                looks[forked]["env"].pop("CUDA_VISIBLE_DEVICES")
+                # On Python 3.13, readline sets these in Ray's script that enters a runtime_env.
+                for name in ("COLUMNS", "LINES"):
+                    looks[forked]["env"].pop(name, None)
     assert looks[True] == looks[False]
 
 

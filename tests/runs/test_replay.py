@@ -43,6 +43,13 @@ def save(repo, tests, mine="SECONDS = 1", **env):
     commit_all(repo.path)
 
 
+def hide_landlock(repo):
+    without = (
+        "\nfrom pytest_raytrain.sandbox import confinement\nconfinement.landlock_version = int"
+    )
+    repo.write("conftest.py", (repo.path / "conftest.py").read_text() + without)
+
+
 def halved(done):
     return (done.status, done.result["change"]) == (1, pytest.approx(-0.5))
 
@@ -264,10 +271,7 @@ def test_where_it_cannot_run_the_reason_is_given(repo, tmp_path):
     assert (done.status, "fetch-depth: 0" in done.result["failure"]) == (1, True)
     done = repo.run("--raytrain-replay=never")
     assert (done.status, done.result["verdict"]) == (0, "new")
-    without = (
-        "\nfrom pytest_raytrain.sandbox import confinement\nconfinement.landlock_version = int"
-    )
-    repo.write("conftest.py", (repo.path / "conftest.py").read_text() + without)
+    hide_landlock(repo)
     assert "without Landlock" in repo.run().result["failure"]
 
 

@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 from builders import write_files
 from environments import commit_all
-from test_replay import SLOWED, TESTS, halved, save
+from test_replay import SLOWED, TESTS, halved, hide_landlock, save
 
 from pytest_raytrain.compare.trees.checkout import Code, write_copy
 from pytest_raytrain.compare.trees.repository import Repository
@@ -157,10 +157,7 @@ def test_it(throughput, job, monkeypatch):
 
 
 def test_without_landlock_no_side_reads_what_the_other_has_just_written(repo):
-    without = (
-        "\nfrom pytest_raytrain.sandbox import confinement\nconfinement.landlock_version = int"
-    )
-    repo.write("conftest.py", (repo.path / "conftest.py").read_text() + without)
+    hide_landlock(repo)
     commit(repo, "SECONDS = 1", {"test_it.py": (TESTS + PREPARED).encode()})
     repo.write("mine.py", "SECONDS = 2")
     done = repo.run(AGAINST)
