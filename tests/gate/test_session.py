@@ -291,3 +291,12 @@ def test_a_settled_test_is_reported_before_the_next_one_begins():
     first = next(FakeComparison(theirs, ours).settled(pace=pace.Pace(audience)))
     assert (first.name, first.result().decision.verdict) == ("slowed", "regressed")
     assert said == ["Comparing marginal with main", "Comparing slowed with main"]
+
+
+def test_a_further_launch_says_why_it_is_needed():
+    said, audience = [], pace.Audience()
+    audience.say = said.append
+    FakeComparison(Work(), Work(1.05, rules=STRICT)).results(pace=pace.Pace(audience))
+    first, *further = said
+    assert first == "Comparing t with main"
+    assert ["again, as the verdict is not settled" in line for line in further] == [True, True]

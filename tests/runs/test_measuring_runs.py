@@ -41,6 +41,8 @@ def test_mistakes_fail_with_their_cause(project, subtests):
             once = iter([[1]])
             throughput.ingest(lambda: once)
         def test_not_a_function(throughput): throughput.ingest([1])
+        def test_a_dataset(throughput):
+            throughput.ingest(type("Dataset", (), {"__module__": "ray.data.dataset"})())
         def test_bad_work(throughput, job): throughput(job, work={"a": object()})
         def test_nan(throughput): throughput.record("loss", float("nan"))
         def test_hang(throughput): throughput(lambda: time.sleep(600))
@@ -71,6 +73,7 @@ def test_mistakes_fail_with_their_cause(project, subtests):
         "twice": "measures once",
         "no_rows": "Round 1 delivered no rows",
         "not_a_function": "needs a function",
+        "a_dataset": "A dataset is not its batches",
         "bad_work": "work= must be a dict of plain JSON",
         "nan": "loss must be a finite number",
         "hang": "did not finish in 2 s",
