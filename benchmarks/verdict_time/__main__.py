@@ -1,4 +1,4 @@
-"""python -m benchmarks.verdict_time [--commits 8a35b79 HEAD] [--runs comparison plain]
+"""python -m benchmarks.verdict_time [comparison replays plain slow_start] [--commits main HEAD]
 
 It prints a line for each run as it ends. pytest's own output goes to the standard error.
 """
@@ -11,8 +11,8 @@ from benchmarks.verdict_time.runs import RUNS
 from pytest_raytrain.process.git import git
 
 parser = argparse.ArgumentParser(description="How long a verdict takes.")
-parser.add_argument("--commits", nargs="+", default=["8a35b79", "HEAD"])
-parser.add_argument("--runs", nargs="+", choices=RUNS, default=list(RUNS))
+parser.add_argument("runs", nargs="*", default=list(RUNS), help=", ".join(RUNS))
+parser.add_argument("--commits", nargs="+", default=["HEAD"])
 arguments = parser.parse_args()
 
 for name in arguments.runs:

@@ -33,11 +33,6 @@ def replays(clone: Path) -> Timing:
     return _timed(clone, clone, *_HEADLINE, "--raytrain-machine=without-baselines")
 
 
-def unchanged(clone: Path) -> Timing:
-    """Runs what `make perf` runs, with replays off."""
-    return _timed(clone, clone, *_HEADLINE, "--raytrain-replay=never")
-
-
 def plain(clone: Path) -> Timing:
     """Compares a short plain benchmark side by side, after a harmless edit."""
     project = _project(clone)
@@ -51,7 +46,7 @@ def slow_start(clone: Path) -> Timing:
 
 
 RUNS: dict[str, Callable[[Path], Timing]] = {
-    run.__name__: run for run in (comparison, replays, unchanged, plain, slow_start)
+    run.__name__: run for run in (comparison, replays, plain, slow_start)
 }
 
 
