@@ -28,6 +28,9 @@ def pool():
         pytest.skip("this Ray's workers are never forked")
     cloudpickle.register_pickle_by_value(sys.modules[__name__])
     env = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
+    # A fresh worker enters a runtime_env through bash and a script that may import readline.
+    # They add these variables where they are missing, as they are under tox.
+    env |= {"PWD": os.getcwd(), "SHLVL": "1", "COLUMNS": "80", "LINES": "24"}
     with closing(ClusterPool(None, env, 60)) as pool:
         with pool.connect(SHAPE, forks=True):
             ray.get(worker().look.remote())  # Its import of torch has later forks preload that.
@@ -92,9 +95,6 @@ def test_a_forked_worker_is_like_a_fresh_one_whatever_an_earlier_one_did(pool, o
             looks[forked] = ray.get(actor.look.remote()) | {"draws": None}
             if "num_gpus" in options:
                 looks[forked]["env"].pop("CUDA_VISIBLE_DEVICES")
-                # On Python 3.13, readline sets these in Ray's script that enters a runtime_env.
-                for name in ("COLUMNS", "LINES"):
-                    looks[forked]["env"].pop(name, None)
     assert looks[True] == looks[False]
 
 
