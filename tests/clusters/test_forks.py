@@ -5,6 +5,7 @@ import random
 import sys
 import time
 from contextlib import closing
+from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
@@ -30,7 +31,7 @@ def pool():
     env = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
     # A fresh worker enters a runtime_env through bash and a script that may import readline.
     # They add these variables where they are missing, as they are under tox.
-    env |= {"PWD": os.getcwd(), "SHLVL": "1", "COLUMNS": "80", "LINES": "24"}
+    env |= {"PWD": str(Path.cwd()), "SHLVL": "1", "COLUMNS": "80", "LINES": "24"}
     with closing(ClusterPool(None, env, 60)) as pool:
         with pool.connect(SHAPE, forks=True):
             ray.get(worker().look.remote())  # Its import of torch has later forks preload that.
@@ -96,6 +97,15 @@ def test_a_forked_worker_is_like_a_fresh_one_whatever_an_earlier_one_did(pool, o
             if "num_gpus" in options:
                 looks[forked]["env"].pop("CUDA_VISIBLE_DEVICES")
     assert looks[True] == looks[False]
+
+
+def test_forking_prints_no_warning(pool):
+    with pool.connect(SHAPE, forks=True):
+        actor = worker()
+        assert ray.get(actor.is_forked.remote())
+        folder = Path(ray.get(actor.look.remote())["env"]["RAY_TMPDIR"])
+        (log,) = folder.glob("ray/session_latest/logs/raylet.err")
+        assert "fork()" not in log.read_text()
 
 
 def test_forked_workers_draw_numbers_of_their_own_and_count_shared_memory_once(pool):

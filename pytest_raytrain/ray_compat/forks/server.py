@@ -14,6 +14,7 @@ import runpy
 import signal
 import socket
 import sys
+import warnings
 from pathlib import Path
 
 from pytest_raytrain.process.cuda import torch_cuda
@@ -40,11 +41,18 @@ def serve() -> list[str]:
                 preloaded += missing
             # The kernel then reaps the workers. `_preload` undoes this, as an import may wait.
             signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-            if os.fork() == 0:
+            if _fork() == 0:
                 listener.detach()
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 set_by_imports = dict(os.environ.items() - starting_env.items())
                 return _become_worker(connection, set_by_imports, files)
+
+
+def _fork() -> int:
+    # Since 3.12, Python warns of any other thread, and Ray would show that to the user. The one
+    # here belongs to pyarrow's allocator, jemalloc, which takes care of its own locks in a fork.
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        return os.fork()
 
 
 def _preload(names: list[str]) -> list[str]:
