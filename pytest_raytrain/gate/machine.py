@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, geometric_mean, median, pvariance
 
-from pytest_raytrain.model.measurement import Reading
+from pytest_raytrain.model.measurement import Measurement, Reading, Round
 from pytest_raytrain.model.readings import contention, cpu_share, gpu_idle_share
 
 # Even unchanged code that only sleeps varies by this much between runs, in log units. Without it,
@@ -124,6 +124,26 @@ def correction(
     )
 
 
+def without_probe_versions(measurement: Measurement) -> Measurement:
+    """Returns the measurement with each probe named by its kind alone."""
+
+    def by_kind(probes: dict[str, float]) -> dict[str, float]:
+        return {_kind(name): seconds for name, seconds in probes.items()}
+
+    def renamed(round_: Round) -> Round:
+        if (reading := round_.machine) is None:
+            return round_
+        probes, inline = by_kind(reading.probes), by_kind(reading.inline or {})
+        return round_.but(machine=reading.but(probes=probes, inline=inline))
+
+    runs = [run.but(rounds=list(map(renamed, run.rounds))) for run in measurement.runs]
+    return measurement.but(runs=runs)
+
+
+def _kind(probe: str) -> str:
+    return probe.partition(" ")[0]
+
+
 def _most_cost_of_neighbours(reading: Reading) -> float:
     return contention(reading) + min(1.0, reading.others) * math.log(UNSEEN_COST)
 
@@ -146,6 +166,6 @@ def _common_probes(*sides: Sequence[Reading]) -> tuple[dict[str, float], float]:
     for side in sides:
         counts = Counter(name for reading in side for name in reading.all_probes)
         usual.append({name for name, count in counts.items() if 2 * count > len(side)})
-    names = {name.partition(" ")[0]: name for name in set.intersection(*usual)}
+    names = {_kind(name): name for name in set.intersection(*usual)}
     slopes, spread = next(probes for probes in _PROBE_SETS if probes[0].keys() <= names.keys())
     return {names[kind]: slope for kind, slope in slopes.items()}, spread

@@ -69,6 +69,16 @@ class StoredCheck:
 
     def change(self, figure: Figure, doubt: float = 0.0) -> Change:
         """Compares one figure. `doubt` widens both ends of its interval."""
+        change = self._corrected_change(figure, doubt)
+        if not (figure.adjusted and change.is_beyond_the_machine):
+            return change
+        # A probe in another version corrects nothing, yet may be the only one that saw the machine
+        # slow down. Without this second look, an unpinned upgrade would fail the same code.
+        by_all_probes = StoredCheck(*map(machine.without_probe_versions, self._whole))
+        is_beyond = by_all_probes._corrected_change(figure, doubt).is_beyond_the_machine
+        return replace(change, may_be_the_machine=not is_beyond)
+
+    def _corrected_change(self, figure: Figure, doubt: float) -> Change:
         correction = self.correction if figure.adjusted else Correction()
         correction = replace(
             correction, run_spread=self._run_spread(figure), doubt=correction.doubt + doubt

@@ -165,3 +165,9 @@ def test_it_takes_this_machines_baseline_or_else_the_newest_with_the_same_settin
     baselines.path(key("b")).write_text("")
     with pytest.raises(RaytrainError, match="it is empty"):
         baselines.serving(key("c"))
+
+
+def test_a_slower_host_does_not_void_a_replay_on_another_version_of_a_probe():
+    slow = run(1.2, machine=reading(1.2, pillow="2", python_speed=1.0))
+    found = decided(run(1.0, machine=reading()), slow, slow, slow)
+    assert (found.decision.verdict, found.ending.failure) == ("ok", None)

@@ -89,3 +89,15 @@ def test_without_a_probe_the_same_code_fails_only_once_it_has_halved(seconds, ve
     before, now = (measurement(run(time, machine=unprobed)) for time in (1.0, seconds))
     assert result_of(before, now).verdict == "regressed"
     assert result_of(before, now, Rules(same_inputs=True)).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("seconds", "jpeg", "python", "verdict"),
+    [(1.14, 1.19, 0.98, "ok"), (1.12, 1.06, 0.9, "ok"), (1.3, 1.0, 1.0, "regressed")],
+)
+def test_another_version_of_a_probe_fails_no_more_of_the_same_code(seconds, jpeg, python, verdict):
+    """On an install with a newer Pillow, a host slowed the work and only the JPEG probe."""
+    before = measurement(run(1.0, machine=reading()))
+    for pillow in ("1", "2"):
+        now = measurement(run(seconds, machine=reading(jpeg, pillow=pillow, python_speed=python)))
+        assert result_of(before, now, Rules(same_inputs=True)).verdict == verdict
